@@ -47,3 +47,8 @@ proxy_binary() {
   if [ ! -f "$binary" ] || [ ! -x "$binary" ]; then die "'$binary' is not a program"; fi
   echo "$(cd "$(dirname "$binary")" && pwd)/${binary##*/}"
 }
+
+# The image that the chart installs when it is given no values.
+default_image() {
+  sed -n 's/^appVersion: "\(.*\)"$/ace-proxy:\1/p' "$ROOT/charts/ace-proxy/Chart.yaml"
+}

@@ -1,0 +1,89 @@
+"""Renders the chart with helm, and reads the result with Kubernetes' own YAML parser."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+Json = Any
+
+CHART = Path(__file__).resolve().parent.parent
+
+
+class Refused(Exception):
+    """A program exited with an error; the message is what it printed."""
+
+
+def run(*argv: str | Path, stdin: str = "") -> str:
+    done = subprocess.run(argv, input=stdin, capture_output=True, encoding="utf-8", timeout=120, check=False)
+    if done.returncode:
+        raise Refused(done.stderr + done.stdout)
+    return done.stdout
+
+
+def manifests(values: Json, release: str = "ace-proxy", namespace: str = "cattle-system") -> str:
+    argv = ["template", release, str(CHART), f"--namespace={namespace}", "--kube-version=1.34.0", "--values=-"]
+    return run(os.environ["HELM"], *argv, stdin=json.dumps(values))
+
+
+@dataclass
+class Release:
+    objects: list[Json]
+
+    @classmethod
+    def render(cls, values: Json, release: str = "ace-proxy", namespace: str = "cattle-system") -> Release:
+        # An empty patch, applied locally, turns YAML into JSON with no cluster.
+        convert = ["patch", "--local", "--filename=-", "--type=merge", "--patch={}", "--output=json"]
+        text = run(os.environ["KUBECTL"], *convert, stdin=manifests(values, release, namespace)).lstrip()
+        objects = []
+        while text:
+            value, end = json.JSONDecoder().raw_decode(text)
+            objects.append(value)
+            text = text[end:].lstrip()
+        return cls(objects)
+
+    def all(self, kind: str) -> list[Json]:
+        return [item for item in self.objects if item["kind"] == kind]
+
+    def one(self, kind: str, suffix: str = "") -> Json:
+        (found,) = (item for item in self.all(kind) if item["metadata"]["name"].endswith(suffix))
+        return found
+
+    @property
+    def pod(self) -> Json:
+        return self.one("Deployment")["spec"]["template"]
+
+    @property
+    def config(self) -> Json:
+        return json.loads(self.one("ConfigMap")["data"]["config.yaml"])
+
+    def rights(self, account: str) -> set[tuple[str, str, str]]:
+        """Each (namespace or "*", verb, resource) that the release grants to a service account."""
+        return {
+            (binding["metadata"].get("namespace", "*"), verb, resource)
+            for binding in self.all("RoleBinding") + self.all("ClusterRoleBinding")
+            if any(subject["name"] == account for subject in binding["subjects"])
+            for rule in self.one(binding["roleRef"]["kind"], binding["roleRef"]["name"])["rules"]
+            for verb in rule["verbs"]
+            for resource in rule["resources"]
+        }
+
+    def project(self, folder: Path, own_secrets: dict[str, dict[str, str]]) -> None:
+        """Fills a folder as kubelet fills the pod's config volume."""
+        secrets = dict(own_secrets)
+        for secret in self.all("Secret"):
+            secrets[secret["metadata"]["name"]] = {k: base64.b64decode(v).decode() for k, v in secret["data"].items()}
+        for source in self.pod["spec"]["volumes"][0]["projected"]["sources"]:
+            if "configMap" in source:
+                files = self.one("ConfigMap", source["configMap"]["name"])["data"]
+            else:
+                files = secrets[source["secret"]["name"]]
+                if "items" in source["secret"]:
+                    files = {item["path"]: files[item["key"]] for item in source["secret"]["items"]}
+            for name, text in files.items():
+                (folder / name).write_text(text, encoding="utf-8")

@@ -1,0 +1,45 @@
+{{- include "ace-proxy.validate" . }}
+
+{{- /* The config and the files that it names share one ConfigMap, so that pods see them change together. */}}
+{{- $files := dict }}
+
+{{- $tls := pick .Values.tls "cipherSuites" "clientAuth" "clientCAFile" }}
+{{- $_ := merge $tls (dict "certFile" "tls.crt" "keyFile" "tls.key" "minVersion" (toString .Values.tls.minVersion)) }}
+{{- with .Values.tls.clientCA }}
+  {{- $_ := set $files "chart-client-ca.crt" . }}
+  {{- $_ := set $tls "clientCAFile" "chart-client-ca.crt" }}
+{{- end }}
+
+{{- $admin := pick .Values.admin.tls "mode" }}
+{{- if ne $admin.mode "none" }}
+  {{- $_ := merge $admin (omit .Values.admin.tls "clientCA") (pick $tls "certFile" "keyFile") }}
+  {{- with .Values.admin.tls.clientCA }}
+    {{- $_ := set $files "chart-admin-client-ca.crt" . }}
+    {{- $_ := set $admin "clientCAFile" "chart-admin-client-ca.crt" }}
+  {{- end }}
+{{- end }}
+
+{{- $authentication := omit .Values.authentication "jwt" }}
+{{- with .Values.authentication.jwt }}
+  {{- $document := dict "apiVersion" "apiserver.config.k8s.io/v1" "kind" "AuthenticationConfiguration" "jwt" . }}
+  {{- $_ := set $files "chart-authentication.yaml" (printf "%s\n" (toPrettyJson $document)) }}
+  {{- $_ := set $authentication "configFile" "chart-authentication.yaml" }}
+{{- end }}
+
+{{- $upstream := dict "kubeconfig" .Values.upstream.kubeconfig "azure" (include "ace-proxy.present" .Values.upstream.azure | fromYaml) }}
+
+{{- $config := dict "enabled" .Values.enabled "namespace" (include "ace-proxy.tokenNamespace" .) "listen" "0.0.0.0:8443" }}
+{{- $_ := set $config "admin" (dict "listen" "0.0.0.0:9090" "tls" (include "ace-proxy.present" $admin | fromYaml)) }}
+{{- range $key, $section := dict "tls" $tls "authentication" $authentication "upstream" $upstream }}
+  {{- with include "ace-proxy.present" $section }}{{ $_ := set $config $key (fromYaml .) }}{{ end }}
+{{- end }}
+{{- with .Values.limits }}{{ $_ := set $config "limits" . }}{{ end }}
+{{- if .Values.audit.enabled }}{{ $_ := set $config "audit" (omit .Values.audit "enabled") }}{{ end }}
+
+{{- /* JSON, because every YAML reader agrees on what its strings mean. */}}
+{{- $_ := set $files "config.yaml" (printf "%s\n" (toPrettyJson $config)) }}
+apiVersion: v1
+kind: ConfigMap
+{{ include "ace-proxy.metadata" (dict "root" .) }}
+data:
+  {{- toYaml $files | nindent 2 }}

@@ -1,0 +1,121 @@
+{{- /* Nothing in the pod template may depend on a live setting: changing one must restart no pod. */}}
+{{- $fullname := include "ace-proxy.fullname" . }}
+{{- $selector := include "ace-proxy.proxySelector" . | fromYaml }}
+{{- $labels := merge dict $selector .Values.podLabels }}
+{{- if eq .Values.upstream.azure.identity "workload" }}
+  {{- $_ := set $labels "azure.workload.identity/use" "true" }}
+{{- end }}
+apiVersion: apps/v1
+kind: Deployment
+{{ include "ace-proxy.metadata" (dict "root" . "labels" $selector) }}
+spec:
+  replicas: {{ int .Values.replicaCount }}
+  strategy:
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: 0
+  selector:
+    matchLabels:
+      {{- toYaml $selector | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- toYaml $labels | nindent 8 }}
+      annotations:
+        {{- /* The proxy reads its namespace only at start, so a new one has to replace the pods. */}}
+        {{- merge (dict "ace-proxy/token-namespace" (include "ace-proxy.tokenNamespace" .)) .Values.podAnnotations | toYaml | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "ace-proxy.serviceAccountName" . | quote }}
+      automountServiceAccountToken: true
+      {{- /* A Service named ace-proxy would otherwise set ACE_PROXY_* variables. */}}
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: {{ int .Values.terminationGracePeriodSeconds }}
+      securityContext:
+        {{- toYaml .Values.podSecurityContext | nindent 8 }}
+      {{- with include "ace-proxy.present" (pick .Values "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "topologySpreadConstraints") }}
+      {{- . | nindent 6 }}
+      {{- end }}
+      affinity:
+        {{- with .Values.affinity }}
+        {{- toYaml . | nindent 8 }}
+        {{- else }}
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    {{- toYaml $selector | nindent 20 }}
+        {{- end }}
+      containers:
+        - name: ace-proxy
+          image: {{ include "ace-proxy.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - serve
+            - --config=/etc/ace-proxy/config.yaml
+            {{- with .Values.workers }}
+            - --workers={{ int . }}
+            {{- end }}
+          env:
+            {{- include "ace-proxy.env" . | nindent 12 }}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - name: https
+              containerPort: 8443
+            - name: admin
+              containerPort: 9090
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: admin
+            periodSeconds: 2
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: admin
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          securityContext:
+            {{- toYaml .Values.securityContext | nindent 12 }}
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          volumeMounts:
+            - name: config
+              mountPath: /etc/ace-proxy
+              readOnly: true
+            - name: audit
+              mountPath: /var/log/ace-proxy
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+        {{- with .Values.extraContainers }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      volumes:
+        - name: config
+          projected:
+            {{- /* Where two sources have the same key, the later one wins. */}}
+            sources:
+              - secret:
+                  name: {{ .Values.filesSecret | default (printf "%s-files" $fullname) | quote }}
+                  optional: true
+              - configMap:
+                  name: {{ quote $fullname }}
+              - secret:
+                  name: {{ include "ace-proxy.tlsSecretName" . | quote }}
+                  items:
+                    - key: tls.crt
+                      path: tls.crt
+                    - key: tls.key
+                      path: tls.key
+        - name: audit
+          {{- .Values.auditVolume | default (dict "emptyDir" dict) | toYaml | nindent 10 }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}

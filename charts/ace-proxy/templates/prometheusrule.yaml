@@ -1,0 +1,54 @@
+{{- if .Values.prometheusRule.enabled }}
+{{- $ours := printf "namespace=%q,job=\"%s-metrics\"" .Release.Namespace (include "ace-proxy.fullname" .) }}
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+{{ include "ace-proxy.metadata" (dict "root" . "labels" .Values.prometheusRule.labels) }}
+spec:
+  groups:
+    - name: ace-proxy
+      rules:
+        - alert: AceProxyDown
+          expr: absent(ace_proxy_ready{ {{- $ours -}} } == 1)
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: No ace-proxy replica is ready. A pod's /readyz says why.
+        - alert: AceProxyCredentialRefused
+          expr: ace_proxy_upstream_credential_refused{ {{- $ours -}} } == 1
+          for: 1m
+          labels: {severity: critical}
+          annotations:
+            summary: The apiserver refuses ace-proxy's own credential.
+        - alert: AceProxyCacheStale
+          expr: ace_proxy_cache_age_seconds{ {{- $ours -}} } > 120 and on (pod) ace_proxy_enabled{ {{- $ours -}} } == 1
+          for: 1m
+          labels: {severity: warning}
+          annotations:
+            summary: ace-proxy cannot confirm its tokens. Past limits.maxCacheAge it refuses them all.
+        - alert: AceProxyReloadFailed
+          expr: ace_proxy_last_reload_successful{ {{- $ours -}} } == 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: A change to {{ "{{ $labels.source }}" }} did not apply, and a new pod may not start. The log says why.
+        - alert: AceProxyCertificateExpiring
+          expr: ace_proxy_certificate_expiry_timestamp_seconds{ {{- $ours -}} } - time() < 7 * 86400
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: ace-proxy's {{ "{{ $labels.certificate }}" }} certificate expires within a week.
+        - alert: AceProxyServerErrors
+          expr: >-
+            sum(rate(ace_proxy_requests_total{ {{- $ours -}} ,code=~"5.."}[5m]))
+            / sum(rate(ace_proxy_requests_total{ {{- $ours -}} }[5m])) > 0.05
+            and on () min(ace_proxy_enabled{ {{- $ours -}} }) == 1
+          for: 10m
+          labels: {severity: warning}
+          annotations:
+            summary: Over 5% of requests through ace-proxy end in a server error.
+        - alert: AceProxyAuditDropped
+          expr: increase(ace_proxy_audit_dropped_total{ {{- $ours -}} }[10m]) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: ace-proxy dropped audit records, because their disk is full or their reader is slow.
+{{- end }}

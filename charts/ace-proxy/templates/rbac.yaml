@@ -1,0 +1,73 @@
+{{- if .Values.rbac.create }}
+{{- $name := include "ace-proxy.clusterName" . }}
+{{- $tokenNamespace := include "ace-proxy.tokenNamespace" . }}
+{{- $proxy := list (dict "kind" "ServiceAccount" "name" (include "ace-proxy.serviceAccountName" .) "namespace" .Release.Namespace) }}
+{{- $readers := $proxy }}
+{{- if .Values.webhook.enabled }}
+  {{- $readers = append $proxy (dict "kind" "ServiceAccount" "name" (printf "%s-webhook" (include "ace-proxy.fullname" .)) "namespace" .Release.Namespace) }}
+{{- end }}
+
+{{- /* RBAC has no wildcard for extras, so each key that the proxy can send is listed. */}}
+{{- $extraKeys := list "principalid" "username" "requesttokenid" "impersonator" "authentication.kubernetes.io/credential-id" }}
+{{- range .Values.authentication.jwt }}
+  {{- range .claimMappings.extra }}{{ $extraKeys = append $extraKeys .key }}{{ end }}
+{{- end }}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "ace-proxy.metadata" (dict "root" . "name" (printf "%s:impersonate" $name) "namespace" nil) }}
+rules:
+  - apiGroups: [""]
+    resources: [users, groups, serviceaccounts]
+    verbs: [impersonate]
+  - apiGroups: [authentication.k8s.io]
+    resources:
+      - uids
+      {{- range concat $extraKeys .Values.rbac.extraKeys | uniq }}
+      - {{ printf "userextras/%s" . | toJson }}
+      {{- end }}
+    verbs: [impersonate]
+  # To ask whether a caller may use --as.
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+{{ include "ace-proxy.metadata" (dict "root" . "name" (printf "%s:create-crds" $name) "namespace" nil) }}
+rules:
+  # RBAC cannot narrow `create` to given names.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "ace-proxy.metadata" (dict "root" . "name" (printf "%s:tokens" $name) "namespace" $tokenNamespace) }}
+rules:
+  # `patch` records lastUsedAt and needsRefresh.
+  - apiGroups: [cluster.cattle.io]
+    resources: [clusterauthtokens, clusteruserattributes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [auth-provider-refresh-debounce-seconds]
+    verbs: [list, watch]
+{{- range list
+  (dict "kind" "ClusterRole" "role" "impersonate" "subjects" $proxy)
+  (dict "kind" "ClusterRole" "role" "create-crds" "subjects" $readers)
+  (dict "kind" "Role" "role" "tokens" "subjects" $readers "namespace" $tokenNamespace) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ .kind }}Binding
+{{ include "ace-proxy.metadata" (dict "root" $ "name" (printf "%s:%s" $name .role) "namespace" .namespace) }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ .kind }}
+  name: {{ printf "%s:%s" $name .role | quote }}
+subjects:
+  {{- toYaml .subjects | nindent 2 }}
+{{- end }}
+{{- end }}

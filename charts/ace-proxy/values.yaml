@@ -1,0 +1,223 @@
+# ---- Live settings ----
+# Running pods pick these up with no restart, once kubelet has refreshed their volume (about a minute).
+# Most are the config file's own keys: see docs/configuration.md. A value that names a file is a key
+# of the Secret in `filesSecret`.
+
+# The ACE switch. Off, the proxy is up and ready, installs nothing and answers 503.
+enabled: true
+
+# The name that users reach the proxy by: the FQDN in Rancher's ACE settings.
+fqdn: ""
+
+tls:
+  # Further DNS names and IP addresses for a generated or cert-manager certificate.
+  extraNames: []
+  # The certificate is generated, and kept across upgrades, unless one of the next two is set.
+  # A kubernetes.io/tls Secret of yours. Its contents are live; naming another Secret restarts the pods.
+  existingSecret: ""
+  certManager:
+    # For example {name: ace-proxy} or {name: corporate, kind: ClusterIssuer}.
+    issuerRef: {}
+    duration: 2160h
+    # Also cover the Service's names and localhost. A public issuer refuses those.
+    internalNames: true
+  minVersion: "1.2"
+  # A list, or one comma-separated string. Governs TLS 1.2 only.
+  cipherSuites: []
+  # none, optional or required.
+  clientAuth: none
+  # Who signs client certificates: PEM text (--set-file tls.clientCA=ca.crt), or a file.
+  clientCA: ""
+  clientCAFile: ""
+
+admin:
+  tls:
+    # none, optional (HTTP and HTTPS on one port) or required. Probes use plain HTTP in every mode.
+    mode: none
+    # Empty: the proxy's own certificate.
+    certFile: ""
+    keyFile: ""
+    # With mode `required`, /metrics asks for a certificate from this CA: PEM text, or a file.
+    clientCA: ""
+    clientCAFile: ""
+
+authentication:
+  # The `jwt` list of a Kubernetes AuthenticationConfiguration. RBAC follows the extra keys that it maps.
+  jwt: []
+  # Take a verified client certificate's CN as the user and each O as a group.
+  clientCertificates: false
+  # Let the apiserver judge bearer tokens that are neither Rancher's nor from an issuer above.
+  passthrough: false
+  # system:* users and groups that a credential may claim.
+  allowReserved: []
+
+upstream:
+  # A file. Empty: this cluster, as the pod's service account.
+  kubeconfig: ""
+  azure:
+    # managed or workload; needs `kubeconfig` for the cluster's address and CA.
+    # Moving to or from `workload` restarts the pods: Azure injects that identity when a pod is created.
+    identity: ""
+    clientId: ""
+    resourceId: ""
+    endpoint: ""
+
+audit:
+  enabled: false
+  # 0 metadata, 1 plus headers, 2 plus request bodies, 3 plus response bodies.
+  level: 0
+  # "-" is stdout. A file goes under /var/log/ace-proxy: see `auditVolume`.
+  path: "-"
+  maxBodyBytes: 65536
+
+# Any key of the config file's `limits`, such as {requestsPerSecondPerUser: 50, maxCacheAge: 10m}.
+limits: {}
+
+# ---- Pods ----
+# A change here replaces the pods, one at a time.
+
+image:
+  repository: ace-proxy
+  # Empty: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Where the tokens are. Empty: the release's namespace. Rancher writes them to cattle-system.
+tokenNamespace: ""
+
+# An optional Secret of yours, whose keys appear as files beside the config file. Creating or changing it
+# is live. Empty: the chart's full name with "-files", such as ace-proxy-files.
+filesSecret: ""
+
+log:
+  # RUST_LOG syntax.
+  level: info
+  # text or json.
+  format: json
+# 0: one for each CPU that the pod may use, at most 8.
+workers: 0
+
+resources:
+  requests:
+    cpu: 100m
+    memory: 128Mi
+  limits:
+    memory: 1Gi
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+# Must exceed limits.shutdownDelay plus limits.drainTimeout.
+terminationGracePeriodSeconds: 60
+podLabels: {}
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations: []
+# Empty: replicas prefer different nodes.
+affinity: {}
+topologySpreadConstraints: []
+
+# The source of the volume `audit`, which is mounted at /var/log/ace-proxy. Empty: an emptyDir.
+auditVolume: {}
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+extraContainers: []
+
+# ---- Around the pods ----
+
+nameOverride: ""
+fullnameOverride: ""
+
+replicaCount: 3
+
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+service:
+  type: ClusterIP
+  port: 443
+  nodePort: null
+  annotations: {}
+  # `Local` keeps callers' addresses for the audit logs.
+  externalTrafficPolicy: ""
+  loadBalancerClass: ""
+  loadBalancerSourceRanges: []
+
+serviceAccount:
+  create: true
+  name: ""
+  annotations: {}
+
+rbac:
+  create: true
+  # Further extra keys that the proxy may impersonate, for callers who send them with --as.
+  extraKeys: []
+
+# Sends TLS connections for `fqdn` to the proxy, unopened.
+route:
+  enabled: false
+  # TLSRoute (Gateway API), Ingress (ingress-nginx) or IngressRouteTCP (Traefik).
+  kind: TLSRoute
+  # Empty: the usual one for the kind.
+  apiVersion: ""
+  annotations: {}
+  # For TLSRoute.
+  parentRefs: []
+  # For Ingress.
+  ingressClassName: nginx
+  # For IngressRouteTCP.
+  entryPoints: [websecure]
+
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers that may reach the proxy, and its admin port. Empty: anyone.
+  clients: []
+  scrapers: []
+  # NetworkPolicy egress rules: the apiserver, DNS and any issuers. Empty: no restriction.
+  egress: []
+
+serviceMonitor:
+  enabled: false
+  labels: {}
+  interval: 30s
+  # Setting this scrapes over HTTPS. Empty with admin.tls.mode `required`: trust ca.crt of the certificate's Secret.
+  tlsConfig: {}
+
+prometheusRule:
+  enabled: false
+  labels: {}
+
+# `ace-proxy webhook` on each control-plane node, in kube-api-auth's place. It uses the host's network, so
+# its namespace cannot enforce the baseline or restricted Pod Security level. `enabled` above does not govern it.
+webhook:
+  enabled: false
+  # On 127.0.0.1, where the apiserver's webhook config points.
+  port: 6440
+  # An address for /healthz, /readyz and /metrics on the host's network. Empty: none.
+  adminListen: ""
+  priorityClassName: system-cluster-critical
+  # Empty: nodes with the label node-role.kubernetes.io/control-plane.
+  affinity: {}
+  tolerations:
+    - operator: Exists
+  resources:
+    requests:
+      cpu: 50m
+      memory: 64Mi
+    limits:
+      memory: 1Gi
