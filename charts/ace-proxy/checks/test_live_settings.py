@@ -12,7 +12,9 @@ from rendering import CHART, Json, Release, run
 
 ISSUER = {
     "issuer": {"url": "https://127.0.0.1:1", "audiences": ["ace"]},
-    "claimValidationRules": [{"expression": "claims.exp - claims.nbf <= 86400 && true", "message": "too: long # lived"}],
+    "claimValidationRules": [
+        {"expression": "claims.exp - claims.nbf <= 86400 && true", "message": "too: long # lived"}
+    ],
     "claimMappings": {
         "username": {"claim": "sub", "prefix": "oidc:"},
         "groups": {"claim": "groups", "prefix": ""},

@@ -23,11 +23,16 @@ class Objects(unittest.TestCase):
     def test_no_values_give_three_unprivileged_replicas_and_no_custom_resource(self) -> None:
         release = Release.render({})
         kinds = {item["kind"] for item in release.objects if "Role" not in item["kind"]}
-        self.assertEqual(kinds, {"ConfigMap", "Deployment", "PodDisruptionBudget", "Secret", "Service", "ServiceAccount"})
+        self.assertEqual(
+            kinds, {"ConfigMap", "Deployment", "PodDisruptionBudget", "Secret", "Service", "ServiceAccount"}
+        )
         self.assertEqual(release.one("Deployment")["spec"]["replicas"], 3)
         pod = release.pod["spec"]
         (container,) = pod["containers"]
-        self.assertEqual(container["image"], "ace-proxy:" + release.one("ConfigMap")["metadata"]["labels"]["app.kubernetes.io/version"])
+        self.assertEqual(
+            container["image"],
+            "ace-proxy:" + release.one("ConfigMap")["metadata"]["labels"]["app.kubernetes.io/version"],
+        )
         self.assertTrue(pod["securityContext"]["runAsNonRoot"])
         self.assertEqual(
             container["securityContext"],
@@ -53,13 +58,21 @@ class Objects(unittest.TestCase):
             self.assertFalse(selector <= webhook["metadata"]["labels"].items())
 
     def test_the_generated_certificate_chains_to_its_ca_and_covers_every_name(self) -> None:
-        release = Release.render({"fqdn": "ace.example.com", "tls": {"extraNames": ["*.nodes.test", "10.0.0.7", "fd00::7"]}})
+        release = Release.render(
+            {"fqdn": "ace.example.com", "tls": {"extraNames": ["*.nodes.test", "10.0.0.7", "fd00::7"]}}
+        )
         with tempfile.TemporaryDirectory() as folder:
             for name, data in release.one("Secret", "-tls")["data"].items():
                 Path(folder, name).write_bytes(base64.b64decode(data))
             run("openssl", "verify", "-purpose", "sslserver", "-CAfile", f"{folder}/ca.crt", f"{folder}/tls.crt")
             text = run("openssl", "x509", "-noout", "-text", "-in", f"{folder}/tls.crt")
-        for name in ("DNS:ace.example.com", "DNS:*.nodes.test", "DNS:ace-proxy.cattle-system.svc", "Address:10.0.0.7", "Address:FD00:"):
+        for name in (
+            "DNS:ace.example.com",
+            "DNS:*.nodes.test",
+            "DNS:ace-proxy.cattle-system.svc",
+            "Address:10.0.0.7",
+            "Address:FD00:",
+        ):
             self.assertIn(name, text)
 
     def test_other_certificate_sources_generate_no_secret(self) -> None:
@@ -68,7 +81,9 @@ class Objects(unittest.TestCase):
         manager = {"issuerRef": {"name": "public", "kind": "ClusterIssuer"}, "internalNames": False}
         issued = Release.render({"fqdn": "ace.example.com", "tls": {"certManager": manager}})
         certificate = issued.one("Certificate")["spec"]
-        self.assertEqual((certificate["dnsNames"], certificate["issuerRef"]), (["ace.example.com"], manager["issuerRef"]))
+        self.assertEqual(
+            (certificate["dnsNames"], certificate["issuerRef"]), (["ace.example.com"], manager["issuerRef"])
+        )
         self.assertNotIn("ipAddresses", certificate)
         self.assertEqual(own.all("Secret") + issued.all("Secret"), [])
 
@@ -91,31 +106,44 @@ class Objects(unittest.TestCase):
         (group,) = Release.render({"prometheusRule": {"enabled": True}}).one("PrometheusRule")["spec"]["groups"]
         self.assertGreater(len(group["rules"]), 0)
         for expression in (rule["expr"] for rule in group["rules"]):
-            self.assertEqual(expression.count("ace_proxy_"), expression.count('{namespace="cattle-system",job="ace-proxy-metrics"'))
+            self.assertEqual(
+                expression.count("ace_proxy_"), expression.count('{namespace="cattle-system",job="ace-proxy-metrics"')
+            )
 
     def test_the_network_policy_treats_the_two_ports_apart(self) -> None:
         scrapers = [{"namespaceSelector": {"matchLabels": {"name": "monitoring"}}}]
         policy = Release.render({"networkPolicy": {"enabled": True, "scrapers": scrapers}}).one("NetworkPolicy")["spec"]
-        self.assertEqual(policy["ingress"], [{"ports": [{"port": "admin"}], "from": scrapers}, {"ports": [{"port": "https"}]}])
+        self.assertEqual(
+            policy["ingress"], [{"ports": [{"port": "admin"}], "from": scrapers}, {"ports": [{"port": "https"}]}]
+        )
         self.assertEqual(policy["egress"], [{}])
 
     def test_workload_identity_marks_the_pod_and_its_account(self) -> None:
-        release = Release.render({"upstream": {"kubeconfig": "aks", "azure": {"identity": "workload", "clientId": "1234"}}})
+        release = Release.render(
+            {"upstream": {"kubeconfig": "aks", "azure": {"identity": "workload", "clientId": "1234"}}}
+        )
         self.assertEqual(release.pod["metadata"]["labels"]["azure.workload.identity/use"], "true")
-        self.assertEqual(release.one("ServiceAccount")["metadata"]["annotations"], {"azure.workload.identity/client-id": "1234"})
+        self.assertEqual(
+            release.one("ServiceAccount")["metadata"]["annotations"], {"azure.workload.identity/client-id": "1234"}
+        )
 
     def test_the_longest_release_name_gives_valid_distinct_names(self) -> None:
         release = Release.render({"webhook": {"enabled": True}}, release="r" * 53, namespace="123")
         names = [(item["kind"], item["metadata"]["name"]) for item in release.objects]
         self.assertEqual(len(set(names)), len(names))
         self.assertLessEqual(max(len(name) for kind, name in names if "Role" not in kind), 63)
-        self.assertEqual((release.config["namespace"], release.one("Deployment")["metadata"]["namespace"]), ("123", "123"))
+        self.assertEqual(
+            (release.config["namespace"], release.one("Deployment")["metadata"]["namespace"]), ("123", "123")
+        )
 
     def test_text_stays_text(self) -> None:
         for text in AWKWARD_TEXT:
             with self.subTest(text):
                 notes = {"note": text}
-                issuer = {"issuer": {"url": "https://127.0.0.1:1", "audiences": [text]}, "claimMappings": {"username": {"claim": text}}}
+                issuer = {
+                    "issuer": {"url": "https://127.0.0.1:1", "audiences": [text]},
+                    "claimMappings": {"username": {"claim": text}},
+                }
                 release = Release.render(
                     {
                         "authentication": {"allowReserved": [text], "jwt": [issuer]},

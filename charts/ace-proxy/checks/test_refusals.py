@@ -45,7 +45,10 @@ class Refusals(unittest.TestCase):
             ({"tls": {"existingSecret": "mine", "certManager": {"issuerRef": {"name": "x"}}}}, "not both"),
             ({"authentication": {"clientCertificates": True}}, "needs tls.clientAuth"),
             ({"admin": {"tls": {"certFile": "admin.crt"}}}, "keyFile"),
-            ({"admin": {"tls": {"mode": "required", "clientCA": PEM}}, "serviceMonitor": {"enabled": True}}, "tlsConfig"),
+            (
+                {"admin": {"tls": {"mode": "required", "clientCA": PEM}}, "serviceMonitor": {"enabled": True}},
+                "tlsConfig",
+            ),
             ({"upstream": {"azure": {"identity": "managed"}}}, "needs upstream.kubeconfig"),
             ({"upstream": {"azure": {"clientId": "1234"}}}, "identity"),
             ({"route": {"enabled": True}}, "needs fqdn"),

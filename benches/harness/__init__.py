@@ -1,0 +1,1 @@
+"""Measures ace-proxy against its targets, and beside HAProxy, nginx and Traefik."""

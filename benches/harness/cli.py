@@ -1,0 +1,121 @@
+"""The command line: which scenarios to run, and where their results go."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import http.client
+import resource
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Collection
+from functools import partial
+from pathlib import Path
+
+from . import latency, memory, programs, report, throughput
+from .lab import Lab, Options
+from .peers import PEERS
+from .process import Failure
+from .results import Result
+
+# In running order: the last two leave the apiserver heavier than they found it.
+SCENARIOS: dict[str, Callable[[Lab], Result]] = {
+    **{name: partial(throughput.beside_peers, work) for name, work in throughput.WORK.items()},
+    "scaling": throughput.scaling,
+    "apiserver": latency.real_get,
+    "revocation": latency.revocation,
+    "empty": memory.empty,
+    "many-tokens": memory.many_tokens,
+    "watches": memory.idle_watches,
+    "crowded": memory.crowded_namespace,
+}
+
+EXAMPLES = """examples:
+  benches/run
+  benches/run --scenarios small-h2,small-h1 --proxies haproxy --rounds 3
+  benches/run --scenarios large --proxies none --baseline /tmp/ace-proxy-before --perf
+
+ACE_PROXY names the binary to measure; without it, cargo builds a release."""
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    if sys.platform != "linux":
+        sys.exit("the harness needs Linux, to pin processes and to read their CPU time and memory")
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    _, open_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(open_files, 65536), open_files))
+    try:
+        return run(arguments)
+    except Failure as failure:
+        sys.exit(f"benches/run: {failure}")
+    except KeyboardInterrupt:
+        return 130
+
+
+def run(arguments: argparse.Namespace) -> int:
+    options = Options(
+        binary=programs.ace_proxy(),
+        baseline=arguments.baseline,
+        peers=[name for name in PEERS if {name, name.split("-")[0]} & set(arguments.proxies)],
+        rounds=arguments.rounds,
+        duration=arguments.duration,
+        perf=arguments.perf,
+        output=arguments.output.resolve(),
+    )
+    options.output.mkdir(parents=True, exist_ok=True)
+    results: dict[str, Result] = {}
+    with tempfile.TemporaryDirectory(prefix="ace-proxy-bench.") as folder, contextlib.ExitStack() as stack:
+        lab = Lab(options, Path(folder), stack)
+        for name in (name for name in SCENARIOS if name in arguments.scenarios):
+            print(f"{name} ...", end="", file=sys.stderr, flush=True)
+            start = time.monotonic()
+            try:
+                results[name] = SCENARIOS[name](lab)
+            except (Failure, OSError, http.client.HTTPException) as failure:
+                results[name] = Result(name, error=str(failure) or repr(failure))
+            print(f" {results[name].error or f'{time.monotonic() - start:.0f} s'}", file=sys.stderr)
+    print(report.write(results, options))
+    print(f"Wrote results.md, results.json and chart.svg to {options.output}", file=sys.stderr)
+    return 1 if any(result.error for result in results.values()) else 0
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="benches/run",
+        description="Measures ace-proxy on loopback, and prints each figure beside its target.",
+        epilog=EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    proxies = ["haproxy", "traefik", *PEERS, "none"]
+    add = parser.add_argument
+    add("--scenarios", type=some_of(SCENARIOS), default=list(SCENARIOS), help=f"some of: {', '.join(SCENARIOS)}")
+    add("--proxies", type=some_of(proxies), default=list(PEERS), help=f"the peers; some of: {', '.join(proxies)}")
+    add("--rounds", type=positive(int), default=5, help="turns that each proxy gets (default: 5)")
+    add("--duration", type=positive(float), default=1.5, help="seconds a turn (default: 1.5)")
+    add("--baseline", type=lambda path: str(Path(path).resolve()), help="another ace-proxy binary to run beside it")
+    add("--perf", nargs="?", const="fp", choices=["fp", "dwarf"], help="perf record one more, uncounted turn")
+    add("--output", type=Path, default=programs.ROOT / "target/bench", help="a folder (default: target/bench)")
+    return parser.parse_args()
+
+
+def some_of(choices: Collection[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        names = text.split(",")
+        if unknown := [name for name in names if name not in choices]:
+            raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of {', '.join(choices)}")
+        return names
+
+    return parse
+
+
+def positive(kind: Callable[[str], float]) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not 0 < (value := kind(text)) <= 1000:
+            raise argparse.ArgumentTypeError("must be above 0 and at most 1000")
+        return value
+
+    return number

@@ -1,0 +1,128 @@
+"""Delays, on a real apiserver: what the proxy adds to a request, and how soon a revocation bites."""
+
+from __future__ import annotations
+
+import contextlib
+import http.client
+import json
+import ssl
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from . import origin, rancher
+from .client import connect
+from .cluster import ADMIN_TOKEN
+from .lab import Lab, Proxy
+from .load import Contender, Work, alternate
+from .peers import CREDENTIAL
+from .process import Failure
+from .results import Figure, Result, compare
+
+# Prepares to observe a token, and yields a call that returns once the token has stopped working.
+Observer = Callable[[Lab, Proxy, int], contextlib.AbstractContextManager[Callable[[], object]]]
+
+DELETIONS_A_ROUND = 8
+PATIENCE_SECONDS = 10
+
+
+def real_get(lab: Lab) -> Result:
+    collection = rancher.path_of("ConfigMap", lab.namespace)
+    with lab.cluster.admin() as admin:
+        admin.call("POST", collection, {"metadata": {"name": "small"}, "data": {"text": "x" * 1600}})
+        # h2load is not one of the clients that the apiserver indents its JSON for, and nor is this one.
+        reply = origin.Reply(f"{collection}/small", len(admin.call("GET", f"{collection}/small")))
+    work = Work("apiserver", "GET on a real apiserver, one at a time", reply, connections=1)
+    with lab.ace_proxy(lab.cluster.port, lab.namespace, lab.proxy_cores) as proxy:
+        direct = Contender(lab.cluster.port, None, [CREDENTIAL, *rancher.impersonation(0)])
+        turns = alternate(lab, work, {"ace-proxy": Contender(proxy.port, proxy.process), "direct": direct})
+    what = f"{work.title}: p50 against the same request made directly"
+    return Result(work.title, [compare(what, turns["ace-proxy"], turns["direct"], "p50_ms", 1.2)], turns)
+
+
+def revocation(lab: Lab) -> Result:
+    """Times each deletion as a plain watch sees it and as a user of the token does.
+
+    Both go by way of the origin, whose fixed reply lets the user ask often with no load on the apiserver.
+    """
+    sys.setswitchinterval(1e-4)  # Python would let one observing thread hold up another for 5 ms.
+    observers: dict[str, Observer] = {"its first 401": first_refusal, "its stream's end": end_of_stream}
+    deletions = DELETIONS_A_ROUND * lab.options.rounds
+    namespace = lab.cluster.new_namespace(tokens=0, others=spare_tokens(deletions * len(observers)))
+    figures = []
+    with lab.ace_proxy(lab.origin_port, namespace, lab.proxy_cores) as proxy:
+        for index, (event, observer) in enumerate(observers.items()):
+            tokens = range(index * deletions, (index + 1) * deletions)
+            pairs = [time_deletion(lab, proxy, namespace, token, observer) for token in tokens]
+            ours, plain = (statistics.median(column) * 1000 for column in zip(*pairs))
+            detail = f"{ours:.2f} ms against {plain:.2f} ms, medians of {deletions}"
+            figures.append(
+                Figure(f"From deleting a token to {event}, against a plain watch", ours / plain, "×", 2, detail)
+            )
+    return Result("Revocation", figures)
+
+
+def spare_tokens(count: int) -> list[object]:
+    """All are the first user's, since the origin answers nobody else."""
+    tokens = [rancher.token_object(token) | {"userName": rancher.user_name(0)} for token in range(count)]
+    return [rancher.user_object(0), *map(rancher.secret_object, range(count)), *tokens]
+
+
+def time_deletion(lab: Lab, proxy: Proxy, namespace: str, token: int, observer: Observer) -> tuple[float, float]:
+    """Seconds from the DELETE until the observer, and until a plain watch, saw its effect."""
+    collection, name = rancher.path_of("ClusterAuthToken", namespace), rancher.token_name(token)
+    with (
+        ThreadPoolExecutor(2) as pool,
+        lab.cluster.admin() as admin,
+        connect(lab.origin_port, lab.ca, ADMIN_TOKEN) as watcher,
+        observer(lab, proxy, token) as revoked,
+    ):
+        watch = watcher.open("GET", f"{collection}?watch=true&resourceVersion=0&fieldSelector=metadata.name={name}")
+
+        def deleted() -> None:
+            if not any(json.loads(line)["type"] == "DELETED" for line in watch):
+                raise Failure("the plain watch ended before the deletion")
+
+        admin.call("GET", f"{collection}/{name}")  # Connects, so that the DELETE does not have to.
+        time.sleep(0.1)  # Lets the proxy record the token's first use.
+        seen = [pool.submit(moment_after, wait) for wait in (revoked, deleted)]
+        start = time.perf_counter()
+        admin.call("DELETE", f"{collection}/{name}")
+        ours, plain = (moment.result() - start for moment in seen)
+    if ours < 0:
+        raise Failure("a token stopped working before it was deleted")
+    return ours, plain
+
+
+def moment_after(wait: Callable[[], object]) -> float:
+    wait()
+    return time.perf_counter()
+
+
+@contextlib.contextmanager
+def first_refusal(lab: Lab, proxy: Proxy, token: int) -> Iterator[Callable[[], object]]:
+    with lab.client(proxy.port, token) as client:
+        client.call("GET", origin.SMALL.path)
+
+        def refused() -> None:
+            deadline = time.monotonic() + PATIENCE_SECONDS
+            while (status := client.status(origin.SMALL.path)) == 200 and time.monotonic() < deadline:
+                time.sleep(1e-4)
+            if status != 401:
+                raise Failure(f"a deleted token got {status}, not 401")
+
+        yield refused
+
+
+@contextlib.contextmanager
+def end_of_stream(lab: Lab, proxy: Proxy, token: int) -> Iterator[Callable[[], object]]:
+    with lab.client(proxy.port, token) as client:
+        stream = client.open("GET", "/api/v1/podtemplates?watch=true&resourceVersion=0")
+
+        def ended() -> None:
+            with contextlib.suppress(ConnectionError, ssl.SSLError, http.client.IncompleteRead):
+                stream.read()
+
+        yield ended

@@ -1,0 +1,140 @@
+"""Load from h2load, in turns of a set length, with every reply checked."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import signal
+import statistics
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from . import origin, programs, rancher
+from .lab import Lab
+from .process import MIB, Failure, Process, output_of, running
+from .results import Turn
+
+WARM_UP_SECONDS = 0.3
+AS_FIRST_USER = (("Authorization", f"Bearer {rancher.bearer(0)}"),)
+
+
+@dataclass(frozen=True)
+class Work:
+    name: str
+    title: str
+    reply: origin.Reply
+    connections: int
+    streams: int = 1
+    http1: bool = False
+    reconnect: bool = False  # One request a connection.
+
+
+@dataclass
+class Contender:
+    port: int
+    process: Process | None
+    headers: Sequence[tuple[str, str]] = AS_FIRST_USER
+
+
+def h2load(port: int, path: str, work: Work, requests: int, headers: Sequence[tuple[str, str]]) -> list[str]:
+    return [
+        programs.find("h2load"),
+        f"--requests={requests}",
+        f"--clients={work.connections}",
+        f"--max-concurrent-streams={work.streams}",
+        "--h1" if work.http1 else "--npn-list=h2",
+        f"--tls13-ciphers={origin.CIPHER}",
+        "--groups=X25519",
+        *(f"--header={name}: {value}" for name, value in headers),
+        f"https://127.0.0.1:{port}{path}",
+    ]
+
+
+def alternate(lab: Lab, work: Work, contenders: Mapping[str, Contender]) -> dict[str, list[Turn]]:
+    """Gives each contender a turn in every round. Each round starts with another, so that drift favours none."""
+    names = list(contenders)
+    requests = {name: warm_up(lab, work, contenders[name]) for name in names}
+    turns: dict[str, list[Turn]] = {name: [] for name in names}
+    for number in range(lab.options.rounds):
+        first = number % len(names)
+        for name in names[first:] + names[:first]:
+            turns[name].append(turn(lab, work, contenders[name], requests[name]))
+    if lab.options.perf and (process := contenders[names[0]].process):
+        with profiled(lab, work.name, process):
+            turn(lab, work, contenders[names[0]], requests[names[0]] * 3)
+    return turns
+
+
+def warm_up(lab: Lab, work: Work, contender: Contender) -> int:
+    """Returns how many requests fill a turn. A count, unlike a time limit, leaves no reply half read and unchecked."""
+    least = work.connections * work.streams
+    requests = least
+    turn(lab, work, contender, requests)
+    while True:
+        start = time.monotonic()
+        turn(lab, work, contender, requests)
+        if (seconds := time.monotonic() - start) >= WARM_UP_SECONDS:
+            return max(1, round(requests / seconds * lab.options.duration / least)) * least
+        requests *= 3
+
+
+def turn(lab: Lab, work: Work, contender: Contender, requests: int) -> Turn:
+    process = contender.process
+    batch = work.connections if work.reconnect else requests
+    latencies: list[float] = []
+    seconds = 0.0
+    cpu_before = process.cpu_seconds() if process else 0
+    for _ in range(requests // batch):
+        seconds += send(lab, work, contender, batch, latencies)
+    cpu = process.cpu_seconds() - cpu_before if process else None
+    latencies.sort()
+    return Turn(
+        requests=requests,
+        cpu_us=None if cpu is None else cpu / requests * 1e6,
+        per_second=requests / seconds,
+        p50_ms=statistics.median(latencies),
+        p99_ms=latencies[int(len(latencies) * 0.99)],
+        peak_mib=process.peak_bytes() / MIB if process else None,
+    )
+
+
+def send(lab: Lab, work: Work, contender: Contender, requests: int, latencies: list[float]) -> float:
+    """Runs h2load once, adds to `latencies`, and returns the seconds that it spent sending."""
+    log = lab.folder / "requests.tsv"
+    log.unlink(missing_ok=True)
+    argv = [*h2load(contender.port, work.reply.path, work, requests, contender.headers), f"--log-file={log}"]
+    summary = output_of(argv, lab.load_cores, seconds=60 + 10 * lab.options.duration)
+    replies = [line.split("\t") for line in log.read_text().splitlines()]
+    expected = [
+        f"{requests} done",
+        " 0 errored, 0 timeout",
+        f"({requests * work.reply.size}) data",
+        f"Cipher: {origin.CIPHER}",
+        f"Application protocol: {'http/1.1' if work.http1 else 'h2'}",
+    ]
+    finished = re.search(r"finished in ([\d.]+)(us|ms|s)", summary)
+    # h2load logs status 0 for a status line with no reason phrase, which HAProxy makes of an HTTP/2 reply.
+    # The byte count still vouches for those: no error has a body of that size.
+    good = sum(row[1] == "200" or (work.http1 and row[1] == "0") for row in replies)
+    if not finished or good != requests or any(text not in summary for text in expected):
+        said = contender.process.log_tail() if contender.process else ""
+        outcome = re.findall(r"^(?:Cipher|Application|requests|status|traffic).*", summary, re.MULTILINE)
+        raise Failure(f"expected {'; '.join(expected)}, but h2load says: {'; '.join(outcome)}. {said}")
+    latencies += (int(row[2]) / 1000 for row in replies)
+    return float(finished[1]) * {"us": 1e-6, "ms": 1e-3, "s": 1}[finished[2]]
+
+
+@contextlib.contextmanager
+def profiled(lab: Lab, name: str, process: Process) -> Iterator[None]:
+    """Writes NAME.perf.data, and the functions that the time went to as NAME.perf.txt."""
+    perf, data = programs.find("perf"), lab.options.output / f"{name}.perf.data"
+    data.unlink(missing_ok=True)
+    argv = [perf, "record", f"--call-graph={lab.options.perf}", f"--pid={process.child.pid}", f"--output={data}"]
+    with running(argv, lab.folder / "perf.log", lab.load_cores) as recorder:
+        recorder.wait_until("perf to start", lambda: data.stat().st_size > 0)
+        yield
+        recorder.child.send_signal(signal.SIGINT)
+        recorder.child.wait()
+    flat = ["--stdio", "--no-children", "--call-graph=none", "--sort=dso,symbol", "--percent-limit=0.2"]
+    data.with_suffix(".txt").write_text(output_of([perf, "report", f"--input={data}", *flat]))

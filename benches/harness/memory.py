@@ -1,0 +1,126 @@
+"""Resident memory: empty, for each token, and for each open watch. The proxy has its default workers here."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import time
+from dataclasses import dataclass
+
+from . import generated, rancher
+from .lab import Lab, Proxy
+from .load import AS_FIRST_USER, Work, h2load
+from .origin import SMALL
+from .process import MIB, Failure, running
+from .results import Figure, Result
+
+WATCHES = 5000
+WATCHES_AT_ONCE = 250
+# Per token, ten times as many may cost this much more and still count as linear.
+LINEAR = 1.5
+
+
+def empty(lab: Lab) -> Result:
+    return Result("Memory, empty", [Figure("Memory, empty", empty_bytes(lab) / MIB, "MiB", 30)])
+
+
+def empty_bytes(lab: Lab) -> int:
+    with lab.ace_proxy(lab.cluster.port, lab.cluster.new_namespace(tokens=0)) as proxy:
+        return settled_bytes(proxy)
+
+
+def settled_bytes(proxy: Proxy) -> int:
+    time.sleep(1)
+    return proxy.process.resident_bytes()
+
+
+@dataclass(frozen=True)
+class Cost:
+    loaded_bytes: int
+    peak_bytes: int
+    cpu_seconds: float
+
+
+def many_tokens(lab: Lab) -> Result:
+    none, few, many = (cost_of(lab, tokens) for tokens in (0, 20_000, 200_000))
+    few_bytes, many_bytes = few.loaded_bytes - none.loaded_bytes, many.loaded_bytes - none.loaded_bytes
+    few_cpu, many_cpu = few.cpu_seconds - none.cpu_seconds, many.cpu_seconds - none.cpu_seconds
+    peak_bytes = many.peak_bytes - none.loaded_bytes
+
+    def each(what: str, total: int, target: int) -> Figure:
+        return Figure(f"200,000 tokens: {what}", total / 200_000, "bytes", target, f"{total / MIB:.0f} MiB above empty")
+
+    def growth(what: str, small: float, large: float, detail: str) -> Figure:
+        return Figure(f"200,000 tokens against 20,000: {what}", large / small / 10, "×", LINEAR, detail)
+
+    figures = [
+        each("memory a token", many_bytes, 1024),
+        each("peak a token, through a relist", peak_bytes, 2048),
+        growth("memory a token", few_bytes, many_bytes, f"{few_bytes / MIB:.0f} MiB for 20,000"),
+        growth("CPU a token, to load", few_cpu, many_cpu, f"{many_cpu:.2f} s against {few_cpu:.2f} s"),
+    ]
+    return Result("200,000 tokens", figures)
+
+
+def cost_of(lab: Lab, tokens: int) -> Cost:
+    with generated.start(lab.folder, tokens) as server, lab.ace_proxy(server.server_port, "generated") as proxy:
+        cpu_seconds, loaded_bytes = proxy.process.cpu_seconds(), settled_bytes(proxy)
+        proxy.process.wait_until("the watches", server.is_watched)
+        server.expire_watches()
+        proxy.process.wait_until("the relist", server.is_watched, 300)
+        # This server answers no lookup by name, so these two can only come from the proxy's cache.
+        for token in {0, tokens - 1} if tokens else ():
+            with lab.client(proxy.port, token) as client:
+                client.call("GET", "/api")
+        return Cost(loaded_bytes, proxy.process.peak_bytes(), cpu_seconds)
+
+
+def crowded_namespace(lab: Lab) -> Result:
+    # Opaque, like the tokens' own, so that no field selector can keep them out of the proxy's list.
+    unrelated = [rancher.opaque_secret(f"unrelated-{number}", "data", os.urandom(1_000_000)) for number in range(50)]
+    before = empty_bytes(lab)
+    with lab.ace_proxy(lab.cluster.port, lab.cluster.new_namespace(10_000, unrelated)) as proxy:
+        with lab.client(proxy.port, token=9_999) as client:
+            client.call("GET", "/api")
+        settled, peak = settled_bytes(proxy) - before, proxy.process.peak_bytes() - before
+    title = "10,000 tokens beside 50 MB of unrelated Secrets"
+    return Result(title, [Figure(f"{title}: peak above empty", peak / MIB, "MiB", 30, f"then {settled / MIB:.1f} MiB")])
+
+
+def idle_watches(lab: Lab) -> Result:
+    shapes = [
+        Work("watches", "HTTP/2, 50 on a connection", SMALL, connections=WATCHES_AT_ONCE // 50, streams=50),
+        Work("watches", "HTTP/1.1, a connection each", SMALL, connections=WATCHES_AT_ONCE, http1=True),
+    ]
+    figures = [
+        Figure(f"{WATCHES:,} idle watches ({shape.title}): memory each", bytes_a_watch(lab, shape) / 1024, "KiB", 64)
+        for shape in shapes
+    ]
+    return Result("Idle watches", figures)
+
+
+def bytes_a_watch(lab: Lab, shape: Work) -> float:
+    path = "/api/v1/podtemplates?watch=true&resourceVersion=0"
+    with lab.ace_proxy(lab.cluster.port, lab.namespace) as proxy, contextlib.ExitStack() as clients:
+        lab.cluster.process.wait_until("earlier watches to end", lambda: open_watches(lab) == 0)
+        with lab.client(proxy.port) as client:
+            client.call("GET", "/api")
+        before = settled_bytes(proxy)
+        # In steps, because the apiserver turns away thousands that arrive together.
+        for opened in range(WATCHES_AT_ONCE, WATCHES + 1, WATCHES_AT_ONCE):
+            argv = h2load(proxy.port, path, shape, WATCHES_AT_ONCE, AS_FIRST_USER)
+            client_process = clients.enter_context(running(argv, lab.folder / "h2load.log"))
+            client_process.wait_until(f"{opened} watches", lambda: open_watches(lab) >= opened)  # noqa: B023
+        after = settled_bytes(proxy)
+        if (still_open := open_watches(lab)) != WATCHES:
+            raise Failure(f"{still_open} of {WATCHES} watches stayed open: {proxy.process.log_tail()}")
+    return (after - before) / WATCHES
+
+
+def open_watches(lab: Lab) -> int:
+    """By the apiserver's own count."""
+    with lab.cluster.admin() as admin:
+        metrics = admin.call("GET", "/metrics").decode()
+    gauge = re.search(r'^apiserver_longrunning_requests\{.*"podtemplates".*"WATCH".* (\d+)$', metrics, re.MULTILINE)
+    return int(gauge[1]) if gauge else 0

@@ -1,0 +1,95 @@
+"""The upstream for load: nginx, which serves two fixed replies and hands all else to the real apiserver."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import programs, rancher
+from .client import connect
+from .cluster import PROXY_TOKEN, Cluster
+from .process import MIB, Process, free_port, running
+
+CIPHER = "TLS_AES_128_GCM_SHA256"
+STATIC = "/api/v1/namespaces/static/configmaps"
+
+
+@dataclass(frozen=True)
+class Reply:
+    path: str
+    size: int
+
+
+SMALL = Reply(f"{STATIC}/small", 2048)
+LARGE = Reply(f"{STATIC}/large", MIB)
+
+
+@contextlib.contextmanager
+def start(folder: Path, cluster: Cluster, cores: Sequence[int]) -> Iterator[int]:
+    """Yields the port."""
+    port = free_port()
+    for reply in (SMALL, LARGE):
+        file = folder / f"www{reply.path}"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(b'"' + b"x" * (reply.size - 2) + b'"')
+    config = f"""
+        default_type application/json;
+        open_file_cache max=8;
+        output_buffers 2 256k;
+        server {{
+            listen 127.0.0.1:{port} ssl backlog=4096;
+            location {STATIC}/ {{
+                # A proxy that skips part of its work gets no 2xx, and fails the run.
+                if ($http_authorization != "Bearer {PROXY_TOKEN}") {{ return 401; }}
+                if ($http_impersonate_user != "{rancher.user_name(0)}") {{ return 403; }}
+                root "{folder}/www";
+            }}
+            location / {{
+                proxy_pass https://127.0.0.1:{cluster.port};
+                proxy_buffering off;
+                proxy_read_timeout 1h;
+            }}
+        }}"""
+    with nginx(folder, "origin", config, cores) as process, connect(port, cluster.ca, PROXY_TOKEN) as client:
+        process.wait_until("the origin", lambda: client.status("/api") == 200)
+        yield port
+
+
+def nginx(folder: Path, name: str, http: str, cores: Sequence[int]) -> contextlib.AbstractContextManager[Process]:
+    """One nginx process with no log and no limit on keep-alive, and `http` in its http block."""
+    temporary = "".join(
+        f"{kind}_temp_path nginx-tmp; " for kind in ("client_body", "proxy", "fastcgi", "scgi", "uwsgi")
+    )
+    # As root, nginx looks up a group `nobody` that Debian lacks. With no master process it changes no user.
+    user = "user root root;" if os.geteuid() == 0 else ""
+    (folder / f"{name}.conf").write_text(f"""
+        {user}
+        daemon off;
+        master_process off;
+        pid {name}.pid;
+        error_log stderr error;
+        events {{ worker_connections 4096; }}
+        http {{
+            access_log off;
+            {temporary}
+            http2 on;
+            http2_max_concurrent_streams 1000;
+            keepalive_requests 1000000000;
+            keepalive_timeout 1h;
+            ssl_certificate tls.crt;
+            ssl_certificate_key tls.key;
+            ssl_protocols TLSv1.3;
+            ssl_conf_command Ciphersuites {CIPHER};
+            ssl_conf_command NumTickets 0;
+            proxy_http_version 1.1;
+            proxy_ssl_protocols TLSv1.3;
+            proxy_ssl_verify on;
+            proxy_ssl_name localhost;
+            proxy_ssl_trusted_certificate ca.crt;
+            {http}
+        }}""")
+    argv = [programs.find("nginx"), "-e", "stderr", "-p", str(folder), "-c", f"{name}.conf"]
+    return running(argv, folder / f"{name}.log", cores)

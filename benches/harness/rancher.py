@@ -1,0 +1,91 @@
+"""Tokens and users in the shapes that Rancher writes, numbered so that any of them can be made on demand."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import secrets
+
+from .client import Json
+
+API = "/apis/cluster.cattle.io/v3"
+TOKENS_PER_USER = 10
+GROUPS = ["github_org://1001", "github_team://2002", "system:cattle:authenticated"]
+
+_SEED = secrets.token_hex(16)
+
+
+def user_name(user: int) -> str:
+    return f"u-{user:010}"
+
+
+def token_name(token: int) -> str:
+    return f"kubeconfig-{user_name(token // TOKENS_PER_USER)}{token % TOKENS_PER_USER:05}"
+
+
+def users_for(tokens: int) -> int:
+    return -(-tokens // TOKENS_PER_USER)
+
+
+def bearer(token: int) -> str:
+    return f"{token_name(token)}:{_secret(token)}"
+
+
+def impersonation(token: int) -> list[tuple[str, str]]:
+    """The headers that name this token's user to the apiserver."""
+    user = token // TOKENS_PER_USER
+    extras = {**_extras(user), "requesttokenid": [token_name(token)]}
+    return [
+        ("Impersonate-User", user_name(user)),
+        *(("Impersonate-Group", group) for group in GROUPS),
+        *((f"Impersonate-Extra-{key}", value) for key, (value,) in extras.items()),
+    ]
+
+
+def token_object(token: int) -> Json:
+    return {
+        "apiVersion": "cluster.cattle.io/v3",
+        "kind": "ClusterAuthToken",
+        "metadata": {"name": token_name(token)},
+        "userName": user_name(token // TOKENS_PER_USER),
+        "enabled": True,
+        "expiresAt": "2999-01-01T00:00:00Z",
+        "hash": "",
+    }
+
+
+def secret_object(token: int) -> Json:
+    salt = token.to_bytes(8, "big")
+    digest = hashlib.sha3_512(salt + _secret(token).encode()).digest()
+    stored = b"$3:1:%s:%s" % (base64.b64encode(salt).rstrip(b"="), base64.b64encode(digest).rstrip(b"="))
+    return opaque_secret(token_name(token), "hash", stored)
+
+
+def opaque_secret(name: str, key: str, value: bytes) -> Json:
+    data = {key: base64.b64encode(value).decode()}
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "type": "Opaque", "data": data}
+
+
+def user_object(user: int) -> Json:
+    return {
+        "apiVersion": "cluster.cattle.io/v3",
+        "kind": "ClusterUserAttribute",
+        "metadata": {"name": user_name(user)},
+        "enabled": True,
+        "groups": GROUPS,
+        "needsRefresh": False,
+        "extraByProvider": {"github": _extras(user)},
+    }
+
+
+def path_of(kind: str, namespace: str) -> str:
+    group = API if kind.startswith("Cluster") else "/api/v1"
+    return f"{group}/namespaces/{namespace}/{kind.lower()}s"
+
+
+def _extras(user: int) -> dict[str, list[str]]:
+    return {"principalid": [f"github_user://{user}"], "username": [f"login-{user}"]}
+
+
+def _secret(token: int) -> str:
+    return hashlib.sha256(f"{_SEED}{token}".encode()).hexdigest()[:54]  # As long as Rancher's.

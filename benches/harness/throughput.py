@@ -1,0 +1,67 @@
+"""CPU per request under load: beside the peers, and on two cores against one."""
+
+from __future__ import annotations
+
+import contextlib
+
+from .lab import Lab, Proxy
+from .load import Contender, Work, alternate
+from .origin import LARGE, SMALL
+from .results import Figure, Result, compare, median
+
+WORK = {
+    work.name: work
+    for work in (
+        Work("small-h2", "2 KiB replies, HTTP/2", SMALL, connections=8, streams=8),
+        Work("small-h1", "2 KiB replies, HTTP/1.1", SMALL, connections=32, http1=True),
+        Work("large", "1 MiB replies, HTTP/2", LARGE, connections=4, streams=2),
+        Work("connections", "New TLS connections", SMALL, connections=32, reconnect=True),
+    )
+}
+
+
+def beside_peers(work: Work, lab: Lab) -> Result:
+    options = lab.options
+    starting = {"ace-proxy": lab.ace_proxy(lab.origin_port, lab.namespace, lab.proxy_cores)}
+    if options.baseline:
+        starting["baseline"] = lab.ace_proxy(lab.origin_port, lab.namespace, lab.proxy_cores, binary=options.baseline)
+    starting |= {name: lab.peer(name, large_replies=work.reply is LARGE) for name in options.peers}
+    with contextlib.ExitStack() as stack:
+        turns = alternate(lab, work, {name: contender(stack.enter_context(each)) for name, each in starting.items()})
+
+    figures = []
+    if options.peers:
+        best = min(options.peers, key=lambda name: median(turns[name], "cpu_us"))
+        what = f"{work.title}: CPU per request against the best peer ({best})"
+        figures.append(compare(what, turns["ace-proxy"], turns[best], "cpu_us", 1.15 if work.reply is LARGE else 1.0))
+    if options.baseline:
+        what = f"{work.title}: CPU per request against the baseline"
+        figures.append(compare(what, turns["ace-proxy"], turns["baseline"], "cpu_us", None))
+    return Result(work.title, figures, turns)
+
+
+def scaling(lab: Lab) -> Result:
+    """Two workers scale if they share the work evenly, and each request costs about what it did with one.
+
+    That much shows even on two cores, where the load takes its share of them and so caps the rate.
+    """
+    work = Work("scaling", "Two workers against one", SMALL, connections=16, streams=8)
+    with (
+        lab.ace_proxy(lab.origin_port, lab.namespace, lab.cores[-2:], ["--workers=2"]) as two,
+        lab.ace_proxy(lab.origin_port, lab.namespace, lab.cores[-1:], ["--workers=1"]) as one,
+    ):
+        before = two.process.thread_seconds()
+        turns = alternate(lab, work, {"2 workers": contender(two), "1 worker": contender(one)})
+        spent = [seconds - before.get(thread, 0) for thread, seconds in two.process.thread_seconds().items()]
+    pair = turns["2 workers"], turns["1 worker"]
+    shared = ", on cores shared with the load" if set(lab.load_cores) & set(lab.cores[-2:]) else ""
+    figures = [
+        compare(f"{work.title}: CPU per request", *pair, "cpu_us", 1.25),
+        Figure("Two workers: the busier one's share of the CPU time", 100 * max(spent) / sum(spent), "%", 65),
+        compare(f"{work.title}: requests a second{shared}", *pair, "per_second", None),
+    ]
+    return Result(work.title, figures, turns)
+
+
+def contender(proxy: Proxy) -> Contender:
+    return Contender(proxy.port, proxy.process)
