@@ -1,0 +1,35 @@
+//! The flags of every command that reaches the downstream cluster.
+
+use std::path::PathBuf;
+
+use crate::{
+    config::Namespace,
+    upstream::{Cluster, ClusterError, Source, Upstream},
+};
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(next_help_heading = "Downstream cluster")]
+pub struct ClusterArgs {
+    /// The kubeconfig [default: as kubectl finds it, else in-cluster]
+    #[arg(long, global = true, env = "ACE_PROXY_KUBECONFIG", value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context to use
+    #[arg(long, global = true, env = "ACE_PROXY_CONTEXT")]
+    pub context: Option<String>,
+    /// Where the tokens are kept, whatever the context says
+    #[arg(long, short, global = true, env = "ACE_PROXY_NAMESPACE", default_value = "cattle-system")]
+    pub namespace: Namespace,
+}
+
+impl ClusterArgs {
+    pub fn source(&self) -> Source {
+        Source::kubeconfig(self.kubeconfig.clone(), self.context.clone())
+    }
+
+    /// Reads the kubeconfig and waits for its credential. The apiserver is not yet contacted.
+    pub async fn connect(&self) -> Result<Upstream, ClusterError> {
+        let upstream = Upstream::start(Cluster::load(&self.source())?);
+        upstream.started().await;
+        Ok(upstream)
+    }
+}

@@ -1,0 +1,18 @@
+use std::process::ExitCode;
+
+use super::output::print;
+use crate::rancher::crds;
+
+/// Print the CRDs, to apply by hand or by GitOps
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  ace-proxy crds | kubectl create -f -")]
+pub struct Args {}
+
+impl Args {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        for definition in crds::definitions() {
+            print(&format!("---\n{}", serde_saphyr::to_string(&definition)?))?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}

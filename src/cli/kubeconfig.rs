@@ -1,0 +1,10 @@
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+impl Args {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        anyhow::bail!("kubeconfig is not built yet")
+    }
+}

@@ -1,0 +1,104 @@
+//! Scalars that the config file and the command line share.
+
+use std::{
+    fmt,
+    net::{SocketAddr, ToSocketAddrs},
+    str::FromStr,
+    time::Duration,
+};
+
+use jiff::{Span, SpanRelativeTo};
+use serde::{Deserialize, Deserializer, de::Error};
+
+/// Longer than any timeout needs to be, and short enough that no clock arithmetic overflows.
+const LONGEST_TIMEOUT: Duration = Duration::from_hours(365 * 24);
+
+/// A valid Kubernetes namespace name, and so safe in a URL.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Namespace(String);
+
+impl Namespace {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Default for Namespace {
+    fn default() -> Self {
+        Self("cattle-system".into())
+    }
+}
+
+impl TryFrom<String> for Namespace {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        if crate::names::is_dns_label(&name) {
+            return Ok(Self(name));
+        }
+        Err(format!("{name:?} is not a namespace name: use at most 63 lower-case letters, digits and '-'"))
+    }
+}
+
+impl FromStr for Namespace {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        name.to_owned().try_into()
+    }
+}
+
+impl fmt::Display for Namespace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// `IP:PORT`, `localhost:PORT`, or Go's `:PORT` for every interface.
+pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
+    let address = match text.split_once(':') {
+        Some(("", port)) => format!("0.0.0.0:{port}").parse().ok(),
+        Some(("localhost", _)) => text.to_socket_addrs().ok().and_then(Iterator::min),
+        _ => text.parse().ok(),
+    };
+    address.ok_or_else(|| format!("{text:?} is not an address: write it like 0.0.0.0:8443 or [::]:8443"))
+}
+
+/// `500ms`, `10s`, `1h30m`, `7d`, or `0`. A bare number is refused: its unit would be a guess.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    if text == "0" {
+        return Ok(Duration::ZERO);
+    }
+    let span = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
+    span.ok()
+        .and_then(|signed| signed.try_into().ok())
+        .ok_or_else(|| format!("{text:?} is not a duration: write it like 500ms, 10s, 5m, 8h or 7d"))
+}
+
+pub(super) fn address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SocketAddr, D::Error> {
+    parse_address(&String::deserialize(deserializer)?).map_err(D::Error::custom)
+}
+
+pub(super) fn duration_or_zero<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    match parse_duration(&String::deserialize(deserializer)?).map_err(D::Error::custom)? {
+        duration if duration > LONGEST_TIMEOUT => Err(D::Error::custom("must be at most 365d")),
+        duration => Ok(duration),
+    }
+}
+
+pub(super) fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    match duration_or_zero(deserializer)? {
+        Duration::ZERO => Err(D::Error::custom("must be more than zero")),
+        duration => Ok(duration),
+    }
+}
+
+pub(super) fn within<'de, D: Deserializer<'de>, const MIN: usize, const MAX: usize>(
+    deserializer: D,
+) -> Result<usize, D::Error> {
+    usize::deserialize(deserializer)
+        .ok()
+        .filter(|number| (MIN..=MAX).contains(number))
+        .ok_or_else(|| D::Error::custom(format!("must be a whole number from {MIN} to {MAX}")))
+}

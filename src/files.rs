@@ -1,0 +1,120 @@
+//! Reading the files that settings come from, and noticing when they change.
+//!
+//! Changes are found by reading the files again, not by inotify: that sees through the `..data`
+//! symlink swap of a mounted Secret, editors that rename, and network file systems alike.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use aws_lc_rs::digest::{SHA256, digest};
+
+/// How often files are read again. A change applies once two readings in a row agree.
+pub const POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+const MAX_BYTES: u64 = 8 << 20;
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read {}: {cause}", path.display())]
+pub struct ReadError {
+    path: PathBuf,
+    cause: io::Error,
+}
+
+/// A digest of a file's content; `None` if it cannot be read.
+type Fingerprint = Option<Vec<u8>>;
+
+/// Remembers what was read through it, failures included.
+#[derive(Clone, Debug, Default)]
+pub struct Files {
+    read: Vec<(PathBuf, Fingerprint)>,
+    last_poll: Option<Vec<Fingerprint>>,
+}
+
+impl Files {
+    /// Reads text as people save it: UTF-8 with or without a byte order mark, or UTF-16 with one.
+    pub fn read(&mut self, path: &Path) -> Result<String, ReadError> {
+        let bytes = read_bounded(path);
+        // A pipe, such as `<(command)`, can be read only once.
+        if !is_special(path) {
+            self.read.push((path.to_owned(), fingerprint(&bytes)));
+        }
+        bytes.and_then(decode).map_err(|cause| ReadError { path: path.to_owned(), cause })
+    }
+
+    /// Whether a file has changed and then stood still since the last call, so is not being written.
+    pub fn poll_changed(&mut self) -> bool {
+        let now: Vec<_> = self.read.iter().map(|(path, _)| fingerprint(&read_bounded(path))).collect();
+        let changed = !now.iter().eq(self.read.iter().map(|(_, fingerprint)| fingerprint));
+        let settled = self.last_poll.as_ref() == Some(&now);
+        self.last_poll = Some(now);
+        changed && settled
+    }
+}
+
+fn is_special(path: &Path) -> bool {
+    fs::metadata(path).is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
+}
+
+fn fingerprint(bytes: &io::Result<Vec<u8>>) -> Fingerprint {
+    bytes.as_ref().ok().map(|bytes| digest(&SHA256, bytes).as_ref().to_vec())
+}
+
+fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(io::Error::other(format!("it is larger than {} MiB", MAX_BYTES >> 20)));
+    }
+    Ok(bytes)
+}
+
+fn decode(bytes: Vec<u8>) -> io::Result<String> {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+    };
+    let text = match bytes.as_slice() {
+        [0xEF, 0xBB, 0xBF, rest @ ..] => String::from_utf8(rest.to_vec()).ok(),
+        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        _ => String::from_utf8(bytes).ok(),
+    };
+    text.ok_or_else(|| io::Error::other("it is not UTF-8 text"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn byte_order_marks_are_understood() {
+        let utf16 = |unit: fn(u16) -> [u8; 2]| "\u{feff}é: 1".encode_utf16().flat_map(unit).collect();
+        for bytes in ["\u{feff}é: 1".into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
+            assert_eq!(decode(bytes).unwrap(), "é: 1");
+        }
+        assert!(decode(vec![0xE9]).is_err());
+    }
+
+    #[test]
+    fn a_change_is_reported_once_the_file_stands_still() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("late");
+        let mut files = Files::default();
+        assert!(files.read(&path).is_err());
+        assert!(!files.poll_changed() && !files.poll_changed());
+        for part in ["half", "half and whole"] {
+            fs::write(&path, part).unwrap();
+            assert!(!files.poll_changed());
+        }
+        assert!(files.poll_changed());
+    }
+
+    #[test]
+    fn an_endless_file_is_refused() {
+        let error = Files::default().read(Path::new("/dev/zero")).unwrap_err();
+        assert_eq!(error.to_string(), "cannot read /dev/zero: it is larger than 8 MiB");
+    }
+}

@@ -1,0 +1,30 @@
+//! A TLS reverse proxy that serves Rancher's Authorized Cluster Endpoint.
+//!
+//! The product is the `ace-proxy` command; this library exists to be that command.
+//! `docs/architecture.md` maps the modules.
+
+#![forbid(unsafe_code)]
+
+mod authn;
+mod cli;
+mod config;
+mod doctor;
+mod files;
+mod health;
+mod identity;
+mod metrics;
+mod names;
+mod rancher;
+mod server;
+mod signals;
+mod status;
+mod sync;
+#[cfg(test)]
+mod testing;
+mod text;
+mod throttle;
+mod tls;
+mod upstream;
+mod yaml;
+
+pub use cli::main;

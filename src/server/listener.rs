@@ -1,0 +1,64 @@
+//! A listening socket that outlasts every accept error.
+
+use std::{io, net::SocketAddr, time::Duration};
+
+use socket2::{Domain, Socket, TcpKeepalive, Type};
+use tokio::net::{TcpListener, TcpStream};
+use tracing::{info, warn};
+
+use crate::{metrics::METRICS, throttle::LogThrottle};
+
+const BACKLOG: i32 = 4096;
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
+
+static ACCEPT_ERRORS: LogThrottle = LogThrottle::per_second(1);
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {address}: {cause}")]
+pub struct BindError {
+    address: SocketAddr,
+    cause: io::Error,
+}
+
+pub struct Listener(TcpListener);
+
+impl Listener {
+    /// `purpose` names the port in the log. The listener belongs to the current runtime.
+    pub fn bind(purpose: &'static str, address: SocketAddr) -> Result<Self, BindError> {
+        let bound = Self::open(address).and_then(|listener| Ok((listener.local_addr()?, listener)));
+        let (address, listener) = bound.map_err(|cause| BindError { address, cause })?;
+        info!(purpose, %address, "listening");
+        Ok(Self(listener))
+    }
+
+    fn open(address: SocketAddr) -> io::Result<TcpListener> {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        socket.set_reuse_address(true)?;
+        // Accepted sockets inherit these two, which saves four system calls on each. Keepalives
+        // find clients that vanished, and keep load balancers from dropping a quiet watch.
+        socket.set_tcp_nodelay(true)?;
+        let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(30));
+        socket.set_tcp_keepalive(&keepalive.with_interval(Duration::from_secs(10)).with_retries(3))?;
+        socket.set_nonblocking(true)?;
+        socket.bind(&address.into())?;
+        socket.listen(BACKLOG)?;
+        TcpListener::from_std(socket.into())
+    }
+
+    /// Cancel-safe. Running out of file descriptors only makes it wait.
+    pub async fn accept(&self) -> (TcpStream, SocketAddr) {
+        loop {
+            match self.0.accept().await {
+                Ok(accepted) => return accepted,
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    METRICS.connection_errors.get_or_create(&[("reason", "accept")]).inc();
+                    if let Some(suppressed) = ACCEPT_ERRORS.admit() {
+                        warn!(%error, suppressed, "cannot accept a connection");
+                    }
+                    tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Mirrors tokens from the management cluster.

@@ -1,0 +1,76 @@
+//! Certificates and keys out of PEM text. No error here quotes its input.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use rustls::{
+    RootCertStore,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    sign::CertifiedKey,
+};
+use x509_parser::prelude::{FromDer, X509Certificate};
+
+use super::PROVIDER;
+
+#[derive(Debug, thiserror::Error)]
+pub enum PemError {
+    #[error("it holds no PEM certificate")]
+    NoCertificate,
+    #[error("a certificate in it is damaged or cut short")]
+    DamagedCertificate,
+    #[error("it holds no whole, unencrypted PEM private key (PKCS#8, PKCS#1 or SEC1)")]
+    NoKey,
+    #[error("the key is not RSA of 2048 bits or more, ECDSA P-256, P-384 or P-521, or Ed25519")]
+    UnsupportedKey,
+    #[error("the key does not belong to the first certificate")]
+    Mismatch,
+}
+
+/// One or more certificates, each of which parses.
+#[derive(Clone, Debug)]
+pub struct Certificates(Vec<CertificateDer<'static>>);
+
+impl Certificates {
+    pub fn parse(pem: &str) -> Result<Self, PemError> {
+        let all = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>();
+        let all = all.map_err(|_| PemError::DamagedCertificate)?;
+        if all.is_empty() {
+            return Err(PemError::NoCertificate);
+        }
+        if all.iter().any(|certificate| inspect(certificate).is_none()) {
+            return Err(PemError::DamagedCertificate);
+        }
+        Ok(Self(all))
+    }
+
+    pub fn earliest_expiry(&self) -> Timestamp {
+        earliest_expiry(&self.0)
+    }
+
+    pub fn to_roots(&self) -> Result<RootCertStore, PemError> {
+        let mut roots = RootCertStore::empty();
+        let (_, refused) = roots.add_parsable_certificates(self.0.iter().cloned());
+        if refused > 0 { Err(PemError::DamagedCertificate) } else { Ok(roots) }
+    }
+
+    /// Pairs this chain with its key.
+    pub fn with_key(self, pem: &str) -> Result<Arc<CertifiedKey>, PemError> {
+        let key = PrivateKeyDer::from_pem_slice(pem.as_bytes()).map_err(|_| PemError::NoKey)?;
+        let key = PROVIDER.key_provider.load_private_key(key).map_err(|_| PemError::UnsupportedKey)?;
+        // rustls' own check refuses X.509 v1, which many hand-made client certificates still are.
+        let leaf = inspect(&self.0[0]).ok_or(PemError::DamagedCertificate)?;
+        if key.public_key().is_some_and(|public| public.as_ref() != leaf.public_key().raw) {
+            return Err(PemError::Mismatch);
+        }
+        Ok(Arc::new(CertifiedKey::new(self.0, key)))
+    }
+}
+
+pub fn inspect<'a>(certificate: &'a CertificateDer<'_>) -> Option<X509Certificate<'a>> {
+    X509Certificate::from_der(certificate).ok().map(|(_, parsed)| parsed)
+}
+
+pub fn earliest_expiry(chain: &[CertificateDer<'_>]) -> Timestamp {
+    let expiries = chain.iter().filter_map(inspect).map(|parsed| parsed.validity().not_after.timestamp());
+    expiries.filter_map(|seconds| Timestamp::from_second(seconds).ok()).min().unwrap_or(Timestamp::MAX)
+}

@@ -1,0 +1,62 @@
+//! The only way for a caller's request to reach the apiserver.
+
+use http::{HeaderValue, Response};
+
+use super::{Outbound, Pool, ReplyBody, Upstream, UpstreamError};
+use crate::{
+    identity::Identity,
+    status::{Reason, Refusal},
+};
+
+/// One for each worker thread, so that a request and its connection stay on one thread.
+pub struct Forwarder {
+    upstream: Upstream,
+    credentialed: Pool,
+    /// These connections never show the proxy's certificate: the apiserver would let that stand
+    /// in for a bad bearer token.
+    anonymous: Pool,
+}
+
+impl Forwarder {
+    pub fn new(upstream: Upstream) -> Self {
+        Self { upstream, credentialed: Pool::default(), anonymous: Pool::default() }
+    }
+
+    /// Sends with the proxy's credential. The identity is added here, after everything else has
+    /// had its turn at the headers, so nothing can take it out again.
+    pub async fn forward(
+        &self,
+        identity: &Identity,
+        request: &mut Outbound,
+    ) -> Result<Response<ReplyBody>, Refusal> {
+        identity.write_headers(&mut request.headers).map_err(|_| {
+            Refusal::new(Reason::HeadersTooLarge, "the request and the user's groups make too many headers")
+        })?;
+        Ok(self.upstream.send(&self.credentialed, request).await?)
+    }
+
+    /// Sends with the caller's own `Authorization`, and nothing of the proxy's.
+    pub async fn pass_through(
+        &self,
+        authorization: &HeaderValue,
+        request: &mut Outbound,
+    ) -> Result<Response<ReplyBody>, Refusal> {
+        let session = self.upstream.session().await?;
+        let sent = self.anonymous.send(&session.anonymous, Some(authorization), request).await;
+        Ok(sent.map_err(UpstreamError::from)?)
+    }
+}
+
+impl From<UpstreamError> for Refusal {
+    fn from(error: UpstreamError) -> Self {
+        match error {
+            UpstreamError::Unreachable(_) => Self::new(Reason::UpstreamUnreachable, error.to_string()),
+            // A plugin's or Azure's own words are for the operator.
+            UpstreamError::Credential(why) => Self::new(
+                Reason::ProxyCredential,
+                "the proxy's own credential for the apiserver is at fault, not yours; its log and /readyz say more",
+            )
+            .with_detail(&*why),
+        }
+    }
+}

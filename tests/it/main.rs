@@ -1,0 +1,10 @@
+//! The built binary against a real kube-apiserver and etcd, with real kubectl. Run by `scripts/test`.
+
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod azure;
+mod commands;
+mod doctor;
+mod jwt;
+mod support;
+mod sync;

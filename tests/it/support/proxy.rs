@@ -1,0 +1,108 @@
+//! `ace-proxy serve` on ports of its own.
+
+use std::{ops::Deref, path::PathBuf, process::Command};
+
+use serde_json::{Value, json};
+
+use super::{
+    Cluster, Endpoint, Process, Space, ace_proxy, eventually, eventually_eq, free_port, replace_file, unique,
+};
+
+/// Dereferences to an HTTP/2 client of the proxy.
+pub struct Proxy {
+    pub process: Process,
+    pub port: u16,
+    pub admin_port: u16,
+    pub admin: Endpoint,
+    pub file: PathBuf,
+    pub config: Value,
+    client: Endpoint,
+    space: Space,
+}
+
+impl Proxy {
+    /// Starts with `settings` merged into a working config, and waits until it is ready.
+    pub fn start(space: &Space, settings: Value) -> Self {
+        Self::spawn(space, settings, ace_proxy()).ready()
+    }
+
+    /// `command` is [`ace_proxy`], perhaps with variables set.
+    pub fn spawn(space: &Space, settings: Value, mut command: Command) -> Self {
+        let (cluster, port, admin_port) = (&space.cluster, free_port(), free_port());
+        let mut config = json!({
+            "namespace": space.name,
+            "listen": format!("127.0.0.1:{port}"),
+            "tls": {"certFile": cluster.server.cert, "keyFile": cluster.server.key},
+            "admin": {"listen": format!("127.0.0.1:{admin_port}")},
+            "upstream": {"kubeconfig": cluster.kubeconfig(cluster.port, json!({"token": Cluster::PROXY}))},
+        });
+        merge(&mut config, settings);
+        let file = cluster.folder().join(format!("{}.yaml", unique("proxy")));
+        replace_file(&file, config.to_string());
+        let process = Process::spawn(command.args(["serve", "--config"]).arg(&file), cluster.folder());
+        let client = Endpoint::http2(port, cluster.ca.client_config(None));
+        Self {
+            process,
+            port,
+            admin_port,
+            admin: Endpoint::plain(admin_port),
+            file,
+            config,
+            client,
+            space: space.clone(),
+        }
+    }
+
+    #[track_caller]
+    pub fn ready(mut self) -> Self {
+        let readiness = || {
+            assert!(self.process.exit_status().is_none(), "the proxy exited");
+            self.admin.get("/readyz", "").text
+        };
+        eventually_eq("the proxy is ready", readiness, "ok\n");
+        self
+    }
+
+    pub fn readiness(&self) -> String {
+        self.admin.get("/readyz", "").text
+    }
+
+    /// Merges `settings` into the config file, and waits until they are in force.
+    #[track_caller]
+    pub fn configure(&mut self, settings: Value) {
+        let applied = |process: &Process| process.log().matches("applied the changed settings").count();
+        let before = applied(&self.process);
+        merge(&mut self.config, settings);
+        replace_file(&self.file, self.config.to_string());
+        eventually("the change is applied", || applied(&self.process) > before);
+    }
+
+    /// A new HTTP/1.1 client.
+    pub fn http1(&self) -> Endpoint {
+        Endpoint::http1(self.port, self.space.cluster.ca.client_config(None))
+    }
+
+    pub fn kubectl(&self, token: &str) -> Command {
+        let cluster = &self.space.cluster;
+        let mut command = cluster.kubectl(&cluster.kubeconfig(self.port, json!({"token": token})));
+        command.args(["--namespace", &self.space.name]);
+        command
+    }
+}
+
+impl Deref for Proxy {
+    type Target = Endpoint;
+
+    fn deref(&self) -> &Endpoint {
+        &self.client
+    }
+}
+
+fn merge(into: &mut Value, from: Value) {
+    match (into.as_object_mut(), from) {
+        (Some(into), Value::Object(from)) => {
+            from.into_iter().for_each(|(key, value)| merge(into.entry(key).or_insert(Value::Null), value));
+        }
+        (_, from) => *into = from,
+    }
+}
