@@ -7,6 +7,7 @@
 
 mod authn;
 mod cli;
+mod client_config;
 mod config;
 mod doctor;
 mod files;
@@ -19,11 +20,13 @@ mod server;
 mod signals;
 mod status;
 mod sync;
+mod terminal;
 #[cfg(test)]
 mod testing;
 mod text;
 mod throttle;
 mod tls;
+mod tokens;
 mod upstream;
 mod yaml;
 

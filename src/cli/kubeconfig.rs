@@ -1,10 +1,101 @@
-use std::process::ExitCode;
+use std::{
+    io::{self, Read},
+    path::PathBuf,
+    process::ExitCode,
+};
 
+use anyhow::{Context, anyhow};
+use clap::{ArgGroup, builder::NonEmptyStringValueParser};
+use secrecy::{ExposeSecret, SecretString};
+
+use super::{
+    cluster::ClusterArgs,
+    output::print,
+    token::{self, Terms},
+};
+use crate::{
+    client_config::{self, Addition, Endpoint, to_yaml},
+    terminal::Discreet,
+    tokens,
+};
+
+const DEFAULT_NAME: &str = "ace";
+const MAX_TOKEN_BYTES: u64 = 1 << 20;
+
+/// Print a kubeconfig with an ACE context, or add one to a kubeconfig from Rancher
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(group = ArgGroup::new("credential").required(true))]
+#[command(after_help = "\
+Examples:
+  ace-proxy kubeconfig --server https://ace.example.com --ca-file ca.crt --user u-ops --ttl 1h > ops.yaml
+  ace-proxy kubeconfig --server https://ace.example.com --ca-file ca.crt --token - < token.txt > ace.yaml
+  ace-proxy kubeconfig --server https://ace.example.com --ca-file ca.crt --merge prod.yaml > prod-ace.yaml")]
+pub struct Args {
+    /// Where clients reach ace-proxy
+    #[arg(long, value_name = "URL", value_parser = Discreet(client_config::parse_server))]
+    server: String,
+    /// The CA of ace-proxy's certificate; only its certificates are embedded [default: the client's trust store]
+    #[arg(long, value_name = "FILE")]
+    ca_file: Option<PathBuf>,
+    /// The name to expect in the certificate, if not the server's
+    #[arg(long, value_name = "NAME", value_parser = client_config::parse_server_name)]
+    tls_server_name: Option<String>,
+    /// The name of the context [default: ace; with --merge, CONTEXT-ace]
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    name: Option<String>,
+
+    /// Use this token, and contact no cluster; - reads it from standard input
+    #[arg(long, group = "credential", conflicts_with = "terms")]
+    #[arg(value_parser = Discreet(client_config::parse_token))]
+    token: Option<SecretString>,
+
+    /// Print this kubeconfig with an ACE context added, which shares its user
+    #[arg(long, value_name = "FILE", group = "credential", conflicts_with = "terms")]
+    merge: Option<PathBuf>,
+    /// With --merge: the context whose user to share [default: the current one]
+    #[arg(long, value_name = "CONTEXT", conflicts_with_all = ["token", "user"])]
+    from_context: Option<String>,
+    /// With --merge: make the ACE context the current one
+    #[arg(long, conflicts_with_all = ["token", "user"])]
+    set_current: bool,
+
+    /// Create a token for this user, as `token create` does
+    #[arg(long, group = "credential", value_parser = Discreet(tokens::parse_user))]
+    user: Option<String>,
+    #[command(flatten)]
+    terms: Terms,
+    #[command(flatten)]
+    cluster: ClusterArgs,
+}
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        anyhow::bail!("kubeconfig is not built yet")
+        let authorities = self.ca_file.as_deref().map(client_config::read_authorities).transpose()?;
+        let endpoint = Endpoint { server: self.server, authorities, server_name: self.tls_server_name };
+        let name = self.name.as_deref();
+        let standalone = |token: &SecretString| {
+            anyhow::Ok(to_yaml(&client_config::standalone(name.unwrap_or(DEFAULT_NAME), &endpoint, token))?)
+        };
+        if let Some(user) = self.user {
+            token::issue(&self.cluster, user, self.terms, standalone).await?;
+        } else if let Some(file) = self.merge {
+            let from_context = self.from_context.as_deref();
+            let addition =
+                Addition { endpoint: &endpoint, from_context, name, set_current: self.set_current };
+            let (config, name) = client_config::add_context(&file, &addition)?;
+            print(&to_yaml(&config)?)?;
+            eprintln!("the ACE context is {name:?}");
+        } else {
+            let given = self.token.filter(|token| token.expose_secret() != "-");
+            print(&standalone(&given.map_or_else(read_token, Ok)?)?)?;
+        }
+        Ok(ExitCode::SUCCESS)
     }
+}
+
+fn read_token() -> anyhow::Result<SecretString> {
+    let text =
+        io::read_to_string(io::stdin().take(MAX_TOKEN_BYTES + 1)).context("cannot read standard input")?;
+    anyhow::ensure!(text.len() as u64 <= MAX_TOKEN_BYTES, "standard input is too long to be a token");
+    client_config::parse_token(&text).map_err(|problem| anyhow!("standard input: {problem}"))
 }

@@ -1,0 +1,103 @@
+//! What a new token is to be. Everything here is judged without the cluster.
+
+use std::{str::FromStr, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+
+use crate::{
+    config::parse_duration,
+    identity::{Claims, Identity, IdentityError, Name},
+    names::is_dns_subdomain,
+};
+
+const LONGEST_LIFETIME: Duration = Duration::from_hours(36_500 * 24);
+
+pub struct Order {
+    pub user: String,
+    /// Empty leaves an existing user's groups as they are.
+    pub groups: Vec<String>,
+    pub replace_groups: bool,
+    pub allow_reserved: Vec<String>,
+    pub lifetime: Lifetime,
+}
+
+impl Order {
+    /// Whether the proxy would let this user in with these groups.
+    pub fn admit(&self, groups: &[String]) -> Result<(), IdentityError> {
+        Identity::admit(Arc::new(Claims::new(&self.user, groups)?), &self.allow_reserved).map(drop)
+    }
+}
+
+/// A user's attributes are kept in an object of the same name, which limits what a user can be called.
+pub fn parse_user(text: &str) -> Result<String, &'static str> {
+    if text.starts_with("system:") {
+        return Err("names under system: are reserved for Kubernetes");
+    }
+    if !is_dns_subdomain(text) {
+        return Err("a user's name is also an object's: at most 253 lower-case letters, digits, '-' and '.'");
+    }
+    Ok(text.to_owned())
+}
+
+pub fn parse_group(text: &str) -> Result<String, &'static str> {
+    let name = Name::new("group", text).map(|_| text.to_owned());
+    name.map_err(|_| "a group cannot be empty, hold a control character, or begin or end with white space")
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lifetime {
+    For(Duration),
+    Endless,
+}
+
+impl Lifetime {
+    /// In whole seconds, as Rancher writes it, and never early.
+    pub fn end(self, now: Timestamp) -> Option<Timestamp> {
+        let Self::For(duration) = self else { return None };
+        let end = now.saturating_add(duration).unwrap_or(Timestamp::MAX);
+        let rounded = Timestamp::from_second(end.as_second() + i64::from(end.subsec_nanosecond() > 0));
+        Some(rounded.unwrap_or(end))
+    }
+}
+
+impl FromStr for Lifetime {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text == "never" {
+            return Ok(Self::Endless);
+        }
+        let duration = parse_duration(text).map_err(|_| "write it like 30m, 8h, 90d or never")?;
+        if !(Duration::from_secs(1)..=LONGEST_LIFETIME).contains(&duration) {
+            return Err("it must be from 1s to 36500d; for a token that does not expire, write never".into());
+        }
+        Ok(Self::For(duration))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn a_lifetime_needs_a_unit_and_a_sensible_size() {
+        for bad in ["", "0", "0s", "8", "-1h", "1h ago", "500ms", "1y", "36501d", "99999999999h", "soon"] {
+            assert!(bad.parse::<Lifetime>().is_err(), "{bad:?}");
+        }
+        assert_eq!("1h30m".parse(), Ok(Lifetime::For(Duration::from_mins(90))));
+        assert_eq!("never".parse::<Lifetime>().unwrap().end(Timestamp::now()), None);
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn a_token_ends_on_the_next_whole_second(seconds in 1..3_000_000_000i64, nanos in 0..1_000_000_000i32) {
+            let now = Timestamp::new(1_800_000_000, nanos).unwrap();
+            let end = format!("{seconds}s").parse::<Lifetime>().unwrap().end(now).unwrap();
+            prop_assert_eq!((end.subsec_nanosecond(), end.duration_since(now).as_secs()), (0, seconds));
+        }
+    }
+}
