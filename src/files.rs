@@ -45,6 +45,10 @@ impl Files {
         bytes.and_then(decode).map_err(|cause| ReadError { path: path.to_owned(), cause })
     }
 
+    pub fn extend(&mut self, other: Self) {
+        self.read.extend(other.read);
+    }
+
     /// Whether a file has changed and then stood still since the last call, so is not being written.
     pub fn poll_changed(&mut self) -> bool {
         let now: Vec<_> = self.read.iter().map(|(path, _)| fingerprint(&read_bounded(path))).collect();

@@ -5,9 +5,11 @@
 
 #![forbid(unsafe_code)]
 
+mod app;
 mod authn;
 mod cli;
 mod client_config;
+mod clock;
 mod config;
 mod doctor;
 mod files;
@@ -15,10 +17,12 @@ mod health;
 mod identity;
 mod metrics;
 mod names;
+mod proxy;
 mod rancher;
 mod server;
 mod signals;
 mod status;
+mod store;
 mod sync;
 mod terminal;
 #[cfg(test)]

@@ -26,7 +26,7 @@ pub struct Metrics {
     pub cache_age: Gauge<f64, AtomicU64>,
     pub cache_lookups: Labelled<Counter>,
     pub bookkeeping_writes: Labelled<Counter>,
-    pub certificate_expiry: Labelled<Gauge>,
+    certificate_expiry: Labelled<Gauge>,
     pub credential_refused: Gauge,
     pub audit_dropped: Counter,
     reloads: Labelled<Counter, 2>,
@@ -46,6 +46,15 @@ impl Metrics {
         let result = if applied { "success" } else { "failure" };
         self.reloads.get_or_create(&[("source", source), ("result", result)]).inc();
         self.last_reload_successful.get_or_create(&[("source", source)]).set(applied.into());
+    }
+
+    /// `None` takes the series away, for a certificate that is no longer in use.
+    pub fn certificate_expires(&self, certificate: &'static str, at: Option<jiff::Timestamp>) {
+        let labels = [("certificate", certificate)];
+        match at {
+            Some(at) => drop(self.certificate_expiry.get_or_create(&labels).set(at.as_second())),
+            None => drop(self.certificate_expiry.remove(&labels)),
+        }
     }
 
     /// What every long-running command exports.

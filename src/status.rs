@@ -57,6 +57,7 @@ reasons! {
     ProxyCredential => SERVICE_UNAVAILABLE, "proxy_credential";
     ProxyRights => SERVICE_UNAVAILABLE, "proxy_rights";
     ReviewFailed => SERVICE_UNAVAILABLE, "review_failed";
+    ShuttingDown => SERVICE_UNAVAILABLE, "shutting_down";
     Overloaded => SERVICE_UNAVAILABLE, "overloaded";
 }
 

@@ -1,13 +1,17 @@
 //! The command line: one file a subcommand.
 
+mod check_config;
 mod cluster;
 mod crds;
 mod doctor;
+mod kube_api_auth;
 mod kubeconfig;
 mod logging;
 mod output;
+mod serve;
 mod sync;
 mod token;
+mod webhook;
 
 use std::process::ExitCode;
 
@@ -39,19 +43,28 @@ Exit status: 0 success, 1 failure, 2 wrong usage.";
 
 #[derive(Subcommand)]
 enum Command {
+    Serve(serve::Args),
+    CheckConfig(check_config::Args),
     Crds(crds::Args),
     Token(token::Args),
     Kubeconfig(kubeconfig::Args),
     Doctor(doctor::Args),
+    Webhook(webhook::Args),
     Sync(sync::Args),
 }
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
-    let runs_on = matches!(cli.command, Command::Sync(_));
-    logging::init(cli.log_format, if runs_on { "info" } else { "error" });
-    run(cli.command).unwrap_or_else(|error| {
+    let (command, log_format, log_level) = match kube_api_auth::parse() {
+        Some((args, log_level)) => (Command::Webhook(args), LogFormat::Text, log_level),
+        None => {
+            let Cli { command, log_format } = Cli::parse();
+            let runs_on = matches!(command, Command::Serve(_) | Command::Webhook(_) | Command::Sync(_));
+            (command, log_format, if runs_on { "info" } else { "error" })
+        }
+    };
+    logging::init(log_format, log_level);
+    run(command).unwrap_or_else(|error| {
         eprintln!("error: {}", printable(&crate::text::chain(error.as_ref())));
         ExitCode::FAILURE
     })
@@ -61,6 +74,9 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let finished = runtime.block_on(async {
         match command {
+            Command::Serve(args) => args.run().await,
+            Command::CheckConfig(args) => args.run(),
+            Command::Webhook(args) => args.run().await,
             Command::Crds(args) => args.run(),
             Command::Token(args) => args.run().await,
             Command::Kubeconfig(args) => args.run().await,

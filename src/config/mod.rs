@@ -122,6 +122,12 @@ impl Config {
         if self.listen == self.admin.listen && self.listen.port() != 0 {
             return Err(("admin.listen", "is the same address as listen"));
         }
+        if self.limits.max_cache_age.as_secs() < 2 {
+            return Err((
+                "limits.maxCacheAge",
+                "must be at least 2s: freshness is confirmed once a second at most",
+            ));
+        }
         if self.limits.burst_per_user.is_some() && self.limits.requests_per_second_per_user.is_none() {
             return Err(("limits.burstPerUser", "needs limits.requestsPerSecondPerUser"));
         }

@@ -3,7 +3,10 @@
 //! Rancher's schemas are open, so any field can be missing, null or of the wrong type. A damaged
 //! record is kept with its defect, so that whoever proves its secret can be told what is wrong.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, atomic::AtomicI64},
+};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::{SignedDuration, Timestamp, fmt::temporal::Pieces};
@@ -35,6 +38,17 @@ pub struct Token {
     /// The older layout. If present it wins over the Secret, even when it is damaged.
     pub inline_hash: Option<Result<Arc<Hash>, HashError>>,
     pub defect: Option<&'static str>,
+    pub use_noted: UseMark,
+}
+
+/// The second at which this replica last noted the token's use. It is no part of the record.
+#[derive(Debug, Default)]
+pub struct UseMark(pub AtomicI64);
+
+impl PartialEq for UseMark {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 impl Record for Token {
@@ -71,6 +85,7 @@ impl Record for Token {
                 None => Some(Err(HashError::UnknownKind)),
             },
             defect: defects.into_iter().find_map(|(found, defect)| found.then_some(defect)),
+            use_noted: UseMark::default(),
         })
     }
 }
@@ -90,13 +105,16 @@ impl Record for SecretHash {
     fn decode(_: &str, json: &[u8]) -> Option<Self> {
         #[derive(Deserialize)]
         struct Fields {
+            r#type: Option<String>,
             data: Data,
         }
         #[derive(Deserialize)]
         struct Data {
             hash: String,
         }
-        let encoded = serde_json::from_slice::<Fields>(json).ok()?.data.hash;
+        let fields: Fields = serde_json::from_slice(json).ok()?;
+        // A lookup by name must not find what the watch leaves out.
+        let encoded = fields.r#type.is_none_or(|kind| kind == "Opaque").then_some(fields.data.hash)?;
         let hash = String::from_utf8(STANDARD.decode(encoded).ok()?).ok()?;
         hash.parse().ok().map(|hash| Self(Arc::new(hash)))
     }

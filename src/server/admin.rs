@@ -32,13 +32,12 @@ use crate::{
 const MAX_CONNECTIONS: usize = 1024;
 /// For a handshake, for a request's headers, and between requests.
 const PATIENCE: Duration = Duration::from_secs(10);
-const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 #[derive(Default)]
 pub struct AdminTls {
     pub mode: Requirement,
-    pub tls: Option<ServerTls>,
+    pub tls: Option<Arc<ServerTls>>,
 }
 
 pub struct Admin {
@@ -80,10 +79,9 @@ impl Admin {
     }
 
     async fn connection(&self, stream: TcpStream) -> io::Result<()> {
-        let mut first = [0];
-        tokio::time::timeout(PATIENCE, stream.peek(&mut first)).await??;
+        let is_tls = tokio::time::timeout(PATIENCE, super::begins_with_tls(&stream)).await??;
         let settings = self.tls.load_full();
-        let Some(tls) = settings.tls.as_ref().filter(|_| first == [TLS_HANDSHAKE_RECORD]) else {
+        let Some(tls) = settings.tls.as_ref().filter(|_| is_tls) else {
             return self.serve(stream, Transport::Plain).await;
         };
         let stream =

@@ -139,6 +139,7 @@ impl Keeper {
             info!(server, "the apiserver's address changed");
             self.shared.moves.send_replace(());
         }
+        METRICS.certificate_expires("upstream_client", session.dialer.certificate_expiry);
         self.shared.session.store(Some(Arc::new(session)));
         self.shared.standing.send_replace(Standing::Usable);
         METRICS.credential_refused.set(0);

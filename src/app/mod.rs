@@ -1,0 +1,32 @@
+//! Wiring: what runs, in what order it starts and stops, and how a change reaches it.
+
+mod reload;
+mod serve;
+mod settings;
+mod webhook;
+
+use std::io;
+
+pub use self::{
+    serve::serve,
+    settings::{Inputs, SettingsError, check},
+    webhook::{WebhookOptions, webhook},
+};
+use crate::{
+    server::{BindError, StartError},
+    upstream::ClusterError,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum AppError {
+    #[error(transparent)]
+    Settings(#[from] SettingsError),
+    #[error(transparent)]
+    Cluster(#[from] ClusterError),
+    #[error(transparent)]
+    Bind(#[from] BindError),
+    #[error(transparent)]
+    Start(#[from] StartError),
+    #[error("cannot listen for signals")]
+    Signals(#[source] io::Error),
+}

@@ -1,0 +1,124 @@
+//! From the config file and the files that it names to settings that are known to work.
+
+use std::{path::PathBuf, sync::Arc};
+
+use crate::{
+    authn::jwt::Issuers,
+    config::{AzureIdentity, Config, ConfigError, Overrides},
+    files::Files,
+    tls::{ServerTls, TlsError},
+    upstream::{Cluster, Source, azure::Azure},
+    yaml::{Document, YamlError},
+};
+
+pub type SettingsError = ConfigError;
+
+pub struct Inputs {
+    pub file: Option<PathBuf>,
+    pub overrides: Overrides,
+}
+
+pub(super) struct Settings {
+    pub config: Config,
+    pub document: Document,
+    pub tls: Arc<ServerTls>,
+    pub admin_tls: Option<Arc<ServerTls>>,
+    pub issuers: Arc<Issuers>,
+    pub warnings: Vec<String>,
+    /// Files that went bad under settings that did not change; their last good content is kept.
+    pub stale_parts: Vec<YamlError>,
+}
+
+impl Settings {
+    pub(super) fn load(
+        inputs: &Inputs,
+        previous: Option<&Self>,
+        files: &mut Files,
+    ) -> Result<Self, SettingsError> {
+        let (config, document) = Config::load(inputs.file.as_deref(), &inputs.overrides, files)?;
+        Ok(Self::build(config, document, previous, files)?)
+    }
+
+    /// A change to the config applies whole or not at all. But a file that has gone bad by itself,
+    /// such as a half-written certificate, holds up nothing else: ACE can still be switched off.
+    pub(super) fn build(
+        config: Config,
+        document: Document,
+        previous: Option<&Self>,
+        files: &mut Files,
+    ) -> Result<Self, YamlError> {
+        let (mut warnings, mut stale_parts) = (Vec::new(), Vec::new());
+        let located = |error: TlsError| document.error(&error.key, error.problem);
+
+        let same_tls = previous.filter(|previous| previous.config.tls == config.tls);
+        let tls = ServerTls::for_proxy(&config, files, &mut warnings).map(Arc::new).map_err(located);
+        let tls = or_last_good(tls, same_tls.map(|previous| &previous.tls), &mut stale_parts)?;
+
+        let same_admin = same_tls.filter(|previous| previous.config.admin.tls == config.admin.tls);
+        let admin_tls = ServerTls::for_admin(&config, files).map(|tls| tls.map(Arc::new)).map_err(located);
+        let admin_tls =
+            or_last_good(admin_tls, same_admin.map(|previous| &previous.admin_tls), &mut stale_parts)?;
+
+        let file = &config.authentication.config_file;
+        let same_file = previous.filter(|previous| previous.config.authentication.config_file == *file);
+        let issuers =
+            file.as_ref().map(|file| Issuers::load(file, files, previous.map(|previous| &*previous.issuers)));
+        let issuers = issuers.transpose().map_err(|error| document.error("authentication.configFile", error));
+        let issuers = issuers.map(|issuers| Arc::new(issuers.unwrap_or_default()));
+        let issuers = or_last_good(issuers, same_file.map(|previous| &previous.issuers), &mut stale_parts)?;
+
+        if config.authentication.client_certificates && config.tls.client_auth == Default::default() {
+            warnings
+                .push("authentication.clientCertificates has no effect while tls.clientAuth is none".into());
+        }
+        Ok(Self { config, document, tls, admin_tls, issuers, warnings, stale_parts })
+    }
+
+    /// The cluster follows its own files from here on; only a failure leaves them in `files`.
+    pub(super) fn load_cluster(&self, files: &mut Files) -> Result<Cluster, YamlError> {
+        let mut own = Files::default();
+        Cluster::load_with(&Source::from_config(&self.config), &mut own).map_err(|error| {
+            files.extend(own);
+            self.document.error("upstream", error)
+        })
+    }
+}
+
+fn or_last_good<T: Clone>(
+    loaded: Result<T, YamlError>,
+    last_good: Option<&T>,
+    stale_parts: &mut Vec<YamlError>,
+) -> Result<T, YamlError> {
+    match (loaded, last_good) {
+        (Err(error), Some(last_good)) => {
+            stale_parts.push(error);
+            Ok(last_good.clone())
+        }
+        (loaded, _) => loaded,
+    }
+}
+
+/// All that `serve` would check, short of what only its own host can show. Returns the warnings.
+pub fn check(inputs: &Inputs) -> Result<Vec<String>, SettingsError> {
+    let files = &mut Files::default();
+    let settings = Settings::load(inputs, None, files)?;
+    let Config { upstream, audit, .. } = &settings.config;
+    let needs_the_pod =
+        upstream.azure.as_ref().is_some_and(|azure| azure.identity == AzureIdentity::Workload);
+    if !needs_the_pod {
+        if let Some(Err(error)) = upstream.azure.as_ref().map(Azure::new) {
+            return Err(settings.document.error("upstream.azure", error).into());
+        }
+        if upstream.kubeconfig.is_some() {
+            settings.load_cluster(files)?;
+        }
+    }
+    let mut warnings = settings.warnings.clone();
+    if let Some(folder) = audit.as_ref().and_then(|audit| audit.path.parent())
+        && !folder.as_os_str().is_empty()
+        && !folder.is_dir()
+    {
+        warnings.push(format!("audit.path: the folder {} does not exist here", folder.display()));
+    }
+    Ok(warnings)
+}

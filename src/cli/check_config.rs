@@ -1,0 +1,29 @@
+use std::{path::PathBuf, process::ExitCode};
+
+use super::output::print;
+use crate::{
+    app::{self, Inputs},
+    config::Overrides,
+    text::printable,
+};
+
+/// Check a config file and the files that it names, contacting nothing
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  ace-proxy check-config ace-proxy.yaml")]
+pub struct Args {
+    /// The config file
+    file: PathBuf,
+    #[command(flatten)]
+    overrides: Overrides,
+}
+
+impl Args {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        let verdict = format!("{}: ok\n", self.file.display());
+        for warning in app::check(&Inputs { file: Some(self.file), overrides: self.overrides })? {
+            eprintln!("warning: {}", printable(&warning));
+        }
+        print(&verdict)?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,46 @@
+use std::{net::SocketAddr, process::ExitCode};
+
+use super::cluster::ClusterArgs;
+use crate::{
+    app::{self, WebhookOptions},
+    config::parse_address,
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  ace-proxy webhook
+  ace-proxy webhook --kubeconfig /etc/rancher/rke2/rke2.yaml --admin-listen 127.0.0.1:9090
+
+Under the name kube-api-auth, the binary takes that program's command line.";
+
+/// Answer the apiserver's TokenReviews, in kube-api-auth's place
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    pub options: Options,
+    #[command(flatten)]
+    pub cluster: ClusterArgs,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Where the apiserver connects, in plain HTTP
+    #[arg(long, short, default_value = "127.0.0.1:6440", value_name = "ADDRESS", value_parser = parse_address)]
+    listen: SocketAddr,
+    /// Serve /healthz, /readyz and /metrics here
+    #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
+    admin_listen: Option<SocketAddr>,
+    /// A system:* user or group that a token may claim; may be repeated
+    #[arg(long, env = "ACE_PROXY_ALLOW_RESERVED", value_name = "NAME", value_delimiter = ',')]
+    allow_reserved: Vec<String>,
+}
+
+impl Args {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let Options { listen, admin_listen, allow_reserved } = self.options;
+        let (source, namespace) = (self.cluster.source(), self.cluster.namespace);
+        app::webhook(WebhookOptions { source, namespace, listen, admin_listen, allow_reserved }).await?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,170 @@
+//! The last stage: to the apiserver and back.
+
+use std::sync::Arc;
+
+use http::{HeaderValue, Response, StatusCode, header, uri::PathAndQuery};
+use http_body_util::BodyExt;
+use hyper::upgrade::OnUpgrade;
+
+use super::{
+    ResponseBody,
+    audit::AUDIT_ID,
+    headers::{X_FORWARDED_FOR, strip_request, strip_response},
+    kind::Kind,
+    pipeline::{Authorized, Exchange},
+    streams::Lease,
+    tunnel,
+};
+use crate::{
+    authn::Caller,
+    identity::Identity,
+    status::{Reason, Refusal},
+    text::clipped,
+    upstream::{Lane, Outbound, ReplyBody},
+};
+
+/// A reply up to this size is handed over in one go, so there is nothing left to revoke.
+const SMALL_REPLY_BYTES: u64 = 16 << 10;
+
+pub(super) async fn forward(request: Authorized) -> Result<Response<ResponseBody>, Refusal> {
+    let Authorized { mut exchange, caller, acting_as } = request;
+    if exchange.kind.is_stream() {
+        return Box::pin(open_stream(exchange, caller, acting_as)).await;
+    }
+    let response = send(&mut exchange, &caller, acting_as.as_ref()).await?;
+    if content_length(&response).is_some_and(|length| length <= SMALL_REPLY_BYTES) {
+        return Ok(response.map(ResponseBody::new));
+    }
+    // The request has been carried out. If its caller lost access meanwhile, the body is cut.
+    let lease = Lease::new(&exchange.worker.proxy, caller, &exchange.peer, exchange.kind);
+    Ok(response.map(|body| ResponseBody::new(body).under(lease, false)))
+}
+
+async fn open_stream(
+    mut exchange: Box<Exchange>,
+    caller: Caller,
+    acting_as: Option<Identity>,
+) -> Result<Response<ResponseBody>, Refusal> {
+    let (proxy, kind) = (Arc::clone(&exchange.worker.proxy), exchange.kind);
+    proxy.streams.check_room(exchange.snapshot.limits.max_streams)?;
+    let lease = Lease::new(&proxy, caller.clone(), &exchange.peer, kind);
+    let client_upgrade = exchange.head.extensions.remove::<OnUpgrade>();
+    let mut response = tokio::select! {
+        biased;
+        refusal = lease.ended() => return Err(refusal),
+        response = send(&mut exchange, &caller, acting_as.as_ref()) => response?,
+    };
+    if let Some(client) = client_upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
+        tokio::spawn(tunnel::run(client, hyper::upgrade::on(&mut response), lease, exchange.trail.take()));
+        return Ok(response.map(ResponseBody::new));
+    }
+    let headers = response.headers();
+    let is_json_watch = kind == Kind::Watch
+        && response.status() == StatusCode::OK
+        && !headers.contains_key(header::CONTENT_ENCODING)
+        && headers
+            .get(header::CONTENT_TYPE)
+            .is_some_and(|value| value.as_bytes().starts_with(b"application/json"));
+    Ok(response.map(|body| ResponseBody::new(body).under(lease, is_json_watch)))
+}
+
+async fn send(
+    exchange: &mut Exchange,
+    caller: &Caller,
+    acting_as: Option<&Identity>,
+) -> Result<Response<ReplyBody>, Refusal> {
+    let mut outbound = outbound(exchange, caller).await?;
+    let forwarder = &exchange.worker.forwarder;
+    let mut response = match caller {
+        Caller::Known { identity, .. } => {
+            forwarder.forward(acting_as.unwrap_or(identity), &mut outbound).await?
+        }
+        Caller::Passthrough(token) => Box::pin(forwarder.pass_through(token, &mut outbound)).await?,
+    };
+    match (response.status(), caller) {
+        (StatusCode::SWITCHING_PROTOCOLS, _) if exchange.kind == Kind::Tunnel => return Ok(response),
+        (StatusCode::SWITCHING_PROTOCOLS, _) => {
+            return Err(Refusal::new(
+                Reason::UpstreamUnreachable,
+                "the apiserver switched protocols unasked",
+            ));
+        }
+        (StatusCode::FORBIDDEN, Caller::Known { .. }) => {
+            response = Box::pin(explain_forbidden(response)).await?
+        }
+        (StatusCode::UNAUTHORIZED, Caller::Passthrough(_)) => {
+            let why = Refusal::new(
+                Reason::ForeignToken,
+                "the token was passed through, and the apiserver refused it",
+            );
+            response.headers_mut().append(header::WARNING, why.to_warning());
+        }
+        _ => {}
+    }
+    strip_response(response.headers_mut());
+    Ok(response)
+}
+
+async fn outbound(exchange: &mut Exchange, caller: &Caller) -> Result<Outbound, Refusal> {
+    let Exchange { head, body, kind, peer, snapshot, trail, .. } = exchange;
+    let patience = snapshot.limits.response_timeout;
+    let body = body.take(patience, trail.as_ref()).await?;
+    let mut headers = std::mem::take(&mut head.headers);
+    let upgrade = (*kind == Kind::Tunnel).then(|| headers.get(header::UPGRADE).cloned()).flatten();
+    let declared_length = headers.contains_key(header::CONTENT_LENGTH);
+    strip_request(&mut headers, matches!(caller, Caller::Passthrough(_)));
+    headers.insert(X_FORWARDED_FOR, peer.forwarded_for.clone());
+    if let Some(length) = http_body::Body::size_hint(&body).exact().filter(|_| declared_length) {
+        headers.insert(header::CONTENT_LENGTH, length.into());
+    }
+    if let Some(trail) = trail {
+        headers.insert(AUDIT_ID, trail.id());
+    }
+    let lane = match upgrade {
+        Some(protocol) => {
+            headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
+            headers.insert(header::UPGRADE, protocol);
+            Lane::Upgrade
+        }
+        None if kind.is_stream() => Lane::Dedicated,
+        None => Lane::Shared,
+    };
+    Ok(Outbound {
+        method: head.method.clone(),
+        // Only the path is taken: a host in the request's target counts for nothing.
+        path: head.uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/")),
+        headers,
+        body,
+        lane,
+        timeout: (!kind.is_stream()).then_some(patience),
+    })
+}
+
+/// Callers' own `--as` never reaches the apiserver unchecked, so if it complains of impersonation,
+/// it is the proxy that lacks the right. The caller should not be left to think that they do.
+async fn explain_forbidden(response: Response<ReplyBody>) -> Result<Response<ReplyBody>, Refusal> {
+    const COMPLAINT: &str = "cannot impersonate resource ";
+    if content_length(&response).is_none_or(|length| length > SMALL_REPLY_BYTES) {
+        return Ok(response);
+    }
+    let (head, body) = response.into_parts();
+    let body = body.collect().await.map_err(|error| {
+        Refusal::new(Reason::UpstreamUnreachable, format!("the apiserver's answer broke off: {error}"))
+    })?;
+    let body = body.to_bytes();
+    // The text is the same in JSON and in protobuf, but for the escapes.
+    let text = String::from_utf8_lossy(&body).replace('\\', "");
+    let Some((_, rest)) = text.split_once(COMPLAINT) else {
+        return Ok(Response::from_parts(head, body.into()));
+    };
+    let resource = clipped(rest.split('"').nth(1).unwrap_or_default(), 200);
+    let message = format!(
+        "the proxy's own credential lacks the right to impersonate {resource:?}, so it cannot act for you; \
+         an administrator must grant it in RBAC"
+    );
+    Err(Refusal::new(Reason::ProxyRights, message))
+}
+
+fn content_length<B>(response: &Response<B>) -> Option<u64> {
+    response.headers().get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+}

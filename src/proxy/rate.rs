@@ -1,0 +1,57 @@
+//! The optional limit on requests per user.
+
+use std::{net::IpAddr, num::NonZeroU32};
+
+use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
+
+use super::Peer;
+use crate::{
+    authn::Caller,
+    config::Limits,
+    identity::Name,
+    status::{Reason, Refusal},
+};
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Key {
+    User(Name),
+    /// A token that is passed through names nobody that we know.
+    Address(IpAddr),
+}
+
+pub struct RateLimit {
+    per_second: NonZeroU32,
+    burst: NonZeroU32,
+    buckets: DefaultKeyedRateLimiter<Key>,
+}
+
+impl RateLimit {
+    pub fn new(limits: &Limits) -> Option<Self> {
+        let per_second = limits.requests_per_second_per_user?;
+        let burst = limits.burst_per_user.unwrap_or(per_second.saturating_add(per_second.get()));
+        Some(Self {
+            per_second,
+            burst,
+            buckets: RateLimiter::keyed(Quota::per_second(per_second).allow_burst(burst)),
+        })
+    }
+
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        (self.per_second, self.burst) == (other.per_second, other.burst)
+    }
+
+    /// Forgets those whose buckets are full again.
+    pub fn forget_idle(&self) {
+        self.buckets.retain_recent();
+    }
+
+    pub(super) fn check(&self, caller: &Caller, peer: &Peer) -> Result<(), Refusal> {
+        let key =
+            caller.identity().map_or(Key::Address(peer.address.ip()), |who| Key::User(who.user().clone()));
+        self.buckets.check_key(&key).map_err(|_| {
+            let message =
+                format!("too many requests: the rate limit is {} a second for each user", self.per_second);
+            Refusal::new(Reason::RateLimited, message).retry_soon()
+        })
+    }
+}

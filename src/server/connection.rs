@@ -1,0 +1,205 @@
+//! One caller's connection, from its handshake to its close.
+
+use std::{
+    convert::Infallible,
+    io,
+    net::SocketAddr,
+    pin::pin,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use futures_util::TryFutureExt;
+use http::{HeaderValue, Request, Response, StatusCode, Version, header};
+use hyper::{
+    body::Incoming,
+    server::conn::{http1, http2},
+    service::service_fn,
+};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::{
+    io::{AsyncWriteExt, copy, sink},
+    net::TcpStream,
+    time::timeout,
+};
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tokio_util::task::task_tracker::TaskTrackerToken;
+use tower::Service;
+use tracing::{Instrument, debug, debug_span, info};
+
+use super::{
+    activity::{Activity, Busy, Socket, Timeouts, supervise},
+    workers::Shutdown,
+};
+use crate::{
+    config::Limits,
+    metrics::{Counted, METRICS},
+    proxy::{Peer, ResponseBody, Worker, pipeline},
+    status::{Reason, Refusal},
+    throttle::LogThrottle,
+    tls::{ALPN_HTTP2, PeerCertificate},
+};
+
+/// Room for `--as-group` several hundred times over.
+const MAX_HEADER_LINES: usize = 1100;
+const MAX_HTTP2_STREAMS: u32 = 1000;
+/// The most that hyper queues for one HTTP/2 stream whose reader has stalled.
+const SEND_BUFFER_BYTES: usize = 256 << 10;
+const UPLOAD_WINDOW: u32 = 256 << 10;
+/// For a connection that is only there to be told why it is refused.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+static HANDSHAKE_FAILURES: LogThrottle = LogThrottle::per_second(1);
+
+pub(super) struct Accepted {
+    pub address: SocketAddr,
+    pub is_surplus: bool,
+    pub worker: Arc<Worker>,
+    pub shutdown: Arc<Shutdown>,
+    pub place: TaskTrackerToken,
+}
+
+impl Accepted {
+    pub(super) async fn serve(self, stream: TcpStream) {
+        let span = debug_span!("connection", source = %self.address);
+        let served = async {
+            if let Some((tls, peer, limits)) = Box::pin(self.handshake(stream)).await {
+                self.serve_http(tls, Arc::new(peer), &limits).await;
+            }
+        };
+        served.instrument(span).await;
+    }
+
+    async fn handshake(&self, stream: TcpStream) -> Option<(Box<TlsStream<TcpStream>>, Peer, Limits)> {
+        let (tls, mut limits) = {
+            let snapshot = self.worker.proxy.snapshot();
+            (snapshot.tls.clone(), snapshot.limits.clone())
+        };
+        if self.is_surplus {
+            (limits.handshake_timeout, limits.header_timeout, limits.idle_timeout) =
+                (FAREWELL, FAREWELL, FAREWELL);
+        }
+        let accepting = async {
+            if !super::begins_with_tls(&stream).await.ok()? {
+                return self.turn_away_plaintext(stream).await;
+            }
+            match TlsAcceptor::from(tls.config.clone()).accept(stream).into_fallible().await {
+                Ok(stream) => Some(Box::new(stream)),
+                Err((error, stream)) => self.report_failed_handshake(&error, stream).await,
+            }
+        };
+        let accepted = timeout(limits.handshake_timeout, accepting).await;
+        let stream = accepted.inspect_err(|_| count_error("handshake_timeout")).ok()??;
+        let certificate = PeerCertificate::new(stream.get_ref().1.peer_certificates(), &tls.clients);
+        Some((stream, Peer::new(self.address, certificate, self.is_surplus), limits))
+    }
+
+    async fn turn_away_plaintext<T>(&self, mut stream: TcpStream) -> Option<T> {
+        count_error("plaintext");
+        let refusal = Refusal::new(Reason::BadRequest, "this port speaks TLS: use https://");
+        let body = refusal.to_status().to_string();
+        let response = format!(
+            "HTTP/1.1 400 Bad Request\r\nContent-Type: application/json\r\nWarning: {}\r\n\
+             Content-Length: {}\r\nConnection: close\r\n\r\n{body}",
+            refusal.to_warning().to_str().ok()?,
+            body.len(),
+        );
+        stream.write_all(response.as_bytes()).await.ok()?;
+        close_gently(stream).await;
+        None
+    }
+
+    async fn report_failed_handshake<T>(&self, error: &io::Error, stream: TcpStream) -> Option<T> {
+        let cause = error.get_ref()?.downcast_ref::<rustls::Error>()?;
+        count_error(match cause {
+            rustls::Error::NoCertificatesPresented | rustls::Error::InvalidCertificate(_) => {
+                "client_certificate"
+            }
+            _ => "handshake",
+        });
+        if let Some(suppressed) = HANDSHAKE_FAILURES.admit() {
+            info!(source = %self.address, error = cause.to_string(), suppressed, "a TLS handshake failed");
+        }
+        close_gently(stream).await;
+        None
+    }
+
+    async fn serve_http(self, tls: Box<TlsStream<TcpStream>>, peer: Arc<Peer>, limits: &Limits) {
+        let is_http2 = tls.get_ref().1.alpn_protocol() == Some(ALPN_HTTP2);
+        let activity = Arc::new(Activity::default());
+        let shown = if peer.certificate.was_shown() { "true" } else { "false" };
+        let guards = (self.place, Counted::new(&METRICS.open_connections, "client_certificate", shown));
+        let socket = TokioIo::new(Socket::new(tls, (!is_http2).then(|| activity.clone()), guards));
+        let connection =
+            Arc::new(Connection { worker: self.worker, peer, activity, shutdown: self.shutdown });
+        let pipeline = pipeline(connection.worker.clone(), connection.peer.clone());
+        let service = service_fn(|request| connection.call(pipeline.clone(), request));
+        let timeouts = Timeouts { header: limits.header_timeout, idle: limits.idle_timeout };
+        let (activity, draining) = (&connection.activity, &connection.shutdown.draining);
+        // hyper's own refusal has no body, so it is set to come later than ours.
+        let max_head = limits.max_header_bytes * 2;
+        let finished = if is_http2 {
+            let mut http = http2::Builder::new(TokioExecutor::new());
+            http.max_concurrent_streams(MAX_HTTP2_STREAMS).max_header_list_size(max_head as u32);
+            http.initial_stream_window_size(UPLOAD_WINDOW).initial_connection_window_size(UPLOAD_WINDOW * 16);
+            http.max_send_buf_size(SEND_BUFFER_BYTES);
+            let http = pin!(http.serve_connection(socket, service));
+            supervise(http, http2::Connection::graceful_shutdown, activity, timeouts, draining).await
+        } else {
+            let mut http = http1::Builder::new();
+            http.max_headers(MAX_HEADER_LINES).max_buf_size(max_head).header_read_timeout(None);
+            let http = pin!(http.serve_connection(socket, service).with_upgrades());
+            supervise(http, http1::UpgradeableConnection::graceful_shutdown, activity, timeouts, draining)
+                .await
+        };
+        match finished {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) if error.is_parse() => count_error("bad_http"),
+            Ok(Err(error)) => debug!(%error, "a connection broke"),
+            Err(timed_out) => count_error(timed_out),
+        }
+    }
+}
+
+struct Connection {
+    worker: Arc<Worker>,
+    peer: Arc<Peer>,
+    activity: Arc<Activity>,
+    shutdown: Arc<Shutdown>,
+}
+
+impl Connection {
+    fn call<S>(
+        &self,
+        mut pipeline: S,
+        request: Request<Incoming>,
+    ) -> impl Future<Output = Result<Response<Busy<ResponseBody>>, Infallible>> + use<S>
+    where
+        S: Service<Request<Incoming>, Response = Response<ResponseBody>, Error = Infallible>,
+    {
+        let (busy, is_http1) = (self.activity.begin(), request.version() < Version::HTTP_2);
+        let is_last = self.peer.is_surplus
+            || self.worker.proxy.wants_new_handshake(&self.peer)
+            || (is_http1 && self.shutdown.is_announced.load(Relaxed));
+        if is_last && !is_http1 {
+            self.activity.retire();
+        }
+        pipeline.call(request).map_ok(move |mut response| {
+            if is_last && is_http1 && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+                response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+            }
+            response.map(|body| busy.until_sent(body))
+        })
+    }
+}
+
+/// Reads to the end first, or the close becomes a reset that overtakes the answer which says why.
+async fn close_gently(mut stream: TcpStream) {
+    if stream.shutdown().await.is_ok() {
+        let _ = timeout(FAREWELL, copy(&mut stream, &mut sink())).await;
+    }
+}
+
+pub(super) fn count_error(reason: &'static str) {
+    METRICS.connection_errors.get_or_create(&[("reason", reason)]).inc();
+}

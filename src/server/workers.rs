@@ -1,0 +1,133 @@
+//! The threads that serve callers.
+//!
+//! Each has its own single-threaded runtime and its own connections to the apiserver, so a request
+//! is read, checked, forwarded and answered without ever waking another thread.
+
+use std::{
+    io,
+    net::SocketAddr,
+    num::NonZeroUsize,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use tokio::{net::TcpStream, runtime};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{
+    BindError, Listener,
+    connection::{Accepted, count_error},
+};
+use crate::proxy::{Proxy, Worker};
+
+/// Connections let in past the limit so that they can be told about it. Any more are just closed.
+const MAX_SURPLUS: usize = 256;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Bind(#[from] BindError),
+    #[error("cannot start a worker thread")]
+    Thread(#[from] io::Error),
+}
+
+/// How far the shutdown has come.
+#[derive(Default)]
+pub(super) struct Shutdown {
+    pub is_announced: AtomicBool,
+    pub draining: CancellationToken,
+}
+
+struct Thread {
+    runtime: runtime::Handle,
+    worker: Arc<Worker>,
+    /// Counts sockets, so a tunnel stays in it after hyper has let go.
+    connections: TaskTracker,
+}
+
+pub struct Server {
+    threads: Vec<Thread>,
+    proxy: Arc<Proxy>,
+    shutdown: Arc<Shutdown>,
+}
+
+impl Server {
+    pub fn start(
+        address: SocketAddr,
+        threads: NonZeroUsize,
+        proxy: Arc<Proxy>,
+    ) -> Result<Arc<Self>, StartError> {
+        let threads =
+            (0..threads.get()).map(|number| Thread::spawn(number, &proxy)).collect::<Result<_, _>>()?;
+        let server = Arc::new(Self { threads, proxy, shutdown: Arc::default() });
+        let _on_the_first_thread = server.threads[0].runtime.enter();
+        tokio::spawn(server.clone().accept(Listener::bind("proxy", address)?));
+        Ok(server.clone())
+    }
+
+    /// Goes on serving, but has HTTP/1 clients reconnect after each request, and so move elsewhere.
+    pub fn announce_shutdown(&self) {
+        self.shutdown.is_announced.store(true, Relaxed);
+    }
+
+    /// Stops accepting, and returns when the last request and tunnel have finished.
+    pub async fn drain(&self) {
+        self.shutdown.draining.cancel();
+        for thread in &self.threads {
+            thread.connections.close();
+            thread.connections.wait().await;
+        }
+    }
+
+    async fn accept(self: Arc<Self>, listener: Listener) {
+        while let Some((stream, address)) =
+            self.shutdown.draining.run_until_cancelled(listener.accept()).await
+        {
+            self.dispatch(stream, address);
+        }
+    }
+
+    fn dispatch(&self, stream: TcpStream, address: SocketAddr) {
+        let loads = self.threads.iter().map(|thread| thread.connections.len());
+        let surplus =
+            (loads.clone().sum::<usize>() + 1).saturating_sub(self.proxy.snapshot().limits.max_connections);
+        if surplus > MAX_SURPLUS {
+            return count_error("over_limit");
+        }
+        let number = loads.enumerate().min_by_key(|&(_, load)| load).map_or(0, |(number, _)| number);
+        let thread = &self.threads[number];
+        let accepted = Accepted {
+            address,
+            is_surplus: surplus > 0,
+            worker: thread.worker.clone(),
+            shutdown: self.shutdown.clone(),
+            place: thread.connections.token(),
+        };
+        if number == 0 {
+            tokio::spawn(accepted.serve(stream));
+        } else if let Ok(unregistered) = stream.into_std() {
+            thread.runtime.spawn(async move {
+                match TcpStream::from_std(unregistered) {
+                    Ok(stream) => accepted.serve(stream).await,
+                    Err(_) => count_error("accept"),
+                }
+            });
+        }
+    }
+}
+
+impl Thread {
+    fn spawn(number: usize, proxy: &Arc<Proxy>) -> io::Result<Self> {
+        let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
+        let handle = runtime.handle().clone();
+        let thread = std::thread::Builder::new().name(format!("worker-{number}"));
+        thread.spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+        Ok(Self {
+            runtime: handle,
+            worker: Arc::new(Worker::new(proxy.clone())),
+            connections: TaskTracker::new(),
+        })
+    }
+}
