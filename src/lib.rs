@@ -12,6 +12,7 @@ mod client_config;
 mod clock;
 mod config;
 mod doctor;
+mod fetch;
 mod files;
 mod health;
 mod identity;
