@@ -1,9 +1,71 @@
 //! The JWT issuers and the Azure credential that a config file names.
 
+use std::path::Path;
+
 use super::Finding;
-use crate::config::Config;
+use crate::{
+    authn::jwt::Issuers,
+    config::{self, AzureIdentity, Config},
+    files::Files,
+    upstream::azure::Azure,
+};
 
 /// Nothing, for a config that uses neither.
-pub async fn examine(_config: &Config) -> Vec<Finding> {
-    Vec::new()
+pub async fn examine(config: &Config) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    if let Some(path) = &config.authentication.config_file {
+        findings.extend(issuers(path).await);
+    }
+    if let Some(settings) = &config.upstream.azure {
+        findings.push(azure(settings).await);
+    }
+    findings
+}
+
+async fn issuers(path: &Path) -> Vec<Finding> {
+    let issuers = match Issuers::load(path, &mut Files::default(), None) {
+        Ok(issuers) => issuers,
+        Err(error) => {
+            let remedy = "correct the file: the proxy does not start with it, and a running one keeps the last good one";
+            return vec![Finding::fail("jwt.file", error.to_string(), remedy)];
+        }
+    };
+    let probes = issuers.probe().await;
+    let file = Finding::ok("jwt.file", format!("{} names {} issuer(s)", path.display(), probes.len()));
+    [file].into_iter().chain(probes.into_iter().map(|(url, keys)| issuer(url, keys))).collect()
+}
+
+fn issuer(url: &str, keys: Result<usize, String>) -> Finding {
+    match keys {
+        Ok(0) => Finding::fail(
+            "jwt.issuer",
+            format!("{url} publishes no usable key"),
+            "have it sign with RSA of 2048 bits or more, or with ECDSA on P-256, P-384 or P-521",
+        ),
+        Ok(count) => Finding::ok("jwt.issuer", format!("{url} publishes {count} usable key(s)")),
+        Err(error) => Finding::fail(
+            "jwt.issuer",
+            format!("the keys of {url} cannot be fetched: {error}"),
+            "check the issuer's url, discoveryURL and certificateAuthority, and that it can be reached from here",
+        ),
+    }
+}
+
+async fn azure(settings: &config::Azure) -> Finding {
+    let remedy = match settings.identity {
+        AzureIdentity::Managed => {
+            "run this where the proxy runs; the identity must be assigned to that machine, \
+             and named by clientId or resourceId if it is user-assigned"
+        }
+        AzureIdentity::Workload => {
+            "run this in the proxy's pod; the identity needs a federated credential \
+             for this cluster's issuer and the pod's service account"
+        }
+    };
+    match async { Azure::new(settings)?.fetch().await }.await {
+        Ok(token) => {
+            Finding::ok("azure.token", format!("Azure issued a token that lasts until {}", token.expires_at))
+        }
+        Err(error) => Finding::fail("azure.token", error.to_string(), remedy),
+    }
 }

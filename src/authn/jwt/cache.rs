@@ -1,0 +1,60 @@
+//! Tokens that passed, so that a signature is verified once and not on every request.
+//!
+//! Each version of the file has a cache of its own. Whoever reads it checks the expiry and the key
+//! again: eviction only frees memory.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use aws_lc_rs::digest::{SHA256, digest};
+use jiff::Timestamp;
+
+use super::Verified;
+
+const MAX_BYTES: u64 = 32 << 20;
+const LONGEST_STAY: Duration = Duration::from_hours(1);
+
+/// Stands for a token, which is then not kept.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Digest([u8; 32]);
+
+impl Digest {
+    pub fn of(token: &str) -> Self {
+        Self(digest(&SHA256, token.as_bytes()).as_ref().try_into().expect("SHA-256 gives 32 bytes"))
+    }
+}
+
+pub struct Cache(moka::sync::Cache<Digest, Arc<Verified>>);
+
+impl Default for Cache {
+    fn default() -> Self {
+        let builder = moka::sync::Cache::builder().max_capacity(MAX_BYTES).expire_after(AtExpiry);
+        Self(builder.weigher(|_, verified: &Arc<Verified>| approximate_bytes(verified)).build())
+    }
+}
+
+impl Cache {
+    pub fn get(&self, digest: &Digest) -> Option<Arc<Verified>> {
+        self.0.get(digest)
+    }
+
+    pub fn insert(&self, verified: Arc<Verified>) {
+        self.0.insert(verified.signed.digest, verified);
+    }
+}
+
+fn approximate_bytes(verified: &Verified) -> u32 {
+    let names = verified.claims.groups().len() + verified.claims.extra().len();
+    (512 + verified.signed.payload.len() + 128 * names).try_into().unwrap_or(u32::MAX)
+}
+
+struct AtExpiry;
+
+impl moka::Expiry<Digest, Arc<Verified>> for AtExpiry {
+    fn expire_after_create(&self, _: &Digest, verified: &Arc<Verified>, _: Instant) -> Option<Duration> {
+        let left = Duration::try_from(verified.expires_at.duration_since(Timestamp::now()));
+        Some(left.unwrap_or_default().min(LONGEST_STAY))
+    }
+}

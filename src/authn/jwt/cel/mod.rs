@@ -1,0 +1,189 @@
+//! CEL as kube-apiserver evaluates it.
+//!
+//! The `cel` crate parses and evaluates. It checks nothing beforehand, has no cost limit, and differs
+//! from cel-go in corners, so `check` refuses what we cannot honour, `rewrite` steers around the
+//! corners, and `library` lists every function, with those that Kubernetes adds.
+
+mod budget;
+mod check;
+mod functions;
+mod library;
+mod pattern;
+mod rewrite;
+#[cfg(test)]
+mod tests;
+
+use std::{cell::OnceCell, collections::HashMap, fmt, io, thread};
+
+use cel::{Context, ExecutionError, IdedExpr, Value};
+use serde_json::Value as Json;
+
+use self::check::Usage;
+use crate::text::clipped;
+
+const MAX_SOURCE_BYTES: usize = 32 << 10;
+const MAX_NESTING: u16 = 64;
+/// Address space, of which only what is used is ever backed. `MAX_NESTING` needs a fraction of it.
+const STACK_BYTES: usize = 32 << 20;
+
+/// Runs `work` on a stack of its own, where a panic ends nothing else. Parsing and evaluating both
+/// recurse, in frames of a size that we do not control.
+pub fn isolated<T: Send>(work: impl FnOnce() -> T + Send) -> io::Result<T> {
+    thread::scope(|scope| {
+        let thread = thread::Builder::new().name("cel".into()).stack_size(STACK_BYTES);
+        thread.spawn_scoped(scope, work)?.join().map_err(|_| io::Error::other("the CEL interpreter failed"))
+    })
+}
+
+/// The one variable that an expression sees.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Variable {
+    Claims,
+    User,
+}
+
+impl Variable {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Claims => "claims",
+            Self::User => "user",
+        }
+    }
+}
+
+/// A variable's value, converted when an expression first needs it.
+pub struct Input<'a> {
+    variable: Variable,
+    json: &'a Json,
+    context: OnceCell<Context<'static, 'static>>,
+}
+
+impl<'a> Input<'a> {
+    pub fn new(variable: Variable, json: &'a Json) -> Self {
+        Self { variable, json, context: OnceCell::new() }
+    }
+
+    fn context(&self) -> &Context<'static, 'static> {
+        self.context.get_or_init(|| {
+            let mut context = Context::with_env(library::ENVIRONMENT.clone());
+            context.add_variable_from_value(self.variable.name(), from_json(self.json));
+            context
+        })
+    }
+}
+
+/// As in Go, every JSON number is a double.
+fn from_json(json: &Json) -> Value {
+    match json {
+        Json::Null => Value::Null,
+        Json::Bool(truth) => Value::Bool(*truth),
+        Json::Number(number) => Value::Float(number.as_f64().unwrap_or(f64::NAN)),
+        Json::String(text) => text.as_str().into(),
+        Json::Array(items) => items.iter().map(from_json).collect::<Vec<_>>().into(),
+        Json::Object(fields) => fields
+            .iter()
+            .map(|(name, value)| (name.as_str(), from_json(value)))
+            .collect::<HashMap<_, _>>()
+            .into(),
+    }
+}
+
+/// Evaluate it only inside [`isolated`].
+pub struct Expression {
+    source: String,
+    tree: IdedExpr,
+    usage: Usage,
+}
+
+impl Expression {
+    pub fn compile(source: &str, variable: Variable) -> Result<Self, String> {
+        if source.len() > MAX_SOURCE_BYTES {
+            return Err(format!("is longer than {} KiB", MAX_SOURCE_BYTES >> 10));
+        }
+        let compile = || {
+            let parser = library::ENVIRONMENT.parser().max_recursion_depth(MAX_NESTING);
+            let mut tree = parser.parse(source).map_err(|errors| syntax_error(&errors))?;
+            let usage = check::check(&tree, variable)?;
+            rewrite::rewrite(&mut tree);
+            Ok(Self { source: source.into(), tree, usage })
+        };
+        isolated(compile).map_err(|error| format!("cannot be compiled: {error}"))?
+    }
+
+    /// Whether it says `claims.NAME` or `claims.?NAME`, which is all that Kubernetes looks for.
+    pub fn selects(&self, name: &str) -> bool {
+        self.usage.selected.contains(name)
+    }
+
+    /// Whether it names the claim in any way.
+    pub fn reads(&self, name: &str) -> bool {
+        self.selects(name) || self.usage.indexed.contains(name)
+    }
+
+    pub fn may_be_bool(&self) -> bool {
+        self.usage.may_be_bool
+    }
+
+    pub fn holds(&self, input: &Input) -> Result<bool, String> {
+        match self.evaluate(input)? {
+            Value::Bool(truth) => Ok(truth),
+            _ => Err(format!("{self} did not give true or false")),
+        }
+    }
+
+    pub fn text(&self, input: &Input) -> Result<String, String> {
+        as_text(&self.evaluate(input)?).ok_or_else(|| format!("{self} did not give a string"))
+    }
+
+    /// A string, a list of strings or null. Empty strings are left out.
+    pub fn texts(&self, input: &Input) -> Result<Vec<String>, String> {
+        let texts = match self.evaluate(input)? {
+            Value::Null => Some(Vec::new()),
+            Value::List(items) => items.iter().map(as_text).collect(),
+            single => as_text(&single).map(|text| vec![text]),
+        };
+        let mut texts = texts.ok_or_else(|| format!("{self} did not give a string or a list of strings"))?;
+        texts.retain(|text| !text.is_empty());
+        Ok(texts)
+    }
+
+    fn evaluate(&self, input: &Input) -> Result<Value, String> {
+        match budget::within(|| input.context().resolve(&self.tree)) {
+            Some(result) => result.map_err(|error| format!("{self} failed: {}", describe(&error))),
+            None => Err(format!("{self} is too costly for these claims")),
+        }
+    }
+}
+
+impl fmt::Display for Expression {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}`", clipped(&self.source.split_whitespace().collect::<Vec<_>>().join(" "), 200))
+    }
+}
+
+fn as_text(value: &Value) -> Option<String> {
+    if let Value::String(text) = value { Some(text.to_string()) } else { None }
+}
+
+fn syntax_error(errors: &cel::ParseErrors) -> String {
+    match errors.errors.first() {
+        Some(error) if error.msg.contains("Recursion") || error.source.is_some() && error.pos == (0, 0) => {
+            format!("is not CEL, or nests more than {MAX_NESTING} deep")
+        }
+        Some(error) => {
+            format!("is not CEL: at {}:{}, {}", error.pos.0, error.pos.1, clipped(&error.msg, 200))
+        }
+        None => "is not CEL".into(),
+    }
+}
+
+/// The crate's own messages print values, and a claim can hold a secret.
+fn describe(error: &ExecutionError) -> String {
+    match error {
+        ExecutionError::NoSuchKey(key) => format!("no such key: {}", clipped(key, 64)),
+        ExecutionError::NoSuchOverload(_) | ExecutionError::UnexpectedType { .. } => error.to_string(),
+        ExecutionError::FunctionError { function, .. } => format!("{function}() cannot use its arguments"),
+        ExecutionError::IndexOutOfBounds(_) => "an index is out of range".into(),
+        _ => "an operator cannot use its operands".into(),
+    }
+}

@@ -1,0 +1,144 @@
+//! Changes a checked expression so that the `cel` crate gives what kube-apiserver would.
+//!
+//! Names that begin with `@` cannot be written in CEL, so they never meet the author's own.
+
+use std::mem::take;
+
+use cel::{
+    IdedExpr,
+    common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, ListExpr, LiteralValue, operators},
+};
+
+use super::{check::literal, library};
+
+const ESCAPES: [(&str, &str); 4] = [("underscores", "__"), ("dot", "."), ("dash", "-"), ("slash", "/")];
+const KEYWORDS: &str = "as break const continue else false for function if import in let loop namespace \
+                        null package return true var void while";
+
+pub fn rewrite(node: &mut IdedExpr) {
+    children(&mut node.expr).into_iter().for_each(rewrite);
+    *node = match take(&mut node.expr) {
+        Expr::Select(mut select) => {
+            select.field = unescaped(&select.operand, &select.field);
+            if select.test {
+                // The crate's `has` fails on null or a string, where cel-go says false.
+                let operand = function("@selectable", [*select.operand]);
+                method(function(operators::OPT_SELECT, [operand, text(select.field)]), "hasValue")
+            } else {
+                wrap(Expr::Select(select))
+            }
+        }
+        Expr::Comprehension(mut comprehension) => {
+            apply("@visited", &mut comprehension.iter_range);
+            wrap(Expr::Comprehension(comprehension))
+        }
+        Expr::Call(call) => rewrite_call(call),
+        other => wrap(other),
+    };
+}
+
+fn rewrite_call(mut call: CallExpr) -> IdedExpr {
+    let (name, receiver) = library::callee(&call);
+    let has_receiver = receiver.is_some();
+    if library::is_ours(&name) {
+        let receiver = call.target.filter(|_| has_receiver).map(|receiver| *receiver);
+        return function(&format!("@{name}"), receiver.into_iter().chain(call.args));
+    }
+    match (name.as_str(), call.target.as_deref_mut(), call.args.as_mut_slice()) {
+        (operators::OPT_SELECT | operators::OPT_INDEX | operators::INDEX, None, [operand, key]) => {
+            if let Some(field) = literal(key) {
+                *key = text(unescaped(operand, field));
+                apply("@selectable", operand);
+            }
+        }
+        (operators::IN, None, [_, collection]) => apply("@searched", collection),
+        ("string", None, [value]) => apply("@doubleAsInGo", value),
+        ("distinct", Some(list), []) => apply("@paired", list),
+        // The crate evaluates the fallback even where it is not needed, and fails if that does.
+        ("or" | "orValue", Some(optional), [fallback]) => {
+            let held = || wrap(Expr::Ident("@optional".into()));
+            let present = if name == "or" { held() } else { method(held(), "value") };
+            let choice =
+                function(operators::CONDITIONAL, [method(held(), "hasValue"), present, take(fallback)]);
+            return bind("@optional", take(optional), choice);
+        }
+        _ => {}
+    }
+    wrap(Expr::Call(call))
+}
+
+fn children(expr: &mut Expr) -> Vec<&mut IdedExpr> {
+    match expr {
+        Expr::Select(select) => vec![&mut select.operand],
+        Expr::Call(call) => call.target.as_deref_mut().into_iter().chain(&mut call.args).collect(),
+        Expr::List(list) => list.elements.iter_mut().collect(),
+        Expr::Map(map) => {
+            let pairs = map.entries.iter_mut().filter_map(|entry| match &mut entry.expr {
+                EntryExpr::MapEntry(entry) => Some([&mut entry.key, &mut entry.value]),
+                EntryExpr::StructField(_) => None,
+            });
+            pairs.flatten().collect()
+        }
+        Expr::Comprehension(comprehension) => {
+            let ComprehensionExpr { iter_range, accu_init, loop_cond, loop_step, result, .. } =
+                &mut **comprehension;
+            vec![iter_range, accu_init, loop_cond, loop_step, result]
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// Kubernetes reads `claims.kubernetes__dot__io` as the claim `kubernetes.io`, and `__in__` as `in`.
+fn unescaped(operand: &IdedExpr, field: &str) -> String {
+    if matches!(operand.expr, Expr::Map(_)) {
+        return field.into();
+    }
+    let word = field.strip_prefix("__").and_then(|rest| rest.strip_suffix("__"));
+    if let Some(keyword) = word.filter(|&word| KEYWORDS.split(' ').any(|keyword| keyword == word)) {
+        return keyword.into();
+    }
+    let (mut name, mut rest) = (String::new(), field);
+    while let Some(next) = rest.chars().next() {
+        let escape = ESCAPES.iter().find_map(|(word, meaning)| {
+            Some((*meaning, rest.strip_prefix("__")?.strip_prefix(word)?.strip_prefix("__")?))
+        });
+        let (piece, after) = escape.unwrap_or(rest.split_at(next.len_utf8()));
+        name.push_str(piece);
+        rest = after;
+    }
+    name
+}
+
+fn wrap(expr: Expr) -> IdedExpr {
+    IdedExpr { id: 0, expr }
+}
+
+fn text(text: String) -> IdedExpr {
+    wrap(Expr::Literal(LiteralValue::String(text.into())))
+}
+
+fn function(name: &str, args: impl IntoIterator<Item = IdedExpr>) -> IdedExpr {
+    wrap(Expr::Call(CallExpr { func_name: name.into(), target: None, args: args.into_iter().collect() }))
+}
+
+fn method(receiver: IdedExpr, name: &str) -> IdedExpr {
+    wrap(Expr::Call(CallExpr { func_name: name.into(), target: Some(receiver.into()), args: Vec::new() }))
+}
+
+fn apply(name: &str, node: &mut IdedExpr) {
+    *node = function(name, [take(node)]);
+}
+
+/// CEL's only way to name a value is as the accumulator of a loop over nothing.
+fn bind(name: &str, value: IdedExpr, body: IdedExpr) -> IdedExpr {
+    wrap(Expr::Comprehension(Box::new(ComprehensionExpr {
+        iter_range: wrap(Expr::List(ListExpr::default())),
+        iter_var: "@unused".into(),
+        iter_var2: None,
+        accu_var: name.into(),
+        accu_init: value,
+        loop_cond: wrap(Expr::Literal(LiteralValue::Boolean(false.into()))),
+        loop_step: wrap(Expr::Ident(name.into())),
+        result: body,
+    })))
+}

@@ -1,0 +1,111 @@
+//! Asking an issuer for its keys (OpenID Connect Discovery, 4).
+
+use std::sync::Arc;
+
+use http::StatusCode;
+use reqwest::{Client, Url, redirect::Policy};
+use serde_json::Value;
+
+use super::{
+    file::{Flaw, IssuerSpec, given, https_url},
+    key::Key,
+};
+use crate::{
+    fetch::{self, FetchError},
+    text::{clipped, printable},
+    tls::{client::Trust, pem::Certificates},
+};
+
+const MAX_REDIRECTS: usize = 5;
+/// Bounds the work that a token with no `kid` can cause.
+const MAX_KEYS: usize = 256;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {problem}", clipped(url, 200))]
+pub struct DiscoveryError {
+    url: String,
+    problem: Problem,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Problem {
+    #[error(transparent)]
+    Fetch(#[from] FetchError),
+    #[error("it answered {0}")]
+    Status(StatusCode),
+    #[error("it did not answer with JSON")]
+    NotJson,
+    #[error("it calls the issuer {0}, which issuer.url must equal exactly")]
+    OtherIssuer(String),
+    #[error("it gives no https jwks_uri")]
+    NoKeysUrl,
+    #[error("it gives no list of keys")]
+    NoKeys,
+    #[error("it gives more than {MAX_KEYS} keys")]
+    TooManyKeys,
+}
+
+impl Problem {
+    fn at(self, url: &Url) -> DiscoveryError {
+        DiscoveryError { url: url.as_str().split('?').next().unwrap_or_default().into(), problem: self }
+    }
+}
+
+#[derive(Clone)]
+pub struct Discovery {
+    pub issuer: String,
+    url: Url,
+    client: Client,
+}
+
+impl Discovery {
+    pub fn new(spec: &IssuerSpec) -> Result<Self, Flaw> {
+        let well_known = || {
+            format!("{}/.well-known/openid-configuration", spec.url.strip_suffix('/').unwrap_or(&spec.url))
+        };
+        let url = match given(&spec.discovery_url) {
+            Some(url) => https_url("issuer.discoveryURL", url)?,
+            None => https_url("issuer.url", &well_known())?,
+        };
+        let trust = match given(&spec.certificate_authority) {
+            Some(pem) => {
+                let roots = Certificates::parse(pem).and_then(|authorities| authorities.to_roots());
+                Trust::Roots(Arc::new(
+                    roots.map_err(|error| Flaw::new("issuer.certificateAuthority", error))?,
+                ))
+            }
+            None => Trust::system(),
+        };
+        let client = fetch::client(&url, &trust).https_only(true).redirect(Policy::limited(MAX_REDIRECTS));
+        let client = client.build().map_err(|error| Flaw::new("issuer", FetchError::from(error)))?;
+        Ok(Self { issuer: spec.url.clone(), url, client })
+    }
+
+    pub async fn keys_url(&self) -> Result<Url, DiscoveryError> {
+        let document = self.get(&self.url).await.map_err(|problem| problem.at(&self.url))?;
+        if document["issuer"] != self.issuer {
+            let other = printable(clipped(&document["issuer"].to_string(), 200));
+            return Err(Problem::OtherIssuer(other).at(&self.url));
+        }
+        let url = document["jwks_uri"].as_str().and_then(|url| Url::parse(url).ok());
+        url.filter(|url| url.scheme() == "https").ok_or_else(|| Problem::NoKeysUrl.at(&self.url))
+    }
+
+    /// Keys that cannot be used are left out. No keys at all is an answer too: all were withdrawn.
+    pub async fn keys(&self, url: &Url) -> Result<Vec<Arc<Key>>, DiscoveryError> {
+        let document = self.get(url).await.map_err(|problem| problem.at(url))?;
+        let keys = document["keys"].as_array().ok_or_else(|| Problem::NoKeys.at(url))?;
+        if keys.len() > MAX_KEYS {
+            return Err(Problem::TooManyKeys.at(url));
+        }
+        Ok(keys.iter().filter_map(Key::from_jwk).map(Arc::new).collect())
+    }
+
+    async fn get(&self, url: &Url) -> Result<Value, Problem> {
+        let answer = fetch::send(self.client.get(url.clone())).await?;
+        if answer.status != StatusCode::OK {
+            return Err(Problem::Status(answer.status));
+        }
+        serde_json::from_slice(&answer.body).map_err(|_| Problem::NotJson)
+    }
+}

@@ -1,0 +1,232 @@
+//! The `AuthenticationConfiguration` as it is written, and the rules for its issuers.
+
+use std::{fmt::Display, path::Path};
+
+use reqwest::Url;
+use serde::{Deserialize, de::IgnoredAny};
+
+use crate::{
+    files::{Files, ReadError},
+    yaml::{Document, YamlError, null_as_default},
+};
+
+const API_VERSIONS: [&str; 2] = ["apiserver.config.k8s.io/v1", "apiserver.config.k8s.io/v1beta1"];
+const MAX_ISSUERS: usize = 64;
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    #[error(transparent)]
+    Invalid(#[from] YamlError),
+}
+
+/// What is wrong, and at which key.
+#[derive(Debug)]
+pub struct Flaw {
+    key: String,
+    problem: String,
+}
+
+impl Flaw {
+    pub fn new(key: impl Display, problem: impl Display) -> Self {
+        Self { key: key.to_string(), problem: problem.to_string() }
+    }
+
+    pub fn unless(holds: bool, key: impl Display, problem: impl Display) -> Result<(), Self> {
+        if holds { Ok(()) } else { Err(Self::new(key, problem)) }
+    }
+}
+
+// As in Go, a string or list that is missing, null or empty is simply not set.
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct File {
+    api_version: String,
+    kind: String,
+    #[serde(deserialize_with = "null_as_default")]
+    jwt: Vec<Entry>,
+    #[serde(deserialize_with = "null_as_default")]
+    anonymous: Anonymous,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Anonymous {
+    enabled: Option<bool>,
+    #[serde(deserialize_with = "null_as_default")]
+    conditions: Vec<IgnoredAny>,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Entry {
+    pub issuer: IssuerSpec,
+    #[serde(deserialize_with = "null_as_default")]
+    pub claim_validation_rules: Vec<ClaimRuleSpec>,
+    pub claim_mappings: MappingsSpec,
+    #[serde(deserialize_with = "null_as_default")]
+    pub user_validation_rules: Vec<UserRuleSpec>,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct IssuerSpec {
+    pub url: String,
+    #[serde(rename = "discoveryURL")]
+    pub discovery_url: Option<String>,
+    pub certificate_authority: Option<String>,
+    pub audiences: Vec<String>,
+    audience_match_policy: Option<String>,
+    egress_selector_type: Option<String>,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct ClaimRuleSpec {
+    pub claim: Option<String>,
+    pub required_value: Option<String>,
+    pub expression: Option<String>,
+    pub message: Option<String>,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct UserRuleSpec {
+    pub expression: Option<String>,
+    pub message: Option<String>,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct MappingsSpec {
+    pub username: SourceSpec,
+    #[serde(deserialize_with = "null_as_default")]
+    pub groups: SourceSpec,
+    #[serde(deserialize_with = "null_as_default")]
+    pub uid: SourceSpec,
+    #[serde(deserialize_with = "null_as_default")]
+    pub extra: Vec<ExtraSpec>,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SourceSpec {
+    pub claim: Option<String>,
+    /// The one string whose being empty differs from its being missing.
+    pub prefix: Option<String>,
+    pub expression: Option<String>,
+}
+
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct ExtraSpec {
+    pub key: String,
+    pub value_expression: Option<String>,
+}
+
+pub fn given(text: &Option<String>) -> Option<&str> {
+    text.as_deref().filter(|text| !text.is_empty())
+}
+
+/// Hands each entry whose `issuer` is sound to `build`, whose keys are relative to that entry.
+pub fn read<T>(
+    path: &Path,
+    files: &mut Files,
+    mut build: impl FnMut(Entry) -> Result<T, Flaw>,
+) -> Result<Vec<T>, LoadError> {
+    let document = Document::new(path, files.read(path)?);
+    let file = document.parse::<Option<File>>()?.unwrap_or_default();
+    file.check().map_err(|flaw| document.error(&flaw.key, flaw.problem))?;
+    let built = file.jwt.into_iter().enumerate().map(|(index, entry)| {
+        let built = entry.issuer.check().and_then(|()| build(entry));
+        built.map_err(|flaw| document.error(&format!("jwt[{index}].{}", flaw.key), flaw.problem).into())
+    });
+    built.collect()
+}
+
+impl File {
+    fn check(&self) -> Result<(), Flaw> {
+        let versions = API_VERSIONS.join(" or ");
+        let wrong_version = format!("must be {versions}, not {:?}", self.api_version);
+        Flaw::unless(API_VERSIONS.contains(&self.api_version.as_str()), "apiVersion", wrong_version)?;
+        Flaw::unless(
+            self.kind == "AuthenticationConfiguration",
+            "kind",
+            "must be AuthenticationConfiguration",
+        )?;
+        let never = "is not supported: the proxy serves nobody without a credential";
+        Flaw::unless(self.anonymous.enabled != Some(true), "anonymous.enabled", never)?;
+        Flaw::unless(self.anonymous.conditions.is_empty(), "anonymous.conditions", never)?;
+        Flaw::unless(self.jwt.len() <= MAX_ISSUERS, "jwt", format!("takes at most {MAX_ISSUERS} issuers"))?;
+        distinct("jwt", ".issuer.url", self.jwt.iter().map(|entry| Some(entry.issuer.url.as_str())))?;
+        distinct(
+            "jwt",
+            ".issuer.discoveryURL",
+            self.jwt.iter().map(|entry| given(&entry.issuer.discovery_url)),
+        )
+    }
+}
+
+impl IssuerSpec {
+    /// Whether keys that were fetched under `other` are as good under this.
+    pub fn has_same_keys(&self, other: &Self) -> bool {
+        (&self.url, &self.discovery_url, &self.certificate_authority)
+            == (&other.url, &other.discovery_url, &other.certificate_authority)
+    }
+
+    fn check(&self) -> Result<(), Flaw> {
+        https_url("issuer.url", &self.url)?;
+        if let Some(discovery) = given(&self.discovery_url) {
+            let differs = discovery.trim_end_matches('/') != self.url.trim_end_matches('/');
+            Flaw::unless(differs, "issuer.discoveryURL", "must differ from url")?;
+        }
+        Flaw::unless(!self.audiences.is_empty(), "issuer.audiences", "needs at least one audience")?;
+        Flaw::unless(
+            !self.audiences.contains(&String::new()),
+            "issuer.audiences",
+            "holds an empty audience",
+        )?;
+        distinct("issuer.audiences", "", self.audiences.iter().map(|audience| Some(audience.as_str())))?;
+        Flaw::unless(
+            given(&self.audience_match_policy)
+                .map_or(self.audiences.len() == 1, |policy| policy == "MatchAny"),
+            "issuer.audienceMatchPolicy",
+            "must be MatchAny, and may be left out only with a single audience",
+        )?;
+        Flaw::unless(
+            given(&self.egress_selector_type).is_none(),
+            "issuer.egressSelectorType",
+            "is not supported: the proxy reaches issuers directly, or through HTTPS_PROXY",
+        )
+    }
+}
+
+pub fn https_url(key: &str, text: &str) -> Result<Url, Flaw> {
+    Flaw::unless(!text.is_empty(), key, "is required")?;
+    let url = Url::parse(text).map_err(|error| Flaw::new(key, format!("is not a URL: {error}")))?;
+    // The parser forgives what would then never equal a token's `iss`.
+    let is_exact = !text.contains(char::is_whitespace) && text.contains("://");
+    Flaw::unless(url.scheme() == "https" && is_exact, key, "must be an https URL")?;
+    let has_user = !url.username().is_empty() || url.password().is_some();
+    Flaw::unless(!has_user, key, "must not hold a user name or password")?;
+    Flaw::unless(url.query().is_none_or(str::is_empty), key, "must not hold a query")?;
+    Flaw::unless(url.fragment().is_none_or(str::is_empty), key, "must not hold a fragment")?;
+    Ok(url)
+}
+
+/// Refuses the first `field` in `list` that repeats an earlier one.
+pub fn distinct<'a>(
+    list: &str,
+    field: &str,
+    values: impl Iterator<Item = Option<&'a str>>,
+) -> Result<(), Flaw> {
+    let mut seen = std::collections::HashSet::new();
+    match values.enumerate().find(|(_, value)| value.is_some_and(|value| !seen.insert(value))) {
+        Some((index, _)) => {
+            Err(Flaw::new(format!("{list}[{index}]{field}"), "is a duplicate of an earlier one"))
+        }
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,94 @@
+//! An issuer's public keys (RFC 7517), and the algorithms that Kubernetes allows with them.
+
+use aws_lc_rs::signature::{ECDSA_P521_SHA512_FIXED, UnparsedPublicKey};
+use base64::Engine;
+use jsonwebtoken::{Algorithm as Library, DecodingKey};
+use serde_json::Value;
+
+use super::token::{BASE64, Token};
+
+const RSA_BYTES: std::ops::RangeInclusive<usize> = 256..=1024;
+
+/// Asymmetric only: with a shared secret, whoever can verify can also sign.
+#[derive(Clone, Copy)]
+pub enum Algorithm {
+    Rsa(Library),
+    Es256,
+    Es384,
+    Es512,
+}
+
+impl Algorithm {
+    pub fn named(name: &str) -> Option<Self> {
+        match name {
+            "RS256" | "RS384" | "RS512" | "PS256" | "PS384" | "PS512" => name.parse().ok().map(Self::Rsa),
+            "ES256" => Some(Self::Es256),
+            "ES384" => Some(Self::Es384),
+            "ES512" => Some(Self::Es512),
+            _ => None,
+        }
+    }
+}
+
+#[derive(PartialEq, Eq)]
+pub struct Key {
+    id: Option<String>,
+    material: Material,
+}
+
+/// Points are uncompressed, as in SEC 1.
+#[derive(PartialEq, Eq)]
+enum Material {
+    Rsa { modulus: Vec<u8>, exponent: Vec<u8> },
+    P256(Vec<u8>),
+    P384(Vec<u8>),
+    P521(Vec<u8>),
+}
+
+impl Key {
+    /// `None` for a key that no allowed algorithm can use, or whose private half is published with it.
+    pub fn from_jwk(jwk: &Value) -> Option<Self> {
+        let bytes = |name: &str| BASE64.decode(jwk[name].as_str()?.trim_end_matches('=')).ok();
+        let number = |name| Some(bytes(name)?.into_iter().skip_while(|&byte| byte == 0).collect::<Vec<_>>());
+        let point = |size: usize| {
+            let (x, y) = (bytes("x")?, bytes("y")?);
+            (x.len() == size && y.len() == size).then(|| [vec![4], x, y].concat())
+        };
+        let material = match (jwk["kty"].as_str()?, jwk["crv"].as_str()) {
+            _ if !jwk["d"].is_null() => return None,
+            ("RSA", _) => Material::Rsa {
+                modulus: number("n").filter(|modulus| RSA_BYTES.contains(&modulus.len()))?,
+                exponent: number("e").filter(|exponent| !exponent.is_empty())?,
+            },
+            ("EC", Some("P-256")) => Material::P256(point(32)?),
+            ("EC", Some("P-384")) => Material::P384(point(48)?),
+            ("EC", Some("P-521")) => Material::P521(point(66)?),
+            _ => return None,
+        };
+        Some(Self { id: jwk["kid"].as_str().map(Into::into), material })
+    }
+
+    /// A token that names no key may be from any.
+    pub fn is_named_by(&self, token: &Token) -> bool {
+        token.key_id.is_none() || token.key_id == self.id
+    }
+
+    pub fn signed(&self, token: &Token) -> bool {
+        let message = token.message.as_bytes();
+        let (key, algorithm) = match (&self.material, token.algorithm) {
+            (Material::Rsa { modulus, exponent }, Algorithm::Rsa(algorithm)) => {
+                (DecodingKey::from_rsa_raw_components(modulus, exponent), algorithm)
+            }
+            (Material::P256(point), Algorithm::Es256) => (DecodingKey::from_ec_der(point), Library::ES256),
+            (Material::P384(point), Algorithm::Es384) => (DecodingKey::from_ec_der(point), Library::ES384),
+            // jsonwebtoken has no ES512.
+            (Material::P521(point), Algorithm::Es512) => {
+                let key = UnparsedPublicKey::new(&ECDSA_P521_SHA512_FIXED, point);
+                return key.verify(message, &token.signature).is_ok();
+            }
+            _ => return false,
+        };
+        jsonwebtoken::crypto::verify(&BASE64.encode(&token.signature), message, &key, algorithm)
+            .unwrap_or(false)
+    }
+}

@@ -1,0 +1,186 @@
+//! One issuer's current keys.
+//!
+//! A single task does all the fetching. Workers on any runtime read its result, and may ask for an
+//! early fetch and wait for it. The last keys that came stay in use for as long as fetching fails.
+
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use reqwest::Url;
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout},
+};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{debug, info, warn};
+
+use super::{
+    discovery::{Discovery, DiscoveryError},
+    file::{Flaw, IssuerSpec},
+    invalid,
+    key::Key,
+    token::Token,
+};
+use crate::status::{Reason, Refusal};
+
+/// How long a key can outlive its withdrawal.
+const REFRESH_INTERVAL: Duration = Duration::from_mins(1);
+const RETRY_INTERVAL: Duration = Duration::from_secs(10);
+/// Anybody can make up a token with an unknown key, and must not be able to flood the issuer with it.
+const DEMAND_INTERVAL: Duration = Duration::from_secs(10);
+/// How long a request waits for a fetch.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Default)]
+struct State {
+    /// `None` until a fetch has succeeded.
+    keys: Option<Arc<[Arc<Key>]>>,
+    /// Why the last fetch failed, if it did.
+    problem: Option<Arc<str>>,
+    /// Set by whoever wants a fetch, and cleared by the task when it has made one.
+    fetching: bool,
+    demanded_at: Option<Instant>,
+}
+
+impl State {
+    fn keys(&self) -> impl Iterator<Item = &Arc<Key>> {
+        self.keys.iter().flat_map(|keys| keys.iter())
+    }
+
+    fn signer_of(&self, token: &Token) -> Option<Arc<Key>> {
+        self.keys().find(|key| key.is_named_by(token) && key.signed(token)).cloned()
+    }
+}
+
+pub struct Keyring {
+    discovery: Discovery,
+    state: watch::Sender<State>,
+    task: OnceLock<AbortOnDropHandle<()>>,
+}
+
+impl Keyring {
+    pub fn new(spec: &IssuerSpec) -> Result<Self, Flaw> {
+        let state = watch::Sender::new(State { fetching: true, ..State::default() });
+        Ok(Self { discovery: Discovery::new(spec)?, state, task: OnceLock::new() })
+    }
+
+    pub fn start(&self) {
+        let keep_fresh = || keep_fresh(self.discovery.clone(), self.state.clone());
+        self.task.get_or_init(|| AbortOnDropHandle::new(tokio::spawn(keep_fresh())));
+    }
+
+    pub async fn probe(&self) -> Result<usize, String> {
+        let keys = fetch(&self.discovery, &mut None, true).await;
+        keys.map(|keys| keys.len()).map_err(|error| error.to_string())
+    }
+
+    pub fn holds(&self, key: &Arc<Key>) -> bool {
+        self.state.borrow().keys().any(|held| held == key)
+    }
+
+    /// Whether what `key` once signed may go on. It may until the first fetch has ended, so that a
+    /// renewed `certificateAuthority` cuts no stream.
+    pub fn confirm(&self, key: &Arc<Key>) -> Result<(), Refusal> {
+        let state = self.state.borrow();
+        match (&state.keys, &state.problem) {
+            (Some(keys), _) if !keys.contains(key) => {
+                Err(invalid("its issuer has withdrawn the signing key"))
+            }
+            (None, Some(_)) => Err(self.unavailable(&state)),
+            _ => Ok(()),
+        }
+    }
+
+    pub async fn signer_of(&self, token: &Token) -> Result<Arc<Key>, Refusal> {
+        let before = self.state.borrow().clone();
+        if let Some(key) = before.signer_of(token) {
+            return Ok(key);
+        }
+        // Also for a known `kid`: some issuers keep the name when they change the key.
+        let after = self.refreshed().await;
+        if after.keys != before.keys
+            && let Some(key) = after.signer_of(token)
+        {
+            return Ok(key);
+        }
+        if after.keys().any(|key| key.is_named_by(token)) {
+            Err(invalid("its signature does not verify"))
+        } else if after.problem.is_some() || after.fetching {
+            Err(self.unavailable(&after))
+        } else {
+            Err(invalid("its signature is from a key that its issuer does not publish"))
+        }
+    }
+
+    async fn refreshed(&self) -> State {
+        self.state.send_if_modified(|state| {
+            let is_due =
+                !state.fetching && state.demanded_at.is_none_or(|at| at.elapsed() >= DEMAND_INTERVAL);
+            if is_due {
+                (state.fetching, state.demanded_at) = (true, Some(Instant::now()));
+            }
+            is_due
+        });
+        let _ = timeout(PATIENCE, self.state.subscribe().wait_for(|state| !state.fetching)).await;
+        self.state.borrow().clone()
+    }
+
+    fn unavailable(&self, state: &State) -> Refusal {
+        let message = format!("the keys of the JWT's issuer, {}, cannot be fetched", self.discovery.issuer);
+        Refusal::new(Reason::IssuerUnavailable, message)
+            .with_detail(state.problem.as_deref().unwrap_or("it has not answered yet"))
+    }
+}
+
+async fn keep_fresh(discovery: Discovery, state: watch::Sender<State>) {
+    let (mut keys_url, mut rediscover, mut demands) = (None, true, state.subscribe());
+    loop {
+        let fetched = fetch(&discovery, &mut keys_url, rediscover).await;
+        let pause = if fetched.is_ok() { REFRESH_INTERVAL } else { RETRY_INTERVAL };
+        let mut next = state.borrow().clone();
+        record(&discovery.issuer, fetched, &mut next);
+        state.send_replace(State { fetching: false, ..next });
+        rediscover = timeout(pause, demands.wait_for(|state| state.fetching)).await.is_err();
+        state.send_modify(|state| state.fetching = true);
+    }
+}
+
+/// The last known address of the keys serves while discovery fails.
+async fn fetch(
+    discovery: &Discovery,
+    known: &mut Option<Url>,
+    rediscover: bool,
+) -> Result<Vec<Arc<Key>>, DiscoveryError> {
+    let url = match known.take() {
+        Some(url) if rediscover => discovery.keys_url().await.unwrap_or(url),
+        Some(url) => url,
+        None => discovery.keys_url().await?,
+    };
+    discovery.keys(known.insert(url)).await
+}
+
+/// Logs only what has changed.
+fn record(issuer: &str, fetched: Result<Vec<Arc<Key>>, DiscoveryError>, state: &mut State) {
+    match fetched {
+        Ok(keys) if state.problem.is_none() && state.keys.as_deref() == Some(&keys) => {}
+        Ok(keys) => {
+            if keys.is_empty() {
+                warn!(issuer, "a JWT issuer publishes no usable key");
+            } else {
+                info!(issuer, keys = keys.len(), "fetched a JWT issuer's keys");
+            }
+            (state.keys, state.problem) = (Some(keys.into()), None);
+        }
+        Err(error) => {
+            let (error, kept) = (error.to_string(), state.keys().count());
+            if state.problem.as_deref() == Some(&error) {
+                debug!(issuer, error, kept, "still cannot fetch a JWT issuer's keys");
+            } else {
+                warn!(issuer, error, kept, "cannot fetch a JWT issuer's keys");
+            }
+            state.problem = Some(error.into());
+        }
+    }
+}

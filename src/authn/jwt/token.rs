@@ -1,0 +1,54 @@
+//! The three parts of a signed token (RFC 7515, 7.1).
+
+use base64::{
+    Engine, alphabet,
+    engine::{GeneralPurpose, general_purpose::NO_PAD},
+};
+use serde::{Deserialize, de::IgnoredAny};
+
+use super::{invalid, key::Algorithm};
+use crate::status::Refusal;
+
+/// Like Go's, it ignores the spare bits of the last digit.
+pub const BASE64: GeneralPurpose =
+    GeneralPurpose::new(&alphabet::URL_SAFE, NO_PAD.with_decode_allow_trailing_bits(true));
+
+/// Keys or addresses that a header offers (`jwk`, `jku`, `x5c`, `x5u`) are never read.
+#[derive(Deserialize)]
+struct Header {
+    alg: String,
+    kid: Option<String>,
+    crit: Option<Vec<IgnoredAny>>,
+}
+
+/// Well-formed, and not yet verified.
+pub struct Token {
+    pub algorithm: Algorithm,
+    pub key_id: Option<String>,
+    pub payload: Box<[u8]>,
+    /// What the signature is over.
+    pub message: String,
+    pub signature: Vec<u8>,
+}
+
+impl Token {
+    pub fn parse(text: &str) -> Result<Self, Refusal> {
+        let parts = text.splitn(4, '.').map(|part| BASE64.decode(part).ok()).collect::<Option<Vec<_>>>();
+        let Some([header, payload, signature]) = parts.and_then(|parts| <[_; 3]>::try_from(parts).ok())
+        else {
+            return Err(invalid("it is not three parts of unpadded base64url"));
+        };
+        let message = format!("{}.{}", BASE64.encode(&header), BASE64.encode(&payload));
+        // serde would take a list for a struct, too.
+        let header =
+            serde_json::from_slice::<Header>(&header).ok().filter(|_| header.trim_ascii().starts_with(b"{"));
+        let header = header.ok_or_else(|| invalid("its header is malformed"))?;
+        if header.crit.is_some_and(|extensions| !extensions.is_empty()) {
+            return Err(invalid("its header demands an extension (crit)"));
+        }
+        let algorithm = Algorithm::named(&header.alg)
+            .ok_or_else(|| invalid("its signing algorithm is not RS, PS or ES with 256, 384 or 512"))?;
+        let key_id = header.kid.filter(|id| !id.is_empty());
+        Ok(Self { algorithm, key_id, payload: payload.into(), message, signature })
+    }
+}
