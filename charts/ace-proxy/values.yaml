@@ -21,7 +21,8 @@ tls:
     duration: 2160h
     # Also cover the Service's names and localhost. A public issuer refuses those.
     internalNames: true
-  minVersion: "1.2"
+  # "1.2" or "1.3". Empty: 1.2.
+  minVersion: ""
   # A list, or one comma-separated string. Governs TLS 1.2 only.
   cipherSuites: []
   # none, optional or required.
@@ -54,6 +55,8 @@ authentication:
 upstream:
   # A file. Empty: this cluster, as the pod's service account.
   kubeconfig: ""
+  # Empty: that file's current context.
+  context: ""
   azure:
     # managed or workload; needs `kubeconfig` for the cluster's address and CA.
     # Moving to or from `workload` restarts the pods: Azure injects that identity when a pod is created.

@@ -23,12 +23,12 @@ ISSUER = {
     },
 }
 LIMITS = {
-    "maxConnections": 2_000_000,  # Helm holds numbers as floats, and can print this one as 2e+06.
+    "maxConnections": 1_000_000,  # Helm holds numbers as floats, and can print this one as 1e+06.
     "maxStreams": 100,
     "maxHeaderBytes": 65536,
     "handshakeTimeout": "500ms",
     "headerTimeout": "5s",
-    "idleTimeout": "1m",
+    "idleTimeout": "1m30s",
     "responseTimeout": "30s",
     "scryptConcurrency": 1,
     "scryptQueue": 8,
@@ -36,16 +36,16 @@ LIMITS = {
     "burstPerUser": 100,
     "maxCacheAge": "1h",
     "execTimeout": "10s",
-    "shutdownDelay": "10s",
+    "shutdownDelay": "0s",
     "drainTimeout": "45s",
 }
 KUBECONFIG = {
     "apiVersion": "v1",
     "kind": "Config",
-    "current-context": "other",
+    "current-context": "nobody",
     "clusters": [{"name": "other", "cluster": {"server": "https://127.0.0.1:1", "certificate-authority": "ca.crt"}}],
-    "users": [{"name": "other", "user": {}}],
-    "contexts": [{"name": "other", "context": {"cluster": "other", "user": "other"}}],
+    "users": [{"name": "other", "user": {"token": "example"}}, {"name": "nobody", "user": {}}],
+    "contexts": [{"name": name, "context": {"cluster": "other", "user": name}} for name in ("other", "nobody")],
 }
 
 
@@ -123,6 +123,9 @@ class LiveSettings(unittest.TestCase):
     def test_passthrough_and_reserved_names(self) -> None:
         self.assert_live({"authentication": {"passthrough": True, "allowReserved": ["system:monitoring"]}})
 
+    def test_another_cluster(self) -> None:
+        self.assert_live({"upstream": {"kubeconfig": "kubeconfig", "context": "other"}})
+
     def test_another_cluster_by_managed_identity(self) -> None:
         azure = {"identity": "managed", "clientId": "1234", "endpoint": "http://127.0.0.1:1"}
         self.assert_live({"upstream": {"kubeconfig": "kubeconfig", "azure": azure}})
@@ -130,7 +133,7 @@ class LiveSettings(unittest.TestCase):
     def test_audit(self) -> None:
         self.assertNotIn("audit", self.default.config)
         self.assert_live({"audit": {"enabled": True}}, {"audit": {"level": 0, "path": "-"}})
-        audit = {"level": 3, "path": "/var/log/ace-proxy/audit.log", "maxBodyBytes": 4_000_000}
+        audit = {"level": 3, "path": "/var/log/ace-proxy/audit.log", "maxBodyBytes": 1_048_576}
         self.assert_live({"audit": {"enabled": True, **audit}}, {"audit": audit})
 
     def test_every_limit(self) -> None:

@@ -146,7 +146,7 @@ class Objects(unittest.TestCase):
                 }
                 release = Release.render(
                     {
-                        "authentication": {"allowReserved": [text], "jwt": [issuer]},
+                        "authentication": {"allowReserved": [f"system:{text}"], "jwt": [issuer]},
                         "upstream": {"kubeconfig": "aks", "azure": {"identity": "workload", "clientId": text}},
                         "rbac": {"extraKeys": [text]},
                         "log": {"level": text},
@@ -156,7 +156,7 @@ class Objects(unittest.TestCase):
                     }
                 )
                 seen = [
-                    release.config["authentication"]["allowReserved"][0],
+                    release.config["authentication"]["allowReserved"][0].removeprefix("system:"),
                     release.config["upstream"]["azure"]["clientId"],
                     release.one("ServiceAccount")["metadata"]["annotations"]["azure.workload.identity/client-id"],
                     release.pod["spec"]["containers"][0]["env"][0]["value"],

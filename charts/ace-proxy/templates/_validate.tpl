@@ -49,8 +49,14 @@
   {{- fail "a TLSRoute needs route.parentRefs" }}
 {{- end }}
 
+{{- if and .Values.limits.burstPerUser (not .Values.limits.requestsPerSecondPerUser) }}
+  {{- fail "limits.burstPerUser needs limits.requestsPerSecondPerUser" }}
+{{- end }}
+{{- if regexMatch "^(1s|1?[0-9]{1,3}ms)$" (.Values.limits.maxCacheAge | default "") }}
+  {{- fail "limits.maxCacheAge must be at least 2s" }}
+{{- end }}
 {{- $shutdown := 0 }}
-{{- $milliseconds := dict "ms" 1 "s" 1000 "m" 60000 "h" 3600000 }}
+{{- $milliseconds := dict "ms" 1 "s" 1000 "m" 60000 "h" 3600000 "d" 86400000 }}
 {{- range regexFindAll "[0-9]+[a-z]+" (print (.Values.limits.shutdownDelay | default "5s") (.Values.limits.drainTimeout | default "20s")) -1 }}
   {{- $shutdown = add $shutdown (mul (regexFind "[0-9]+" . | atoi) (get $milliseconds (regexFind "[a-z]+" .))) }}
 {{- end }}

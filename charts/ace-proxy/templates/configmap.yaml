@@ -4,7 +4,7 @@
 {{- $files := dict }}
 
 {{- $tls := pick .Values.tls "cipherSuites" "clientAuth" "clientCAFile" }}
-{{- $_ := merge $tls (dict "certFile" "tls.crt" "keyFile" "tls.key" "minVersion" (toString .Values.tls.minVersion)) }}
+{{- $_ := merge $tls (dict "certFile" "tls.crt" "keyFile" "tls.key" "minVersion" (.Values.tls.minVersion | default "" | toString)) }}
 {{- with .Values.tls.clientCA }}
   {{- $_ := set $files "chart-client-ca.crt" . }}
   {{- $_ := set $tls "clientCAFile" "chart-client-ca.crt" }}
@@ -26,7 +26,7 @@
   {{- $_ := set $authentication "configFile" "chart-authentication.yaml" }}
 {{- end }}
 
-{{- $upstream := dict "kubeconfig" .Values.upstream.kubeconfig "azure" (include "ace-proxy.present" .Values.upstream.azure | fromYaml) }}
+{{- $upstream := dict "kubeconfig" .Values.upstream.kubeconfig "context" .Values.upstream.context "azure" (include "ace-proxy.present" .Values.upstream.azure | fromYaml) }}
 
 {{- $config := dict "enabled" .Values.enabled "namespace" (include "ace-proxy.tokenNamespace" .) "listen" "0.0.0.0:8443" }}
 {{- $_ := set $config "admin" (dict "listen" "0.0.0.0:9090" "tls" (include "ace-proxy.present" $admin | fromYaml)) }}
