@@ -39,8 +39,16 @@ the_caller_keeps_their_own_identity_and_rights() {
 }
 
 as_works_only_where_rbac_allows_it() {
-  admin create clusterrole "$NAMESPACE" --verb impersonate --resource users,groups,uids.authentication.k8s.io \
-    --resource-name e2e-bob,e2e-auditors,e2e-uid >/dev/null
+  admin apply -f - >/dev/null <<EOF
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: $NAMESPACE}
+rules:
+  - apiGroups: ["", authentication.k8s.io]
+    resources: [users, groups, uids]
+    resourceNames: [e2e-bob, e2e-auditors, e2e-uid]
+    verbs: [impersonate]
+EOF
   admin create clusterrolebinding "$NAMESPACE" --clusterrole "$NAMESPACE" --user e2e-alice >/dev/null
   eventually 20 "the right to use --as" user auth whoami --as e2e-bob
   expect "e2e-bob.*e2e-uid.*e2e-auditors.*impersonator.*e2e-alice" \
