@@ -1,15 +1,216 @@
 //! What the management cluster knows about why a token is not downstream.
 
+use std::{collections::BTreeSet, fmt::Display};
+
+use kube::api::ListParams;
+
 use super::Finding;
-use crate::config::Namespace;
+use crate::{
+    config::Namespace,
+    rancher::TOKENS,
+    sync::{self, CLUSTER_LABEL, ClusterId, Clusters, Scope, Survey, SyncError},
+    text::printable,
+};
+
+const EXAMPLES_SHOWN: usize = 3;
+const RUN_SYNC: &str =
+    "run `ace-proxy sync`, or restart Rancher; if sync is running, its /readyz and log say what holds it up";
+const NEW_TOKEN: &str =
+    "download this cluster's kubeconfig from Rancher, or create an API key with this cluster as its scope";
 
 /// Without a token's name, examines the switch and the mirror as a whole.
 pub async fn examine(
-    _management: &kube::Client,
-    _downstream: &kube::Client,
-    _namespace: &Namespace,
-    _cluster_id: Option<&str>,
-    _token_name: Option<&str>,
+    management: &kube::Client,
+    downstream: &kube::Client,
+    namespace: &Namespace,
+    cluster_id: Option<&str>,
+    token_name: Option<&str>,
 ) -> Vec<Finding> {
-    Vec::new()
+    let id = match cluster_id.map(str::parse).transpose() {
+        Ok(Some(id)) => Some(id),
+        Ok(None) => labelled_id(downstream, namespace).await,
+        Err(problem) => return vec![Finding::fail("management.cluster", problem, "correct --cluster-id")],
+    };
+    let clusters = |id| Clusters {
+        management: management.clone(),
+        downstream: downstream.clone(),
+        namespace: namespace.clone(),
+        id,
+    };
+    let mut findings = Vec::new();
+    let examined = match (id, token_name.map(|name| name.strip_prefix("ext/").unwrap_or(name))) {
+        (id, Some(name)) => examine_token(management, clusters, id, name, &mut findings).await,
+        (Some(id), None) => examine_cluster(&clusters(id), &mut findings).await,
+        (None, None) => return vec![unknown_id("the ACE switch and the mirror were not examined")],
+    };
+    if let Err(error) = examined {
+        let remedy =
+            "check the kubeconfigs, and that they have the rights to read what `ace-proxy sync` reads";
+        findings.push(Finding::fail("management.access", error.to_string(), remedy));
+    }
+    findings
+}
+
+/// The id that `sync` has written on its tokens, if they agree.
+async fn labelled_id(downstream: &kube::Client, namespace: &Namespace) -> Option<ClusterId> {
+    let labelled = ListParams::default().labels(CLUSTER_LABEL).limit(100);
+    let tokens = TOKENS.api(downstream, namespace).list_metadata(&labelled).await.ok()?;
+    let ids: BTreeSet<_> =
+        tokens.iter().filter_map(|token| token.metadata.labels.as_ref()?.get(CLUSTER_LABEL)).collect();
+    ids.first().filter(|_| ids.len() == 1)?.parse().ok()
+}
+
+fn unknown_id(consequence: impl Display) -> Finding {
+    let message = format!("this cluster's id in Rancher is not known, so {consequence}");
+    Finding::warn("management.cluster", message, "give --cluster-id")
+}
+
+async fn examine_cluster(clusters: &Clusters, findings: &mut Vec<Finding>) -> Result<(), SyncError> {
+    let Some(on) = switch(clusters, findings).await? else { return Ok(()) };
+    let survey = Survey::of_cluster(clusters).await?;
+    findings.extend(mirror(clusters, on, &survey));
+    if !survey.skipped.is_empty() {
+        let skipped = some_of(survey.skipped.iter().map(|(key, reason)| format!("{key}: {reason}")));
+        let message = format!("not every token can be mirrored: {skipped}");
+        findings.push(Finding::warn(
+            "management.skipped",
+            message,
+            "give --token-name for each one's remedy",
+        ));
+    }
+    findings.extend(strays(&survey));
+    Ok(())
+}
+
+async fn examine_token(
+    management: &kube::Client,
+    clusters: impl Fn(ClusterId) -> Clusters,
+    id: Option<ClusterId>,
+    name: &str,
+    findings: &mut Vec<Finding>,
+) -> Result<(), SyncError> {
+    let scopes = sync::scopes(management, name).await?;
+    let is_for = |id: &ClusterId| scopes.contains(&Scope::Cluster(id.to_string()));
+    let claimed = scopes.iter().find_map(|scope| match scope {
+        Scope::Cluster(id) => id.parse::<ClusterId>().ok(),
+        Scope::Unscoped => None,
+    });
+    let id = id.or_else(|| {
+        let assumed = claimed.as_ref()?;
+        findings.push(unknown_id(format!(
+            "it is taken to be the token's, {assumed}; if it is not, the token is for another cluster"
+        )));
+        Some(assumed.clone())
+    });
+    let Some(clusters) =
+        id.clone().map(clusters).filter(|clusters| is_for(&clusters.id) || scopes.is_empty())
+    else {
+        findings.push(out_of_scope(&printable(name), scopes.first(), id.as_ref()));
+        return Ok(());
+    };
+    let survey = Survey::of_token(&clusters, name).await?;
+    if scopes.is_empty() {
+        findings.push(out_of_scope(&printable(name), None, Some(&clusters.id)));
+        findings.extend(stalled(&survey).into_iter().chain(strays(&survey)));
+        return Ok(());
+    }
+    findings.push(match survey.skipped.first() {
+        None => Finding::ok(
+            "management.token",
+            format!("Rancher has token {name}, scoped to cluster {}", clusters.id),
+        ),
+        Some((_, reason)) => Finding::fail(
+            "management.token",
+            format!("token {name} cannot be mirrored: {reason}"),
+            reason.remedy(),
+        ),
+    });
+    let Some(on) = switch(&clusters, findings).await? else { return Ok(()) };
+    if survey.skipped.is_empty() || !on {
+        findings.extend(mirror(&clusters, on, &survey));
+    }
+    Ok(())
+}
+
+fn out_of_scope(name: &str, scope: Option<&Scope>, id: Option<&ClusterId>) -> Finding {
+    let message = match (scope, id) {
+        (None, _) => {
+            let message = format!(
+                "Rancher has no token {name}: it was deleted, has expired, or never came from Rancher"
+            );
+            return Finding::warn(
+                "management.token",
+                message,
+                format!("unless `token create` made it, {NEW_TOKEN}"),
+            );
+        }
+        (Some(Scope::Unscoped), _) => {
+            format!("token {name} is unscoped (not scoped to any cluster), and so never works through ACE")
+        }
+        (Some(Scope::Cluster(other)), Some(id)) => {
+            format!("token {name} is for another cluster, {}, and this is {id}", printable(other))
+        }
+        (Some(Scope::Cluster(other)), None) => {
+            format!("token {name} is for another cluster, {}", printable(other))
+        }
+    };
+    Finding::fail("management.token", message, NEW_TOKEN)
+}
+
+/// `None` if there is no such cluster.
+async fn switch(clusters: &Clusters, findings: &mut Vec<Finding>) -> Result<Option<bool>, SyncError> {
+    let switch = clusters.switch().await?;
+    if switch.is_none() {
+        let message = SyncError::NoCluster(clusters.id.clone()).to_string();
+        let remedy = "`kubectl get clusters.management.cattle.io` lists the ids";
+        findings.push(Finding::fail("management.cluster", message, remedy));
+    }
+    Ok(switch.map(|switch| switch.on))
+}
+
+fn mirror(clusters: &Clusters, on: bool, survey: &Survey) -> Vec<Finding> {
+    let position = format!("ACE is {} in Rancher for cluster {}", if on { "on" } else { "off" }, clusters.id);
+    let current = Finding::ok(
+        "management.mirror",
+        format!("the mirror is up to date; tokens compared: {}", survey.current),
+    );
+    let remedy = "switch it on in Rancher; for a hosted cluster, run `ace-proxy sync --always`";
+    match stalled(survey) {
+        stalled if on => vec![Finding::ok("management.switch", position), stalled.unwrap_or(current)],
+        None if survey.current > 0 => {
+            let message = format!("{position}: revocations arrive only while `ace-proxy sync --always` runs");
+            vec![Finding::warn("management.switch", message, remedy), current]
+        }
+        Some(stalled) if survey.current > 0 => {
+            vec![Finding::fail("management.switch", position, remedy), stalled]
+        }
+        _ => vec![Finding::fail(
+            "management.switch",
+            format!("{position}, so tokens are not mirrored"),
+            remedy,
+        )],
+    }
+}
+
+fn stalled(survey: &Survey) -> Option<Finding> {
+    let message = format!(
+        "the mirror is stalled or was never started; it has yet to {}",
+        some_of(survey.overdue.iter())
+    );
+    (!survey.overdue.is_empty()).then(|| Finding::fail("management.mirror", message, RUN_SYNC))
+}
+
+fn strays(survey: &Survey) -> Option<Finding> {
+    let message = format!(
+        "downstream has tokens that Rancher does not, perhaps revoked ones: {}",
+        some_of(survey.strays.iter())
+    );
+    let remedy = "sync deletes only what it has labelled: remove each with `ace-proxy token revoke NAME`";
+    (!survey.strays.is_empty()).then(|| Finding::warn("management.strays", message, remedy))
+}
+
+fn some_of(all: impl ExactSizeIterator<Item = impl Display>) -> String {
+    let more = all.len().saturating_sub(EXAMPLES_SHOWN);
+    let shown = all.take(EXAMPLES_SHOWN).map(|item| item.to_string());
+    shown.chain((more > 0).then(|| format!("and {more} more"))).collect::<Vec<_>>().join("; ")
 }
