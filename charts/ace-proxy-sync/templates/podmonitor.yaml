@@ -1,0 +1,13 @@
+{{- if and .Values.podMonitor.enabled (eq .Values.side "management") }}
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+{{ include "ace-proxy-sync.metadata" (dict "root" . "labels" .Values.podMonitor.labels) }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "ace-proxy-sync.selector" . | nindent 6 }}
+  podMetricsEndpoints:
+    - port: admin
+      path: /metrics
+      interval: {{ quote .Values.podMonitor.interval }}
+{{- end }}
