@@ -27,9 +27,9 @@ const MAX_TOKEN_BYTES: u64 = 1 << 20;
 #[command(group = ArgGroup::new("credential").required(true))]
 #[command(after_help = "\
 Examples:
-  ace-proxy kubeconfig --server https://ace.example.com --ca-file ca.crt --user u-ops --ttl 1h > ops.yaml
-  ace-proxy kubeconfig --server https://ace.example.com --ca-file ca.crt --token - < token.txt > ace.yaml
-  ace-proxy kubeconfig --server https://ace.example.com --ca-file ca.crt --merge prod.yaml > prod-ace.yaml")]
+  ace-proxy kubeconfig --server https://ace.example.com --ca-file ca.crt --user u-ops > ops.yaml
+  ace-proxy kubeconfig --server https://ace.example.com --token - < token.txt > ace.yaml
+  ace-proxy kubeconfig --server https://ace.example.com --merge prod.yaml > prod-ace.yaml")]
 pub struct Args {
     /// Where clients reach ace-proxy
     #[arg(long, value_name = "URL", value_parser = Discreet(client_config::parse_server))]

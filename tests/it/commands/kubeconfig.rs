@@ -4,7 +4,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
 use super::{ace, assert_fails, stored};
-use crate::support::{Cluster, Finished, Space, ace_proxy, run, unique};
+use crate::support::{Cluster, Finished, Proxy, Space, ace_proxy, eventually, run, unique};
 
 pub fn save(cluster: &Cluster, content: impl AsRef<[u8]>) -> PathBuf {
     let path = cluster.folder().join(unique("file"));
@@ -32,6 +32,26 @@ fn kubectl_works_with_a_given_token_and_no_cluster_is_needed_to_write_it() {
         let whoami = run(cluster.kubectl(&save(&cluster, made.ok())).args(["auth", "whoami"]), "").ok();
         assert!(whoami.contains("admin"), "{whoami}");
     }
+}
+
+#[test]
+fn a_new_users_kubeconfig_works_through_the_proxy_until_it_is_revoked() {
+    let space = Space::new();
+    let (cluster, proxy) = (&space.cluster, Proxy::start(&space, json!({})));
+    let ca = cluster.ca.file.to_str().unwrap();
+    let made = ace(
+        &space,
+        &["kubeconfig", "--server", &proxy.url, "--ca-file", ca, "--user", "u-new", "--group", "devs"],
+    )
+    .ok();
+    let file = save(cluster, &made);
+    let whoami = || run(cluster.kubectl(&file).args(["auth", "whoami"]), "");
+    let seen = whoami().ok();
+    assert!(seen.contains("u-new") && seen.contains("devs"), "{seen}");
+
+    ace(&space, &["token", "revoke", view(cluster, &made)["users"][0]["user"]["token"].as_str().unwrap()])
+        .ok();
+    eventually("the token is refused", || whoami().stderr.contains("not known here"));
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod create;
 mod kubeconfig;
 mod list_and_revoke;
 mod merge;
+mod usage;
 
 use serde_json::Value;
 

@@ -1,0 +1,176 @@
+//! Asking the endpoint who the user is, and reading who refused and why.
+
+use bytes::Bytes;
+use http::{HeaderValue, Method, Request, StatusCode, header, response};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::client::conn::http1::{self, SendRequest};
+use hyper_util::rt::TokioIo;
+use secrecy::ExposeSecret;
+use serde_json::Value;
+use tokio::{net::TcpStream, time::timeout};
+use tokio_rustls::client::TlsStream;
+use tower::BoxError;
+
+use super::{
+    Target,
+    connection::{self, FIX_PORT, STEP_TIMEOUT},
+};
+use crate::{
+    doctor::{
+        Finding,
+        cluster::{WHOAMI_PATH, connect, whoami_question},
+        some_of,
+    },
+    text::clipped,
+    upstream::{Cluster, Source},
+};
+
+const CHECK: &str = "client.login";
+const MAX_BODY_BYTES: usize = 1 << 20;
+const MAX_QUOTED_BYTES: usize = 1024;
+/// How every refusal of ours begins.
+const OUR_PREFIX: &str = "ace-proxy: ";
+
+struct Answer {
+    status: StatusCode,
+    /// `Null` unless it is JSON.
+    body: Value,
+    /// Why ace-proxy refused, if it was ace-proxy that did.
+    our_cause: Option<String>,
+}
+
+impl Answer {
+    fn new(head: &response::Parts, body: &[u8]) -> Self {
+        let body: Value = serde_json::from_slice(body).unwrap_or_default();
+        // A token that was passed through gets the apiserver's `Status`, and only the warning is ours.
+        let warnings = head.headers.get_all(header::WARNING).iter().filter_map(|value| value.to_str().ok());
+        let warnings = warnings.filter_map(|warning| warning.strip_prefix("299 - \"")?.strip_suffix('"'));
+        let our_cause = body["message"]
+            .as_str()
+            .into_iter()
+            .chain(warnings)
+            .find_map(|text| text.strip_prefix(OUR_PREFIX));
+        Self { status: head.status, our_cause: our_cause.map(String::from), body }
+    }
+}
+
+pub async fn examine(target: &Target, link: TlsStream<TcpStream>) -> Finding {
+    if target.has_plugin && target.token.is_none() {
+        return with_plugin(target).await;
+    }
+    let finding = match timeout(STEP_TIMEOUT, ask(target, link)).await {
+        Ok(Ok(answer)) => judge(target, &answer),
+        Ok(Err(error)) => connection::broken(target, &*error),
+        Err(_) => {
+            let message = format!("{} did not answer a request within {STEP_TIMEOUT:?}", target.address());
+            Finding::fail(
+                CHECK,
+                message,
+                "ask an administrator to check ace-proxy's /readyz, and the apiserver",
+            )
+        }
+    };
+    let message = target.without_secret(&finding.message);
+    Finding { message: clipped(&message, MAX_QUOTED_BYTES).into(), ..finding }
+}
+
+async fn ask(target: &Target, link: TlsStream<TcpStream>) -> Result<Answer, BoxError> {
+    let (mut sender, connection) = http1::handshake(TokioIo::new(link)).await?;
+    let asking = async move {
+        let answer =
+            send(&mut sender, target, Method::POST, WHOAMI_PATH, whoami_question().to_string()).await?;
+        // Before Kubernetes 1.28 there is no such review, but a request still shows whether the user is let in.
+        if answer.status == StatusCode::NOT_FOUND
+            && let Ok(versions) = send(&mut sender, target, Method::GET, "/api", String::new()).await
+        {
+            return Ok(versions);
+        }
+        Ok::<_, BoxError>(answer)
+    };
+    // An alert that came before the request was written is the connection's error, not the request's.
+    match tokio::join!(asking, connection) {
+        (Err(_), Err(cause)) => Err(cause.into()),
+        (answer, _) => answer,
+    }
+}
+
+async fn send(
+    sender: &mut SendRequest<Full<Bytes>>,
+    target: &Target,
+    method: Method,
+    path: &str,
+    body: String,
+) -> Result<Answer, BoxError> {
+    let mut request = Request::builder()
+        .method(method)
+        .uri(format!("{}{path}", target.url.path().trim_end_matches('/')))
+        .header(header::HOST, target.url.authority().map_or("", |authority| authority.as_str()))
+        .header(header::USER_AGENT, concat!("ace-proxy-doctor/", env!("CARGO_PKG_VERSION")))
+        .header(header::CONTENT_TYPE, "application/json");
+    if let Some(token) = &target.token {
+        let mut authorization = HeaderValue::try_from(format!("Bearer {}", token.expose_secret()))?;
+        authorization.set_sensitive(true);
+        request = request.header(header::AUTHORIZATION, authorization);
+    }
+    sender.ready().await?;
+    let (head, body) = sender.send_request(request.body(Full::from(body))?).await?.into_parts();
+    let body = Limited::new(body, MAX_BODY_BYTES).collect().await?.to_bytes();
+    Ok(Answer::new(&head, &body))
+}
+
+fn judge(target: &Target, Answer { status, body, our_cause }: &Answer) -> Finding {
+    let (address, message) = (target.address(), body["message"].as_str().unwrap_or_default());
+    let look_up = match target.suspect() {
+        Some(token) => format!(
+            "the token must be current, scoped to this cluster and mirrored here: an administrator learns which it is not from `ace-proxy doctor --token-name {}`",
+            token.name
+        ),
+        None => "give the kubeconfig's user a Rancher token (NAME:SECRET), or another credential that the proxy is set to take".into(),
+    };
+    let is_anonymous = target.token.is_none() && target.certificate.is_none();
+    let (problem, remedy) = match (body["kind"].as_str(), status.as_u16(), our_cause) {
+        (Some("Status"), 401 | 403, _) if is_anonymous => ("the kubeconfig's user has no token".into(), look_up),
+        (Some("SelfSubjectReview"), ..) => return identity(body),
+        (Some("APIVersions"), ..) => return Finding::ok(CHECK, "the user is let in; this apiserver is too old to say as whom"),
+        (_, 401, Some(cause)) => (format!("ace-proxy refuses the credential (401): {cause}"), look_up),
+        (_, _, Some(cause)) => (
+            format!("ace-proxy answers {status}: {cause}"),
+            "the kubeconfig is not at fault; an administrator learns more from `ace-proxy doctor --config FILE`".into(),
+        ),
+        (Some("Status"), 401, None) => (
+            format!("{address} answers 401 and is not ace-proxy; if it is the apiserver's own port, that takes Rancher's tokens only through a webhook"),
+            format!("{FIX_PORT}. If the webhook is meant, {look_up}"),
+        ),
+        (Some("Status"), 403, None) if !message.contains("system:anonymous") => {
+            let remedy = "bind the user to the ClusterRole system:basic-user, as every user is by default";
+            return Finding::warn(CHECK, format!("the user is let in, but may not ask as whom: {message}"), remedy);
+        }
+        (Some("Status"), 403, None) => ("the server ignores the credential and sees system:anonymous".into(), FIX_PORT.into()),
+        (Some("Status"), ..) => (format!("{address} answers {status}: {message}"), "ask an administrator to check the apiserver".into()),
+        _ => (format!("{address} answers {status}, and not as Kubernetes does, so the host or port is wrong"), FIX_PORT.into()),
+    };
+    Finding::fail(CHECK, problem, remedy)
+}
+
+fn identity(review: &Value) -> Finding {
+    let info = &review["status"]["userInfo"];
+    let groups: Vec<_> = info["groups"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+    let user = info["username"].as_str().unwrap_or_default();
+    Finding::ok(CHECK, format!("the apiserver knows the user as {user}, in the groups {}", some_of(&groups)))
+}
+
+/// Rancher writes `rancher token` as a plugin where it is set not to put tokens in kubeconfigs.
+async fn with_plugin(target: &Target) -> Finding {
+    let asked = async {
+        let source = Source::kubeconfig(Some(target.file.clone()), Some(target.context.clone()));
+        let objects = connect(Cluster::load(&source)?, Default::default()).await;
+        Ok::<_, BoxError>(objects.call(Method::POST, WHOAMI_PATH, &whoami_question()).await?)
+    };
+    asked.await.map(|review| identity(&review)).unwrap_or_else(|error| {
+        let remedy = format!(
+            "run `kubectl --context {} auth whoami`, which lets the plugin ask you to log in",
+            target.context
+        );
+        Finding::fail(CHECK, error.to_string(), remedy)
+    })
+}

@@ -1,0 +1,66 @@
+use serde_json::json;
+
+use super::assert_fails;
+use crate::support::{Cluster, ace_proxy, eventually, run};
+
+/// The subcommands that a help text lists.
+fn subcommands(help: &str) -> impl Iterator<Item = &str> {
+    let listed =
+        help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+    let names = listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
+    names.filter(|name| !name.is_empty() && *name != "help")
+}
+
+#[test]
+fn every_commands_help_shows_an_example_of_it() {
+    let (mut pending, mut seen) = (vec![String::new()], Vec::new());
+    while let Some(command) = pending.pop() {
+        let help = run(ace_proxy().args(command.split_whitespace()).arg("--help"), "").ok();
+        let examples = help.split_once("Example").map_or("", |(_, examples)| examples);
+        assert!(examples.contains(&format!("ace-proxy{command}")), "no example in:\n{help}");
+        pending.extend(subcommands(&help).map(|name| format!("{command} {name}")));
+        seen.push(command);
+    }
+    assert!(seen.contains(&" token revoke".to_owned()), "{seen:?}");
+}
+
+#[test]
+fn wrong_usage_exits_2_and_says_what_is_wrong() {
+    for (args, cause) in [
+        ("", "Usage:"),
+        ("tokens", "token"),
+        ("crds --all", "--all"),
+        ("token", "Usage:"),
+        ("token create", "--user"),
+        ("token list -o xml", "json"),
+        ("token list --namespace Not/One", "not a namespace name"),
+        ("token revoke", "<NAME>"),
+        ("kubeconfig --token a:b", "--server"),
+        ("kubeconfig --server https://ace", "--token"),
+        ("kubeconfig --server https://ace --token a:b --set-current", "--set-current"),
+        ("doctor --client-context x", "--client-kubeconfig"),
+        ("doctor --cluster-id x", "--management-kubeconfig"),
+    ] {
+        assert_fails(&run(ace_proxy().args(args.split_whitespace()), ""), 2, cause);
+    }
+}
+
+#[test]
+fn with_no_cluster_a_command_exits_1_and_says_how_to_name_one() {
+    assert_fails(&run(ace_proxy().args(["token", "list"]), ""), 1, "KUBECONFIG");
+}
+
+#[test]
+fn kubectl_applies_the_printed_crds() {
+    let space = Cluster::start(&[]).space();
+    let kubectl =
+        |args: &[&str], input| run(space.cluster.kubectl(&space.cluster.admin_kubeconfig).args(args), input);
+    let crds = run(ace_proxy().arg("crds"), "").ok();
+    assert_eq!(kubectl(&["apply", "-f", "-"], &crds).ok().matches(" created").count(), 2);
+    assert_eq!(kubectl(&["apply", "-f", "-"], &crds).ok().matches(" unchanged").count(), 2);
+
+    eventually("the CRD is served", || space.cluster.exists(&space.cattle("clusterauthtokens")));
+    space.add_token_object("t", "u-shown", json!({"unknownField": 1}));
+    assert_eq!(space.cluster.get(&space.token_path("t"))["unknownField"], 1);
+    assert!(kubectl(&["get", "clusterauthtokens", "-n", &space.name], "").ok().contains("u-shown"));
+}

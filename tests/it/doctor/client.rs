@@ -1,0 +1,218 @@
+use std::{
+    fs,
+    io::{self, Write},
+    net::{Shutdown, TcpStream},
+    path::PathBuf,
+    sync::mpsc,
+    thread,
+    time::{Duration, SystemTime},
+};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::{Value, json};
+
+use super::{
+    Report, doctor,
+    stand_in::{self, response},
+};
+use crate::support::{Authority, Cluster, Pair, ace_proxy, free_port, unique};
+
+const TOKEN: &str = "kubeconfig-u-a:hush";
+
+/// As Rancher writes it, with the context that goes through Rancher current and nothing behind that.
+pub fn rancher_kubeconfig(
+    cluster: &Cluster,
+    port: u16,
+    ca: Option<&str>,
+    user: Value,
+    more: &str,
+) -> PathBuf {
+    let wrapped = ca.map(|pem| {
+        let encoded = STANDARD.encode(pem);
+        let lines: Vec<_> = encoded.as_bytes().chunks(60).map(String::from_utf8_lossy).collect();
+        format!("certificate-authority-data: \"{}\"", lines.join("\\\n      "))
+    });
+    let (ca, closed) = (wrapped.unwrap_or_default(), free_port());
+    let yaml = format!(
+        r#"apiVersion: v1
+kind: Config
+clusters:
+- name: "prod"
+  cluster:
+    server: "https://127.0.0.1:{closed}/k8s/clusters/c-m-1"
+- name: "prod-fqdn"
+  cluster:
+    server: "https://127.0.0.1:{port}"
+    {ca}
+    {more}
+
+users:
+- name: "prod"
+  user: {user}
+
+contexts:
+- name: "prod"
+  context: {{user: "prod", cluster: "prod"}}
+- name: "prod-fqdn"
+  context: {{user: "prod", cluster: "prod-fqdn"}}
+
+current-context: "prod"
+"#
+    );
+    let path = cluster.folder().join(unique("rancher"));
+    fs::write(&path, format!("\u{feff}{}", yaml.replace('\n', "\r\n"))).unwrap();
+    path
+}
+
+/// With no access but the file's.
+pub fn examine(file: PathBuf) -> Report {
+    let report = doctor(ace_proxy(), &["--client-kubeconfig".into(), file]);
+    assert!(!report.mentions("hush"), "{report:#?}");
+    report
+}
+
+pub fn try_port(cluster: &Cluster, port: u16, token: &str) -> Report {
+    examine(rancher_kubeconfig(cluster, port, Some(&cluster.ca.pem()), json!({"token": token}), ""))
+}
+
+#[test]
+fn the_ace_context_is_found_and_tried_with_no_other_access() {
+    let cluster = Cluster::shared();
+    try_port(&cluster, cluster.port, Cluster::ADMIN)
+        .assert_passes()
+        .assert_has("warn", "client.context", "--context prod-fqdn")
+        .assert_has("ok", "client.login", "[prod-fqdn] the apiserver knows the user as admin");
+}
+
+#[test]
+fn a_kubeconfig_that_is_unusable_or_has_no_ace_context_says_so() {
+    let cluster = Cluster::shared();
+    for (from, to, check, cause) in [
+        ("{user: \"prod\", cluster: \"prod-fqdn\"}", "{cluster: prod}", "client.context", "no ACE context"),
+        ("cluster: \"prod-fqdn\"}", "cluster: gone}", "client.kubeconfig", "gone is not in"),
+        ("{\"token\":\"kubeconfig-u-a:hush\"}", TOKEN, "client.kubeconfig", ", line "),
+        ("https://127.0.0.1:1\"", "http://127.0.0.1:1\"", "client.kubeconfig", "https://"),
+        ("https://127.0.0.1:1\"", "https://u:hush@127.0.0.1:1\"", "client.kubeconfig", "https://"),
+        ("-data: \"", "-data: \"!", "client.ca", "not base64"),
+    ] {
+        let file = rancher_kubeconfig(&cluster, 1, Some(&cluster.ca.pem()), json!({"token": TOKEN}), "");
+        fs::write(&file, fs::read_to_string(&file).unwrap().replace(from, to)).unwrap();
+        examine(file).assert_fails_only(check, cause);
+    }
+    examine("/nonexistent".into()).assert_fails_only("client.kubeconfig", "cannot read");
+}
+
+#[test]
+fn a_server_that_is_not_verified_is_named_and_never_sent_the_token() {
+    let cluster = Cluster::shared();
+    let (ca, other) = (cluster.ca.pem(), Authority::new(cluster.folder()).pem());
+    let misnamed = cluster.ca.issue_with("ace", |params| {
+        params.subject_alt_names = vec![rcgen::SanType::DnsName("ace.example.com".try_into().unwrap())];
+    });
+    let expired = cluster.ca.issue_until("ace", SystemTime::now() - Duration::from_hours(1));
+    let attempt = |pair: &Pair, ca: Option<&str>| {
+        let (port, seen) = stand_in::https(pair, |_| response(200, ""));
+        let report = examine(rancher_kubeconfig(&cluster, port, ca, json!({"token": TOKEN}), ""));
+        assert_eq!(*seen.lock().unwrap(), "");
+        report
+    };
+    attempt(&cluster.server, None).assert_fails_only("client.ca", "has no CA");
+    attempt(&cluster.server, Some(&other)).assert_fails_only("client.ca", "did not sign");
+    attempt(&misnamed, Some(&ca)).assert_fails_only(
+        "client.name",
+        "127.0.0.1 is missing from the certificate, which has ace.example.com",
+    );
+    attempt(&expired, Some(&ca)).assert_fails_only("client.expiry", "expired");
+    assert_eq!(attempt(&misnamed, Some(&other)).failures(), ["client.ca", "client.name"]);
+    assert_eq!(attempt(&expired, Some(&other)).failures(), ["client.ca", "client.expiry"]);
+}
+
+#[test]
+fn whatever_else_kubectl_takes_works() {
+    let cluster = Cluster::shared();
+    let (ca, leaf) = (cluster.ca.pem(), fs::read_to_string(&cluster.server.cert).unwrap());
+    let (token, pair) = (json!({"token": Cluster::ADMIN}), cluster.ca.issue("ann"));
+    let credential = json!({"status": {"token": Cluster::ADMIN}}).to_string();
+    let plugin = json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "echo", "args": [credential]}});
+    for (ca, user, more, name) in [
+        (Some(&leaf), token.clone(), "", "admin"),
+        (Some(&ca), token.clone(), "tls-server-name: localhost", "admin"),
+        (None, token, "insecure-skip-tls-verify: true", "admin"),
+        (Some(&ca), json!({"client-certificate": pair.cert, "client-key": pair.key}), "", "ann"),
+        (Some(&ca), plugin, "", "admin"),
+    ] {
+        let file = rancher_kubeconfig(&cluster, cluster.port, ca.map(String::as_str), user, more);
+        examine(file).assert_passes().assert_has("ok", "client.login", name);
+    }
+}
+
+#[test]
+fn the_kubeconfigs_proxy_is_used() {
+    let cluster = Cluster::shared();
+    let (port, (asked, requests)) = (cluster.port, mpsc::channel());
+    let proxy = stand_in::listen(move |mut client| {
+        asked.send(stand_in::read_head(&client)).unwrap();
+        client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
+        let server = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        thread::scope(|scope| {
+            scope.spawn(|| io::copy(&mut &server, &mut &client));
+            let _ = io::copy(&mut &client, &mut &server).and(server.shutdown(Shutdown::Both));
+        });
+    });
+    let more = format!("proxy-url: http://u:hush@127.0.0.1:{proxy}");
+    examine(rancher_kubeconfig(
+        &cluster,
+        port,
+        Some(&cluster.ca.pem()),
+        json!({"token": Cluster::ADMIN}),
+        &more,
+    ))
+    .assert_passes();
+    assert!(requests.try_recv().unwrap().starts_with(&format!("CONNECT 127.0.0.1:{port}")));
+}
+
+#[test]
+fn each_kind_of_wrong_port_is_told_apart() {
+    let cluster = Cluster::shared();
+    let plain = stand_in::listen(|mut stream| {
+        let _ = stream.write_all(response(400, "").as_bytes()).and(io::copy(&mut stream, &mut io::sink()));
+    });
+    let cases = [
+        (free_port(), "client.connection", "refused"),
+        (plain, "client.connection", "does not speak TLS"),
+        (stand_in::silent(), "client.connection", "did not answer"),
+        (stand_in::https(&cluster.server, |_| String::new()).0, "client.login", "did not answer"),
+        (
+            stand_in::https(&cluster.server, |_| response(404, "<html>")).0,
+            "client.login",
+            "not as Kubernetes does",
+        ),
+        (cluster.port, "client.login", "the apiserver's own port"),
+    ];
+    thread::scope(|scope| {
+        for (port, check, cause) in cases {
+            let cluster = &cluster;
+            scope.spawn(move || {
+                try_port(cluster, port, TOKEN).assert_fails_only(check, cause);
+            });
+        }
+    });
+}
+
+#[test]
+fn a_server_that_repeats_the_token_does_not_get_it_printed() {
+    let cluster = Cluster::shared();
+    let (port, _) =
+        stand_in::https(&cluster.server, |head| response(500, json!({"kind": "Status", "message": head})));
+    try_port(&cluster, port, TOKEN).assert_fails_only("client.login", "Bearer [redacted]");
+}
+
+#[test]
+fn an_apiserver_from_before_self_reviews_still_shows_that_the_user_gets_in() {
+    let cluster = Cluster::shared();
+    let (port, _) = stand_in::https(&cluster.server, |head| match head.contains("GET /api ") {
+        true => response(200, json!({"kind": "APIVersions"})),
+        false => response(404, json!({"kind": "Status"})),
+    });
+    try_port(&cluster, port, TOKEN).assert_passes().assert_has("ok", "client.login", "too old");
+}
