@@ -6,5 +6,7 @@ mod azure;
 mod commands;
 mod doctor;
 mod jwt;
+mod serve;
 mod support;
 mod sync;
+mod webhook;

@@ -5,7 +5,10 @@ mod cluster;
 mod pki;
 mod process;
 mod proxy;
+mod relay;
 mod space;
+mod stand_in;
+mod stream;
 
 use std::{
     fmt::Debug,
@@ -21,7 +24,10 @@ pub use self::{
     pki::{Authority, Pair},
     process::{Finished, Process, ace_proxy, free_port, run},
     proxy::Proxy,
+    relay::Relay,
     space::{Login, Space, sha3_hash},
+    stand_in::{Answer, StandIn, TUNNEL_TAIL_BYTES, is_watch},
+    stream::{Raw, Stream, bearer},
 };
 
 /// Generous, because it only bounds a failure: no test asserts how fast anything is.

@@ -11,7 +11,8 @@ use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
 };
 use rustls::{
-    ClientConfig, RootCertStore, ServerConfig,
+    ClientConfig, RootCertStore, ServerConfig, SupportedProtocolVersion,
+    crypto::aws_lc_rs::default_provider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 
@@ -76,7 +77,17 @@ impl Authority {
 
     /// A client that trusts this authority.
     pub fn client_config(&self, identity: Option<&Pair>) -> ClientConfig {
-        let builder = ClientConfig::builder().with_root_certificates(self.roots());
+        self.client_speaking(rustls::DEFAULT_VERSIONS, identity)
+    }
+
+    pub fn client_speaking(
+        &self,
+        versions: &[&'static SupportedProtocolVersion],
+        identity: Option<&Pair>,
+    ) -> ClientConfig {
+        let builder =
+            ClientConfig::builder_with_provider(default_provider().into()).with_protocol_versions(versions);
+        let builder = builder.unwrap().with_root_certificates(self.roots());
         match identity {
             Some(pair) => builder.with_client_auth_cert(pair.chain(), pair.private_key()).unwrap(),
             None => builder.with_no_client_auth(),
@@ -96,7 +107,9 @@ impl Pair {
     /// For a stand-in server.
     pub fn server_config(&self) -> Arc<ServerConfig> {
         Arc::new(
-            ServerConfig::builder()
+            ServerConfig::builder_with_provider(default_provider().into())
+                .with_safe_default_protocol_versions()
+                .unwrap()
                 .with_no_client_auth()
                 .with_single_cert(self.chain(), self.private_key())
                 .unwrap(),

@@ -82,6 +82,21 @@ impl Proxy {
         Endpoint::http1(self.port, self.space.cluster.ca.client_config(None))
     }
 
+    pub fn raw(&self) -> super::Raw {
+        super::Raw::connect(self.port, &self.space.cluster.ca.client_config(None)).unwrap()
+    }
+
+    /// Waits until a request with `token` gets `status`.
+    #[track_caller]
+    pub fn await_status(&self, token: &str, status: u16) {
+        eventually_eq("the token gets that status", || self.whoami(token).status, status);
+    }
+
+    #[track_caller]
+    pub fn await_metric(&self, series: &str, value: f64) {
+        eventually_eq(series, || self.admin.metric(&format!("ace_proxy_{series}")), Some(value));
+    }
+
     pub fn kubectl(&self, token: &str) -> Command {
         let cluster = &self.space.cluster;
         let mut command = cluster.kubectl(&cluster.kubeconfig(self.port, json!({"token": token})));

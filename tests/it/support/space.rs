@@ -47,6 +47,15 @@ impl Space {
         format!("/apis/cluster.cattle.io/v3/namespaces/{}/{rest}", self.name)
     }
 
+    /// The path of a watch that [`Self::announce`] shows up in.
+    pub fn watch(&self) -> String {
+        self.core("configmaps?watch=true")
+    }
+
+    pub fn announce(&self, name: &str) {
+        self.cluster.post(&self.core("configmaps"), json!({"metadata": {"name": name}}));
+    }
+
     pub fn token_path(&self, name: &str) -> String {
         self.cattle(&format!("clusterauthtokens/{name}"))
     }

@@ -1,0 +1,157 @@
+//! The audit log.
+
+use std::{fs, path::PathBuf, process::Command};
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+struct Log(PathBuf);
+
+impl Log {
+    fn new(space: &Space) -> Self {
+        Self(space.cluster.folder().join(unique("audit")))
+    }
+
+    fn text(&self) -> String {
+        fs::read_to_string(&self.0).unwrap_or_default()
+    }
+
+    /// Waits for the record that has `value` at `key`.
+    #[track_caller]
+    fn find(&self, key: &str, value: &str) -> Value {
+        let found = || {
+            self.text()
+                .lines()
+                .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+                .find(|record| record[key] == value)
+        };
+        eventually(&format!("a record has {key} {value}"), || found().is_some());
+        found().unwrap()
+    }
+
+    #[track_caller]
+    fn of(&self, reply: &Reply) -> Value {
+        self.find("auditId", reply.headers["audit-id"].to_str().unwrap())
+    }
+}
+
+#[test]
+fn a_record_names_who_did_what_and_joins_the_apiservers_own() {
+    let folder = tempfile::tempdir().unwrap();
+    let (policy, apiservers) = (folder.path().join("policy.json"), Log(folder.path().join("apiserver.log")));
+    let rules = json!([{"level": "Metadata", "users": ["the-proxy"]}]);
+    fs::write(
+        &policy,
+        json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": rules}).to_string(),
+    )
+    .unwrap();
+    let flags = [
+        format!("--audit-policy-file={}", policy.display()),
+        format!("--audit-log-path={}", apiservers.0.display()),
+    ];
+    let space = Cluster::start(&[&flags[0], &flags[1]]).space();
+    let log = Log::new(&space);
+    let proxy = Proxy::start(&space, json!({"audit": {"path": log.0}}));
+    let login = space.administrator();
+
+    let record =
+        log.of(&proxy.whoami_with(&login.token, &[("Impersonate-User", "u-other"), ("Audit-Id", "forged")]));
+    let facts =
+        ["/user/username", "/impersonatedUser/username", "/tokenName", "/verb", "/uri", "/status", "/stage"];
+    let facts = facts.map(|pointer| record.pointer(pointer).unwrap());
+    assert_eq!(json!(facts), json!([login.user, "u-other", login.name, "create", WHOAMI, 201, "complete"]));
+    assert!(
+        record["source"].as_str().unwrap().starts_with("127.0.0.1:")
+            && record["durationMs"].as_f64() > Some(0.0)
+    );
+    assert_ne!(record["auditId"], "forged");
+    let theirs = apiservers.find("auditID", record["auditId"].as_str().unwrap());
+    assert_eq!(theirs["impersonatedUser"]["extra"]["impersonator"], json!([login.user]));
+
+    let refused = log.of(&proxy.whoami(&format!("{}:wrong", login.name)));
+    assert_eq!((&refused["status"], &refused["refusal"]["reason"]), (&json!(401), &json!("invalid_token")));
+}
+
+#[test]
+fn each_level_adds_its_part_and_bodies_are_capped() {
+    let space = Space::new();
+    let (login, log, mut proxy) = (space.login(), Log::new(&space), Proxy::start(&space, json!({})));
+    for level in 0..=3 {
+        proxy.configure(json!({"audit": {"level": level, "path": log.0, "maxBodyBytes": 100}}));
+        let record = log.of(&proxy.whoami_with(&login.token, &[("X-Note", "a\"b"), ("Cookie", "hush")]));
+        let has = ["requestHeaders", "responseHeaders", "requestBody", "responseBody"]
+            .map(|key| !record[key].is_null());
+        assert_eq!(has, [level >= 1, level >= 1, level >= 2, level >= 3]);
+        if level == 3 {
+            assert_eq!(record["requestHeaders"]["x-note"], json!(["a\"b"]));
+            assert!(record["requestBody"]["text"].as_str().unwrap().contains("SelfSubjectReview"));
+            assert!(
+                record["responseBody"]["truncated"] == true
+                    && record["responseBody"]["text"].as_str().unwrap().len() == 100
+            );
+        }
+    }
+    assert!(!log.text().contains("hush") && !log.text().contains(&login.secret));
+}
+
+#[test]
+fn secrets_tokens_and_streams_are_recorded_without_their_bodies() {
+    let space = Space::new();
+    let (login, log, (account, _)) = (space.administrator(), Log::new(&space), space.service_account());
+    let proxy = Proxy::start(&space, json!({"audit": {"level": 3, "path": log.0}}));
+    for (path, body) in [
+        (space.core("%73ecrets"), json!({"metadata": {"name": "s"}, "stringData": {"k": "hush"}})),
+        (
+            space.core(&format!("serviceaccounts/{}/token", account.rsplit(':').next().unwrap())),
+            json!({"spec": {}}),
+        ),
+        ("/apis/authentication.k8s.io/v1/tokenreviews".into(), json!({"spec": {"token": "hush"}})),
+    ] {
+        let record = log.of(&proxy.send("POST", &path, &login.token, &body));
+        assert_eq!(
+            json!([record["status"], record["requestBody"]["omitted"], record["responseBody"]["omitted"]]),
+            json!([201, "secret", "secret"])
+        );
+    }
+
+    let mut watch = proxy.open(&space.watch(), &login.token);
+    let start = log.find("stage", "start");
+    space.announce("hush");
+    watch.await_text("hush");
+    space.cluster.delete(&space.token_path(&login.name));
+    let end = log.find("stage", "end");
+    assert_eq!(
+        json!([end["auditId"], end["verb"], end["refusal"]["reason"]]),
+        json!([start["auditId"], "watch", "invalid_token"])
+    );
+    assert!(!log.text().contains("hush"));
+}
+
+#[test]
+fn the_file_can_be_rotated_by_renaming_or_by_truncating() {
+    let space = Space::new();
+    let log = Log::new(&space);
+    let proxy = Proxy::start(&space, json!({"audit": {"path": log.0}}));
+    log.of(&proxy.whoami(""));
+    fs::rename(&log.0, log.0.with_extension("1")).unwrap();
+    log.of(&proxy.whoami(""));
+    fs::write(&log.0, "").unwrap();
+    log.of(&proxy.whoami(""));
+    assert_eq!(log.text().lines().count(), 1);
+}
+
+#[test]
+fn a_full_disk_or_an_absent_reader_blocks_no_request_and_is_counted() {
+    let space = Space::new();
+    let (login, pipe) = (space.login(), Log::new(&space));
+    run(Command::new("mkfifo").arg(&pipe.0), "").ok();
+    let mut proxy = Proxy::start(&space, json!({"audit": {"level": 1, "path": "/dev/full"}}));
+    assert_eq!(proxy.whoami(&login.token).status, 201);
+    proxy.await_metric("audit_dropped_total", 1.0);
+    proxy.configure(json!({"audit": {"path": pipe.0}}));
+    eventually("the queue overflows", || {
+        assert_eq!(proxy.whoami_with(&login.token, &[("X-Large", &"x".repeat(200 << 10))]).status, 201);
+        proxy.admin.metric("ace_proxy_audit_dropped_total") > Some(1.0)
+    });
+}

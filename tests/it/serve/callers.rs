@@ -1,0 +1,91 @@
+//! Client certificates and passthrough.
+
+use std::time::{Duration, SystemTime};
+
+use rcgen::DnType;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn certificates_on(space: &Space) -> Value {
+    let tls = json!({"clientAuth": "optional", "clientCAFile": space.cluster.ca.file});
+    json!({"tls": tls, "authentication": {"clientCertificates": true}})
+}
+
+#[test]
+fn a_certificate_is_the_same_person_as_at_the_apiserver_once_opted_in() {
+    let space = Space::new();
+    let (ca, mut proxy) = (&space.cluster.ca, Proxy::start(&space, certificates_on(&space)));
+    let member_of =
+        |group: &str| {
+            ca.client_config(Some(&ca.issue_with("u-cert", |params| {
+                params.distinguished_name.push(DnType::OrganizationName, group)
+            })))
+        };
+    let tls = member_of("devs");
+    let holder = Endpoint::http2(proxy.port, tls.clone());
+    assert_eq!(holder.whoami("").user(), Endpoint::http1(space.cluster.port, tls).whoami("").user());
+    let login = space.login();
+    assert_eq!(holder.whoami(&login.token).user()["username"], login.user);
+    assert_eq!([holder.whoami("token-a:wrong").status, holder.whoami("foreign").status], [401, 401]);
+    Endpoint::http2(proxy.port, member_of("system:masters")).whoami("").assert_refusal(401, "reserved");
+    let nameless = ca.issue_with("", |params| params.distinguished_name = rcgen::DistinguishedName::new());
+    Endpoint::http2(proxy.port, ca.client_config(Some(&nameless)))
+        .whoami("")
+        .assert_refusal(401, "user name is empty");
+
+    proxy.configure(json!({"authentication": {"clientCertificates": false}}));
+    holder.whoami("").assert_refusal(401, "no bearer token");
+}
+
+#[test]
+fn a_certificates_expiry_ends_its_streams_and_its_connection() {
+    let space = Space::new();
+    let (ca, user, proxy) = (&space.cluster.ca, unique("u"), Proxy::start(&space, certificates_on(&space)));
+    space.cluster.grant(&user, json!("cluster-admin"));
+    let tls = ca.client_config(Some(&ca.issue_until(&user, SystemTime::now() + Duration::from_secs(4))));
+    let holder = Endpoint::http2(proxy.port, tls);
+    assert!(holder.open(&space.watch(), "").await_end().contains("certificate expired"));
+    holder.whoami("").assert_refusal(401, "certificate expired");
+}
+
+#[test]
+fn a_foreign_token_passes_through_with_nothing_of_the_proxys() {
+    let space = Space::new();
+    let cluster = &space.cluster;
+    // With this certificate on the connection, the apiserver would ignore a bad bearer token.
+    let own = cluster.ca.issue_with("proxy", |params| {
+        params.distinguished_name.push(DnType::OrganizationName, "system:masters")
+    });
+    let kubeconfig =
+        cluster.kubeconfig(cluster.port, json!({"client-certificate": own.cert, "client-key": own.key}));
+    let mut proxy = Proxy::start(&space, json!({"upstream": {"kubeconfig": kubeconfig}}));
+    let (account, token) = space.service_account();
+    proxy.whoami(&token).assert_refusal(401, "neither a Rancher token");
+
+    proxy.configure(json!({"authentication": {"passthrough": true}}));
+    assert_eq!(proxy.whoami(&space.login().token).status, 201);
+    assert_eq!(proxy.whoami(&token).user(), cluster.api.whoami(&token).user());
+    assert_eq!(proxy.whoami_with(&token, &[("Impersonate-User", "admin")]).status, 403);
+    let nonsense = proxy.whoami("nonsense");
+    assert!(nonsense.status == 401 && nonsense.headers.contains_key("warning"), "{nonsense:?}");
+    assert_eq!((proxy.whoami("").status, proxy.readiness().as_str()), (401, "ok\n"));
+
+    cluster.grant(&account, json!("cluster-admin"));
+    let tunnel = proxy.raw().websocket(&space.watch(), &bearer(&token));
+    proxy.configure(json!({"authentication": {"passthrough": false}}));
+    tunnel.await_end();
+}
+
+#[test]
+fn a_token_that_we_refused_is_never_passed_on() {
+    let space = Space::new();
+    let expired = space.login_with(json!({}), json!({"expiresAt": stamp(-1)}));
+    let front = StandIn::start(&space.cluster, |_| Answer::Real);
+    let mut proxy = Proxy::start(&space, front.as_upstream(&space.cluster));
+    proxy.configure(json!({"authentication": {"passthrough": true}}));
+    for token in [&expired.token, "token-unknown:secret", "ext/x:y", ":"] {
+        assert_eq!(proxy.whoami(token).status, 401);
+    }
+    assert!(front.seen(WHOAMI).is_empty());
+}

@@ -1,0 +1,64 @@
+//! `kubectl --as` works exactly where RBAC allows it.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn may_impersonate(group: &str, resource: &str, name: &str) -> Value {
+    json!({"apiGroups": [group], "resources": [resource], "verbs": ["impersonate"], "resourceNames": [name]})
+}
+
+#[test]
+fn every_impersonation_gets_the_verdict_that_the_apiserver_gives_directly() {
+    let space = Space::new();
+    let (login, proxy) = (space.login(), Proxy::start(&space, json!({})));
+    let rules = json!([
+        may_impersonate("", "users", "u-other"),
+        may_impersonate("", "users", "system:serviceaccount:a:by-user-rule"),
+        may_impersonate("", "serviceaccounts", "robot"),
+        may_impersonate("", "groups", "auditors"),
+        may_impersonate("", "groups", "system:monitoring"),
+        may_impersonate("authentication.k8s.io", "uids", "7"),
+        may_impersonate("authentication.k8s.io", "userextras/example.org/Scope", "view"),
+    ]);
+    space.cluster.grant(&login.user, rules);
+    let direct = Endpoint::http1(
+        space.cluster.port,
+        space.cluster.ca.client_config(Some(&space.cluster.ca.issue(&login.user))),
+    );
+    let other = ("Impersonate-User", "u-other");
+    let extra = "Impersonate-Extra-example.org%2f%53cope";
+    for (headers, status) in [
+        (&[other][..], 201),
+        (&[("Impersonate-User", "admin")], 403),
+        (&[("Impersonate-User", "system:serviceaccount:a:robot")], 201),
+        (&[("Impersonate-User", "system:serviceaccount:a:by-user-rule")], 403),
+        (&[other, ("Impersonate-Group", "auditors"), ("Impersonate-Group", "system:monitoring")], 201),
+        (&[other, ("Impersonate-Group", "auditors"), ("Impersonate-Group", "system:masters")], 403),
+        (&[other, ("Impersonate-Group", "auditors,system:masters")], 403),
+        (&[other, ("Impersonate-Uid", "7"), (extra, "view")], 201),
+        (&[other, ("Impersonate-Uid", "8")], 403),
+        (&[other, (extra, "view"), (extra, "edit")], 403),
+        (&[other, ("Impersonate-Extra-example.org%2fScope", "view")], 403),
+    ] {
+        let (expected, seen) = (direct.whoami_with("", headers), proxy.whoami_with(&login.token, headers));
+        assert_eq!((expected.status, seen.status), (status, status), "{headers:?}: {seen:?}");
+        if status == 201 {
+            let mut expected = expected.user();
+            expected["extra"]["impersonator"] = json!([login.user]);
+            assert_eq!(seen.user(), expected);
+        }
+    }
+}
+
+#[test]
+fn kubectl_as_is_allowed_explained_or_refused_but_never_ignored() {
+    let space = Space::new();
+    let (login, admin, proxy) = (space.login(), space.administrator(), Proxy::start(&space, json!({})));
+    let whoami = |token| run(proxy.kubectl(token).args(["auth", "whoami", "--as=u-other"]), "");
+    assert!(whoami(&admin.token).ok().contains("u-other"));
+    assert!(whoami(&login.token).stderr.contains("cannot impersonate users \"u-other\""));
+    proxy.whoami_with(&admin.token, &[("Impersonate-Group", "g")]).assert_refusal(400, "needs a user");
+    let hidden = [("Impersonate-User", "admin"), ("Connection", "Impersonate-User")];
+    assert_eq!(proxy.http1().whoami_with(&login.token, &hidden).status, 403);
+}

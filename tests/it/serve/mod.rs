@@ -1,0 +1,16 @@
+//! `ace-proxy serve`.
+
+mod audit;
+mod cache;
+mod callers;
+mod forwarding;
+mod impersonation;
+mod limits;
+mod outages;
+mod own_credential;
+mod reload;
+mod revocation;
+mod rules;
+mod shutdown;
+mod switch;
+mod tls;

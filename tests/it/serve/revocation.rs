@@ -1,0 +1,102 @@
+//! Losing access ends the streams that are open, and nobody else's.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::json;
+
+use crate::support::*;
+
+fn open_all(proxy: &Proxy, space: &Space, token: &str) -> [Stream; 3] {
+    let tunnel = proxy.raw().websocket(&space.watch(), &bearer(token));
+    [proxy.open(&space.watch(), token), proxy.http1().open(&space.watch(), token), tunnel]
+}
+
+#[track_caller]
+fn assert_ended(streams: [Stream; 3], cause: &str) {
+    let [http2, http1, _tunnel] = streams.map(Stream::await_end);
+    for rest in [http2, http1] {
+        assert!(rest.contains(r#""type":"ERROR""#) && rest.contains(cause), "no {cause:?} in {rest:?}");
+    }
+}
+
+#[test]
+fn every_way_of_losing_access_ends_watches_and_tunnels() {
+    let space = Space::new();
+    let (cluster, proxy) = (&space.cluster, Proxy::start(&space, json!({})));
+    let mut bystander = open_all(&proxy, &space, &space.administrator().token);
+    let secret = |login: &Login| space.core(&format!("secrets/{}", login.name));
+    let new_hash = json!({"data": {"hash": STANDARD.encode(sha3_hash("new"))}});
+    space.add_user("u-somebody-else", json!({"groups": ["a", "b"]}));
+    let ways: [(&dyn Fn(&Login) -> serde_json::Value, &str); 10] = [
+        (&|login| cluster.delete(&space.token_path(&login.name)), "revoked"),
+        (&|login| cluster.delete(&secret(login)), "revoked"),
+        (&|login| cluster.patch(&secret(login), new_hash.clone()), "revoked"),
+        (&|login| cluster.patch(&space.token_path(&login.name), json!({"enabled": false})), "disabled"),
+        (&|login| cluster.patch(&space.token_path(&login.name), json!({"expiresAt": stamp(2)})), "expired"),
+        (
+            &|login| cluster.patch(&space.token_path(&login.name), json!({"userName": "u-somebody-else"})),
+            "another user",
+        ),
+        (&|login| cluster.patch(&space.user_path(&login.user), json!({"enabled": false})), "disabled"),
+        (&|login| cluster.patch(&space.user_path(&login.user), json!({"groups": ["a"]})), "lost a group"),
+        (&|login| cluster.patch(&space.user_path(&login.user), json!({"groups": 1})), "cannot be used"),
+        (&|login| cluster.delete(&space.user_path(&login.user)), "has no ClusterUserAttribute"),
+    ];
+    for (revoke, cause) in ways {
+        let login = space.login_with(json!({"groups": ["a", "b"]}), json!({}));
+        cluster.grant(&login.user, json!("cluster-admin"));
+        let streams = open_all(&proxy, &space, &login.token);
+        revoke(&login);
+        assert_ended(streams, cause);
+    }
+    space.announce("still-here");
+    bystander.iter_mut().for_each(|stream| stream.await_text("still-here"));
+}
+
+#[test]
+fn a_token_that_expires_by_itself_ends_its_streams() {
+    let space = Space::new();
+    let (admin, proxy) = (space.administrator(), Proxy::start(&space, json!({})));
+    let login = space.add_token(&admin.user, json!({"expiresAt": stamp(5)}));
+    assert_ended(open_all(&proxy, &space, &login.token), "expired");
+    proxy.await_metric(r#"streams_ended_total{reason="expired"}"#, 3.0);
+}
+
+#[test]
+fn harmless_changes_end_nothing_and_switching_off_ends_everything() {
+    let space = Space::new();
+    let (login, sibling) = (space.administrator(), space.login());
+    let mut proxy = Proxy::start(&space, json!({}));
+    let mut streams = open_all(&proxy, &space, &login.token);
+    space.cluster.patch(&space.token_path(&login.name), json!({"expiresAt": stamp(3600)}));
+    space.cluster.delete(&space.token_path(&sibling.name));
+    space
+        .cluster
+        .patch(&space.user_path(&login.user), json!({"groups": ["gained"], "lastRefresh": stamp(0)}));
+    eventually("the group is gained", || proxy.whoami(&login.token).user()["groups"][0] == "gained");
+    proxy.configure(json!({"limits": {"maxCacheAge": "1m"}, "audit": {"path": "/dev/null"}}));
+    space.announce("untouched");
+    streams.iter_mut().for_each(|stream| stream.await_text("untouched"));
+    proxy.configure(json!({"enabled": false}));
+    assert_ended(streams, "switched off");
+}
+
+#[test]
+fn a_stream_that_has_no_answer_yet_is_refused_and_a_long_reply_is_cut() {
+    let space = Space::new();
+    let front = StandIn::start(&space.cluster, |head| match head.uri.path() {
+        "/api/v1/nodes/n/proxy" => Answer::Never,
+        "/download" => Answer::Open("part\n".into()),
+        _ => Answer::Real,
+    });
+    let (login, proxy) = (space.login(), Proxy::start(&space, front.as_upstream(&space.cluster)));
+    let download = proxy.request("GET", "/download", &login.token).send().unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| proxy.get("/api/v1/nodes/n/proxy", &login.token).assert_refusal(401, "revoked"));
+        eventually("the request is waiting", || !front.seen("/proxy").is_empty());
+        space.cluster.delete(&space.token_path(&login.name));
+    });
+    assert!(
+        download.text().is_err_and(|error| !error.is_timeout()),
+        "a cut reply must not pass for a whole one"
+    );
+}
