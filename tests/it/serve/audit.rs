@@ -40,7 +40,7 @@ impl Log {
 fn a_record_names_who_did_what_and_joins_the_apiservers_own() {
     let folder = tempfile::tempdir().unwrap();
     let (policy, apiservers) = (folder.path().join("policy.json"), Log(folder.path().join("apiserver.log")));
-    let rules = json!([{"level": "Metadata", "users": ["the-proxy"]}]);
+    let rules = json!([{"level": "Metadata", "users": ["the-proxy"], "omitStages": ["RequestReceived"]}]);
     fs::write(
         &policy,
         json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": rules}).to_string(),
