@@ -67,6 +67,14 @@ pub fn double_text(number: f64) -> String {
     }
 }
 
+/// Unless it is given a zone, Kubernetes reads a time in UTC, not in the offset that it was written with.
+pub fn in_utc(args: &[Value]) -> Option<Value> {
+    match args {
+        [Value::Timestamp(time)] => Some(Value::Timestamp(time.to_utc().fixed_offset())),
+        _ => args.first().cloned(),
+    }
+}
+
 pub fn index_of(args: &[Value]) -> Option<Value> {
     match args {
         [Value::List(items), wanted] => Some(index(items.iter().position(|item| item == wanted))),

@@ -59,11 +59,12 @@ const OURS: [(&str, Function); 15] = [
 ];
 
 /// What `rewrite` wraps around one operand.
-const WRAPPERS: [(&str, Function); 5] = [
+const WRAPPERS: [(&str, Function); 6] = [
     ("@visited", |args| guard(args, |value| budget::spend(size(value)))),
     ("@searched", |args| guard(args, |value| budget::spend(if is_list(value) { size(value) } else { 1 }))),
     ("@paired", |args| guard(args, |value| budget::spend(size(value).saturating_mul(size(value))))),
-    ("@selectable", |args| guard(args, refuse_list)),
+    ("@list", |args| guard(args, |value| expect(is_list(value), value, "list"))),
+    ("@inUtc", |args| plain("getter", args, functions::in_utc)),
     ("@doubleAsInGo", double_as_in_go),
 ];
 
@@ -83,6 +84,7 @@ fn environment() -> Result<Env, cel::DeclarationError> {
     for (name, function) in WRAPPERS {
         env.add_overload(name, name, vec![DYN_TYPE], function)?;
     }
+    env.add_overload("@indexable", "@indexable", vec![DYN_TYPE, DYN_TYPE], indexable)?;
     Ok(env)
 }
 
@@ -151,12 +153,22 @@ fn double_as_in_go<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
     Ok(text.map_or(value, |text| CowVal::owned(CelString::from(text))))
 }
 
-/// To cel-go, asking a list for a field is an error even with `has` or `.?`.
-fn refuse_list(value: &dyn Val) -> Result<(), ExecutionError> {
-    if is_list(value.downcast_ref::<CelOptional>().and_then(CelOptional::option).unwrap_or(value)) {
-        return Err(ExecutionError::UnexpectedType { got: "list".into(), want: "map".into() });
+/// Hands on the first argument, unless it is a list and the second is not a number.
+fn indexable<'b, 'v>(mut args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
+    let key = args.pop().ok_or(ExecutionError::MissingArgumentOrTarget)?;
+    if matches!(key.get_type().kind(), Kind::Int | Kind::UInt | Kind::Double) {
+        return guard(args, |_| Ok(()));
     }
-    Ok(())
+    guard(args, |value| {
+        let value = value.downcast_ref::<CelOptional>().and_then(CelOptional::option).unwrap_or(value);
+        expect(!is_list(value), value, "map")
+    })
+}
+
+fn expect(fits: bool, value: &dyn Val, wanted: &str) -> Result<(), ExecutionError> {
+    let error =
+        || ExecutionError::UnexpectedType { got: value.get_type().name().into(), want: wanted.into() };
+    fits.then_some(()).ok_or_else(error)
 }
 
 fn is_list(value: &dyn Val) -> bool {

@@ -11,6 +11,7 @@ use cel::{
 
 use super::{check::literal, library};
 
+const KEY: &str = "@key";
 const ESCAPES: [(&str, &str); 4] = [("underscores", "__"), ("dot", "."), ("dash", "-"), ("slash", "/")];
 const KEYWORDS: &str = "as break const continue else false for function if import in let loop namespace \
                         null package return true var void while";
@@ -20,12 +21,11 @@ pub fn rewrite(node: &mut IdedExpr) {
     *node = match take(&mut node.expr) {
         Expr::Select(mut select) => {
             select.field = unescaped(&select.operand, &select.field);
-            if select.test {
-                // The crate's `has` fails on null or a string, where cel-go says false.
-                let operand = function("@selectable", [*select.operand]);
-                method(function(operators::OPT_SELECT, [operand, text(select.field)]), "hasValue")
-            } else {
-                wrap(Expr::Select(select))
+            // The crate's `has(a.b)` and `a.?b.c` fail on null or a string, where cel-go finds nothing.
+            match (select.test, is_optional(&select.operand)) {
+                (true, _) => method(look_up(*select.operand, text(select.field)), "hasValue"),
+                (false, true) => look_up(*select.operand, text(select.field)),
+                (false, false) => wrap(Expr::Select(select)),
             }
         }
         Expr::Comprehension(mut comprehension) => {
@@ -48,12 +48,16 @@ fn rewrite_call(mut call: CallExpr) -> IdedExpr {
         (operators::OPT_SELECT | operators::OPT_INDEX | operators::INDEX, None, [operand, key]) => {
             if let Some(field) = literal(key) {
                 *key = text(unescaped(operand, field));
-                apply("@selectable", operand);
+            }
+            if name != operators::INDEX || is_optional(operand) {
+                return look_up(take(operand), take(key));
             }
         }
         (operators::IN, None, [_, collection]) => apply("@searched", collection),
         ("string", None, [value]) => apply("@doubleAsInGo", value),
         ("distinct", Some(list), []) => apply("@paired", list),
+        ("reverse", Some(list), []) => apply("@list", list),
+        (getter, Some(time), []) if getter.starts_with("get") => apply("@inUtc", time),
         // The crate evaluates the fallback even where it is not needed, and fails if that does.
         ("or" | "orValue", Some(optional), [fallback]) => {
             let held = || wrap(Expr::Ident("@optional".into()));
@@ -65,6 +69,17 @@ fn rewrite_call(mut call: CallExpr) -> IdedExpr {
         _ => {}
     }
     wrap(Expr::Call(call))
+}
+
+/// `operand[?key]`. The crate finds nothing under any key that does not fit, where cel-go may fail.
+fn look_up(operand: IdedExpr, key: IdedExpr) -> IdedExpr {
+    let held = || wrap(Expr::Ident(KEY.into()));
+    bind(KEY, key, function(operators::OPT_INDEX, [function("@indexable", [operand, held()]), held()]))
+}
+
+/// Whether `node` came from [`look_up`], after which every further step is optional too.
+fn is_optional(node: &IdedExpr) -> bool {
+    matches!(&node.expr, Expr::Comprehension(binding) if binding.accu_var == KEY)
 }
 
 fn children(expr: &mut Expr) -> Vec<&mut IdedExpr> {

@@ -37,7 +37,8 @@ fn what_is_not_supported_is_refused_by_name() {
 #[test]
 fn no_depth_overflows_even_a_small_stack() {
     let claims = (0..120).fold(json!(1), |inner, _| json!({"a": inner}));
-    let shapes = [("(", ")"), ("[", "]"), ("dyn(", ")"), ("", "+1"), ("", ".a"), ("", ".?a.orValue(1)")];
+    let shapes =
+        [("(", ")"), ("[", "]"), ("dyn(", ")"), ("", "+1"), ("", ".a"), ("", ".?a"), ("", ".?a.orValue(1)")];
     let shapes =
         shapes.into_iter().chain([("[1].map(x,", ")"), ("true?1:", ""), ("claims.?b.orValue(", ")")]);
     let attempt = move || {
