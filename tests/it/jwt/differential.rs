@@ -1,0 +1,103 @@
+//! The same file and token get the same verdict and identity from the proxy as from kube-apiserver.
+
+use serde_json::{Value, json};
+
+use super::{document, issuer::Issuer, now, recipes, start, verdicts, with};
+use crate::support::{Authority, Cluster, Endpoint, eventually_eq, replace_file};
+
+const EXPRESSIONS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/cel-expressions.txt");
+
+pub struct Case {
+    pub name: String,
+    pub token: String,
+    /// Stated, so that the two cannot agree merely by refusing everything.
+    pub accepted: bool,
+}
+
+/// One entry of the file, and tokens for it, of which the first is good.
+pub struct Suite {
+    pub issuer: Issuer,
+    pub entry: Value,
+    pub cases: Vec<Case>,
+}
+
+impl Suite {
+    pub fn new(issuer: Issuer, rules: Value) -> Self {
+        Self { entry: issuer.entry(rules), issuer, cases: Vec::new() }
+    }
+
+    pub fn token(&mut self, name: impl ToString, token: String, accepted: bool) {
+        self.cases.push(Case { name: name.to_string(), token, accepted });
+    }
+
+    /// Each of the two lists holds changes to claims that are otherwise good.
+    pub fn claims(mut self, base: Value, accepted: Value, refused: Value) -> Self {
+        for (list, accepted) in [(accepted, true), (refused, false)] {
+            for changes in list.as_array().unwrap() {
+                self.token(changes, self.issuer.sign(with(base.clone(), changes.clone())), accepted);
+            }
+        }
+        self
+    }
+}
+
+/// Every expression is an extra of one issuer, and the claim `case` picks the one to evaluate.
+fn expressions(ca: &Authority) -> Suite {
+    let claims = json!({
+        "name": "Amélie", "csv": "a,b,,c", "empty": "", "padded": " \t\"x\"\n", "digits": "١٢", "broken": "(",
+        "n": 3, "half": 0.5, "id": 1234567, "iat": now(), "yes": true, "nothing": null,
+        "list": ["a", "b", "c"], "none": [], "numbers": [3, 1, 2], "mixed": ["a", 1],
+        "nested": {"team": "ops", "a-b/c": "escaped"}, "kubernetes.io": {"pod": "p", "namespace": "ns"},
+    });
+    let table = std::fs::read_to_string(EXPRESSIONS).unwrap();
+    let lines: Vec<_> = table.lines().filter(|line| line.starts_with(['+', '!', '~'])).collect();
+    let extra = lines.iter().enumerate().map(|(case, line)| {
+        let expression = format!("claims.case == {case} ? dyn({}) : dyn('')", &line[2..]);
+        json!({"key": format!("example.com/{case}"), "valueExpression": expression})
+    });
+    let mappings = json!({"username": {"claim": "sub", "prefix": ""}, "extra": extra.collect::<Vec<_>>()});
+    let mut suite = Suite::new(Issuer::start(ca), json!({"claimMappings": mappings}));
+    for (case, line) in lines.iter().enumerate() {
+        suite.token(
+            line,
+            suite.issuer.sign(with(claims.clone(), json!({"case": case}))),
+            !line.starts_with('!'),
+        );
+    }
+    suite
+}
+
+fn verdict(endpoint: &Endpoint, token: &str) -> Result<Value, u16> {
+    let reply = endpoint.whoami(token);
+    if reply.status == 201 { Ok(reply.user()) } else { Err(reply.status) }
+}
+
+#[test]
+fn the_proxy_and_the_apiserver_agree_on_every_token() {
+    let folder = tempfile::tempdir().unwrap();
+    let ca = Authority::new(folder.path());
+    let mut suites = verdicts::suites(&ca);
+    suites.push(expressions(&ca));
+    suites.extend(recipes::suites(&ca));
+    let entries: Vec<_> = suites.iter().map(|suite| suite.entry.clone()).collect();
+    let file = folder.path().join("authentication.json");
+    replace_file(&file, document(&entries));
+
+    let cluster = Cluster::start(&[&format!("--authentication-config={}", file.display())]);
+    let (proxy, _) = start(&cluster.space(), &entries);
+    let mut differences = Vec::new();
+    for Suite { cases, .. } in &suites {
+        eventually_eq(&cases[0].name, || cluster.api.whoami(&cases[0].token).status, 201);
+        for Case { name, token, accepted } in cases {
+            let (theirs, ours) = (verdict(&cluster.api, token), verdict(&proxy, token));
+            let as_expected = if name.starts_with('~') { theirs == Err(401) } else { theirs == ours };
+            if !as_expected || ours.is_ok() != *accepted {
+                let [theirs, ours] = [theirs, ours].map(|verdict| verdict.unwrap_or_else(Value::from));
+                differences.push(format!(
+                    "{name} (accepted: {accepted})\n  apiserver: {theirs}\n  proxy:     {ours}"
+                ));
+            }
+        }
+    }
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
+}
