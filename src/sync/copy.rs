@@ -109,6 +109,7 @@ impl Record for SecretCopy {
 #[derive(PartialEq)]
 pub struct UserCopy {
     pub meta: Meta,
+    pub created: Option<Timestamp>,
     pub enabled: Option<bool>,
     /// `None` if a field is of the wrong type.
     pub profile: Option<Profile>,
@@ -130,6 +131,7 @@ impl Record for UserCopy {
         };
         Some(Self {
             meta: Meta::decode(object, id),
+            created: time(&object["metadata"]["creationTimestamp"]),
             enabled: field(&object["enabled"]),
             profile: profile(),
             stored_extras: object["extraByProvider"].clone(),

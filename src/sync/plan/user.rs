@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::{Notes, Plan, TokenFacts, fingerprint, unless_empty};
@@ -12,6 +13,9 @@ use crate::sync::{
     source::{Attribute, Profile, User},
     view::View,
 };
+
+/// A user that another copy of `sync` has just written is about to get a token.
+const FIRST_TOKEN_GRACE: SignedDuration = SignedDuration::from_secs(2);
 
 /// One user, on both sides.
 #[derive(Default)]
@@ -119,19 +123,26 @@ impl UserFacts {
         self.account.reread_downstream(clusters).await
     }
 
-    /// Rancher cannot be asked for one user's tokens. So one token is read again, and a mirrored
-    /// token, which another copy of `sync` may know better, stands in for any that the view lacks.
+    /// Rancher cannot be asked for one user's tokens. So the witness is read again, and the tokens
+    /// downstream, which another copy of `sync` may know better, stand in for any that the view lacks.
     pub async fn reread_management(&mut self, clusters: &Clusters) -> Result<(), SyncError> {
         let name = self.account.name.clone();
         self.account.reread_management(clusters, &name).await?;
-        self.is_wanted = self.has_mirrored_token;
-        if let Some(witness) = self.witness.as_mut().filter(|_| !self.is_wanted) {
-            witness.reread_management(clusters).await?;
-            self.is_wanted = witness.is_for(&name);
-        }
-        // Who else needs the copy was not looked into, so its removal waits for the view to catch up.
-        let stays = self.is_wanted && self.account.in_rancher().is_ok();
-        if self.witness.is_some() && !stays { Err(SyncError::Outdated) } else { Ok(()) }
+        let exists = self.account.in_rancher().is_ok();
+        let is_sure = match (&mut self.witness, &self.account.copy) {
+            (Some(witness), _) => {
+                witness.reread_management(clusters).await?;
+                exists && witness.is_for(&name)
+            }
+            (None, Some(copy)) => {
+                self.is_wanted = self.has_mirrored_token;
+                let is_needed = self.is_wanted || self.has_local_token || self.has_foreign_token;
+                let age = copy.created.map(|created| Timestamp::now().duration_since(created));
+                is_needed || !exists || age.is_none_or(|age| age.abs() > FIRST_TOKEN_GRACE)
+            }
+            (None, None) => true,
+        };
+        is_sure.then_some(()).ok_or(SyncError::Outdated)
     }
 
     pub fn fingerprint(&self) -> Option<u64> {
