@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fmt::Display};
 
-use kube::api::ListParams;
+use kube::{ResourceExt, api::ListParams};
 
 use super::Finding;
 use crate::{
@@ -13,6 +13,7 @@ use crate::{
 };
 
 const EXAMPLES_SHOWN: usize = 3;
+const TOKENS_SAMPLED: u32 = 20;
 const RUN_SYNC: &str =
     "run `ace-proxy sync`, or restart Rancher; if sync is running, its /readyz and log say what holds it up";
 const NEW_TOKEN: &str =
@@ -28,7 +29,7 @@ pub async fn examine(
 ) -> Vec<Finding> {
     let id = match cluster_id.map(str::parse).transpose() {
         Ok(Some(id)) => Some(id),
-        Ok(None) => labelled_id(downstream, namespace).await,
+        Ok(None) => inferred_id(management, downstream, namespace).await,
         Err(problem) => return vec![Finding::fail("management.cluster", problem, "correct --cluster-id")],
     };
     let clusters = |id| Clusters {
@@ -51,12 +52,21 @@ pub async fn examine(
     findings
 }
 
-/// The id that `sync` has written on its tokens, if they agree.
-async fn labelled_id(downstream: &kube::Client, namespace: &Namespace) -> Option<ClusterId> {
-    let labelled = ListParams::default().labels(CLUSTER_LABEL).limit(100);
-    let tokens = TOKENS.api(downstream, namespace).list_metadata(&labelled).await.ok()?;
-    let ids: BTreeSet<_> =
-        tokens.iter().filter_map(|token| token.metadata.labels.as_ref()?.get(CLUSTER_LABEL)).collect();
+/// The cluster that the first few downstream tokens are for, by their labels or by Rancher, if they agree.
+async fn inferred_id(
+    management: &kube::Client,
+    downstream: &kube::Client,
+    namespace: &Namespace,
+) -> Option<ClusterId> {
+    let sample = ListParams::default().limit(TOKENS_SAMPLED);
+    let mut ids = BTreeSet::new();
+    for token in TOKENS.api(downstream, namespace).list_metadata(&sample).await.ok()? {
+        if let Some(id) = token.labels().get(CLUSTER_LABEL) {
+            ids.insert(id.clone());
+        } else if let [Scope::Cluster(id)] = &sync::scopes(management, &token.name_any()).await.ok()?[..] {
+            ids.insert(id.clone());
+        }
+    }
     ids.first().filter(|_| ids.len() == 1)?.parse().ok()
 }
 
