@@ -1,0 +1,134 @@
+//! charts/ace-proxy-sync, installed by helm. No kubelet runs here, so the test plays the pod.
+
+use std::{path::PathBuf, process::Command};
+
+use serde_json::{Value, json};
+
+use super::{DEBOUNCE, Downstream, Rancher, Sync};
+use crate::support::{CRDS, Cluster, Finished, Space, ace_proxy, eventually, eventually_eq, run, stamp};
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+const NAME: &str = "ace-proxy-sync";
+
+fn helm_install(space: &Space, values: Value) -> Finished {
+    let helm = run(Command::new(format!("{ROOT}/scripts/tools")).arg("helm"), "").ok();
+    let mut command = Command::new(helm.trim());
+    command.args([
+        "install",
+        NAME,
+        &format!("{ROOT}/charts/{NAME}"),
+        "--values=-",
+        "--namespace",
+        &space.name,
+    ]);
+    command.env("KUBECACHEDIR", space.cluster.folder().join("helm"));
+    run(command.arg("--kubeconfig").arg(&space.cluster.admin_kubeconfig), &values.to_string())
+}
+
+/// Installs the chart in a new namespace that enforces `restricted`.
+fn install(home: Space, values: Value) -> Space {
+    let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
+    home.cluster.patch(&format!("/api/v1/namespaces/{}", home.name), json!({"metadata": {"labels": labels}}));
+    helm_install(&home, values).ok();
+    home
+}
+
+/// The release's service account: a token, and a kubeconfig with it.
+fn account(home: &Space) -> (String, PathBuf) {
+    let issued = home.cluster.post(&home.core(&format!("serviceaccounts/{NAME}/token")), json!({"spec": {}}));
+    let token = issued["status"]["token"].as_str().unwrap();
+    (token.into(), home.cluster.kubeconfig(home.cluster.port, json!({"token": token})))
+}
+
+#[test]
+fn sync_does_all_its_work_with_the_charts_arguments_and_rights_and_has_no_others() {
+    let (rancher, downstream) = (Rancher::shared(), Cluster::start(&[]));
+    let space = downstream.space_named("cattle-system");
+    let guest = install(downstream.space(), json!({"side": "downstream"}));
+    let home =
+        install(Space::new(), json!({"clusterId": rancher.id, "downstream": {"kubeconfigSecret": "theirs"}}));
+    let ((our_token, ours), (their_token, theirs)) = (account(&home), account(&guest));
+
+    let deployment = home.cluster.get(&format!("/apis/apps/v1/namespaces/{}/deployments/{NAME}", home.name));
+    let pod = &deployment["spec"]["template"]["spec"];
+    home.cluster.post(&home.core("pods?dryRun=All"), json!({"metadata": {"name": NAME}, "spec": pod}));
+    let mut command = ace_proxy();
+    for argument in pod["containers"][0]["args"].as_array().unwrap().iter().map(|text| text.as_str().unwrap())
+    {
+        let argument = argument.replace("/etc/ace-proxy/management/kubeconfig", ours.to_str().unwrap());
+        let argument = argument.replace("/etc/ace-proxy/downstream/kubeconfig", theirs.to_str().unwrap());
+        command.args(Some(argument).filter(|argument| !argument.starts_with("--admin-listen")));
+    }
+
+    let login = rancher.login();
+    let ext = rancher.ext_token(&login.user, json!({}));
+    let sync = Sync::spawn(&mut command, &space);
+    sync.await_rest();
+    for name in [&login.name, &ext.name] {
+        downstream.patch(&space.token_path(name), json!({"lastUsedAt": stamp(0), "enabled": false}));
+        downstream.patch(&space.secret_path(name), json!({"data": null}));
+    }
+    downstream.patch(&space.user_path(&login.user), json!({"needsRefresh": true, "groups": ["edited"]}));
+    downstream.patch(&space.core(DEBOUNCE), json!({"data": null}));
+    eventually_eq("all is repaired", || sync.writes("downstream", "update") >= 6.0, true);
+    eventually_eq("all is reported", || sync.writes("management", "update"), 3.0);
+    rancher.switch(false);
+    eventually("all is removed", || space.versions().is_empty());
+    assert!(!sync.process.log().contains("forbidden"), "{}", sync.process.log());
+
+    let management = "/apis/management.cattle.io/v3";
+    for (method, path) in [
+        ("GET", format!("{management}/clusters")),
+        ("GET", format!("{management}/settings")),
+        ("GET", home.core("secrets")),
+        ("POST", format!("{management}/tokens")),
+        ("DELETE", format!("{management}/tokens/{}", login.name)),
+        ("PATCH", format!("{management}/users/{}", login.user)),
+    ] {
+        assert_eq!(
+            home.cluster.api.send(method, &path, &our_token, &json!({})).status,
+            403,
+            "{method} {path}"
+        );
+    }
+    for (method, path) in [
+        ("GET", guest.core("secrets")),
+        ("GET", space.core("configmaps")),
+        ("GET", space.core("pods")),
+        ("DELETE", format!("{CRDS}/clusterauthtokens.cluster.cattle.io")),
+    ] {
+        assert_eq!(
+            downstream.api.send(method, &path, &their_token, &json!({})).status,
+            403,
+            "{method} {path}"
+        );
+    }
+}
+
+#[test]
+fn always_needs_no_right_to_the_cluster_object() {
+    let (mut rancher, space) = super::pair();
+    let values =
+        json!({"clusterId": rancher.id, "always": true, "downstream": {"kubeconfigSecret": "theirs"}});
+    let token;
+    (token, rancher.kubeconfig) = account(&install(Space::new(), values));
+    let login = rancher.login();
+    let _sync = Sync::spawn(Sync::command(&rancher, &space).arg("--always"), &space);
+    space.await_token(&login.name);
+    let cluster = format!("/apis/management.cattle.io/v3/clusters/{}", rancher.id);
+    assert_eq!(rancher.cluster.api.get(&cluster, &token).status, 403);
+}
+
+#[test]
+fn missing_and_mistaken_values_are_refused_by_name() {
+    let space = Space::new();
+    for (values, cause) in [
+        (json!({}), "set clusterId"),
+        (json!({"clusterId": "c-1"}), "set downstream.kubeconfigSecret"),
+        (json!({"clusterId": "My Cluster"}), "clusterId"),
+        (json!({"side": "downstream", "allways": true}), "allways"),
+    ] {
+        let refused = helm_install(&space, values);
+        assert!(refused.code == Some(1) && refused.stderr.contains(cause), "{refused:?}");
+    }
+}
