@@ -7,6 +7,9 @@
 
 mod app;
 mod authn;
+#[cfg(feature = "bench")]
+#[doc(hidden)]
+pub mod bench;
 mod cli;
 mod client_config;
 mod clock;

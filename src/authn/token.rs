@@ -51,7 +51,7 @@ impl Tokens {
         let mut entry = self.store.get(bearer.name);
         let mut proven = self.matches(&entry, bearer.secret).await?;
         let mut looked_up = None;
-        if !proven || entry.user.is_none() {
+        if (!proven || entry.user.is_none()) && !self.was_just_revoked(bearer) {
             looked_up = Some(now.steady);
             let cached = entry;
             entry = Box::pin(self.store.look_further(bearer.name, &cached)).await?;
@@ -90,6 +90,13 @@ impl Tokens {
             Some(grace) if verdict.is_err() => Ok((earlier.clone(), grace)),
             _ => verdict,
         }
+    }
+
+    /// Then the miss is explained, and its refusal need not wait for a lookup.
+    fn was_just_revoked(&self, bearer: Bearer<'_>) -> bool {
+        self.store
+            .just_revoked(bearer.name)
+            .is_some_and(|hash| !hash.is_slow() && hash.matches(bearer.secret))
     }
 
     async fn matches(&self, entry: &Entry, secret: &str) -> Result<bool, Refusal> {

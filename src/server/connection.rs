@@ -4,7 +4,6 @@ use std::{
     convert::Infallible,
     io,
     net::SocketAddr,
-    pin::pin,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
@@ -29,6 +28,7 @@ use tracing::{Instrument, debug, debug_span, info};
 
 use super::{
     activity::{Activity, Busy, Socket, Timeouts, supervise},
+    cork::Corked,
     workers::Shutdown,
 };
 use crate::{
@@ -129,7 +129,7 @@ impl Accepted {
         let activity = Arc::new(Activity::default());
         let shown = if peer.certificate.was_shown() { "true" } else { "false" };
         let guards = (self.place, Counted::new(&METRICS.open_connections, "client_certificate", shown));
-        let socket = TokioIo::new(Socket::new(tls, (!is_http2).then(|| activity.clone()), guards));
+        let socket = Socket::new(tls, (!is_http2).then(|| activity.clone()), guards);
         let connection =
             Arc::new(Connection { worker: self.worker, peer, activity, shutdown: self.shutdown });
         let pipeline = pipeline(connection.worker.clone(), connection.peer.clone());
@@ -138,19 +138,30 @@ impl Accepted {
         let (activity, draining) = (&connection.activity, &connection.shutdown.draining);
         // hyper's own refusal has no body, so it is set to come later than ours.
         let max_head = limits.max_header_bytes * 2;
+        // Boxed, so that a connection holds the state of its own protocol alone.
         let finished = if is_http2 {
             let mut http = http2::Builder::new(TokioExecutor::new());
             http.max_concurrent_streams(MAX_HTTP2_STREAMS).max_header_list_size(max_head as u32);
             http.initial_stream_window_size(UPLOAD_WINDOW).initial_connection_window_size(UPLOAD_WINDOW * 16);
             http.max_send_buf_size(SEND_BUFFER_BYTES);
-            let http = pin!(http.serve_connection(socket, service));
-            supervise(http, http2::Connection::graceful_shutdown, activity, timeouts, draining).await
+            let cork = Corked::new(socket);
+            let mut http = Box::pin(http.serve_connection(TokioIo::new(cork.clone()), service));
+            let served =
+                supervise(http.as_mut(), http2::Connection::graceful_shutdown, activity, timeouts, draining);
+            let Ok(finished) = cork.flushing(served).await else { return };
+            finished
         } else {
             let mut http = http1::Builder::new();
             http.max_headers(MAX_HEADER_LINES).max_buf_size(max_head).header_read_timeout(None);
-            let http = pin!(http.serve_connection(socket, service).with_upgrades());
-            supervise(http, http1::UpgradeableConnection::graceful_shutdown, activity, timeouts, draining)
-                .await
+            let mut http = Box::pin(http.serve_connection(TokioIo::new(socket), service).with_upgrades());
+            supervise(
+                http.as_mut(),
+                http1::UpgradeableConnection::graceful_shutdown,
+                activity,
+                timeouts,
+                draining,
+            )
+            .await
         };
         match finished {
             Ok(Ok(())) => {}

@@ -3,6 +3,7 @@
 mod activity;
 pub mod admin;
 mod connection;
+mod cork;
 mod listener;
 pub mod webhook;
 mod workers;

@@ -1,6 +1,8 @@
 //! The watched index of tokens, their hashes and their users.
 
 mod bookkeeping;
+#[cfg(feature = "bench")]
+mod detached;
 mod list;
 mod lookup;
 mod table;
@@ -132,11 +134,21 @@ impl Store {
 
     pub fn get(&self, name: &str) -> Entry {
         let token = self.tokens.get(name);
-        let hash = match token.as_ref().and_then(|token| token.inline_hash.as_ref()) {
+        let hash = self.hash_of(name, token.as_deref());
+        Entry { user: token.as_ref().and_then(|token| self.users.get(&token.user)), token, hash }
+    }
+
+    fn hash_of(&self, name: &str, token: Option<&Token>) -> Option<Arc<Hash>> {
+        match token.and_then(|token| token.inline_hash.as_ref()) {
             Some(inline) => inline.as_ref().ok().cloned(),
             None => self.hashes.get(name).map(|secret| secret.0.clone()),
-        };
-        Entry { user: token.as_ref().and_then(|token| self.users.get(&token.user)), token, hash }
+        }
+    }
+
+    /// The hash that `name` had, if its token or its Secret was deleted within the last second.
+    pub fn just_revoked(&self, name: &str) -> Option<Arc<Hash>> {
+        let of_token = self.tokens.just_removed(name).and_then(|token| self.hash_of(name, Some(&token)));
+        of_token.or_else(|| Some(self.hashes.just_removed(name)?.0.clone()))
     }
 
     /// For a token that the `cached` entry does not explain, as it may be a moment old.

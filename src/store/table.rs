@@ -1,6 +1,7 @@
 //! The cached records of one resource.
 
 use std::{
+    collections::VecDeque,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -22,10 +23,14 @@ use crate::{
 };
 
 const NOT_LOADED: u64 = u64::MAX;
+const REMOVED_FOR: Duration = Duration::from_secs(1);
+const MAX_REMOVED: usize = 64;
 
 pub(super) struct Table<R> {
     namespace: Namespace,
     records: RwLock<Records<R>>,
+    /// The latest deletions, oldest first.
+    removed: Mutex<VecDeque<(Box<str>, Arc<R>, Instant)>>,
     created: Instant,
     /// Milliseconds from `created` to the last proof of freshness, or `NOT_LOADED`.
     confirmed: AtomicU64,
@@ -39,6 +44,7 @@ impl<R: Record> Table<R> {
         Arc::new(Self {
             namespace: namespace.clone(),
             records: RwLock::default(),
+            removed: Mutex::default(),
             created: Instant::now(),
             confirmed: AtomicU64::new(NOT_LOADED),
             trouble: Mutex::new(None),
@@ -69,6 +75,12 @@ impl<R: Record> Table<R> {
 
     pub(super) fn get(&self, name: &str) -> Option<Arc<R>> {
         self.records.read().get(name).cloned()
+    }
+
+    pub(super) fn just_removed(&self, name: &str) -> Option<Arc<R>> {
+        let removed = self.removed.lock();
+        let mut recent = removed.iter().rev().take_while(|(.., at)| at.elapsed() < REMOVED_FOR);
+        recent.find(|(other, ..)| **other == *name).map(|(_, record, _)| record.clone())
     }
 
     /// Time since the records were last known to be current; `None` if there are none yet.
@@ -127,10 +139,15 @@ impl<R: Record> Sink for Table<R> {
             return;
         }
         let mut records = self.records.write();
-        match record {
-            Some(record) => records.insert(name.into(), Arc::new(record)),
-            None => records.remove(name),
-        };
+        if let Some(record) = record {
+            records.insert(name.into(), Arc::new(record));
+        } else if let Some((name, record)) = records.remove_entry(name) {
+            let mut removed = self.removed.lock();
+            if removed.len() == MAX_REMOVED {
+                removed.pop_front();
+            }
+            removed.push_back((name, record, Instant::now()));
+        }
         let count = records.len();
         drop(records);
         self.announce(count);

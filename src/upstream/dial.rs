@@ -15,7 +15,10 @@ use hyper_util::client::{
 };
 use jiff::Timestamp;
 use rustls::{pki_types::ServerName, sign::CertifiedKey};
-use tokio::net::TcpStream;
+use tokio::{
+    io::{AsyncRead, AsyncWrite, BufReader},
+    net::TcpStream,
+};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tokio_util::either::Either;
 use tower::{BoxError, ServiceExt};
@@ -27,7 +30,9 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(15);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
 
-pub(super) type Link = Either<TlsStream<TcpStream>, TcpStream>;
+const SHARED_READ_BYTES: usize = 64 << 10;
+
+pub(super) type Link<S = TcpStream> = Either<TlsStream<S>, S>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum AddressError {
@@ -159,20 +164,25 @@ impl Dialer {
     }
 
     pub(super) async fn http1(&self) -> Result<Link, BoxError> {
-        self.connect(&self.http1).await
+        self.connect(&self.http1, |tcp| tcp).await
     }
 
     /// `None` if the server does not speak HTTP/2.
-    pub(super) async fn http2(&self) -> Result<Option<TlsStream<TcpStream>>, BoxError> {
-        Ok(match self.connect(&self.http2).await? {
+    pub(super) async fn http2(&self) -> Result<Option<TlsStream<BufReader<TcpStream>>>, BoxError> {
+        // By itself, rustls reads 4 KiB at a time.
+        Ok(match self.connect(&self.http2, |tcp| BufReader::with_capacity(SHARED_READ_BYTES, tcp)).await? {
             Either::Left(tls) if tls.get_ref().1.alpn_protocol() == Some(ALPN_HTTP2) => Some(tls),
             _ => None,
         })
     }
 
-    async fn connect(&self, tls: &TlsConnector) -> Result<Link, BoxError> {
+    async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        tls: &TlsConnector,
+        wrap: fn(TcpStream) -> S,
+    ) -> Result<Link<S>, BoxError> {
         let connecting = async {
-            let tcp = self.endpoint.connect_tcp().await?;
+            let tcp = wrap(self.endpoint.connect_tcp().await?);
             if self.endpoint.scheme == Scheme::HTTP {
                 return Ok(Either::Right(tcp));
             }

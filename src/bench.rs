@@ -1,0 +1,46 @@
+//! What `benches/authenticate.rs` needs. Behind the `bench` feature, and no part of the API.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::FutureExt;
+use serde_json::json;
+
+use crate::{
+    authn::{Authenticator, SlowHashes, Tokens},
+    clock::Now,
+    config::Limits,
+    rancher::Hash,
+    store::Store,
+};
+
+/// As long as Rancher's.
+pub const SECRET: &str = "examplebcdfghjklmnpqrstvwxz2456789examplebcdfghjklmnpq";
+
+/// An authenticator over generated tokens, ten for each user.
+pub struct Fixture {
+    authenticator: Authenticator,
+    bearer: String,
+}
+
+impl Fixture {
+    /// Needs a tokio runtime to have been entered.
+    pub fn with_tokens(count: usize) -> Self {
+        let (store, limits) = (Store::detached(), Limits::default());
+        let user = json!({"enabled": true, "groups": ["github_org://1", "github_team://12"]}).to_string();
+        for number in 0..count {
+            let (name, user_name) = (format!("kubeconfig-{number:09}"), format!("u-{:09}", number / 10));
+            let token = json!({"userName": user_name, "enabled": true, "expiresAt": "2999-01-01T00:00:00Z"});
+            store.insert(&name, &token.to_string(), &Hash::encode_sha3(SECRET), (&user_name, &user));
+        }
+        let slow_hashes = Arc::new(SlowHashes::new(&limits));
+        let tokens = Tokens { store: Arc::new(store), slow_hashes, max_cache_age: Duration::MAX };
+        let authenticator = Authenticator { tokens, issuers: Arc::default(), settings: Default::default() };
+        Self { authenticator, bearer: format!("kubeconfig-{:09}:{SECRET}", count / 2) }
+    }
+
+    /// All that a request's token goes through, from reading the clocks to its `Identity`.
+    pub fn authenticate(&self) -> bool {
+        let verdict = self.authenticator.authenticate(Some(&self.bearer), None, Now::read()).now_or_never();
+        verdict.is_some_and(|caller| caller.is_ok())
+    }
+}

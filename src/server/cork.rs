@@ -1,0 +1,156 @@
+//! Writing many HTTP/2 frames with one system call.
+//!
+//! h2 flushes after every DATA frame, and each flush costs a TLS record and a write. Here its
+//! flushes do nothing, and what it wrote goes out together when it has no more to say. Nothing is
+//! held back across a wait, so no reply is delayed.
+
+use std::{
+    future::poll_fn,
+    io::{self, IoSlice},
+    pin::{Pin, pin},
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+/// What rustls takes in one go: four full records, less their overhead.
+const BATCH_BYTES: usize = 63 << 10;
+
+/// A stream for h2 to own. Its writes leave only while [`Corked::flushing`] runs on a clone.
+pub(super) struct Corked<S>(Arc<Mutex<Batch<S>>>);
+
+struct Batch<S> {
+    stream: S,
+    bytes: Vec<u8>,
+    sent: usize,
+    needs_flush: bool,
+}
+
+impl<S> Clone for Corked<S> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<S: AsyncWrite + Unpin> Corked<S> {
+    pub(super) fn new(stream: S) -> Self {
+        Self(Arc::new(Mutex::new(Batch { stream, bytes: Vec::new(), sent: 0, needs_flush: false })))
+    }
+
+    /// Runs `writer`, and sends what it has written each time that it waits.
+    pub(super) async fn flushing<F: Future>(&self, writer: F) -> io::Result<F::Output> {
+        let mut writer = pin!(writer);
+        poll_fn(|cx| {
+            let polled = writer.as_mut().poll(cx);
+            // If this has to wait, it wakes the same task.
+            if let Poll::Ready(Err(error)) = self.0.lock().poll_flush(cx) {
+                return Poll::Ready(Err(error));
+            }
+            polled.map(Ok)
+        })
+        .await
+    }
+}
+
+impl<S: AsyncWrite + Unpin> Batch<S> {
+    fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while self.sent < self.bytes.len() {
+            match ready!(Pin::new(&mut self.stream).poll_write(cx, &self.bytes[self.sent..]))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                written => self.sent += written,
+            }
+        }
+        self.bytes.clear();
+        self.sent = 0;
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.needs_flush {
+            ready!(self.poll_send(cx))?;
+            ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
+            // A quiet connection holds no buffer.
+            (self.bytes, self.needs_flush) = (Vec::new(), false);
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl<S: AsyncRead + Unpin> AsyncRead for Corked<S> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0.lock().stream).poll_read(cx, buffer)
+    }
+}
+
+impl<S: AsyncWrite + Unpin> AsyncWrite for Corked<S> {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(data)])
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let mut batch = self.0.lock();
+        if batch.bytes.len() == BATCH_BYTES {
+            ready!(batch.poll_send(cx))?;
+        }
+        let before = batch.bytes.len();
+        batch.bytes.reserve_exact(BATCH_BYTES - before);
+        for slice in slices {
+            let room = BATCH_BYTES - batch.bytes.len();
+            batch.bytes.extend_from_slice(&slice[..slice.len().min(room)]);
+        }
+        batch.needs_flush = true;
+        Poll::Ready(Ok(batch.bytes.len() - before))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let mut batch = self.0.lock();
+        ready!(batch.poll_flush(cx))?;
+        Pin::new(&mut batch.stream).poll_shutdown(cx)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn every_byte_arrives_in_order_through_a_narrow_pipe_and_a_wait_sends_the_rest() {
+        let (near, mut far) = duplex(1000);
+        let (cork, expected) =
+            (Corked::new(near), (0..200_000).map(|n: u32| (n % 251) as u8).collect::<Vec<_>>());
+        let mut stream = cork.clone();
+        let writer = cork.flushing(async {
+            for piece in expected.chunks(7001) {
+                stream.write_all(piece).await.unwrap();
+                stream.flush().await.unwrap();
+            }
+            stream.read_u8().await.unwrap()
+        });
+        let reader = async {
+            let mut received = vec![0; expected.len()];
+            far.read_exact(&mut received).await.unwrap();
+            far.write_u8(u8::from(received == expected)).await.unwrap();
+        };
+        assert_eq!(tokio::join!(writer, reader).0.unwrap(), 1);
+    }
+}
