@@ -5,30 +5,10 @@ use std::ffi::OsStr;
 use clap::{builder::TypedValueParser, error::ErrorKind};
 use serde::Serialize;
 
+use crate::text::{escaped, printable};
+
 const MAX_CELL_CHARS: usize = 253;
 const COLUMN_GAP: usize = 3;
-
-/// Controls, and the characters that break a line or reorder it.
-fn is_active(character: char) -> bool {
-    character.is_control()
-        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-fn escaped(text: &str, escape: impl Fn(char) -> String) -> String {
-    text.chars().fold(String::with_capacity(text.len()), |mut safe, character| {
-        if is_active(character) {
-            safe.push_str(&escape(character));
-        } else {
-            safe.push(character);
-        }
-        safe
-    })
-}
-
-/// `text` as one line that a terminal only displays.
-pub fn inert(text: &str) -> String {
-    escaped(text, |character| character.escape_default().collect())
-}
 
 /// Indented JSON that means what `value` does, with nothing in it for a terminal to act on.
 pub fn json(value: &impl Serialize) -> serde_json::Result<String> {
@@ -41,7 +21,7 @@ pub fn json(value: &impl Serialize) -> serde_json::Result<String> {
 
 /// Aligned columns, one line a row.
 pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
-    let cell = |text: String| inert(&text).chars().take(MAX_CELL_CHARS).collect::<String>();
+    let cell = |text: String| printable(&text).chars().take(MAX_CELL_CHARS).collect::<String>();
     let rows: Vec<_> = [header.map(String::from)].into_iter().chain(rows.map(|row| row.map(cell))).collect();
     let widths: [usize; N] = std::array::from_fn(|column| {
         rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default() + COLUMN_GAP
@@ -77,6 +57,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::text::is_active;
 
     const HOSTILE: &str = "[a é研\"\\\\\n\r\t\u{1b}\u{7f}\u{9b}\u{202e}\u{2028}]{0,20}";
 

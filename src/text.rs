@@ -16,15 +16,24 @@ pub fn chain(error: &(dyn Error + 'static)) -> String {
 
 /// `text` with control characters written as escapes, so that it cannot end a line or drive a terminal.
 pub fn printable(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for character in text.chars() {
-        if character.is_control() {
-            safe.extend(character.escape_default());
+    escaped(text, |character| character.escape_default().collect())
+}
+
+/// Controls, and the characters that break a line or reorder it.
+pub fn is_active(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+pub fn escaped(text: &str, escape: impl Fn(char) -> String) -> String {
+    text.chars().fold(String::with_capacity(text.len()), |mut safe, character| {
+        if is_active(character) {
+            safe.push_str(&escape(character));
         } else {
             safe.push(character);
         }
-    }
-    safe
+        safe
+    })
 }
 
 /// At most `limit` bytes of `text`, cut between characters.

@@ -144,9 +144,9 @@ fn judge(token: &Token, entry: &Entry, now: Now) -> Result<Arc<Claims>, Refusal>
 
 #[cold]
 fn invalid(name: &str, entry: &Entry) -> Refusal {
-    // An unknown "name" may be a secret in the wrong place, so it is logged only if shaped like Rancher's names.
-    let is_name =
-        is_dns_subdomain(name) && ["token-", "kubeconfig-"].iter().any(|prefix| name.starts_with(prefix));
+    // An unknown "name" may be a secret in the wrong place, so it is logged only if shaped like a name.
+    let is_name = is_dns_subdomain(name)
+        && ["token-", "kubeconfig-", "ace-"].iter().any(|prefix| name.starts_with(prefix));
     let detail = match (&entry.token, &entry.hash) {
         (None, _) if is_name => format!("unknown token {name:?}"),
         (None, _) => "unknown token".into(),

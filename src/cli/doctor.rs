@@ -6,7 +6,8 @@ use super::output::{Format, print};
 use crate::{
     config::Overrides,
     doctor::{self, Case, Finding, Outcome, Suspect},
-    terminal::{self, Discreet, inert},
+    terminal::{self, Discreet},
+    text::printable,
     upstream::Source,
 };
 
@@ -78,5 +79,5 @@ fn line(finding: &Finding) -> String {
         Outcome::Fail => "FAIL",
     };
     let remedy = finding.remedy.as_ref().map(|remedy| format!(" -> {remedy}")).unwrap_or_default();
-    inert(&format!("{status:4}  {}: {}{remedy}", finding.check, finding.message)) + "\n"
+    printable(&format!("{status:4}  {}: {}{remedy}", finding.check, finding.message)) + "\n"
 }

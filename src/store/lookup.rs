@@ -27,12 +27,13 @@ const COST_IF_KNOWN: NonZeroU32 = NonZeroU32::new(3).expect("not zero");
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 type Found = Result<Entry, Refusal>;
+type Lookup = WeakShared<BoxFuture<'static, Found>>;
 
 pub(super) struct Lookups {
     reader: Arc<Reader>,
     budget: DefaultDirectRateLimiter,
     /// Only while somebody waits. A "no such token" is never kept: it may be created next.
-    in_flight: Mutex<Vec<(Box<str>, WeakShared<BoxFuture<'static, Found>>)>>,
+    in_flight: Mutex<Vec<(Box<str>, Lookup)>>,
 }
 
 struct Reader {

@@ -26,11 +26,13 @@ const NOT_LOADED: u64 = u64::MAX;
 const REMOVED_FOR: Duration = Duration::from_secs(1);
 const MAX_REMOVED: usize = 64;
 
+type Removed<R> = (Box<str>, Arc<R>, Instant);
+
 pub(super) struct Table<R> {
     namespace: Namespace,
     records: RwLock<Records<R>>,
     /// The latest deletions, oldest first.
-    removed: Mutex<VecDeque<(Box<str>, Arc<R>, Instant)>>,
+    removed: Mutex<VecDeque<Removed<R>>>,
     created: Instant,
     /// Milliseconds from `created` to the last proof of freshness, or `NOT_LOADED`.
     confirmed: AtomicU64,

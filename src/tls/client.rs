@@ -3,39 +3,56 @@
 use std::sync::Arc;
 
 use rustls::{
-    ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
-    client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    client::{
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+        verify_server_cert_signed_by_trust_anchor, verify_server_name,
+    },
     crypto::{verify_tls12_signature, verify_tls13_signature},
     pki_types::{CertificateDer, ServerName, UnixTime},
+    server::ParsedCertificate,
     sign::{CertifiedKey, SingleCertAndKey},
 };
 
-use super::PROVIDER;
+use super::{
+    PROVIDER,
+    pem::{Certificates, PemError, inspect},
+};
 
 /// Whose signature on the server's certificate is good enough.
 #[derive(Clone, Debug)]
 pub enum Trust {
-    Roots(Arc<RootCertStore>),
+    Roots(Arc<Roots>),
     /// A kubeconfig's `insecure-skip-tls-verify`.
     Anyone,
 }
 
+#[derive(Debug)]
+pub struct Roots {
+    store: RootCertStore,
+    /// Go, and so kubectl, also takes a server certificate that is itself listed, though it be a CA's.
+    listed: Vec<CertificateDer<'static>>,
+}
+
 impl Trust {
+    pub fn from_pem(pem: &str) -> Result<Self, PemError> {
+        let authorities = Certificates::parse(pem)?;
+        Ok(Self::Roots(Arc::new(Roots { store: authorities.to_roots()?, listed: authorities.into_vec() })))
+    }
+
     pub fn system() -> Self {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        Self::Roots(Arc::new(roots))
+        Self::Roots(Arc::new(Roots { store: roots, listed: Vec::new() }))
     }
 
     /// Each config has its own session cache, so one without `identity` never resumes a session that had one.
     pub fn config(&self, identity: Option<Arc<CertifiedKey>>) -> ClientConfig {
         let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
             .with_safe_default_protocol_versions()
-            .expect("the provider has suites for the default versions");
-        let builder = match self {
-            Self::Roots(roots) => builder.with_root_certificates(roots.clone()),
-            Self::Anyone => builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyCertificate)),
-        };
+            .expect("the provider has suites for the default versions")
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(self.clone()));
         match identity {
             Some(identity) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity))),
             None => builder.with_no_client_auth(),
@@ -43,19 +60,24 @@ impl Trust {
     }
 }
 
-#[derive(Debug)]
-struct AnyCertificate;
-
-impl ServerCertVerifier for AnyCertificate {
+impl ServerCertVerifier for Trust {
     fn verify_server_cert(
         &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _ocsp: &[u8],
+        now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
+        let Self::Roots(roots) = self else { return Ok(ServerCertVerified::assertion()) };
+        let parsed = ParsedCertificate::try_from(leaf)?;
+        if !roots.listed.contains(leaf) {
+            let algorithms = PROVIDER.signature_verification_algorithms.all;
+            verify_server_cert_signed_by_trust_anchor(&parsed, &roots.store, intermediates, now, algorithms)?;
+        } else if !inspect(leaf).is_some_and(|fields| fields.validity().is_valid()) {
+            return Err(CertificateError::Expired.into());
+        }
+        verify_server_name(&parsed, name).map(|()| ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(
@@ -78,5 +100,33 @@ impl ServerCertVerifier for AnyCertificate {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         PROVIDER.signature_verification_algorithms.supported_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{BasicConstraints, Certificate, CertificateParams, IsCa, KeyPair, date_time_ymd};
+
+    use super::*;
+
+    fn self_signed(last_year: i32) -> Certificate {
+        let mut params = CertificateParams::new(["apiserver".into()]).unwrap();
+        (params.is_ca, params.not_after) =
+            (IsCa::Ca(BasicConstraints::Unconstrained), date_time_ymd(last_year, 1, 1));
+        params.self_signed(&KeyPair::generate().unwrap()).unwrap()
+    }
+
+    #[test]
+    fn a_listed_certificate_is_taken_only_under_its_name_and_while_it_lasts() {
+        let [listed, expired, other] = [2999, 2001, 2999].map(self_signed);
+        let trust = Trust::from_pem(&(listed.pem() + &expired.pem())).unwrap();
+        let cases =
+            [(&listed, "apiserver"), (&listed, "elsewhere"), (&expired, "apiserver"), (&other, "apiserver")];
+        let verdicts = cases.map(|(shown, name)| {
+            trust
+                .verify_server_cert(shown.der(), &[], &name.try_into().unwrap(), &[], UnixTime::now())
+                .is_ok()
+        });
+        assert_eq!(verdicts, [true, false, false, false]);
     }
 }

@@ -47,6 +47,10 @@ impl Certificates {
         earliest_expiry(&self.0)
     }
 
+    pub fn into_vec(self) -> Vec<CertificateDer<'static>> {
+        self.0
+    }
+
     pub fn to_roots(&self) -> Result<RootCertStore, PemError> {
         let mut roots = RootCertStore::empty();
         let (_, refused) = roots.add_parsable_certificates(self.0.iter().cloned());

@@ -112,10 +112,7 @@ impl Cluster {
         let authorities = pem("certificate-authority", authorities, &cluster.certificate_authority, files)?;
         let trust = match &authorities {
             Some(pem) => {
-                let roots = Certificates::parse(pem).and_then(|authorities| authorities.to_roots());
-                Trust::Roots(Arc::new(
-                    roots.map_err(|error| ClusterError::Pem("certificate-authority", error))?,
-                ))
+                Trust::from_pem(pem).map_err(|error| ClusterError::Pem("certificate-authority", error))?
             }
             None if cluster.insecure_skip_tls_verify == Some(true) => Trust::Anyone,
             None => Trust::system(),

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     fetch::{self, FetchError},
     text::{clipped, printable},
-    tls::{client::Trust, pem::Certificates},
+    tls::client::Trust,
 };
 
 const MAX_REDIRECTS: usize = 5;
@@ -69,10 +69,7 @@ impl Discovery {
         };
         let trust = match given(&spec.certificate_authority) {
             Some(pem) => {
-                let roots = Certificates::parse(pem).and_then(|authorities| authorities.to_roots());
-                Trust::Roots(Arc::new(
-                    roots.map_err(|error| Flaw::new("issuer.certificateAuthority", error))?,
-                ))
+                Trust::from_pem(pem).map_err(|error| Flaw::new("issuer.certificateAuthority", error))?
             }
             None => Trust::system(),
         };

@@ -5,6 +5,8 @@ use serde_json::json;
 
 use crate::support::*;
 
+type Revoke<'a> = &'a dyn Fn(&Login) -> serde_json::Value;
+
 fn open_all(proxy: &Proxy, space: &Space, token: &str) -> [Stream; 3] {
     let tunnel = proxy.raw().websocket(&space.watch(), &bearer(token));
     [proxy.open(&space.watch(), token), proxy.http1().open(&space.watch(), token), tunnel]
@@ -26,7 +28,7 @@ fn every_way_of_losing_access_ends_watches_and_tunnels() {
     let secret = |login: &Login| space.core(&format!("secrets/{}", login.name));
     let new_hash = json!({"data": {"hash": STANDARD.encode(sha3_hash("new"))}});
     space.add_user("u-somebody-else", json!({"groups": ["a", "b"]}));
-    let ways: [(&dyn Fn(&Login) -> serde_json::Value, &str); 10] = [
+    let ways: [(Revoke, &str); 10] = [
         (&|login| cluster.delete(&space.token_path(&login.name)), "revoked"),
         (&|login| cluster.delete(&secret(login)), "revoked"),
         (&|login| cluster.patch(&secret(login), new_hash.clone()), "revoked"),
