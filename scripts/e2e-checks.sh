@@ -31,11 +31,11 @@ the_caller_keeps_their_own_identity_and_rights() {
   admin create role testers --verb get,list,watch,create \
     --resource pods,pods/log,pods/exec,pods/attach,pods/portforward >/dev/null
   admin create rolebinding testers --role testers --group e2e-testers >/dev/null
-  TOKEN=$(ace token create --user e2e-alice --group e2e-testers --ttl 1h)
+  TOKEN=$(ace token create --user e2e-user --group e2e-testers --ttl 1h)
   log_in "$TOKEN"
-  expect "e2e-alice.*e2e-testers.*requesttokenid.*${TOKEN%%:*}" "$(user auth whoami)"
+  expect "e2e-user.*e2e-testers.*requesttokenid.*${TOKEN%%:*}" "$(user auth whoami)"
   expect box "$(user get pods)"
-  expect 'User "e2e-alice" cannot list' "$(user get secrets 2>&1)"
+  expect 'User "e2e-user" cannot list' "$(user get secrets 2>&1)"
 }
 
 as_works_only_where_rbac_allows_it() {
@@ -46,15 +46,15 @@ metadata: {name: $NAMESPACE}
 rules:
   - apiGroups: ["", authentication.k8s.io]
     resources: [users, groups, uids]
-    resourceNames: [e2e-bob, e2e-auditors, e2e-uid]
+    resourceNames: [e2e-other, e2e-auditors, e2e-uid]
     verbs: [impersonate]
 EOF
-  admin create clusterrolebinding "$NAMESPACE" --clusterrole "$NAMESPACE" --user e2e-alice >/dev/null
-  eventually 20 "the right to use --as" user auth whoami --as e2e-bob
-  expect "e2e-bob.*e2e-uid.*e2e-auditors.*impersonator.*e2e-alice" \
-    "$(user auth whoami --as e2e-bob --as-uid e2e-uid --as-group e2e-auditors)"
-  expect 'User "e2e-bob" cannot list' "$(user get pods --as e2e-bob 2>&1)"
-  expect "Forbidden" "$(user get pods --as e2e-carol 2>&1)"
+  admin create clusterrolebinding "$NAMESPACE" --clusterrole "$NAMESPACE" --user e2e-user >/dev/null
+  eventually 20 "the right to use --as" user auth whoami --as e2e-other
+  expect "e2e-other.*e2e-uid.*e2e-auditors.*impersonator.*e2e-user" \
+    "$(user auth whoami --as e2e-other --as-uid e2e-uid --as-group e2e-auditors)"
+  expect 'User "e2e-other" cannot list' "$(user get pods --as e2e-other 2>&1)"
+  expect "Forbidden" "$(user get pods --as e2e-third 2>&1)"
 }
 
 logs_follow() {
@@ -105,7 +105,7 @@ revocation_ends_an_open_exec() {
   speak "$1"
   "${USER_KUBECTL[@]}" exec box -c clock -- sh -c 'echo open; sleep 600' >"$WORK/bystander" 2>&1 &
   bystander_pid=$!
-  doomed=$(ace token create --user e2e-alice --ttl 1h)
+  doomed=$(ace token create --user e2e-user --ttl 1h)
   "${USER_KUBECTL[@]}" --token "$doomed" exec box -c clock -- sh -c 'echo open; sleep 600' >"$WORK/out" 2>&1 &
   eventually 30 "the exec to open" grep '^open' "$WORK/out"
   eventually 30 "the other exec to open" grep '^open' "$WORK/bystander"
@@ -146,7 +146,7 @@ a_new_name_keeps_the_ca() {
 
 uninstalling_keeps_crds_and_tokens() {
   helm uninstall ace-proxy >/dev/null
-  admin get "clusterauthtoken/${TOKEN%%:*}" "secret/${TOKEN%%:*}" clusteruserattribute/e2e-alice >/dev/null
+  admin get "clusterauthtoken/${TOKEN%%:*}" "secret/${TOKEN%%:*}" clusteruserattribute/e2e-user >/dev/null
 }
 
 # ---- What the checks are made of ----

@@ -14,7 +14,8 @@ from .client import Client, Json, connect
 from .process import Process, free_port, output_of, running
 
 ADMIN_TOKEN = secrets.token_hex(16)
-PROXY_TOKEN = secrets.token_hex(16)
+# As long as a pod's service account token, which goes with every request.
+PROXY_TOKEN = secrets.token_urlsafe(750)
 WRITERS = 8
 
 

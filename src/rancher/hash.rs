@@ -41,7 +41,11 @@ impl Hash {
     pub fn encode_sha3(secret: &str) -> String {
         let mut salt = [0; 8];
         aws_lc_rs::rand::fill(&mut salt).expect("the system has randomness");
-        let digest = salted(&SHA3_512, &salt, secret);
+        Self::encode_sha3_with(&salt, secret)
+    }
+
+    pub fn encode_sha3_with(salt: &[u8], secret: &str) -> String {
+        let digest = salted(&SHA3_512, salt, secret);
         format!("$3:1:{}:{}", STANDARD_NO_PAD.encode(salt), STANDARD_NO_PAD.encode(digest))
     }
 

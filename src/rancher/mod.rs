@@ -11,6 +11,10 @@ pub use self::{
     resource::{CONFIG_MAPS, DEBOUNCE_NAME, Resource, SECRETS, TOKENS, USER_ATTRIBUTES},
 };
 
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+/// That label's value on what `token create` made. `sync` deletes nothing that bears it.
+pub const TOKEN_CREATE: &str = "ace-proxy-cli";
+
 /// A Rancher bearer token, `NAME:SECRET`. It has no `Debug`, so that it cannot be logged.
 #[derive(Clone, Copy)]
 pub struct Bearer<'a> {

@@ -19,12 +19,10 @@ use serde::{
 use serde_json::value::RawValue;
 use tokio::{sync::mpsc, task::spawn_blocking, time::timeout};
 
-use super::watch::{Query, Records, WatchError, get};
+use super::watch::{Decoder, Query, Records, WatchError, get};
 
 const PAGE_SIZE: &str = "1000";
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
-
-type Decode<R> = fn(&str, &[u8]) -> Option<R>;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -48,7 +46,7 @@ impl Metadata {
 pub(super) async fn all<R: Send + Sync + 'static>(
     client: &Client,
     query: &Query,
-    decode: Decode<R>,
+    decode: Decoder<R>,
 ) -> Result<(Records<R>, String), WatchError> {
     let mut page = Page { records: Records::default(), decode };
     let mut next = String::new();
@@ -96,7 +94,7 @@ impl Read for Chunks {
 /// Adds each page's items to `records`.
 struct Page<R> {
     records: Records<R>,
-    decode: Decode<R>,
+    decode: Decoder<R>,
 }
 
 impl<R> Page<R> {
@@ -172,7 +170,7 @@ mod tests {
     const LIST: &str = r#"{"items":[{"metadata":{"name":"a"}},7,{"metadata":{"name":"b"},"enabled":[]}],"metadata":{"resourceVersion":"9"}}"#;
 
     fn names(json: &str) -> Option<Vec<Box<str>>> {
-        let mut page = Page { records: Records::default(), decode: Token::decode };
+        let mut page = Page { records: Records::default(), decode: Box::new(Token::decode) };
         page.read(json.as_bytes())?;
         let mut names: Vec<_> = page.records.into_keys().collect();
         names.sort();

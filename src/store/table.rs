@@ -15,7 +15,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 use tracing::{debug, info, warn};
 
-use super::watch::{Query, Records, Sink, WATCH_PERIOD, WatchError, follow};
+use super::watch::{Decoder, Query, Records, Sink, WATCH_PERIOD, WatchError, follow};
 use crate::{
     config::Namespace,
     metrics::METRICS,
@@ -117,8 +117,8 @@ impl<R: Record> Table<R> {
 impl<R: Record> Sink for Table<R> {
     type Record = R;
 
-    fn decode(name: &str, json: &[u8]) -> Option<R> {
-        R::decode(name, json)
+    fn decoder(&self) -> Decoder<R> {
+        Box::new(R::decode)
     }
 
     async fn prepare(&self, client: &Client) -> Result<(), WatchError> {

@@ -36,6 +36,9 @@ const MAX_EVENT_BYTES: usize = 16 << 20;
 
 pub type Records<R> = HashMap<Box<str>, Arc<R>, foldhash::fast::RandomState>;
 
+/// From an object's name and JSON to its record. `None` counts as the object's absence.
+pub type Decoder<R> = Box<dyn Fn(&str, &[u8]) -> Option<R> + Send + Sync>;
+
 pub struct Query {
     pub path: String,
     pub field_selector: Option<String>,
@@ -81,8 +84,7 @@ impl From<kube::Error> for WatchError {
 pub trait Sink: Sync + 'static {
     type Record: Send + Sync + 'static;
 
-    /// `None` counts as the object's absence.
-    fn decode(name: &str, json: &[u8]) -> Option<Self::Record>;
+    fn decoder(&self) -> Decoder<Self::Record>;
 
     /// Runs before each list.
     fn prepare(&self, _client: &Client) -> impl Future<Output = Result<(), WatchError>> + Send {
@@ -115,7 +117,7 @@ async fn list_and_watch<S: Sink>(
     sink: &S,
 ) -> Result<std::convert::Infallible, WatchError> {
     sink.prepare(client).await?;
-    let (records, mut version) = list::all(client, query, S::decode).await?;
+    let (records, mut version) = list::all(client, query, sink.decoder()).await?;
     let mut listed = Some(records);
     loop {
         let opened = Instant::now();
@@ -191,6 +193,7 @@ async fn read_events<S: Sink>(
         StreamReader::new(body.into_data_stream().map_err(|error| std::io::Error::other(describe(&error))));
     let mut lines =
         FramedRead::new(bytes, AnyDelimiterCodec::new_with_max_length(b"\n".into(), vec![], MAX_EVENT_BYTES));
+    let decode = sink.decoder();
     while let Some(line) = timeout(patience, lines.next()).await.map_err(|_| WatchError::Silent)? {
         let line = line.map_err(|error| WatchError::Failed(format!("the watch broke: {error}")))?;
         let event: Event = serde_json::from_slice(&line).map_err(|_| WatchError::Garbled)?;
@@ -200,7 +203,7 @@ async fn read_events<S: Sink>(
         }
         let metadata = list::Metadata::of(json).ok_or(WatchError::Garbled)?;
         match event.r#type {
-            "ADDED" | "MODIFIED" => sink.apply(&metadata.name, S::decode(&metadata.name, json)),
+            "ADDED" | "MODIFIED" => sink.apply(&metadata.name, decode(&metadata.name, json)),
             "DELETED" => sink.apply(&metadata.name, None),
             "BOOKMARK" => {}
             _ => return Err(WatchError::Garbled),

@@ -8,11 +8,9 @@ use super::{
     collection::{Collection, Record, field, is_being_deleted, secret_text, time, version},
     source::{Extras, Profile},
 };
-use crate::rancher::Hash;
+use crate::rancher::{Hash, MANAGED_BY, TOKEN_CREATE};
 
-const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 const SYNC: &str = "ace-proxy-sync";
-const TOKEN_CREATE: &str = "ace-proxy-cli";
 /// Keeps a `sync` that was given the wrong cluster id from deleting the right one's tokens.
 pub const CLUSTER_LABEL: &str = "ace-proxy/cluster-id";
 

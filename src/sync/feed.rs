@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, OnceLock},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -13,7 +13,7 @@ use tokio::sync::watch::Sender;
 use tracing::{info, warn};
 
 use super::{
-    ClusterId, Clusters, Key, SyncError,
+    Clusters, Key, SyncError,
     collection::{Collection, Record, Side},
     metrics::SYNC_METRICS,
     queue::Queue,
@@ -21,11 +21,8 @@ use super::{
 };
 use crate::{
     rancher::crds,
-    store::watch::{Query, Records, Sink, WATCH_PERIOD, WatchError, follow},
+    store::watch::{Decoder, Query, Records, Sink, WATCH_PERIOD, WatchError, follow},
 };
-
-/// Objects are decoded, and other clusters' tokens dropped, where no argument reaches.
-static CLUSTER: OnceLock<ClusterId> = OnceLock::new();
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Crds {
@@ -50,7 +47,6 @@ struct Contact {
 
 impl Feeds {
     pub fn new(clusters: Clusters) -> Arc<Self> {
-        assert_eq!(*CLUSTER.get_or_init(|| clusters.id.clone()), clusters.id, "a process serves one cluster");
         let (queue, view, contacts, lists) = Default::default();
         Arc::new(Self { clusters, queue, view, contacts, lists })
     }
@@ -191,8 +187,9 @@ impl<R: Record> Feed<R> {
 impl<R: Record> Sink for Feed<R> {
     type Record = R;
 
-    fn decode(_: &str, json: &[u8]) -> Option<R> {
-        R::decode(&serde_json::from_slice(json).ok()?, CLUSTER.get()?)
+    fn decoder(&self) -> Decoder<R> {
+        let cluster = self.feeds.clusters.id.clone();
+        Box::new(move |_, json| R::decode(&serde_json::from_slice(json).ok()?, &cluster))
     }
 
     async fn prepare(&self, client: &Client) -> Result<(), WatchError> {

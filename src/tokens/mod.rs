@@ -17,10 +17,6 @@ pub use self::{
 };
 use crate::names::is_dns_subdomain;
 
-const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
-/// Marks what `token create` made. `sync` deletes nothing that bears it.
-const THIS_COMMAND: &str = "ace-proxy-cli";
-
 /// The name of a token, and so safe to print and to put in a URL.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TokenName(String);

@@ -9,7 +9,7 @@ use percent_encoding::{NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json, value::RawValue};
 
-use super::{MANAGED_BY, THIS_COMMAND};
+use crate::rancher::{MANAGED_BY, TOKEN_CREATE};
 use crate::{
     config::Namespace,
     rancher::{Record, Resource},
@@ -104,7 +104,7 @@ impl Object {
     }
 
     pub fn is_from_token_create(&self) -> bool {
-        self.managed_by() == Some(THIS_COMMAND)
+        self.managed_by() == Some(TOKEN_CREATE)
     }
 }
 
@@ -180,7 +180,7 @@ impl Objects {
         let mut object = fields.clone();
         object["apiVersion"] = resource.api_version().into();
         object["kind"] = resource.kind.into();
-        object["metadata"] = json!({"name": name, "labels": {MANAGED_BY: THIS_COMMAND}});
+        object["metadata"] = json!({"name": name, "labels": {MANAGED_BY: TOKEN_CREATE}});
         let path = resource.path(&self.namespace) + write.query();
         self.call::<Box<RawValue>>(Method::POST, &path, &object).await.map(drop)
     }

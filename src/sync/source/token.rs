@@ -1,7 +1,6 @@
 //! Rancher's two kinds of token. A plain secret is hashed as it is decoded, and never kept.
 
-use aws_lc_rs::digest::{Context, SHA3_512, SHA256, digest};
-use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
+use aws_lc_rs::digest::{SHA256, digest};
 use jiff::Timestamp;
 use serde_json::Value;
 
@@ -151,11 +150,7 @@ pub fn plain_secret(token: &Value) -> Option<&str> {
 /// arrives at the same hash: they cannot race, and they know that hash again without the secret.
 pub fn hash_of(token: &Value, secret: &str) -> Box<str> {
     let seed = digest(&SHA256, token["metadata"]["uid"].as_str().unwrap_or_default().as_bytes());
-    let salt = &seed.as_ref()[..SALT_BYTES];
-    let mut hash = Context::new(&SHA3_512);
-    hash.update(salt);
-    hash.update(secret.as_bytes());
-    format!("$3:1:{}:{}", STANDARD_NO_PAD.encode(salt), STANDARD_NO_PAD.encode(hash.finish())).into()
+    Hash::encode_sha3_with(&seed.as_ref()[..SALT_BYTES], secret).into()
 }
 
 /// Parsed first, so that a plain secret that is wrongly marked as hashed stays where it is.

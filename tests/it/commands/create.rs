@@ -44,7 +44,7 @@ fn a_token_is_stored_as_rancher_stores_it_and_labelled() {
 fn bad_input_is_refused_before_anything_is_written() {
     let space = Space::new();
     for (args, cause) in [
-        (&["--user", "Alice@example.com"][..], "lower-case"),
+        (&["--user", "User@example.com"][..], "lower-case"),
         (&["--user", "../secrets/x"], "lower-case"),
         (&["--user", ""], "lower-case"),
         (&["--user", "system:admin"], "reserved"),

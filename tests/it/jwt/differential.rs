@@ -50,7 +50,7 @@ fn expressions(ca: &Authority) -> Suite {
         "nested": {"team": "ops", "a-b/c": "escaped"}, "kubernetes.io": {"pod": "p", "namespace": "ns"},
     });
     let table = std::fs::read_to_string(EXPRESSIONS).unwrap();
-    let lines: Vec<_> = table.lines().filter(|line| line.starts_with(['+', '!', '~'])).collect();
+    let lines: Vec<_> = table.lines().filter(|line| line.starts_with(['+', '!'])).collect();
     let extra = lines.iter().enumerate().map(|(case, line)| {
         let expression = format!("claims.case == {case} ? dyn({}) : dyn('')", &line[2..]);
         json!({"key": format!("example.com/{case}"), "valueExpression": expression})
@@ -90,8 +90,7 @@ fn the_proxy_and_the_apiserver_agree_on_every_token() {
         eventually_eq(&cases[0].name, || cluster.api.whoami(&cases[0].token).status, 201);
         for Case { name, token, accepted } in cases {
             let (theirs, ours) = (verdict(&cluster.api, token), verdict(&proxy, token));
-            let as_expected = if name.starts_with('~') { theirs == Err(401) } else { theirs == ours };
-            if !as_expected || ours.is_ok() != *accepted {
+            if theirs != ours || ours.is_ok() != *accepted {
                 let [theirs, ours] = [theirs, ours].map(|verdict| verdict.unwrap_or_else(Value::from));
                 differences.push(format!(
                     "{name} (accepted: {accepted})\n  apiserver: {theirs}\n  proxy:     {ours}"

@@ -58,8 +58,13 @@ const OURS: [(&str, Function); 15] = [
     ("sets.intersects", |args| plain("sets.intersects", args, functions::intersects)),
 ];
 
+/// Always fails. To the apiserver, `claims` is an object that has fields but is no map.
+pub const WHOLE_CLAIMS: &str = "@wholeClaims";
+const NO_MAP: &str = "kube-apiserver too refuses `in` and size() on claims itself: write has(claims.NAME)";
+
 /// What `rewrite` wraps around one operand.
-const WRAPPERS: [(&str, Function); 6] = [
+const WRAPPERS: [(&str, Function); 7] = [
+    (WHOLE_CLAIMS, |_| Err(ExecutionError::function_error(WHOLE_CLAIMS, NO_MAP))),
     ("@visited", |args| guard(args, |value| budget::spend(size(value)))),
     ("@searched", |args| guard(args, |value| budget::spend(if is_list(value) { size(value) } else { 1 }))),
     ("@paired", |args| guard(args, |value| budget::spend(size(value).saturating_mul(size(value))))),

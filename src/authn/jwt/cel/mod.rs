@@ -15,7 +15,10 @@ mod tests;
 
 use std::{cell::OnceCell, collections::HashMap, fmt, io, thread};
 
-use cel::{Context, ExecutionError, IdedExpr, Value};
+use cel::{
+    Context, ExecutionError, IdedExpr, Value,
+    common::ast::{Expr, operators},
+};
 use serde_json::Value as Json;
 
 use self::check::Usage;
@@ -137,6 +140,11 @@ impl Expression {
 
     /// A string, a list of strings or null. Empty strings are left out.
     pub fn texts(&self, input: &Input) -> Result<Vec<String>, String> {
+        if ends_in_a_split(&self.tree, input) {
+            return Err(format!(
+                "{self} ends in split() or findAll(), which kube-apiserver refuses too: add .map(x, x)"
+            ));
+        }
         let texts = match self.evaluate(input)? {
             Value::Null => Some(Vec::new()),
             Value::List(items) => items.iter().map(as_text).collect(),
@@ -161,6 +169,21 @@ impl fmt::Display for Expression {
     }
 }
 
+/// The apiserver takes a list only in two of Go's forms, and these two functions give a third.
+fn ends_in_a_split(node: &IdedExpr, input: &Input) -> bool {
+    let Expr::Call(call) = &node.expr else { return false };
+    match (call.func_name.as_str(), call.args.as_slice()) {
+        ("split" | "@findAll", _) => true,
+        ("dyn", [inner]) => ends_in_a_split(inner, input),
+        (operators::CONDITIONAL, [condition, then, otherwise]) => {
+            let holds =
+                matches!(budget::within(|| input.context().resolve(condition)), Some(Ok(Value::Bool(true))));
+            ends_in_a_split(if holds { then } else { otherwise }, input)
+        }
+        _ => false,
+    }
+}
+
 fn as_text(value: &Value) -> Option<String> {
     if let Value::String(text) = value { Some(text.to_string()) } else { None }
 }
@@ -182,6 +205,9 @@ fn describe(error: &ExecutionError) -> String {
     match error {
         ExecutionError::NoSuchKey(key) => format!("no such key: {}", clipped(key, 64)),
         ExecutionError::NoSuchOverload(_) | ExecutionError::UnexpectedType { .. } => error.to_string(),
+        ExecutionError::FunctionError { function, message } if function == library::WHOLE_CLAIMS => {
+            message.clone()
+        }
         ExecutionError::FunctionError { function, .. } => format!("{function}() cannot use its arguments"),
         ExecutionError::IndexOutOfBounds(_) => "an index is out of range".into(),
         _ => "an operator cannot use its operands".into(),

@@ -53,6 +53,9 @@ fn rewrite_call(mut call: CallExpr) -> IdedExpr {
                 return look_up(take(operand), take(key));
             }
         }
+        (operators::IN, None, [_, whole]) | ("size", None, [whole]) | ("size", Some(whole), []) if matches!(&whole.expr, Expr::Ident(name) if name == "claims") => {
+            apply(library::WHOLE_CLAIMS, whole)
+        }
         (operators::IN, None, [_, collection]) => apply("@searched", collection),
         ("string", None, [value]) => apply("@doubleAsInGo", value),
         ("distinct", Some(list), []) => apply("@paired", list),
