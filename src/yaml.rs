@@ -58,8 +58,9 @@ impl Document {
             let key = track.path().to_string().trim_matches(['.', '?']).to_owned();
             let rendered = error.render_with_formatter(&UserMessageFormatter);
             let problem = rendered.rsplit_once(" at line ").map_or(rendered.as_str(), |(problem, _)| problem);
+            let problem = problem.replace("expected mapping start", "expected `key: value` pairs here");
             let line = self.line_of(&key).or(error.location().map(|location| location.line()));
-            YamlError { file: self.file.clone(), line, key, problem: problem.to_owned() }
+            YamlError { file: self.file.clone(), line, key, problem }
         })
     }
 

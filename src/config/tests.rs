@@ -20,6 +20,7 @@ fn errors_name_the_file_the_line_and_the_key() {
         ("tls:\n  certFile: a\n  keyfile: b\n", "ace.yaml, line 3: tls.keyfile: unknown field `keyfile`"),
         ("\nenabled: maybe\n", "ace.yaml, line 2: enabled: "),
         ("enabled:\n", "ace.yaml, line 1: enabled: "),
+        ("enabled:\u{a0}true\n", "ace.yaml, line 1: expected `key: value` pairs"),
         ("listen: 8443\n", "ace.yaml, line 1: listen: \"8443\" is not an address"),
         ("namespace: a/b\n", "ace.yaml, line 1: namespace: \"a/b\" is not a namespace name"),
         ("limits:\n  idleTimeout: 30\n", "ace.yaml, line 2: limits.idleTimeout: \"30\" is not a duration"),

@@ -29,8 +29,8 @@ impl Kind {
         let path = decoded_path(&head.uri);
         let Some(target) = Target::parse(&path) else { return Self::Plain };
         match target.subresource {
-            Some("log") => Self::Log,
-            Some("proxy" | "exec" | "attach" | "portforward") => Self::Proxied,
+            Some(b"log") => Self::Log,
+            Some(b"proxy" | b"exec" | b"attach" | b"portforward") => Self::Proxied,
             _ if head.method == Method::GET && target.is_watch(&head.uri) => Self::Watch,
             _ => Self::Plain,
         }
@@ -87,23 +87,23 @@ pub fn verb(head: &Parts) -> String {
 struct Target<'a> {
     under_watch: bool,
     is_named: bool,
-    subresource: Option<&'a str>,
+    subresource: Option<&'a [u8]>,
 }
 
 impl<'a> Target<'a> {
     fn parse(path: &'a str) -> Option<Self> {
-        let mut segments = path.split('/').filter(|segment| !segment.is_empty());
+        let mut segments = path.as_bytes().split(|&byte| byte == b'/').filter(|segment| !segment.is_empty());
         let mut resource = match segments.next()? {
-            "api" => segments.nth(1)?,
-            "apis" => segments.nth(2)?,
+            b"api" => segments.nth(1)?,
+            b"apis" => segments.nth(2)?,
             _ => return None,
         };
-        let under_watch = resource == "watch";
+        let under_watch = resource == b"watch";
         if under_watch {
             resource = segments.next()?;
         }
         let (mut name, mut subresource) = (segments.next(), segments.next());
-        if resource == "namespaces" && !matches!(subresource, None | Some("status" | "finalize")) {
+        if resource == b"namespaces" && !matches!(subresource, None | Some(b"status" | b"finalize")) {
             (name, subresource) = (segments.next(), segments.next());
         }
         Some(Self { under_watch, is_named: name.is_some(), subresource })

@@ -67,6 +67,8 @@ pub fn pipeline(
     peer: Arc<Peer>,
 ) -> impl Service<Request<Incoming>, Response = Response<ResponseBody>, Error = Infallible, Future: Send> + Clone
 {
+    // By far the largest future. Unboxed, it would be copied at every step on the way to its task.
+    let forward = |request| Box::pin(forward(request));
     let stages = service_fn(authenticate).map_result(limit).and_then(impersonate).and_then(forward);
     service_fn(move |request: Request<Incoming>| {
         let (head, body) = request.into_parts();

@@ -28,7 +28,7 @@ impl Upstream {
                     lane: Lane::Dedicated,
                     timeout: Some(RESPONSE_TIMEOUT),
                 };
-                Ok::<_, BoxError>(upstream.send(&pool, &mut outbound).await?)
+                Ok::<_, BoxError>(upstream.send(&pool, None, &mut outbound).await?)
             }
         });
         kube::Client::new(service, "default")

@@ -2,7 +2,7 @@
 
 use http::{HeaderValue, Response};
 
-use super::{Outbound, Pool, ReplyBody, Upstream, UpstreamError};
+use super::{Outbound, Pool, ReplyBody, Signature, Upstream, UpstreamError};
 use crate::{
     identity::Identity,
     status::{Reason, Refusal},
@@ -22,17 +22,13 @@ impl Forwarder {
         Self { upstream, credentialed: Pool::default(), anonymous: Pool::default() }
     }
 
-    /// Sends with the proxy's credential. The identity is added here, after everything else has
-    /// had its turn at the headers, so nothing can take it out again.
+    /// Sends with the proxy's credential, as `identity`.
     pub async fn forward(
         &self,
         identity: &Identity,
         request: &mut Outbound,
     ) -> Result<Response<ReplyBody>, Refusal> {
-        identity.write_headers(&mut request.headers).map_err(|_| {
-            Refusal::new(Reason::HeadersTooLarge, "the request and the user's groups make too many headers")
-        })?;
-        Ok(self.upstream.send(&self.credentialed, request).await?)
+        Ok(self.upstream.send(&self.credentialed, Some(identity), request).await?)
     }
 
     /// Sends with the caller's own `Authorization`, and nothing of the proxy's.
@@ -42,7 +38,8 @@ impl Forwarder {
         request: &mut Outbound,
     ) -> Result<Response<ReplyBody>, Refusal> {
         let session = self.upstream.session().await?;
-        let sent = self.anonymous.send(&session.anonymous, Some(authorization), request).await;
+        let signature = Signature { authorization: Some(authorization), on_behalf_of: None };
+        let sent = self.anonymous.send(&session.anonymous, signature, request).await;
         Ok(sent.map_err(UpstreamError::from)?)
     }
 }

@@ -12,7 +12,8 @@ use parking_lot::Mutex;
 
 use super::{Dialer, Payload, ReplyBody, body::Reply, pool::SendError};
 
-const MAX_IDLE: usize = 32;
+/// Above any steady concurrency: a connection that is not kept costs a handshake.
+const MAX_IDLE: usize = 256;
 /// Far below the apiserver's 90 s and most load balancers' 60 s, so that they never close first.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 /// Bounds what one stalled response holds, and so the response's headers too.
@@ -52,7 +53,8 @@ impl Http1 {
 
     fn take_idle(&self) -> Option<SendRequest<Payload>> {
         let mut idle = self.idle.lock();
-        idle.retain(|(sender, since)| !sender.is_closed() && since.elapsed() < IDLE_TIMEOUT);
+        let now = Instant::now();
+        idle.retain(|(sender, since)| !sender.is_closed() && now - *since < IDLE_TIMEOUT);
         let newest = idle.iter().rposition(|(sender, _)| sender.is_ready())?;
         Some(idle.remove(newest).0)
     }

@@ -174,8 +174,7 @@ async fn is_accepted(session: &Session) -> Result<bool, UpstreamError> {
         lane: Lane::Dedicated,
         timeout: Some(PROBE_TIMEOUT),
     };
-    let response =
-        Pool::default().send(&session.dialer, session.authorization.as_ref(), &mut request).await?;
+    let response = Pool::default().send(&session.dialer, session.signature(None), &mut request).await?;
     Ok(response.status() != StatusCode::UNAUTHORIZED)
 }
 

@@ -33,9 +33,9 @@ pub use self::{
 use self::{
     dial::Dialer,
     keeper::{Keeper, Message},
-    pool::{Pool, SendError},
+    pool::{Pool, SendError, Signature},
 };
-use crate::text::chain;
+use crate::{identity::Identity, text::chain};
 
 /// How long a request waits for the credential to be fetched or looked into.
 const CREDENTIAL_PATIENCE: Duration = Duration::from_secs(10);
@@ -60,6 +60,12 @@ struct Session {
     /// Shows no client certificate.
     anonymous: Arc<Dialer>,
     authorization: Option<HeaderValue>,
+}
+
+impl Session {
+    fn signature<'a>(&'a self, on_behalf_of: Option<&'a Identity>) -> Signature<'a> {
+        Signature { authorization: self.authorization.as_ref(), on_behalf_of }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -143,11 +149,12 @@ impl Upstream {
     async fn send(
         &self,
         pool: &Pool,
+        on_behalf_of: Option<&Identity>,
         request: &mut Outbound,
     ) -> Result<http::Response<ReplyBody>, UpstreamError> {
         for _ in 0..3 {
             let session = self.session().await?;
-            let response = pool.send(&session.dialer, session.authorization.as_ref(), request).await?;
+            let response = pool.send(&session.dialer, session.signature(on_behalf_of), request).await?;
             if response.status() != StatusCode::UNAUTHORIZED {
                 return Ok(response);
             }

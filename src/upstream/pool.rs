@@ -2,16 +2,23 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::{HeaderMap, HeaderValue, Method, Request, Response, header, uri::PathAndQuery};
+use http::{
+    HeaderMap, HeaderValue, Method, Request, Response,
+    header::{self, MaxSizeReached},
+    uri::PathAndQuery,
+};
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use tower::BoxError;
 
 use super::{Dialer, Payload, ReplyBody, http1::Http1, http2::Http2};
+use crate::identity::Identity;
 
 /// A GOAWAY can turn the same request away several times when the apiserver sheds load with them.
 const MAX_UNSENT_ATTEMPTS: u32 = 10;
 const MAX_READ_ATTEMPTS: u32 = 3;
+/// Enough for a Rancher user, the credential and `Host`, so that the map need not grow.
+const SIGNATURE_NAMES: usize = 7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
@@ -34,6 +41,30 @@ pub struct Outbound {
     pub timeout: Option<Duration>,
 }
 
+/// Who a request is from, and for whom. Added to each attempt after every other header, so that
+/// nothing can take it out again.
+#[derive(Clone, Copy)]
+pub(super) struct Signature<'a> {
+    pub authorization: Option<&'a HeaderValue>,
+    pub on_behalf_of: Option<&'a Identity>,
+}
+
+impl Signature<'_> {
+    fn after(self, others: &HeaderMap) -> Result<HeaderMap, MaxSizeReached> {
+        let mut headers = HeaderMap::try_with_capacity(others.keys_len() + SIGNATURE_NAMES)?;
+        for (name, value) in others {
+            headers.try_append(name, value.clone())?;
+        }
+        if let Some(identity) = self.on_behalf_of {
+            identity.write_headers(&mut headers)?;
+        }
+        if let Some(authorization) = self.authorization {
+            headers.try_insert(header::AUTHORIZATION, authorization.clone())?;
+        }
+        Ok(headers)
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 pub(super) enum SendError {
     #[error("cannot connect")]
@@ -47,6 +78,8 @@ pub(super) enum SendError {
     Timeout(Duration),
     #[error("the request's path leads outside it")]
     Path,
+    #[error("the request has too many headers to send")]
+    Headers(#[from] MaxSizeReached),
 }
 
 /// Connections for one thread. They all come from one dialer, and are let go when another is asked for.
@@ -63,13 +96,13 @@ impl Pool {
     pub(super) async fn send(
         &self,
         dialer: &Arc<Dialer>,
-        authorization: Option<&HeaderValue>,
+        signature: Signature<'_>,
         request: &mut Outbound,
     ) -> Result<Response<ReplyBody>, SendError> {
         let connections = self.connections(dialer);
         match request.timeout {
-            None => connections.send(authorization, request).await,
-            Some(limit) => tokio::time::timeout(limit, connections.send(authorization, request))
+            None => connections.send(signature, request).await,
+            Some(limit) => tokio::time::timeout(limit, connections.send(signature, request))
                 .await
                 .unwrap_or(Err(SendError::Timeout(limit))),
         }
@@ -86,14 +119,14 @@ impl Pool {
 impl Connections {
     async fn send(
         &self,
-        authorization: Option<&HeaderValue>,
+        signature: Signature<'_>,
         request: &mut Outbound,
     ) -> Result<Response<ReplyBody>, SendError> {
         let is_read = matches!(request.method, Method::GET | Method::HEAD) && request.lane != Lane::Upgrade;
         let mut attempts = 0;
         loop {
             attempts += 1;
-            let error = match self.attempt(authorization, request, attempts > 1).await {
+            let error = match self.attempt(signature, request, attempts > 1).await {
                 Ok(response) => return Ok(response),
                 Err(error) => error,
             };
@@ -110,7 +143,7 @@ impl Connections {
 
     async fn attempt(
         &self,
-        authorization: Option<&HeaderValue>,
+        signature: Signature<'_>,
         outbound: &mut Outbound,
         is_retry: bool,
     ) -> Result<Response<ReplyBody>, SendError> {
@@ -118,10 +151,7 @@ impl Connections {
         let path = under_prefix(&endpoint.prefix, &outbound.path)?;
         let mut head = Request::new(());
         *head.method_mut() = outbound.method.clone();
-        *head.headers_mut() = outbound.headers.clone();
-        if let Some(authorization) = authorization {
-            head.headers_mut().insert(header::AUTHORIZATION, authorization.clone());
-        }
+        *head.headers_mut() = signature.after(&outbound.headers)?;
         if let (Lane::Shared, Payload::Whole(body)) = (outbound.lane, &outbound.body)
             && let Some(slot) = self.http2.slot(&self.dialer).await?
         {
