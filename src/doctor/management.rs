@@ -8,7 +8,9 @@ use super::Finding;
 use crate::{
     config::Namespace,
     rancher::TOKENS,
-    sync::{self, CLUSTER_LABEL, ClusterId, Clusters, Scope, Survey, SyncError},
+    sync::{
+        self, CLUSTER_LABEL, ClusterId, Clusters, Scope, Survey, SyncError, USER_DIFFERS, USER_DIFFERS_REMEDY,
+    },
     text::printable,
 };
 
@@ -88,7 +90,7 @@ async fn examine_cluster(clusters: &Clusters, findings: &mut Vec<Finding>) -> Re
             "give --token-name for each one's remedy",
         ));
     }
-    findings.extend(strays(&survey));
+    findings.extend(differing(&survey).into_iter().chain(strays(&survey)));
     Ok(())
 }
 
@@ -135,6 +137,7 @@ async fn examine_token(
             reason.remedy(),
         ),
     });
+    findings.extend(differing(&survey));
     let Some(on) = switch(&clusters, findings).await? else { return Ok(()) };
     if survey.skipped.is_empty() || !on {
         findings.extend(mirror(&clusters, on, &survey));
@@ -208,6 +211,11 @@ fn stalled(survey: &Survey) -> Option<Finding> {
         some_of(survey.overdue.iter())
     );
     (!survey.overdue.is_empty()).then(|| Finding::fail("management.mirror", message, RUN_SYNC))
+}
+
+fn differing(survey: &Survey) -> Option<Finding> {
+    let message = format!("{}: {USER_DIFFERS}", some_of(survey.differing.iter()));
+    (!survey.differing.is_empty()).then(|| Finding::warn("management.users", message, USER_DIFFERS_REMEDY))
 }
 
 fn strays(survey: &Survey) -> Option<Finding> {

@@ -10,9 +10,11 @@ use super::{
 };
 use crate::rancher::{Hash, MANAGED_BY, TOKEN_CREATE};
 
-const SYNC: &str = "ace-proxy-sync";
+pub const SYNC: &str = "ace-proxy-sync";
 /// Keeps a `sync` that was given the wrong cluster id from deleting the right one's tokens.
 pub const CLUSTER_LABEL: &str = "ace-proxy/cluster-id";
+/// An annotation on a token that Rancher's mirror wrote, and that `sync` adopted but could not have written.
+pub const KEPT: &str = "ace-proxy/kept";
 
 pub fn labels(id: &ClusterId) -> Value {
     json!({MANAGED_BY: SYNC, CLUSTER_LABEL: id.as_str()})
@@ -60,6 +62,8 @@ pub struct TokenCopy {
     /// The older layout. Unless it is empty, it wins over the Secret.
     pub inline_hash: Option<Box<str>>,
     pub last_used: Option<Timestamp>,
+    /// It bears [`KEPT`].
+    pub is_kept: bool,
 }
 
 impl Record for TokenCopy {
@@ -73,6 +77,7 @@ impl Record for TokenCopy {
             expires_at: field(&object["expiresAt"]),
             inline_hash: field(&object["hash"]),
             last_used: time(&object["lastUsedAt"]),
+            is_kept: object["metadata"]["annotations"][KEPT] == "true",
         })
     }
 

@@ -23,10 +23,10 @@ mod view;
 pub use self::{
     clusters::{ClusterId, Clusters, SyncError, scopes},
     controller::Controller,
-    copy::{CLUSTER_LABEL, Owner},
+    copy::{CLUSTER_LABEL, Owner, SYNC},
     once::{Event, Pass},
     plan::Key,
-    skip::Skip,
+    skip::{Skip, USER_DIFFERS, USER_DIFFERS_REMEDY},
     source::{Scope, Switch},
     step::Step,
     survey::Survey,

@@ -7,7 +7,7 @@ use super::{
     controller::CONCURRENCY,
     feed::Feeds,
     plan::{Facts, Notes, Plan},
-    reconcile::Writer,
+    reconcile::{Writer, warn_of_difference},
 };
 use crate::rancher::{TOKENS, USER_ATTRIBUTES, crds};
 
@@ -80,7 +80,10 @@ impl Pass {
         }
         let mut events: Vec<_> = written.into_iter().map(Event::Step).collect();
         match outcome {
-            Ok(Plan { steps, is_mirrored, skip }) => {
+            Ok(Plan { steps, is_mirrored, skip, user_differs }) => {
+                if user_differs {
+                    warn_of_difference(&key);
+                }
                 events.extend(steps.into_iter().map(Event::Step));
                 events.extend(is_mirrored.then_some(Event::Mirrored));
                 events.extend(skip.map(|skip| Event::Skipped(key, skip)));

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tracing::{debug, info, warn};
 
 use super::{
-    Clusters, Key, Skip, Step, SyncError,
+    Clusters, Key, Skip, Step, SyncError, USER_DIFFERS, USER_DIFFERS_REMEDY,
     plan::{Facts, Notes, Plan},
 };
 use crate::throttle::LogThrottle;
@@ -95,6 +95,7 @@ struct Entry {
     fingerprint: Option<u64>,
     is_mirrored: bool,
     skip: Option<Skip>,
+    user_differs: bool,
     wrote_at: Option<Instant>,
     failures: u32,
     notes: Notes,
@@ -105,7 +106,7 @@ impl Ledger {
     pub async fn reconcile(&self, writer: &Writer<'_>, key: &Key, mut facts: Facts) -> Option<Duration> {
         let mut entry = self.0.lock().get(key).cloned().unwrap_or_default();
         let retry = entry.reconcile(writer, key, &mut facts).await;
-        if entry.fingerprint.is_some() || retry.is_some() {
+        if entry.fingerprint.is_some() || entry.user_differs || retry.is_some() {
             self.0.lock().insert(key.clone(), entry);
         } else {
             self.0.lock().remove(key);
@@ -156,6 +157,10 @@ impl Entry {
                 if let Some(reason) = plan.skip.filter(|_| plan.skip != self.skip) {
                     warn!(%reason, remedy = reason.remedy(), "cannot mirror {key}");
                 }
+                if plan.user_differs && !self.user_differs {
+                    warn_of_difference(key);
+                }
+                self.user_differs = plan.user_differs;
                 (self.fingerprint, self.failures) = (fingerprint, 0);
                 (self.is_mirrored, self.skip) = (plan.is_mirrored, plan.skip);
                 None
@@ -174,4 +179,8 @@ impl Entry {
         self.failures = self.failures.saturating_add(1);
         delay
     }
+}
+
+pub fn warn_of_difference(user: &Key) {
+    warn!(reason = USER_DIFFERS, remedy = USER_DIFFERS_REMEDY, "cannot mirror {user}");
 }

@@ -1,5 +1,11 @@
 //! Why a token of this cluster is not mirrored.
 
+/// Said of a user whose tokens may well be mirrored, but log in as the downstream copy has it.
+pub const USER_DIFFERS: &str = "the ClusterUserAttribute differs from Rancher, and is not written because a token \
+    from `ace-proxy token create` needs it or it has another owner";
+pub const USER_DIFFERS_REMEDY: &str = "revoke the user's local tokens, expired ones too (`ace-proxy token list`), \
+    or delete that ClusterUserAttribute if it has another owner";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 pub enum Skip {
     #[error("Rancher keeps only an old kind of hash for it ($1 or $2), and only $3 is mirrored")]
@@ -8,8 +14,6 @@ pub enum Skip {
     Damaged(&'static str),
     #[error("its user does not exist in Rancher, or is being deleted")]
     NoUser,
-    #[error("its user has no UserAttribute in Rancher")]
-    NoAttribute,
     #[error("its user's UserAttribute is damaged in Rancher")]
     DamagedAttribute,
     #[error("an unrelated token downstream has its name")]
@@ -34,7 +38,7 @@ impl Skip {
         match self {
             Self::OldHash => "old_hash",
             Self::Damaged(_) | Self::DamagedAttribute => "damaged",
-            Self::NoUser | Self::NoAttribute => "no_user",
+            Self::NoUser => "no_user",
             Self::TokenInTheWay | Self::SecretInTheWay => "name_taken",
             Self::UserInTheWay => "user_taken",
             Self::Duplicate => "duplicate",
@@ -51,13 +55,8 @@ impl Skip {
                 "download a new kubeconfig from Rancher, or create a new API key scoped to this cluster"
             }
             Self::NoUser => "use a token of a user who exists",
-            Self::NoAttribute | Self::DamagedAttribute => {
-                "have the user log in to Rancher, which writes the UserAttribute"
-            }
-            Self::UserInTheWay => {
-                "revoke the user's local tokens (`ace-proxy token list`), and delete that ClusterUserAttribute \
-                 if it remains"
-            }
+            Self::DamagedAttribute => "have the user log in to Rancher, which writes the UserAttribute",
+            Self::UserInTheWay => USER_DIFFERS_REMEDY,
         }
     }
 }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{
     Clusters, Owner,
     collection::{Collection, Side},
-    copy::{Meta, labels},
+    copy::{KEPT, Meta, labels},
 };
 
 /// It has no `Debug`, as its fields can hold a hash.
@@ -67,6 +67,12 @@ impl Step {
             None if meta.owner == Owner::Sync => None,
             None => Some(Self::new(Verb::Adopt, collection, name, &meta.version, json!({}))),
         }
+    }
+
+    /// Also sets or removes [`KEPT`].
+    pub(super) fn marking_kept(mut self, is_kept: bool) -> Self {
+        self.fields["metadata"]["annotations"][KEPT] = json!(is_kept.then_some("true"));
+        self
     }
 
     /// The only way to delete: `None` unless the object bears our label.

@@ -23,6 +23,8 @@ pub struct Survey {
     /// Tokens that are downstream as Rancher has them.
     pub current: usize,
     pub skipped: Vec<(Key, Skip)>,
+    /// Users whose copy may not be written, and is not as Rancher has it.
+    pub differing: Vec<Key>,
     /// The writes that a mirror should have made.
     pub overdue: Vec<Step>,
     /// Tokens downstream that Rancher does not have, and that neither `token create` made nor `sync` would remove.
@@ -103,6 +105,7 @@ impl Survey {
             self.current += usize::from(plan.is_mirrored && plan.steps.is_empty());
             self.overdue.extend(plan.steps);
             self.strays.extend(stray);
+            self.differing.extend(plan.user_differs.then(|| key.clone()));
             self.skipped.extend(plan.skip.map(|skip| (key, skip)));
         }
         Ok(suspects)

@@ -19,6 +19,7 @@ use crate::{
         Hash, Resource, SECRETS, TOKENS, USER_ATTRIBUTES, User,
         crds::{self, InstallError},
     },
+    sync::SYNC,
 };
 
 /// Unlike `token-` and `kubeconfig-`, a prefix that Rancher never gives its own tokens.
@@ -32,6 +33,10 @@ pub enum CreateError {
         "the user {user} exists with the groups {present:?}: leave out --group to keep them, or add --replace-groups to change them for all of the user's tokens"
     )]
     GroupsDiffer { user: String, present: Vec<String> },
+    #[error(
+        "the user {user} has the groups {present:?} from Rancher, and `ace-proxy sync` would undo any change: change them in Rancher, leave out --group and --replace-groups, or choose another --user"
+    )]
+    GroupsMirrored { user: String, present: Vec<String> },
     #[error("the user {0} is disabled, so a token would not work; enable its ClusterUserAttribute first")]
     UserDisabled(String),
     #[error("the ClusterUserAttribute {0} is malformed, so a token would not work: {1}")]
@@ -128,6 +133,8 @@ async fn plan(objects: &Objects, order: &Order) -> Result<(UserChange, Vec<Strin
             if order.groups.is_empty() || BTreeSet::from_iter(&order.groups) == BTreeSet::from_iter(&present)
             {
                 (UserChange::None, present)
+            } else if object.managed_by() == Some(SYNC) {
+                return Err(CreateError::GroupsMirrored { user: order.user.clone(), present });
             } else if order.replace_groups {
                 (UserChange::ReplaceGroups(object.metadata.resource_version), order.groups.clone())
             } else {

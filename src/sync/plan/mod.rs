@@ -38,6 +38,8 @@ pub struct Plan {
     /// A token that is downstream once the steps are taken.
     pub is_mirrored: bool,
     pub skip: Option<Skip>,
+    /// A user whose copy may not be written, and is not as Rancher has it.
+    pub user_differs: bool,
 }
 
 /// What one plan leaves for the next.

@@ -17,7 +17,7 @@ use crate::{
             Record,
         },
         copy::{SecretCopy, TokenCopy},
-        source::{ExtToken, Grant, Token, hash_of, plain_secret},
+        source::{ExtToken, Grant, Terms, Token, hash_of, plain_secret},
         view::View,
     },
 };
@@ -67,12 +67,15 @@ impl TokenFacts {
     }
 
     pub fn fingerprint(&self) -> Option<u64> {
-        self.source.as_ref().map(|source| fingerprint((&source.grant, self.account.in_rancher().err())))
+        self.source
+            .as_ref()
+            .map(|source| fingerprint((&source.grant, &source.terms, self.account.in_rancher().err())))
     }
 
-    /// Whether it is to be mirrored, as a token of `user`.
+    /// Whether it is to be mirrored or kept, as a token of `user`.
     pub fn is_for(&self, user: &str) -> bool {
         matches!(self.admit(), Some(Ok(grant)) if *grant.user == *user)
+            || self.keepable().is_some_and(|(terms, _)| *terms.user == *user)
     }
 
     /// `None` if Rancher has no such token for this cluster.
@@ -84,15 +87,29 @@ impl TokenFacts {
                 Owner::Nobody => copy.user == grant.user,
                 Owner::TokenCreate | Owner::Other => false,
             };
-            let is_its_secret = |secret: &SecretCopy| match secret.meta.owner {
-                Owner::Sync => true,
-                Owner::Nobody => secret.has_ranchers_shape && (secret.hash.is_some() || self.copy.is_some()),
-                Owner::TokenCreate | Owner::Other => false,
-            };
+            let is_its_secret = |secret| self.is_its_secret(secret);
             self.copy.as_deref().is_none_or(is_same_token).then_some(()).ok_or(Skip::TokenInTheWay)?;
             self.secret.as_deref().is_none_or(is_its_secret).then_some(grant).ok_or(Skip::SecretInTheWay)
         });
         Some(admitted)
+    }
+
+    fn is_its_secret(&self, secret: &SecretCopy) -> bool {
+        // What is no hash can be a damaged one only if a token that Rancher wrote looks there for it.
+        let is_relied_on = self.inline_hash().is_none()
+            && self.copy.as_ref().is_some_and(|copy| copy.meta.owner == Owner::Nobody);
+        match secret.meta.owner {
+            Owner::Sync => true,
+            Owner::Nobody => secret.has_ranchers_shape && (secret.hash.is_some() || is_relied_on),
+            Owner::TokenCreate | Owner::Other => false,
+        }
+    }
+
+    /// The copy that Rancher's own mirror wrote, which stays even if the token is skipped.
+    fn keepable(&self) -> Option<(&Terms, &TokenCopy)> {
+        let (terms, copy) = (self.source.as_ref()?.terms.as_ref()?, self.copy.as_deref()?);
+        let is_ranchers = copy.meta.owner == Owner::Nobody || copy.meta.owner == Owner::Sync && copy.is_kept;
+        (is_ranchers && copy.user == terms.user).then_some((terms, copy))
     }
 
     fn inline_hash(&self) -> Option<&str> {
@@ -127,10 +144,13 @@ impl TokenFacts {
             Some(Ok(grant)) => {
                 let mut steps = self.mirror(grant, hash_is_right);
                 steps.extend(self.report_use(grant));
-                Plan { steps, is_mirrored: true, skip: self.is_duplicate.then_some(Skip::Duplicate) }
+                let skip = self.is_duplicate.then_some(Skip::Duplicate);
+                Plan { steps, is_mirrored: true, skip, ..Plan::default() }
             }
             refused => {
-                Plan { steps: self.withdraw(), is_mirrored: false, skip: refused.and_then(Result::err) }
+                let steps =
+                    self.keepable().map_or_else(|| self.withdraw(), |(terms, copy)| self.keep(terms, copy));
+                Plan { steps, skip: refused.and_then(Result::err), ..Plan::default() }
             }
         }
     }
@@ -162,10 +182,27 @@ impl TokenFacts {
         let is_current = copy.user == grant.user
             && copy.enabled == Some(grant.enabled)
             && copy.expires_at.as_deref().is_some_and(|stored| is_same_time(stored, &grant.expires_at))
-            && copy.inline_hash.as_deref() == Some(inline_hash);
-        let token = Step::amend(TokenCopies, name, &copy.meta, (!is_current).then(fields));
+            && copy.inline_hash.as_deref() == Some(inline_hash)
+            && !copy.is_kept;
+        let token = Step::amend(TokenCopies, name, &copy.meta, (!is_current).then(fields))
+            .map(|step| if copy.is_kept { step.marking_kept(false) } else { step });
         // Disabling must not wait on a Secret that cannot be written.
         if grant.enabled { [secret, token] } else { [token, secret] }.into_iter().flatten().collect()
+    }
+
+    /// Leaves the hash as it is. The token itself is disabled with its user, whose copy may not be ours to write.
+    fn keep(&self, terms: &Terms, copy: &TokenCopy) -> Vec<Step> {
+        let enabled = terms.enabled && self.account.is_enabled();
+        let is_current = copy.enabled == Some(enabled)
+            && copy.expires_at.as_deref().is_some_and(|stored| is_same_time(stored, &terms.expires_at));
+        let fields =
+            (!is_current).then(|| json!({"enabled": enabled, "expiresAt": unless_empty(&terms.expires_at)}));
+        let token =
+            Step::amend(TokenCopies, &self.name, &copy.meta, fields).map(|step| step.marking_kept(true));
+        let secret =
+            self.secret.as_deref().filter(|secret| secret.hash.is_some() && self.is_its_secret(secret));
+        let secret = secret.and_then(|secret| Step::amend(Secrets, &self.name, &secret.meta, None));
+        token.into_iter().chain(secret).collect()
     }
 
     fn withdraw(&self) -> Vec<Step> {

@@ -1,6 +1,9 @@
 //! A user's `ClusterUserAttribute`, which comes with their first token and goes with their last.
 
-use std::sync::Arc;
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, LazyLock},
+};
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
@@ -17,6 +20,9 @@ use crate::sync::{
 /// A user that another copy of `sync` has just written is about to get a token.
 const FIRST_TOKEN_GRACE: SignedDuration = SignedDuration::from_secs(2);
 
+/// Rancher takes a user with no `UserAttribute` as one with no groups.
+static NO_PROFILE: LazyLock<Profile> = LazyLock::new(Profile::default);
+
 /// One user, on both sides.
 #[derive(Default)]
 pub struct Account {
@@ -31,25 +37,33 @@ pub struct Account {
 impl Account {
     pub fn from_view(view: &View, name: &str, on: bool) -> Self {
         let copy = view.downstream.users.get(name);
-        let is_unlabelled = copy.as_ref().is_some_and(|copy| copy.meta.owner == Owner::Nobody);
+        let is_adoptable =
+            copy.as_ref().is_some_and(|copy| matches!(copy.meta.owner, Owner::Nobody | Owner::TokenCreate));
         Self {
             name: name.into(),
             user: view.users.get(name).filter(|_| on),
             attribute: view.attributes.get(name).filter(|_| on),
-            is_lent: is_unlabelled && has_token(view, name, Owner::TokenCreate),
+            is_lent: is_adoptable && has_token(view, name, Owner::TokenCreate),
             copy,
         }
     }
 
     pub async fn reread_downstream(&mut self, clusters: &Clusters) -> Result<(), SyncError> {
-        self.copy = clusters.get(&self.name).await?;
+        let is_local = |copy: &Option<Arc<UserCopy>>| {
+            copy.as_ref().is_some_and(|copy| copy.meta.owner == Owner::TokenCreate)
+        };
+        let copy = clusters.get(&self.name).await?;
+        // `token create` writes its token first, so a user that the view lacks has one.
+        self.is_lent |= is_local(&copy) && !is_local(&self.copy);
+        self.copy = copy;
         Ok(())
     }
 
     /// `name` may differ from before, if a token has passed to another user.
     pub async fn reread_management(&mut self, clusters: &Clusters, name: &str) -> Result<(), SyncError> {
         if *self.name != *name {
-            *self = Self { name: name.into(), copy: clusters.get(name).await?, ..Self::default() };
+            *self = Self { name: name.into(), ..Self::default() };
+            self.reread_downstream(clusters).await?;
         }
         (self.user, self.attribute) = tokio::try_join!(clusters.get(name), clusters.get(name))?;
         Ok(())
@@ -58,8 +72,13 @@ impl Account {
     /// Whether the user is enabled, and the rest of what Rancher knows.
     pub fn in_rancher(&self) -> Result<(bool, &Profile), Skip> {
         let user = self.user.as_ref().ok_or(Skip::NoUser)?;
-        let attribute = self.attribute.as_ref().ok_or(Skip::NoAttribute)?;
+        let Some(attribute) = &self.attribute else { return Ok((user.enabled, &NO_PROFILE)) };
         Ok((user.enabled, attribute.profile.as_ref().ok_or(Skip::DamagedAttribute)?))
+    }
+
+    /// Whether Rancher has the user, and lets them in.
+    pub fn is_enabled(&self) -> bool {
+        self.user.as_ref().is_some_and(|user| user.enabled)
     }
 
     /// A copy that may not be written is good enough for as long as it grants no more than Rancher.
@@ -73,11 +92,23 @@ impl Account {
         is_harmless.then_some(()).ok_or(Skip::UserInTheWay)
     }
 
+    /// Whether a copy that may not be written makes the user someone other than Rancher says.
+    fn differs(&self) -> bool {
+        let (Some(copy), Ok((enabled, profile))) = (self.untouchable_copy(), self.in_rancher()) else {
+            return false;
+        };
+        copy.enabled != Some(enabled)
+            || copy.profile.as_ref().is_none_or(|theirs| {
+                BTreeSet::from_iter(&theirs.groups) != BTreeSet::from_iter(&profile.groups)
+                    || theirs.extras != profile.extras
+            })
+    }
+
     fn untouchable_copy(&self) -> Option<&UserCopy> {
         self.copy.as_deref().filter(|copy| match copy.meta.owner {
             Owner::Sync => false,
-            Owner::Nobody => self.is_lent,
-            Owner::TokenCreate | Owner::Other => true,
+            Owner::Nobody | Owner::TokenCreate => self.is_lent,
+            Owner::Other => true,
         })
     }
 }
@@ -95,6 +126,7 @@ pub struct UserFacts {
     /// One of the user's tokens that is to be mirrored.
     witness: Option<TokenFacts>,
     is_wanted: bool,
+    has_token_in_rancher: bool,
     has_mirrored_token: bool,
     has_local_token: bool,
     has_foreign_token: bool,
@@ -110,6 +142,7 @@ impl UserFacts {
         let holds = |owner| witness.is_none() && has_token(view, name, owner);
         Self {
             is_wanted: witness.is_some(),
+            has_token_in_rancher: on && view.tokens_of(name).next().is_some(),
             has_mirrored_token: has_token(view, name, Owner::Sync),
             has_local_token: holds(Owner::TokenCreate),
             has_foreign_token: holds(Owner::Nobody) || holds(Owner::Other),
@@ -161,13 +194,17 @@ impl UserFacts {
             (Ok((enabled, profile)), Some(copy)) if self.is_wanted || is_ours && is_shared => {
                 self.follow(enabled, profile, copy, notes)
             }
-            // A local token outlives its user in Rancher. One that Rancher wrote must not.
+            // A local token outlives its user in Rancher. One that Rancher wrote must not, even beside it.
+            (Err(_), Some(copy)) if self.on && self.has_local_token && self.has_foreign_token => {
+                let disable = (copy.enabled != Some(false)).then(|| json!({"enabled": false}));
+                Vec::from_iter(Step::amend(UserCopies, name, &copy.meta, disable).filter(|_| is_ours))
+            }
             _ if self.has_local_token || self.has_foreign_token && !self.on => Vec::new(),
             (_, copy) => {
                 Vec::from_iter(copy.as_ref().and_then(|copy| Step::delete(UserCopies, name, &copy.meta)))
             }
         };
-        Plan { steps, ..Plan::default() }
+        Plan { steps, user_differs: self.has_token_in_rancher && self.account.differs(), ..Plan::default() }
     }
 
     fn follow(&self, enabled: bool, wanted: &Profile, copy: &UserCopy, notes: &mut Notes) -> Vec<Step> {

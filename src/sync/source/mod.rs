@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::token::{ExtToken, Grant, Scope, Token, hash_of, plain_secret};
+pub use self::token::{ExtToken, Grant, Scope, Terms, Token, hash_of, plain_secret};
 use super::{
     ClusterId,
     collection::{Collection, Record, field, is_being_deleted, version},
@@ -51,7 +51,7 @@ pub struct Attribute {
 }
 
 /// What a `UserAttribute` and a `ClusterUserAttribute` have in common.
-#[derive(Debug, PartialEq, Hash)]
+#[derive(Debug, Default, PartialEq, Hash)]
 pub struct Profile {
     pub groups: Vec<String>,
     pub extras: Extras,

@@ -27,6 +27,24 @@ pub struct Token {
     pub created: Option<Timestamp>,
     pub last_used: Option<Timestamp>,
     pub grant: Result<Grant, Skip>,
+    /// `None` if it names no valid user.
+    pub terms: Option<Terms>,
+}
+
+/// Whose a token is and whether it is in force, which is known even where its hash is of no use.
+#[derive(Clone, PartialEq, Hash)]
+pub struct Terms {
+    pub user: Box<str>,
+    /// False too if that, or the expiry, cannot be read.
+    pub enabled: bool,
+    pub expires_at: Box<str>,
+}
+
+impl Terms {
+    fn of(user: Result<Box<str>, Skip>, validity: Result<(bool, Box<str>), Skip>) -> Option<Self> {
+        let (enabled, expires_at) = validity.unwrap_or_default();
+        Some(Self { user: user.ok()?, enabled, expires_at })
+    }
 }
 
 /// What the downstream cluster has to know of a token.
@@ -46,16 +64,20 @@ impl Record for Token {
 
     fn decode(object: &Value, id: &ClusterId) -> Option<Self> {
         let created = time(&object["metadata"]["creationTimestamp"]);
-        let grant = || {
+        let user = || user_name(object["userId"].as_str());
+        let validity = || {
             let enabled = field::<Option<bool>>(&object["enabled"]);
             let stated = field::<String>(&object["expiresAt"]).ok_or(BAD_EXPIRY)?;
             let ttl = field::<i64>(&object["ttl"]).ok_or(BAD_TTL)?;
             let by_ttl = (ttl != 0).then(|| end_of(created, ttl)).transpose()?;
-            let plain = plain_secret(object);
+            Ok((enabled.ok_or(BAD_ENABLED)?.unwrap_or(true), earlier(&stated, by_ttl)?))
+        };
+        let grant = || {
+            let ((enabled, expires_at), plain) = (validity()?, plain_secret(object));
             Ok(Grant {
-                user: user_name(object["userId"].as_str())?,
-                enabled: enabled.ok_or(BAD_ENABLED)?.unwrap_or(true),
-                expires_at: earlier(&stated, by_ttl)?,
+                user: user()?,
+                enabled,
+                expires_at,
                 hash: match plain {
                     Some(secret) => hash_of(object, secret),
                     None => copied_hash(object["token"].as_str())?,
@@ -69,11 +91,12 @@ impl Record for Token {
             created,
             last_used: time(&object["lastUsedAt"]),
             grant: grant(),
+            terms: Terms::of(user(), validity()),
         })
     }
 
     fn user(&self) -> Option<&str> {
-        self.grant.as_ref().ok().map(|grant| &*grant.user)
+        self.terms.as_ref().map(|terms| &*terms.user)
     }
 }
 
@@ -87,12 +110,18 @@ impl Record for ExtToken {
     fn decode(object: &Value, id: &ClusterId) -> Option<Self> {
         let text = |key| secret_text(object, key).unwrap_or_default();
         let created = time(&object["metadata"]["creationTimestamp"]);
-        let grant = || {
+        let user = || user_name(Some(&text("user-id")));
+        let validity = || {
             let ttl: i64 = text("ttl").parse().map_err(|_| BAD_TTL)?;
+            let enabled = go_bool(&text("enabled")).ok_or(BAD_ENABLED)?;
+            Ok((enabled, earlier("", (ttl >= 0).then(|| end_of(created, ttl)).transpose()?)?))
+        };
+        let grant = || {
+            let (enabled, expires_at) = validity()?;
             Ok(Grant {
-                user: user_name(Some(&text("user-id")))?,
-                enabled: go_bool(&text("enabled")).ok_or(BAD_ENABLED)?,
-                expires_at: earlier("", (ttl >= 0).then(|| end_of(created, ttl)).transpose()?)?,
+                user: user()?,
+                enabled,
+                expires_at,
                 hash: copied_hash(Some(&text("hash")))?,
                 is_plain: false,
             })
@@ -104,6 +133,7 @@ impl Record for ExtToken {
                 created,
                 last_used: parse_time(&text("last-used-at")),
                 grant: grant(),
+                terms: Terms::of(user(), validity()),
             })
         })
     }

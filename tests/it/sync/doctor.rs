@@ -5,13 +5,13 @@ use serde_json::json;
 use super::{Downstream, Rancher, Sync, pair, rancher::old_hash};
 use crate::support::{Finished, Space, run, sha3_hash};
 
-fn doctor(rancher: &Rancher, space: &Space, arguments: &[&str]) -> Finished {
+pub fn doctor(rancher: &Rancher, space: &Space, arguments: &[&str]) -> Finished {
     let mut command = space.ace_proxy();
     run(command.args(["doctor", "--management-kubeconfig"]).arg(&rancher.kubeconfig).args(arguments), "")
 }
 
 #[track_caller]
-fn assert_says(finished: &Finished, code: i32, text: &str) {
+pub fn assert_says(finished: &Finished, code: i32, text: &str) {
     assert!(finished.code == Some(code) && finished.stdout.contains(text), "no {text:?} in {finished:#?}");
 }
 

@@ -149,8 +149,7 @@ fn only_this_clusters_tokens_are_mirrored() {
 #[test]
 fn a_token_that_cannot_be_mirrored_is_reported_and_holds_up_no_other() {
     let (rancher, space) = pair();
-    let (user, bare) = (rancher.user(&[]), unique("u"));
-    rancher.add("User", &bare, json!({}));
+    let (user, late) = (rancher.user(&[]), unique("u"));
     let skipped = [
         (rancher.hashed_token(&user, old_hash), "old kind of hash"),
         (rancher.token(&user, json!({"enabled": "yes"})), "`enabled` is not true or false"),
@@ -159,7 +158,7 @@ fn a_token_that_cannot_be_mirrored_is_reported_and_holds_up_no_other() {
         (rancher.token("../x", json!({})), "names no valid user"),
         (rancher.ext_token(&user, json!({"ttl": "never"})), "ttl is not a whole number"),
         (rancher.token("u-nobody", json!({})), "user does not exist"),
-        (rancher.token(&bare, json!({})), "no UserAttribute"),
+        (rancher.token(&late, json!({})), "user does not exist"),
     ];
     let good = rancher.token(&user, json!({}));
     let sync = Sync::start(&rancher, &space);
@@ -173,7 +172,7 @@ fn a_token_that_cannot_be_mirrored_is_reported_and_holds_up_no_other() {
     for (reason, count) in [("old_hash", 1), ("damaged", 5), ("no_user", 2)] {
         sync.await_skipped(reason, count);
     }
-    rancher.add("UserAttribute", &bare, json!({}));
+    rancher.add("User", &late, json!({}));
     space.await_token(&skipped[7].0.name);
     sync.await_skipped("no_user", 1);
 }
@@ -181,14 +180,13 @@ fn a_token_that_cannot_be_mirrored_is_reported_and_holds_up_no_other() {
 #[test]
 fn a_token_is_withdrawn_when_it_or_its_user_can_no_longer_be_vouched_for() {
     let (rancher, space) = pair();
-    let logins = [(); 5].map(|()| rancher.login());
+    let logins = [(); 4].map(|()| rancher.login());
     let _sync = Sync::start(&rancher, &space);
     rancher.delete("users", &logins[0].user);
     rancher.patch("users", &logins[1].user, json!({"metadata": {"finalizers": ["example.com/slow"]}}));
     rancher.delete("users", &logins[1].user);
-    rancher.delete("userattributes", &logins[2].user);
-    rancher.patch("userattributes", &logins[3].user, json!({"GroupPrincipals": "none"}));
-    rancher.patch("tokens", &logins[4].name, json!({"ttl": "1h"}));
+    rancher.patch("userattributes", &logins[2].user, json!({"GroupPrincipals": "none"}));
+    rancher.patch("tokens", &logins[3].name, json!({"ttl": "1h"}));
     for login in logins {
         space.await_removal(&login.name);
         eventually("the user is removed", || !space.cluster.exists(&space.user_path(&login.user)));

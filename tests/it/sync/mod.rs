@@ -3,6 +3,7 @@
 mod chart;
 mod coexistence;
 mod doctor;
+mod kept;
 mod mirroring;
 mod once;
 mod outages;
@@ -10,6 +11,7 @@ mod rancher;
 mod running;
 mod switch;
 mod upward;
+mod users;
 
 use serde_json::json;
 
