@@ -6,13 +6,15 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::{Endpoint, goes_through_rancher};
+use super::{Endpoint, goes_through_rancher, spelling};
 use crate::{
     files::{Files, ReadError},
     yaml::{Document, YamlError},
 };
 
 const SUFFIX: &str = "-ace";
+const RESPELLED: &str = "this unquoted value would not be written back as it is: put it in quotes if it is text, \
+    or else write it as true, false or a plain decimal number";
 
 #[derive(Debug, thiserror::Error)]
 pub enum MergeError {
@@ -42,10 +44,14 @@ pub struct Addition<'a> {
 
 /// The kubeconfig in `file` with the context added or brought up to date, and that context's name.
 pub fn add_context(file: &Path, addition: &Addition<'_>) -> Result<(Value, String), MergeError> {
-    let config = Document::new(file, Files::default().read(file)?).parse::<Option<Value>>()?;
-    let mut config = config.ok_or_else(|| MergeError::Empty(file.into()))?;
+    let yaml = Files::default().read(file)?;
+    let document = Document::new(file, yaml.clone());
+    let mut config = document.parse::<Option<Value>>()?.ok_or_else(|| MergeError::Empty(file.into()))?;
     if !["clusters", "users", "contexts"].iter().all(|list| config[list].is_array()) {
         return Err(MergeError::NotKubeconfig(file.into()));
+    }
+    if let Some(key) = spelling::first_respelled(&yaml, &config) {
+        return Err(document.error(&key, RESPELLED).into());
     }
     let origin = origin(&config, addition.from_context)?;
     let name = addition.name.map_or_else(|| format!("{}{SUFFIX}", text(&origin["name"])), String::from);

@@ -2,6 +2,7 @@
 
 mod endpoint;
 mod merge;
+mod spelling;
 
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};

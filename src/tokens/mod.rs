@@ -17,6 +17,9 @@ pub use self::{
 };
 use crate::names::is_dns_subdomain;
 
+/// The length of a secret, Rancher's or ours. Unlike every name that either gives, it has no `-`.
+const SECRET_LENGTH: usize = 54;
+
 /// The name of a token, and so safe to print and to put in a URL.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TokenName(String);
@@ -34,6 +37,9 @@ impl FromStr for TokenName {
     fn from_str(pasted: &str) -> Result<Self, Self::Err> {
         let name = pasted.trim().split(':').next().unwrap_or_default();
         let name = name.strip_prefix("ext/").unwrap_or(name);
+        if name.len() == SECRET_LENGTH && name.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+            return Err("this looks like a token's secret: give its name, the part before the ':'");
+        }
         if !is_dns_subdomain(name) {
             return Err(
                 "give NAME, ext/NAME or NAME:SECRET; a name has lower-case letters, digits, '-' and '.'",

@@ -112,3 +112,19 @@ fn a_file_that_cannot_be_merged_into_says_why_and_is_not_quoted() {
         assert!(!failed.stderr.contains(Cluster::ADMIN), "{failed:?}");
     }
 }
+
+#[test]
+fn an_unquoted_value_is_kept_as_it_is_spelled_or_refused_by_its_key() {
+    let cluster = Cluster::shared();
+    let with = |value: &str| format!("{}x-more:\n- args: [a, {value}]\n", from_rancher(&cluster));
+    for value in ["0123", "1.10", "1e3", "0x1f", "+1", "no", "12345678901234567890123"] {
+        assert_fails(&merge(&cluster, &with(value), &[]), 1, "x-more[0].args[1]: this unquoted value");
+        let quoted = merge(&cluster, &with(&format!("'{value}'")), &[]).ok();
+        assert_eq!(tree(&quoted)["x-more"][0]["args"][1], value);
+    }
+    let plain = merge(&cluster, &with("-12, 1.5, true, null, 2024-01-01, &m {k: 1}, {<<: *m}"), &[]).ok();
+    assert_eq!(
+        tree(&plain)["x-more"][0]["args"],
+        json!(["a", -12, 1.5, true, null, "2024-01-01", {"k": 1}, {"k": 1}])
+    );
+}

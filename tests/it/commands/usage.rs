@@ -64,3 +64,15 @@ fn kubectl_applies_the_printed_crds() {
     assert_eq!(space.cluster.get(&space.token_path("t"))["unknownField"], 1);
     assert!(kubectl(&["get", "clusterauthtokens", "-n", &space.name], "").ok().contains("u-shown"));
 }
+
+#[test]
+fn a_bare_secret_is_refused_as_a_name_and_not_quoted() {
+    let secret = "bcdfgh245".repeat(6);
+    for command in [["token", "revoke"], ["doctor", "--token-name"]] {
+        for pasted in [secret.clone(), format!("ext/{secret}"), format!("{secret}\n")] {
+            let refused = run(ace_proxy().args(command).arg(pasted), "");
+            assert_fails(&refused, 2, "looks like a token's secret");
+            assert!(!refused.stderr.contains("bcdfgh"), "{refused:?}");
+        }
+    }
+}

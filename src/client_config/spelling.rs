@@ -1,0 +1,71 @@
+//! Finds unquoted values, such as `0123`, `1.10` or `no`, whose spelling is lost in a parsed tree.
+
+use std::fmt;
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{DeserializeSeed, Error, IgnoredAny, MapAccess, SeqAccess, Visitor},
+};
+use serde_json::Value;
+
+/// The key of the first such value in `yaml`, of which `tree` is the parsed form.
+pub fn first_respelled(yaml: &str, tree: &Value) -> Option<String> {
+    let mut path = String::new();
+    let compared = serde_saphyr::with_deserializer_from_str(yaml, |yaml| {
+        Compare { tree, path: &mut path }.deserialize(yaml)
+    });
+    compared.is_err().then(|| path.trim_start_matches('.').to_owned())
+}
+
+/// Reads the text again, taking each number and boolean as a string. A failure leaves `path` at its key.
+struct Compare<'a> {
+    tree: &'a Value,
+    path: &'a mut String,
+}
+
+impl<'de> DeserializeSeed<'de> for Compare<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, yaml: D) -> Result<(), D::Error> {
+        match self.tree {
+            Value::Object(_) => yaml.deserialize_map(self),
+            Value::Array(_) => yaml.deserialize_seq(self),
+            Value::Null | Value::String(_) => IgnoredAny::deserialize(yaml).map(drop),
+            Value::Bool(_) | Value::Number(_) => {
+                let is_same = String::deserialize(yaml)?.eq_ignore_ascii_case(&self.tree.to_string());
+                is_same.then_some(()).ok_or_else(|| D::Error::custom("respelled"))
+            }
+        }
+    }
+}
+
+impl<'de> Visitor<'de> for Compare<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map or a list")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        let parent = self.path.len();
+        while let Some(key) = map.next_key::<String>()? {
+            self.path.push_str(&format!(".{key}"));
+            map.next_value_seed(Compare { tree: &self.tree[&key], path: self.path })?;
+            self.path.truncate(parent);
+        }
+        Ok(())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
+        let parent = self.path.len();
+        for index in 0_usize.. {
+            self.path.push_str(&format!("[{index}]"));
+            let item = list.next_element_seed(Compare { tree: &self.tree[index], path: self.path })?;
+            self.path.truncate(parent);
+            if item.is_none() {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
