@@ -1,6 +1,10 @@
 //! Shared by the unit tests.
 
-use proptest::test_runner::{Config, RngSeed};
+use proptest::{
+    prelude::*,
+    test_runner::{Config, RngSeed},
+};
+use serde_json::{Value, json};
 
 /// The same cases on every run.
 pub fn seeded() -> Config {
@@ -10,4 +14,20 @@ pub fn seeded() -> Config {
 pub fn headers(lines: &[(&str, &str)]) -> http::HeaderMap {
     let value = |text: &str| http::HeaderValue::from_bytes(text.as_bytes()).unwrap();
     lines.iter().map(|(name, text)| (name.parse().unwrap(), value(text))).collect()
+}
+
+/// Any JSON, with keys that Rancher's objects use.
+pub fn any_json() -> impl Strategy<Value = Value> {
+    let leaf = prop_oneof![
+        Just(Value::Null),
+        any::<bool>().prop_map(Value::from),
+        any::<i64>().prop_map(Value::from),
+        "(?s).{0,24}".prop_map(Value::from),
+    ];
+    leaf.prop_recursive(4, 12, 3, |inner| {
+        prop_oneof![
+            prop::collection::vec(inner.clone(), 0..3).prop_map(Value::from),
+            ("Items|metadata|name|username", inner).prop_map(|(key, value)| json!({key: value})),
+        ]
+    })
 }

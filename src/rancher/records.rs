@@ -220,6 +220,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::testing::any_json;
 
     fn decode<R: Record>(object: Value) -> Option<R> {
         R::decode("name", object.to_string().as_bytes())
@@ -265,21 +266,6 @@ mod tests {
     fn the_debounce_is_off_unless_it_is_a_number_of_seconds() {
         let debounce = |value| decode::<Debounce>(json!({"data": {"value": value}})).map(|d| d.0.as_secs());
         assert_eq!(["300", "0", "-1", "soon", ""].map(debounce), [Some(300), Some(0), None, None, None]);
-    }
-
-    fn any_json() -> impl Strategy<Value = Value> {
-        let leaf = prop_oneof![
-            Just(Value::Null),
-            any::<bool>().prop_map(Value::from),
-            any::<i64>().prop_map(Value::from),
-            "(?s).{0,24}".prop_map(Value::from),
-        ];
-        leaf.prop_recursive(3, 12, 3, |inner| {
-            prop_oneof![
-                prop::collection::vec(inner.clone(), 0..3).prop_map(Value::from),
-                ("username|x", inner).prop_map(|(key, value)| json!({key: value})),
-            ]
-        })
     }
 
     proptest! {

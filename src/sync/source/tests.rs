@@ -3,6 +3,7 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::*;
+use crate::testing::any_json;
 use crate::{rancher::Hash, sync::Skip};
 
 const CREATED: &str = "2030-01-01T00:00:00Z";
@@ -67,21 +68,6 @@ fn an_ext_token_lasts_for_ever_only_with_a_negative_ttl() {
 fn the_salt_is_the_same_for_one_object_and_differs_between_objects() {
     let hash = |uid| hash_of(&json!({"metadata": {"uid": uid}}), "secret");
     assert!(hash("1") == hash("1") && hash("1") != hash("2"));
-}
-
-fn any_json() -> impl Strategy<Value = Value> {
-    let leaf = prop_oneof![
-        Just(Value::Null),
-        any::<bool>().prop_map(Value::from),
-        any::<i64>().prop_map(Value::from),
-        "(?s).{0,24}".prop_map(Value::from),
-    ];
-    leaf.prop_recursive(4, 12, 3, |inner| {
-        prop_oneof![
-            prop::collection::vec(inner.clone(), 0..3).prop_map(Value::from),
-            ("Items|metadata|name|username", inner).prop_map(|(key, value)| json!({key: value})),
-        ]
-    })
 }
 
 proptest! {
