@@ -59,6 +59,9 @@ impl Document {
             let rendered = error.render_with_formatter(&UserMessageFormatter);
             let problem = rendered.rsplit_once(" at line ").map_or(rendered.as_str(), |(problem, _)| problem);
             let problem = problem.replace("expected mapping start", "expected `key: value` pairs here");
+            // A typing slip can turn a secret into a key.
+            let problem =
+                if problem.starts_with("duplicate") { "a key is given twice".into() } else { problem };
             let line = self.line_of(&key).or(error.location().map(|location| location.line()));
             YamlError { file: self.file.clone(), line, key, problem }
         })

@@ -28,7 +28,7 @@ fn errors_name_the_file_the_line_and_the_key() {
         ("audit:\n  level: 4\n", "ace.yaml, line 2: audit.level: must be a whole number from 0 to 3"),
         ("tls:\n\n  clientAuth: required\n", "ace.yaml, line 3: tls.clientAuth: needs tls.clientCAFile"),
         ("tls: {minVersion: 1.4}\n", "ace.yaml, line 1: tls.minVersion: \"1.4\" is not a TLS version"),
-        ("enabled: true\nenabled: false\n", "ace.yaml, line 2: "),
+        ("enabled: true\nenabled: false\n", "ace.yaml, line 2: a key is given twice"),
         ("# nothing yet\n", "ace.yaml is empty"),
         ("", "ace.yaml is empty"),
     ] {

@@ -10,7 +10,10 @@ use std::{
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::{SignedDuration, Timestamp, fmt::temporal::Pieces};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
 use serde_json::Value;
 
 use super::{CONFIG_MAPS, DEBOUNCE_NAME, Hash, HashError, Resource, SECRETS, TOKENS, USER_ATTRIBUTES};
@@ -26,6 +29,19 @@ pub trait Record: PartialEq + Send + Sync + Sized + 'static {
 
     /// `None` if nothing of the object is worth keeping, which counts as its absence.
     fn decode(name: &str, json: &[u8]) -> Option<Self>;
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Metadata {
+    deletion_timestamp: Option<IgnoredAny>,
+}
+
+impl Metadata {
+    /// A finalizer can keep a deleted object for ever, and must not keep it working.
+    fn is_live(&self) -> bool {
+        self.deletion_timestamp.is_none()
+    }
 }
 
 /// A `ClusterAuthToken`.
@@ -58,12 +74,13 @@ impl Record for Token {
         #[derive(Default, Deserialize)]
         #[serde(default, rename_all = "camelCase")]
         struct Fields {
+            metadata: Metadata,
             user_name: Value,
             enabled: Value,
             expires_at: Value,
             hash: Value,
         }
-        let fields: Fields = serde_json::from_slice(json).ok()?;
+        let fields = serde_json::from_slice(json).ok().filter(|fields: &Fields| fields.metadata.is_live())?;
         let (user, enabled) = (typed::<String>(fields.user_name), typed::<bool>(fields.enabled));
         let expires_at = typed::<String>(fields.expires_at).and_then(|text| match text.as_str() {
             "" => Some(None),
@@ -105,6 +122,8 @@ impl Record for SecretHash {
     fn decode(_: &str, json: &[u8]) -> Option<Self> {
         #[derive(Deserialize)]
         struct Fields {
+            #[serde(default)]
+            metadata: Metadata,
             r#type: Option<String>,
             data: Data,
         }
@@ -112,7 +131,7 @@ impl Record for SecretHash {
         struct Data {
             hash: String,
         }
-        let fields: Fields = serde_json::from_slice(json).ok()?;
+        let fields = serde_json::from_slice(json).ok().filter(|fields: &Fields| fields.metadata.is_live())?;
         // A lookup by name must not find what the watch leaves out.
         let encoded = fields.r#type.is_none_or(|kind| kind == "Opaque").then_some(fields.data.hash)?;
         let hash = String::from_utf8(STANDARD.decode(encoded).ok()?).ok()?;
@@ -137,13 +156,14 @@ impl Record for User {
         #[derive(Default, Deserialize)]
         #[serde(default, rename_all = "camelCase")]
         struct Fields {
+            metadata: Metadata,
             enabled: Value,
             groups: Value,
             extra_by_provider: Value,
             last_refresh: Value,
             needs_refresh: Value,
         }
-        let fields: Fields = serde_json::from_slice(json).ok()?;
+        let fields = serde_json::from_slice(json).ok().filter(|fields: &Fields| fields.metadata.is_live())?;
         let enabled = typed::<bool>(fields.enabled);
         let claims = match enabled {
             Some(_) => claims(name, fields.groups, fields.extra_by_provider),
@@ -172,7 +192,10 @@ fn claims(name: &str, groups: Value, extra_by_provider: Value) -> Result<Claims,
         for (key, values) in
             [(ExtraKey::PRINCIPAL_ID, extra.principalid), (ExtraKey::USERNAME, extra.username)]
         {
-            for value in values.iter().flatten().filter(|value| !value.is_empty()) {
+            // These only describe the user, so a stray space in a directory must not lock anyone out.
+            for value in
+                values.iter().flatten().map(|value| value.trim_matches(' ')).filter(|value| !value.is_empty())
+            {
                 claims = claims.with_extra(key.clone(), value)?;
             }
         }

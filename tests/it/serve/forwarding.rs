@@ -12,7 +12,7 @@ fn the_apiserver_sees_the_user_with_all_groups_and_extras() {
     let space = Space::new();
     let mut groups: Vec<_> =
         (0..400).map(|n| format!("activedirectory_group://CN=Ops\\, {n},OU=研发,DC=example")).collect();
-    let extra = json!({"a": {"principalid": ["a://1"], "username": ["Zoë"], "other": ["x"]}, "b": {"principalid": ["b://2"]}});
+    let extra = json!({"a": {"principalid": ["a://1"], "username": ["Zoë "], "other": ["x"]}, "b": {"principalid": ["b://2"]}});
     let login = space.login_with(json!({"groups": groups, "extraByProvider": extra}), json!({}));
     let proxy = Proxy::start(&space, json!({}));
     groups.push("system:authenticated".into());

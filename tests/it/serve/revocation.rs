@@ -26,9 +26,16 @@ fn every_way_of_losing_access_ends_watches_and_tunnels() {
     let (cluster, proxy) = (&space.cluster, Proxy::start(&space, json!({})));
     let mut bystander = open_all(&proxy, &space, &space.administrator().token);
     let secret = |login: &Login| space.core(&format!("secrets/{}", login.name));
+    let delete_but_hold = |path: String| {
+        cluster.patch(&path, json!({"metadata": {"finalizers": ["example.com/hold"]}}));
+        cluster.delete(&path)
+    };
     let new_hash = json!({"data": {"hash": STANDARD.encode(sha3_hash("new"))}});
     space.add_user("u-somebody-else", json!({"groups": ["a", "b"]}));
-    let ways: [(Revoke, &str); 10] = [
+    let ways: [(Revoke, &str); 13] = [
+        (&|login| delete_but_hold(space.token_path(&login.name)), "revoked"),
+        (&|login| delete_but_hold(secret(login)), "revoked"),
+        (&|login| delete_but_hold(space.user_path(&login.user)), "has no ClusterUserAttribute"),
         (&|login| cluster.delete(&space.token_path(&login.name)), "revoked"),
         (&|login| cluster.delete(&secret(login)), "revoked"),
         (&|login| cluster.patch(&secret(login), new_hash.clone()), "revoked"),
