@@ -24,8 +24,8 @@ pub struct ReadError {
     cause: io::Error,
 }
 
-/// A digest of a file's content; `None` if it cannot be read.
-type Fingerprint = Option<Vec<u8>>;
+/// A digest of a file's content, or why it cannot be read.
+type Fingerprint = Result<Vec<u8>, io::ErrorKind>;
 
 /// Remembers what was read through it, failures included.
 #[derive(Clone, Debug, Default)]
@@ -43,6 +43,11 @@ impl Files {
             self.read.push((path.to_owned(), fingerprint(&bytes)));
         }
         bytes.and_then(decode).map_err(|cause| ReadError { path: path.to_owned(), cause })
+    }
+
+    /// Makes it a change when `folder` appears or goes.
+    pub fn follow_folder(&mut self, folder: &Path) {
+        let _ = self.read(folder);
     }
 
     pub fn extend(&mut self, other: Self) {
@@ -64,7 +69,7 @@ fn is_special(path: &Path) -> bool {
 }
 
 fn fingerprint(bytes: &io::Result<Vec<u8>>) -> Fingerprint {
-    bytes.as_ref().ok().map(|bytes| digest(&SHA256, bytes).as_ref().to_vec())
+    bytes.as_ref().map(|bytes| digest(&SHA256, bytes).as_ref().to_vec()).map_err(io::Error::kind)
 }
 
 fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {

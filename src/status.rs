@@ -48,6 +48,7 @@ reasons! {
     NotFound => NOT_FOUND, "not_found";
     MethodNotAllowed => METHOD_NOT_ALLOWED, "method_not_allowed";
     BodyTooLarge => PAYLOAD_TOO_LARGE, "body_too_large";
+    SlowReply => REQUEST_TIMEOUT, "slow_reply";
     RateLimited => TOO_MANY_REQUESTS, "rate_limited";
     HeadersTooLarge => REQUEST_HEADER_FIELDS_TOO_LARGE, "headers_too_large";
     UpstreamUnreachable => BAD_GATEWAY, "upstream_unreachable";

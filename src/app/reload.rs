@@ -131,6 +131,10 @@ impl Reloader {
         }
         let has_moved = Source::from_config(old) != Source::from_config(new);
         let cluster = has_moved.then(|| settings.load_cluster(files)).transpose()?;
+        new.audit
+            .iter()
+            .filter_map(|audit| audit.path.parent())
+            .for_each(|folder| files.follow_folder(folder));
         self.proxy.replace(self.lasting.snapshot(&settings, Some(&self.proxy.snapshot()))?);
         if let Some(cluster) = cluster {
             self.lasting.upstream.switch_to(cluster);

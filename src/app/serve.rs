@@ -32,8 +32,8 @@ use crate::{
     upstream::Upstream,
 };
 
-/// For streams that are cut to be recorded, and the audit log to be written.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+/// For the streams' ends to be sent, and again for the audit log to be written.
+const LAST_WORDS: Duration = Duration::from_secs(1);
 
 pub async fn serve(inputs: Inputs, workers: NonZeroUsize) -> Result<(), AppError> {
     let mut signals = StopSignals::listen().map_err(AppError::Signals)?;
@@ -65,13 +65,10 @@ pub async fn serve(inputs: Inputs, workers: NonZeroUsize) -> Result<(), AppError
         () = drain(&server, &proxy, stop) => {}
         _ = signals.next() => warn!("a second signal: stopping at once"),
     }
-    let last_words = async {
-        proxy.end_streams().await;
-        if let Some(auditor) = &proxy.snapshot().auditor {
-            auditor.log.flushed().await;
-        }
-    };
-    let _ = timeout(LAST_WORDS, last_words).await;
+    let _ = timeout(LAST_WORDS, proxy.end_streams()).await;
+    if let Some(auditor) = &proxy.snapshot().auditor {
+        let _ = timeout(LAST_WORDS, auditor.log.flushed()).await;
+    }
     info!("stopped");
     Ok(())
 }

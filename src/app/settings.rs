@@ -6,7 +6,7 @@ use crate::{
     authn::jwt::Issuers,
     config::{AzureIdentity, Config, ConfigError, Overrides},
     files::Files,
-    tls::{ServerTls, TlsError},
+    tls::{ServerTls, TlsContents, TlsError, TlsLoader},
     upstream::{Cluster, Source, azure::Azure},
     yaml::{Document, YamlError},
 };
@@ -23,6 +23,7 @@ pub(super) struct Settings {
     pub document: Document,
     pub tls: Arc<ServerTls>,
     pub admin_tls: Option<Arc<ServerTls>>,
+    tls_contents: TlsContents,
     pub issuers: Arc<Issuers>,
     pub warnings: Vec<String>,
     /// Files that went bad under settings that did not change; their last good content is kept.
@@ -47,31 +48,31 @@ impl Settings {
         previous: Option<&Self>,
         files: &mut Files,
     ) -> Result<Self, YamlError> {
-        let (mut warnings, mut stale_parts) = (Vec::new(), Vec::new());
         let located = |error: TlsError| document.error(&error.key, error.problem);
-
-        let same_tls = previous.filter(|previous| previous.config.tls == config.tls);
-        let tls = ServerTls::for_proxy(&config, files, &mut warnings).map(Arc::new).map_err(located);
-        let tls = or_last_good(tls, same_tls.map(|previous| &previous.tls), &mut stale_parts)?;
-
-        let same_admin = same_tls.filter(|previous| previous.config.admin.tls == config.admin.tls);
-        let admin_tls = ServerTls::for_admin(&config, files).map(|tls| tls.map(Arc::new)).map_err(located);
-        let admin_tls =
-            or_last_good(admin_tls, same_admin.map(|previous| &previous.admin_tls), &mut stale_parts)?;
+        let mut loader = TlsLoader::new(files, previous.map(|previous| &previous.tls_contents));
+        let tls = Arc::new(ServerTls::for_proxy(&config, &mut loader).map_err(located)?);
+        let admin_tls = ServerTls::for_admin(&config, &mut loader).map_err(located)?.map(Arc::new);
+        let TlsLoader { contents: tls_contents, stale, mut warnings, .. } = loader;
+        let mut stale_parts: Vec<_> = stale.into_iter().map(located).collect();
 
         let file = &config.authentication.config_file;
         let same_file = previous.filter(|previous| previous.config.authentication.config_file == *file);
         let issuers =
             file.as_ref().map(|file| Issuers::load(file, files, previous.map(|previous| &*previous.issuers)));
         let issuers = issuers.transpose().map_err(|error| document.error("authentication.configFile", error));
-        let issuers = issuers.map(|issuers| Arc::new(issuers.unwrap_or_default()));
-        let issuers = or_last_good(issuers, same_file.map(|previous| &previous.issuers), &mut stale_parts)?;
+        let issuers = match (issuers, same_file) {
+            (Err(error), Some(previous)) => {
+                stale_parts.push(error);
+                previous.issuers.clone()
+            }
+            (issuers, _) => Arc::new(issuers?.unwrap_or_default()),
+        };
 
         if config.authentication.client_certificates && config.tls.client_auth == Default::default() {
             warnings
                 .push("authentication.clientCertificates has no effect while tls.clientAuth is none".into());
         }
-        Ok(Self { config, document, tls, admin_tls, issuers, warnings, stale_parts })
+        Ok(Self { config, document, tls, admin_tls, tls_contents, issuers, warnings, stale_parts })
     }
 
     /// The cluster follows its own files from here on; only a failure leaves them in `files`.
@@ -81,20 +82,6 @@ impl Settings {
             files.extend(own);
             self.document.error("upstream", error)
         })
-    }
-}
-
-fn or_last_good<T: Clone>(
-    loaded: Result<T, YamlError>,
-    last_good: Option<&T>,
-    stale_parts: &mut Vec<YamlError>,
-) -> Result<T, YamlError> {
-    match (loaded, last_good) {
-        (Err(error), Some(last_good)) => {
-            stale_parts.push(error);
-            Ok(last_good.clone())
-        }
-        (loaded, _) => loaded,
     }
 }
 

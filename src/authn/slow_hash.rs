@@ -22,8 +22,8 @@ use crate::{
 
 const MAX_REMEMBERED: u64 = 100_000;
 const REMEMBER_FOR: Duration = Duration::from_hours(24);
-/// Different secrets that may be waiting on one hash.
-const MAX_CANDIDATES_PER_HASH: usize = 4;
+/// Different secrets that may be waiting on one hash, in order of arrival: a few seconds' work.
+const MAX_CANDIDATES_PER_HASH: usize = 16;
 
 /// Stands for a secret, under a key that lives only in this process.
 type Fingerprint = [u8; 32];

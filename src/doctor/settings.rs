@@ -3,7 +3,11 @@
 use std::path::Path;
 
 use super::{Finding, expiry};
-use crate::{config::Config, files::Files, tls::ServerTls};
+use crate::{
+    config::Config,
+    files::Files,
+    tls::{ServerTls, TlsLoader},
+};
 
 pub fn examine(file: Option<&Path>, config: &Config) -> Vec<Finding> {
     let mut findings =
@@ -24,7 +28,7 @@ pub fn examine(file: Option<&Path>, config: &Config) -> Vec<Finding> {
 fn certificate(config: &Config) -> Vec<Finding> {
     const CHECK: &str = "config.tls";
     const REPLACE: &str = "replace the file; it is reloaded without a restart";
-    let tls = match ServerTls::for_proxy(config, &mut Files::default(), &mut Vec::new()) {
+    let tls = match ServerTls::for_proxy(config, &mut TlsLoader::new(&mut Files::default(), None)) {
         Ok(tls) => tls,
         Err(error) => {
             let message = format!("{}: {}", error.key, error.problem);

@@ -1,6 +1,6 @@
 //! The last stage: to the apiserver and back.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use http::{HeaderValue, Response, StatusCode, header, uri::PathAndQuery};
 use http_body_util::BodyExt;
@@ -10,9 +10,10 @@ use super::{
     ResponseBody,
     audit::AUDIT_ID,
     headers::{X_FORWARDED_FOR, strip_request, strip_response},
-    kind::Kind,
+    kind::{Kind, decoded_path},
+    lease::Lease,
     pipeline::{Authorized, Exchange},
-    streams::Lease,
+    request_body::payload,
     tunnel,
 };
 use crate::{
@@ -23,8 +24,9 @@ use crate::{
     upstream::{Lane, Outbound, ReplyBody},
 };
 
-/// A reply up to this size is handed over in one go, so there is nothing left to revoke.
 const SMALL_REPLY_BYTES: u64 = 16 << 10;
+/// The apiserver sends a watch's headers before any event.
+const WATCH_HEAD_TIMEOUT: Duration = Duration::from_secs(45);
 
 pub(super) async fn forward(request: Authorized) -> Result<Response<ResponseBody>, Refusal> {
     let Authorized { mut exchange, caller, acting_as } = request;
@@ -33,11 +35,11 @@ pub(super) async fn forward(request: Authorized) -> Result<Response<ResponseBody
     }
     let response = send(&mut exchange, &caller, acting_as.as_ref()).await?;
     if content_length(&response).is_some_and(|length| length <= SMALL_REPLY_BYTES) {
-        return Ok(response.map(ResponseBody::new));
+        return Ok(response.map(ResponseBody::small));
     }
     // The request has been carried out. If its caller lost access meanwhile, the body is cut.
     let lease = Lease::new(&exchange.worker.proxy, caller, &exchange.peer, exchange.kind);
-    Ok(response.map(|body| ResponseBody::new(body).under(lease, false)))
+    Ok(response.map(|body| ResponseBody::leased(body, lease, false)))
 }
 
 async fn open_stream(
@@ -55,8 +57,9 @@ async fn open_stream(
         response = send(&mut exchange, &caller, acting_as.as_ref()) => response?,
     };
     if let Some(client) = client_upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
-        tokio::spawn(tunnel::run(client, hyper::upgrade::on(&mut response), lease, exchange.trail.take()));
-        return Ok(response.map(ResponseBody::new));
+        exchange.trail.take().into_iter().for_each(|trail| lease.record_in(trail));
+        tokio::spawn(tunnel::run(client, hyper::upgrade::on(&mut response), lease));
+        return Ok(response.map(ResponseBody::small));
     }
     let headers = response.headers();
     let is_json_watch = kind == Kind::Watch
@@ -65,7 +68,7 @@ async fn open_stream(
         && headers
             .get(header::CONTENT_TYPE)
             .is_some_and(|value| value.as_bytes().starts_with(b"application/json"));
-    Ok(response.map(|body| ResponseBody::new(body).under(lease, is_json_watch)))
+    Ok(response.map(|body| ResponseBody::leased(body, lease, is_json_watch)))
 }
 
 async fn send(
@@ -75,12 +78,15 @@ async fn send(
 ) -> Result<Response<ReplyBody>, Refusal> {
     let mut outbound = outbound(exchange, caller).await?;
     let forwarder = &exchange.worker.forwarder;
-    let mut response = match caller {
+    let sent = match caller {
         Caller::Known { identity, .. } => {
-            forwarder.forward(acting_as.unwrap_or(identity), &mut outbound).await?
+            forwarder.forward(acting_as.unwrap_or(identity), &mut outbound).await
         }
-        Caller::Passthrough(token) => Box::pin(forwarder.pass_through(token, &mut outbound)).await?,
+        Caller::Passthrough(token) => Box::pin(forwarder.pass_through(token, &mut outbound)).await,
     };
+    // An upload that we cut looks like a broken connection; the caller should hear the true cause.
+    let mut response = sent
+        .map_err(|failure| exchange.worker.proxy.recheck(caller, &exchange.peer).err().unwrap_or(failure))?;
     match (response.status(), caller) {
         (StatusCode::SWITCHING_PROTOCOLS, _) if exchange.kind == Kind::Tunnel => return Ok(response),
         (StatusCode::SWITCHING_PROTOCOLS, _) => {
@@ -90,7 +96,7 @@ async fn send(
             ));
         }
         (StatusCode::FORBIDDEN, Caller::Known { .. }) => {
-            response = Box::pin(explain_forbidden(response)).await?
+            response = Box::pin(explain_forbidden(response, exchange)).await?
         }
         (StatusCode::UNAUTHORIZED, Caller::Passthrough(_)) => {
             let why = Refusal::new(
@@ -106,9 +112,8 @@ async fn send(
 }
 
 async fn outbound(exchange: &mut Exchange, caller: &Caller) -> Result<Outbound, Refusal> {
-    let Exchange { head, body, kind, peer, snapshot, trail, .. } = exchange;
-    let patience = snapshot.limits.response_timeout;
-    let body = body.take(patience, trail.as_ref()).await?;
+    let body = payload(exchange, caller).await?;
+    let Exchange { head, kind, peer, snapshot, trail, .. } = exchange;
     let mut headers = std::mem::take(&mut head.headers);
     let upgrade = (*kind == Kind::Tunnel).then(|| headers.get(header::UPGRADE).cloned()).flatten();
     let declared_length = headers.contains_key(header::CONTENT_LENGTH);
@@ -136,15 +141,27 @@ async fn outbound(exchange: &mut Exchange, caller: &Caller) -> Result<Outbound, 
         headers,
         body,
         lane,
-        timeout: (!kind.is_stream()).then_some(patience),
+        timeout: match kind {
+            Kind::Plain => Some(snapshot.limits.response_timeout),
+            Kind::Watch => Some(WATCH_HEAD_TIMEOUT),
+            Kind::Log | Kind::Proxied | Kind::Tunnel => None,
+        },
     })
 }
 
 /// Callers' own `--as` never reaches the apiserver unchecked, so if it complains of impersonation,
 /// it is the proxy that lacks the right. The caller should not be left to think that they do.
-async fn explain_forbidden(response: Response<ReplyBody>) -> Result<Response<ReplyBody>, Refusal> {
+async fn explain_forbidden(
+    response: Response<ReplyBody>,
+    exchange: &mut Exchange,
+) -> Result<Response<ReplyBody>, Refusal> {
     const COMPLAINT: &str = "cannot impersonate resource ";
-    if content_length(&response).is_none_or(|length| length > SMALL_REPLY_BYTES) {
+    // The same words can come from the caller or a pod. The fairness filter, which names its flow
+    // schema, runs only once impersonation has passed.
+    let may_be_an_echo = response.headers().contains_key("x-kubernetes-pf-flowschema-uid")
+        || exchange.kind == Kind::Proxied
+        || decoded_path(&exchange.head.uri).contains(COMPLAINT.trim_end());
+    if may_be_an_echo || content_length(&response).is_none_or(|length| length > SMALL_REPLY_BYTES) {
         return Ok(response);
     }
     let (head, body) = response.into_parts();

@@ -1,15 +1,18 @@
 //! What happens to a request: a tower pipeline from the caller's connection to the apiserver.
 
 pub mod audit;
-mod body;
+
 mod credential;
 mod forward;
 mod headers;
 mod impersonate;
 mod kind;
+mod lease;
 mod peer;
 mod pipeline;
 mod rate;
+mod request_body;
+mod response_body;
 mod streams;
 mod tunnel;
 
@@ -21,10 +24,10 @@ use tokio::sync::watch;
 
 use self::{audit::Auditor, streams::Streams};
 pub use self::{
-    body::ResponseBody,
     peer::Peer,
     pipeline::{Worker, pipeline, report},
     rate::RateLimit,
+    response_body::ResponseBody,
 };
 use crate::{
     authn::{Authenticator, Caller},
@@ -91,6 +94,10 @@ impl Proxy {
         policy.requirement != Requirement::None
             && (peer.certificate.predates(policy)
                 || peer.certificate.check(policy, Timestamp::now()).is_err())
+    }
+
+    fn recheck(&self, caller: &Caller, peer: &Peer) -> Result<(), Refusal> {
+        self.snapshot.load().recheck(caller, peer, Now::read()).map(drop)
     }
 
     /// Ends every open stream, and returns when their carriers have let go.

@@ -8,8 +8,8 @@ use tower::{Service, ServiceExt, service_fn};
 use tracing::{info, warn};
 
 use super::{
-    Peer, Proxy, ResponseBody, Snapshot, audit::Trail, body::RequestBody, credential, forward::forward,
-    impersonate::impersonate, kind::Kind,
+    Peer, Proxy, ResponseBody, Snapshot, audit::Trail, credential, forward::forward,
+    impersonate::impersonate, kind::Kind, request_body::RequestBody,
 };
 use crate::{
     authn::Caller,
@@ -74,7 +74,7 @@ pub fn pipeline(
         let (head, body) = request.into_parts();
         let (now, snapshot, kind) = (Now::read(), worker.proxy.snapshot(), Kind::of(&head));
         let trail = snapshot.auditor.as_ref().map(|auditor| auditor.begin(&head, kind, &peer, now));
-        let (body, peer, worker) = (RequestBody::new(body, head.version), peer.clone(), worker.clone());
+        let (body, peer, worker) = (RequestBody::new(body), peer.clone(), worker.clone());
         observe(stages.clone(), Box::new(Exchange { head, body, kind, now, peer, worker, snapshot, trail }))
     })
 }
@@ -88,7 +88,7 @@ where
     let mut response = stages.oneshot(exchange).await.unwrap_or_else(|refusal| {
         report(&refusal, source);
         trail.iter().for_each(|trail| trail.refused(&refusal));
-        refusal.to_response().map(ResponseBody::from)
+        refusal.to_response().map(|status| ResponseBody::small(status.into()))
     });
     METRICS.requests.observe(response.status(), started.elapsed());
     if let Some(trail) = trail {
@@ -140,8 +140,11 @@ fn check_form(Exchange { head, peer, snapshot, .. }: &Exchange) -> Result<(), Re
     if matches!(head.method, Method::CONNECT | Method::TRACE) {
         return Err(Refusal::new(Reason::MethodNotAllowed, format!("{} is not forwarded", head.method)));
     }
-    if !head.uri.path().starts_with('/') {
-        return Err(Refusal::new(Reason::BadRequest, "the request's target is not a path"));
+    let is_escape =
+        |rest: &[u8]| rest.get(..2).is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit));
+    let path = head.uri.path().as_bytes();
+    if !path.starts_with(b"/") || !path.split(|&byte| byte == b'%').skip(1).all(is_escape) {
+        return Err(Refusal::new(Reason::BadRequest, "the request's target is not a well-formed path"));
     }
     Ok(())
 }

@@ -6,41 +6,32 @@
 
 use std::{
     collections::HashMap,
-    future::poll_fn,
-    sync::{
-        Arc, OnceLock,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
-    task::{Context, Poll},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
-use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::sleep};
-use tracing::info;
+use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 
-use super::{Peer, Proxy, Snapshot, kind::Kind};
+use super::{Proxy, kind::Kind, lease::Stream};
 use crate::{
-    authn::Caller,
     clock::Now,
     metrics::{Counted, METRICS},
     status::{Reason, Refusal},
-    throttle::LogThrottle,
 };
 
 /// Expiry is in wall time, which can jump while we sleep.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 /// A pass rests for this many times its own length, so a storm of changes cannot keep a core busy.
 const REST_FACTOR: u32 = 4;
-
-static ENDINGS: LogThrottle = LogThrottle::per_second(5);
+const LONGEST_REST: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
 pub(super) struct Streams {
     registry: Mutex<Registry>,
     /// Leaves out large replies, which `limits.maxStreams` does not govern.
-    long_lived: AtomicUsize,
+    long_lived: TaskTracker,
     nearer_expiry: Notify,
 }
 
@@ -52,16 +43,15 @@ struct Registry {
     next_pass: Option<Instant>,
 }
 
-struct Stream {
-    caller: Caller,
-    peer: Arc<Peer>,
-    ended: OnceLock<Refusal>,
-    waker: AtomicWaker,
+/// Counts a stream, for the limit and the metrics, while it lives.
+pub(super) struct Place {
+    _limited: Option<TaskTrackerToken>,
+    _counted: Counted,
 }
 
 impl Streams {
     pub(super) fn check_room(&self, limit: usize) -> Result<(), Refusal> {
-        if self.long_lived.load(Relaxed) < limit {
+        if self.long_lived.len() < limit {
             return Ok(());
         }
         let message =
@@ -69,9 +59,39 @@ impl Streams {
         Err(Refusal::new(Reason::Overloaded, message))
     }
 
+    pub(super) fn place(&self, kind: Kind) -> Place {
+        let counted = Counted::new(&METRICS.open_streams, "kind", kind.label());
+        Place { _limited: kind.is_stream().then(|| self.long_lived.token()), _counted: counted }
+    }
+
+    pub(super) fn register(&self, stream: &Arc<Stream>, proxy: &Proxy) -> u64 {
+        let (id, next_pass) = {
+            let registry = &mut *self.registry.lock();
+            registry.last_id += 1;
+            registry.open.insert(registry.last_id, stream.clone());
+            (registry.last_id, registry.next_pass)
+        };
+        // Judged after registering: a change since the caller was let in is seen either here or by a pass.
+        let now = Now::read();
+        let valid_for = stream.judge(&proxy.snapshot(), now);
+        if valid_for < LONGEST_SLEEP && next_pass.is_none_or(|next| now.steady + valid_for < next) {
+            self.nearer_expiry.notify_one();
+        }
+        id
+    }
+
+    pub(super) fn deregister(&self, id: u64) {
+        // Bound to a name, so that the stream is dropped after the lock.
+        let _stream = self.registry.lock().open.remove(&id);
+    }
+
+    fn open(&self) -> Vec<Arc<Stream>> {
+        self.registry.lock().open.values().cloned().collect()
+    }
+
     pub(super) async fn end_all(&self, refusal: &Refusal) {
-        while !self.registry.lock().open.is_empty() {
-            self.registry.lock().open.values().for_each(|stream| stream.end(refusal.clone()));
+        while !self.open().is_empty() {
+            self.open().iter().for_each(|stream| stream.end(refusal.clone()));
             sleep(Duration::from_millis(50)).await;
         }
     }
@@ -80,12 +100,8 @@ impl Streams {
 pub(super) async fn enforce(proxy: Arc<Proxy>) {
     let (streams, mut changes) = (&proxy.streams, proxy.changes.subscribe());
     loop {
-        let open: Vec<_> = {
-            let mut registry = streams.registry.lock();
-            registry.next_pass = None;
-            registry.open.values().cloned().collect()
-        };
-        let (snapshot, now) = (proxy.snapshot(), Now::read());
+        streams.registry.lock().next_pass = None;
+        let (open, snapshot, now) = (streams.open(), proxy.snapshot(), Now::read());
         let nearest =
             open.into_iter().map(|stream| stream.judge(&snapshot, now)).fold(LONGEST_SLEEP, Duration::min);
         drop(snapshot);
@@ -93,85 +109,12 @@ pub(super) async fn enforce(proxy: Arc<Proxy>) {
         streams.registry.lock().next_pass = Some(next_pass);
         let rest = now.steady.elapsed() * REST_FACTOR;
         if rest > Duration::from_millis(1) {
-            sleep(rest.min(Duration::from_millis(200))).await;
+            sleep(rest.min(LONGEST_REST)).await;
         }
         tokio::select! {
             _ = changes.changed() => {}
             () = streams.nearer_expiry.notified() => {}
             () = tokio::time::sleep_until(next_pass.into()) => {}
         }
-    }
-}
-
-impl Stream {
-    /// Ends the stream, or says how long it needs no other look.
-    fn judge(&self, snapshot: &Snapshot, now: Now) -> Duration {
-        let verdict = snapshot.recheck(&self.caller, &self.peer, now);
-        verdict.map_err(|refusal| self.end(refusal)).unwrap_or(LONGEST_SLEEP).min(LONGEST_SLEEP)
-    }
-
-    fn end(&self, refusal: Refusal) {
-        let (reason, cause) = (refusal.reason.label(), refusal.message.clone());
-        if self.ended.set(refusal).is_ok() {
-            self.waker.wake();
-            METRICS.streams_ended.get_or_create(&[("reason", reason)]).inc();
-            if let Some(suppressed) = ENDINGS.admit() {
-                let user = self.caller.identity().map(|identity| identity.user().as_str());
-                info!(reason, user, source = %self.peer.address, cause = &*cause, suppressed, "ended a stream");
-            }
-        }
-    }
-}
-
-/// A stream's right to go on. Whoever carries the stream must stop when this ends.
-pub(super) struct Lease {
-    id: u64,
-    kind: Kind,
-    stream: Arc<Stream>,
-    proxy: Arc<Proxy>,
-    _counted: Counted,
-}
-
-impl Lease {
-    pub(super) fn new(proxy: &Arc<Proxy>, caller: Caller, peer: &Arc<Peer>, kind: Kind) -> Self {
-        let streams = &proxy.streams;
-        let stream = Arc::new(Stream {
-            caller,
-            peer: peer.clone(),
-            ended: OnceLock::new(),
-            waker: AtomicWaker::new(),
-        });
-        let (id, next_pass) = {
-            let registry = &mut *streams.registry.lock();
-            registry.last_id += 1;
-            registry.open.insert(registry.last_id, stream.clone());
-            (registry.last_id, registry.next_pass)
-        };
-        streams.long_lived.fetch_add(kind.is_stream().into(), Relaxed);
-        // Judged after registering: a change since the caller was let in is seen either here or by a pass.
-        let now = Now::read();
-        let valid_for = stream.judge(&proxy.snapshot(), now);
-        if valid_for < LONGEST_SLEEP && next_pass.is_none_or(|next| now.steady + valid_for < next) {
-            streams.nearer_expiry.notify_one();
-        }
-        let counted = Counted::new(&METRICS.open_streams, "kind", kind.label());
-        Self { id, kind, stream, proxy: proxy.clone(), _counted: counted }
-    }
-
-    pub(super) fn poll_ended(&self, cx: &Context<'_>) -> Poll<Refusal> {
-        self.stream.waker.register(cx.waker());
-        self.stream.ended.get().cloned().map_or(Poll::Pending, Poll::Ready)
-    }
-
-    pub(super) async fn ended(&self) -> Refusal {
-        poll_fn(|cx| self.poll_ended(cx)).await
-    }
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        let streams = &self.proxy.streams;
-        streams.registry.lock().open.remove(&self.id);
-        streams.long_lived.fetch_sub(self.kind.is_stream().into(), Relaxed);
     }
 }

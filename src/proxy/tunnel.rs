@@ -10,13 +10,13 @@ use tokio::{
 };
 use tracing::debug;
 
-use super::{audit::Trail, streams::Lease};
+use super::lease::Lease;
 
 const BUFFER_BYTES: usize = 16 << 10;
 /// How long the client may take to close after the apiserver has.
 const LINGER: Duration = Duration::from_secs(10);
 
-pub(super) async fn run(client: OnUpgrade, apiserver: OnUpgrade, lease: Lease, trail: Option<Trail>) {
+pub(super) async fn run(client: OnUpgrade, apiserver: OnUpgrade, lease: Lease) {
     let carried = async {
         match tokio::try_join!(client, apiserver) {
             Ok((client, apiserver)) => splice(TokioIo::new(client), TokioIo::new(apiserver)).await,
@@ -25,7 +25,7 @@ pub(super) async fn run(client: OnUpgrade, apiserver: OnUpgrade, lease: Lease, t
     };
     tokio::select! {
         biased;
-        refusal = lease.ended() => trail.iter().for_each(|trail| trail.refused(&refusal)),
+        _ = lease.ended() => {}
         () = carried => {}
     }
 }

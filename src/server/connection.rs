@@ -27,7 +27,7 @@ use tower::Service;
 use tracing::{Instrument, debug, debug_span, info};
 
 use super::{
-    activity::{Activity, Busy, Socket, Timeouts, supervise},
+    activity::{Activity, Socket, Timeouts, supervise},
     cork::Corked,
     workers::Shutdown,
 };
@@ -184,7 +184,7 @@ impl Connection {
         &self,
         mut pipeline: S,
         request: Request<Incoming>,
-    ) -> impl Future<Output = Result<Response<Busy<ResponseBody>>, Infallible>> + use<S>
+    ) -> impl Future<Output = Result<Response<ResponseBody>, Infallible>> + use<S>
     where
         S: Service<Request<Incoming>, Response = Response<ResponseBody>, Error = Infallible>,
     {
@@ -199,7 +199,9 @@ impl Connection {
             if is_last && is_http1 && response.status() != StatusCode::SWITCHING_PROTOCOLS {
                 response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
             }
-            response.map(|body| busy.until_sent(body))
+            // A client that will not take a small reply, or the end of a stream, is idle.
+            response.body().keep_while_streaming(busy);
+            response
         })
     }
 }

@@ -111,6 +111,10 @@ impl Store {
         }
     }
 
+    pub fn went_silent_since(&self, moment: Instant) -> bool {
+        self.tokens.last_silence() > Some(moment)
+    }
+
     /// For readiness.
     pub fn problems(&self) -> Vec<String> {
         fn problem<R: Record>(table: &Table<R>, max_age: Duration) -> Option<String> {

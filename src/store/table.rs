@@ -38,6 +38,7 @@ pub(super) struct Table<R> {
     confirmed: AtomicU64,
     /// Why the last list or watch failed, until the next works.
     trouble: Mutex<Option<String>>,
+    last_silence: Mutex<Option<Instant>>,
     changes: watch::Sender<()>,
 }
 
@@ -50,6 +51,7 @@ impl<R: Record> Table<R> {
             created: Instant::now(),
             confirmed: AtomicU64::new(NOT_LOADED),
             trouble: Mutex::new(None),
+            last_silence: Mutex::new(None),
             changes: changes.clone(),
         })
     }
@@ -93,6 +95,10 @@ impl<R: Record> Table<R> {
 
     pub(super) fn trouble(&self) -> Option<String> {
         self.trouble.lock().clone()
+    }
+
+    pub(super) fn last_silence(&self) -> Option<Instant> {
+        *self.last_silence.lock()
     }
 
     fn unload(&self) {
@@ -163,6 +169,10 @@ impl<R: Record> Sink for Table<R> {
         let resource = R::RESOURCE.plural;
         if error.is(StatusCode::NOT_FOUND) {
             self.unload();
+        }
+        if matches!(error, WatchError::Silent) {
+            *self.last_silence.lock() = Some(Instant::now());
+            self.changes.send_replace(());
         }
         let is_news = self.trouble.lock().replace(error.to_string()) != Some(error.to_string());
         if error.is(StatusCode::GONE) {

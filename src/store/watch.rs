@@ -1,8 +1,8 @@
 //! List, then watch, for ever.
 //!
 //! kube's `watcher` cannot say how fresh it is, takes minutes to notice a dead watch, and fails a
-//! whole list on one odd object. Here each watch is short, and its ending on time is the proof of
-//! freshness; any failure leads to a new list; and each object is decoded by itself.
+//! whole list on one odd object. Here each watch is short, and its clean end and then a consistent
+//! read are the proof of freshness; any failure leads to a new list; and each object is decoded by itself.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -118,7 +118,7 @@ async fn list_and_watch<S: Sink>(
 ) -> Result<std::convert::Infallible, WatchError> {
     sink.prepare(client).await?;
     let (records, mut version) = list::all(client, query, sink.decoder()).await?;
-    let mut listed = Some(records);
+    let (mut listed, mut last_watch_held) = (Some(records), false);
     loop {
         let opened = Instant::now();
         let events = open_watch(client, query, &version).await?;
@@ -126,14 +126,30 @@ async fn list_and_watch<S: Sink>(
             sink.replace(records);
             sink.confirmed();
         }
-        read_events(events, query.period + SILENCE_GRACE, &mut version, sink).await?;
-        // A watch that ends early proves nothing, and must not make us spin.
-        if opened.elapsed() >= query.period {
-            sink.confirmed();
-        } else {
+        let confirming = async {
+            if last_watch_held {
+                reach_etcd(client, query).await?;
+                sink.confirmed();
+            }
+            Ok(())
+        };
+        tokio::try_join!(read_events(events, query.period + SILENCE_GRACE, &mut version, sink), confirming)?;
+        // A watch that ends at once proves nothing, and must not make us spin.
+        last_watch_held = opened.elapsed() >= Duration::from_secs(1);
+        if !last_watch_held {
             sleep(FIRST_BACKOFF * 2).await;
         }
     }
+}
+
+/// An apiserver that has lost etcd goes on serving watches from its own cache, but not this.
+async fn reach_etcd(client: &Client, query: &Query) -> Result<(), WatchError> {
+    let read = async {
+        let _ = Limited::new(get(client, query, &[("limit", "1")]).await?, 64 << 10).collect().await;
+        Ok(())
+    };
+    let unanswered = || WatchError::Failed("the apiserver does not answer a consistent read".into());
+    timeout(SILENCE_GRACE, read).await.map_err(|_| unanswered())?
 }
 
 async fn open_watch(client: &Client, query: &Query, version: &str) -> Result<Body, WatchError> {
@@ -209,7 +225,6 @@ async fn read_events<S: Sink>(
             _ => return Err(WatchError::Garbled),
         }
         *version = metadata.resource_version;
-        sink.confirmed();
     }
     Ok(())
 }

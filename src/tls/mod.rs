@@ -1,6 +1,7 @@
 //! Certificates, cipher suites, and the rustls configs made from them.
 
 pub mod client;
+mod loader;
 mod peer;
 pub mod pem;
 mod server;
@@ -11,8 +12,9 @@ use std::sync::{Arc, LazyLock};
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 
 pub use self::{
+    loader::{TlsContents, TlsError, TlsLoader},
     peer::{Holder, PeerCertificate},
-    server::{ClientPolicy, ServerTls, TlsError},
+    server::{ClientPolicy, ServerTls},
 };
 
 static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(aws_lc_rs::default_provider()));

@@ -35,9 +35,15 @@ impl PeerCertificate {
     /// `chain` is from a handshake that `policy` completed.
     pub fn new(chain: Option<&[CertificateDer<'static>]>, policy: &Arc<ClientPolicy>) -> Self {
         let holder = chain.and_then(|chain| {
-            let (leaf, intermediates) = chain.split_first()?;
+            let ((leaf, intermediates), now) = (chain.split_first()?, Timestamp::now());
             Some(Holder {
-                expires_at: pem::earliest_expiry(chain),
+                // One that had already expired was a spare, which the handshake cannot have used.
+                expires_at: chain
+                    .chunks(1)
+                    .map(pem::earliest_expiry)
+                    .filter(|&end| end >= now)
+                    .min()
+                    .unwrap_or(now),
                 claims: subject(leaf).map(Arc::new),
                 leaf: leaf.clone(),
                 intermediates: intermediates.to_vec(),

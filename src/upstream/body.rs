@@ -82,6 +82,12 @@ pub(super) enum Reply {
     Http2 { stream: h2::RecvStream, _slot: Slot },
 }
 
+impl Default for ReplyBody {
+    fn default() -> Self {
+        Bytes::new().into()
+    }
+}
+
 impl From<Bytes> for ReplyBody {
     fn from(bytes: Bytes) -> Self {
         Self(Reply::Whole(Full::new(bytes)))

@@ -152,6 +152,9 @@ impl Upstream {
         on_behalf_of: Option<&Identity>,
         request: &mut Outbound,
     ) -> Result<http::Response<ReplyBody>, UpstreamError> {
+        // A pod behind the apiserver can answer 401 to a write that it has carried out.
+        let may_have_acted =
+            on_behalf_of.is_some() && request.lane == Lane::Dedicated && !request.method.is_safe();
         for _ in 0..3 {
             let session = self.session().await?;
             let response = pool.send(&session.dialer, session.signature(on_behalf_of), request).await?;
@@ -160,8 +163,8 @@ impl Upstream {
             }
             match Box::pin(self.investigate(session)).await? {
                 Finding::NotOurs => return Ok(response),
-                // A 401 means that nothing was done, so even a write may be sent again.
-                Finding::Replaced if request.body.is_replayable() => {}
+                // The apiserver's 401 means that nothing was done, so even a write may be sent again.
+                Finding::Replaced if request.body.is_replayable() && !may_have_acted => {}
                 Finding::Replaced => break,
             }
         }

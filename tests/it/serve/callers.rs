@@ -25,6 +25,13 @@ fn a_certificate_is_the_same_person_as_at_the_apiserver_once_opted_in() {
     let tls = member_of("devs");
     let holder = Endpoint::http2(proxy.port, tls.clone());
     assert_eq!(holder.whoami("").user(), Endpoint::http1(space.cluster.port, tls).whoami("").user());
+    let (with_spare, spare) =
+        (ca.issue("u-spare"), ca.issue_until("old", SystemTime::now() - Duration::from_secs(60)));
+    replace_file(
+        &with_spare.cert,
+        [&with_spare, &spare].map(|pair| std::fs::read_to_string(&pair.cert).unwrap()).concat(),
+    );
+    assert_eq!(Endpoint::http2(proxy.port, ca.client_config(Some(&with_spare))).whoami("").status, 201);
     let login = space.login();
     assert_eq!(holder.whoami(&login.token).user()["username"], login.user);
     assert_eq!([holder.whoami("token-a:wrong").status, holder.whoami("foreign").status], [401, 401]);

@@ -57,8 +57,15 @@ fn kubectl_has_the_callers_rights_and_large_bodies_pass_both_ways() {
 
 #[test]
 fn a_refusal_reaches_a_client_that_is_still_sending() {
-    let proxy = Proxy::start(&Space::new(), json!({}));
+    let space = Space::new();
+    let (login, proxy) = (space.login(), Proxy::start(&space, json!({})));
     for client in [&*proxy, &proxy.http1()] {
+        client.get("/api/%zz", &login.token).assert_refusal(400, "well-formed path");
+        assert_eq!(
+            Reply::of(client.request("POST", &space.core("secrets"), &login.token).body(vec![0; 3 << 20]))
+                .status,
+            403
+        );
         Reply::of(client.request("POST", WHOAMI, "token-a:b").body(vec![0; 3 << 20]))
             .assert_refusal(401, "not known");
     }

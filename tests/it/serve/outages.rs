@@ -56,14 +56,16 @@ fn quiet_watches_keep_the_cache_fresh_and_silent_ones_do_not() {
 #[test]
 fn connections_that_go_silent_are_noticed_and_replaced() {
     let space = Space::new();
-    let (relay, kept, revoked) = (Relay::to(space.cluster.port), space.login(), space.login());
+    let (relay, kept, revoked) = (Relay::to(space.cluster.port), space.administrator(), space.login());
     let kubeconfig = space.cluster.kubeconfig(relay.port, json!({"token": Cluster::PROXY}));
     let proxy = Proxy::start(&space, json!({"upstream": {"kubeconfig": kubeconfig}}));
     assert_eq!(proxy.whoami(&revoked.token).status, 201);
+    let watch = proxy.open(&space.watch(), &kept.token);
     relay.silence();
     space.cluster.delete(&space.token_path(&revoked.name));
     assert_eq!(proxy.get("/version", &kept.token).status, 200, "a read is sent again on a new connection");
     proxy.await_status(&revoked.token, 401);
+    assert_eq!(watch.await_end(), "");
 }
 
 #[test]
@@ -151,4 +153,15 @@ fn five_thousand_open_watches_hold_up_nobody() {
     space.cluster.delete(&space.token_path(&login.name));
     proxy.await_metric(r#"open_streams{kind="watch"}"#, 0.0);
     drop(watches);
+}
+
+#[test]
+fn an_apiserver_that_has_lost_etcd_cannot_vouch_for_the_cache() {
+    let space = Cluster::start(&[]).space();
+    let proxy = Proxy::start(&space, json!({"limits": {"maxCacheAge": "3s"}}));
+    space.cluster.etcd.signal(rustix::process::Signal::STOP);
+    eventually("the cause is named", || proxy.readiness().contains("does not answer a consistent read"));
+    proxy.whoami("token-a:b").assert_refusal(503, "stale");
+    space.cluster.etcd.signal(rustix::process::Signal::CONT);
+    eventually_eq("it recovers", || proxy.readiness(), "ok\n");
 }

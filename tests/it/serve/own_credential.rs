@@ -145,6 +145,8 @@ fn missing_impersonation_rights_are_the_proxys_fault_and_are_named() {
         .request("GET", &space.watch(), &login.token)
         .header("accept", "application/vnd.kubernetes.protobuf");
     Reply::of(protobuf).assert_refusal(503, "impersonate \"userextras/requesttokenid\"");
+    space.cluster.grant(&account, json!("cluster-admin"));
+    assert_eq!(proxy.get(&space.core("configmaps/cannot impersonate resource x"), &login.token).status, 403);
 }
 
 #[test]

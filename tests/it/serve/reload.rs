@@ -47,14 +47,17 @@ fn certificates_go_on_rotating_while_the_config_file_is_broken() {
 }
 
 #[test]
-fn a_change_applies_once_the_file_that_it_names_appears() {
+fn a_change_applies_once_the_file_and_the_folder_that_it_names_appear() {
     let space = Space::new();
     let (mut proxy, late) = (Proxy::start(&space, json!({})), space.cluster.folder().join(unique("late")));
     proxy.config["tls"]["clientAuth"] = json!("required");
     proxy.config["tls"]["clientCAFile"] = json!(late);
+    proxy.config["audit"] = json!({"path": late.with_extension("d").join("audit.log")});
     replace_file(&proxy.file, proxy.config.to_string());
     proxy.process.await_log("tls.clientCAFile");
     replace_file(&late, space.cluster.ca.pem());
+    proxy.process.await_log("audit.path");
+    fs::create_dir(late.with_extension("d")).unwrap();
     eventually("a certificate is required", || proxy.http1().whoami("").status == 0);
 }
 

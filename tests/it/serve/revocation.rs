@@ -109,3 +109,52 @@ fn a_stream_that_has_no_answer_yet_is_refused_and_a_long_reply_is_cut() {
         "a cut reply must not pass for a whole one"
     );
 }
+
+#[test]
+fn a_write_that_is_held_back_until_after_the_revocation_is_not_carried_out() {
+    let space = Space::new();
+    let (login, proxy) = (space.administrator(), Proxy::start(&space, json!({})));
+    let object = json!({"metadata": {"name": "held-back"}}).to_string();
+    let uploads = [
+        (format!("Content-Length: {}", object.len()), String::new(), object.as_str()),
+        ("Transfer-Encoding: chunked".into(), format!("{:x}\r\n{object}\r\n", object.len()), "0\r\n\r\n"),
+    ];
+    let held = uploads.map(|(framing, before, after)| {
+        let (mut connection, line) = (proxy.raw(), format!("POST {}", space.core("configmaps")));
+        let headers =
+            [&bearer(&login.token), &framing, "Content-Type: application/json", "Expect: 100-continue"];
+        assert!(connection.exchange(&line, &headers).starts_with("HTTP/1.1 100"));
+        connection.write(before);
+        (connection, after)
+    });
+    space.cluster.delete(&space.token_path(&login.name));
+    proxy.await_status(&login.token, 401);
+    for (mut connection, rest) in held {
+        connection.write(rest);
+        connection.into_stream().await_text("the token was revoked");
+    }
+    assert!(!space.cluster.exists(&space.core("configmaps/held-back")));
+}
+
+#[test]
+fn a_stalled_reader_is_let_go_when_it_is_revoked_or_its_reply_is_overdue() {
+    let space = Space::new();
+    let front = StandIn::start(&space.cluster, |head| match head.uri.path() {
+        "/api/v1/pods" => Answer::Endless(16 << 10),
+        _ => Answer::Real,
+    });
+    let (login, mut proxy) = (space.login(), Proxy::start(&space, front.as_upstream(&space.cluster)));
+    proxy.configure(json!({"audit": {}, "limits": {"responseTimeout": "3s", "idleTimeout": "1s"}}));
+    let stalled = ["GET /api/v1/pods", "GET /api/v1/pods?watch=1"].map(|line| {
+        let mut connection = proxy.raw();
+        assert!(connection.exchange(line, &[&bearer(&login.token)]).starts_with("HTTP/1.1 200"));
+        connection
+    });
+    proxy.await_metric(r#"streams_ended_total{reason="slow_reply"}"#, 1.0);
+    proxy.await_metric(r#"open_streams{kind="watch"}"#, 1.0);
+    space.cluster.delete(&space.token_path(&login.name));
+    proxy.await_metric(r#"open_streams{kind="watch"}"#, 0.0);
+    proxy.process.await_log(r#""stage":"end""#);
+    proxy.await_metric(r#"open_connections{client_certificate="false"}"#, 0.0);
+    drop(stalled);
+}

@@ -58,9 +58,10 @@ fn a_half_written_pair_leaves_the_last_good_one_and_blocks_nothing_else() {
         assert_eq!(proxy.raw().0.conn.peer_certificates(), Some(&before[..]));
     }
     proxy.await_metric(r#"last_reload_successful{source="config"}"#, 0.0);
-    proxy.config["enabled"] = json!(false);
+    proxy.config["tls"]["clientAuth"] = json!("required");
+    proxy.config["tls"]["clientCAFile"] = json!(space.cluster.ca.file);
     replace_file(&proxy.file, proxy.config.to_string());
-    proxy.await_status("token-a:b", 503);
+    eventually("a certificate is required", || proxy.http1().whoami("").status == 0);
 
     let as_saved_on_windows =
         format!("\u{feff}{}", fs::read_to_string(&next.key).unwrap().replace('\n', "\r\n"));

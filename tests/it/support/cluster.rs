@@ -21,7 +21,7 @@ const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
 
 pub struct Cluster {
     apiserver: Mutex<Option<Process>>,
-    _etcd: Process,
+    pub etcd: Process,
     etcd_url: String,
     pub port: u16,
     /// Signs the apiserver's certificate, and client certificates that it accepts.
@@ -66,7 +66,7 @@ impl Cluster {
         etcd.arg(format!("--listen-peer-urls=http://127.0.0.1:{}", free_port()));
         let mut cluster = Self {
             apiserver: Mutex::new(None),
-            _etcd: Process::spawn(&mut etcd, path),
+            etcd: Process::spawn(&mut etcd, path),
             server: ca.issue("apiserver"),
             api: Endpoint::http1(port, ca.client_config(None)),
             admin_kubeconfig: PathBuf::new(),

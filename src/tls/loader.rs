@@ -1,0 +1,111 @@
+//! Reading the files that the `tls` and `admin.tls` sections name.
+
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
+
+use jiff::Timestamp;
+use rustls::{RootCertStore, server::WebPkiClientVerifier, sign::CertifiedKey};
+
+use super::{
+    ClientPolicy, PROVIDER,
+    pem::{Certificates, PemError},
+};
+use crate::{config::Requirement, files::Files};
+
+/// A problem, and the config key that it belongs to.
+#[derive(Debug, PartialEq)]
+pub struct TlsError {
+    pub key: String,
+    pub problem: String,
+}
+
+/// A file that has gone bad under an unchanged name keeps its last good content, so a half-written
+/// key holds up no change of client CA, nor the reverse.
+pub struct TlsLoader<'a> {
+    pub files: &'a mut Files,
+    pub last_good: Option<&'a TlsContents>,
+    pub contents: TlsContents,
+    /// What was wrong with the files whose last good content was kept.
+    pub stale: Vec<TlsError>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct TlsContents {
+    pairs: HashMap<[Option<PathBuf>; 2], Arc<CertifiedKey>>,
+    authorities: HashMap<Option<PathBuf>, (Arc<RootCertStore>, Timestamp)>,
+}
+
+impl<'a> TlsLoader<'a> {
+    pub fn new(files: &'a mut Files, last_good: Option<&'a TlsContents>) -> Self {
+        Self { files, last_good, contents: TlsContents::default(), stale: Vec::new(), warnings: Vec::new() }
+    }
+
+    pub(super) fn pair(
+        &mut self,
+        section: &str,
+        chain: &Option<PathBuf>,
+        key: &Option<PathBuf>,
+    ) -> Result<Arc<CertifiedKey>, TlsError> {
+        let loaded = self.load(format!("{section}.certFile"), chain, Certificates::parse);
+        let loaded =
+            loaded.and_then(|chain| self.load(format!("{section}.keyFile"), key, |pem| chain.with_key(pem)));
+        let names = [chain.clone(), key.clone()];
+        let pair = self.or_last_good(loaded, self.last_good.and_then(|good| good.pairs.get(&names)))?;
+        self.contents.pairs.insert(names, pair.clone());
+        Ok(pair)
+    }
+
+    /// Also says when the first of the authorities expires.
+    pub(super) fn clients(
+        &mut self,
+        section: &str,
+        requirement: Requirement,
+        file: &Option<PathBuf>,
+    ) -> Result<(ClientPolicy, Option<Timestamp>), TlsError> {
+        if requirement == Requirement::None {
+            return Ok((
+                ClientPolicy { requirement, verifier: WebPkiClientVerifier::no_client_auth() },
+                None,
+            ));
+        }
+        let loaded = self.load(format!("{section}.clientCAFile"), file, |pem| {
+            let authorities = Certificates::parse(pem)?;
+            Ok((Arc::new(authorities.to_roots()?), authorities.earliest_expiry()))
+        });
+        let (roots, expires) =
+            self.or_last_good(loaded, self.last_good.and_then(|good| good.authorities.get(file)))?;
+        self.contents.authorities.insert(file.clone(), (roots.clone(), expires));
+        let mut verifier = WebPkiClientVerifier::builder_with_provider(roots, PROVIDER.clone());
+        if requirement == Requirement::Optional {
+            verifier = verifier.allow_unauthenticated();
+        }
+        let verifier = verifier.build().expect("there is a root, and no revocation list to parse");
+        Ok((ClientPolicy { requirement, verifier }, Some(expires)))
+    }
+
+    fn load<T>(
+        &mut self,
+        key: String,
+        file: &Option<PathBuf>,
+        parse: impl FnOnce(&str) -> Result<T, PemError>,
+    ) -> Result<T, TlsError> {
+        let error = |problem| TlsError { key: key.clone(), problem };
+        let file = file.as_ref().ok_or_else(|| error("is not set, and ace-proxy serves only TLS".into()))?;
+        let text = self.files.read(file).map_err(|cause| error(cause.to_string()))?;
+        parse(&text).map_err(|cause| error(format!("cannot use {}: {cause}", file.display())))
+    }
+
+    fn or_last_good<T: Clone>(
+        &mut self,
+        loaded: Result<T, TlsError>,
+        last_good: Option<&T>,
+    ) -> Result<T, TlsError> {
+        loaded.or_else(|error| {
+            let Some(last_good) = last_good else { return Err(error) };
+            if !self.stale.contains(&error) {
+                self.stale.push(error);
+            }
+            Ok(last_good.clone())
+        })
+    }
+}
