@@ -63,8 +63,10 @@ pub fn main() -> ExitCode {
             (command, log_format, if runs_on { "info" } else { "error" })
         }
     };
-    logging::init(log_format, log_level);
-    run(command).unwrap_or_else(|error| {
+    let log = logging::init(log_format, log_level);
+    let finished = run(command);
+    drop(log);
+    finished.unwrap_or_else(|error| {
         eprintln!("error: {}", printable(&crate::text::chain(error.as_ref())));
         ExitCode::FAILURE
     })

@@ -155,3 +155,21 @@ fn a_full_disk_or_an_absent_reader_blocks_no_request_and_is_counted() {
         proxy.admin.metric("ace_proxy_audit_dropped_total") > Some(1.0)
     });
 }
+
+#[test]
+fn a_reader_of_both_outputs_that_stalls_blocks_no_request() {
+    let space = Space::new();
+    let (login, pipe) = (space.login(), Log::new(&space));
+    run(Command::new("mkfifo").arg(&pipe.0), "").ok();
+    let mut unread = Command::new("sh");
+    unread
+        .args(["-c", r#"exec "$0" "$@" 1<>"$PIPE" 2>&1"#])
+        .arg(ace_proxy().get_program())
+        .env("PIPE", &pipe.0);
+    let proxy = Proxy::spawn(&space, json!({"audit": {"level": 1}}), unread).ready();
+    eventually("the queue overflows", || {
+        assert_eq!(proxy.whoami_with(&login.token, &[("X-Large", &"x".repeat(200 << 10))]).status, 201);
+        proxy.admin.metric("ace_proxy_audit_dropped_total") > Some(1.0)
+    });
+    (0..50).for_each(|_| assert_eq!(proxy.whoami("").status, 401));
+}

@@ -168,8 +168,8 @@ fn rule_8_only_the_holder_of_the_secret_learns_why_and_kubectl_prints_it() {
         let wrong = proxy.whoami(&format!("{}:wrong", login.name));
         assert_eq!((&wrong.text, &wrong.headers["warning"]), (&unknown.text, &unknown.headers["warning"]));
     }
-    let log = proxy.process.log();
-    assert!(log.contains("unknown token") && log.contains("wrong secret"), "{log}");
+    proxy.process.await_log("unknown token");
+    proxy.process.await_log("wrong secret");
 }
 
 #[test]
