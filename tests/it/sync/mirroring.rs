@@ -164,6 +164,7 @@ fn a_token_that_cannot_be_mirrored_is_reported_and_holds_up_no_other() {
     let sync = Sync::start(&rancher, &space);
     assert!(space.has_token(&good.name));
     for (login, reason) in &skipped {
+        sync.process.await_log(&login.name);
         let log = sync.process.log();
         let lines: Vec<_> = log.lines().filter(|line| line.contains(&login.name)).collect();
         assert!(lines.len() == 1 && lines[0].contains(reason), "{reason}: {lines:?}");

@@ -29,6 +29,7 @@ fn a_user_from_token_create_is_reported_while_it_differs_and_adopted_after_its_l
     let sync = Sync::start(&rancher, &space);
     space.await_token(&rancher.token(&login.user, json!({})).name);
     sync.await_rest();
+    sync.process.await_log("differs from Rancher");
     assert_eq!(sync.process.log().matches("differs from Rancher").count(), 1);
     let finding = format!("management.users: user {}", login.user);
     assert_says(&doctor(&rancher, &space, &[]), 0, &finding);
