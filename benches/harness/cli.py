@@ -94,8 +94,8 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--scenarios", type=some_of(SCENARIOS), default=list(SCENARIOS), help=f"some of: {', '.join(SCENARIOS)}")
     add("--proxies", type=some_of(proxies), default=list(PEERS), help=f"the peers; some of: {', '.join(proxies)}")
-    add("--rounds", type=positive(int), default=5, help="turns that each proxy gets (default: 5)")
-    add("--duration", type=positive(float), default=1.5, help="seconds a turn (default: 1.5)")
+    add("--rounds", type=positive(int), default=11, help="turns that each proxy gets (default: 11)")
+    add("--duration", type=positive(float), default=0.7, help="seconds a turn (default: 0.7)")
     add("--baseline", type=lambda path: str(Path(path).resolve()), help="another ace-proxy binary to run beside it")
     add("--perf", nargs="?", const="fp", choices=["fp", "dwarf"], help="perf record one more, uncounted turn")
     add("--output", type=Path, default=programs.ROOT / "target/bench", help="a folder (default: target/bench)")
