@@ -45,7 +45,11 @@ pub fn client(server: &Url, trust: &Trust) -> ClientBuilder {
 }
 
 pub fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    is_loopback_host(url.host_str().unwrap_or_default())
+}
+
+pub fn is_loopback_host(host: &str) -> bool {
+    let host = host.trim_matches(['[', ']']);
     host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 

@@ -9,10 +9,11 @@ use std::io;
 
 pub use self::{
     serve::serve,
-    settings::{Inputs, SettingsError, check},
+    settings::{Inputs, check},
     webhook::{WebhookOptions, webhook},
 };
 use crate::{
+    config::ConfigError,
     server::{BindError, StartError},
     upstream::ClusterError,
 };
@@ -20,7 +21,7 @@ use crate::{
 #[derive(Debug, thiserror::Error)]
 pub enum AppError {
     #[error(transparent)]
-    Settings(#[from] SettingsError),
+    Settings(#[from] ConfigError),
     #[error(transparent)]
     Cluster(#[from] ClusterError),
     #[error(transparent)]

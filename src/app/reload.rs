@@ -5,9 +5,10 @@ use std::{sync::Arc, time::Duration};
 use tokio::sync::watch;
 use tracing::{error, info, warn};
 
-use super::settings::{Inputs, Settings, SettingsError};
+use super::settings::{Inputs, Settings};
 use crate::{
     authn::{Authenticator, SlowHashes, Tokens},
+    config::ConfigError,
     files::{Files, POLL_INTERVAL},
     metrics::METRICS,
     proxy::{
@@ -119,7 +120,7 @@ impl Reloader {
         }
     }
 
-    fn apply(&mut self, settings: Settings, files: &mut Files) -> Result<(), SettingsError> {
+    fn apply(&mut self, settings: Settings, files: &mut Files) -> Result<(), ConfigError> {
         let (old, new) = (&self.settings.config, &settings.config);
         let fixed = [
             ("namespace", old.namespace != new.namespace),

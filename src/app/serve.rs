@@ -17,12 +17,13 @@ use tokio::{
 use tracing::{info, warn};
 
 use super::{
-    AppError, SettingsError,
+    AppError,
     reload::{Lasting, RELOAD_SOURCE, Reloader},
     settings::{Inputs, Settings},
 };
 use crate::{
     authn::SlowHashes,
+    config::ConfigError,
     files::Files,
     health::Health,
     metrics::METRICS,
@@ -39,7 +40,7 @@ pub async fn serve(inputs: Inputs, workers: NonZeroUsize) -> Result<(), AppError
     let mut signals = StopSignals::listen().map_err(AppError::Signals)?;
     let mut files = Files::default();
     let settings = Settings::load(&inputs, None, &mut files)?;
-    let cluster = settings.load_cluster(&mut files).map_err(SettingsError::from)?;
+    let cluster = settings.load_cluster(&mut files).map_err(ConfigError::from)?;
     let config = settings.config.clone();
     let (version, open_files) = (env!("CARGO_PKG_VERSION"), raise_open_file_limit());
     info!(version, apiserver = cluster.server(), namespace = %config.namespace, workers, open_files, "starting");
@@ -48,7 +49,7 @@ pub async fn serve(inputs: Inputs, workers: NonZeroUsize) -> Result<(), AppError
     let upstream = Upstream::start(cluster);
     let slow_hashes = Arc::new(SlowHashes::new(&config.limits));
     let lasting = Lasting { upstream: upstream.clone(), slow_hashes, changes: watch::Sender::new(()) };
-    let snapshot = lasting.snapshot(&settings, None).map_err(SettingsError::from)?;
+    let snapshot = lasting.snapshot(&settings, None).map_err(ConfigError::from)?;
     let proxy = Proxy::start(snapshot, upstream.clone(), lasting.changes.clone());
     let server = Server::start(config.listen, workers, proxy.clone())?;
     let is_stopping = Arc::new(AtomicBool::new(false));

@@ -11,8 +11,6 @@ use crate::{
     yaml::{Document, YamlError},
 };
 
-pub type SettingsError = ConfigError;
-
 pub struct Inputs {
     pub file: Option<PathBuf>,
     pub overrides: Overrides,
@@ -35,7 +33,7 @@ impl Settings {
         inputs: &Inputs,
         previous: Option<&Self>,
         files: &mut Files,
-    ) -> Result<Self, SettingsError> {
+    ) -> Result<Self, ConfigError> {
         let (config, document) = Config::load(inputs.file.as_deref(), &inputs.overrides, files)?;
         Ok(Self::build(config, document, previous, files)?)
     }
@@ -86,7 +84,7 @@ impl Settings {
 }
 
 /// All that `serve` would check, short of what only its own host can show. Returns the warnings.
-pub fn check(inputs: &Inputs) -> Result<Vec<String>, SettingsError> {
+pub fn check(inputs: &Inputs) -> Result<Vec<String>, ConfigError> {
     let files = &mut Files::default();
     let settings = Settings::load(inputs, None, files)?;
     let Config { upstream, audit, .. } = &settings.config;

@@ -41,7 +41,7 @@ pub async fn examine(
         id,
     };
     let mut findings = Vec::new();
-    let examined = match (id, token_name.map(|name| name.strip_prefix("ext/").unwrap_or(name))) {
+    let examined = match (id, token_name.map(crate::rancher::object_name)) {
         (id, Some(name)) => examine_token(management, clusters, id, name, &mut findings).await,
         (Some(id), None) => examine_cluster(&clusters(id), &mut findings).await,
         (None, None) => return vec![unknown_id("the ACE switch and the mirror were not examined")],

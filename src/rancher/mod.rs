@@ -7,13 +7,18 @@ mod resource;
 
 pub use self::{
     hash::{Hash, HashError},
-    records::{Debounce, Record, SecretHash, Token, User, parse_time},
+    records::{Debounce, Record, SecretHash, Token, User, field, parse_time},
     resource::{CONFIG_MAPS, DEBOUNCE_NAME, Resource, SECRETS, TOKENS, USER_ATTRIBUTES},
 };
 
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 /// That label's value on what `token create` made. `sync` deletes nothing that bears it.
 pub const TOKEN_CREATE: &str = "ace-proxy-cli";
+
+/// The name under which a token is stored: an `ext/` token's has no prefix.
+pub fn object_name(token_name: &str) -> &str {
+    token_name.strip_prefix("ext/").unwrap_or(token_name)
+}
 
 /// A Rancher bearer token, `NAME:SECRET`. It has no `Debug`, so that it cannot be logged.
 #[derive(Clone, Copy)]
@@ -26,7 +31,7 @@ impl<'a> Bearer<'a> {
     /// `None` if `token` is not of Rancher's form.
     pub fn parse(token: &'a str) -> Option<Self> {
         let (name, secret) = token.split_once(':')?;
-        Some(Self { name: name.strip_prefix("ext/").unwrap_or(name), secret })
+        Some(Self { name: object_name(name), secret })
     }
 }
 

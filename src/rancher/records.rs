@@ -81,8 +81,8 @@ impl Record for Token {
             hash: Value,
         }
         let fields = serde_json::from_slice(json).ok().filter(|fields: &Fields| fields.metadata.is_live())?;
-        let (user, enabled) = (typed::<String>(fields.user_name), typed::<bool>(fields.enabled));
-        let expires_at = typed::<String>(fields.expires_at).and_then(|text| match text.as_str() {
+        let (user, enabled) = (field::<String>(&fields.user_name), field::<bool>(&fields.enabled));
+        let expires_at = field::<String>(&fields.expires_at).and_then(|text| match text.as_str() {
             "" => Some(None),
             text => parse_time(text).map(Some),
         });
@@ -96,7 +96,7 @@ impl Record for Token {
             user: user.unwrap_or_default().into(),
             enabled: enabled.unwrap_or_default(),
             expires_at: expires_at.flatten(),
-            inline_hash: match typed::<String>(fields.hash).as_deref() {
+            inline_hash: match field::<String>(&fields.hash).as_deref() {
                 Some("") => None,
                 Some(hash) => Some(hash.parse().map(Arc::new)),
                 None => Some(Err(HashError::UnknownKind)),
@@ -164,9 +164,9 @@ impl Record for User {
             needs_refresh: Value,
         }
         let fields = serde_json::from_slice(json).ok().filter(|fields: &Fields| fields.metadata.is_live())?;
-        let enabled = typed::<bool>(fields.enabled);
+        let enabled = field::<bool>(&fields.enabled);
         let claims = match enabled {
-            Some(_) => claims(name, fields.groups, fields.extra_by_provider),
+            Some(_) => claims(name, &fields.groups, &fields.extra_by_provider),
             None => Err("its field `enabled` is not true or false".into()),
         };
         Some(Self {
@@ -178,14 +178,18 @@ impl Record for User {
     }
 }
 
-fn claims(name: &str, groups: Value, extra_by_provider: Value) -> Result<Claims, Box<dyn std::error::Error>> {
+fn claims(
+    name: &str,
+    groups: &Value,
+    extra_by_provider: &Value,
+) -> Result<Claims, Box<dyn std::error::Error>> {
     #[derive(Deserialize)]
     struct Extra {
         principalid: Option<Vec<String>>,
         username: Option<Vec<String>>,
     }
-    let groups = typed::<Vec<String>>(groups).ok_or("its groups are not a list of text")?;
-    let providers = typed::<BTreeMap<String, Option<Extra>>>(extra_by_provider)
+    let groups = field::<Vec<String>>(groups).ok_or("its groups are not a list of text")?;
+    let providers = field::<BTreeMap<String, Option<Extra>>>(extra_by_provider)
         .ok_or("its extraByProvider does not map providers to lists of text")?;
     let mut claims = Claims::new(name, groups)?;
     for extra in providers.into_values().flatten() {
@@ -222,8 +226,8 @@ impl Record for Debounce {
 }
 
 /// A field as Go reads it: the zero value if missing or null, `None` if of the wrong type.
-fn typed<T: DeserializeOwned + Default>(field: Value) -> Option<T> {
-    serde_json::from_value::<Option<T>>(field).ok().map(Option::unwrap_or_default)
+pub fn field<T: DeserializeOwned + Default>(value: &Value) -> Option<T> {
+    Option::<T>::deserialize(value).ok().map(Option::unwrap_or_default)
 }
 
 /// RFC 3339, and none of the looser ISO 8601 forms that Rancher would refuse.

@@ -4,10 +4,10 @@ use std::fmt;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
-use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::ClusterId;
+pub use crate::rancher::field;
 use crate::{
     config::Namespace,
     rancher::{self, DEBOUNCE_NAME, Resource, parse_time},
@@ -116,11 +116,6 @@ pub trait Record: PartialEq + Send + Sync + Sized + 'static {
     fn user(&self) -> Option<&str> {
         None
     }
-}
-
-/// A field as Go reads it: the zero value if missing or null, `None` if of the wrong type.
-pub fn field<T: DeserializeOwned + Default>(value: &Value) -> Option<T> {
-    Option::<T>::deserialize(value).ok().map(Option::unwrap_or_default)
 }
 
 pub fn time(value: &Value) -> Option<Timestamp> {

@@ -15,7 +15,7 @@ pub use self::{
     order::{Lifetime, Order, parse_group, parse_user},
     revoke::revoke,
 };
-use crate::names::is_dns_subdomain;
+use crate::{names::is_dns_subdomain, rancher::object_name};
 
 /// The length of a secret, Rancher's or ours. Unlike every name that either gives, it has no `-`.
 const SECRET_LENGTH: usize = 54;
@@ -36,7 +36,7 @@ impl FromStr for TokenName {
     /// Takes `NAME`, `ext/NAME` or a whole `NAME:SECRET`, whose secret it drops.
     fn from_str(pasted: &str) -> Result<Self, Self::Err> {
         let name = pasted.trim().split(':').next().unwrap_or_default();
-        let name = name.strip_prefix("ext/").unwrap_or(name);
+        let name = object_name(name);
         if name.len() == SECRET_LENGTH && name.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
             return Err("this looks like a token's secret: give its name, the part before the ':'");
         }

@@ -1,6 +1,6 @@
 //! Opening connections to the apiserver. Its address is fixed here, and no request has a say in it.
 
-use std::{fmt, net::IpAddr, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use http::{
     HeaderValue, Uri,
@@ -23,7 +23,10 @@ use tokio_rustls::{TlsConnector, client::TlsStream};
 use tokio_util::either::Either;
 use tower::{BoxError, ServiceExt};
 
-use crate::tls::{ALPN_HTTP1, ALPN_HTTP2, client::Trust, pem::earliest_expiry};
+use crate::{
+    fetch::is_loopback_host,
+    tls::{ALPN_HTTP1, ALPN_HTTP2, client::Trust, pem::earliest_expiry},
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// With three unanswered probes 5 s apart, a dead peer is noticed in 30 s however quiet the stream.
@@ -66,7 +69,7 @@ impl Endpoint {
         let authority = url.authority().filter(|authority| !authority.as_str().contains('@'));
         let authority = authority.ok_or(AddressError::Server)?.clone();
         let host = authority.host().trim_matches(['[', ']']);
-        let is_loopback = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        let is_loopback = is_loopback_host(host);
         let scheme = match url.scheme_str() {
             None | Some("https") => Scheme::HTTPS,
             Some("http") if is_loopback => Scheme::HTTP,

@@ -9,7 +9,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use http::Uri;
 use kube::config::{AuthInfo, Cluster, Kubeconfig};
 use rustls::{
-    pki_types::{CertificateDer, ServerName, pem::PemObject},
+    pki_types::{CertificateDer, ServerName},
     sign::CertifiedKey,
 };
 use secrecy::{ExposeSecret, SecretString};
@@ -125,8 +125,9 @@ fn authorities(cluster: &Cluster) -> Result<Authorities, String> {
         (None, true) => Ok(Authorities::Unchecked),
         (Some(_), true) => Err("kubectl refuses a CA beside insecure-skip-tls-verify".into()),
         (Some(pem), false) => {
-            Certificates::parse(&pem).map_err(|error| format!("the kubeconfig's CA is unusable: {error}"))?;
-            Ok(Authorities::Listed(CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect()))
+            let listed = Certificates::parse(&pem)
+                .map_err(|error| format!("the kubeconfig's CA is unusable: {error}"))?;
+            Ok(Authorities::Listed(listed.into_vec()))
         }
     }
 }

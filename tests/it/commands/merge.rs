@@ -1,17 +1,14 @@
-use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
 use super::{
     assert_fails,
     kubeconfig::{kubeconfig, save, view},
 };
-use crate::support::{Cluster, Finished, run};
+use crate::support::{Cluster, Finished, run, wrapped_base64};
 
 /// Laid out as Rancher does, with fields that no client knows, and saved on Windows.
 fn from_rancher(cluster: &Cluster) -> String {
-    let encoded = STANDARD.encode(cluster.ca.pem());
-    let lines: Vec<_> = encoded.as_bytes().chunks(60).map(String::from_utf8_lossy).collect();
-    let (wrapped, token) = (lines.join("\\\n      "), Cluster::ADMIN);
+    let (wrapped, token) = (wrapped_base64(&cluster.ca.pem()), Cluster::ADMIN);
     let yaml = format!(
         r#"apiVersion: v1
 kind: Config

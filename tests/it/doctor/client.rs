@@ -8,14 +8,13 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
 use super::{
     Report, doctor,
     stand_in::{self, response},
 };
-use crate::support::{Authority, Cluster, Pair, ace_proxy, free_port, unique};
+use crate::support::{Authority, Cluster, Pair, ace_proxy, free_port, unique, wrapped_base64};
 
 const TOKEN: &str = "kubeconfig-u-a:hush";
 
@@ -27,11 +26,7 @@ pub fn rancher_kubeconfig(
     user: Value,
     more: &str,
 ) -> PathBuf {
-    let wrapped = ca.map(|pem| {
-        let encoded = STANDARD.encode(pem);
-        let lines: Vec<_> = encoded.as_bytes().chunks(60).map(String::from_utf8_lossy).collect();
-        format!("certificate-authority-data: \"{}\"", lines.join("\\\n      "))
-    });
+    let wrapped = ca.map(|pem| format!("certificate-authority-data: \"{}\"", wrapped_base64(pem)));
     let (ca, closed) = (wrapped.unwrap_or_default(), free_port());
     let yaml = format!(
         r#"apiVersion: v1

@@ -18,6 +18,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use base64::{Engine, engine::general_purpose::STANDARD};
+
 pub use self::{
     client::{Endpoint, Reply, WHOAMI},
     cluster::{CRDS, Cluster},
@@ -73,4 +75,10 @@ pub fn replace_file(path: &Path, content: impl AsRef<[u8]>) {
 /// An RFC 3339 time, in whole seconds from now.
 pub fn stamp(seconds_from_now: i64) -> String {
     jiff::Timestamp::from_second(jiff::Timestamp::now().as_second() + seconds_from_now).unwrap().to_string()
+}
+
+/// `pem` as Rancher writes it inside the quotes of `certificate-authority-data`.
+pub fn wrapped_base64(pem: &str) -> String {
+    let encoded = STANDARD.encode(pem);
+    encoded.as_bytes().chunks(60).map(String::from_utf8_lossy).collect::<Vec<_>>().join("\\\n      ")
 }
