@@ -6,11 +6,10 @@ use futures_util::FutureExt;
 use serde_json::json;
 
 use crate::{
-    authn::{Authenticator, SlowHashes, Tokens},
-    clock::Now,
+    authn::{Authenticator, SlowHashes, Store, Tokens},
     config::Limits,
     rancher::Hash,
-    store::Store,
+    util::clock::Now,
 };
 
 /// As long as Rancher's.

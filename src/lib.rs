@@ -6,36 +6,28 @@
 #![forbid(unsafe_code)]
 
 mod app;
+mod audit;
 mod authn;
 #[cfg(feature = "bench")]
 #[doc(hidden)]
 pub mod bench;
 mod cli;
-mod client_config;
-mod clock;
 mod config;
 mod doctor;
-mod fetch;
-mod files;
-mod health;
 mod identity;
-mod metrics;
-mod names;
+mod k8s;
+mod kubeconfig;
+mod net;
 mod proxy;
 mod rancher;
+mod refusal;
+mod request;
 mod server;
-mod signals;
-mod status;
-mod store;
 mod sync;
-mod terminal;
-#[cfg(test)]
-mod testing;
-mod text;
-mod throttle;
+mod telemetry;
 mod tls;
 mod tokens;
 mod upstream;
-mod yaml;
+mod util;
 
 pub use cli::main;

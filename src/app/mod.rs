@@ -3,6 +3,7 @@
 mod reload;
 mod serve;
 mod settings;
+mod signals;
 mod webhook;
 
 use std::io;
@@ -10,12 +11,13 @@ use std::io;
 pub use self::{
     serve::serve,
     settings::{Inputs, check},
+    signals::StopSignals,
     webhook::{WebhookOptions, webhook},
 };
 use crate::{
     config::ConfigError,
     server::{BindError, StartError},
-    upstream::ClusterError,
+    upstream::credential::ClusterError,
 };
 
 #[derive(Debug, thiserror::Error)]

@@ -7,18 +7,17 @@ use tracing::{error, info, warn};
 
 use super::settings::{Inputs, Settings};
 use crate::{
-    authn::{Authenticator, SlowHashes, Tokens},
+    audit::{AuditLog, Auditor},
+    authn::{Authenticator, SlowHashes, Store, Tokens},
     config::ConfigError,
-    files::{Files, POLL_INTERVAL},
-    metrics::METRICS,
-    proxy::{
-        Proxy, RateLimit, Snapshot,
-        audit::{AuditLog, Auditor},
-    },
+    proxy::{Proxy, RateLimit, Snapshot},
     server::admin::{Admin, AdminTls},
-    store::Store,
-    upstream::{Source, Upstream},
-    yaml::YamlError,
+    telemetry::METRICS,
+    upstream::{Upstream, credential::Source},
+    util::{
+        files::{Files, POLL_INTERVAL},
+        yaml::YamlError,
+    },
 };
 
 pub(super) const RELOAD_SOURCE: &str = "config";

@@ -20,17 +20,16 @@ use super::{
     AppError,
     reload::{Lasting, RELOAD_SOURCE, Reloader},
     settings::{Inputs, Settings},
+    signals::{Stop, StopSignals},
 };
 use crate::{
     authn::SlowHashes,
     config::ConfigError,
-    files::Files,
-    health::Health,
-    metrics::METRICS,
     proxy::Proxy,
     server::{Listener, Server, admin::Admin},
-    signals::{Stop, StopSignals},
+    telemetry::{Health, METRICS},
     upstream::Upstream,
+    util::files::Files,
 };
 
 /// For the streams' ends to be sent, and again for the audit log to be written.

@@ -5,10 +5,12 @@ use std::{path::PathBuf, sync::Arc};
 use crate::{
     authn::jwt::Issuers,
     config::{AzureIdentity, Config, ConfigError, Overrides},
-    files::Files,
     tls::{ServerTls, TlsContents, TlsError, TlsLoader},
-    upstream::{Cluster, Source, azure::Azure},
-    yaml::{Document, YamlError},
+    upstream::credential::{Azure, Cluster, Source},
+    util::{
+        files::Files,
+        yaml::{Document, YamlError},
+    },
 };
 
 pub struct Inputs {

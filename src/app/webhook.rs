@@ -6,16 +6,16 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
-use super::AppError;
+use super::{AppError, signals::StopSignals};
 use crate::{
-    authn::{Authenticator, SlowHashes, Tokens},
+    authn::{Authenticator, SlowHashes, Store, Tokens},
     config::{Authentication, Limits, Namespace},
-    health::Health,
-    metrics::METRICS,
     server::{self, Listener, admin::Admin},
-    signals::StopSignals,
-    store::Store,
-    upstream::{Cluster, Source, Upstream},
+    telemetry::{Health, METRICS},
+    upstream::{
+        Upstream,
+        credential::{Cluster, Source},
+    },
 };
 
 pub struct WebhookOptions {

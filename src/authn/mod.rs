@@ -1,25 +1,26 @@
 //! From a credential to an `Identity`.
 
+mod cache;
 pub mod jwt;
+mod rancher;
 mod slow_hash;
-mod token;
 
 use std::{sync::Arc, time::Duration};
 
 use http::HeaderValue;
 
+pub use self::{cache::Store, rancher::Tokens, slow_hash::SlowHashes};
 use self::{
     jwt::{Issuers, Verified},
-    token::TokenProof,
+    rancher::TokenProof,
 };
-pub use self::{slow_hash::SlowHashes, token::Tokens};
 use crate::{
-    clock::Now,
     config::Authentication,
     identity::{Claims, Identity, Name},
     rancher::Bearer,
-    status::{Reason, Refusal},
+    refusal::{Reason, Refusal},
     tls::Holder,
+    util::clock::Now,
 };
 
 #[derive(Clone)]

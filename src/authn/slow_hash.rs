@@ -17,7 +17,7 @@ use tokio::sync::{Mutex, Semaphore};
 use crate::{
     config::Limits,
     rancher::Hash,
-    status::{Reason, Refusal},
+    refusal::{Reason, Refusal},
 };
 
 const MAX_REMEMBERED: u64 = 100_000;

@@ -4,7 +4,7 @@ use super::output::print;
 use crate::{
     app::{self, Inputs},
     config::Overrides,
-    text::printable,
+    util::text::printable,
 };
 
 /// Check a config file and the files that it names, contacting nothing

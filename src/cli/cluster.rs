@@ -4,7 +4,10 @@ use std::path::PathBuf;
 
 use crate::{
     config::Namespace,
-    upstream::{Cluster, ClusterError, Source, Upstream},
+    upstream::{
+        Upstream,
+        credential::{Cluster, ClusterError, Source},
+    },
 };
 
 #[derive(Clone, Debug, clap::Args)]

@@ -1,7 +1,7 @@
 use std::process::ExitCode;
 
 use super::output::print;
-use crate::rancher::crds;
+use crate::rancher::ace::crds;
 
 /// Print the CRDs, to apply by hand or by GitOps
 #[derive(clap::Args)]

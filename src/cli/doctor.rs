@@ -2,13 +2,15 @@ use std::{path::PathBuf, process::ExitCode};
 
 use serde_json::json;
 
-use super::output::{Format, print};
+use super::{
+    output::{Format, print},
+    terminal::{self, Discreet},
+};
 use crate::{
     config::Overrides,
     doctor::{self, Case, Finding, Outcome, Suspect},
-    terminal::{self, Discreet},
-    text::printable,
-    upstream::Source,
+    upstream::credential::Source,
+    util::text::printable,
 };
 
 /// Explain why a caller gets 401; changes nothing, and needs no running proxy

@@ -11,11 +11,11 @@ use secrecy::{ExposeSecret, SecretString};
 use super::{
     cluster::ClusterArgs,
     output::print,
+    terminal::Discreet,
     token::{self, Terms},
 };
 use crate::{
-    client_config::{self, Addition, Endpoint, to_yaml},
-    terminal::Discreet,
+    kubeconfig::write::{self, Addition, Endpoint, to_yaml},
     tokens,
 };
 
@@ -32,13 +32,13 @@ Examples:
   ace-proxy kubeconfig --server https://ace.example.com --merge prod.yaml > prod-ace.yaml")]
 pub struct Args {
     /// Where clients reach ace-proxy
-    #[arg(long, value_name = "URL", value_parser = Discreet(client_config::parse_server))]
+    #[arg(long, value_name = "URL", value_parser = Discreet(write::parse_server))]
     server: String,
     /// The CA of ace-proxy's certificate; only its certificates are embedded [default: the client's trust store]
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
     /// The name to expect in the certificate, if not the server's
-    #[arg(long, value_name = "NAME", value_parser = client_config::parse_server_name)]
+    #[arg(long, value_name = "NAME", value_parser = write::parse_server_name)]
     tls_server_name: Option<String>,
     /// The name of the context [default: ace; with --merge, CONTEXT-ace]
     #[arg(long, value_parser = NonEmptyStringValueParser::new())]
@@ -46,7 +46,7 @@ pub struct Args {
 
     /// Use this token, and contact no cluster; - reads it from standard input
     #[arg(long, group = "credential", conflicts_with = "terms")]
-    #[arg(value_parser = Discreet(client_config::parse_token))]
+    #[arg(value_parser = Discreet(write::parse_token))]
     token: Option<SecretString>,
 
     /// Print this kubeconfig with an ACE context added, which shares its user
@@ -70,11 +70,11 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let authorities = self.ca_file.as_deref().map(client_config::read_authorities).transpose()?;
+        let authorities = self.ca_file.as_deref().map(write::read_authorities).transpose()?;
         let endpoint = Endpoint { server: self.server, authorities, server_name: self.tls_server_name };
         let name = self.name.as_deref();
         let standalone = |token: &SecretString| {
-            anyhow::Ok(to_yaml(&client_config::standalone(name.unwrap_or(DEFAULT_NAME), &endpoint, token))?)
+            anyhow::Ok(to_yaml(&write::standalone(name.unwrap_or(DEFAULT_NAME), &endpoint, token))?)
         };
         if let Some(user) = self.user {
             token::issue(&self.cluster, user, self.terms, standalone).await?;
@@ -82,7 +82,7 @@ impl Args {
             let from_context = self.from_context.as_deref();
             let addition =
                 Addition { endpoint: &endpoint, from_context, name, set_current: self.set_current };
-            let (config, name) = client_config::add_context(&file, &addition)?;
+            let (config, name) = write::add_context(&file, &addition)?;
             print(&to_yaml(&config)?)?;
             eprintln!("the ACE context is {name:?}");
         } else {
@@ -97,5 +97,5 @@ fn read_token() -> anyhow::Result<SecretString> {
     let text =
         io::read_to_string(io::stdin().take(MAX_TOKEN_BYTES + 1)).context("cannot read standard input")?;
     anyhow::ensure!(text.len() as u64 <= MAX_TOKEN_BYTES, "standard input is too long to be a token");
-    client_config::parse_token(&text).map_err(|problem| anyhow!("standard input: {problem}"))
+    write::parse_token(&text).map_err(|problem| anyhow!("standard input: {problem}"))
 }

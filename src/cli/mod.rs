@@ -10,6 +10,7 @@ mod logging;
 mod output;
 mod serve;
 mod sync;
+mod terminal;
 mod token;
 mod webhook;
 
@@ -18,7 +19,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use self::logging::LogFormat;
-use crate::text::printable;
+use crate::util::text::printable;
 
 /// Serves Rancher's Authorized Cluster Endpoint: kubectl reaches a downstream cluster directly,
 /// even while Rancher is down.
@@ -67,7 +68,7 @@ pub fn main() -> ExitCode {
     let finished = run(command);
     drop(log);
     finished.unwrap_or_else(|error| {
-        eprintln!("error: {}", printable(&crate::text::chain(error.as_ref())));
+        eprintln!("error: {}", printable(&crate::util::text::chain(error.as_ref())));
         ExitCode::FAILURE
     })
 }

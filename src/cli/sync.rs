@@ -5,11 +5,14 @@ use tracing::info;
 
 use super::{cluster::ClusterArgs, output::print};
 use crate::{
+    app::StopSignals,
     config::parse_address,
     server::{Listener, admin::Admin},
-    signals::StopSignals,
     sync::{ClusterId, Clusters, Controller, Event, Pass},
-    upstream::{Cluster, Source, Upstream},
+    upstream::{
+        Upstream,
+        credential::{Cluster, Source},
+    },
 };
 
 /// Mirror one cluster's tokens from Rancher, where Rancher itself does not

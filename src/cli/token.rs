@@ -8,11 +8,9 @@ use secrecy::{ExposeSecret, SecretString};
 use super::{
     cluster::ClusterArgs,
     output::{Format, print},
-};
-use crate::{
     terminal::{self, Discreet},
-    tokens::{self, CreateError, Lifetime, Objects, Order, Summary, TokenName},
 };
+use crate::tokens::{self, CreateError, Lifetime, Objects, Order, Summary, TokenName};
 
 /// Create, list and revoke tokens, with or without Rancher
 #[derive(clap::Args)]

@@ -2,6 +2,8 @@
 
 mod limits;
 mod overrides;
+#[cfg(test)]
+mod tests;
 mod tls;
 mod values;
 
@@ -12,13 +14,14 @@ use std::{
 
 use serde::Deserialize;
 
+use self::tls::{AdminTls, Tls};
 pub use self::{
     limits::Limits,
     overrides::Overrides,
-    tls::{AdminTls, Requirement, Tls, TlsVersion},
+    tls::{Requirement, TlsVersion},
     values::{Namespace, parse_address, parse_duration},
 };
-use crate::{
+use crate::util::{
     files::{Files, ReadError},
     yaml::{Document, YamlError, null_as_default},
 };
@@ -213,6 +216,3 @@ impl Default for Audit {
         Self { level: 0, path: "-".into(), max_body_bytes: 64 << 10 }
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -2,7 +2,11 @@
 
 use std::{net::SocketAddr, path::PathBuf};
 
-use super::{Config, Namespace, Requirement, TlsVersion, parse_address};
+use super::{
+    Config,
+    tls::{Requirement, TlsVersion},
+    values::{Namespace, parse_address},
+};
 
 /// Flags and `ACE_PROXY_*` variables win over the file, and so do not reload.
 #[derive(Clone, Debug, Default, clap::Args)]

@@ -79,7 +79,7 @@ fn addresses_take_gos_short_form() {
 }
 
 proptest! {
-    #![proptest_config(crate::testing::seeded())]
+    #![proptest_config(crate::util::testing::seeded())]
 
     #[test]
     fn any_text_gives_a_config_or_one_line_naming_the_file(

@@ -34,7 +34,7 @@ impl TryFrom<String> for Namespace {
     type Error = String;
 
     fn try_from(name: String) -> Result<Self, String> {
-        if crate::names::is_dns_label(&name) {
+        if crate::util::names::is_dns_label(&name) {
             return Ok(Self(name));
         }
         Err(format!("{name:?} is not a namespace name: use at most 63 lower-case letters, digits and '-'"))

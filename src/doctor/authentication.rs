@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use super::Finding;
+use super::finding::Finding;
 use crate::{
     authn::jwt::Issuers,
     config::{self, AzureIdentity, Config},
-    files::Files,
-    upstream::azure::Azure,
+    upstream::credential::Azure,
+    util::files::Files,
 };
 
 /// Nothing, for a config that uses neither.

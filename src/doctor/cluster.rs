@@ -5,12 +5,15 @@ use http::{Method, StatusCode};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{Finding, expiry};
+use super::{expiry, finding::Finding};
 use crate::{
     config::Namespace,
-    rancher::{Resource, TOKENS, USER_ATTRIBUTES},
+    k8s::{Resource, TOKENS, USER_ATTRIBUTES},
     tokens::{ApiError, Objects},
-    upstream::{Cluster, Source, Upstream},
+    upstream::{
+        Upstream,
+        credential::{Cluster, Source},
+    },
 };
 
 pub const WHOAMI_PATH: &str = "/apis/authentication.k8s.io/v1/selfsubjectreviews";

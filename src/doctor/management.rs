@@ -4,14 +4,15 @@ use std::{collections::BTreeSet, fmt::Display};
 
 use kube::{ResourceExt, api::ListParams};
 
-use super::Finding;
+use super::finding::Finding;
 use crate::{
     config::Namespace,
-    rancher::TOKENS,
+    k8s::TOKENS,
+    rancher::object_name,
     sync::{
         self, CLUSTER_LABEL, ClusterId, Clusters, Scope, Survey, SyncError, USER_DIFFERS, USER_DIFFERS_REMEDY,
     },
-    text::printable,
+    util::text::printable,
 };
 
 const EXAMPLES_SHOWN: usize = 3;
@@ -41,7 +42,7 @@ pub async fn examine(
         id,
     };
     let mut findings = Vec::new();
-    let examined = match (id, token_name.map(crate::rancher::object_name)) {
+    let examined = match (id, token_name.map(object_name)) {
         (id, Some(name)) => examine_token(management, clusters, id, name, &mut findings).await,
         (Some(id), None) => examine_cluster(&clusters(id), &mut findings).await,
         (None, None) => return vec![unknown_id("the ACE switch and the mirror were not examined")],

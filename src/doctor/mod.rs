@@ -22,9 +22,9 @@ pub use self::{
 };
 use crate::{
     config::{Config, Overrides},
-    files::Files,
     tokens::Objects,
-    upstream::Source,
+    upstream::credential::Source,
+    util::files::Files,
 };
 
 /// Each request has its own limit. This one is for a server that answers every request and never finishes.

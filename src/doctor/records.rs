@@ -6,10 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::{Finding, cluster::namespace_is_missing, some_of};
+use super::{cluster::namespace_is_missing, finding::Finding, some_of};
 use crate::{
     identity::Identity,
-    rancher::{SecretHash, Token, User},
+    rancher::ace::{SecretHash, Token, User},
     tokens::{ApiError, Object, Objects},
 };
 

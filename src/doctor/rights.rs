@@ -6,13 +6,12 @@ use futures_util::future::try_join_all;
 use http::Method;
 use serde_json::{Value, json};
 
-use super::Finding;
+use super::finding::Finding;
 use crate::{
     config::Config,
-    files::Files,
-    rancher::{CONFIG_MAPS, DEBOUNCE_NAME, Resource, SECRETS, TOKENS, USER_ATTRIBUTES},
+    k8s::{CONFIG_MAPS, DEBOUNCE_NAME, Resource, SECRETS, TOKENS, USER_ATTRIBUTES},
     tokens::{ApiError, Objects},
-    yaml::Document,
+    util::{files::Files, yaml::Document},
 };
 
 const CHECK: &str = "cluster.rights";

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use super::{Finding, expiry};
+use super::{expiry, finding::Finding};
 use crate::{
     config::Config,
-    files::Files,
     tls::{ServerTls, TlsLoader},
+    util::files::Files,
 };
 
 pub fn examine(file: Option<&Path>, config: &Config) -> Vec<Finding> {

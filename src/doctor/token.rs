@@ -6,10 +6,14 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::{Finding, some_of};
+use super::{finding::Finding, some_of};
 use crate::{
     identity::{Identity, Name},
-    rancher::{Bearer, Hash, Resource, SECRETS, TOKENS, Token, USER_ATTRIBUTES, User},
+    k8s::{Resource, SECRETS, TOKENS, USER_ATTRIBUTES},
+    rancher::{
+        Bearer, Hash,
+        ace::{Token, User},
+    },
     tokens::{Object, Objects, TokenName},
 };
 
@@ -131,7 +135,7 @@ async fn user(objects: &Objects, name: &str, allow_reserved: &[String]) -> Resul
     const CHECK: &str = "token.user";
     let fail =
         |problem: &str, remedy| Finding::fail(CHECK, format!("the user attribute {name} {problem}"), remedy);
-    let object = match crate::names::is_dns_subdomain(name) {
+    let object = match crate::util::names::is_dns_subdomain(name) {
         true => get(objects, CHECK, USER_ATTRIBUTES, name).await?,
         false => None,
     };

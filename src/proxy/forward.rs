@@ -7,21 +7,19 @@ use http_body_util::BodyExt;
 use hyper::upgrade::OnUpgrade;
 
 use super::{
-    ResponseBody,
-    audit::AUDIT_ID,
-    headers::{X_FORWARDED_FOR, strip_request, strip_response},
-    kind::{Kind, decoded_path},
-    lease::Lease,
     pipeline::{Authorized, Exchange},
     request_body::payload,
-    tunnel,
+    response_body::ResponseBody,
+    stream::{Lease, tunnel},
 };
 use crate::{
+    audit::AUDIT_ID,
     authn::Caller,
     identity::Identity,
-    status::{Reason, Refusal},
-    text::clipped,
+    refusal::{Reason, Refusal},
+    request::{Kind, X_FORWARDED_FOR, decoded_path, strip_request, strip_response},
     upstream::{Lane, Outbound, ReplyBody},
+    util::text::clipped,
 };
 
 const SMALL_REPLY_BYTES: u64 = 16 << 10;

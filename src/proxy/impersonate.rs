@@ -10,17 +10,15 @@ use http::{HeaderMap, HeaderValue};
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
 use kube::{Api, api::PostParams};
 
-use super::{
-    headers::IMPERSONATE_PREFIX,
-    pipeline::{Authenticated, Authorized},
-};
+use super::pipeline::{Authenticated, Authorized};
 use crate::{
     identity::{
         AUTHENTICATED_GROUP, Claims, ExtraKey, IMPERSONATE_GROUP, IMPERSONATE_UID, IMPERSONATE_USER, Identity,
     },
-    names::{is_dns_label, is_dns_subdomain},
-    status::{Reason, Refusal},
+    refusal::{Reason, Refusal},
+    request::IMPERSONATE_PREFIX,
     upstream::describe,
+    util::names::{is_dns_label, is_dns_subdomain},
 };
 
 const MAX_VALUES: usize = 1000;
@@ -159,7 +157,7 @@ async fn review(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::headers;
+    use crate::util::testing::headers;
 
     #[test]
     fn an_impersonation_that_is_not_understood_is_an_error() {

@@ -1,20 +1,12 @@
 //! What happens to a request: a tower pipeline from the caller's connection to the apiserver.
 
-pub mod audit;
-
-mod credential;
 mod forward;
-mod headers;
 mod impersonate;
-mod kind;
-mod lease;
-mod peer;
 mod pipeline;
 mod rate;
 mod request_body;
 mod response_body;
-mod streams;
-mod tunnel;
+mod stream;
 
 use std::{sync::Arc, time::Duration};
 
@@ -22,20 +14,21 @@ use arc_swap::ArcSwap;
 use jiff::Timestamp;
 use tokio::sync::watch;
 
-use self::{audit::Auditor, streams::Streams};
+use self::stream::{Streams, enforce};
 pub use self::{
-    peer::Peer,
     pipeline::{Worker, pipeline, report},
     rate::RateLimit,
     response_body::ResponseBody,
 };
 use crate::{
+    audit::Auditor,
     authn::{Authenticator, Caller},
-    clock::Now,
     config::{Limits, Requirement},
-    status::{Reason, Refusal},
+    refusal::{Reason, Refusal},
+    request::Peer,
     tls::ServerTls,
     upstream::Upstream,
+    util::clock::Now,
 };
 
 /// One version of everything that reloads. A request sees one from start to finish.
@@ -79,7 +72,7 @@ impl Proxy {
     pub fn start(snapshot: Snapshot, upstream: Upstream, changes: watch::Sender<()>) -> Arc<Self> {
         let (snapshot, client) = (ArcSwap::from_pointee(snapshot), upstream.client());
         let proxy = Arc::new(Self { snapshot, streams: Streams::default(), upstream, client, changes });
-        tokio::spawn(streams::enforce(proxy.clone()));
+        tokio::spawn(enforce(proxy.clone()));
         proxy
     }
 

@@ -8,17 +8,18 @@ use tower::{Service, ServiceExt, service_fn};
 use tracing::{info, warn};
 
 use super::{
-    Peer, Proxy, ResponseBody, Snapshot, audit::Trail, credential, forward::forward,
-    impersonate::impersonate, kind::Kind, request_body::RequestBody,
+    Proxy, Snapshot, forward::forward, impersonate::impersonate, request_body::RequestBody,
+    response_body::ResponseBody,
 };
 use crate::{
+    audit::Trail,
     authn::Caller,
-    clock::Now,
     identity::Identity,
-    metrics::METRICS,
-    status::{Reason, Refusal},
-    throttle::LogThrottle,
+    refusal::{Reason, Refusal},
+    request::{Kind, Peer, bearer::bearer_token},
+    telemetry::{LogThrottle, METRICS},
     upstream::Forwarder,
+    util::clock::Now,
 };
 
 /// Apart, so that a flood of bad logins cannot hide the proxy's own trouble.
@@ -115,7 +116,7 @@ async fn authenticate(exchange: Box<Exchange>) -> Result<Authenticated, Refusal>
     check_form(&exchange)?;
     let authenticator = snapshot.authenticator()?;
     let holder = peer.certificate.check(&snapshot.tls.clients, now.wall)?;
-    let token = credential::bearer_token(&head.headers)?;
+    let token = bearer_token(&head.headers)?;
     let caller = authenticator.authenticate(token.as_deref(), holder, *now).await?;
     exchange.trail.iter().for_each(|trail| trail.authenticated(&caller));
     Ok(Authenticated { exchange, caller })

@@ -4,12 +4,12 @@ use std::{net::IpAddr, num::NonZeroU32};
 
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 
-use super::Peer;
 use crate::{
     authn::Caller,
     config::Limits,
     identity::Name,
-    status::{Reason, Refusal},
+    refusal::{Reason, Refusal},
+    request::Peer,
 };
 
 #[derive(Clone, PartialEq, Eq, Hash)]

@@ -14,10 +14,12 @@ use hyper::body::Incoming;
 use tokio::time::timeout;
 use tower::BoxError;
 
-use super::{Peer, Proxy, audit::Trail, pipeline::Exchange};
+use super::{Proxy, pipeline::Exchange};
 use crate::{
+    audit::Trail,
     authn::Caller,
-    status::{Reason, Refusal},
+    refusal::{Reason, Refusal},
+    request::Peer,
     upstream::Payload,
 };
 

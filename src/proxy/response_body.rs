@@ -11,9 +11,10 @@ use http_body::{Body, Frame, SizeHint};
 use serde_json::json;
 use tower::BoxError;
 
-use super::{audit::Trail, lease::Lease};
+use super::stream::Lease;
 use crate::{
-    status::{Reason, Refusal},
+    audit::Trail,
+    refusal::{Reason, Refusal},
     upstream::ReplyBody,
 };
 
@@ -21,7 +22,7 @@ type Polled = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
 
 /// The apiserver's reply, and the record that is written when it is dropped.
 #[derive(Default)]
-pub(super) struct Reply {
+pub struct Reply {
     pub body: ReplyBody,
     pub trail: Option<Trail>,
 }
@@ -63,7 +64,7 @@ impl ResponseBody {
         Self(State::Leased { lease, between_events: is_json_watch.then_some(true) })
     }
 
-    pub(super) fn record_in(&mut self, trail: Trail) {
+    pub fn record_in(&mut self, trail: Trail) {
         match &mut self.0 {
             State::Small(reply) => reply.trail = Some(trail),
             State::Leased { lease, .. } => lease.record_in(trail),

@@ -150,7 +150,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::testing::seeded())]
+        #![proptest_config(crate::util::testing::seeded())]
 
         #[test]
         fn a_hash_matches_its_secret_alone(secret in ".{1,80}", other in ".{0,80}", end in "(\r?\n)?") {

@@ -1,15 +1,9 @@
 //! What Rancher keeps in a downstream cluster: its resources, their records, and token hashes.
 
-pub mod crds;
+pub mod ace;
 mod hash;
-mod records;
-mod resource;
 
-pub use self::{
-    hash::{Hash, HashError},
-    records::{Debounce, Record, SecretHash, Token, User, field, parse_time},
-    resource::{CONFIG_MAPS, DEBOUNCE_NAME, Resource, SECRETS, TOKENS, USER_ATTRIBUTES},
-};
+pub use self::hash::Hash;
 
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 /// That label's value on what `token create` made. `sync` deletes nothing that bears it.
@@ -42,7 +36,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::testing::seeded())]
+        #![proptest_config(crate::util::testing::seeded())]
 
         #[test]
         fn a_bearer_splits_at_its_first_colon(prefix in "(ext/)?", name in "[a-z.-]{1,20}", secret in ".*") {

@@ -19,14 +19,13 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tracing::debug;
 
-use super::Listener;
+use super::listener::Listener;
 use crate::{
     config::Requirement,
-    health::Health,
-    metrics::METRICS,
-    status::{Reason, Refusal},
-    text::printable,
+    refusal::{Reason, Refusal},
+    telemetry::{Health, METRICS},
     tls::{PeerCertificate, ServerTls},
+    util::text::printable,
 };
 
 const MAX_CONNECTIONS: usize = 1024;

@@ -33,10 +33,10 @@ use super::{
 };
 use crate::{
     config::Limits,
-    metrics::{Counted, METRICS},
-    proxy::{Peer, ResponseBody, Worker, pipeline},
-    status::{Reason, Refusal},
-    throttle::LogThrottle,
+    proxy::{ResponseBody, Worker, pipeline},
+    refusal::{Reason, Refusal},
+    request::Peer,
+    telemetry::{Counted, LogThrottle, METRICS},
     tls::{ALPN_HTTP2, PeerCertificate},
 };
 

@@ -6,7 +6,7 @@ use socket2::{Domain, Socket, TcpKeepalive, Type};
 use tokio::net::{TcpListener, TcpStream};
 use tracing::{info, warn};
 
-use crate::{metrics::METRICS, throttle::LogThrottle};
+use crate::telemetry::{LogThrottle, METRICS};
 
 const BACKLOG: i32 = 4096;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);

@@ -13,13 +13,13 @@ use serde_json::{Value, json};
 use tokio::{net::TcpStream, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{Listener, connection::count_error};
+use super::{connection::count_error, listener::Listener};
 use crate::{
     authn::Authenticator,
-    clock::Now,
-    metrics::METRICS,
     proxy::report,
-    status::{Reason, Refusal},
+    refusal::{Reason, Refusal},
+    telemetry::METRICS,
+    util::clock::Now,
 };
 
 const VERSIONS: [&str; 2] = ["authentication.k8s.io/v1beta1", "authentication.k8s.io/v1"];

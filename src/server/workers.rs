@@ -17,8 +17,8 @@ use tokio::{net::TcpStream, runtime};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
-    BindError, Listener,
     connection::{Accepted, count_error},
+    listener::{BindError, Listener},
 };
 use crate::proxy::{Proxy, Worker};
 

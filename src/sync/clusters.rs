@@ -7,16 +7,16 @@ use kube::Client;
 use serde_json::Value;
 
 use super::{
-    Scope, Step, Switch,
     collection::{Collection, Record, Side},
     metrics::SYNC_METRICS,
-    step::Verb,
+    source::{Scope, Switch},
+    step::{Step, Verb},
 };
 use crate::{
     config::Namespace,
-    names::{is_dns_label, is_dns_subdomain},
-    rancher::crds::InstallError,
+    rancher::ace::crds::InstallError,
     upstream::describe,
+    util::names::{is_dns_label, is_dns_subdomain},
 };
 
 #[derive(Debug, thiserror::Error)]

@@ -6,11 +6,11 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::ClusterId;
-pub use crate::rancher::field;
+use super::clusters::ClusterId;
 use crate::{
     config::Namespace,
-    rancher::{self, DEBOUNCE_NAME, Resource, parse_time},
+    k8s::{CONFIG_MAPS, DEBOUNCE_NAME, Resource, SECRETS, TOKENS, USER_ATTRIBUTES},
+    rancher::ace::parse_time,
 };
 
 const EXT_TOKENS_PATH: &str = "/api/v1/namespaces/cattle-tokens/secrets";
@@ -67,10 +67,10 @@ impl Collection {
             Self::Users => management("User", "users"),
             Self::Attributes => management("UserAttribute", "userattributes"),
             Self::Settings => management("Setting", "settings"),
-            Self::ExtTokens | Self::Secrets => rancher::SECRETS,
-            Self::TokenCopies => rancher::TOKENS,
-            Self::UserCopies => rancher::USER_ATTRIBUTES,
-            Self::ConfigMaps => rancher::CONFIG_MAPS,
+            Self::ExtTokens | Self::Secrets => SECRETS,
+            Self::TokenCopies => TOKENS,
+            Self::UserCopies => USER_ATTRIBUTES,
+            Self::ConfigMaps => CONFIG_MAPS,
         }
     }
 

@@ -8,7 +8,7 @@ use prometheus_client::registry::Registry;
 use tracing::{info, warn};
 
 use super::{
-    Clusters, SyncError,
+    clusters::{Clusters, SyncError},
     collection::Side,
     feed::{Crds, Feeds},
     metrics::SYNC_METRICS,
@@ -16,7 +16,7 @@ use super::{
     queue::Job,
     reconcile::{Ledger, Writer},
 };
-use crate::health::Health;
+use crate::telemetry::Health;
 
 pub(super) const CONCURRENCY: u16 = 16;
 

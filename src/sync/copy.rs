@@ -4,11 +4,11 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
-    ClusterId,
-    collection::{Collection, Record, field, is_being_deleted, secret_text, time, version},
+    clusters::ClusterId,
+    collection::{Collection, Record, is_being_deleted, secret_text, time, version},
     source::{Extras, Profile},
 };
-use crate::rancher::{Hash, MANAGED_BY, TOKEN_CREATE};
+use crate::rancher::{Hash, MANAGED_BY, TOKEN_CREATE, ace::field};
 
 pub const SYNC: &str = "ace-proxy-sync";
 /// Keeps a `sync` that was given the wrong cluster id from deleting the right one's tokens.

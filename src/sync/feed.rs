@@ -13,15 +13,16 @@ use tokio::sync::watch::Sender;
 use tracing::{info, warn};
 
 use super::{
-    Clusters, Key, SyncError,
+    clusters::{Clusters, SyncError},
     collection::{Collection, Record, Side},
     metrics::SYNC_METRICS,
+    plan::Key,
     queue::Queue,
     view::{Downstream, Table, View},
 };
 use crate::{
-    rancher::crds,
-    store::watch::{Decoder, Query, Records, Sink, WATCH_PERIOD, WatchError, follow},
+    k8s::{Decoder, Query, Records, Sink, WATCH_PERIOD, WatchError, follow},
+    rancher::ace::crds,
 };
 
 #[derive(Clone, Copy, PartialEq)]

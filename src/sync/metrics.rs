@@ -8,7 +8,7 @@ use prometheus_client::{
 };
 
 use super::{collection::Side, step::Verb};
-use crate::metrics::METRICS;
+use crate::telemetry::METRICS;
 
 type Labelled<M, const LABELS: usize = 1> = Family<[(&'static str, &'static str); LABELS], M>;
 type Seconds = Gauge<f64, AtomicU64>;

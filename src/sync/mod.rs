@@ -23,11 +23,9 @@ mod view;
 pub use self::{
     clusters::{ClusterId, Clusters, SyncError, scopes},
     controller::Controller,
-    copy::{CLUSTER_LABEL, Owner, SYNC},
+    copy::{CLUSTER_LABEL, SYNC},
     once::{Event, Pass},
-    plan::Key,
-    skip::{Skip, USER_DIFFERS, USER_DIFFERS_REMEDY},
-    source::{Scope, Switch},
-    step::Step,
+    skip::{USER_DIFFERS, USER_DIFFERS_REMEDY},
+    source::Scope,
     survey::Survey,
 };

@@ -3,13 +3,18 @@
 use futures_util::{StreamExt, stream};
 
 use super::{
-    Clusters, Key, Skip, Step, SyncError,
+    clusters::{Clusters, SyncError},
     controller::CONCURRENCY,
     feed::Feeds,
-    plan::{Facts, Notes, Plan},
+    plan::{Facts, Key, Notes, Plan},
     reconcile::{Writer, warn_of_difference},
+    skip::Skip,
+    step::Step,
 };
-use crate::rancher::{TOKENS, USER_ATTRIBUTES, crds};
+use crate::{
+    k8s::{TOKENS, USER_ATTRIBUTES},
+    rancher::ace::crds,
+};
 
 /// For an object that others keep changing.
 const ATTEMPTS: usize = 3;

@@ -21,7 +21,7 @@ use kube::{
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::Key;
+use super::plan::Key;
 
 /// Bulk work is held back while this many jobs are waiting in the runtime.
 const WINDOW: usize = 32;

@@ -13,10 +13,12 @@ use parking_lot::Mutex;
 use tracing::{debug, info, warn};
 
 use super::{
-    Clusters, Key, Skip, Step, SyncError, USER_DIFFERS, USER_DIFFERS_REMEDY,
-    plan::{Facts, Notes, Plan},
+    clusters::{Clusters, SyncError},
+    plan::{Facts, Key, Notes, Plan},
+    skip::{Skip, USER_DIFFERS, USER_DIFFERS_REMEDY},
+    step::Step,
 };
-use crate::throttle::LogThrottle;
+use crate::telemetry::LogThrottle;
 
 /// How long our own write may take to come back by watch, before we go and look.
 const ECHO: Duration = Duration::from_millis(250);

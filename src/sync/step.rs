@@ -6,9 +6,9 @@ use http::Request;
 use serde_json::{Value, json};
 
 use super::{
-    Clusters, Owner,
+    clusters::Clusters,
     collection::{Collection, Side},
-    copy::{KEPT, Meta, labels},
+    copy::{KEPT, Meta, Owner, labels},
 };
 
 /// It has no `Debug`, as its fields can hold a hash.

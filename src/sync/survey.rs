@@ -5,14 +5,17 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{
-    Clusters, Key, Owner, Skip, Step, SyncError,
+    clusters::{Clusters, SyncError},
     collection::Record,
     controller::CONCURRENCY,
+    copy::Owner,
     feed::Feeds,
-    plan::{Facts, Notes, Plan},
+    plan::{Facts, Key, Notes, Plan},
+    skip::Skip,
     source::{ExtToken, Token},
+    step::Step,
 };
-use crate::store::watch::Records;
+use crate::k8s::Records;
 
 /// A mirror that works closes a gap in this time.
 const GRACE: Duration = Duration::from_secs(2);

@@ -3,12 +3,12 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
-    Key, Switch,
     collection::Record,
     copy::{SecretCopy, SettingCopy, TokenCopy, UserCopy},
-    source::{Attribute, ExtToken, Setting, Token, User},
+    plan::Key,
+    source::{Attribute, ExtToken, Setting, Switch, Token, User},
 };
-use crate::store::watch::Records;
+use crate::k8s::Records;
 
 pub struct Table<R> {
     /// `None` until it has been listed in full: nothing may be concluded from its gaps before.

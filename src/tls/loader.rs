@@ -6,10 +6,11 @@ use jiff::Timestamp;
 use rustls::{RootCertStore, server::WebPkiClientVerifier, sign::CertifiedKey};
 
 use super::{
-    ClientPolicy, PROVIDER,
+    PROVIDER,
     pem::{Certificates, PemError},
+    server::ClientPolicy,
 };
-use crate::{config::Requirement, files::Files};
+use crate::{config::Requirement, util::files::Files};
 
 /// A problem, and the config key that it belongs to.
 #[derive(Debug, PartialEq)]

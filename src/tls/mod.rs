@@ -14,7 +14,7 @@ use rustls::crypto::{CryptoProvider, aws_lc_rs};
 pub use self::{
     loader::{TlsContents, TlsError, TlsLoader},
     peer::{Holder, PeerCertificate},
-    server::{ClientPolicy, ServerTls},
+    server::ServerTls,
 };
 
 static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(aws_lc_rs::default_provider()));

@@ -8,11 +8,11 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use rustls::pki_types::CertificateDer;
 
-use super::{ClientPolicy, pem};
+use super::{pem, server::ClientPolicy};
 use crate::{
     config::Requirement,
     identity::{Claims, ExtraKey, IdentityError},
-    status::{Reason, Refusal},
+    refusal::{Reason, Refusal},
 };
 
 pub struct PeerCertificate {

@@ -12,7 +12,11 @@ use rustls::{
     version::{TLS12, TLS13},
 };
 
-use super::{ALPN_HTTP1, ALPN_HTTP2, PROVIDER, TlsError, TlsLoader, suites};
+use super::{
+    ALPN_HTTP1, ALPN_HTTP2, PROVIDER,
+    loader::{TlsError, TlsLoader},
+    suites,
+};
 use crate::config::{Config, Requirement, TlsVersion};
 
 /// Built anew on every reload, session cache included: resumption skips client verification,

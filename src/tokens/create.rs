@@ -11,13 +11,20 @@ use jiff::Timestamp;
 use secrecy::SecretString;
 use serde_json::{Value, json};
 
-use super::{ApiError, Object, Objects, Order, objects::Write};
+use super::{
+    objects::{ApiError, Object, Objects, Write},
+    order::Order,
+};
 use crate::{
     config::Namespace,
     identity::IdentityError,
+    k8s::{Resource, SECRETS, TOKENS, USER_ATTRIBUTES},
     rancher::{
-        Hash, Resource, SECRETS, TOKENS, USER_ATTRIBUTES, User,
-        crds::{self, InstallError},
+        Hash,
+        ace::{
+            User,
+            crds::{self, InstallError},
+        },
     },
     sync::SYNC,
 };

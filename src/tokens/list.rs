@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{ApiError, Object, Objects};
-use crate::rancher::{Token, parse_time};
+use super::objects::{ApiError, Object, Objects};
+use crate::rancher::ace::{Token, parse_time};
 
 /// Of the token's own record. Whether its Secret and its user are in order is for `doctor` to say.
 #[derive(Serialize)]

@@ -15,7 +15,7 @@ pub use self::{
     order::{Lifetime, Order, parse_group, parse_user},
     revoke::revoke,
 };
-use crate::{names::is_dns_subdomain, rancher::object_name};
+use crate::{rancher::object_name, util::names::is_dns_subdomain};
 
 /// The length of a secret, Rancher's or ours. Unlike every name that either gives, it has no `-`.
 const SECRET_LENGTH: usize = 54;
@@ -62,7 +62,7 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(crate::testing::seeded())]
+        #![proptest_config(crate::util::testing::seeded())]
 
         #[test]
         fn only_the_name_of_a_pasted_token_is_kept(

@@ -9,10 +9,10 @@ use percent_encoding::{NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json, value::RawValue};
 
-use crate::rancher::{MANAGED_BY, TOKEN_CREATE};
 use crate::{
     config::Namespace,
-    rancher::{Record, Resource},
+    k8s::Resource,
+    rancher::{MANAGED_BY, TOKEN_CREATE, ace::Record},
     upstream::{UpstreamError, describe},
 };
 

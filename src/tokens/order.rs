@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use crate::{
     config::parse_duration,
     identity::{Claims, Identity, IdentityError, Name},
-    names::is_dns_subdomain,
+    util::names::is_dns_subdomain,
 };
 
 const LONGEST_LIFETIME: Duration = Duration::from_hours(36_500 * 24);
@@ -91,7 +91,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::testing::seeded())]
+        #![proptest_config(crate::util::testing::seeded())]
 
         #[test]
         fn a_token_ends_on_the_next_whole_second(seconds in 1..3_000_000_000i64, nanos in 0..1_000_000_000i32) {

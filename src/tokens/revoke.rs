@@ -1,9 +1,13 @@
 //! Deleting a token and its Secret. The user stays: its groups were not ours to remove.
 
-use super::{ApiError, Object, Objects, TokenName};
+use super::{
+    TokenName,
+    objects::{ApiError, Object, Objects},
+};
 use crate::{
     config::Namespace,
-    rancher::{SECRETS, SecretHash, TOKENS},
+    k8s::{SECRETS, TOKENS},
+    rancher::ace::SecretHash,
 };
 
 #[derive(Debug, thiserror::Error)]

@@ -5,8 +5,11 @@ use std::{sync::Arc, time::Duration};
 use http::{HeaderValue, Request, header, uri::PathAndQuery};
 use tower::BoxError;
 
-use super::{Lane, Outbound, Payload, Pool, Upstream};
-use crate::text::{chain, clipped, printable};
+use super::{
+    Upstream,
+    transport::{Lane, Outbound, Payload, Pool},
+};
+use crate::util::text::{chain, clipped, printable};
 
 const USER_AGENT: &str = concat!("ace-proxy/", env!("CARGO_PKG_VERSION"));
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);

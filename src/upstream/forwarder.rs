@@ -2,10 +2,13 @@
 
 use http::{HeaderValue, Response};
 
-use super::{Outbound, Pool, ReplyBody, Signature, Upstream, UpstreamError};
+use super::{
+    Upstream, UpstreamError,
+    transport::{Outbound, Pool, ReplyBody, Signature},
+};
 use crate::{
     identity::Identity,
-    status::{Reason, Refusal},
+    refusal::{Reason, Refusal},
 };
 
 /// One for each worker thread, so that a request and its connection stay on one thread.

@@ -4,18 +4,10 @@
 //! [`Upstream::client`], for requests that the proxy itself makes, and by
 //! [`Forwarder::forward`], which takes an `Identity`.
 
-pub mod azure;
-mod body;
 mod client;
-mod cluster;
-mod dial;
-mod exec;
+pub mod credential;
 mod forwarder;
-mod http1;
-mod http2;
-mod keeper;
-pub mod kubeconfig;
-mod pool;
+mod transport;
 
 use std::{sync::Arc, time::Duration};
 
@@ -24,18 +16,15 @@ use http::{HeaderValue, StatusCode};
 use tokio::sync::{mpsc, oneshot, watch};
 
 pub use self::{
-    body::{Payload, ReplyBody},
     client::describe,
-    cluster::{Cluster, ClusterError, Source},
     forwarder::Forwarder,
-    pool::{Lane, Outbound},
+    transport::{Lane, Outbound, Payload, ReplyBody},
 };
 use self::{
-    dial::Dialer,
-    keeper::{Keeper, Message},
-    pool::{Pool, SendError, Signature},
+    credential::{Cluster, Keeper, Message},
+    transport::{Dialer, Pool, SendError, Signature},
 };
-use crate::{identity::Identity, text::chain};
+use crate::{identity::Identity, util::text::chain};
 
 /// How long a request waits for the credential to be fetched or looked into.
 const CREDENTIAL_PATIENCE: Duration = Duration::from_secs(10);

@@ -11,9 +11,9 @@ use super::{
     key::Key,
 };
 use crate::{
-    fetch::{self, FetchError},
-    text::{clipped, printable},
+    net::fetch::{self, FetchError},
     tls::client::Trust,
+    util::text::{clipped, printable},
 };
 
 const MAX_REDIRECTS: usize = 5;

@@ -5,7 +5,7 @@ use std::{fmt::Display, path::Path};
 use reqwest::Url;
 use serde::{Deserialize, de::IgnoredAny};
 
-use crate::{
+use crate::util::{
     files::{Files, ReadError},
     yaml::{Document, YamlError, null_as_default},
 };

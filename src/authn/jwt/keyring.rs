@@ -23,7 +23,7 @@ use super::{
     key::Key,
     token::Token,
 };
-use crate::status::{Reason, Refusal};
+use crate::refusal::{Reason, Refusal};
 
 /// How long a key can outlive its withdrawal.
 const REFRESH_INTERVAL: Duration = Duration::from_mins(1);

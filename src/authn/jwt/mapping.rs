@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     identity::{Claims, ExtraKey, IdentityError},
-    status::{Reason, Refusal},
-    throttle::LogThrottle,
+    refusal::{Reason, Refusal},
+    telemetry::LogThrottle,
 };
 
 static UNSEEN_CLAIMS: LogThrottle = LogThrottle::per_second(1);

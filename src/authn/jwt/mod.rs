@@ -21,10 +21,9 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use jiff::Timestamp;
 
-pub use self::file::LoadError;
 use self::{
     cache::{Cache, Digest},
-    file::Entry,
+    file::{Entry, LoadError},
     key::Key,
     keyring::Keyring,
     payload::Payload,
@@ -32,9 +31,9 @@ use self::{
     token::Token,
 };
 use crate::{
-    files::Files,
     identity::Claims,
-    status::{Reason, Refusal},
+    refusal::{Reason, Refusal},
+    util::files::Files,
 };
 
 /// A JWT that passed.

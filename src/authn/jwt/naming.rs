@@ -119,7 +119,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::testing::seeded())]
+        #![proptest_config(crate::util::testing::seeded())]
 
         #[test]
         fn sound_json_names_exactly_its_issuer(noise in r#"[{}\[\]":,\\ isé]{0,20}"#, issuer in "(?s).{0,20}") {

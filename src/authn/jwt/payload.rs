@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{file::IssuerSpec, invalid, naming};
-use crate::status::{Reason, Refusal};
+use crate::refusal::{Reason, Refusal};
 
 /// How far ahead of ours an issuer's clock may run.
 const NOT_BEFORE_LEEWAY_SECONDS: i64 = 60;

@@ -4,7 +4,7 @@ use super::{
     cel::{Expression, Variable},
     file::{ClaimRuleSpec, Entry, ExtraSpec, Flaw, SourceSpec, distinct, given},
 };
-use crate::{identity::ExtraKey, names::is_dns_subdomain};
+use crate::{identity::ExtraKey, util::names::is_dns_subdomain};
 
 const BOTH: &str = "takes claim or expression, not both";
 const NEITHER: &str = "needs claim or expression";

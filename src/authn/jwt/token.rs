@@ -7,7 +7,7 @@ use base64::{
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{invalid, key::Algorithm};
-use crate::status::Refusal;
+use crate::refusal::Refusal;
 
 /// Like Go's, it ignores the spare bits of the last digit.
 pub const BASE64: GeneralPurpose =

@@ -14,7 +14,7 @@ use x509_parser::prelude::{GeneralName, X509Certificate};
 
 use super::target::{Authorities, Target, WRITE_CA};
 use crate::{
-    doctor::{Finding, expiry, some_of},
+    doctor::{expiry, finding::Finding, some_of},
     tls::pem::inspect,
 };
 

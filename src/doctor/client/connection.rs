@@ -14,8 +14,8 @@ use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tower::{BoxError, ServiceExt};
 
-use super::Target;
-use crate::{doctor::Finding, text::chain, tls::client::Trust};
+use super::target::Target;
+use crate::{doctor::finding::Finding, tls::client::Trust, util::text::chain};
 
 pub const CHECK: &str = "client.connection";
 pub const STEP_TIMEOUT: Duration = Duration::from_secs(8);

@@ -7,8 +7,8 @@
 use kube::config::{Kubeconfig, NamedContext};
 
 use crate::{
-    client_config::goes_through_rancher,
-    doctor::{Finding, some_of},
+    doctor::{finding::Finding, some_of},
+    kubeconfig::write::goes_through_rancher,
 };
 
 const CHECK: &str = "client.context";
@@ -108,7 +108,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::doctor::Outcome;
+    use crate::doctor::finding::Outcome;
 
     fn chosen(current: &str, asked: Option<&str>) -> (Outcome, Vec<String>) {
         let entries = [

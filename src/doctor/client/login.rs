@@ -12,17 +12,17 @@ use tokio_rustls::client::TlsStream;
 use tower::BoxError;
 
 use super::{
-    Target,
     connection::{self, FIX_PORT, STEP_TIMEOUT},
+    target::Target,
 };
 use crate::{
     doctor::{
-        Finding,
         cluster::{WHOAMI_PATH, connect, whoami_question},
+        finding::Finding,
         some_of,
     },
-    text::clipped,
-    upstream::{Cluster, Source},
+    upstream::credential::{Cluster, Source},
+    util::text::clipped,
 };
 
 const CHECK: &str = "client.login";

@@ -11,8 +11,11 @@ use std::path::Path;
 use futures_util::future::join_all;
 
 use self::target::Target;
-use super::{Finding, Outcome, Suspect};
-use crate::{files::Files, upstream::kubeconfig};
+use super::{
+    finding::{Finding, Outcome},
+    token::Suspect,
+};
+use crate::{kubeconfig::file, util::files::Files};
 
 /// What could be learned from the file alone, and the contexts to try.
 #[derive(Default)]
@@ -24,7 +27,7 @@ pub struct Plan {
 impl Plan {
     pub fn read(file: &Path, context: Option<&str>) -> Self {
         let mut plan = Self::default();
-        let config = match kubeconfig::read(file, &mut Files::default()) {
+        let config = match file::read(file, &mut Files::default()) {
             Ok(config) => config,
             Err(error) => {
                 let remedy = "download the kubeconfig from Rancher again";

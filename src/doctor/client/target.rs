@@ -15,11 +15,11 @@ use rustls::{
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::{
-    client_config::{parse_server, parse_token},
-    doctor::{Finding, Suspect},
-    files::Files,
+    doctor::{finding::Finding, token::Suspect},
+    kubeconfig::write::{parse_server, parse_token},
     rancher::Bearer,
     tls::pem::Certificates,
+    util::files::Files,
 };
 
 const SHORTEST_REAL_SECRET: usize = 12;

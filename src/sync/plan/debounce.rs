@@ -6,10 +6,14 @@ use serde_json::json;
 
 use super::{Plan, fingerprint};
 use crate::{
-    rancher::DEBOUNCE_NAME,
+    k8s::DEBOUNCE_NAME,
     sync::{
-        Clusters, Owner, Step, SyncError, collection::Collection::ConfigMaps, copy::SettingCopy,
-        source::Setting, view::View,
+        clusters::{Clusters, SyncError},
+        collection::Collection::ConfigMaps,
+        copy::{Owner, SettingCopy},
+        source::Setting,
+        step::Step,
+        view::View,
     },
 };
 

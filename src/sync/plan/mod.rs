@@ -9,8 +9,13 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
 };
 
-pub use self::{debounce::DebounceFacts, token::TokenFacts, user::UserFacts};
-use super::{Clusters, Skip, Step, SyncError, view::View};
+use self::{debounce::DebounceFacts, token::TokenFacts, user::UserFacts};
+use super::{
+    clusters::{Clusters, SyncError},
+    skip::Skip,
+    step::Step,
+    view::View,
+};
 
 /// What is reconciled as one. Users sort first, so that a new token finds its user in place.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -9,15 +9,17 @@ use tokio::sync::Semaphore;
 
 use super::{Notes, Plan, fingerprint, unless_empty, user::Account};
 use crate::{
-    rancher::{Hash, parse_time},
+    rancher::{Hash, ace::parse_time},
     sync::{
-        Clusters, Owner, Skip, Step, SyncError,
+        clusters::{Clusters, SyncError},
         collection::{
             Collection::{ExtTokens, Secrets, TokenCopies, Tokens},
             Record,
         },
-        copy::{SecretCopy, TokenCopy},
+        copy::{Owner, SecretCopy, TokenCopy},
+        skip::Skip,
         source::{ExtToken, Grant, Terms, Token, hash_of, plain_secret},
+        step::Step,
         view::View,
     },
 };

@@ -8,12 +8,14 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use super::{Notes, Plan, TokenFacts, fingerprint, unless_empty};
+use super::{Notes, Plan, fingerprint, token::TokenFacts, unless_empty};
 use crate::sync::{
-    Clusters, Owner, Skip, Step, SyncError,
+    clusters::{Clusters, SyncError},
     collection::Collection::{Attributes, UserCopies},
-    copy::UserCopy,
+    copy::{Owner, UserCopy},
+    skip::Skip,
     source::{Attribute, Profile, User},
+    step::Step,
     view::View,
 };
 

@@ -1,5 +1,7 @@
 //! What is kept of the management cluster's objects. One that is being deleted counts as gone.
 
+#[cfg(test)]
+mod tests;
 mod token;
 
 use std::collections::BTreeMap;
@@ -9,9 +11,10 @@ use serde_json::Value;
 
 pub use self::token::{ExtToken, Grant, Scope, Terms, Token, hash_of, plain_secret};
 use super::{
-    ClusterId,
-    collection::{Collection, Record, field, is_being_deleted, version},
+    clusters::ClusterId,
+    collection::{Collection, Record, is_being_deleted, version},
 };
+use crate::rancher::ace::field;
 
 /// A `Cluster`'s ACE switch.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -125,6 +128,3 @@ impl Record for Setting {
         (!is_being_deleted(object)).then(|| Self { value: field(&object["value"]).unwrap_or_default() })
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -3,8 +3,7 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::*;
-use crate::testing::any_json;
-use crate::{rancher::Hash, sync::Skip};
+use crate::{rancher::Hash, sync::skip::Skip, util::testing::any_json};
 
 const CREATED: &str = "2030-01-01T00:00:00Z";
 
@@ -71,7 +70,7 @@ fn the_salt_is_the_same_for_one_object_and_differs_between_objects() {
 }
 
 proptest! {
-    #![proptest_config(crate::testing::seeded())]
+    #![proptest_config(crate::util::testing::seeded())]
 
     #[test]
     fn a_plain_secret_is_only_ever_kept_as_its_hash(secret in ".{1,60}", is_marked_hashed: bool) {

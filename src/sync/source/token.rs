@@ -5,14 +5,16 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
-    names::is_dns_subdomain,
-    rancher::{Hash, parse_time},
-    sync::{
-        ClusterId, Skip,
-        collection::{
-            Collection, EXT_TOKEN_LABEL, Record, field, is_being_deleted, secret_text, time, version,
-        },
+    rancher::{
+        Hash,
+        ace::{field, parse_time},
     },
+    sync::{
+        clusters::ClusterId,
+        collection::{Collection, EXT_TOKEN_LABEL, Record, is_being_deleted, secret_text, time, version},
+        skip::Skip,
+    },
+    util::names::is_dns_subdomain,
 };
 
 const HASHED: &str = "authn.management.cattle.io/token-hashed";

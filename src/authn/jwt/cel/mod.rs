@@ -22,7 +22,7 @@ use cel::{
 use serde_json::Value as Json;
 
 use self::check::Usage;
-use crate::text::clipped;
+use crate::util::text::clipped;
 
 const MAX_SOURCE_BYTES: usize = 32 << 10;
 const MAX_NESTING: u16 = 64;

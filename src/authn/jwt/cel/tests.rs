@@ -82,7 +82,7 @@ fn errors_quote_no_claim() {
 }
 
 proptest! {
-    #![proptest_config(crate::testing::seeded())]
+    #![proptest_config(crate::util::testing::seeded())]
 
     #[test]
     fn doubles_are_written_so_that_they_read_back(number in any::<f64>()) {

@@ -1,0 +1,121 @@
+//! What of a request's headers and bodies may go in the audit log.
+
+use std::collections::BTreeMap;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use http::{HeaderMap, request::Parts};
+use serde::{Serialize, Serializer, ser::SerializeMap};
+
+use crate::request::{Kind, decoded_path};
+
+/// A header whose name holds one of these is recorded without its value.
+const SECRET_HEADER_WORDS: [&str; 9] =
+    ["auth", "cookie", "credential", "key", "password", "secret", "session", "token", "websocket-protocol"];
+
+/// Resources and subresources whose bodies hold secrets or hashes.
+const SECRET_SEGMENTS: [&str; 7] =
+    ["secrets", "token", "tokens", "tokenreviews", "tokenrequests", "clusterauthtokens", "kubeconfigs"];
+
+#[derive(Serialize)]
+pub struct Headers(BTreeMap<String, Vec<String>>);
+
+impl Headers {
+    pub fn new(headers: &HeaderMap) -> Self {
+        let mut recorded = BTreeMap::<_, Vec<_>>::new();
+        for (name, value) in headers {
+            let is_secret = SECRET_HEADER_WORDS.iter().any(|word| name.as_str().contains(word));
+            let value =
+                if is_secret { "[redacted]".into() } else { String::from_utf8_lossy(value.as_bytes()) };
+            recorded.entry(name.to_string()).or_default().push(value.into_owned());
+        }
+        Self(recorded)
+    }
+}
+
+pub struct Body {
+    omitted: Option<&'static str>,
+    kept: Vec<u8>,
+    limit: usize,
+    size: usize,
+}
+
+impl Body {
+    pub fn new(head: &Parts, kind: Kind, limit: usize) -> Self {
+        // Any segment counts, wherever it stands: too much left out is better than one secret let in.
+        let is_secret =
+            |segment: &str| SECRET_SEGMENTS.iter().any(|secret| segment.eq_ignore_ascii_case(secret));
+        let holds_secrets = decoded_path(&head.uri).split('/').any(is_secret);
+        let omitted = holds_secrets.then_some("secret").or(kind.is_stream().then_some("stream"));
+        Self { omitted, kept: Vec::new(), limit: if omitted.is_some() { 0 } else { limit }, size: 0 }
+    }
+
+    pub fn is_absent(body: &Option<Self>) -> bool {
+        body.as_ref().is_none_or(|body| body.size == 0)
+    }
+
+    pub fn push(&mut self, data: &[u8]) {
+        self.size += data.len();
+        self.kept.extend_from_slice(&data[..data.len().min(self.limit - self.kept.len())]);
+    }
+}
+
+impl Serialize for Body {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("bytes", &self.size)?;
+        if let Some(why) = self.omitted {
+            map.serialize_entry("omitted", why)?;
+            return map.end();
+        }
+        let is_truncated = self.size > self.kept.len();
+        match str::from_utf8(&self.kept) {
+            Ok(text) => map.serialize_entry("text", text)?,
+            // The cap fell inside a character.
+            Err(error) if is_truncated && error.error_len().is_none() => {
+                map.serialize_entry("text", &String::from_utf8_lossy(&self.kept[..error.valid_up_to()]))?;
+            }
+            Err(_) => map.serialize_entry("base64", &STANDARD.encode(&self.kept))?,
+        }
+        if is_truncated {
+            map.serialize_entry("truncated", &true)?;
+        }
+        map.end()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn record(path: &str, data: &[u8]) -> Value {
+        let head = http::Request::post(path).body(()).unwrap().into_parts().0;
+        let mut body = Body::new(&head, Kind::of(&head), 4);
+        data.chunks(3).for_each(|chunk| body.push(chunk));
+        json!(body)
+    }
+
+    #[test]
+    fn bodies_are_capped_and_stay_readable() {
+        assert_eq!(
+            record("/api/v1/x", "abc研".as_bytes()),
+            json!({"bytes": 6, "text": "abc", "truncated": true})
+        );
+        assert_eq!(record("/api/v1/x", b"\xff"), json!({"bytes": 1, "base64": "/w=="}));
+    }
+
+    #[test]
+    fn no_spelling_of_a_secret_path_is_recorded() {
+        for path in [
+            "/api/v1/namespaces/a/%73ecrets",
+            "/api/v1/namespaces/a%2Fsecrets/b",
+            "/api/v1//secrets/",
+            "/api/v1/namespaces/a/serviceaccounts/b/token",
+            "/apis/authentication.k8s.io/v1/tokenreviews",
+            "/apis/cluster.cattle.io/v3/clusterauthtokens",
+        ] {
+            assert_eq!(record(path, b"hush"), json!({"bytes": 4, "omitted": "secret"}), "{path}");
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Output and arguments for a person at a terminal: other people's text stays text, and secrets stay unsaid.
+
+use std::ffi::OsStr;
+
+use clap::{builder::TypedValueParser, error::ErrorKind};
+use serde::Serialize;
+
+use crate::util::text::{escaped, printable};
+
+const MAX_CELL_CHARS: usize = 253;
+const COLUMN_GAP: usize = 3;
+
+/// Indented JSON that means what `value` does, with nothing in it for a terminal to act on.
+pub fn json(value: &impl Serialize) -> serde_json::Result<String> {
+    let text = serde_json::to_string_pretty(value)?;
+    Ok(text
+        .lines()
+        .map(|line| escaped(line, |active| format!("\\u{:04x}", u32::from(active))) + "\n")
+        .collect())
+}
+
+/// Aligned columns, one line a row.
+pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let cell = |text: String| printable(&text).chars().take(MAX_CELL_CHARS).collect::<String>();
+    let rows: Vec<_> = [header.map(String::from)].into_iter().chain(rows.map(|row| row.map(cell))).collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default() + COLUMN_GAP
+    });
+    let line = |row: &[String; N]| -> String {
+        row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect()
+    };
+    rows.iter().map(|row| format!("{}\n", line(row).trim_end())).collect()
+}
+
+/// Parses an argument that may hold a secret. clap's own parsers quote the value that they refuse.
+#[derive(Clone)]
+pub struct Discreet<T>(pub fn(&str) -> Result<T, &'static str>);
+
+impl<T: Clone + Send + Sync + 'static> TypedValueParser for Discreet<T> {
+    type Value = T;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        arg: Option<&clap::Arg>,
+        value: &OsStr,
+    ) -> Result<T, clap::Error> {
+        value.to_str().ok_or("it is not UTF-8").and_then(self.0).map_err(|problem| {
+            let arg = arg.map(ToString::to_string).unwrap_or_default();
+            command.clone().error(ErrorKind::ValueValidation, format!("invalid value for '{arg}': {problem}"))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::util::text::is_active;
+
+    const HOSTILE: &str = "[a é研\"\\\\\n\r\t\u{1b}\u{7f}\u{9b}\u{202e}\u{2028}]{0,20}";
+
+    #[test]
+    fn columns_line_up_by_character() {
+        let rows = [["研", "1"], ["abcd", "2"]].map(|row| row.map(String::from));
+        assert_eq!(table(["A", "B"], rows.into_iter()), "A      B\n研      1\nabcd   2\n");
+    }
+
+    proptest! {
+        #![proptest_config(crate::util::testing::seeded())]
+
+        #[test]
+        fn a_row_is_one_inert_line(text in HOSTILE) {
+            let shown = table(["A"], [[text]].into_iter());
+            prop_assert_eq!(shown.chars().filter(|c| is_active(*c)).collect::<String>(), "\n\n");
+        }
+
+        #[test]
+        fn json_is_inert_and_loses_nothing(text in HOSTILE) {
+            let shown = json(&text).unwrap();
+            prop_assert!(!shown.trim_end_matches('\n').contains(is_active));
+            prop_assert_eq!(serde_json::from_str::<String>(&shown).unwrap(), text);
+        }
+    }
+}

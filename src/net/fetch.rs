@@ -1,0 +1,66 @@
+//! Small documents from other people's servers, bounded in time and size.
+
+use std::{net::IpAddr, time::Duration};
+
+use http::{HeaderMap, StatusCode};
+use reqwest::{Client, ClientBuilder, RequestBuilder, Url, redirect::Policy};
+
+use crate::{tls::client::Trust, util::text::chain};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_BYTES: usize = 1 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum FetchError {
+    #[error("no whole answer came within {TIMEOUT:?}")]
+    Timeout,
+    #[error("the answer is larger than {} MiB", MAX_BYTES >> 20)]
+    TooLarge,
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl From<reqwest::Error> for FetchError {
+    fn from(error: reqwest::Error) -> Self {
+        if error.is_timeout() { Self::Timeout } else { Self::Failed(chain(&error.without_url())) }
+    }
+}
+
+pub struct Answer {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+}
+
+/// A client for `server` that follows no redirect. Like Go's, it obeys `HTTPS_PROXY` except on loopback.
+pub fn client(server: &Url, trust: &Trust) -> ClientBuilder {
+    let builder = Client::builder()
+        .tls_backend_preconfigured(trust.config(None))
+        .user_agent(concat!("ace-proxy/", env!("CARGO_PKG_VERSION")))
+        .redirect(Policy::none())
+        .timeout(TIMEOUT)
+        // Requests are minutes apart, by when an idle connection may have died in silence.
+        .pool_max_idle_per_host(0);
+    if is_loopback(server) { builder.no_proxy() } else { builder }
+}
+
+pub fn is_loopback(url: &Url) -> bool {
+    is_loopback_host(url.host_str().unwrap_or_default())
+}
+
+pub fn is_loopback_host(host: &str) -> bool {
+    let host = host.trim_matches(['[', ']']);
+    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
+pub async fn send(request: RequestBuilder) -> Result<Answer, FetchError> {
+    let mut response = request.send().await?;
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        if body.len() + chunk.len() > MAX_BYTES {
+            return Err(FetchError::TooLarge);
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(Answer { status: response.status(), headers: std::mem::take(response.headers_mut()), body })
+}

@@ -1,0 +1,3 @@
+//! Reaching other servers.
+
+pub mod fetch;

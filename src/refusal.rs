@@ -1,0 +1,167 @@
+//! Refusals, and how they are told to the caller.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use http::{HeaderValue, Response, StatusCode, header};
+use serde_json::{Value, json};
+
+use crate::util::text::{clipped, printable};
+
+const MAX_MESSAGE_BYTES: usize = 1024;
+
+macro_rules! reasons {
+    ($($variant:ident => $status:ident, $label:literal;)*) => {
+        /// Why a request was refused. 401 is only for a bad credential of the caller's.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Reason { $($variant),* }
+
+        impl Reason {
+            pub fn status(self) -> StatusCode {
+                match self { $(Self::$variant => StatusCode::$status),* }
+            }
+
+            /// The name in metrics, logs and audit records.
+            pub fn label(self) -> &'static str {
+                match self { $(Self::$variant => $label),* }
+            }
+        }
+    };
+}
+
+reasons! {
+    BadRequest => BAD_REQUEST, "bad_request";
+    NoCredential => UNAUTHORIZED, "no_credential";
+    ForeignToken => UNAUTHORIZED, "foreign_token";
+    InvalidToken => UNAUTHORIZED, "invalid_token";
+    InvalidJwt => UNAUTHORIZED, "invalid_jwt";
+    InvalidCertificate => UNAUTHORIZED, "invalid_certificate";
+    Expired => UNAUTHORIZED, "expired";
+    TokenDisabled => UNAUTHORIZED, "token_disabled";
+    UserDisabled => UNAUTHORIZED, "user_disabled";
+    UserMissing => UNAUTHORIZED, "user_missing";
+    MalformedRecord => UNAUTHORIZED, "malformed_record";
+    BadIdentity => UNAUTHORIZED, "bad_identity";
+    IdentityChanged => UNAUTHORIZED, "identity_changed";
+    ImpersonationDenied => FORBIDDEN, "impersonation_denied";
+    Forbidden => FORBIDDEN, "forbidden";
+    NotFound => NOT_FOUND, "not_found";
+    MethodNotAllowed => METHOD_NOT_ALLOWED, "method_not_allowed";
+    BodyTooLarge => PAYLOAD_TOO_LARGE, "body_too_large";
+    SlowReply => REQUEST_TIMEOUT, "slow_reply";
+    RateLimited => TOO_MANY_REQUESTS, "rate_limited";
+    HeadersTooLarge => REQUEST_HEADER_FIELDS_TOO_LARGE, "headers_too_large";
+    UpstreamUnreachable => BAD_GATEWAY, "upstream_unreachable";
+    SwitchedOff => SERVICE_UNAVAILABLE, "switched_off";
+    CacheUnavailable => SERVICE_UNAVAILABLE, "cache_unavailable";
+    IssuerUnavailable => SERVICE_UNAVAILABLE, "issuer_unavailable";
+    ProxyCredential => SERVICE_UNAVAILABLE, "proxy_credential";
+    ProxyRights => SERVICE_UNAVAILABLE, "proxy_rights";
+    ReviewFailed => SERVICE_UNAVAILABLE, "review_failed";
+    ShuttingDown => SERVICE_UNAVAILABLE, "shutting_down";
+    Overloaded => SERVICE_UNAVAILABLE, "overloaded";
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    pub reason: Reason,
+    /// For the caller.
+    pub message: Cow<'static, str>,
+    /// For the log alone: what the caller has not earned the right to know.
+    pub detail: Option<Box<str>>,
+    retry_soon: bool,
+}
+
+impl Refusal {
+    pub fn new(reason: Reason, message: impl Into<Cow<'static, str>>) -> Self {
+        Self { reason, message: message.into(), detail: None, retry_soon: false }
+    }
+
+    pub fn with_detail(mut self, detail: impl Into<Box<str>>) -> Self {
+        self.detail = Some(detail.into());
+        self
+    }
+
+    /// Adds `Retry-After`. kubectl then retries in silence, so use it only if recovery is seconds away.
+    pub fn retry_soon(mut self) -> Self {
+        self.retry_soon = true;
+        self
+    }
+
+    fn line(&self) -> String {
+        format!("ace-proxy: {}", printable(clipped(&self.message, MAX_MESSAGE_BYTES)))
+    }
+
+    /// A Kubernetes `Status`.
+    pub fn to_status(&self) -> Value {
+        let code = self.reason.status();
+        let reason = match code.as_u16() {
+            400 | 431 => "BadRequest",
+            401 => "Unauthorized",
+            403 => "Forbidden",
+            404 => "NotFound",
+            405 => "MethodNotAllowed",
+            413 => "RequestEntityTooLarge",
+            429 => "TooManyRequests",
+            _ => "ServiceUnavailable",
+        };
+        json!({
+            "kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure",
+            "message": self.line(), "reason": reason, "code": code.as_u16(),
+        })
+    }
+
+    /// kubectl drops a `Status` message in many commands, but always prints this (RFC 7234, 5.5).
+    pub fn to_warning(&self) -> HeaderValue {
+        let quoted = self.line().replace('\\', "\\\\").replace('"', "\\\"");
+        HeaderValue::from_bytes(format!("299 - \"{quoted}\"").as_bytes()).expect("the line is printable")
+    }
+
+    pub fn to_response(&self) -> Response<Bytes> {
+        let mut response = Response::new(Bytes::from(format!("{}\n", self.to_status())));
+        *response.status_mut() = self.reason.status();
+        let headers = response.headers_mut();
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+        headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+        headers.insert(header::WARNING, self.to_warning());
+        if self.reason.status() == StatusCode::UNAUTHORIZED {
+            headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        if self.retry_soon {
+            headers.insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        response
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn quotes_and_line_ends_stay_inside_the_warning() {
+        let refusal = Refusal::new(Reason::BadIdentity, "the group \"a\\b\"\r\nX: y");
+        assert_eq!(refusal.to_warning(), r#"299 - "ace-proxy: the group \"a\\b\"\\r\\nX: y""#);
+    }
+
+    #[test]
+    fn the_detail_is_not_told_to_the_caller() {
+        let response = Refusal::new(Reason::InvalidToken, "no").with_detail("wrong secret").to_response();
+        assert!(!format!("{response:?}").contains("wrong secret"));
+    }
+
+    proptest! {
+        #![proptest_config(crate::util::testing::seeded())]
+
+        #[test]
+        fn any_message_makes_a_bounded_response(message in "(?s).{0,2000}") {
+            let response = Refusal::new(Reason::BadRequest, message).to_response();
+            prop_assert!(response.headers()[header::WARNING].len() < 8 * MAX_MESSAGE_BYTES);
+            prop_assert!(serde_json::from_slice::<Value>(response.body()).is_ok());
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! What can be read from a caller's request before anyone is known.
+
+pub mod bearer;
+mod headers;
+mod kind;
+mod peer;
+
+pub use self::{
+    headers::{IMPERSONATE_PREFIX, X_FORWARDED_FOR, strip_request, strip_response},
+    kind::{Kind, decoded_path, verb},
+    peer::Peer,
+};

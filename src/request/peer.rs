@@ -1,0 +1,24 @@
+//! The far end of a client's connection.
+
+use std::net::SocketAddr;
+
+use http::HeaderValue;
+
+use crate::tls::PeerCertificate;
+
+pub struct Peer {
+    pub address: SocketAddr,
+    pub certificate: PeerCertificate,
+    pub forwarded_for: HeaderValue,
+    /// Let in past `limits.maxConnections`, only to be told so.
+    pub is_surplus: bool,
+}
+
+impl Peer {
+    pub fn new(mut address: SocketAddr, certificate: PeerCertificate, is_surplus: bool) -> Self {
+        // An IPv4 client of a dual-stack socket arrives as ::ffff:a.b.c.d.
+        address.set_ip(address.ip().to_canonical());
+        let forwarded_for = address.ip().to_string().try_into().expect("an IP address is ASCII");
+        Self { address, certificate, forwarded_for, is_surplus }
+    }
+}

@@ -1,0 +1,117 @@
+//! What Azure's token endpoints answer.
+
+use std::time::Duration;
+
+use http::header::RETRY_AFTER;
+use jiff::Timestamp;
+use secrecy::SecretString;
+use serde_json::Value;
+
+use super::error::Problem;
+use crate::{
+    net::fetch::Answer,
+    util::text::{clipped, printable},
+};
+
+const MAX_ERROR_BYTES: usize = 600;
+
+pub struct AzureToken {
+    pub secret: SecretString,
+    pub expires_at: Timestamp,
+}
+
+/// `assertion` is the secret that was sent, which an error must not echo into the log.
+pub(super) fn read(
+    answer: &Answer,
+    asked_at: Timestamp,
+    assertion: Option<&str>,
+) -> Result<AzureToken, Problem> {
+    let json = serde_json::from_slice::<Value>(&answer.body).unwrap_or_default();
+    if !answer.status.is_success() {
+        let retry_after = answer.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        return Err(Problem::Refused {
+            status: answer.status,
+            text: explanation(&json, &answer.body, assertion),
+            retry_after: retry_after.map(Duration::from_secs),
+        });
+    }
+    let secret = json["access_token"].as_str().filter(|token| !token.is_empty());
+    Ok(AzureToken {
+        secret: secret.ok_or(Problem::Unreadable("holds no access_token"))?.into(),
+        expires_at: expiry(&json, asked_at)
+            .ok_or(Problem::Unreadable("does not say when the token expires"))?,
+    })
+}
+
+/// The earlier of the two that Azure gives: `expires_in` can be stale for a token that it had cached,
+/// and `expires_on` is by its clock. One that is already past counts only if both are.
+fn expiry(json: &Value, asked_at: Timestamp) -> Option<Timestamp> {
+    // The metadata service writes numbers as strings.
+    let seconds = |name: &str| json[name].as_i64().or_else(|| json[name].as_str()?.parse().ok());
+    let relative = seconds("expires_in").and_then(|life| asked_at.as_second().checked_add(life));
+    let ends = relative.into_iter().chain(seconds("expires_on"));
+    ends.filter_map(|end| Timestamp::from_second(end).ok()).min_by_key(|&end| (end <= asked_at, end))
+}
+
+fn explanation(json: &Value, body: &[u8], assertion: Option<&str>) -> String {
+    let parts = [&json["error"], &json["error_description"], &json["error"]["message"], &json["message"]];
+    let mut text = match json {
+        Value::Null => String::from_utf8_lossy(body).into_owned(),
+        _ => parts.into_iter().filter_map(Value::as_str).collect::<Vec<_>>().join(": "),
+    };
+    if let Some(assertion) = assertion {
+        text = text.replace(assertion, "[the federated token]");
+    }
+    match text.split_whitespace().collect::<Vec<_>>().join(" ") {
+        line if line.is_empty() => "no reason given".into(),
+        line => printable(clipped(&line, MAX_ERROR_BYTES)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+
+    fn outcome(status: u16, body: impl ToString) -> Result<i64, String> {
+        let (status, body) = (status.try_into().unwrap(), body.to_string().into());
+        let answer = Answer { status, headers: Default::default(), body };
+        let token = read(&answer, Timestamp::from_second(1000).unwrap(), Some("s3cret"));
+        token.map(|token| token.expires_at.as_second()).map_err(|problem| problem.to_string())
+    }
+
+    #[test]
+    fn the_earlier_expiry_that_is_still_ahead_wins() {
+        let expiry =
+            |within, on| outcome(200, json!({"access_token": "t", "expires_in": within, "expires_on": on}));
+        assert_eq!(expiry(json!("3599"), json!("1060")), Ok(1060));
+        assert_eq!(expiry(json!(60), json!(null)), Ok(1060));
+        assert_eq!(expiry(json!("60"), json!("900")), Ok(1060));
+        assert_eq!(expiry(json!(i64::MAX), json!(900)), Ok(900));
+        assert!(expiry(json!("soon"), json!(null)).is_err());
+    }
+
+    #[test]
+    fn errors_are_one_line_and_hold_no_token() {
+        let body = json!({"error": "invalid_client", "error_description": "AADSTS1: s3cret\r\nTrace ID: 7"});
+        assert_eq!(
+            outcome(401, body).unwrap_err(),
+            "Azure answered 401 Unauthorized: invalid_client: AADSTS1: [the federated token] Trace ID: 7"
+        );
+        assert!(outcome(403, "blocked by policy\n").unwrap_err().ends_with(": blocked by policy"));
+        assert!(!outcome(200, r#"{"access_token": "t0ken", "#).unwrap_err().contains("t0ken"));
+        assert!(!outcome(500, json!({"access_token": "t0ken"})).unwrap_err().contains("t0ken"));
+    }
+
+    proptest! {
+        #![proptest_config(crate::util::testing::seeded())]
+
+        #[test]
+        fn any_error_body_makes_a_bounded_line(body in "(?s).{0,2000}") {
+            let line = outcome(500, body).unwrap_err();
+            prop_assert!(line.len() < 8 * MAX_ERROR_BYTES && !line.contains(char::is_control));
+        }
+    }
+}

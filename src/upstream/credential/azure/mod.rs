@@ -1,0 +1,150 @@
+//! The proxy's own Azure identity.
+//!
+//! Each way to a token is one HTTP request. Caching, early renewal and retries are the keeper's.
+
+mod answer;
+mod error;
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use reqwest::{Client, RequestBuilder, Url};
+
+pub use self::error::AzureError;
+use self::{answer::AzureToken, error::Problem};
+use crate::{
+    config::{self, AzureIdentity},
+    net::fetch,
+    tls::client::Trust,
+    util::files::Files,
+};
+
+/// The application that stands for every AKS apiserver.
+const AKS_AUDIENCE: &str = "6dae42f8-4368-4678-94ff-3960e28e3630";
+const METADATA_SERVICE: &str = "http://169.254.169.254";
+const PUBLIC_CLOUD: &str = "https://login.microsoftonline.com";
+
+enum Grant {
+    Managed,
+    Workload { client_id: String, token_file: PathBuf },
+}
+
+pub struct Azure {
+    identity: AzureIdentity,
+    client: Client,
+    url: Url,
+    grant: Grant,
+}
+
+impl Azure {
+    /// Checks the settings. Contacts nothing.
+    pub fn new(config: &config::Azure) -> Result<Self, AzureError> {
+        let identity = config.identity;
+        Self::build(config).map_err(|problem| AzureError { identity, problem })
+    }
+
+    fn build(config: &config::Azure) -> Result<Self, Problem> {
+        let (url, grant) = match config.identity {
+            AzureIdentity::Managed => (managed_url(config)?, Grant::Managed),
+            AzureIdentity::Workload => workload(config)?,
+        };
+        let client = fetch::client(&url, &Trust::system());
+        // The metadata service tells machines apart by who connects, and answers in the clear.
+        let client = if matches!(grant, Grant::Managed) { client.no_proxy() } else { client };
+        let client = client.build().map_err(|error| Problem::Unreachable(origin(&url), error.into()))?;
+        Ok(Self { identity: config.identity, client, url, grant })
+    }
+
+    /// One attempt, bounded in time and size.
+    pub async fn fetch(&self) -> Result<AzureToken, AzureError> {
+        self.attempt().await.map_err(|problem| AzureError { identity: self.identity, problem })
+    }
+
+    async fn attempt(&self) -> Result<AzureToken, Problem> {
+        let (request, assertion) = self.request()?;
+        let asked_at = Timestamp::now();
+        let answer = fetch::send(request).await;
+        let answer = answer.map_err(|error| Problem::Unreachable(origin(&self.url), error))?;
+        answer::read(&answer, asked_at, assertion.as_deref())
+    }
+
+    /// The request, and the secret in it, if any.
+    fn request(&self) -> Result<(RequestBuilder, Option<String>), Problem> {
+        let Grant::Workload { client_id, token_file } = &self.grant else {
+            return Ok((self.client.get(self.url.clone()).header("metadata", "true"), None));
+        };
+        // Read anew each time, since the kubelet replaces it.
+        let assertion = Files::default().read(token_file)?.trim().to_owned();
+        if assertion.is_empty() {
+            return Err(Problem::EmptyTokenFile(token_file.clone()));
+        }
+        let request = self.client.post(self.url.clone()).form(&[
+            ("grant_type", "client_credentials"),
+            ("client_id", client_id),
+            ("scope", &format!("{AKS_AUDIENCE}/.default")),
+            ("client_assertion_type", "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"),
+            ("client_assertion", &assertion),
+        ]);
+        Ok((request, Some(assertion)))
+    }
+}
+
+fn managed_url(config: &config::Azure) -> Result<Url, Problem> {
+    let chosen = match (given(&config.client_id), given(&config.resource_id)) {
+        (Some(_), Some(_)) => {
+            return Err(Problem::Setting("upstream.azure", "takes clientId or resourceId, not both"));
+        }
+        (Some(client), None) => Some(("client_id", client)),
+        (None, Some(resource)) => Some(("msi_res_id", resource)),
+        (None, None) => None,
+    };
+    let endpoint = given(&config.endpoint).unwrap_or(METADATA_SERVICE);
+    let mut url = below("upstream.azure.endpoint", endpoint, "metadata/identity/oauth2/token")?;
+    url.query_pairs_mut()
+        .extend_pairs([("api-version", "2018-02-01"), ("resource", AKS_AUDIENCE)])
+        .extend_pairs(chosen);
+    Ok(url)
+}
+
+fn workload(config: &config::Azure) -> Result<(Url, Grant), Problem> {
+    if given(&config.resource_id).is_some() {
+        return Err(Problem::Setting("upstream.azure.resourceId", "is only for identity: managed"));
+    }
+    let tenant = variable("AZURE_TENANT_ID")?;
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '.');
+    if tenant.starts_with('.') || !tenant.chars().all(is_plain) {
+        return Err(Problem::Setting("AZURE_TENANT_ID", "must be a tenant's id or domain name"));
+    }
+    let client_id =
+        given(&config.client_id).map_or_else(|| variable("AZURE_CLIENT_ID"), |id| Ok(id.into()))?;
+    let token_file = variable("AZURE_FEDERATED_TOKEN_FILE")?.into();
+    let (setting, authority) = match given(&config.endpoint) {
+        Some(endpoint) => ("upstream.azure.endpoint", endpoint.to_owned()),
+        None => ("AZURE_AUTHORITY_HOST", variable("AZURE_AUTHORITY_HOST").unwrap_or(PUBLIC_CLOUD.into())),
+    };
+    let url = below(setting, &authority, &format!("{tenant}/oauth2/v2.0/token"))?;
+    if url.scheme() != "https" && !fetch::is_loopback(&url) {
+        return Err(Problem::Setting(setting, "must be https, since the federated token is sent to it"));
+    }
+    Ok((url, Grant::Workload { client_id, token_file }))
+}
+
+fn below(setting: &'static str, base: &str, path: &str) -> Result<Url, Problem> {
+    let url = Url::parse(&format!("{}/{path}", base.trim_end_matches('/'))).ok();
+    url.filter(|url| matches!(url.scheme(), "http" | "https") && url.path().ends_with(path))
+        .filter(|url| url.username().is_empty() && url.password().is_none())
+        .ok_or(Problem::Setting(setting, "must be an http or https URL with no user, query or fragment"))
+}
+
+fn origin(url: &Url) -> String {
+    url.origin().ascii_serialization()
+}
+
+/// Templates often leave an empty string where they mean nothing.
+fn given(setting: &Option<String>) -> Option<&str> {
+    setting.as_deref().map(str::trim).filter(|text| !text.is_empty())
+}
+
+fn variable(name: &'static str) -> Result<String, Problem> {
+    given(&std::env::var(name).ok()).map(Into::into).ok_or(Problem::Unset(name))
+}

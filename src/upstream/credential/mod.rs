@@ -1,0 +1,12 @@
+//! The proxy's own credential: where it comes from, and keeping it fresh.
+
+mod azure;
+mod cluster;
+mod exec;
+mod keeper;
+
+pub use self::{
+    azure::Azure,
+    cluster::{Cluster, ClusterError, Source},
+    keeper::{Keeper, Message},
+};

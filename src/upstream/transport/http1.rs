@@ -1,0 +1,102 @@
+//! HTTP/1.1 connections: one request at a time, so a stalled reader holds up nobody else.
+
+use std::{
+    sync::{Arc, Weak},
+    time::{Duration, Instant},
+};
+
+use http::{Request, Response};
+use hyper::client::conn::http1::{Builder, SendRequest};
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+
+use super::{
+    body::{Payload, Reply, ReplyBody},
+    dial::Dialer,
+    pool::SendError,
+};
+
+/// Above any steady concurrency: a connection that is not kept costs a handshake.
+const MAX_IDLE: usize = 256;
+/// Far below the apiserver's 90 s and most load balancers' 60 s, so that they never close first.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
+/// Bounds what one stalled response holds, and so the response's headers too.
+const MAX_BUFFER_BYTES: usize = 128 << 10;
+const MAX_RESPONSE_HEADERS: usize = 1024;
+
+type Idle = Mutex<Vec<(SendRequest<Payload>, Instant)>>;
+
+#[derive(Default)]
+pub struct Http1 {
+    idle: Arc<Idle>,
+}
+
+impl Http1 {
+    pub async fn send(
+        &self,
+        dialer: &Dialer,
+        request: Request<Payload>,
+        may_reuse: bool,
+    ) -> Result<Response<ReplyBody>, SendError> {
+        let mut sender = match may_reuse.then(|| self.take_idle()).flatten() {
+            Some(sender) => sender,
+            None => connect(dialer).await?,
+        };
+        let response = exchange(&mut sender, request).await?;
+        let loan = Loan { sender: Some(sender), lender: Arc::downgrade(&self.idle) };
+        Ok(response.map(|body| ReplyBody(Reply::Http1 { body, _connection: Some(loan) })))
+    }
+
+    pub async fn send_upgrade(
+        dialer: &Dialer,
+        request: Request<Payload>,
+    ) -> Result<Response<ReplyBody>, SendError> {
+        let response = exchange(&mut connect(dialer).await?, request).await?;
+        Ok(response.map(|body| ReplyBody(Reply::Http1 { body, _connection: None })))
+    }
+
+    fn take_idle(&self) -> Option<SendRequest<Payload>> {
+        let mut idle = self.idle.lock();
+        let now = Instant::now();
+        idle.retain(|(sender, since)| !sender.is_closed() && now - *since < IDLE_TIMEOUT);
+        let newest = idle.iter().rposition(|(sender, _)| sender.is_ready())?;
+        Some(idle.remove(newest).0)
+    }
+}
+
+async fn connect(dialer: &Dialer) -> Result<SendRequest<Payload>, SendError> {
+    let link = TokioIo::new(dialer.http1().await.map_err(SendError::Connect)?);
+    let handshake =
+        Builder::new().max_buf_size(MAX_BUFFER_BYTES).max_headers(MAX_RESPONSE_HEADERS).handshake(link);
+    let (sender, connection) = handshake.await.map_err(|error| SendError::Connect(error.into()))?;
+    tokio::spawn(connection.with_upgrades());
+    Ok(sender)
+}
+
+async fn exchange(
+    sender: &mut SendRequest<Payload>,
+    request: Request<Payload>,
+) -> Result<Response<hyper::body::Incoming>, SendError> {
+    sender.try_send_request(request).await.map_err(|mut error| match error.take_message() {
+        Some(_) => SendError::Unsent(error.into_error().into()),
+        None => SendError::Broken(error.into_error().into()),
+    })
+}
+
+/// Gives the connection back with the response's body. If that was not read to its end, hyper
+/// closes the connection, and it is never seen as ready.
+pub struct Loan {
+    sender: Option<SendRequest<Payload>>,
+    lender: Weak<Idle>,
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        if let (Some(sender), Some(idle)) = (self.sender.take(), self.lender.upgrade()) {
+            let mut idle = idle.lock();
+            if idle.len() < MAX_IDLE {
+                idle.push((sender, Instant::now()));
+            }
+        }
+    }
+}

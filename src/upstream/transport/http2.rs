@@ -1,0 +1,180 @@
+//! Shared HTTP/2 connections, for requests that are over soon.
+//!
+//! Streams are counted and another connection is opened when all are full, so nothing queues at
+//! the apiserver's stream limit. The connection's window holds every stream's window at once, so
+//! stalled readers cannot use it up.
+
+use std::{
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use bytes::Bytes;
+use h2::{Ping, PingPong, Reason, client::SendRequest};
+use http::{Request, Response};
+use parking_lot::Mutex;
+use tokio::time::{sleep, timeout};
+use tower::BoxError;
+use tracing::warn;
+
+use super::{
+    body::{Reply, ReplyBody},
+    dial::Dialer,
+    pool::SendError,
+};
+
+const MAX_STREAMS: usize = 100;
+/// The most that one stalled reader can make us hold.
+const STREAM_WINDOW: u32 = 1 << 20;
+const CONNECTION_WINDOW: u32 = STREAM_WINDOW * (MAX_STREAMS as u32 + 1) * 2;
+const MAX_IDLE_CONNECTIONS: usize = 2;
+const PING_INTERVAL: Duration = Duration::from_secs(15);
+const PING_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub struct Http2 {
+    open: Mutex<Vec<Arc<Connection>>>,
+    /// Held while dialling, so that a burst opens one connection rather than one each.
+    dialling: tokio::sync::Mutex<LastFailure>,
+    dials: AtomicUsize,
+    unsupported: AtomicBool,
+}
+
+type LastFailure = Option<String>;
+
+struct Connection {
+    sender: SendRequest<Bytes>,
+    max_streams: usize,
+    streams: AtomicUsize,
+    retired: Arc<AtomicBool>,
+}
+
+/// The right to one stream on a connection.
+pub struct Slot(Arc<Connection>);
+
+impl Http2 {
+    /// `None` if the apiserver, or a load balancer before it, speaks only HTTP/1.1.
+    pub async fn slot(&self, dialer: &Dialer) -> Result<Option<Slot>, SendError> {
+        match self.free_slot() {
+            None if !self.unsupported.load(Relaxed) => Box::pin(self.dial(dialer)).await,
+            slot => Ok(slot),
+        }
+    }
+
+    fn free_slot(&self) -> Option<Slot> {
+        let mut open = self.open.lock();
+        let mut idle = 0;
+        open.retain(|connection| {
+            idle += usize::from(connection.streams.load(Relaxed) == 0);
+            let is_spare = idle > MAX_IDLE_CONNECTIONS && connection.streams.load(Relaxed) == 0;
+            !is_spare && !connection.retired.load(Relaxed)
+        });
+        open.iter()
+            .find(|connection| connection.streams.load(Relaxed) < connection.max_streams)
+            .map(Slot::new)
+    }
+
+    async fn dial(&self, dialer: &Dialer) -> Result<Option<Slot>, SendError> {
+        let dials_before = self.dials.load(Relaxed);
+        let mut last_failure = self.dialling.lock().await;
+        let slot = self.free_slot();
+        if slot.is_some() || self.unsupported.load(Relaxed) {
+            return Ok(slot);
+        }
+        // Whoever waited through a failed dial shares its failure instead of waiting out another.
+        if let Some(failure) = last_failure.as_deref().filter(|_| self.dials.load(Relaxed) != dials_before) {
+            return Err(SendError::Connect(failure.into()));
+        }
+        let connected = connect(dialer).await;
+        self.dials.fetch_add(1, Relaxed);
+        *last_failure = connected.as_ref().err().map(|error| crate::util::text::chain(&**error));
+        let Some(connection) = connected.map_err(SendError::Connect)? else {
+            self.unsupported.store(true, Relaxed);
+            return Ok(None);
+        };
+        let slot = Slot::new(&connection);
+        self.open.lock().push(connection);
+        Ok(Some(slot))
+    }
+}
+
+async fn connect(dialer: &Dialer) -> Result<Option<Arc<Connection>>, BoxError> {
+    let Some(link) = dialer.http2().await? else { return Ok(None) };
+    let (sender, mut driver) = h2::client::Builder::new()
+        .initial_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .enable_push(false)
+        .handshake(link)
+        .await?;
+    let mut pings = driver.ping_pong().ok_or("a new connection has no pings")?;
+    // The server's settings, and so its stream limit, arrive before the answer to a ping.
+    tokio::select! {
+        answered = timeout(PING_TIMEOUT, pings.ping(Ping::opaque())) => answered??,
+        closed = &mut driver => return Err(closed.map_or_else(Into::into, |()| "closed at once".into())),
+    };
+    let retired = Arc::new(AtomicBool::new(false));
+    let max_streams = sender.current_max_send_streams().clamp(1, MAX_STREAMS);
+    let connection =
+        Connection { sender, max_streams, streams: AtomicUsize::new(0), retired: retired.clone() };
+    // Its own task, so that the traffic's many wake-ups do not each poll a timer too.
+    let watchdog = tokio::spawn(until_silent(pings));
+    tokio::spawn(async move {
+        futures_util::future::select(pin!(driver), watchdog).await;
+        retired.store(true, Relaxed);
+    });
+    Ok(Some(Arc::new(connection)))
+}
+
+async fn until_silent(mut pings: PingPong) {
+    loop {
+        sleep(PING_INTERVAL).await;
+        match timeout(PING_TIMEOUT, pings.ping(Ping::opaque())).await {
+            Ok(Ok(_)) => {}
+            Ok(Err(_closed)) => return,
+            Err(_) => return warn!("a connection to the apiserver went silent; closing it"),
+        }
+    }
+}
+
+impl Slot {
+    fn new(connection: &Arc<Connection>) -> Self {
+        connection.streams.fetch_add(1, Relaxed);
+        Self(connection.clone())
+    }
+
+    pub async fn send(self, head: Request<()>, body: Bytes) -> Result<Response<ReplyBody>, SendError> {
+        let opened = self.0.sender.clone().send_request(head, body.is_empty());
+        let (response, mut upload) = opened.map_err(|error| self.unsent(error))?;
+        if !body.is_empty() {
+            // If this fails, so does the response, and with the better reason.
+            let _ = upload.send_data(body, true);
+        }
+        drop(upload);
+        match response.await {
+            Ok(response) => Ok(response.map(|stream| ReplyBody(Reply::Http2 { stream, _slot: self }))),
+            Err(error) if was_not_processed(&error) => Err(self.unsent(error)),
+            Err(error) => Err(SendError::Broken(error.into())),
+        }
+    }
+
+    fn unsent(&self, error: h2::Error) -> SendError {
+        self.0.retired.store(true, Relaxed);
+        SendError::Unsent(error.into())
+    }
+}
+
+/// The two ways in which a server promises that it did nothing (RFC 9113, 8.7).
+fn was_not_processed(error: &h2::Error) -> bool {
+    let promise = if error.is_go_away() { Reason::NO_ERROR } else { Reason::REFUSED_STREAM };
+    error.is_remote() && error.reason() == Some(promise)
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.0.streams.fetch_sub(1, Relaxed);
+    }
+}

@@ -1,0 +1,9 @@
+//! Small tools that know nothing of Kubernetes or Rancher.
+
+pub mod clock;
+pub mod files;
+pub mod names;
+#[cfg(test)]
+pub mod testing;
+pub mod text;
+pub mod yaml;

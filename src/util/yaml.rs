@@ -1,0 +1,134 @@
+//! YAML (and so JSON) whose errors name the file, the line and the key, and never quote the file.
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, Visitor},
+};
+use serde_saphyr::{Spanned, UserMessageFormatter, with_deserializer_from_str_with_options};
+
+use super::text::printable;
+
+#[derive(Debug)]
+pub struct YamlError {
+    file: Option<PathBuf>,
+    line: Option<u64>,
+    key: String,
+    problem: String,
+}
+
+impl std::error::Error for YamlError {}
+
+impl fmt::Display for YamlError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.file, self.line) {
+            (Some(file), Some(line)) => write!(f, "{}, line {line}: ", file.display())?,
+            (Some(file), None) => write!(f, "{}: ", file.display())?,
+            (None, _) => {}
+        }
+        if !self.key.is_empty() {
+            write!(f, "{}: ", printable(&self.key))?;
+        }
+        f.write_str(&printable(&self.problem))
+    }
+}
+
+/// The text of a file, kept so that problems found after parsing can be given a line too.
+#[derive(Clone, Default)]
+pub struct Document {
+    file: Option<PathBuf>,
+    text: String,
+}
+
+impl Document {
+    pub fn new(file: &Path, text: String) -> Self {
+        Self { file: Some(file.to_owned()), text }
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, YamlError> {
+        let mut track = serde_path_to_error::Track::new();
+        let parsed = with_deserializer_from_str_with_options(&self.text, options(), |yaml| {
+            T::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
+        });
+        parsed.map_err(|error| {
+            let key = track.path().to_string().trim_matches(['.', '?']).to_owned();
+            let rendered = error.render_with_formatter(&UserMessageFormatter);
+            let problem = rendered.rsplit_once(" at line ").map_or(rendered.as_str(), |(problem, _)| problem);
+            let problem = problem.replace("expected mapping start", "expected `key: value` pairs here");
+            // A typing slip can turn a secret into a key.
+            let problem =
+                if problem.starts_with("duplicate") { "a key is given twice".into() } else { problem };
+            let line = self.line_of(&key).or(error.location().map(|location| location.line()));
+            YamlError { file: self.file.clone(), line, key, problem }
+        })
+    }
+
+    /// A problem with the value at a dotted `key`, such as `tls.certFile`.
+    pub fn error(&self, key: &str, problem: impl fmt::Display) -> YamlError {
+        let parents = key.rmatch_indices('.').map(|(dot, _)| &key[..dot]);
+        let line = [key].into_iter().chain(parents).find_map(|key| self.line_of(key));
+        YamlError { file: self.file.clone(), line, key: key.to_owned(), problem: problem.to_string() }
+    }
+
+    fn line_of(&self, key: &str) -> Option<u64> {
+        let path: Vec<_> = key.split('.').collect();
+        with_deserializer_from_str_with_options(&self.text, options(), |yaml| {
+            FindLine(&path).deserialize(yaml)
+        })
+        .ok()
+        .flatten()
+    }
+}
+
+fn options() -> serde_saphyr::Options {
+    // A snippet could show a neighbouring secret.
+    serde_saphyr::options! { with_snippet: false }
+}
+
+/// Walks nested maps down a path of keys, to the line of the last one.
+struct FindLine<'a>(&'a [&'a str]);
+
+impl<'de> DeserializeSeed<'de> for FindLine<'_> {
+    type Value = Option<u64>;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
+        deserializer.deserialize_map(self)
+    }
+}
+
+impl<'de> Visitor<'de> for FindLine<'_> {
+    type Value = Option<u64>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let mut line = None;
+        while let Some(key) = map.next_key::<Spanned<String>>()? {
+            match self.0 {
+                [last] if *last == key.value => line = Some(key.referenced.line()),
+                [first, rest @ ..] if *first == key.value => {
+                    line = map.next_value_seed(FindLine(rest))?;
+                    continue;
+                }
+                _ => {}
+            }
+            map.next_value::<IgnoredAny>()?;
+        }
+        Ok(line)
+    }
+}
+
+/// For `#[serde(deserialize_with)]`: a key with nothing after it means the default, as it does in Go.
+pub fn null_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de> + Default,
+{
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
+}
