@@ -1,12 +1,11 @@
 //! Wiring: what runs, in what order it starts and stops, and how a change reaches it.
 
+mod error;
 mod reload;
 mod serve;
 mod settings;
 mod signals;
 mod webhook;
-
-use std::io;
 
 pub use self::{
     serve::serve,
@@ -14,22 +13,3 @@ pub use self::{
     signals::StopSignals,
     webhook::{WebhookOptions, webhook},
 };
-use crate::{
-    config::ConfigError,
-    server::{BindError, StartError},
-    upstream::credential::ClusterError,
-};
-
-#[derive(Debug, thiserror::Error)]
-pub enum AppError {
-    #[error(transparent)]
-    Settings(#[from] ConfigError),
-    #[error(transparent)]
-    Cluster(#[from] ClusterError),
-    #[error(transparent)]
-    Bind(#[from] BindError),
-    #[error(transparent)]
-    Start(#[from] StartError),
-    #[error("cannot listen for signals")]
-    Signals(#[source] io::Error),
-}

@@ -17,7 +17,7 @@ use tokio::{
 use tracing::{info, warn};
 
 use super::{
-    AppError,
+    error::AppError,
     reload::{Lasting, RELOAD_SOURCE, Reloader},
     settings::{Inputs, Settings},
     signals::{Stop, StopSignals},

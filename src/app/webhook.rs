@@ -6,7 +6,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
-use super::{AppError, signals::StopSignals};
+use super::{error::AppError, signals::StopSignals};
 use crate::{
     authn::{Authenticator, SlowHashes, Store, Tokens},
     config::{Authentication, Limits, Namespace},

@@ -53,7 +53,7 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let findings = doctor::examine(Case {
+        let findings = doctor::diagnose(Case {
             config_file: self.config,
             overrides: self.overrides,
             token: self.token_name,

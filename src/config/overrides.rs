@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, path::PathBuf};
 
 use super::{
-    Config,
+    schema::Config,
     tls::{Requirement, TlsVersion},
     values::{Namespace, parse_address},
 };

@@ -1,8 +1,14 @@
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use proptest::prelude::*;
 
-use super::*;
+use super::{
+    overrides::Overrides,
+    schema::Config,
+    tls::TlsVersion,
+    values::{parse_address, parse_duration},
+};
+use crate::util::files::Files;
 
 fn load(text: &str) -> Result<Config, String> {
     let folder = tempfile::tempdir().unwrap();

@@ -5,7 +5,7 @@ use http::{Method, StatusCode};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::{expiry, finding::Finding};
+use super::finding::{Finding, expiry};
 use crate::{
     config::Namespace,
     k8s::{Resource, TOKENS, USER_ATTRIBUTES},

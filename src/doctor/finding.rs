@@ -1,5 +1,6 @@
 //! One result of one check.
 
+use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -31,5 +32,28 @@ impl Finding {
 
     pub fn fail(check: &'static str, message: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self { status: Outcome::Fail, ..Self::warn(check, message, remedy) }
+    }
+}
+
+const EXPIRY_NOTICE: SignedDuration = SignedDuration::from_hours(7 * 24);
+
+/// For anything with an end that somebody must renew in time.
+pub fn expiry(check: &'static str, what: &str, end: Timestamp, remedy: &str) -> Finding {
+    match end.duration_since(Timestamp::now()) {
+        left if !left.is_positive() => Finding::fail(check, format!("{what} expired at {end:.0}"), remedy),
+        left if left < EXPIRY_NOTICE => {
+            Finding::warn(check, format!("{what} expires soon, at {end:.0}"), remedy)
+        }
+        _ => Finding::ok(check, format!("{what} is valid until {end:.0}")),
+    }
+}
+
+/// The first few of `names`, and how many more there are.
+pub fn some_of(names: &[impl AsRef<str>]) -> String {
+    const SHOWN: usize = 10;
+    let shown = names.iter().take(SHOWN).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    match names.len().saturating_sub(SHOWN) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
     }
 }

@@ -5,6 +5,7 @@
 pub mod authentication;
 mod client;
 mod cluster;
+mod examine;
 mod finding;
 pub mod management;
 mod records;
@@ -12,147 +13,8 @@ mod rights;
 mod settings;
 mod token;
 
-use std::{path::PathBuf, time::Duration};
-
-use jiff::{SignedDuration, Timestamp};
-
 pub use self::{
+    examine::{Case, diagnose},
     finding::{Finding, Outcome},
     token::Suspect,
 };
-use crate::{
-    config::{Config, Overrides},
-    tokens::Objects,
-    upstream::credential::Source,
-    util::files::Files,
-};
-
-/// Each request has its own limit. This one is for a server that answers every request and never finishes.
-const PART_TIMEOUT: Duration = Duration::from_mins(2);
-const EXPIRY_NOTICE: SignedDuration = SignedDuration::from_hours(7 * 24);
-
-/// What there is to go on.
-pub struct Case {
-    pub config_file: Option<PathBuf>,
-    pub overrides: Overrides,
-    pub token: Option<Suspect>,
-    pub client_kubeconfig: Option<PathBuf>,
-    pub client_context: Option<String>,
-    pub management: Option<Source>,
-    pub cluster_id: Option<String>,
-}
-
-impl Case {
-    /// A user with only their own kubeconfig has no way into the cluster, and whatever `KUBECONFIG`
-    /// names may well be another one.
-    fn involves_cluster(&self, config: &Config) -> bool {
-        self.client_kubeconfig.is_none()
-            || self.config_file.is_some()
-            || self.token.is_some()
-            || self.management.is_some()
-            || config.upstream != Default::default()
-    }
-}
-
-pub async fn examine(case: Case) -> Vec<Finding> {
-    let client = case
-        .client_kubeconfig
-        .as_deref()
-        .map(|file| client::Plan::read(file, case.client_context.as_deref()));
-    let token = case.token.clone().or_else(|| client.as_ref()?.token());
-    let user_side = async {
-        match client {
-            Some(plan) => plan.carry_out().await,
-            None => Vec::new(),
-        }
-    };
-    let (proxy_side, user_side) = tokio::join!(examine_proxy_side(&case, token.as_ref()), user_side);
-    [proxy_side, user_side].concat()
-}
-
-async fn examine_proxy_side(case: &Case, token: Option<&Suspect>) -> Vec<Finding> {
-    let config = match Config::load(case.config_file.as_deref(), &case.overrides, &mut Files::default()) {
-        Ok((config, _)) => config,
-        Err(error) => {
-            return vec![Finding::fail(
-                "config.file",
-                error.to_string(),
-                "correct that, and run doctor again",
-            )];
-        }
-    };
-    if !case.involves_cluster(&config) {
-        return Vec::new();
-    }
-    let (issuers, cluster) = tokio::join!(
-        bounded("authentication", authentication::examine(&config)),
-        examine_cluster(case, &config, token)
-    );
-    [settings::examine(case.config_file.as_deref(), &config), issuers, cluster].concat()
-}
-
-async fn examine_cluster(case: &Case, config: &Config, token: Option<&Suspect>) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    let Some(objects) = cluster::reach(&Source::from_config(config), &config.namespace, &mut findings).await
-    else {
-        return findings;
-    };
-    let allow_reserved = &config.authentication.allow_reserved;
-    let stored = async {
-        let crds = cluster::crds(&objects).await;
-        if crds.iter().any(|finding| finding.status == Outcome::Fail) {
-            return crds;
-        }
-        let one = async {
-            match token {
-                Some(token) => token::examine(&objects, token, allow_reserved).await,
-                None => Vec::new(),
-            }
-        };
-        let (all, one) = tokio::join!(bounded("records", records::examine(&objects, allow_reserved)), one);
-        [crds, all, one].concat()
-    };
-    let (rights, stored, mirror) =
-        tokio::join!(rights::examine(&objects, config), stored, examine_mirror(case, &objects, token));
-    [findings, rights, stored, mirror].concat()
-}
-
-async fn examine_mirror(case: &Case, downstream: &Objects, token: Option<&Suspect>) -> Vec<Finding> {
-    let Some(source) = &case.management else { return Vec::new() };
-    let Objects { client, namespace } = downstream;
-    let rancher = match cluster::reach_management(source).await {
-        Ok(rancher) => rancher,
-        Err(finding) => return vec![finding],
-    };
-    let name = token.map(|token| token.name.as_str());
-    bounded("management", management::examine(&rancher, client, namespace, case.cluster_id.as_deref(), name))
-        .await
-}
-
-async fn bounded(check: &'static str, part: impl Future<Output = Vec<Finding>>) -> Vec<Finding> {
-    tokio::time::timeout(PART_TIMEOUT, part).await.unwrap_or_else(|_| {
-        let message = format!("these checks did not finish within {PART_TIMEOUT:?}");
-        vec![Finding::fail(check, message, "look into why the server is slow, and run doctor again")]
-    })
-}
-
-/// For anything with an end that somebody must renew in time.
-fn expiry(check: &'static str, what: &str, end: Timestamp, remedy: &str) -> Finding {
-    match end.duration_since(Timestamp::now()) {
-        left if !left.is_positive() => Finding::fail(check, format!("{what} expired at {end:.0}"), remedy),
-        left if left < EXPIRY_NOTICE => {
-            Finding::warn(check, format!("{what} expires soon, at {end:.0}"), remedy)
-        }
-        _ => Finding::ok(check, format!("{what} is valid until {end:.0}")),
-    }
-}
-
-/// The first few of `names`, and how many more there are.
-fn some_of(names: &[impl AsRef<str>]) -> String {
-    const SHOWN: usize = 10;
-    let shown = names.iter().take(SHOWN).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
-    match names.len().saturating_sub(SHOWN) {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
-    }
-}

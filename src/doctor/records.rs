@@ -6,7 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::{cluster::namespace_is_missing, finding::Finding, some_of};
+use super::{
+    cluster::namespace_is_missing,
+    finding::{Finding, some_of},
+};
 use crate::{
     identity::Identity,
     rancher::ace::{SecretHash, Token, User},

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{expiry, finding::Finding};
+use super::finding::{Finding, expiry};
 use crate::{
     config::Config,
     tls::{ServerTls, TlsLoader},

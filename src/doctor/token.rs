@@ -6,7 +6,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::{finding::Finding, some_of};
+use super::finding::{Finding, some_of};
 use crate::{
     identity::{Identity, Name},
     k8s::{Resource, SECRETS, TOKENS, USER_ATTRIBUTES},

@@ -1,49 +1,12 @@
 //! What Rancher keeps in a downstream cluster: its resources, their records, and token hashes.
 
 pub mod ace;
+mod bearer;
 mod hash;
+mod labels;
 
-pub use self::hash::Hash;
-
-pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
-/// That label's value on what `token create` made. `sync` deletes nothing that bears it.
-pub const TOKEN_CREATE: &str = "ace-proxy-cli";
-
-/// The name under which a token is stored: an `ext/` token's has no prefix.
-pub fn object_name(token_name: &str) -> &str {
-    token_name.strip_prefix("ext/").unwrap_or(token_name)
-}
-
-/// A Rancher bearer token, `NAME:SECRET`. It has no `Debug`, so that it cannot be logged.
-#[derive(Clone, Copy)]
-pub struct Bearer<'a> {
-    pub name: &'a str,
-    pub secret: &'a str,
-}
-
-impl<'a> Bearer<'a> {
-    /// `None` if `token` is not of Rancher's form.
-    pub fn parse(token: &'a str) -> Option<Self> {
-        let (name, secret) = token.split_once(':')?;
-        Some(Self { name: object_name(name), secret })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    proptest! {
-        #![proptest_config(crate::util::testing::seeded())]
-
-        #[test]
-        fn a_bearer_splits_at_its_first_colon(prefix in "(ext/)?", name in "[a-z.-]{1,20}", secret in ".*") {
-            let token = format!("{prefix}{name}:{secret}");
-            let bearer = Bearer::parse(&token).unwrap();
-            prop_assert_eq!((bearer.name, bearer.secret), (name.as_str(), secret.as_str()));
-            prop_assert!(Bearer::parse(&name).is_none());
-        }
-    }
-}
+pub use self::{
+    bearer::{Bearer, object_name},
+    hash::Hash,
+    labels::{MANAGED_BY, TOKEN_CREATE},
+};

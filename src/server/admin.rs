@@ -19,7 +19,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tracing::debug;
 
-use super::listener::Listener;
+use super::listener::{Listener, begins_with_tls};
 use crate::{
     config::Requirement,
     refusal::{Reason, Refusal},
@@ -78,7 +78,7 @@ impl Admin {
     }
 
     async fn connection(&self, stream: TcpStream) -> io::Result<()> {
-        let is_tls = tokio::time::timeout(PATIENCE, super::begins_with_tls(&stream)).await??;
+        let is_tls = tokio::time::timeout(PATIENCE, begins_with_tls(&stream)).await??;
         let settings = self.tls.load_full();
         let Some(tls) = settings.tls.as_ref().filter(|_| is_tls) else {
             return self.serve(stream, Transport::Plain).await;

@@ -4,7 +4,10 @@ use std::{
     convert::Infallible,
     io,
     net::SocketAddr,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -22,14 +25,14 @@ use tokio::{
     time::timeout,
 };
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
-use tokio_util::task::task_tracker::TaskTrackerToken;
+use tokio_util::{sync::CancellationToken, task::task_tracker::TaskTrackerToken};
 use tower::Service;
 use tracing::{Instrument, debug, debug_span, info};
 
 use super::{
     activity::{Activity, Socket, Timeouts, supervise},
     cork::Corked,
-    workers::Shutdown,
+    listener::begins_with_tls,
 };
 use crate::{
     config::Limits,
@@ -80,7 +83,7 @@ impl Accepted {
                 (FAREWELL, FAREWELL, FAREWELL);
         }
         let accepting = async {
-            if !super::begins_with_tls(&stream).await.ok()? {
+            if !begins_with_tls(&stream).await.ok()? {
                 return self.turn_away_plaintext(stream).await;
             }
             match TlsAcceptor::from(tls.config.clone()).accept(stream).into_fallible().await {
@@ -215,4 +218,11 @@ async fn close_gently(mut stream: TcpStream) {
 
 pub(super) fn count_error(reason: &'static str) {
     METRICS.connection_errors.get_or_create(&[("reason", reason)]).inc();
+}
+
+/// How far the shutdown has come.
+#[derive(Default)]
+pub(super) struct Shutdown {
+    pub is_announced: AtomicBool,
+    pub draining: CancellationToken,
 }

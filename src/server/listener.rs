@@ -62,3 +62,13 @@ impl Listener {
         }
     }
 }
+
+/// Waits for the first byte, and leaves it unread. A port check, which sends none, is an error.
+pub async fn begins_with_tls(stream: &TcpStream) -> io::Result<bool> {
+    const HANDSHAKE_RECORD: u8 = 0x16;
+    let mut first = [0];
+    match stream.peek(&mut first).await? {
+        0 => Err(io::ErrorKind::UnexpectedEof.into()),
+        _ => Ok(first == [HANDSHAKE_RECORD]),
+    }
+}

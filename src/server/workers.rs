@@ -7,17 +7,14 @@ use std::{
     io,
     net::SocketAddr,
     num::NonZeroUsize,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Arc, atomic::Ordering::Relaxed},
 };
 
 use tokio::{net::TcpStream, runtime};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::task::TaskTracker;
 
 use super::{
-    connection::{Accepted, count_error},
+    connection::{Accepted, Shutdown, count_error},
     listener::{BindError, Listener},
 };
 use crate::proxy::{Proxy, Worker};
@@ -31,13 +28,6 @@ pub enum StartError {
     Bind(#[from] BindError),
     #[error("cannot start a worker thread")]
     Thread(#[from] io::Error),
-}
-
-/// How far the shutdown has come.
-#[derive(Default)]
-pub(super) struct Shutdown {
-    pub is_announced: AtomicBool,
-    pub draining: CancellationToken,
 }
 
 struct Thread {

@@ -15,8 +15,8 @@ use rustls::{
 };
 
 use super::{
-    PROVIDER,
     pem::{Certificates, PemError, inspect},
+    provider::PROVIDER,
 };
 
 /// Whose signature on the server's certificate is good enough.

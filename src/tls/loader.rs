@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use rustls::{RootCertStore, server::WebPkiClientVerifier, sign::CertifiedKey};
 
 use super::{
-    PROVIDER,
+    peer::ClientPolicy,
     pem::{Certificates, PemError},
-    server::ClientPolicy,
+    provider::PROVIDER,
 };
 use crate::{config::Requirement, util::files::Files};
 

@@ -6,9 +6,12 @@ use std::sync::Arc;
 use aws_lc_rs::digest::{SHA256, digest};
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use rustls::pki_types::CertificateDer;
+use rustls::{
+    pki_types::{CertificateDer, UnixTime},
+    server::danger::ClientCertVerifier,
+};
 
-use super::{pem, server::ClientPolicy};
+use super::pem;
 use crate::{
     config::Requirement,
     identity::{Claims, ExtraKey, IdentityError},
@@ -95,4 +98,20 @@ fn subject(leaf: &CertificateDer<'_>) -> Result<Claims, IdentityError> {
     let groups = parsed.subject().iter_organization().map(|group| group.as_str().unwrap_or_default());
     let id = format!("X509SHA256={}", hex::encode(digest(&SHA256, leaf)));
     Claims::new(user.unwrap_or_default(), groups)?.with_extra(ExtraKey::CREDENTIAL_ID, &id)
+}
+
+/// What is asked of client certificates; kept so that open connections can be judged again.
+pub struct ClientPolicy {
+    pub requirement: Requirement,
+    pub(super) verifier: Arc<dyn ClientCertVerifier>,
+}
+
+impl ClientPolicy {
+    pub fn verify(
+        &self,
+        leaf: &CertificateDer<'_>,
+        rest: &[CertificateDer<'_>],
+    ) -> Result<(), rustls::Error> {
+        self.verifier.verify_client_cert(leaf, rest, UnixTime::now()).map(drop)
+    }
 }

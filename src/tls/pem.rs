@@ -10,7 +10,7 @@ use rustls::{
 };
 use x509_parser::prelude::{FromDer, X509Certificate};
 
-use super::PROVIDER;
+use super::provider::PROVIDER;
 
 #[derive(Debug, thiserror::Error)]
 pub enum PemError {

@@ -6,15 +6,14 @@ use jiff::Timestamp;
 use rustls::{
     ServerConfig, SupportedCipherSuite,
     crypto::CryptoProvider,
-    pki_types::{CertificateDer, UnixTime},
-    server::danger::ClientCertVerifier,
     sign::{CertifiedKey, SingleCertAndKey},
     version::{TLS12, TLS13},
 };
 
 use super::{
-    ALPN_HTTP1, ALPN_HTTP2, PROVIDER,
     loader::{TlsError, TlsLoader},
+    peer::ClientPolicy,
+    provider::{ALPN_HTTP1, ALPN_HTTP2, PROVIDER},
     suites,
 };
 use crate::config::{Config, Requirement, TlsVersion};
@@ -26,22 +25,6 @@ pub struct ServerTls {
     pub clients: Arc<ClientPolicy>,
     pub expires: Timestamp,
     pub client_ca_expires: Option<Timestamp>,
-}
-
-/// What is asked of client certificates; kept so that open connections can be judged again.
-pub struct ClientPolicy {
-    pub requirement: Requirement,
-    pub(super) verifier: Arc<dyn ClientCertVerifier>,
-}
-
-impl ClientPolicy {
-    pub fn verify(
-        &self,
-        leaf: &CertificateDer<'_>,
-        rest: &[CertificateDer<'_>],
-    ) -> Result<(), rustls::Error> {
-        self.verifier.verify_client_cert(leaf, rest, UnixTime::now()).map(drop)
-    }
 }
 
 impl ServerTls {

@@ -2,7 +2,7 @@
 
 use rustls::SupportedCipherSuite;
 
-use super::PROVIDER;
+use super::provider::PROVIDER;
 
 /// Suites that Go has and rustls leaves out on purpose: CBC, RC4, 3DES and static RSA.
 const LACKING: [&str; 16] = [

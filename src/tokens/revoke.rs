@@ -1,7 +1,7 @@
 //! Deleting a token and its Secret. The user stays: its groups were not ours to remove.
 
 use super::{
-    TokenName,
+    name::TokenName,
     objects::{ApiError, Object, Objects},
 };
 use crate::{

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use tokio::{sync::watch::Sender, task::JoinSet};
 
-use super::{Store, bookkeeping::Bookkeeper, lookup::Lookups, table::Table};
+use super::{bookkeeping::Bookkeeper, lookup::Lookups, store::Store, table::Table};
 use crate::{
     k8s::Sink,
     rancher::ace::{Record, SecretHash, Token, User},

@@ -11,7 +11,7 @@ use http::Request;
 use kube::Client;
 use parking_lot::Mutex;
 
-use super::Entry;
+use super::store::Entry;
 use crate::{
     config::Namespace,
     rancher::ace::{Record, SecretHash, Token, User},

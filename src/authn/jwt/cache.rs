@@ -8,23 +8,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use aws_lc_rs::digest::{SHA256, digest};
 use jiff::Timestamp;
 
-use super::Verified;
+use super::verified::{Digest, Verified};
 
 const MAX_BYTES: u64 = 32 << 20;
 const LONGEST_STAY: Duration = Duration::from_hours(1);
-
-/// Stands for a token, which is then not kept.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Digest([u8; 32]);
-
-impl Digest {
-    pub fn of(token: &str) -> Self {
-        Self(digest(&SHA256, token.as_bytes()).as_ref().try_into().expect("SHA-256 gives 32 bytes"))
-    }
-}
 
 pub struct Cache(moka::sync::Cache<Digest, Arc<Verified>>);
 

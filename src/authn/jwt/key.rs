@@ -5,30 +5,9 @@ use base64::Engine;
 use jsonwebtoken::{Algorithm as Library, DecodingKey};
 use serde_json::Value;
 
-use super::token::{BASE64, Token};
+use super::token::{Algorithm, BASE64, Token};
 
 const RSA_BYTES: std::ops::RangeInclusive<usize> = 256..=1024;
-
-/// Asymmetric only: with a shared secret, whoever can verify can also sign.
-#[derive(Clone, Copy)]
-pub enum Algorithm {
-    Rsa(Library),
-    Es256,
-    Es384,
-    Es512,
-}
-
-impl Algorithm {
-    pub fn named(name: &str) -> Option<Self> {
-        match name {
-            "RS256" | "RS384" | "RS512" | "PS256" | "PS384" | "PS512" => name.parse().ok().map(Self::Rsa),
-            "ES256" => Some(Self::Es256),
-            "ES384" => Some(Self::Es384),
-            "ES512" => Some(Self::Es512),
-            _ => None,
-        }
-    }
-}
 
 #[derive(PartialEq, Eq)]
 pub struct Key {

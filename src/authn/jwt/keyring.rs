@@ -18,8 +18,8 @@ use tracing::{debug, info, warn};
 
 use super::{
     discovery::{Discovery, DiscoveryError},
+    error::invalid,
     file::{Flaw, IssuerSpec},
-    invalid,
     key::Key,
     token::Token,
 };

@@ -7,7 +7,7 @@ use tracing::warn;
 
 use super::{
     cel::{self, Input, Variable},
-    invalid,
+    error::invalid,
     payload::{Payload, as_text, as_texts},
     rules::{ClaimRule, Condition, Rules, Source},
 };

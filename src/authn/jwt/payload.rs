@@ -4,7 +4,7 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{file::IssuerSpec, invalid, naming};
+use super::{error::invalid, file::IssuerSpec, naming};
 use crate::refusal::{Reason, Refusal};
 
 /// How far ahead of ours an issuer's clock may run.

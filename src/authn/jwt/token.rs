@@ -4,9 +4,10 @@ use base64::{
     Engine, alphabet,
     engine::{GeneralPurpose, general_purpose::NO_PAD},
 };
+use jsonwebtoken::Algorithm as Library;
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::{invalid, key::Algorithm};
+use super::error::invalid;
 use crate::refusal::Refusal;
 
 /// Like Go's, it ignores the spare bits of the last digit.
@@ -50,5 +51,26 @@ impl Token {
             .ok_or_else(|| invalid("its signing algorithm is not RS, PS or ES with 256, 384 or 512"))?;
         let key_id = header.kid.filter(|id| !id.is_empty());
         Ok(Self { algorithm, key_id, payload: payload.into(), message, signature })
+    }
+}
+
+/// Asymmetric only: with a shared secret, whoever can verify can also sign.
+#[derive(Clone, Copy)]
+pub enum Algorithm {
+    Rsa(Library),
+    Es256,
+    Es384,
+    Es512,
+}
+
+impl Algorithm {
+    pub fn named(name: &str) -> Option<Self> {
+        match name {
+            "RS256" | "RS384" | "RS512" | "PS256" | "PS384" | "PS512" => name.parse().ok().map(Self::Rsa),
+            "ES256" => Some(Self::Es256),
+            "ES384" => Some(Self::Es384),
+            "ES512" => Some(Self::Es512),
+            _ => None,
+        }
     }
 }

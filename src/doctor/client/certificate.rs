@@ -14,7 +14,7 @@ use x509_parser::prelude::{GeneralName, X509Certificate};
 
 use super::target::{Authorities, Target, WRITE_CA};
 use crate::{
-    doctor::{expiry, finding::Finding, some_of},
+    doctor::finding::{Finding, expiry, some_of},
     tls::pem::inspect,
 };
 

@@ -7,8 +7,8 @@
 use kube::config::{Kubeconfig, NamedContext};
 
 use crate::{
-    doctor::{finding::Finding, some_of},
-    kubeconfig::write::goes_through_rancher,
+    doctor::finding::{Finding, some_of},
+    kubeconfig::goes_through_rancher,
 };
 
 const CHECK: &str = "client.context";

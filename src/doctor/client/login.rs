@@ -18,8 +18,7 @@ use super::{
 use crate::{
     doctor::{
         cluster::{WHOAMI_PATH, connect, whoami_question},
-        finding::Finding,
-        some_of,
+        finding::{Finding, some_of},
     },
     upstream::credential::{Cluster, Source},
     util::text::clipped,

@@ -4,76 +4,7 @@ mod certificate;
 mod connection;
 mod contexts;
 mod login;
+mod plan;
 mod target;
 
-use std::path::Path;
-
-use futures_util::future::join_all;
-
-use self::target::Target;
-use super::{
-    finding::{Finding, Outcome},
-    token::Suspect,
-};
-use crate::{kubeconfig::file, util::files::Files};
-
-/// What could be learned from the file alone, and the contexts to try.
-#[derive(Default)]
-pub struct Plan {
-    findings: Vec<Finding>,
-    targets: Vec<Target>,
-}
-
-impl Plan {
-    pub fn read(file: &Path, context: Option<&str>) -> Self {
-        let mut plan = Self::default();
-        let config = match file::read(file, &mut Files::default()) {
-            Ok(config) => config,
-            Err(error) => {
-                let remedy = "download the kubeconfig from Rancher again";
-                plan.findings.push(Finding::fail("client.kubeconfig", error.to_string(), remedy));
-                return plan;
-            }
-        };
-        let (finding, names) = contexts::choose(&config, context);
-        plan.findings.push(finding);
-        for name in names {
-            match Target::new(file, &config, name) {
-                Ok(target) => plan.targets.push(target),
-                Err(finding) => plan.findings.push(about(name, finding)),
-            }
-        }
-        plan
-    }
-
-    /// The Rancher token that the contexts share, to be looked up by whoever has the access.
-    pub fn token(&self) -> Option<Suspect> {
-        self.targets.first()?.suspect()
-    }
-
-    pub async fn carry_out(self) -> Vec<Finding> {
-        let tried = join_all(self.targets.iter().map(|target| async move {
-            let findings = attempt(target).await.into_iter();
-            findings.map(|finding| about(&target.context, finding)).collect::<Vec<_>>()
-        }));
-        [self.findings, tried.await.concat()].concat()
-    }
-}
-
-/// The token is sent only to a server that kubectl would send it to.
-async fn attempt(target: &Target) -> Vec<Finding> {
-    let link = match connection::open(target).await {
-        Ok(link) => link,
-        Err(finding) => return vec![finding],
-    };
-    let mut findings = vec![Finding::ok(connection::CHECK, format!("{} speaks TLS", target.address()))];
-    findings.extend(certificate::examine(target, link.get_ref().1.peer_certificates().unwrap_or_default()));
-    if findings.iter().all(|finding| finding.status != Outcome::Fail) {
-        findings.push(login::examine(target, link).await);
-    }
-    findings
-}
-
-fn about(context: &str, finding: Finding) -> Finding {
-    Finding { message: format!("[{context}] {}", finding.message), ..finding }
-}
+pub use self::plan::Plan;

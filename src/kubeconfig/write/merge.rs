@@ -6,10 +6,13 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::{endpoint::Endpoint, goes_through_rancher, spelling};
-use crate::util::{
-    files::{Files, ReadError},
-    yaml::{Document, YamlError},
+use super::{endpoint::Endpoint, spelling};
+use crate::{
+    kubeconfig::contexts::goes_through_rancher,
+    util::{
+        files::{Files, ReadError},
+        yaml::{Document, YamlError},
+    },
 };
 
 const SUFFIX: &str = "-ace";

@@ -1,9 +1,16 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use proptest::prelude::*;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::*;
-use crate::{rancher::Hash, sync::skip::Skip, util::testing::any_json};
+use super::{
+    token::{ExtToken, Token, hash_of},
+    user::{Attribute, User},
+};
+use crate::{
+    rancher::Hash,
+    sync::{clusters::ClusterId, collection::Record, skip::Skip},
+    util::testing::any_json,
+};
 
 const CREATED: &str = "2030-01-01T00:00:00Z";
 

@@ -7,7 +7,7 @@ use cel::{
     common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue, operators},
 };
 
-use super::{Variable, functions, library, pattern};
+use super::{functions, input::Variable, library, pattern};
 
 const USER_FIELDS: [&str; 4] = ["username", "uid", "groups", "extra"];
 const TYPES: [&str; 11] =

@@ -1,9 +1,18 @@
 //! Limits and refusals. What expressions mean is tested against kube-apiserver, in `tests/it/jwt`.
 
-use proptest::prelude::*;
-use serde_json::json;
+use std::thread;
 
-use super::*;
+use cel::Value;
+use proptest::prelude::*;
+use serde_json::{Value as Json, json};
+
+use super::{
+    expression::{Expression, MAX_NESTING},
+    functions,
+    input::{Input, Variable},
+    pattern,
+    sandbox::isolated,
+};
 
 fn evaluate(source: &str, claims: &Json) -> Result<Value, String> {
     let expression = Expression::compile(source, Variable::Claims)?;

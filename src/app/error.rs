@@ -1,0 +1,23 @@
+//! Why a long-running command cannot start.
+
+use std::io;
+
+use crate::{
+    config::ConfigError,
+    server::{BindError, StartError},
+    upstream::credential::ClusterError,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum AppError {
+    #[error(transparent)]
+    Settings(#[from] ConfigError),
+    #[error(transparent)]
+    Cluster(#[from] ClusterError),
+    #[error(transparent)]
+    Bind(#[from] BindError),
+    #[error(transparent)]
+    Start(#[from] StartError),
+    #[error("cannot listen for signals")]
+    Signals(#[source] io::Error),
+}

@@ -1,0 +1,175 @@
+//! One request's audit record, from its first header to its last byte.
+
+use std::{net::SocketAddr, sync::Arc, time::Instant};
+
+use http::{HeaderName, HeaderValue, Response, header, request::Parts};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use super::{
+    capture::{Body, Headers},
+    writer::AuditLog,
+};
+use crate::{
+    authn::Caller,
+    identity::{Identity, Name},
+    proxy::ResponseBody,
+    refusal::Refusal,
+    request::{Kind, Peer, verb},
+    util::{clock::Now, text::clipped},
+};
+
+/// The apiserver adopts this header as the id of its own record.
+pub const AUDIT_ID: HeaderName = HeaderName::from_static("audit-id");
+
+const HEADERS_LEVEL: usize = 1;
+const REQUEST_BODY_LEVEL: usize = 2;
+const RESPONSE_BODY_LEVEL: usize = 3;
+const MAX_TEXT_BYTES: usize = 8 << 10;
+
+pub struct Auditor {
+    pub log: Arc<AuditLog>,
+    pub level: usize,
+    pub max_body_bytes: usize,
+}
+
+impl Auditor {
+    pub fn begin(&self, head: &Parts, kind: Kind, peer: &Peer, now: Now) -> Trail {
+        let body = |level| (self.level >= level).then(|| Body::new(head, kind, self.max_body_bytes));
+        let user_agent =
+            head.headers.get(header::USER_AGENT).map(|value| String::from_utf8_lossy(value.as_bytes()));
+        let record = Record {
+            timestamp: now.wall,
+            // Never the client's, which could be made to match somebody else's record.
+            audit_id: uuid::Uuid::new_v4().to_string(),
+            stage: "complete",
+            source: peer.address,
+            user_agent: user_agent.map(|text| clipped(&text, 256).to_owned()),
+            credential: None,
+            token_name: None,
+            user: None,
+            impersonated_user: None,
+            method: head.method.to_string(),
+            verb: verb(head),
+            uri: clipped(head.uri.path_and_query().map_or("", |path| path.as_str()), MAX_TEXT_BYTES)
+                .to_owned(),
+            status: None,
+            refusal: None,
+            duration_ms: 0.0,
+            request_headers: (self.level >= HEADERS_LEVEL).then(|| Headers::new(&head.headers)),
+            response_headers: None,
+            request_body: body(REQUEST_BODY_LEVEL),
+            response_body: body(RESPONSE_BODY_LEVEL),
+        };
+        Trail(Arc::new(Mutex::new(Open { record, kind, started: now.steady, log: self.log.clone() })))
+    }
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Record {
+    timestamp: Timestamp,
+    audit_id: String,
+    stage: &'static str,
+    source: SocketAddr,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    user_agent: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    credential: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    token_name: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    user: Option<Identity>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    impersonated_user: Option<Identity>,
+    method: String,
+    verb: String,
+    uri: String,
+    /// Null if the client left before there was a response.
+    status: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    refusal: Option<serde_json::Value>,
+    duration_ms: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    request_headers: Option<Headers>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    response_headers: Option<Headers>,
+    #[serde(skip_serializing_if = "Body::is_absent")]
+    request_body: Option<Body>,
+    #[serde(skip_serializing_if = "Body::is_absent")]
+    response_body: Option<Body>,
+}
+
+/// A request's record while it is being made. It is written when the last clone is dropped, so no
+/// way of ending a request, a hang-up included, goes unrecorded.
+#[derive(Clone)]
+pub struct Trail(Arc<Mutex<Open>>);
+
+struct Open {
+    record: Record,
+    kind: Kind,
+    started: Instant,
+    log: Arc<AuditLog>,
+}
+
+impl Trail {
+    pub fn id(&self) -> HeaderValue {
+        self.0.lock().record.audit_id.parse().expect("a UUID is ASCII")
+    }
+
+    pub fn authenticated(&self, caller: &Caller) {
+        let record = &mut self.0.lock().record;
+        record.credential = Some(caller.credential_kind());
+        record.token_name = caller.token_name().cloned();
+        record.user = caller.identity().cloned();
+    }
+
+    pub fn impersonating(&self, target: &Identity) {
+        self.0.lock().record.impersonated_user = Some(target.clone());
+    }
+
+    pub fn refused(&self, refusal: &Refusal) {
+        let (reason, message) = (refusal.reason.label(), clipped(&refusal.message, MAX_TEXT_BYTES));
+        let told = serde_json::json!({"reason": reason, "message": message, "detail": refusal.detail});
+        self.0.lock().record.refusal = Some(told);
+    }
+
+    pub fn request_data(&self, data: &[u8]) {
+        self.0.lock().record.request_body.iter_mut().for_each(|body| body.push(data));
+    }
+
+    pub fn response_data(&self, data: &[u8]) {
+        self.0.lock().record.response_body.iter_mut().for_each(|body| body.push(data));
+    }
+
+    pub fn responded(self, response: &mut Response<ResponseBody>) {
+        response.headers_mut().insert(AUDIT_ID, self.id());
+        let mut open = self.0.lock();
+        let status = response.status();
+        open.record.status = Some(status.as_u16());
+        open.record.response_headers =
+            open.record.request_headers.as_ref().map(|_| Headers::new(response.headers()));
+        if open.kind.is_stream() && (status.is_informational() || status.is_success()) {
+            open.record.stage = "start";
+            open.write();
+            open.record.stage = "end";
+        }
+        drop(open);
+        response.body_mut().record_in(self);
+    }
+}
+
+impl Open {
+    fn write(&mut self) {
+        self.record.timestamp = Timestamp::now();
+        self.record.duration_ms = self.started.elapsed().as_micros() as f64 / 1000.0;
+        self.log.offer(serde_json::to_vec(&self.record).expect("a record has only text keys"));
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        self.write();
+    }
+}

@@ -1,0 +1,112 @@
+//! Choosing which kind of credential judges a caller.
+
+use std::{sync::Arc, time::Duration};
+
+use http::HeaderValue;
+
+use super::{
+    caller::{Caller, Proof},
+    jwt::Issuers,
+    rancher::Tokens,
+};
+use crate::{
+    config::Authentication,
+    identity::{Claims, Identity},
+    rancher::Bearer,
+    refusal::{Reason, Refusal},
+    tls::Holder,
+    util::clock::Now,
+};
+
+/// Every way in, under one version of the settings.
+pub struct Authenticator {
+    pub tokens: Tokens,
+    pub issuers: Arc<Issuers>,
+    pub settings: Authentication,
+}
+
+impl Authenticator {
+    /// A token's form decides who judges it, and that verdict is final: a refused token is never
+    /// passed through, and never falls back on the certificate.
+    pub async fn authenticate(
+        &self,
+        token: Option<&str>,
+        holder: Option<&Holder>,
+        now: Now,
+    ) -> Result<Caller, Refusal> {
+        let Some(token) = token else {
+            let identity = self.admit(self.certificate_claims(holder)?)?;
+            return Ok(Caller::Known { identity, proof: Proof::Certificate });
+        };
+        if let Some(bearer) = Bearer::parse(token) {
+            let (claims, proof) = self.tokens.authenticate(bearer, now).await?;
+            let identity = self.admit(claims)?.with_token_name(proof.name().clone());
+            return Ok(Caller::Known { identity, proof: Proof::Token(proof) });
+        }
+        if let Some(verdict) = Box::pin(self.issuers.verify(token, now.wall)).await {
+            let verified = verdict?;
+            return Ok(Caller::Known {
+                identity: self.admit(verified.claims.clone())?,
+                proof: Proof::Jwt(verified),
+            });
+        }
+        self.may_pass_through()?;
+        let mut header = HeaderValue::try_from(format!("Bearer {token}"))
+            .map_err(|_| Refusal::new(Reason::ForeignToken, "the bearer token holds control characters"))?;
+        header.set_sensitive(true);
+        Ok(Caller::Passthrough(header))
+    }
+
+    /// Whether a caller who was let in would still be, with nothing less; and if so, how long that
+    /// holds unless something changes.
+    pub fn recheck(&self, caller: &Caller, holder: Option<&Holder>, now: Now) -> Result<Duration, Refusal> {
+        let Caller::Known { identity, proof } = caller else {
+            return self.may_pass_through().map(|()| Duration::MAX);
+        };
+        let (claims, valid_for) = match proof {
+            Proof::Token(proof) => self.tokens.recheck(proof, identity.claims(), now)?,
+            Proof::Jwt(verified) if verified.expires_at <= now.wall => {
+                return Err(Refusal::new(
+                    Reason::Expired,
+                    format!("the JWT expired at {}", verified.expires_at),
+                ));
+            }
+            Proof::Jwt(verified) => (self.issuers.recheck(verified)?, now.until(verified.expires_at)),
+            Proof::Certificate => (self.certificate_claims(holder)?, Duration::MAX),
+        };
+        if !Arc::ptr_eq(&claims, identity.claims()) && !claims.covers(identity.claims()) {
+            return Err(Refusal::new(
+                Reason::IdentityChanged,
+                "the user has lost a group, or is now another user",
+            ));
+        }
+        self.admit(claims).map(|_| valid_for)
+    }
+
+    fn admit(&self, claims: Arc<Claims>) -> Result<Identity, Refusal> {
+        Identity::admit(claims, &self.settings.allow_reserved)
+            .map_err(|error| Refusal::new(Reason::BadIdentity, error.to_string()))
+    }
+
+    fn certificate_claims(&self, holder: Option<&Holder>) -> Result<Arc<Claims>, Refusal> {
+        let missing = |message| Refusal::new(Reason::NoCredential, message);
+        let holder = holder.ok_or_else(|| missing("the request has no bearer token"))?;
+        if !self.settings.client_certificates {
+            return Err(missing(
+                "the request has no bearer token, and a client certificate alone is not taken here",
+            ));
+        }
+        holder.claims.clone().map_err(|error| {
+            Refusal::new(Reason::BadIdentity, format!("the client certificate names nobody usable: {error}"))
+        })
+    }
+
+    fn may_pass_through(&self) -> Result<(), Refusal> {
+        if self.settings.passthrough {
+            return Ok(());
+        }
+        let message =
+            "the bearer token is neither a Rancher token (NAME:SECRET) nor a JWT from a configured issuer";
+        Err(Refusal::new(Reason::ForeignToken, message))
+    }
+}

@@ -1,0 +1,155 @@
+//! The sections of the config file, and the rules that span several keys.
+
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+};
+
+use serde::Deserialize;
+
+use super::{
+    limits::Limits,
+    tls::{AdminTls, Requirement, Tls},
+    values::Namespace,
+};
+use crate::util::yaml::null_as_default;
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Config {
+    pub enabled: bool,
+    pub namespace: Namespace,
+    #[serde(deserialize_with = "super::values::address")]
+    pub listen: SocketAddr,
+    #[serde(deserialize_with = "null_as_default")]
+    pub tls: Tls,
+    #[serde(deserialize_with = "null_as_default")]
+    pub admin: Admin,
+    #[serde(deserialize_with = "null_as_default")]
+    pub upstream: Upstream,
+    #[serde(deserialize_with = "null_as_default")]
+    pub authentication: Authentication,
+    pub audit: Option<Audit>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub limits: Limits,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            namespace: Namespace::default(),
+            listen: ([0, 0, 0, 0], 8443).into(),
+            tls: Tls::default(),
+            admin: Admin::default(),
+            upstream: Upstream::default(),
+            authentication: Authentication::default(),
+            audit: None,
+            limits: Limits::default(),
+        }
+    }
+}
+
+impl Config {
+    /// Rules that span several keys.
+    pub(super) fn check(&self) -> Result<(), (&'static str, &'static str)> {
+        if self.tls.client_auth != Requirement::None && self.tls.client_ca_file.is_none() {
+            return Err(("tls.clientAuth", "needs tls.clientCAFile, to verify client certificates against"));
+        }
+        if self.admin.tls.cert_file.is_some() != self.admin.tls.key_file.is_some() {
+            return Err(("admin.tls", "give both certFile and keyFile, or neither to use those under tls"));
+        }
+        if self.listen == self.admin.listen && self.listen.port() != 0 {
+            return Err(("admin.listen", "is the same address as listen"));
+        }
+        if self.limits.max_cache_age.as_secs() < 2 {
+            return Err((
+                "limits.maxCacheAge",
+                "must be at least 2s: freshness is confirmed once a second at most",
+            ));
+        }
+        if self.limits.burst_per_user.is_some() && self.limits.requests_per_second_per_user.is_none() {
+            return Err(("limits.burstPerUser", "needs limits.requestsPerSecondPerUser"));
+        }
+        if self
+            .authentication
+            .allow_reserved
+            .iter()
+            .any(|name| !name.starts_with("system:") || name.contains('*'))
+        {
+            return Err(("authentication.allowReserved", "takes whole names that begin with system:"));
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Admin {
+    #[serde(deserialize_with = "super::values::address")]
+    pub listen: SocketAddr,
+    #[serde(deserialize_with = "null_as_default")]
+    pub tls: AdminTls,
+}
+
+impl Default for Admin {
+    fn default() -> Self {
+        Self { listen: ([0, 0, 0, 0], 9090).into(), tls: AdminTls::default() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Upstream {
+    pub kubeconfig: Option<PathBuf>,
+    pub context: Option<String>,
+    pub azure: Option<Azure>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Azure {
+    pub identity: AzureIdentity,
+    pub client_id: Option<String>,
+    pub resource_id: Option<String>,
+    pub endpoint: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum AzureIdentity {
+    Managed,
+    Workload,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Authentication {
+    pub config_file: Option<PathBuf>,
+    pub client_certificates: bool,
+    pub passthrough: bool,
+    #[serde(deserialize_with = "null_as_default")]
+    pub allow_reserved: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Audit {
+    #[serde(deserialize_with = "super::values::within::<_, 0, 3>")]
+    pub level: usize,
+    pub path: PathBuf,
+    #[serde(deserialize_with = "super::values::within::<_, 0, { 1 << 20 }>")]
+    pub max_body_bytes: usize,
+}
+
+impl Audit {
+    pub fn is_stdout(&self) -> bool {
+        self.path == Path::new("-")
+    }
+}
+
+impl Default for Audit {
+    fn default() -> Self {
+        Self { level: 0, path: "-".into(), max_body_bytes: 64 << 10 }
+    }
+}

@@ -1,0 +1,67 @@
+//! A new kubeconfig with one context.
+
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::{Value, json};
+
+use super::endpoint::Endpoint;
+
+/// A bearer token as it is pasted or piped in. It need not be Rancher's: the proxy also takes JWTs.
+pub fn parse_token(text: &str) -> Result<SecretString, &'static str> {
+    let token = text.trim_start_matches('\u{feff}').trim();
+    if token.is_empty() || token.starts_with(':') || token.ends_with(':') {
+        return Err("the token is empty, or lacks its name or its secret");
+    }
+    if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err("the token holds white space or other characters that no token has");
+    }
+    Ok(token.into())
+}
+
+/// A kubeconfig whose one cluster, user and context are all called `name`.
+pub fn standalone(name: &str, endpoint: &Endpoint, token: &SecretString) -> Value {
+    let mut cluster = json!({});
+    endpoint.write_into(&mut cluster);
+    json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": name, "cluster": cluster}],
+        "users": [{"name": name, "user": {"token": token.expose_secret()}}],
+        "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+        "current-context": name,
+    })
+}
+
+/// Quotes every string, as kubectl reads YAML 1.1, where a bare `no` or `1_000` is not one.
+pub fn to_yaml(config: &Value) -> Result<String, impl std::error::Error + Send + Sync + 'static> {
+    let options = serde_saphyr::ser_options! { quote_all: true, prefer_block_scalars: false };
+    serde_saphyr::to_string_with_options(config, options)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::util::yaml::Document;
+
+    #[test]
+    fn a_token_is_trimmed_and_otherwise_taken_whole_or_not_at_all() {
+        assert_eq!(parse_token("\u{feff}ext/a:b\r\n").unwrap().expose_secret(), "ext/a:b");
+        for bad in ["", "\n", "a:", ":b", "Bearer a:b", "a:b\nc:d", "a:é"] {
+            assert!(parse_token(bad).is_err(), "{bad:?}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::util::testing::seeded())]
+
+        #[test]
+        fn any_text_survives_being_written(key in "[ -~]{1,12}", text in "(?s).{0,120}|no|~|1e3|[ \n#:'\"a]{0,9}") {
+            let config = json!({"list": [{key: text}], "empty": {}, "none": null});
+            let read: Value = Document::new(Path::new("f"), to_yaml(&config).unwrap()).parse().unwrap();
+            prop_assert_eq!(read, config);
+        }
+    }
+}
