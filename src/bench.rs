@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use serde_json::json;
 
 use crate::{
-    authn::{Authenticator, SlowHashes, Store, Tokens},
+    authn::{Authenticator, RancherTokens, SlowHashes, TokenCache},
     config::Limits,
     rancher::Hash,
     util::clock::Now,
@@ -24,15 +24,15 @@ pub struct Fixture {
 impl Fixture {
     /// Needs a tokio runtime to have been entered.
     pub fn with_tokens(count: usize) -> Self {
-        let (store, limits) = (Store::detached(), Limits::default());
+        let (cache, limits) = (TokenCache::detached(), Limits::default());
         let user = json!({"enabled": true, "groups": ["github_org://1", "github_team://12"]}).to_string();
         for number in 0..count {
             let (name, user_name) = (format!("kubeconfig-{number:09}"), format!("u-{:09}", number / 10));
             let token = json!({"userName": user_name, "enabled": true, "expiresAt": "2999-01-01T00:00:00Z"});
-            store.insert(&name, &token.to_string(), &Hash::encode_sha3(SECRET), (&user_name, &user));
+            cache.insert(&name, &token.to_string(), &Hash::encode_sha3(SECRET), (&user_name, &user));
         }
         let slow_hashes = Arc::new(SlowHashes::new(&limits));
-        let tokens = Tokens { store: Arc::new(store), slow_hashes, max_cache_age: Duration::MAX };
+        let tokens = RancherTokens { cache: Arc::new(cache), slow_hashes, max_cache_age: Duration::MAX };
         let authenticator = Authenticator { tokens, issuers: Arc::default(), settings: Default::default() };
         Self { authenticator, bearer: format!("kubeconfig-{:09}:{SECRET}", count / 2) }
     }

@@ -8,12 +8,12 @@ use tracing::{error, info, warn};
 use super::settings::{Inputs, Settings};
 use crate::{
     audit::{AuditLog, Auditor},
-    authn::{Authenticator, SlowHashes, Store, Tokens},
+    authn::{Authenticator, RancherTokens, SlowHashes, TokenCache},
     config::ConfigError,
     proxy::{Proxy, RateLimit, Snapshot},
-    server::admin::{Admin, AdminTls},
+    server::admin::{Admin, AdminTlsState},
     telemetry::METRICS,
-    upstream::{Upstream, credential::Source},
+    upstream::{Upstream, credential::ClusterSource},
     util::{
         files::{Files, POLL_INTERVAL},
         yaml::YamlError,
@@ -24,13 +24,13 @@ pub(super) const RELOAD_SOURCE: &str = "config";
 const TIDY_INTERVAL: Duration = Duration::from_secs(60);
 
 /// What outlives every reload.
-pub(super) struct Lasting {
+pub(super) struct Services {
     pub upstream: Upstream,
     pub slow_hashes: Arc<SlowHashes>,
     pub changes: watch::Sender<()>,
 }
 
-impl Lasting {
+impl Services {
     /// Carries the cache, the rate limit's buckets and the audit file over from `previous`, where they still fit.
     pub(super) fn snapshot(
         &self,
@@ -61,13 +61,18 @@ impl Lasting {
     fn authenticator(&self, settings: &Settings, previous: Option<&Snapshot>) -> Authenticator {
         let (config, max_cache_age) = (&settings.config, settings.config.limits.max_cache_age);
         let running = previous.and_then(|previous| previous.authenticator.as_ref());
-        let store = running.map(|running| running.tokens.store.clone()).unwrap_or_else(|| {
-            Arc::new(Store::start(&self.upstream, &config.namespace, max_cache_age, self.changes.clone()))
+        let cache = running.map(|running| running.tokens.cache.clone()).unwrap_or_else(|| {
+            Arc::new(TokenCache::start(
+                &self.upstream,
+                &config.namespace,
+                max_cache_age,
+                self.changes.clone(),
+            ))
         });
-        store.set_max_age(max_cache_age);
+        cache.set_max_age(max_cache_age);
         self.slow_hashes.set_limits(&config.limits);
         Authenticator {
-            tokens: Tokens { store, slow_hashes: self.slow_hashes.clone(), max_cache_age },
+            tokens: RancherTokens { cache, slow_hashes: self.slow_hashes.clone(), max_cache_age },
             issuers: settings.issuers.clone(),
             settings: config.authentication.clone(),
         }
@@ -78,7 +83,7 @@ pub(super) struct Reloader {
     pub inputs: Inputs,
     pub files: Files,
     pub settings: Settings,
-    pub lasting: Lasting,
+    pub services: Services,
     pub proxy: Arc<Proxy>,
     pub admin: Arc<Admin>,
 }
@@ -129,15 +134,15 @@ impl Reloader {
         if let Some((key, _)) = fixed.iter().find(|(_, changed)| *changed) {
             return Err(settings.document.error(key, "changing this needs a restart").into());
         }
-        let has_moved = Source::from_config(old) != Source::from_config(new);
+        let has_moved = ClusterSource::from_config(old) != ClusterSource::from_config(new);
         let cluster = has_moved.then(|| settings.load_cluster(files)).transpose()?;
         new.audit
             .iter()
             .filter_map(|audit| audit.path.parent())
             .for_each(|folder| files.follow_folder(folder));
-        self.proxy.replace(self.lasting.snapshot(&settings, Some(&self.proxy.snapshot()))?);
+        self.proxy.replace(self.services.snapshot(&settings, Some(&self.proxy.snapshot()))?);
         if let Some(cluster) = cluster {
-            self.lasting.upstream.switch_to(cluster);
+            self.services.upstream.switch_to(cluster);
         }
         let previous = std::mem::replace(&mut self.settings, settings);
         self.announce(Some(&previous));
@@ -147,7 +152,7 @@ impl Reloader {
     /// Tells the rest of the process, the log and the metrics about the settings now in force.
     pub(super) fn announce(&self, previous: Option<&Settings>) {
         let Settings { config, tls, admin_tls, issuers, warnings, .. } = &self.settings;
-        self.admin.set_tls(AdminTls { mode: config.admin.tls.mode, tls: admin_tls.clone() });
+        self.admin.set_tls(AdminTlsState { mode: config.admin.tls.mode, tls: admin_tls.clone() });
         if previous.is_none_or(|previous| !Arc::ptr_eq(&previous.issuers, issuers)) {
             issuers.start();
         }

@@ -18,7 +18,7 @@ use tracing::{info, warn};
 
 use super::{
     error::AppError,
-    reload::{Lasting, RELOAD_SOURCE, Reloader},
+    reload::{RELOAD_SOURCE, Reloader, Services},
     settings::{Inputs, Settings},
     signals::{Stop, StopSignals},
 };
@@ -33,7 +33,7 @@ use crate::{
 };
 
 /// For the streams' ends to be sent, and again for the audit log to be written.
-const LAST_WORDS: Duration = Duration::from_secs(1);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub async fn serve(inputs: Inputs, workers: NonZeroUsize) -> Result<(), AppError> {
     let mut signals = StopSignals::listen().map_err(AppError::Signals)?;
@@ -47,14 +47,14 @@ pub async fn serve(inputs: Inputs, workers: NonZeroUsize) -> Result<(), AppError
 
     let upstream = Upstream::start(cluster);
     let slow_hashes = Arc::new(SlowHashes::new(&config.limits));
-    let lasting = Lasting { upstream: upstream.clone(), slow_hashes, changes: watch::Sender::new(()) };
-    let snapshot = lasting.snapshot(&settings, None).map_err(ConfigError::from)?;
-    let proxy = Proxy::start(snapshot, upstream.clone(), lasting.changes.clone());
+    let services = Services { upstream: upstream.clone(), slow_hashes, changes: watch::Sender::new(()) };
+    let snapshot = services.snapshot(&settings, None).map_err(ConfigError::from)?;
+    let proxy = Proxy::start(snapshot, upstream.clone(), services.changes.clone());
     let server = Server::start(config.listen, workers, proxy.clone())?;
     let is_stopping = Arc::new(AtomicBool::new(false));
     let readiness = Readiness { proxy: proxy.clone(), upstream, is_stopping: is_stopping.clone() };
     let admin = Admin::spawn(admin_listener, METRICS.registry(), readiness);
-    let reloader = Reloader { inputs, files, settings, lasting, proxy: proxy.clone(), admin };
+    let reloader = Reloader { inputs, files, settings, services, proxy: proxy.clone(), admin };
     METRICS.loaded(RELOAD_SOURCE);
     reloader.announce(None);
     tokio::spawn(reloader.run());
@@ -65,9 +65,9 @@ pub async fn serve(inputs: Inputs, workers: NonZeroUsize) -> Result<(), AppError
         () = drain(&server, &proxy, stop) => {}
         _ = signals.next() => warn!("a second signal: stopping at once"),
     }
-    let _ = timeout(LAST_WORDS, proxy.end_streams()).await;
+    let _ = timeout(FLUSH_TIMEOUT, proxy.end_streams()).await;
     if let Some(auditor) = &proxy.snapshot().auditor {
-        let _ = timeout(LAST_WORDS, auditor.log.flushed()).await;
+        let _ = timeout(FLUSH_TIMEOUT, auditor.log.flushed()).await;
     }
     info!("stopped");
     Ok(())
@@ -106,14 +106,14 @@ impl Health for Readiness {
         let mut problems = Vec::from_iter(self.is_stopping.load(Relaxed).then(|| "shutting down".into()));
         if let Some(authenticator) = &self.proxy.snapshot().authenticator {
             problems.extend(self.upstream.problem());
-            problems.extend(authenticator.tokens.store.problems());
+            problems.extend(authenticator.tokens.cache.problems());
         }
         problems
     }
 
     fn update_gauges(&self) {
         match &self.proxy.snapshot().authenticator {
-            Some(authenticator) => authenticator.tokens.store.update_gauges(),
+            Some(authenticator) => authenticator.tokens.cache.update_gauges(),
             None => {
                 METRICS.cache_objects.clear();
                 METRICS.cache_age.set(0.0);

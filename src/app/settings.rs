@@ -6,7 +6,7 @@ use crate::{
     authn::jwt::Issuers,
     config::{AzureIdentity, Config, ConfigError, Overrides},
     tls::{ServerTls, TlsContents, TlsError, TlsLoader},
-    upstream::credential::{Azure, Cluster, Source},
+    upstream::credential::{Azure, Cluster, ClusterSource},
     util::{
         files::Files,
         yaml::{Document, YamlError},
@@ -78,7 +78,7 @@ impl Settings {
     /// The cluster follows its own files from here on; only a failure leaves them in `files`.
     pub(super) fn load_cluster(&self, files: &mut Files) -> Result<Cluster, YamlError> {
         let mut own = Files::default();
-        Cluster::load_with(&Source::from_config(&self.config), &mut own).map_err(|error| {
+        Cluster::load_with(&ClusterSource::from_config(&self.config), &mut own).map_err(|error| {
             files.extend(own);
             self.document.error("upstream", error)
         })

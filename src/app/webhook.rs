@@ -8,18 +8,18 @@ use tracing::info;
 
 use super::{error::AppError, signals::StopSignals};
 use crate::{
-    authn::{Authenticator, SlowHashes, Store, Tokens},
+    authn::{Authenticator, RancherTokens, SlowHashes, TokenCache},
     config::{Authentication, Limits, Namespace},
     server::{self, Listener, admin::Admin},
     telemetry::{Health, METRICS},
     upstream::{
         Upstream,
-        credential::{Cluster, Source},
+        credential::{Cluster, ClusterSource},
     },
 };
 
 pub struct WebhookOptions {
-    pub source: Source,
+    pub source: ClusterSource,
     pub namespace: Namespace,
     pub listen: SocketAddr,
     pub admin_listen: Option<SocketAddr>,
@@ -34,15 +34,19 @@ pub async fn webhook(options: WebhookOptions) -> Result<(), AppError> {
     let admin_listener = options.admin_listen.map(|address| Listener::bind("admin", address)).transpose()?;
 
     let (upstream, limits) = (Upstream::start(cluster), Limits::default());
-    let store =
-        Arc::new(Store::start(&upstream, &options.namespace, limits.max_cache_age, watch::Sender::new(())));
+    let cache = Arc::new(TokenCache::start(
+        &upstream,
+        &options.namespace,
+        limits.max_cache_age,
+        watch::Sender::new(()),
+    ));
     METRICS.enabled.set(1);
     if let Some(listener) = admin_listener {
-        Admin::spawn(listener, METRICS.registry(), Readiness { upstream, store: store.clone() });
+        Admin::spawn(listener, METRICS.registry(), Readiness { upstream, cache: cache.clone() });
     }
     let authenticator = Authenticator {
-        tokens: Tokens {
-            store,
+        tokens: RancherTokens {
+            cache,
             slow_hashes: Arc::new(SlowHashes::new(&limits)),
             max_cache_age: limits.max_cache_age,
         },
@@ -61,15 +65,15 @@ pub async fn webhook(options: WebhookOptions) -> Result<(), AppError> {
 
 struct Readiness {
     upstream: Upstream,
-    store: Arc<Store>,
+    cache: Arc<TokenCache>,
 }
 
 impl Health for Readiness {
     fn problems(&self) -> Vec<String> {
-        self.upstream.problem().into_iter().chain(self.store.problems()).collect()
+        self.upstream.problem().into_iter().chain(self.cache.problems()).collect()
     }
 
     fn update_gauges(&self) {
-        self.store.update_gauges();
+        self.cache.update_gauges();
     }
 }

@@ -6,7 +6,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use http::{HeaderMap, request::Parts};
 use serde::{Serialize, Serializer, ser::SerializeMap};
 
-use crate::request::{Kind, decoded_path};
+use crate::request::{RequestKind, decoded_path};
 
 /// A header whose name holds one of these is recorded without its value.
 const SECRET_HEADER_WORDS: [&str; 9] =
@@ -17,9 +17,9 @@ const SECRET_SEGMENTS: [&str; 7] =
     ["secrets", "token", "tokens", "tokenreviews", "tokenrequests", "clusterauthtokens", "kubeconfigs"];
 
 #[derive(Serialize)]
-pub struct Headers(BTreeMap<String, Vec<String>>);
+pub struct CapturedHeaders(BTreeMap<String, Vec<String>>);
 
-impl Headers {
+impl CapturedHeaders {
     pub fn new(headers: &HeaderMap) -> Self {
         let mut recorded = BTreeMap::<_, Vec<_>>::new();
         for (name, value) in headers {
@@ -32,15 +32,15 @@ impl Headers {
     }
 }
 
-pub struct Body {
+pub struct CapturedBody {
     omitted: Option<&'static str>,
     kept: Vec<u8>,
     limit: usize,
     size: usize,
 }
 
-impl Body {
-    pub fn new(head: &Parts, kind: Kind, limit: usize) -> Self {
+impl CapturedBody {
+    pub fn new(head: &Parts, kind: RequestKind, limit: usize) -> Self {
         // Any segment counts, wherever it stands: too much left out is better than one secret let in.
         let is_secret =
             |segment: &str| SECRET_SEGMENTS.iter().any(|secret| segment.eq_ignore_ascii_case(secret));
@@ -59,7 +59,7 @@ impl Body {
     }
 }
 
-impl Serialize for Body {
+impl Serialize for CapturedBody {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("bytes", &self.size)?;
@@ -91,7 +91,7 @@ mod tests {
 
     fn record(path: &str, data: &[u8]) -> Value {
         let head = http::Request::post(path).body(()).unwrap().into_parts().0;
-        let mut body = Body::new(&head, Kind::of(&head), 4);
+        let mut body = CapturedBody::new(&head, RequestKind::of(&head), 4);
         data.chunks(3).for_each(|chunk| body.push(chunk));
         json!(body)
     }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::{
-    capture::{Body, Headers},
+    capture::{CapturedBody, CapturedHeaders},
     writer::AuditLog,
 };
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
     identity::{Identity, Name},
     proxy::ResponseBody,
     refusal::Refusal,
-    request::{Kind, Peer, verb},
+    request::{Peer, RequestKind, verb},
     util::{clock::Now, text::clipped},
 };
 
@@ -35,11 +35,11 @@ pub struct Auditor {
 }
 
 impl Auditor {
-    pub fn begin(&self, head: &Parts, kind: Kind, peer: &Peer, now: Now) -> Trail {
-        let body = |level| (self.level >= level).then(|| Body::new(head, kind, self.max_body_bytes));
+    pub fn begin(&self, head: &Parts, kind: RequestKind, peer: &Peer, now: Now) -> AuditTrail {
+        let body = |level| (self.level >= level).then(|| CapturedBody::new(head, kind, self.max_body_bytes));
         let user_agent =
             head.headers.get(header::USER_AGENT).map(|value| String::from_utf8_lossy(value.as_bytes()));
-        let record = Record {
+        let record = AuditRecord {
             timestamp: now.wall,
             // Never the client's, which could be made to match somebody else's record.
             audit_id: uuid::Uuid::new_v4().to_string(),
@@ -57,18 +57,23 @@ impl Auditor {
             status: None,
             refusal: None,
             duration_ms: 0.0,
-            request_headers: (self.level >= HEADERS_LEVEL).then(|| Headers::new(&head.headers)),
+            request_headers: (self.level >= HEADERS_LEVEL).then(|| CapturedHeaders::new(&head.headers)),
             response_headers: None,
             request_body: body(REQUEST_BODY_LEVEL),
             response_body: body(RESPONSE_BODY_LEVEL),
         };
-        Trail(Arc::new(Mutex::new(Open { record, kind, started: now.steady, log: self.log.clone() })))
+        AuditTrail(Arc::new(Mutex::new(OpenRecord {
+            record,
+            kind,
+            started: now.steady,
+            log: self.log.clone(),
+        })))
     }
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Record {
+struct AuditRecord {
     timestamp: Timestamp,
     audit_id: String,
     stage: &'static str,
@@ -92,28 +97,28 @@ struct Record {
     refusal: Option<serde_json::Value>,
     duration_ms: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
-    request_headers: Option<Headers>,
+    request_headers: Option<CapturedHeaders>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    response_headers: Option<Headers>,
-    #[serde(skip_serializing_if = "Body::is_absent")]
-    request_body: Option<Body>,
-    #[serde(skip_serializing_if = "Body::is_absent")]
-    response_body: Option<Body>,
+    response_headers: Option<CapturedHeaders>,
+    #[serde(skip_serializing_if = "CapturedBody::is_absent")]
+    request_body: Option<CapturedBody>,
+    #[serde(skip_serializing_if = "CapturedBody::is_absent")]
+    response_body: Option<CapturedBody>,
 }
 
 /// A request's record while it is being made. It is written when the last clone is dropped, so no
 /// way of ending a request, a hang-up included, goes unrecorded.
 #[derive(Clone)]
-pub struct Trail(Arc<Mutex<Open>>);
+pub struct AuditTrail(Arc<Mutex<OpenRecord>>);
 
-struct Open {
-    record: Record,
-    kind: Kind,
+struct OpenRecord {
+    record: AuditRecord,
+    kind: RequestKind,
     started: Instant,
     log: Arc<AuditLog>,
 }
 
-impl Trail {
+impl AuditTrail {
     pub fn id(&self) -> HeaderValue {
         self.0.lock().record.audit_id.parse().expect("a UUID is ASCII")
     }
@@ -149,7 +154,7 @@ impl Trail {
         let status = response.status();
         open.record.status = Some(status.as_u16());
         open.record.response_headers =
-            open.record.request_headers.as_ref().map(|_| Headers::new(response.headers()));
+            open.record.request_headers.as_ref().map(|_| CapturedHeaders::new(response.headers()));
         if open.kind.is_stream() && (status.is_informational() || status.is_success()) {
             open.record.stage = "start";
             open.write();
@@ -160,7 +165,7 @@ impl Trail {
     }
 }
 
-impl Open {
+impl OpenRecord {
     fn write(&mut self) {
         self.record.timestamp = Timestamp::now();
         self.record.duration_ms = self.started.elapsed().as_micros() as f64 / 1000.0;
@@ -168,7 +173,7 @@ impl Open {
     }
 }
 
-impl Drop for Open {
+impl Drop for OpenRecord {
     fn drop(&mut self) {
         self.write();
     }

@@ -40,7 +40,7 @@ impl AuditLog {
         let file = path.as_ref().filter(|path| !is_pipe(path)).map(|path| append_to(path)).transpose()?;
         let (queue, records) = mpsc::channel::<Vec<u8>>();
         let queued_bytes = Arc::new(AtomicUsize::new(0));
-        let (mut sink, queued) = (Sink { path, file, is_mid_line: false }, queued_bytes.clone());
+        let (mut sink, queued) = (Destination { path, file, is_mid_line: false }, queued_bytes.clone());
         std::thread::Builder::new().name("audit".into()).spawn(move || {
             for line in records {
                 if let Err(error) = sink.write(&line) {
@@ -80,14 +80,14 @@ fn append_to(path: &Path) -> io::Result<File> {
     File::options().create(true).append(true).mode(0o600).open(path)
 }
 
-struct Sink {
+struct Destination {
     /// `None` is standard output.
     path: Option<PathBuf>,
     file: Option<File>,
     is_mid_line: bool,
 }
 
-impl Sink {
+impl Destination {
     fn write(&mut self, line: &[u8]) -> io::Result<()> {
         let Some(path) = &self.path else { return io::stdout().lock().write_all(line) };
         // After a rotation by rename, the name is missing or is another file's.

@@ -7,20 +7,20 @@ use http::HeaderValue;
 use super::{
     caller::{Caller, Proof},
     jwt::Issuers,
-    rancher::Tokens,
+    rancher::RancherTokens,
 };
 use crate::{
     config::Authentication,
     identity::{Claims, Identity},
     rancher::Bearer,
     refusal::{Reason, Refusal},
-    tls::Holder,
+    tls::ClientCertificate,
     util::clock::Now,
 };
 
 /// Every way in, under one version of the settings.
 pub struct Authenticator {
-    pub tokens: Tokens,
+    pub tokens: RancherTokens,
     pub issuers: Arc<Issuers>,
     pub settings: Authentication,
 }
@@ -31,11 +31,11 @@ impl Authenticator {
     pub async fn authenticate(
         &self,
         token: Option<&str>,
-        holder: Option<&Holder>,
+        certificate: Option<&ClientCertificate>,
         now: Now,
     ) -> Result<Caller, Refusal> {
         let Some(token) = token else {
-            let identity = self.admit(self.certificate_claims(holder)?)?;
+            let identity = self.admit(self.certificate_claims(certificate)?)?;
             return Ok(Caller::Known { identity, proof: Proof::Certificate });
         };
         if let Some(bearer) = Bearer::parse(token) {
@@ -59,7 +59,12 @@ impl Authenticator {
 
     /// Whether a caller who was let in would still be, with nothing less; and if so, how long that
     /// holds unless something changes.
-    pub fn recheck(&self, caller: &Caller, holder: Option<&Holder>, now: Now) -> Result<Duration, Refusal> {
+    pub fn recheck(
+        &self,
+        caller: &Caller,
+        certificate: Option<&ClientCertificate>,
+        now: Now,
+    ) -> Result<Duration, Refusal> {
         let Caller::Known { identity, proof } = caller else {
             return self.may_pass_through().map(|()| Duration::MAX);
         };
@@ -72,7 +77,7 @@ impl Authenticator {
                 ));
             }
             Proof::Jwt(verified) => (self.issuers.recheck(verified)?, now.until(verified.expires_at)),
-            Proof::Certificate => (self.certificate_claims(holder)?, Duration::MAX),
+            Proof::Certificate => (self.certificate_claims(certificate)?, Duration::MAX),
         };
         if !Arc::ptr_eq(&claims, identity.claims()) && !claims.covers(identity.claims()) {
             return Err(Refusal::new(
@@ -88,15 +93,15 @@ impl Authenticator {
             .map_err(|error| Refusal::new(Reason::BadIdentity, error.to_string()))
     }
 
-    fn certificate_claims(&self, holder: Option<&Holder>) -> Result<Arc<Claims>, Refusal> {
+    fn certificate_claims(&self, certificate: Option<&ClientCertificate>) -> Result<Arc<Claims>, Refusal> {
         let missing = |message| Refusal::new(Reason::NoCredential, message);
-        let holder = holder.ok_or_else(|| missing("the request has no bearer token"))?;
+        let certificate = certificate.ok_or_else(|| missing("the request has no bearer token"))?;
         if !self.settings.client_certificates {
             return Err(missing(
                 "the request has no bearer token, and a client certificate alone is not taken here",
             ));
         }
-        holder.claims.clone().map_err(|error| {
+        certificate.claims.clone().map_err(|error| {
             Refusal::new(Reason::BadIdentity, format!("the client certificate names nobody usable: {error}"))
         })
     }

@@ -8,5 +8,6 @@ mod rancher;
 mod slow_hash;
 
 pub use self::{
-    authenticator::Authenticator, cache::Store, caller::Caller, rancher::Tokens, slow_hash::SlowHashes,
+    authenticator::Authenticator, cache::TokenCache, caller::Caller, rancher::RancherTokens,
+    slow_hash::SlowHashes,
 };

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    cache::{Entry, Store},
+    cache::{Entry, TokenCache},
     slow_hash::SlowHashes,
 };
 use crate::{
@@ -35,27 +35,27 @@ impl TokenProof {
     }
 }
 
-pub struct Tokens {
-    pub store: Arc<Store>,
+pub struct RancherTokens {
+    pub cache: Arc<TokenCache>,
     pub slow_hashes: Arc<SlowHashes>,
     pub max_cache_age: Duration,
 }
 
-impl Tokens {
+impl RancherTokens {
     /// Only "this secret matches this hash" is ever remembered; all else is read on each request.
     pub async fn authenticate(
         &self,
         bearer: Bearer<'_>,
         now: Now,
     ) -> Result<(Arc<Claims>, TokenProof), Refusal> {
-        self.store.trusted_for(self.max_cache_age, now.steady)?;
-        let mut entry = self.store.get(bearer.name);
+        self.cache.trusted_for(self.max_cache_age, now.steady)?;
+        let mut entry = self.cache.get(bearer.name);
         let mut proven = self.matches(&entry, bearer.secret).await?;
         let mut looked_up = None;
         if (!proven || entry.user.is_none()) && !self.was_just_revoked(bearer) {
             looked_up = Some(now.steady);
             let cached = entry;
-            entry = Box::pin(self.store.look_further(bearer.name, &cached)).await?;
+            entry = Box::pin(self.cache.look_further(bearer.name, &cached)).await?;
             if cached.token.is_none() || entry.hash != cached.hash {
                 proven = self.matches(&entry, bearer.secret).await?;
             }
@@ -65,7 +65,7 @@ impl Tokens {
         };
         let claims = judge(token, &entry, now)?;
         if let Some(user) = user {
-            self.store.note_use(token, user, now);
+            self.cache.note_use(token, user, now);
         }
         Ok((claims, TokenProof { token: token.clone(), hash: hash.clone(), looked_up }))
     }
@@ -77,8 +77,8 @@ impl Tokens {
         earlier: &Arc<Claims>,
         now: Now,
     ) -> Result<(Arc<Claims>, Duration), Refusal> {
-        let trusted_for = self.store.trusted_for(self.max_cache_age, now.steady)?;
-        let entry = self.store.get(proof.name().as_str());
+        let trusted_for = self.cache.trusted_for(self.max_cache_age, now.steady)?;
+        let entry = self.cache.get(proof.name().as_str());
         let verdict = match &entry.token {
             Some(token) if entry.hash.as_ref() == Some(&proof.hash) => {
                 let lasts = token.expires_at.map_or(trusted_for, |end| now.until(end).min(trusted_for));
@@ -95,7 +95,7 @@ impl Tokens {
 
     /// Then the miss is explained, and its refusal need not wait for a lookup.
     fn was_just_revoked(&self, bearer: Bearer<'_>) -> bool {
-        self.store
+        self.cache
             .just_revoked(bearer.name)
             .is_some_and(|hash| !hash.is_slow() && hash.matches(bearer.secret))
     }

@@ -6,7 +6,7 @@ use crate::{
     config::Namespace,
     upstream::{
         Upstream,
-        credential::{Cluster, ClusterError, Source},
+        credential::{Cluster, ClusterError, ClusterSource},
     },
 };
 
@@ -25,8 +25,8 @@ pub struct ClusterArgs {
 }
 
 impl ClusterArgs {
-    pub fn source(&self) -> Source {
-        Source::kubeconfig(self.kubeconfig.clone(), self.context.clone())
+    pub fn source(&self) -> ClusterSource {
+        ClusterSource::kubeconfig(self.kubeconfig.clone(), self.context.clone())
     }
 
     /// Reads the kubeconfig and waits for its credential. The apiserver is not yet contacted.

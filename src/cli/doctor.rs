@@ -4,12 +4,12 @@ use serde_json::json;
 
 use super::{
     output::{Format, print},
-    terminal::{self, Discreet},
+    terminal::{self, SecretParser},
 };
 use crate::{
     config::Overrides,
-    doctor::{self, Case, Finding, Outcome, Suspect},
-    upstream::credential::Source,
+    doctor::{self, Case, Finding, Outcome, PastedToken},
+    upstream::credential::ClusterSource,
     util::text::printable,
 };
 
@@ -27,8 +27,8 @@ pub struct Args {
     #[arg(long, short, env = "ACE_PROXY_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
     /// Examine one token: NAME, ext/NAME, or NAME:SECRET to check the secret too
-    #[arg(long, value_name = "NAME", value_parser = Discreet(str::parse::<Suspect>))]
-    token_name: Option<Suspect>,
+    #[arg(long, value_name = "NAME", value_parser = SecretParser(str::parse::<PastedToken>))]
+    token_name: Option<PastedToken>,
     /// Try a user's kubeconfig as that user; by itself, this needs no other access
     #[arg(long, value_name = "FILE")]
     client_kubeconfig: Option<PathBuf>,
@@ -61,7 +61,7 @@ impl Args {
             client_context: self.client_context,
             management: self
                 .management_kubeconfig
-                .map(|file| Source::kubeconfig(Some(file), self.management_context)),
+                .map(|file| ClusterSource::kubeconfig(Some(file), self.management_context)),
             cluster_id: self.cluster_id,
         })
         .await;

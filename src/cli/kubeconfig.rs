@@ -11,11 +11,11 @@ use secrecy::{ExposeSecret, SecretString};
 use super::{
     cluster::ClusterArgs,
     output::print,
-    terminal::Discreet,
-    token::{self, Terms},
+    terminal::SecretParser,
+    token::{self, TokenFlags},
 };
 use crate::{
-    kubeconfig::write::{self, Addition, Endpoint, to_yaml},
+    kubeconfig::write::{self, AceEndpoint, Addition, to_yaml},
     tokens,
 };
 
@@ -32,7 +32,7 @@ Examples:
   ace-proxy kubeconfig --server https://ace.example.com --merge prod.yaml > prod-ace.yaml")]
 pub struct Args {
     /// Where clients reach ace-proxy
-    #[arg(long, value_name = "URL", value_parser = Discreet(write::parse_server))]
+    #[arg(long, value_name = "URL", value_parser = SecretParser(write::parse_server))]
     server: String,
     /// The CA of ace-proxy's certificate; only its certificates are embedded [default: the client's trust store]
     #[arg(long, value_name = "FILE")]
@@ -45,12 +45,12 @@ pub struct Args {
     name: Option<String>,
 
     /// Use this token, and contact no cluster; - reads it from standard input
-    #[arg(long, group = "credential", conflicts_with = "terms")]
-    #[arg(value_parser = Discreet(write::parse_token))]
+    #[arg(long, group = "credential", conflicts_with = "token_flags")]
+    #[arg(value_parser = SecretParser(write::parse_token))]
     token: Option<SecretString>,
 
     /// Print this kubeconfig with an ACE context added, which shares its user
-    #[arg(long, value_name = "FILE", group = "credential", conflicts_with = "terms")]
+    #[arg(long, value_name = "FILE", group = "credential", conflicts_with = "token_flags")]
     merge: Option<PathBuf>,
     /// With --merge: the context whose user to share [default: the current one]
     #[arg(long, value_name = "CONTEXT", conflicts_with_all = ["token", "user"])]
@@ -60,10 +60,10 @@ pub struct Args {
     set_current: bool,
 
     /// Create a token for this user, as `token create` does
-    #[arg(long, group = "credential", value_parser = Discreet(tokens::parse_user))]
+    #[arg(long, group = "credential", value_parser = SecretParser(tokens::parse_user))]
     user: Option<String>,
     #[command(flatten)]
-    terms: Terms,
+    token_flags: TokenFlags,
     #[command(flatten)]
     cluster: ClusterArgs,
 }
@@ -71,13 +71,13 @@ pub struct Args {
 impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let authorities = self.ca_file.as_deref().map(write::read_authorities).transpose()?;
-        let endpoint = Endpoint { server: self.server, authorities, server_name: self.tls_server_name };
+        let endpoint = AceEndpoint { server: self.server, authorities, server_name: self.tls_server_name };
         let name = self.name.as_deref();
         let standalone = |token: &SecretString| {
             anyhow::Ok(to_yaml(&write::standalone(name.unwrap_or(DEFAULT_NAME), &endpoint, token))?)
         };
         if let Some(user) = self.user {
-            token::issue(&self.cluster, user, self.terms, standalone).await?;
+            token::issue(&self.cluster, user, self.token_flags, standalone).await?;
         } else if let Some(file) = self.merge {
             let from_context = self.from_context.as_deref();
             let addition =

@@ -11,7 +11,7 @@ use crate::{
     sync::{ClusterId, Clusters, Controller, Event, Pass},
     upstream::{
         Upstream,
-        credential::{Cluster, Source},
+        credential::{Cluster, ClusterSource},
     },
 };
 
@@ -53,8 +53,10 @@ Examples:
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let management =
-            Source::kubeconfig(Some(self.management_kubeconfig.clone()), self.management_context.clone());
+        let management = ClusterSource::kubeconfig(
+            Some(self.management_kubeconfig.clone()),
+            self.management_context.clone(),
+        );
         let management = Cluster::load(&management).context("cannot use --management-kubeconfig")?;
         let downstream =
             Cluster::load(&self.downstream.source()).context("cannot use the downstream kubeconfig")?;

@@ -34,9 +34,9 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [Stri
 
 /// Parses an argument that may hold a secret. clap's own parsers quote the value that they refuse.
 #[derive(Clone)]
-pub struct Discreet<T>(pub fn(&str) -> Result<T, &'static str>);
+pub struct SecretParser<T>(pub fn(&str) -> Result<T, &'static str>);
 
-impl<T: Clone + Send + Sync + 'static> TypedValueParser for Discreet<T> {
+impl<T: Clone + Send + Sync + 'static> TypedValueParser for SecretParser<T> {
     type Value = T;
 
     fn parse_ref(

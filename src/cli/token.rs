@@ -8,9 +8,9 @@ use secrecy::{ExposeSecret, SecretString};
 use super::{
     cluster::ClusterArgs,
     output::{Format, print},
-    terminal::{self, Discreet},
+    terminal::{self, SecretParser},
 };
-use crate::tokens::{self, CreateError, Lifetime, Objects, Order, Summary, TokenName};
+use crate::tokens::{self, CreateError, Lifetime, Objects, Summary, TokenName, TokenRequest};
 
 /// Create, list and revoke tokens, with or without Rancher
 #[derive(clap::Args)]
@@ -34,10 +34,10 @@ enum Action {
     )]
     Create {
         /// Who the token acts as; RBAC decides what that user may do
-        #[arg(long, value_parser = Discreet(tokens::parse_user))]
+        #[arg(long, value_parser = SecretParser(tokens::parse_user))]
         user: String,
         #[command(flatten)]
-        terms: Terms,
+        token_flags: TokenFlags,
     },
     /// List the tokens, without their hashes
     #[command(after_help = "Example:\n  ace-proxy token list --user u-ops -o json")]
@@ -53,17 +53,17 @@ enum Action {
     #[command(after_help = "Example:\n  ace-proxy token revoke ace-3f9a1c07be52")]
     Revoke {
         /// NAME, ext/NAME or a whole NAME:SECRET
-        #[arg(value_parser = Discreet(str::parse::<TokenName>))]
+        #[arg(value_parser = SecretParser(str::parse::<TokenName>))]
         name: TokenName,
     },
 }
 
 /// The flags that shape a new token, here and in `kubeconfig --user`.
 #[derive(clap::Args)]
-#[group(id = "terms")]
-pub struct Terms {
+#[group(id = "token_flags")]
+pub struct TokenFlags {
     /// A group of the user's; repeat for more [default: the groups that the user has]
-    #[arg(long = "group", value_name = "GROUP", value_parser = Discreet(tokens::parse_group))]
+    #[arg(long = "group", value_name = "GROUP", value_parser = SecretParser(tokens::parse_group))]
     groups: Vec<String>,
     /// How long the token works: 30m, 8h, 90d or never
     #[arg(long, default_value = "8h", value_name = "DURATION", allow_hyphen_values = true)]
@@ -79,8 +79,9 @@ pub struct Terms {
 impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         match self.action {
-            Action::Create { user, terms } => {
-                issue(&self.cluster, user, terms, |token| Ok(format!("{}\n", token.expose_secret()))).await?;
+            Action::Create { user, token_flags } => {
+                issue(&self.cluster, user, token_flags, |token| Ok(format!("{}\n", token.expose_secret())))
+                    .await?;
             }
             Action::List { user, output } => list(&connect(&self.cluster).await?, user, output).await?,
             Action::Revoke { name } => revoke(&connect(&self.cluster).await?, &name).await?,
@@ -97,18 +98,18 @@ async fn connect(cluster: &ClusterArgs) -> anyhow::Result<Objects> {
 pub async fn issue(
     cluster: &ClusterArgs,
     user: String,
-    terms: Terms,
+    token_flags: TokenFlags,
     present: impl FnOnce(&SecretString) -> anyhow::Result<String>,
 ) -> anyhow::Result<()> {
-    let Terms { mut groups, ttl, replace_groups, allow_reserved } = terms;
+    let TokenFlags { mut groups, ttl, replace_groups, allow_reserved } = token_flags;
     groups.sort();
     groups.dedup();
-    let order = Order { user, groups, replace_groups, allow_reserved, lifetime: ttl };
-    if let Err(error) = order.admit(&order.groups) {
+    let request = TokenRequest { user, groups, replace_groups, allow_reserved, lifetime: ttl };
+    if let Err(error) = request.admit(&request.groups) {
         clap::Error::raw(ErrorKind::ValueValidation, format!("{}\n", CreateError::Reserved(error))).exit();
     }
     let objects = connect(cluster).await?;
-    let issued = tokens::create(&objects, &order).await?;
+    let issued = tokens::create(&objects, &request).await?;
     if let Err(error) = present(&issued.bearer).and_then(|text| print(&text)) {
         let withdrawn = tokens::withdraw(&objects, &issued).await;
         withdrawn.with_context(|| format!("{error}, and the token {} is left behind", issued.name))?;
@@ -117,7 +118,7 @@ pub async fn issue(
     let end = issued.expires_at.map_or("never expires".into(), |end| format!("expires at {end}"));
     eprintln!(
         "created the token {} for {} with the groups {:?}; it {end}",
-        issued.name, order.user, issued.groups
+        issued.name, request.user, issued.groups
     );
     Ok(())
 }

@@ -13,7 +13,7 @@ pub use self::{
     limits::Limits,
     load::ConfigError,
     overrides::Overrides,
-    schema::{Audit, Authentication, Azure, AzureIdentity, Config, Upstream},
+    schema::{Audit, Authentication, AzureConfig, AzureIdentity, Config, UpstreamConfig},
     tls::{Requirement, TlsVersion},
     values::{Namespace, parse_address, parse_duration},
 };

@@ -24,9 +24,9 @@ pub struct Config {
     #[serde(deserialize_with = "null_as_default")]
     pub tls: Tls,
     #[serde(deserialize_with = "null_as_default")]
-    pub admin: Admin,
+    pub admin: AdminConfig,
     #[serde(deserialize_with = "null_as_default")]
-    pub upstream: Upstream,
+    pub upstream: UpstreamConfig,
     #[serde(deserialize_with = "null_as_default")]
     pub authentication: Authentication,
     pub audit: Option<Audit>,
@@ -41,8 +41,8 @@ impl Default for Config {
             namespace: Namespace::default(),
             listen: ([0, 0, 0, 0], 8443).into(),
             tls: Tls::default(),
-            admin: Admin::default(),
-            upstream: Upstream::default(),
+            admin: AdminConfig::default(),
+            upstream: UpstreamConfig::default(),
             authentication: Authentication::default(),
             audit: None,
             limits: Limits::default(),
@@ -85,14 +85,14 @@ impl Config {
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Admin {
+pub struct AdminConfig {
     #[serde(deserialize_with = "super::values::address")]
     pub listen: SocketAddr,
     #[serde(deserialize_with = "null_as_default")]
     pub tls: AdminTls,
 }
 
-impl Default for Admin {
+impl Default for AdminConfig {
     fn default() -> Self {
         Self { listen: ([0, 0, 0, 0], 9090).into(), tls: AdminTls::default() }
     }
@@ -100,15 +100,15 @@ impl Default for Admin {
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Upstream {
+pub struct UpstreamConfig {
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
-    pub azure: Option<Azure>,
+    pub azure: Option<AzureConfig>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct Azure {
+pub struct AzureConfig {
     pub identity: AzureIdentity,
     pub client_id: Option<String>,
     pub resource_id: Option<String>,

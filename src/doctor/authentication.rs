@@ -51,7 +51,7 @@ fn issuer(url: &str, keys: Result<usize, String>) -> Finding {
     }
 }
 
-async fn azure(settings: &config::Azure) -> Finding {
+async fn azure(settings: &config::AzureConfig) -> Finding {
     let remedy = match settings.identity {
         AzureIdentity::Managed => {
             "run this where the proxy runs; the identity must be assigned to that machine, \

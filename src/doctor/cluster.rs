@@ -12,7 +12,7 @@ use crate::{
     tokens::{ApiError, Objects},
     upstream::{
         Upstream,
-        credential::{Cluster, Source},
+        credential::{Cluster, ClusterSource},
     },
 };
 
@@ -24,7 +24,11 @@ pub fn whoami_question() -> Value {
 }
 
 /// `None` if nothing more can be learned from this cluster.
-pub async fn reach(source: &Source, namespace: &Namespace, findings: &mut Vec<Finding>) -> Option<Objects> {
+pub async fn reach(
+    source: &ClusterSource,
+    namespace: &Namespace,
+    findings: &mut Vec<Finding>,
+) -> Option<Objects> {
     const CREDENTIAL: &str = "cluster.credential";
     const REPLACE: &str = "give the kubeconfig a working credential; the proxy reloads it without a restart";
     let mut fail =
@@ -76,7 +80,7 @@ pub async fn reach(source: &Source, namespace: &Namespace, findings: &mut Vec<Fi
     Some(objects)
 }
 
-pub async fn reach_management(source: &Source) -> Result<kube::Client, Finding> {
+pub async fn reach_management(source: &ClusterSource) -> Result<kube::Client, Finding> {
     let remedy = "give --management-kubeconfig a kubeconfig for the cluster that Rancher runs in";
     let cluster = Cluster::load(source)
         .map_err(|error| Finding::fail("management.kubeconfig", error.to_string(), remedy))?;

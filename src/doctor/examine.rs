@@ -6,12 +6,12 @@ use super::{
     authentication, client, cluster,
     finding::{Finding, Outcome},
     management, records, rights, settings,
-    token::{self, Suspect},
+    token::{self, PastedToken},
 };
 use crate::{
     config::{Config, Overrides},
     tokens::Objects,
-    upstream::credential::Source,
+    upstream::credential::ClusterSource,
     util::files::Files,
 };
 
@@ -22,10 +22,10 @@ const PART_TIMEOUT: Duration = Duration::from_mins(2);
 pub struct Case {
     pub config_file: Option<PathBuf>,
     pub overrides: Overrides,
-    pub token: Option<Suspect>,
+    pub token: Option<PastedToken>,
     pub client_kubeconfig: Option<PathBuf>,
     pub client_context: Option<String>,
-    pub management: Option<Source>,
+    pub management: Option<ClusterSource>,
     pub cluster_id: Option<String>,
 }
 
@@ -45,7 +45,7 @@ pub async fn diagnose(case: Case) -> Vec<Finding> {
     let client = case
         .client_kubeconfig
         .as_deref()
-        .map(|file| client::Plan::read(file, case.client_context.as_deref()));
+        .map(|file| client::ClientTrial::read(file, case.client_context.as_deref()));
     let token = case.token.clone().or_else(|| client.as_ref()?.token());
     let user_side = async {
         match client {
@@ -57,7 +57,7 @@ pub async fn diagnose(case: Case) -> Vec<Finding> {
     [proxy_side, user_side].concat()
 }
 
-async fn examine_proxy_side(case: &Case, token: Option<&Suspect>) -> Vec<Finding> {
+async fn examine_proxy_side(case: &Case, token: Option<&PastedToken>) -> Vec<Finding> {
     let config = match Config::load(case.config_file.as_deref(), &case.overrides, &mut Files::default()) {
         Ok((config, _)) => config,
         Err(error) => {
@@ -78,9 +78,10 @@ async fn examine_proxy_side(case: &Case, token: Option<&Suspect>) -> Vec<Finding
     [settings::examine(case.config_file.as_deref(), &config), issuers, cluster].concat()
 }
 
-async fn examine_cluster(case: &Case, config: &Config, token: Option<&Suspect>) -> Vec<Finding> {
+async fn examine_cluster(case: &Case, config: &Config, token: Option<&PastedToken>) -> Vec<Finding> {
     let mut findings = Vec::new();
-    let Some(objects) = cluster::reach(&Source::from_config(config), &config.namespace, &mut findings).await
+    let Some(objects) =
+        cluster::reach(&ClusterSource::from_config(config), &config.namespace, &mut findings).await
     else {
         return findings;
     };
@@ -104,7 +105,7 @@ async fn examine_cluster(case: &Case, config: &Config, token: Option<&Suspect>) 
     [findings, rights, stored, mirror].concat()
 }
 
-async fn examine_mirror(case: &Case, downstream: &Objects, token: Option<&Suspect>) -> Vec<Finding> {
+async fn examine_mirror(case: &Case, downstream: &Objects, token: Option<&PastedToken>) -> Vec<Finding> {
     let Some(source) = &case.management else { return Vec::new() };
     let Objects { client, namespace } = downstream;
     let rancher = match cluster::reach_management(source).await {

@@ -16,5 +16,5 @@ mod token;
 pub use self::{
     examine::{Case, diagnose},
     finding::{Finding, Outcome},
-    token::Suspect,
+    token::PastedToken,
 };

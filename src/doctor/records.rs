@@ -19,7 +19,7 @@ use crate::{
 const TOKENS_CHECK: &str = "records.tokens";
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Flaw {
+enum Damage {
     MalformedToken,
     MalformedUser,
     ReservedName,
@@ -29,7 +29,7 @@ enum Flaw {
     UserAlone,
 }
 
-impl Flaw {
+impl Damage {
     fn finding(self, names: &[String]) -> Finding {
         const MALFORMED: &str = "records.malformed";
         const ORPHANED: &str = "records.orphaned";
@@ -58,12 +58,12 @@ impl Flaw {
 
 /// Keeps names only, however many records there are.
 #[derive(Default)]
-struct Survey {
+struct Census {
     unclaimed_hashes: BTreeSet<String>,
     users: BTreeMap<String, UserNote>,
     tokens: usize,
     usable: usize,
-    flaws: BTreeMap<Flaw, Vec<String>>,
+    damaged: BTreeMap<Damage, Vec<String>>,
 }
 
 struct UserNote {
@@ -74,8 +74,8 @@ struct UserNote {
 
 pub async fn examine(objects: &Objects, allow_reserved: &[String]) -> Vec<Finding> {
     let namespace = &objects.namespace;
-    let survey = match Survey::take(objects, allow_reserved).await {
-        Ok(survey) => survey,
+    let census = match Census::take(objects, allow_reserved).await {
+        Ok(census) => census,
         Err(error) => {
             let remedy =
                 "run doctor with a credential that may list tokens, user attributes and Secrets there";
@@ -86,8 +86,8 @@ pub async fn examine(objects: &Objects, allow_reserved: &[String]) -> Vec<Findin
             )];
         }
     };
-    let summary = format!("tokens in {namespace}: {}, of which usable: {}", survey.tokens, survey.usable);
-    let presence = match survey.tokens {
+    let summary = format!("tokens in {namespace}: {}, of which usable: {}", census.tokens, census.usable);
+    let presence = match census.tokens {
         0 if namespace_is_missing(objects).await => Finding::fail(
             TOKENS_CHECK,
             format!("the namespace {namespace} does not exist, so there are no tokens"),
@@ -100,27 +100,27 @@ pub async fn examine(objects: &Objects, allow_reserved: &[String]) -> Vec<Findin
             ),
             "download a kubeconfig from Rancher; if no token then appears, restart Rancher or run `ace-proxy sync`",
         ),
-        _ if survey.usable == 0 => {
+        _ if census.usable == 0 => {
             Finding::warn(TOKENS_CHECK, summary, "`ace-proxy token list` shows their states")
         }
         _ => Finding::ok(TOKENS_CHECK, summary),
     };
-    [presence].into_iter().chain(survey.flaws.iter().map(|(flaw, names)| flaw.finding(names))).collect()
+    [presence].into_iter().chain(census.damaged.iter().map(|(damage, names)| damage.finding(names))).collect()
 }
 
-impl Survey {
+impl Census {
     async fn take(objects: &Objects, allow_reserved: &[String]) -> Result<Self, ApiError> {
-        let (mut survey, now) = (Self::default(), Timestamp::now());
-        objects.for_each::<SecretHash>(|secret| survey.see_secret(secret)).await?;
-        objects.for_each::<User>(|user| survey.see_user(user, allow_reserved)).await?;
-        objects.for_each::<Token>(|token| survey.see_token(&token, now)).await?;
-        for name in std::mem::take(&mut survey.unclaimed_hashes) {
-            survey.note(Flaw::SecretAlone, name);
+        let (mut census, now) = (Self::default(), Timestamp::now());
+        objects.for_each::<SecretHash>(|secret| census.see_secret(secret)).await?;
+        objects.for_each::<User>(|user| census.see_user(user, allow_reserved)).await?;
+        objects.for_each::<Token>(|token| census.see_token(&token, now)).await?;
+        for name in std::mem::take(&mut census.unclaimed_hashes) {
+            census.note(Damage::SecretAlone, name);
         }
-        for (name, _) in std::mem::take(&mut survey.users).into_iter().filter(|(_, user)| user.awaits_token) {
-            survey.note(Flaw::UserAlone, name);
+        for (name, _) in std::mem::take(&mut census.users).into_iter().filter(|(_, user)| user.awaits_token) {
+            census.note(Damage::UserAlone, name);
         }
-        Ok(survey)
+        Ok(census)
     }
 
     fn see_secret(&mut self, secret: Object) {
@@ -131,16 +131,16 @@ impl Survey {
 
     fn see_user(&mut self, object: Object, allow_reserved: &[String]) {
         let (name, user) = (&object.metadata.name, object.decode::<User>());
-        let flaw = match user.as_ref().map(|user| user.claims.clone()) {
+        let damage = match user.as_ref().map(|user| user.claims.clone()) {
             Some(Ok(claims)) => {
-                Identity::admit(claims, allow_reserved).is_err().then_some(Flaw::ReservedName)
+                Identity::admit(claims, allow_reserved).is_err().then_some(Damage::ReservedName)
             }
-            _ => Some(Flaw::MalformedUser),
+            _ => Some(Damage::MalformedUser),
         };
-        if let Some(flaw) = flaw {
-            self.note(flaw, name.clone());
+        if let Some(damage) = damage {
+            self.note(damage, name.clone());
         }
-        let admitted = flaw.is_none() && user.is_some_and(|user| user.enabled);
+        let admitted = damage.is_none() && user.is_some_and(|user| user.enabled);
         let awaits_token = !object.is_from_token_create();
         self.users.insert(object.metadata.name, UserNote { admitted, awaits_token });
     }
@@ -150,27 +150,27 @@ impl Survey {
         self.tokens += 1;
         let has_secret = self.unclaimed_hashes.remove(name);
         let Some(token) = object.decode::<Token>() else {
-            return self.note(Flaw::MalformedToken, name.clone());
+            return self.note(Damage::MalformedToken, name.clone());
         };
         let admitted = self.users.get_mut(&*token.user).map(|user| {
             user.awaits_token = false;
             user.admitted
         });
-        let flaw = match (&token.inline_hash, admitted) {
-            _ if token.defect.is_some() => Flaw::MalformedToken,
-            (Some(Err(_)), _) => Flaw::MalformedToken,
-            (None, _) if !has_secret => Flaw::NoHash,
-            (_, None) => Flaw::NoUser,
+        let damage = match (&token.inline_hash, admitted) {
+            _ if token.defect.is_some() => Damage::MalformedToken,
+            (Some(Err(_)), _) => Damage::MalformedToken,
+            (None, _) if !has_secret => Damage::NoHash,
+            (_, None) => Damage::NoUser,
             (_, Some(admitted)) => {
                 self.usable +=
                     usize::from(admitted && token.enabled && token.expires_at.is_none_or(|end| now < end));
                 return;
             }
         };
-        self.note(flaw, name.clone());
+        self.note(damage, name.clone());
     }
 
-    fn note(&mut self, flaw: Flaw, name: String) {
-        self.flaws.entry(flaw).or_default().push(name);
+    fn note(&mut self, damage: Damage, name: String) {
+        self.damaged.entry(damage).or_default().push(name);
     }
 }

@@ -23,12 +23,12 @@ const MIRROR_AGAIN: &str = "get a new token, or have this one mirrored again wit
 
 /// The token in question.
 #[derive(Clone)]
-pub struct Suspect {
+pub struct PastedToken {
     pub name: TokenName,
     secret: Option<SecretString>,
 }
 
-impl FromStr for Suspect {
+impl FromStr for PastedToken {
     type Err = &'static str;
 
     fn from_str(pasted: &str) -> Result<Self, Self::Err> {
@@ -37,13 +37,17 @@ impl FromStr for Suspect {
     }
 }
 
-pub async fn examine(objects: &Objects, suspect: &Suspect, allow_reserved: &[String]) -> Vec<Finding> {
-    let token = match token(objects, &suspect.name).await {
+pub async fn examine(
+    objects: &Objects,
+    pasted_token: &PastedToken,
+    allow_reserved: &[String],
+) -> Vec<Finding> {
+    let token = match token(objects, &pasted_token.name).await {
         Ok(token) => token,
         Err(finding) => return vec![finding],
     };
     let mut findings = record(&token);
-    findings.push(secret(objects, &token, suspect).await.unwrap_or_else(|failure| failure));
+    findings.push(secret(objects, &token, pasted_token).await.unwrap_or_else(|failure| failure));
     if !token.user.is_empty() {
         findings
             .extend(user(objects, &token.user, allow_reserved).await.unwrap_or_else(|failure| vec![failure]));
@@ -92,7 +96,7 @@ fn record(token: &Token) -> Vec<Finding> {
     vec![state, expiry]
 }
 
-async fn secret(objects: &Objects, token: &Token, suspect: &Suspect) -> Result<Finding, Finding> {
+async fn secret(objects: &Objects, token: &Token, pasted_token: &PastedToken) -> Result<Finding, Finding> {
     const CHECK: &str = "token.secret";
     let name = token.name.as_str();
     let (place, hash) = match &token.inline_hash {
@@ -107,7 +111,7 @@ async fn secret(objects: &Objects, token: &Token, suspect: &Suspect) -> Result<F
     let hash = hash.map_err(|why| {
         Finding::fail(CHECK, format!("the hash in {place} is unusable: {why}"), MIRROR_AGAIN)
     })?;
-    Ok(match &suspect.secret {
+    Ok(match &pasted_token.secret {
         None => Finding::ok(CHECK, format!("the hash in {place} is well-formed")),
         Some(secret) if hash.matches(secret.expose_secret()) => {
             Finding::ok(CHECK, format!("the secret matches the hash in {place}"))

@@ -17,7 +17,7 @@ use crate::{
     authn::Caller,
     identity::Identity,
     refusal::{Reason, Refusal},
-    request::{Kind, X_FORWARDED_FOR, decoded_path, strip_request, strip_response},
+    request::{RequestKind, X_FORWARDED_FOR, decoded_path, strip_request, strip_response},
     upstream::{Lane, Outbound, ReplyBody},
     util::text::clipped,
 };
@@ -60,7 +60,7 @@ async fn open_stream(
         return Ok(response.map(ResponseBody::small));
     }
     let headers = response.headers();
-    let is_json_watch = kind == Kind::Watch
+    let is_json_watch = kind == RequestKind::Watch
         && response.status() == StatusCode::OK
         && !headers.contains_key(header::CONTENT_ENCODING)
         && headers
@@ -86,7 +86,7 @@ async fn send(
     let mut response = sent
         .map_err(|failure| exchange.worker.proxy.recheck(caller, &exchange.peer).err().unwrap_or(failure))?;
     match (response.status(), caller) {
-        (StatusCode::SWITCHING_PROTOCOLS, _) if exchange.kind == Kind::Tunnel => return Ok(response),
+        (StatusCode::SWITCHING_PROTOCOLS, _) if exchange.kind == RequestKind::Tunnel => return Ok(response),
         (StatusCode::SWITCHING_PROTOCOLS, _) => {
             return Err(Refusal::new(
                 Reason::UpstreamUnreachable,
@@ -113,7 +113,7 @@ async fn outbound(exchange: &mut Exchange, caller: &Caller) -> Result<Outbound, 
     let body = payload(exchange, caller).await?;
     let Exchange { head, kind, peer, snapshot, trail, .. } = exchange;
     let mut headers = std::mem::take(&mut head.headers);
-    let upgrade = (*kind == Kind::Tunnel).then(|| headers.get(header::UPGRADE).cloned()).flatten();
+    let upgrade = (*kind == RequestKind::Tunnel).then(|| headers.get(header::UPGRADE).cloned()).flatten();
     let declared_length = headers.contains_key(header::CONTENT_LENGTH);
     strip_request(&mut headers, matches!(caller, Caller::Passthrough(_)));
     headers.insert(X_FORWARDED_FOR, peer.forwarded_for.clone());
@@ -140,9 +140,9 @@ async fn outbound(exchange: &mut Exchange, caller: &Caller) -> Result<Outbound, 
         body,
         lane,
         timeout: match kind {
-            Kind::Plain => Some(snapshot.limits.response_timeout),
-            Kind::Watch => Some(WATCH_HEAD_TIMEOUT),
-            Kind::Log | Kind::Proxied | Kind::Tunnel => None,
+            RequestKind::Plain => Some(snapshot.limits.response_timeout),
+            RequestKind::Watch => Some(WATCH_HEAD_TIMEOUT),
+            RequestKind::Log | RequestKind::Proxied | RequestKind::Tunnel => None,
         },
     })
 }
@@ -157,7 +157,7 @@ async fn explain_forbidden(
     // The same words can come from the caller or a pod. The fairness filter, which names its flow
     // schema, runs only once impersonation has passed.
     let may_be_an_echo = response.headers().contains_key("x-kubernetes-pf-flowschema-uid")
-        || exchange.kind == Kind::Proxied
+        || exchange.kind == RequestKind::Proxied
         || decoded_path(&exchange.head.uri).contains(COMPLAINT.trim_end());
     if may_be_an_echo || content_length(&response).is_none_or(|length| length > SMALL_REPLY_BYTES) {
         return Ok(response);

@@ -51,9 +51,9 @@ impl Snapshot {
     /// Whether an open stream may go on, and if so for how long unless something changes.
     fn recheck(&self, caller: &Caller, peer: &Peer, now: Now) -> Result<Duration, Refusal> {
         let authenticator = self.authenticator()?;
-        let holder = peer.certificate.check(&self.tls.clients, now.wall)?;
-        let valid_for = authenticator.recheck(caller, holder, now)?;
-        Ok(holder.map_or(valid_for, |holder| valid_for.min(now.until(holder.expires_at))))
+        let certificate = peer.certificate.check(&self.tls.clients, now.wall)?;
+        let valid_for = authenticator.recheck(caller, certificate, now)?;
+        Ok(certificate.map_or(valid_for, |certificate| valid_for.min(now.until(certificate.expires_at))))
     }
 }
 

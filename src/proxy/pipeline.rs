@@ -12,11 +12,11 @@ use super::{
     response_body::ResponseBody,
 };
 use crate::{
-    audit::Trail,
+    audit::AuditTrail,
     authn::Caller,
     identity::Identity,
     refusal::{Reason, Refusal},
-    request::{Kind, Peer, bearer::bearer_token},
+    request::{Peer, RequestKind, bearer::bearer_token},
     telemetry::{LogThrottle, METRICS},
     upstream::Forwarder,
     util::clock::Now,
@@ -42,12 +42,12 @@ impl Worker {
 pub(super) struct Exchange {
     pub head: Parts,
     pub body: RequestBody,
-    pub kind: Kind,
+    pub kind: RequestKind,
     pub now: Now,
     pub peer: Arc<Peer>,
     pub worker: Arc<Worker>,
     pub snapshot: Arc<Snapshot>,
-    pub trail: Option<Trail>,
+    pub trail: Option<AuditTrail>,
 }
 
 pub(super) struct Authenticated {
@@ -73,7 +73,7 @@ pub fn pipeline(
     let stages = service_fn(authenticate).map_result(limit).and_then(impersonate).and_then(forward);
     service_fn(move |request: Request<Incoming>| {
         let (head, body) = request.into_parts();
-        let (now, snapshot, kind) = (Now::read(), worker.proxy.snapshot(), Kind::of(&head));
+        let (now, snapshot, kind) = (Now::read(), worker.proxy.snapshot(), RequestKind::of(&head));
         let trail = snapshot.auditor.as_ref().map(|auditor| auditor.begin(&head, kind, &peer, now));
         let (body, peer, worker) = (RequestBody::new(body), peer.clone(), worker.clone());
         observe(stages.clone(), Box::new(Exchange { head, body, kind, now, peer, worker, snapshot, trail }))
@@ -115,9 +115,9 @@ async fn authenticate(exchange: Box<Exchange>) -> Result<Authenticated, Refusal>
     let Exchange { head, snapshot, peer, now, .. } = &*exchange;
     check_form(&exchange)?;
     let authenticator = snapshot.authenticator()?;
-    let holder = peer.certificate.check(&snapshot.tls.clients, now.wall)?;
+    let certificate = peer.certificate.check(&snapshot.tls.clients, now.wall)?;
     let token = bearer_token(&head.headers)?;
-    let caller = authenticator.authenticate(token.as_deref(), holder, *now).await?;
+    let caller = authenticator.authenticate(token.as_deref(), certificate, *now).await?;
     exchange.trail.iter().for_each(|trail| trail.authenticated(&caller));
     Ok(Authenticated { exchange, caller })
 }

@@ -16,11 +16,11 @@ use tower::BoxError;
 
 use super::{Proxy, pipeline::Exchange};
 use crate::{
-    audit::Trail,
+    audit::AuditTrail,
     authn::Caller,
     refusal::{Reason, Refusal},
     request::Peer,
-    upstream::Payload,
+    upstream::OutboundBody,
 };
 
 /// A body up to this size is held whole, so that it can be sent again after a GOAWAY.
@@ -49,9 +49,9 @@ impl Drop for RequestBody {
     }
 }
 
-pub(super) async fn payload(exchange: &mut Exchange, caller: &Caller) -> Result<Payload, Refusal> {
+pub(super) async fn payload(exchange: &mut Exchange, caller: &Caller) -> Result<OutboundBody, Refusal> {
     if exchange.body.0.is_none() {
-        return Ok(Payload::default());
+        return Ok(OutboundBody::default());
     }
     let upload = Upload {
         body: std::mem::take(&mut exchange.body),
@@ -61,11 +61,11 @@ pub(super) async fn payload(exchange: &mut Exchange, caller: &Caller) -> Result<
         trail: exchange.trail.clone(),
     };
     if upload.size_hint().exact().is_none_or(|length| length > HELD_BYTES) {
-        return Ok(Payload::Streamed(Some(upload.boxed_unsync())));
+        return Ok(OutboundBody::Streamed(Some(upload.boxed_unsync())));
     }
     let cut_short = || Refusal::new(Reason::BadRequest, "the request's body did not arrive whole");
     match Box::pin(timeout(exchange.snapshot.limits.response_timeout, upload.collect())).await {
-        Ok(Ok(whole)) => Ok(Payload::Whole(whole.to_bytes())),
+        Ok(Ok(whole)) => Ok(OutboundBody::Whole(whole.to_bytes())),
         Ok(Err(error)) => Err(error.downcast().map_or_else(|_| cut_short(), |refusal| *refusal)),
         Err(_) => Err(cut_short()),
     }
@@ -78,7 +78,7 @@ struct Upload {
     caller: Caller,
     peer: Arc<Peer>,
     proxy: Arc<Proxy>,
-    trail: Option<Trail>,
+    trail: Option<AuditTrail>,
 }
 
 impl Body for Upload {

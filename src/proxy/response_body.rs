@@ -13,7 +13,7 @@ use tower::BoxError;
 
 use super::stream::Lease;
 use crate::{
-    audit::Trail,
+    audit::AuditTrail,
     refusal::{Reason, Refusal},
     upstream::ReplyBody,
 };
@@ -24,7 +24,7 @@ type Polled = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
 #[derive(Default)]
 pub struct Reply {
     pub body: ReplyBody,
-    pub trail: Option<Trail>,
+    pub trail: Option<AuditTrail>,
 }
 
 impl Reply {
@@ -64,7 +64,7 @@ impl ResponseBody {
         Self(State::Leased { lease, between_events: is_json_watch.then_some(true) })
     }
 
-    pub fn record_in(&mut self, trail: Trail) {
+    pub fn record_in(&mut self, trail: AuditTrail) {
         match &mut self.0 {
             State::Small(reply) => reply.trail = Some(trail),
             State::Leased { lease, .. } => lease.record_in(trail),

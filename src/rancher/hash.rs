@@ -22,7 +22,7 @@ pub enum HashError {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Kind {
+enum Scheme {
     Scrypt { log_n: u8, r: u32, p: u32 },
     Sha256,
     Sha3,
@@ -30,7 +30,7 @@ enum Kind {
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Hash {
-    kind: Kind,
+    kind: Scheme,
     salt_len: usize,
     /// The salt, then the digest.
     bytes: Box<[u8]>,
@@ -51,7 +51,7 @@ impl Hash {
 
     /// Whether [`Self::matches`] takes long enough to stall a reactor.
     pub fn is_slow(&self) -> bool {
-        matches!(self.kind, Kind::Scrypt { .. })
+        matches!(self.kind, Scheme::Scrypt { .. })
     }
 
     /// Compares in constant time.
@@ -61,9 +61,9 @@ impl Hash {
             |actual: &[u8]| aws_lc_rs::constant_time::verify_slices_are_equal(actual, expected).is_ok();
         match self.kind {
             _ if secret.is_empty() => false,
-            Kind::Sha3 => equals(salted(&SHA3_512, salt, secret).as_ref()),
-            Kind::Sha256 => equals(salted(&SHA256, salt, secret).as_ref()),
-            Kind::Scrypt { log_n, r, p } => {
+            Scheme::Sha3 => equals(salted(&SHA3_512, salt, secret).as_ref()),
+            Scheme::Sha256 => equals(salted(&SHA256, salt, secret).as_ref()),
+            Scheme::Scrypt { log_n, r, p } => {
                 let mut key = [0; SCRYPT_KEY_BYTES];
                 scrypt::Params::new(log_n, r, p)
                     .is_ok_and(|params| scrypt::scrypt(secret.as_bytes(), salt, &params, &mut key).is_ok())
@@ -91,8 +91,10 @@ impl FromStr for Hash {
         // Go's base64 skips line ends, so Rancher takes a hash that was stored from a file.
         let parts: Vec<_> = text.trim_end_matches(['\r', '\n']).split(':').collect();
         let (kind, salt, digest, digest_len) = match parts[..] {
-            ["$3", "1", salt, digest] => (Kind::Sha3, base64(salt)?, base64(digest)?, SHA3_512.output_len()),
-            ["$2", salt, digest] => (Kind::Sha256, base64(salt)?, base64(digest)?, SHA256.output_len()),
+            ["$3", "1", salt, digest] => {
+                (Scheme::Sha3, base64(salt)?, base64(digest)?, SHA3_512.output_len())
+            }
+            ["$2", salt, digest] => (Scheme::Sha256, base64(salt)?, base64(digest)?, SHA256.output_len()),
             ["$1", salt, log_n, r, p, key] => {
                 let kind = scrypt_kind(log_n, r, p).ok_or(HashError::ScryptParameters)?;
                 (kind, hex::decode(salt).map_err(|_| HashError::Damaged)?, base64(key)?, SCRYPT_KEY_BYTES)
@@ -107,13 +109,13 @@ impl FromStr for Hash {
     }
 }
 
-fn scrypt_kind(log_n: &str, r: &str, p: &str) -> Option<Kind> {
+fn scrypt_kind(log_n: &str, r: &str, p: &str) -> Option<Scheme> {
     let (log_n, r, p) = (log_n.parse::<u8>().ok()?, r.parse::<u32>().ok()?, p.parse::<u32>().ok()?);
     let bounded = (1..=19).contains(&log_n)
         && (1..=64).contains(&r)
         && (1..=16).contains(&p)
         && (u128::from(r * p) << log_n) <= MAX_SCRYPT_WORK;
-    bounded.then_some(Kind::Scrypt { log_n, r, p })
+    bounded.then_some(Scheme::Scrypt { log_n, r, p })
 }
 
 impl fmt::Debug for Hash {

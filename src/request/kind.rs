@@ -10,7 +10,7 @@ use percent_encoding::percent_decode_str;
 use super::headers::list_items;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum RequestKind {
     /// One that the apiserver answers within its own timeout.
     Plain,
     Watch,
@@ -21,13 +21,13 @@ pub enum Kind {
     Tunnel,
 }
 
-impl Kind {
+impl RequestKind {
     pub fn of(head: &Parts) -> Self {
         if asks_for_upgrade(head) {
             return Self::Tunnel;
         }
         let path = decoded_path(&head.uri);
-        let Some(target) = Target::parse(&path) else { return Self::Plain };
+        let Some(target) = ResourcePath::parse(&path) else { return Self::Plain };
         match target.subresource {
             Some(b"log") => Self::Log,
             Some(b"proxy" | b"exec" | b"attach" | b"portforward") => Self::Proxied,
@@ -70,7 +70,7 @@ pub fn decoded_path(uri: &Uri) -> Cow<'_, str> {
 /// The verb as RBAC and the apiserver's audit log name it.
 pub fn verb(head: &Parts) -> String {
     let path = decoded_path(&head.uri);
-    let Some(target) = Target::parse(&path) else { return head.method.as_str().to_ascii_lowercase() };
+    let Some(target) = ResourcePath::parse(&path) else { return head.method.as_str().to_ascii_lowercase() };
     let verb = match (&head.method, target.is_named) {
         (&Method::GET | &Method::HEAD, _) if target.is_watch(&head.uri) => "watch",
         (&Method::GET | &Method::HEAD, true) => "get",
@@ -84,13 +84,13 @@ pub fn verb(head: &Parts) -> String {
 }
 
 /// A path of the form `/api/v1` or `/apis/GROUP/VERSION`, then `[/watch][/namespaces/NS]/RESOURCE[/NAME[/SUB]]`.
-struct Target<'a> {
+struct ResourcePath<'a> {
     under_watch: bool,
     is_named: bool,
     subresource: Option<&'a [u8]>,
 }
 
-impl<'a> Target<'a> {
+impl<'a> ResourcePath<'a> {
     fn parse(path: &'a str) -> Option<Self> {
         let mut segments = path.as_bytes().split(|&byte| byte == b'/').filter(|segment| !segment.is_empty());
         let mut resource = match segments.next()? {
@@ -135,34 +135,34 @@ mod tests {
     #[test]
     fn requests_are_read_as_the_apiserver_reads_them() {
         for (method, uri, kind, expected_verb) in [
-            ("GET", "/version?watch=1", Kind::Plain, "get"),
-            ("GET", "/api/v1/pods", Kind::Plain, "list"),
-            ("GET", "/api/v1/pods?watch=false", Kind::Plain, "list"),
-            ("GET", "/api/v1/pods?a=b&watch", Kind::Watch, "watch"),
-            ("GET", "/api/v1/namespaces?%77atch=True", Kind::Watch, "watch"),
-            ("GET", "/apis/apps/v1/watch/namespaces/a/deployments/b", Kind::Watch, "watch"),
-            ("GET", "/api/v1/namespaces/watch/pods/log", Kind::Plain, "get"),
-            ("GET", "/api/v1/namespaces/a/pods/b/%6cog?follow=true", Kind::Log, "get"),
-            ("POST", "/api/v1/namespaces/a/services/https:b:443/proxy/x", Kind::Proxied, "create"),
-            ("PUT", "/api/v1/namespaces/a/finalize", Kind::Plain, "update"),
-            ("DELETE", "/api/v1/namespaces/a/pods", Kind::Plain, "deletecollection"),
-            ("PATCH", "/api/v1/nodes/a", Kind::Plain, "patch"),
+            ("GET", "/version?watch=1", RequestKind::Plain, "get"),
+            ("GET", "/api/v1/pods", RequestKind::Plain, "list"),
+            ("GET", "/api/v1/pods?watch=false", RequestKind::Plain, "list"),
+            ("GET", "/api/v1/pods?a=b&watch", RequestKind::Watch, "watch"),
+            ("GET", "/api/v1/namespaces?%77atch=True", RequestKind::Watch, "watch"),
+            ("GET", "/apis/apps/v1/watch/namespaces/a/deployments/b", RequestKind::Watch, "watch"),
+            ("GET", "/api/v1/namespaces/watch/pods/log", RequestKind::Plain, "get"),
+            ("GET", "/api/v1/namespaces/a/pods/b/%6cog?follow=true", RequestKind::Log, "get"),
+            ("POST", "/api/v1/namespaces/a/services/https:b:443/proxy/x", RequestKind::Proxied, "create"),
+            ("PUT", "/api/v1/namespaces/a/finalize", RequestKind::Plain, "update"),
+            ("DELETE", "/api/v1/namespaces/a/pods", RequestKind::Plain, "deletecollection"),
+            ("PATCH", "/api/v1/nodes/a", RequestKind::Plain, "patch"),
         ] {
             let head = head(method, uri);
-            assert_eq!((Kind::of(&head), verb(&head).as_str()), (kind, expected_verb), "{uri}");
+            assert_eq!((RequestKind::of(&head), verb(&head).as_str()), (kind, expected_verb), "{uri}");
         }
     }
 
     #[test]
     fn an_upgrade_needs_both_headers_and_is_never_to_h2c() {
         for (connection, upgrade, kind) in [
-            ("keep-alive, Upgrade", "SPDY/3.1", Kind::Tunnel),
-            ("close", "websocket", Kind::Plain),
-            ("upgrade", "h2c", Kind::Plain),
+            ("keep-alive, Upgrade", "SPDY/3.1", RequestKind::Tunnel),
+            ("close", "websocket", RequestKind::Plain),
+            ("upgrade", "h2c", RequestKind::Plain),
         ] {
             let mut head = head("GET", "/");
             head.headers = crate::util::testing::headers(&[("connection", connection), ("upgrade", upgrade)]);
-            assert_eq!(Kind::of(&head), kind);
+            assert_eq!(RequestKind::of(&head), kind);
         }
     }
 
@@ -172,7 +172,7 @@ mod tests {
         #[test]
         fn the_kind_and_the_verb_agree_on_watches(uri in "(/(api|apis|v1|watch|namespaces|%2F|%ff|)){1,8}(\\?watch=[01]?)?") {
             let head = head("GET", &uri);
-            prop_assert_eq!(Kind::of(&head) == Kind::Watch, verb(&head) == "watch");
+            prop_assert_eq!(RequestKind::of(&head) == RequestKind::Watch, verb(&head) == "watch");
         }
     }
 }

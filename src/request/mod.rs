@@ -7,6 +7,6 @@ mod peer;
 
 pub use self::{
     headers::{IMPERSONATE_PREFIX, X_FORWARDED_FOR, strip_request, strip_response},
-    kind::{Kind, decoded_path, verb},
+    kind::{RequestKind, decoded_path, verb},
     peer::Peer,
 };

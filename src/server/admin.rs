@@ -34,7 +34,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 #[derive(Default)]
-pub struct AdminTls {
+pub struct AdminTlsState {
     pub mode: Requirement,
     pub tls: Option<Arc<ServerTls>>,
 }
@@ -42,7 +42,7 @@ pub struct AdminTls {
 pub struct Admin {
     health: Box<dyn Health>,
     registry: Registry,
-    tls: ArcSwap<AdminTls>,
+    tls: ArcSwap<AdminTlsState>,
 }
 
 enum Transport {
@@ -58,7 +58,7 @@ impl Admin {
         admin
     }
 
-    pub fn set_tls(&self, tls: AdminTls) {
+    pub fn set_tls(&self, tls: AdminTlsState) {
         self.tls.store(Arc::new(tls));
     }
 

@@ -50,7 +50,7 @@ const MAX_HTTP2_STREAMS: u32 = 1000;
 const SEND_BUFFER_BYTES: usize = 256 << 10;
 const UPLOAD_WINDOW: u32 = 256 << 10;
 /// For a connection that is only there to be told why it is refused.
-const FAREWELL: Duration = Duration::from_secs(2);
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
 
 static HANDSHAKE_FAILURES: LogThrottle = LogThrottle::per_second(1);
 
@@ -80,7 +80,7 @@ impl Accepted {
         };
         if self.is_surplus {
             (limits.handshake_timeout, limits.header_timeout, limits.idle_timeout) =
-                (FAREWELL, FAREWELL, FAREWELL);
+                (REFUSAL_TIMEOUT, REFUSAL_TIMEOUT, REFUSAL_TIMEOUT);
         }
         let accepting = async {
             if !begins_with_tls(&stream).await.ok()? {
@@ -134,7 +134,7 @@ impl Accepted {
         let guards = (self.place, Counted::new(&METRICS.open_connections, "client_certificate", shown));
         let socket = Socket::new(tls, (!is_http2).then(|| activity.clone()), guards);
         let connection =
-            Arc::new(Connection { worker: self.worker, peer, activity, shutdown: self.shutdown });
+            Arc::new(CallerConnection { worker: self.worker, peer, activity, shutdown: self.shutdown });
         let pipeline = pipeline(connection.worker.clone(), connection.peer.clone());
         let service = service_fn(|request| connection.call(pipeline.clone(), request));
         let timeouts = Timeouts { header: limits.header_timeout, idle: limits.idle_timeout };
@@ -175,14 +175,14 @@ impl Accepted {
     }
 }
 
-struct Connection {
+struct CallerConnection {
     worker: Arc<Worker>,
     peer: Arc<Peer>,
     activity: Arc<Activity>,
     shutdown: Arc<Shutdown>,
 }
 
-impl Connection {
+impl CallerConnection {
     fn call<S>(
         &self,
         mut pipeline: S,
@@ -212,7 +212,7 @@ impl Connection {
 /// Reads to the end first, or the close becomes a reset that overtakes the answer which says why.
 async fn close_gently(mut stream: TcpStream) {
     if stream.shutdown().await.is_ok() {
-        let _ = timeout(FAREWELL, copy(&mut stream, &mut sink())).await;
+        let _ = timeout(REFUSAL_TIMEOUT, copy(&mut stream, &mut sink())).await;
     }
 }
 

@@ -90,10 +90,10 @@ impl<'a> Writer<'a> {
 
 /// How each token and user stood after its last run. Those that Rancher lacks take no room.
 #[derive(Default)]
-pub struct Ledger(Mutex<HashMap<Key, Entry>>);
+pub struct Ledger(Mutex<HashMap<Key, Progress>>);
 
 #[derive(Clone, Default)]
-struct Entry {
+struct Progress {
     fingerprint: Option<u64>,
     is_mirrored: bool,
     skip: Option<Skip>,
@@ -133,7 +133,7 @@ impl Ledger {
     }
 }
 
-impl Entry {
+impl Progress {
     async fn reconcile(&mut self, writer: &Writer<'_>, key: &Key, facts: &mut Facts) -> Option<Duration> {
         let fingerprint = facts.fingerprint();
         let is_news = fingerprint != self.fingerprint;

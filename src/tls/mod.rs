@@ -10,7 +10,7 @@ mod suites;
 
 pub use self::{
     loader::{TlsContents, TlsError, TlsLoader},
-    peer::{Holder, PeerCertificate},
+    peer::{ClientCertificate, PeerCertificate},
     provider::{ALPN_HTTP1, ALPN_HTTP2},
     server::ServerTls,
 };

@@ -19,12 +19,12 @@ use crate::{
 };
 
 pub struct PeerCertificate {
-    holder: Option<Holder>,
+    certificate: Option<ClientCertificate>,
     was_asked_for: bool,
 }
 
 /// Whoever showed a certificate.
-pub struct Holder {
+pub struct ClientCertificate {
     pub expires_at: Timestamp,
     /// The common name and the organizations, as the apiserver reads them.
     pub claims: Result<Arc<Claims>, IdentityError>,
@@ -37,9 +37,9 @@ pub struct Holder {
 impl PeerCertificate {
     /// `chain` is from a handshake that `policy` completed.
     pub fn new(chain: Option<&[CertificateDer<'static>]>, policy: &Arc<ClientPolicy>) -> Self {
-        let holder = chain.and_then(|chain| {
+        let certificate = chain.and_then(|chain| {
             let ((leaf, intermediates), now) = (chain.split_first()?, Timestamp::now());
-            Some(Holder {
+            Some(ClientCertificate {
                 // One that had already expired was a spare, which the handshake cannot have used.
                 expires_at: chain
                     .chunks(1)
@@ -53,11 +53,11 @@ impl PeerCertificate {
                 verified_by: Mutex::new(policy.clone()),
             })
         });
-        Self { holder, was_asked_for: policy.requirement != Requirement::None }
+        Self { certificate, was_asked_for: policy.requirement != Requirement::None }
     }
 
     pub fn was_shown(&self) -> bool {
-        self.holder.is_some()
+        self.certificate.is_some()
     }
 
     /// Whether a new handshake might bring a certificate that this one never asked for.
@@ -65,29 +65,33 @@ impl PeerCertificate {
         !self.was_asked_for && policy.requirement != Requirement::None
     }
 
-    /// The verified holder, if there is one, or why this connection may no longer be used.
-    pub fn check(&self, policy: &Arc<ClientPolicy>, now: Timestamp) -> Result<Option<&Holder>, Refusal> {
+    /// The verified certificate, if there is one, or why this connection may no longer be used.
+    pub fn check(
+        &self,
+        policy: &Arc<ClientPolicy>,
+        now: Timestamp,
+    ) -> Result<Option<&ClientCertificate>, Refusal> {
         let refusal = |message: String| Refusal::new(Reason::InvalidCertificate, message);
-        let holder = match (policy.requirement, &self.holder) {
+        let certificate = match (policy.requirement, &self.certificate) {
             (Requirement::None, _) | (Requirement::Optional, None) => return Ok(None),
             (Requirement::Required, None) => {
                 return Err(refusal(
                     "a client certificate is now required, and this connection has none".into(),
                 ));
             }
-            (_, Some(holder)) => holder,
+            (_, Some(certificate)) => certificate,
         };
-        if holder.expires_at < now {
-            return Err(refusal(format!("the client certificate expired at {}", holder.expires_at)));
+        if certificate.expires_at < now {
+            return Err(refusal(format!("the client certificate expired at {}", certificate.expires_at)));
         }
-        let mut verified_by = holder.verified_by.lock();
+        let mut verified_by = certificate.verified_by.lock();
         if !Arc::ptr_eq(&verified_by, policy) {
-            let verdict = policy.verify(&holder.leaf, &holder.intermediates);
+            let verdict = policy.verify(&certificate.leaf, &certificate.intermediates);
             verdict
                 .map_err(|error| refusal(format!("the client certificate is no longer trusted: {error}")))?;
             *verified_by = policy.clone();
         }
-        Ok(Some(holder))
+        Ok(Some(certificate))
     }
 }
 

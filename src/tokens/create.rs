@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::{
     objects::{ApiError, Object, Objects, Write},
-    order::Order,
+    order::TokenRequest,
 };
 use crate::{
     config::Namespace,
@@ -76,20 +76,20 @@ enum UserChange {
     ReplaceGroups(String),
 }
 
-pub async fn create(objects: &Objects, order: &Order) -> Result<Issued, CreateError> {
-    let (change, _) = plan(objects, order).await?;
+pub async fn create(objects: &Objects, request: &TokenRequest) -> Result<Issued, CreateError> {
+    let (change, _) = plan(objects, request).await?;
     let (name, secret) = (format!("{NAME_PREFIX}{}", random_hex::<6>()), random_hex::<27>());
-    let expires_at = order.lifetime.end(Timestamp::now());
+    let expires_at = request.lifetime.end(Timestamp::now());
     let hash = json!({"type": "Opaque", "data": {"hash": STANDARD.encode(Hash::encode_sha3(&secret))}});
     let end = expires_at.map(|end| end.to_string()).unwrap_or_default();
-    let token = json!({"userName": order.user, "enabled": true, "expiresAt": end, "hash": ""});
+    let token = json!({"userName": request.user, "enabled": true, "expiresAt": end, "hash": ""});
     let records = [(SECRETS, hash), (TOKENS, token)];
 
     // A dry run first, since whoever lacks a right to write may also lack the right to clean up.
     for (resource, fields) in &records {
         add(objects, *resource, &name, fields, Write::DryRun).await?;
     }
-    match apply(objects, order, &change, Write::DryRun).await {
+    match apply(objects, request, &change, Write::DryRun).await {
         Err(error) if !is_race(&error) => return Err(error),
         _ => {}
     }
@@ -98,11 +98,11 @@ pub async fn create(objects: &Objects, order: &Order) -> Result<Issued, CreateEr
         for (resource, fields) in &records {
             add(objects, *resource, &name, fields, Write::Real).await?;
         }
-        settle_user(objects, order).await
+        settle_user(objects, request).await
     };
     match written.await {
         Ok((change, groups)) => {
-            let new_user = matches!(change, UserChange::Create).then(|| order.user.clone());
+            let new_user = matches!(change, UserChange::Create).then(|| request.user.clone());
             Ok(Issued { bearer: format!("{name}:{secret}").into(), name, groups, expires_at, new_user })
         }
         Err(cause) => Err(match discard(objects, &name).await {
@@ -129,27 +129,27 @@ async fn discard(objects: &Objects, name: &str) -> Result<(), ApiError> {
 }
 
 /// What must happen to the user, and the groups that it then has.
-async fn plan(objects: &Objects, order: &Order) -> Result<(UserChange, Vec<String>), CreateError> {
-    let existing = objects.get(USER_ATTRIBUTES, &order.user).await;
-    let (change, groups) = match existing
-        .map_err(|error| CreateError::Api("read", USER_ATTRIBUTES.kind, error))?
-    {
-        None => (UserChange::Create, order.groups.clone()),
-        Some(object) => {
-            let present = usable_groups(&object)?;
-            if order.groups.is_empty() || BTreeSet::from_iter(&order.groups) == BTreeSet::from_iter(&present)
-            {
-                (UserChange::None, present)
-            } else if object.managed_by() == Some(SYNC) {
-                return Err(CreateError::GroupsMirrored { user: order.user.clone(), present });
-            } else if order.replace_groups {
-                (UserChange::ReplaceGroups(object.metadata.resource_version), order.groups.clone())
-            } else {
-                return Err(CreateError::GroupsDiffer { user: order.user.clone(), present });
+async fn plan(objects: &Objects, request: &TokenRequest) -> Result<(UserChange, Vec<String>), CreateError> {
+    let existing = objects.get(USER_ATTRIBUTES, &request.user).await;
+    let (change, groups) =
+        match existing.map_err(|error| CreateError::Api("read", USER_ATTRIBUTES.kind, error))? {
+            None => (UserChange::Create, request.groups.clone()),
+            Some(object) => {
+                let present = usable_groups(&object)?;
+                if request.groups.is_empty()
+                    || BTreeSet::from_iter(&request.groups) == BTreeSet::from_iter(&present)
+                {
+                    (UserChange::None, present)
+                } else if object.managed_by() == Some(SYNC) {
+                    return Err(CreateError::GroupsMirrored { user: request.user.clone(), present });
+                } else if request.replace_groups {
+                    (UserChange::ReplaceGroups(object.metadata.resource_version), request.groups.clone())
+                } else {
+                    return Err(CreateError::GroupsDiffer { user: request.user.clone(), present });
+                }
             }
-        }
-    };
-    order.admit(&groups).map_err(CreateError::Reserved)?;
+        };
+    request.admit(&groups).map_err(CreateError::Reserved)?;
     Ok((change, groups))
 }
 
@@ -165,11 +165,14 @@ fn usable_groups(object: &Object) -> Result<Vec<String>, CreateError> {
 }
 
 /// Judges the user afresh, and again if somebody else writes it at the same moment.
-async fn settle_user(objects: &Objects, order: &Order) -> Result<(UserChange, Vec<String>), CreateError> {
+async fn settle_user(
+    objects: &Objects,
+    request: &TokenRequest,
+) -> Result<(UserChange, Vec<String>), CreateError> {
     let mut retries = 0..3;
     loop {
-        let (change, groups) = plan(objects, order).await?;
-        match apply(objects, order, &change, Write::Real).await {
+        let (change, groups) = plan(objects, request).await?;
+        match apply(objects, request, &change, Write::Real).await {
             Err(error) if is_race(&error) && retries.next().is_some() => {}
             applied => return applied.map(|()| (change, groups)),
         }
@@ -182,19 +185,19 @@ fn is_race(error: &CreateError) -> bool {
 
 async fn apply(
     objects: &Objects,
-    order: &Order,
+    request: &TokenRequest,
     change: &UserChange,
     write: Write,
 ) -> Result<(), CreateError> {
     match change {
         UserChange::None => Ok(()),
         UserChange::Create => {
-            let fields = json!({"enabled": true, "groups": order.groups, "needsRefresh": false});
-            add(objects, USER_ATTRIBUTES, &order.user, &fields, write).await
+            let fields = json!({"enabled": true, "groups": request.groups, "needsRefresh": false});
+            add(objects, USER_ATTRIBUTES, &request.user, &fields, write).await
         }
         UserChange::ReplaceGroups(version) => {
-            let merge = json!({"metadata": {"resourceVersion": version}, "groups": order.groups});
-            let patched = objects.patch(USER_ATTRIBUTES, &order.user, &merge, write).await;
+            let merge = json!({"metadata": {"resourceVersion": version}, "groups": request.groups});
+            let patched = objects.patch(USER_ATTRIBUTES, &request.user, &merge, write).await;
             patched.map_err(|error| CreateError::Api("change", USER_ATTRIBUTES.kind, error))
         }
     }

@@ -12,6 +12,6 @@ pub use self::{
     list::{Summary, list},
     name::TokenName,
     objects::{ApiError, Object, Objects},
-    order::{Lifetime, Order, parse_group, parse_user},
+    order::{Lifetime, TokenRequest, parse_group, parse_user},
     revoke::revoke,
 };

@@ -12,7 +12,7 @@ use crate::{
 
 const LONGEST_LIFETIME: Duration = Duration::from_hours(36_500 * 24);
 
-pub struct Order {
+pub struct TokenRequest {
     pub user: String,
     /// Empty leaves an existing user's groups as they are.
     pub groups: Vec<String>,
@@ -21,7 +21,7 @@ pub struct Order {
     pub lifetime: Lifetime,
 }
 
-impl Order {
+impl TokenRequest {
     /// Whether the proxy would let this user in with these groups.
     pub fn admit(&self, groups: &[String]) -> Result<(), IdentityError> {
         Identity::admit(Arc::new(Claims::new(&self.user, groups)?), &self.allow_reserved).map(drop)

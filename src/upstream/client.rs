@@ -7,7 +7,7 @@ use tower::BoxError;
 
 use super::{
     Upstream,
-    transport::{Lane, Outbound, Payload, Pool},
+    transport::{Lane, Outbound, OutboundBody, Pool},
 };
 use crate::util::text::{chain, clipped, printable};
 
@@ -27,7 +27,7 @@ impl Upstream {
                     method: head.method,
                     path: head.uri.into_parts().path_and_query.unwrap_or(PathAndQuery::from_static("/")),
                     headers: head.headers,
-                    body: Payload::Whole(body.collect_bytes().await?),
+                    body: OutboundBody::Whole(body.collect_bytes().await?),
                     lane: Lane::Dedicated,
                     timeout: Some(RESPONSE_TIMEOUT),
                 };

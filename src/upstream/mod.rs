@@ -18,7 +18,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 pub use self::{
     client::describe,
     forwarder::Forwarder,
-    transport::{Lane, Outbound, Payload, ReplyBody},
+    transport::{Lane, Outbound, OutboundBody, ReplyBody},
 };
 use self::{
     credential::{Cluster, Keeper, Message},

@@ -50,7 +50,7 @@ impl Bookkeeper {
         debounce: Arc<Table<Debounce>>,
     ) -> (Self, impl Future<Output = ()> + use<>) {
         let (queue, mut uses) = mpsc::channel(QUEUE_LENGTH);
-        let writer = Writer {
+        let writer = UsageWriter {
             tokens: TOKENS.api(client, namespace),
             users: USER_ATTRIBUTES.api(client, namespace),
             debounce,
@@ -75,7 +75,7 @@ impl Bookkeeper {
     }
 }
 
-struct Writer {
+struct UsageWriter {
     tokens: Api<DynamicObject>,
     users: Api<DynamicObject>,
     debounce: Arc<Table<Debounce>>,
@@ -83,7 +83,7 @@ struct Writer {
     written: Cache<Name, ()>,
 }
 
-impl Writer {
+impl UsageWriter {
     async fn write(&self, Use { token, user, at }: Use) {
         if !self.written.entry_by_ref(&token.name).or_insert(()).is_fresh() {
             return;

@@ -1,16 +1,16 @@
-//! A store with no apiserver behind it, for benchmarks.
+//! A cache with no apiserver behind it, for benchmarks.
 
 use std::convert::Infallible;
 
 use tokio::{sync::watch::Sender, task::JoinSet};
 
-use super::{bookkeeping::Bookkeeper, lookup::Lookups, store::Store, table::Table};
+use super::{bookkeeping::Bookkeeper, lookup::Lookups, store::TokenCache, table::Table};
 use crate::{
     k8s::Sink,
     rancher::ace::{Record, SecretHash, Token, User},
 };
 
-impl Store {
+impl TokenCache {
     pub fn detached() -> Self {
         let silence = |_| std::future::pending::<Result<http::Response<kube::client::Body>, Infallible>>();
         let (client, namespace, changes) =

@@ -7,4 +7,4 @@ mod lookup;
 mod store;
 mod table;
 
-pub use self::store::{Entry, Store};
+pub use self::store::{Entry, TokenCache};

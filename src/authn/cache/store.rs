@@ -39,7 +39,7 @@ impl Entry {
 }
 
 /// Exists while ACE is switched on. Dropping it stops its watches and deletes nothing.
-pub struct Store {
+pub struct TokenCache {
     pub(super) tokens: Arc<Table<Token>>,
     pub(super) hashes: Arc<Table<SecretHash>>,
     pub(super) users: Arc<Table<User>>,
@@ -50,7 +50,7 @@ pub struct Store {
     pub(super) _tasks: JoinSet<()>,
 }
 
-impl Store {
+impl TokenCache {
     /// Installs the CRDs if they are missing and starts watching. Every change is signalled on `changes`.
     pub fn start(upstream: &Upstream, namespace: &Namespace, max_age: Duration, changes: Sender<()>) -> Self {
         let (client, max_age, mut tasks) = (upstream.client(), Sender::new(max_age), JoinSet::new());

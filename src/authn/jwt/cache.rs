@@ -15,16 +15,16 @@ use super::verified::{Digest, Verified};
 const MAX_BYTES: u64 = 32 << 20;
 const LONGEST_STAY: Duration = Duration::from_hours(1);
 
-pub struct Cache(moka::sync::Cache<Digest, Arc<Verified>>);
+pub struct VerifiedCache(moka::sync::Cache<Digest, Arc<Verified>>);
 
-impl Default for Cache {
+impl Default for VerifiedCache {
     fn default() -> Self {
         let builder = moka::sync::Cache::builder().max_capacity(MAX_BYTES).expire_after(AtExpiry);
         Self(builder.weigher(|_, verified: &Arc<Verified>| approximate_bytes(verified)).build())
     }
 }
 
-impl Cache {
+impl VerifiedCache {
     pub fn get(&self, digest: &Digest) -> Option<Arc<Verified>> {
         self.0.get(digest)
     }

@@ -7,7 +7,7 @@ use reqwest::{Client, Url, redirect::Policy};
 use serde_json::Value;
 
 use super::{
-    file::{Flaw, IssuerSpec, given, https_url},
+    file::{FieldError, IssuerSpec, given, https_url},
     key::Key,
 };
 use crate::{
@@ -24,11 +24,11 @@ const MAX_KEYS: usize = 256;
 #[error("{}: {problem}", clipped(url, 200))]
 pub struct DiscoveryError {
     url: String,
-    problem: Problem,
+    problem: DiscoveryProblem,
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Problem {
+enum DiscoveryProblem {
     #[error(transparent)]
     Fetch(#[from] FetchError),
     #[error("it answered {0}")]
@@ -45,7 +45,7 @@ enum Problem {
     TooManyKeys,
 }
 
-impl Problem {
+impl DiscoveryProblem {
     fn at(self, url: &Url) -> DiscoveryError {
         DiscoveryError { url: url.as_str().split('?').next().unwrap_or_default().into(), problem: self }
     }
@@ -59,7 +59,7 @@ pub struct Discovery {
 }
 
 impl Discovery {
-    pub fn new(spec: &IssuerSpec) -> Result<Self, Flaw> {
+    pub fn new(spec: &IssuerSpec) -> Result<Self, FieldError> {
         let well_known = || {
             format!("{}/.well-known/openid-configuration", spec.url.strip_suffix('/').unwrap_or(&spec.url))
         };
@@ -69,12 +69,12 @@ impl Discovery {
         };
         let trust = match given(&spec.certificate_authority) {
             Some(pem) => {
-                Trust::from_pem(pem).map_err(|error| Flaw::new("issuer.certificateAuthority", error))?
+                Trust::from_pem(pem).map_err(|error| FieldError::new("issuer.certificateAuthority", error))?
             }
             None => Trust::system(),
         };
         let client = fetch::client(&url, &trust).https_only(true).redirect(Policy::limited(MAX_REDIRECTS));
-        let client = client.build().map_err(|error| Flaw::new("issuer", FetchError::from(error)))?;
+        let client = client.build().map_err(|error| FieldError::new("issuer", FetchError::from(error)))?;
         Ok(Self { issuer: spec.url.clone(), url, client })
     }
 
@@ -82,27 +82,27 @@ impl Discovery {
         let document = self.get(&self.url).await.map_err(|problem| problem.at(&self.url))?;
         if document["issuer"] != self.issuer {
             let other = printable(clipped(&document["issuer"].to_string(), 200));
-            return Err(Problem::OtherIssuer(other).at(&self.url));
+            return Err(DiscoveryProblem::OtherIssuer(other).at(&self.url));
         }
         let url = document["jwks_uri"].as_str().and_then(|url| Url::parse(url).ok());
-        url.filter(|url| url.scheme() == "https").ok_or_else(|| Problem::NoKeysUrl.at(&self.url))
+        url.filter(|url| url.scheme() == "https").ok_or_else(|| DiscoveryProblem::NoKeysUrl.at(&self.url))
     }
 
     /// Keys that cannot be used are left out. No keys at all is an answer too: all were withdrawn.
     pub async fn keys(&self, url: &Url) -> Result<Vec<Arc<Key>>, DiscoveryError> {
         let document = self.get(url).await.map_err(|problem| problem.at(url))?;
-        let keys = document["keys"].as_array().ok_or_else(|| Problem::NoKeys.at(url))?;
+        let keys = document["keys"].as_array().ok_or_else(|| DiscoveryProblem::NoKeys.at(url))?;
         if keys.len() > MAX_KEYS {
-            return Err(Problem::TooManyKeys.at(url));
+            return Err(DiscoveryProblem::TooManyKeys.at(url));
         }
         Ok(keys.iter().filter_map(Key::from_jwk).map(Arc::new).collect())
     }
 
-    async fn get(&self, url: &Url) -> Result<Value, Problem> {
+    async fn get(&self, url: &Url) -> Result<Value, DiscoveryProblem> {
         let answer = fetch::send(self.client.get(url.clone())).await?;
         if answer.status != StatusCode::OK {
-            return Err(Problem::Status(answer.status));
+            return Err(DiscoveryProblem::Status(answer.status));
         }
-        serde_json::from_slice(&answer.body).map_err(|_| Problem::NotJson)
+        serde_json::from_slice(&answer.body).map_err(|_| DiscoveryProblem::NotJson)
     }
 }

@@ -14,7 +14,7 @@ const API_VERSIONS: [&str; 2] = ["apiserver.config.k8s.io/v1", "apiserver.config
 const MAX_ISSUERS: usize = 64;
 
 #[derive(Debug, thiserror::Error)]
-pub enum LoadError {
+pub enum IssuersError {
     #[error(transparent)]
     Read(#[from] ReadError),
     #[error(transparent)]
@@ -23,12 +23,12 @@ pub enum LoadError {
 
 /// What is wrong, and at which key.
 #[derive(Debug)]
-pub struct Flaw {
+pub struct FieldError {
     key: String,
     problem: String,
 }
 
-impl Flaw {
+impl FieldError {
     pub fn new(key: impl Display, problem: impl Display) -> Self {
         Self { key: key.to_string(), problem: problem.to_string() }
     }
@@ -42,11 +42,11 @@ impl Flaw {
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct File {
+struct AuthenticationConfiguration {
     api_version: String,
     kind: String,
     #[serde(deserialize_with = "null_as_default")]
-    jwt: Vec<Entry>,
+    jwt: Vec<JwtAuthenticator>,
     #[serde(deserialize_with = "null_as_default")]
     anonymous: Anonymous,
 }
@@ -61,7 +61,7 @@ struct Anonymous {
 
 #[derive(Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Entry {
+pub struct JwtAuthenticator {
     pub issuer: IssuerSpec,
     #[serde(deserialize_with = "null_as_default")]
     pub claim_validation_rules: Vec<ClaimRuleSpec>,
@@ -134,32 +134,36 @@ pub fn given(text: &Option<String>) -> Option<&str> {
 pub fn read<T>(
     path: &Path,
     files: &mut Files,
-    mut build: impl FnMut(Entry) -> Result<T, Flaw>,
-) -> Result<Vec<T>, LoadError> {
+    mut build: impl FnMut(JwtAuthenticator) -> Result<T, FieldError>,
+) -> Result<Vec<T>, IssuersError> {
     let document = Document::new(path, files.read(path)?);
-    let file = document.parse::<Option<File>>()?.unwrap_or_default();
-    file.check().map_err(|flaw| document.error(&flaw.key, flaw.problem))?;
+    let file = document.parse::<Option<AuthenticationConfiguration>>()?.unwrap_or_default();
+    file.check().map_err(|error| document.error(&error.key, error.problem))?;
     let built = file.jwt.into_iter().enumerate().map(|(index, entry)| {
         let built = entry.issuer.check().and_then(|()| build(entry));
-        built.map_err(|flaw| document.error(&format!("jwt[{index}].{}", flaw.key), flaw.problem).into())
+        built.map_err(|error| document.error(&format!("jwt[{index}].{}", error.key), error.problem).into())
     });
     built.collect()
 }
 
-impl File {
-    fn check(&self) -> Result<(), Flaw> {
+impl AuthenticationConfiguration {
+    fn check(&self) -> Result<(), FieldError> {
         let versions = API_VERSIONS.join(" or ");
         let wrong_version = format!("must be {versions}, not {:?}", self.api_version);
-        Flaw::unless(API_VERSIONS.contains(&self.api_version.as_str()), "apiVersion", wrong_version)?;
-        Flaw::unless(
+        FieldError::unless(API_VERSIONS.contains(&self.api_version.as_str()), "apiVersion", wrong_version)?;
+        FieldError::unless(
             self.kind == "AuthenticationConfiguration",
             "kind",
             "must be AuthenticationConfiguration",
         )?;
         let never = "is not supported: the proxy serves nobody without a credential";
-        Flaw::unless(self.anonymous.enabled != Some(true), "anonymous.enabled", never)?;
-        Flaw::unless(self.anonymous.conditions.is_empty(), "anonymous.conditions", never)?;
-        Flaw::unless(self.jwt.len() <= MAX_ISSUERS, "jwt", format!("takes at most {MAX_ISSUERS} issuers"))?;
+        FieldError::unless(self.anonymous.enabled != Some(true), "anonymous.enabled", never)?;
+        FieldError::unless(self.anonymous.conditions.is_empty(), "anonymous.conditions", never)?;
+        FieldError::unless(
+            self.jwt.len() <= MAX_ISSUERS,
+            "jwt",
+            format!("takes at most {MAX_ISSUERS} issuers"),
+        )?;
         distinct("jwt", ".issuer.url", self.jwt.iter().map(|entry| Some(entry.issuer.url.as_str())))?;
         distinct(
             "jwt",
@@ -176,26 +180,26 @@ impl IssuerSpec {
             == (&other.url, &other.discovery_url, &other.certificate_authority)
     }
 
-    fn check(&self) -> Result<(), Flaw> {
+    fn check(&self) -> Result<(), FieldError> {
         https_url("issuer.url", &self.url)?;
         if let Some(discovery) = given(&self.discovery_url) {
             let differs = discovery.trim_end_matches('/') != self.url.trim_end_matches('/');
-            Flaw::unless(differs, "issuer.discoveryURL", "must differ from url")?;
+            FieldError::unless(differs, "issuer.discoveryURL", "must differ from url")?;
         }
-        Flaw::unless(!self.audiences.is_empty(), "issuer.audiences", "needs at least one audience")?;
-        Flaw::unless(
+        FieldError::unless(!self.audiences.is_empty(), "issuer.audiences", "needs at least one audience")?;
+        FieldError::unless(
             !self.audiences.contains(&String::new()),
             "issuer.audiences",
             "holds an empty audience",
         )?;
         distinct("issuer.audiences", "", self.audiences.iter().map(|audience| Some(audience.as_str())))?;
-        Flaw::unless(
+        FieldError::unless(
             given(&self.audience_match_policy)
                 .map_or(self.audiences.len() == 1, |policy| policy == "MatchAny"),
             "issuer.audienceMatchPolicy",
             "must be MatchAny, and may be left out only with a single audience",
         )?;
-        Flaw::unless(
+        FieldError::unless(
             given(&self.egress_selector_type).is_none(),
             "issuer.egressSelectorType",
             "is not supported: the proxy reaches issuers directly, or through HTTPS_PROXY",
@@ -203,16 +207,16 @@ impl IssuerSpec {
     }
 }
 
-pub fn https_url(key: &str, text: &str) -> Result<Url, Flaw> {
-    Flaw::unless(!text.is_empty(), key, "is required")?;
-    let url = Url::parse(text).map_err(|error| Flaw::new(key, format!("is not a URL: {error}")))?;
+pub fn https_url(key: &str, text: &str) -> Result<Url, FieldError> {
+    FieldError::unless(!text.is_empty(), key, "is required")?;
+    let url = Url::parse(text).map_err(|error| FieldError::new(key, format!("is not a URL: {error}")))?;
     // The parser forgives what would then never equal a token's `iss`.
     let is_exact = !text.contains(char::is_whitespace) && text.contains("://");
-    Flaw::unless(url.scheme() == "https" && is_exact, key, "must be an https URL")?;
+    FieldError::unless(url.scheme() == "https" && is_exact, key, "must be an https URL")?;
     let has_user = !url.username().is_empty() || url.password().is_some();
-    Flaw::unless(!has_user, key, "must not hold a user name or password")?;
-    Flaw::unless(url.query().is_none_or(str::is_empty), key, "must not hold a query")?;
-    Flaw::unless(url.fragment().is_none_or(str::is_empty), key, "must not hold a fragment")?;
+    FieldError::unless(!has_user, key, "must not hold a user name or password")?;
+    FieldError::unless(url.query().is_none_or(str::is_empty), key, "must not hold a query")?;
+    FieldError::unless(url.fragment().is_none_or(str::is_empty), key, "must not hold a fragment")?;
     Ok(url)
 }
 
@@ -221,11 +225,11 @@ pub fn distinct<'a>(
     list: &str,
     field: &str,
     values: impl Iterator<Item = Option<&'a str>>,
-) -> Result<(), Flaw> {
+) -> Result<(), FieldError> {
     let mut seen = std::collections::HashSet::new();
     match values.enumerate().find(|(_, value)| value.is_some_and(|value| !seen.insert(value))) {
         Some((index, _)) => {
-            Err(Flaw::new(format!("{list}[{index}]{field}"), "is a duplicate of an earlier one"))
+            Err(FieldError::new(format!("{list}[{index}]{field}"), "is a duplicate of an earlier one"))
         }
         None => Ok(()),
     }

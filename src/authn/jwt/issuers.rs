@@ -5,20 +5,20 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 use jiff::Timestamp;
 
 use super::{
-    cache::Cache,
+    cache::VerifiedCache,
     error::invalid,
-    file::{self, Entry, LoadError},
+    file::{self, IssuersError, JwtAuthenticator},
     keyring::Keyring,
     naming,
     payload::Payload,
     rules::Rules,
-    token::Token,
+    token::SignedToken,
     verified::{Digest, Signed, Verified},
 };
 use crate::{identity::Claims, refusal::Refusal, util::files::Files};
 
 struct Issuer {
-    entry: Entry,
+    entry: JwtAuthenticator,
     rules: Arc<Rules>,
     keyring: Arc<Keyring>,
 }
@@ -27,12 +27,12 @@ struct Issuer {
 #[derive(Default)]
 pub struct Issuers {
     by_url: BTreeMap<String, Issuer>,
-    cache: Cache,
+    cache: VerifiedCache,
 }
 
 impl Issuers {
     /// Reads the file through `files`. Contacts nothing. Keys carry over from `previous` where an issuer is unchanged.
-    pub fn load(path: &Path, files: &mut Files, previous: Option<&Self>) -> Result<Self, LoadError> {
+    pub fn load(path: &Path, files: &mut Files, previous: Option<&Self>) -> Result<Self, IssuersError> {
         let issuers = file::read(path, files, |entry| {
             let previous = previous.and_then(|previous| previous.by_url.get(&entry.issuer.url));
             let keyring = match previous {
@@ -45,7 +45,7 @@ impl Issuers {
             };
             Ok((entry.issuer.url.clone(), Issuer { entry, rules, keyring }))
         })?;
-        Ok(Self { by_url: issuers.into_iter().collect(), cache: Cache::default() })
+        Ok(Self { by_url: issuers.into_iter().collect(), cache: VerifiedCache::default() })
     }
 
     /// Starts fetching keys in the background on the current runtime, until this is dropped.
@@ -83,7 +83,7 @@ impl Issuers {
         digest: Digest,
         now: Timestamp,
     ) -> Result<Arc<Verified>, Refusal> {
-        let token = Token::parse(token)?;
+        let token = SignedToken::parse(token)?;
         let key = issuer.keyring.signer_of(&token).await?;
         let signed = Signed { digest, issuer: issuer.entry.issuer.url.clone(), key, payload: token.payload };
         let payload = Payload::parse(&signed.payload)?;

@@ -5,7 +5,7 @@ use base64::Engine;
 use jsonwebtoken::{Algorithm as Library, DecodingKey};
 use serde_json::Value;
 
-use super::token::{Algorithm, BASE64, Token};
+use super::token::{Algorithm, BASE64, SignedToken};
 
 const RSA_BYTES: std::ops::RangeInclusive<usize> = 256..=1024;
 
@@ -48,11 +48,11 @@ impl Key {
     }
 
     /// A token that names no key may be from any.
-    pub fn is_named_by(&self, token: &Token) -> bool {
+    pub fn is_named_by(&self, token: &SignedToken) -> bool {
         token.key_id.is_none() || token.key_id == self.id
     }
 
-    pub fn signed(&self, token: &Token) -> bool {
+    pub fn signed(&self, token: &SignedToken) -> bool {
         let message = token.message.as_bytes();
         let (key, algorithm) = match (&self.material, token.algorithm) {
             (Material::Rsa { modulus, exponent }, Algorithm::Rsa(algorithm)) => {

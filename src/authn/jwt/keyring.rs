@@ -19,9 +19,9 @@ use tracing::{debug, info, warn};
 use super::{
     discovery::{Discovery, DiscoveryError},
     error::invalid,
-    file::{Flaw, IssuerSpec},
+    file::{FieldError, IssuerSpec},
     key::Key,
-    token::Token,
+    token::SignedToken,
 };
 use crate::refusal::{Reason, Refusal};
 
@@ -31,10 +31,10 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(10);
 /// Anybody can make up a token with an unknown key, and must not be able to flood the issuer with it.
 const DEMAND_INTERVAL: Duration = Duration::from_secs(10);
 /// How long a request waits for a fetch.
-const PATIENCE: Duration = Duration::from_secs(5);
+const FETCH_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Default)]
-struct State {
+struct KeyState {
     /// `None` until a fetch has succeeded.
     keys: Option<Arc<[Arc<Key>]>>,
     /// Why the last fetch failed, if it did.
@@ -44,25 +44,25 @@ struct State {
     demanded_at: Option<Instant>,
 }
 
-impl State {
+impl KeyState {
     fn keys(&self) -> impl Iterator<Item = &Arc<Key>> {
         self.keys.iter().flat_map(|keys| keys.iter())
     }
 
-    fn signer_of(&self, token: &Token) -> Option<Arc<Key>> {
+    fn signer_of(&self, token: &SignedToken) -> Option<Arc<Key>> {
         self.keys().find(|key| key.is_named_by(token) && key.signed(token)).cloned()
     }
 }
 
 pub struct Keyring {
     discovery: Discovery,
-    state: watch::Sender<State>,
+    state: watch::Sender<KeyState>,
     task: OnceLock<AbortOnDropHandle<()>>,
 }
 
 impl Keyring {
-    pub fn new(spec: &IssuerSpec) -> Result<Self, Flaw> {
-        let state = watch::Sender::new(State { fetching: true, ..State::default() });
+    pub fn new(spec: &IssuerSpec) -> Result<Self, FieldError> {
+        let state = watch::Sender::new(KeyState { fetching: true, ..KeyState::default() });
         Ok(Self { discovery: Discovery::new(spec)?, state, task: OnceLock::new() })
     }
 
@@ -93,7 +93,7 @@ impl Keyring {
         }
     }
 
-    pub async fn signer_of(&self, token: &Token) -> Result<Arc<Key>, Refusal> {
+    pub async fn signer_of(&self, token: &SignedToken) -> Result<Arc<Key>, Refusal> {
         let before = self.state.borrow().clone();
         if let Some(key) = before.signer_of(token) {
             return Ok(key);
@@ -114,7 +114,7 @@ impl Keyring {
         }
     }
 
-    async fn refreshed(&self) -> State {
+    async fn refreshed(&self) -> KeyState {
         self.state.send_if_modified(|state| {
             let is_due =
                 !state.fetching && state.demanded_at.is_none_or(|at| at.elapsed() >= DEMAND_INTERVAL);
@@ -123,25 +123,25 @@ impl Keyring {
             }
             is_due
         });
-        let _ = timeout(PATIENCE, self.state.subscribe().wait_for(|state| !state.fetching)).await;
+        let _ = timeout(FETCH_WAIT, self.state.subscribe().wait_for(|state| !state.fetching)).await;
         self.state.borrow().clone()
     }
 
-    fn unavailable(&self, state: &State) -> Refusal {
+    fn unavailable(&self, state: &KeyState) -> Refusal {
         let message = format!("the keys of the JWT's issuer, {}, cannot be fetched", self.discovery.issuer);
         Refusal::new(Reason::IssuerUnavailable, message)
             .with_detail(state.problem.as_deref().unwrap_or("it has not answered yet"))
     }
 }
 
-async fn keep_fresh(discovery: Discovery, state: watch::Sender<State>) {
+async fn keep_fresh(discovery: Discovery, state: watch::Sender<KeyState>) {
     let (mut keys_url, mut rediscover, mut demands) = (None, true, state.subscribe());
     loop {
         let fetched = fetch(&discovery, &mut keys_url, rediscover).await;
         let pause = if fetched.is_ok() { REFRESH_INTERVAL } else { RETRY_INTERVAL };
         let mut next = state.borrow().clone();
         record(&discovery.issuer, fetched, &mut next);
-        state.send_replace(State { fetching: false, ..next });
+        state.send_replace(KeyState { fetching: false, ..next });
         rediscover = timeout(pause, demands.wait_for(|state| state.fetching)).await.is_err();
         state.send_modify(|state| state.fetching = true);
     }
@@ -162,7 +162,7 @@ async fn fetch(
 }
 
 /// Logs only what has changed.
-fn record(issuer: &str, fetched: Result<Vec<Arc<Key>>, DiscoveryError>, state: &mut State) {
+fn record(issuer: &str, fetched: Result<Vec<Arc<Key>>, DiscoveryError>, state: &mut KeyState) {
     match fetched {
         Ok(keys) if state.problem.is_none() && state.keys.as_deref() == Some(&keys) => {}
         Ok(keys) => {

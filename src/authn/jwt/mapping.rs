@@ -9,7 +9,7 @@ use super::{
     cel::{self, Input, Variable},
     error::invalid,
     payload::{Payload, as_text, as_texts},
-    rules::{ClaimRule, Condition, Rules, Source},
+    rules::{ClaimRule, Condition, Mapping, Rules},
 };
 use crate::{
     identity::{Claims, ExtraKey, IdentityError},
@@ -19,7 +19,7 @@ use crate::{
 
 static UNSEEN_CLAIMS: LogThrottle = LogThrottle::per_second(1);
 
-struct User {
+struct MappedUser {
     name: String,
     uid: String,
     groups: Vec<String>,
@@ -40,7 +40,7 @@ impl Rules {
 
     /// All steps must pass, so their order decides only which refusal is told. The operator's own
     /// messages come first.
-    fn user(&self, payload: &Payload) -> Result<User, String> {
+    fn user(&self, payload: &Payload) -> Result<MappedUser, String> {
         self.check_distributed(payload)?;
         let claims = Input::new(Variable::Claims, payload.claims());
         for rule in &self.claim_rules {
@@ -52,7 +52,7 @@ impl Rules {
                 }
             }
         }
-        let user = User {
+        let user = MappedUser {
             name: self.username(payload, &claims)?,
             uid: self.uid.as_ref().map(|uid| text(uid, payload, &claims)).transpose()?.unwrap_or_default(),
             groups: self.groups(payload, &claims)?,
@@ -70,7 +70,7 @@ impl Rules {
     /// going on without the groups would make the user somebody else. To expressions it shows none.
     fn check_distributed(&self, payload: &Payload) -> Result<(), String> {
         for claim in payload.distributed() {
-            if matches!(&self.groups, Some(Source::Claim { name, .. }) if name == claim) {
+            if matches!(&self.groups, Some(Mapping::Claim { name, .. }) if name == claim) {
                 return Err(format!(
                     "its claim {claim:?} is a distributed claim, which is not supported: \
                      have the issuer put fewer groups, or roles, in the token itself"
@@ -86,7 +86,7 @@ impl Rules {
     }
 
     fn username(&self, payload: &Payload, claims: &Input) -> Result<String, String> {
-        let is_email = matches!(&self.username, Source::Claim { name, .. } if name == "email");
+        let is_email = matches!(&self.username, Mapping::Claim { name, .. } if name == "email");
         if is_email && payload.get("email_verified").is_some_and(|verified| verified != true) {
             return Err("its email address is not verified".into());
         }
@@ -96,8 +96,8 @@ impl Rules {
     fn groups(&self, payload: &Payload, claims: &Input) -> Result<Vec<String>, String> {
         match &self.groups {
             None => Ok(Vec::new()),
-            Some(Source::Expression(expression)) => expression.texts(claims),
-            Some(Source::Claim { name, prefix }) => {
+            Some(Mapping::Expression(expression)) => expression.texts(claims),
+            Some(Mapping::Claim { name, prefix }) => {
                 let groups = as_texts(payload.get(name).unwrap_or(&Value::Null))
                     .ok_or_else(|| format!("its claim {name:?} is not a string or a list of strings"))?;
                 Ok(groups.into_iter().map(|group| format!("{prefix}{group}")).collect())
@@ -118,10 +118,10 @@ impl Rules {
     }
 }
 
-fn text(source: &Source, payload: &Payload, claims: &Input) -> Result<String, String> {
+fn text(source: &Mapping, payload: &Payload, claims: &Input) -> Result<String, String> {
     match source {
-        Source::Claim { name, prefix } => Ok(format!("{prefix}{}", payload.text(name)?)),
-        Source::Expression(expression) => expression.text(claims),
+        Mapping::Claim { name, prefix } => Ok(format!("{prefix}{}", payload.text(name)?)),
+        Mapping::Expression(expression) => expression.text(claims),
     }
 }
 
@@ -137,7 +137,7 @@ impl Condition {
     }
 }
 
-impl User {
+impl MappedUser {
     fn to_json(&self) -> Value {
         let extra: BTreeMap<_, _> = self.extra.iter().map(|(key, values)| (key.key(), values)).collect();
         json!({"username": self.name, "uid": self.uid, "groups": self.groups, "extra": extra})

@@ -2,7 +2,7 @@
 
 use super::{
     cel::{Expression, Variable},
-    file::{ClaimRuleSpec, Entry, ExtraSpec, Flaw, SourceSpec, distinct, given},
+    file::{ClaimRuleSpec, ExtraSpec, FieldError, JwtAuthenticator, SourceSpec, distinct, given},
 };
 use crate::{identity::ExtraKey, util::names::is_dns_subdomain};
 
@@ -10,15 +10,15 @@ const BOTH: &str = "takes claim or expression, not both";
 const NEITHER: &str = "needs claim or expression";
 
 pub struct Rules {
-    pub username: Source,
-    pub groups: Option<Source>,
-    pub uid: Option<Source>,
+    pub username: Mapping,
+    pub groups: Option<Mapping>,
+    pub uid: Option<Mapping>,
     pub extra: Vec<(ExtraKey, Expression)>,
     pub claim_rules: Vec<ClaimRule>,
     pub user_rules: Vec<Condition>,
 }
 
-pub enum Source {
+pub enum Mapping {
     Claim { name: String, prefix: String },
     Expression(Expression),
 }
@@ -34,8 +34,10 @@ pub struct Condition {
 }
 
 impl Rules {
-    pub fn compile(entry: &Entry) -> Result<Self, Flaw> {
-        let Entry { claim_validation_rules: claim_rules, user_validation_rules: user_rules, .. } = entry;
+    pub fn compile(entry: &JwtAuthenticator) -> Result<Self, FieldError> {
+        let JwtAuthenticator {
+            claim_validation_rules: claim_rules, user_validation_rules: user_rules, ..
+        } = entry;
         let mappings = &entry.claim_mappings;
         distinct("claimValidationRules", ".claim", claim_rules.iter().map(|rule| given(&rule.claim)))?;
         distinct(
@@ -49,10 +51,14 @@ impl Rules {
             user_rules.iter().map(|rule| given(&rule.expression)),
         )?;
         distinct("claimMappings.extra", ".key", mappings.extra.iter().map(|extra| Some(extra.key.as_str())))?;
-        Flaw::unless(mappings.uid.prefix.is_none(), "claimMappings.uid.prefix", "is not a field of uid")?;
+        FieldError::unless(
+            mappings.uid.prefix.is_none(),
+            "claimMappings.uid.prefix",
+            "is not a field of uid",
+        )?;
         let rules = Self {
             username: prefixed("claimMappings.username", &mappings.username)?
-                .ok_or_else(|| Flaw::new("claimMappings.username", NEITHER))?,
+                .ok_or_else(|| FieldError::new("claimMappings.username", NEITHER))?,
             groups: prefixed("claimMappings.groups", &mappings.groups)?,
             uid: source("claimMappings.uid", &mappings.uid)?,
             extra: each("claimMappings.extra", &mappings.extra, extra)?,
@@ -67,7 +73,7 @@ impl Rules {
 
     /// Every expression over `claims`.
     pub fn expressions(&self) -> impl Iterator<Item = &Expression> {
-        let others = self.groups.iter().chain(&self.uid).filter_map(Source::expression);
+        let others = self.groups.iter().chain(&self.uid).filter_map(Mapping::expression);
         self.email_guards().chain(others)
     }
 
@@ -81,9 +87,9 @@ impl Rules {
         self.username.expression().into_iter().chain(extra).chain(conditions)
     }
 
-    fn check_email_is_verified(&self) -> Result<(), Flaw> {
+    fn check_email_is_verified(&self) -> Result<(), FieldError> {
         let uses_email = self.username.expression().is_some_and(|expression| expression.selects("email"));
-        Flaw::unless(
+        FieldError::unless(
             !uses_email || self.email_guards().any(|expression| expression.selects("email_verified")),
             "claimMappings.username.expression",
             "uses claims.email, so it, an extra or a claim validation rule must use claims.email_verified",
@@ -91,7 +97,7 @@ impl Rules {
     }
 }
 
-impl Source {
+impl Mapping {
     fn expression(&self) -> Option<&Expression> {
         match self {
             Self::Expression(expression) => Some(expression),
@@ -103,23 +109,23 @@ impl Source {
 fn each<S, T>(
     list: &str,
     specs: &[S],
-    compile: impl Fn(&str, &S) -> Result<T, Flaw>,
-) -> Result<Vec<T>, Flaw> {
+    compile: impl Fn(&str, &S) -> Result<T, FieldError>,
+) -> Result<Vec<T>, FieldError> {
     specs.iter().enumerate().map(|(index, spec)| compile(&format!("{list}[{index}]"), spec)).collect()
 }
 
-fn expression(key: &str, variable: Variable, text: &Option<String>) -> Result<Expression, Flaw> {
-    let text = given(text).ok_or_else(|| Flaw::new(key, "is required"))?;
-    Expression::compile(text, variable).map_err(|problem| Flaw::new(key, problem))
+fn expression(key: &str, variable: Variable, text: &Option<String>) -> Result<Expression, FieldError> {
+    let text = given(text).ok_or_else(|| FieldError::new(key, "is required"))?;
+    Expression::compile(text, variable).map_err(|problem| FieldError::new(key, problem))
 }
 
-fn source(key: &str, spec: &SourceSpec) -> Result<Option<Source>, Flaw> {
+fn source(key: &str, spec: &SourceSpec) -> Result<Option<Mapping>, FieldError> {
     Ok(match (given(&spec.claim), given(&spec.expression)) {
-        (Some(_), Some(_)) => return Err(Flaw::new(key, BOTH)),
+        (Some(_), Some(_)) => return Err(FieldError::new(key, BOTH)),
         (Some(name), None) => {
-            Some(Source::Claim { name: name.into(), prefix: spec.prefix.clone().unwrap_or_default() })
+            Some(Mapping::Claim { name: name.into(), prefix: spec.prefix.clone().unwrap_or_default() })
         }
-        (None, Some(_)) => Some(Source::Expression(expression(
+        (None, Some(_)) => Some(Mapping::Expression(expression(
             &format!("{key}.expression"),
             Variable::Claims,
             &spec.expression,
@@ -128,35 +134,35 @@ fn source(key: &str, spec: &SourceSpec) -> Result<Option<Source>, Flaw> {
     })
 }
 
-fn prefixed(key: &str, spec: &SourceSpec) -> Result<Option<Source>, Flaw> {
+fn prefixed(key: &str, spec: &SourceSpec) -> Result<Option<Mapping>, FieldError> {
     let problem = match (source(key, spec)?, &spec.prefix) {
-        (Some(Source::Claim { .. }), None) => r#"is required with claim; write "" for no prefix"#,
-        (Some(Source::Expression(_)), Some(_)) => "cannot be used with expression",
+        (Some(Mapping::Claim { .. }), None) => r#"is required with claim; write "" for no prefix"#,
+        (Some(Mapping::Expression(_)), Some(_)) => "cannot be used with expression",
         (source, _) => return Ok(source),
     };
-    Err(Flaw::new(format!("{key}.prefix"), problem))
+    Err(FieldError::new(format!("{key}.prefix"), problem))
 }
 
-fn extra(key: &str, spec: &ExtraSpec) -> Result<(ExtraKey, Expression), Flaw> {
+fn extra(key: &str, spec: &ExtraSpec) -> Result<(ExtraKey, Expression), FieldError> {
     let at = format!("{key}.key");
     let (domain, path) = spec.key.split_once('/').unwrap_or_default();
     let in_path = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "/-._~%!$&'()*+,;=:".contains(c);
     let is_sound = is_dns_subdomain(domain) && !path.is_empty() && path.chars().all(in_path);
-    Flaw::unless(is_sound, &at, "must be a lower-case domain and path, such as example.com/team")?;
+    FieldError::unless(is_sound, &at, "must be a lower-case domain and path, such as example.com/team")?;
     let is_reserved = [".k8s.io", ".kubernetes.io"].iter().any(|end| format!(".{domain}").ends_with(end));
-    Flaw::unless(!is_reserved, &at, "is under k8s.io or kubernetes.io, which are reserved")?;
+    FieldError::unless(!is_reserved, &at, "is under k8s.io or kubernetes.io, which are reserved")?;
     Ok((
-        ExtraKey::new(&spec.key).map_err(|error| Flaw::new(&at, error))?,
+        ExtraKey::new(&spec.key).map_err(|error| FieldError::new(&at, error))?,
         expression(&format!("{key}.valueExpression"), Variable::Claims, &spec.value_expression)?,
     ))
 }
 
-fn claim_rule(key: &str, spec: &ClaimRuleSpec) -> Result<ClaimRule, Flaw> {
+fn claim_rule(key: &str, spec: &ClaimRuleSpec) -> Result<ClaimRule, FieldError> {
     match (given(&spec.claim), given(&spec.expression)) {
-        (Some(_), Some(_)) => Err(Flaw::new(key, BOTH)),
-        (None, None) => Err(Flaw::new(key, NEITHER)),
+        (Some(_), Some(_)) => Err(FieldError::new(key, BOTH)),
+        (None, None) => Err(FieldError::new(key, NEITHER)),
         (Some(claim), None) => {
-            Flaw::unless(
+            FieldError::unless(
                 given(&spec.message).is_none(),
                 format!("{key}.message"),
                 "cannot be used with claim",
@@ -168,7 +174,7 @@ fn claim_rule(key: &str, spec: &ClaimRuleSpec) -> Result<ClaimRule, Flaw> {
         }
         (None, Some(_)) => {
             let is_alone = given(&spec.required_value).is_none();
-            Flaw::unless(is_alone, format!("{key}.requiredValue"), "cannot be used with expression")?;
+            FieldError::unless(is_alone, format!("{key}.requiredValue"), "cannot be used with expression")?;
             condition(key, Variable::Claims, &spec.expression, &spec.message).map(ClaimRule::Holds)
         }
     }
@@ -179,9 +185,13 @@ fn condition(
     variable: Variable,
     text: &Option<String>,
     message: &Option<String>,
-) -> Result<Condition, Flaw> {
+) -> Result<Condition, FieldError> {
     let key = format!("{key}.expression");
     let expression = expression(&key, variable, text)?;
-    Flaw::unless(expression.may_be_bool(), key, "must evaluate to bool: compare, as in `claims.x == true`")?;
+    FieldError::unless(
+        expression.may_be_bool(),
+        key,
+        "must evaluate to bool: compare, as in `claims.x == true`",
+    )?;
     Ok(Condition { expression, message: given(message).map(Into::into) })
 }

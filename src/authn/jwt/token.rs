@@ -23,7 +23,7 @@ struct Header {
 }
 
 /// Well-formed, and not yet verified.
-pub struct Token {
+pub struct SignedToken {
     pub algorithm: Algorithm,
     pub key_id: Option<String>,
     pub payload: Box<[u8]>,
@@ -32,7 +32,7 @@ pub struct Token {
     pub signature: Vec<u8>,
 }
 
-impl Token {
+impl SignedToken {
     pub fn parse(text: &str) -> Result<Self, Refusal> {
         let parts = text.splitn(4, '.').map(|part| BASE64.decode(part).ok()).collect::<Option<Vec<_>>>();
         let Some([header, payload, signature]) = parts.and_then(|parts| <[_; 3]>::try_from(parts).ok())

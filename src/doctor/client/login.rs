@@ -20,7 +20,7 @@ use crate::{
         cluster::{WHOAMI_PATH, connect, whoami_question},
         finding::{Finding, some_of},
     },
-    upstream::credential::{Cluster, Source},
+    upstream::credential::{Cluster, ClusterSource},
     util::text::clipped,
 };
 
@@ -30,7 +30,7 @@ const MAX_QUOTED_BYTES: usize = 1024;
 /// How every refusal of ours begins.
 const OUR_PREFIX: &str = "ace-proxy: ";
 
-struct Answer {
+struct LoginReply {
     status: StatusCode,
     /// `Null` unless it is JSON.
     body: Value,
@@ -38,7 +38,7 @@ struct Answer {
     our_cause: Option<String>,
 }
 
-impl Answer {
+impl LoginReply {
     fn new(head: &response::Parts, body: &[u8]) -> Self {
         let body: Value = serde_json::from_slice(body).unwrap_or_default();
         // A token that was passed through gets the apiserver's `Status`, and only the warning is ours.
@@ -73,7 +73,7 @@ pub async fn examine(target: &Target, link: TlsStream<TcpStream>) -> Finding {
     Finding { message: clipped(&message, MAX_QUOTED_BYTES).into(), ..finding }
 }
 
-async fn ask(target: &Target, link: TlsStream<TcpStream>) -> Result<Answer, BoxError> {
+async fn ask(target: &Target, link: TlsStream<TcpStream>) -> Result<LoginReply, BoxError> {
     let (mut sender, connection) = http1::handshake(TokioIo::new(link)).await?;
     let asking = async move {
         let answer =
@@ -99,7 +99,7 @@ async fn send(
     method: Method,
     path: &str,
     body: String,
-) -> Result<Answer, BoxError> {
+) -> Result<LoginReply, BoxError> {
     let mut request = Request::builder()
         .method(method)
         .uri(format!("{}{path}", target.url.path().trim_end_matches('/')))
@@ -114,12 +114,12 @@ async fn send(
     sender.ready().await?;
     let (head, body) = sender.send_request(request.body(Full::from(body))?).await?.into_parts();
     let body = Limited::new(body, MAX_BODY_BYTES).collect().await?.to_bytes();
-    Ok(Answer::new(&head, &body))
+    Ok(LoginReply::new(&head, &body))
 }
 
-fn judge(target: &Target, Answer { status, body, our_cause }: &Answer) -> Finding {
+fn judge(target: &Target, LoginReply { status, body, our_cause }: &LoginReply) -> Finding {
     let (address, message) = (target.address(), body["message"].as_str().unwrap_or_default());
-    let look_up = match target.suspect() {
+    let look_up = match target.pasted_token() {
         Some(token) => format!(
             "the token must be current, scoped to this cluster and mirrored here: an administrator learns which it is not from `ace-proxy doctor --token-name {}`",
             token.name
@@ -161,7 +161,7 @@ fn identity(review: &Value) -> Finding {
 /// Rancher writes `rancher token` as a plugin where it is set not to put tokens in kubeconfigs.
 async fn with_plugin(target: &Target) -> Finding {
     let asked = async {
-        let source = Source::kubeconfig(Some(target.file.clone()), Some(target.context.clone()));
+        let source = ClusterSource::kubeconfig(Some(target.file.clone()), Some(target.context.clone()));
         let objects = connect(Cluster::load(&source)?, Default::default()).await;
         Ok::<_, BoxError>(objects.call(Method::POST, WHOAMI_PATH, &whoami_question()).await?)
     };

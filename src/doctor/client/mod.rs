@@ -7,4 +7,4 @@ mod login;
 mod plan;
 mod target;
 
-pub use self::plan::Plan;
+pub use self::plan::ClientTrial;

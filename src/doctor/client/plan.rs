@@ -8,7 +8,7 @@ use super::{certificate, connection, contexts, login, target::Target};
 use crate::{
     doctor::{
         finding::{Finding, Outcome},
-        token::Suspect,
+        token::PastedToken,
     },
     kubeconfig::file,
     util::files::Files,
@@ -16,12 +16,12 @@ use crate::{
 
 /// What could be learned from the file alone, and the contexts to try.
 #[derive(Default)]
-pub struct Plan {
+pub struct ClientTrial {
     findings: Vec<Finding>,
     targets: Vec<Target>,
 }
 
-impl Plan {
+impl ClientTrial {
     pub fn read(file: &Path, context: Option<&str>) -> Self {
         let mut plan = Self::default();
         let config = match file::read(file, &mut Files::default()) {
@@ -44,8 +44,8 @@ impl Plan {
     }
 
     /// The Rancher token that the contexts share, to be looked up by whoever has the access.
-    pub fn token(&self) -> Option<Suspect> {
-        self.targets.first()?.suspect()
+    pub fn token(&self) -> Option<PastedToken> {
+        self.targets.first()?.pasted_token()
     }
 
     pub async fn carry_out(self) -> Vec<Finding> {

@@ -15,7 +15,7 @@ use rustls::{
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::{
-    doctor::{finding::Finding, token::Suspect},
+    doctor::{finding::Finding, token::PastedToken},
     kubeconfig::write::{parse_server, parse_token},
     rancher::Bearer,
     tls::pem::Certificates,
@@ -87,7 +87,7 @@ impl Target {
     }
 
     /// `None` unless the credential is a token of Rancher's form.
-    pub fn suspect(&self) -> Option<Suspect> {
+    pub fn pasted_token(&self) -> Option<PastedToken> {
         self.token.as_ref().map(ExposeSecret::expose_secret).filter(|token| token.contains(':'))?.parse().ok()
     }
 

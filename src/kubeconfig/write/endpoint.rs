@@ -22,14 +22,14 @@ pub enum AuthorityError {
     Pem(PathBuf, PemError),
 }
 
-pub struct Endpoint {
+pub struct AceEndpoint {
     pub server: String,
     /// PEM; `None` leaves it to the client's own trust store.
     pub authorities: Option<String>,
     pub server_name: Option<String>,
 }
 
-impl Endpoint {
+impl AceEndpoint {
     /// Sets the address and the trust of a kubeconfig's `cluster`, and leaves its other fields.
     pub(super) fn write_into(&self, cluster: &mut Value) {
         let fields = [

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::{endpoint::Endpoint, spelling};
+use super::{endpoint::AceEndpoint, spelling};
 use crate::{
     kubeconfig::contexts::goes_through_rancher,
     util::{
@@ -38,7 +38,7 @@ pub enum MergeError {
 }
 
 pub struct Addition<'a> {
-    pub endpoint: &'a Endpoint,
+    pub endpoint: &'a AceEndpoint,
     /// The context whose user is shared; by default the current one.
     pub from_context: Option<&'a str>,
     pub name: Option<&'a str>,

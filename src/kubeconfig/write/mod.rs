@@ -6,7 +6,7 @@ mod spelling;
 mod standalone;
 
 pub use self::{
-    endpoint::{Endpoint, parse_server, parse_server_name, read_authorities},
+    endpoint::{AceEndpoint, parse_server, parse_server_name, read_authorities},
     merge::{Addition, add_context},
     standalone::{parse_token, standalone, to_yaml},
 };

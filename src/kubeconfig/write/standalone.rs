@@ -3,7 +3,7 @@
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
-use super::endpoint::Endpoint;
+use super::endpoint::AceEndpoint;
 
 /// A bearer token as it is pasted or piped in. It need not be Rancher's: the proxy also takes JWTs.
 pub fn parse_token(text: &str) -> Result<SecretString, &'static str> {
@@ -18,7 +18,7 @@ pub fn parse_token(text: &str) -> Result<SecretString, &'static str> {
 }
 
 /// A kubeconfig whose one cluster, user and context are all called `name`.
-pub fn standalone(name: &str, endpoint: &Endpoint, token: &SecretString) -> Value {
+pub fn standalone(name: &str, endpoint: &AceEndpoint, token: &SecretString) -> Value {
     let mut cluster = json!({});
     endpoint.write_into(&mut cluster);
     json!({

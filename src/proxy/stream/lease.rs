@@ -15,13 +15,13 @@ use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 use tracing::info;
 
-use super::registry::Place;
+use super::registry::StreamPermit;
 use crate::{
-    audit::Trail,
+    audit::AuditTrail,
     authn::Caller,
     proxy::{Proxy, Snapshot, response_body::Reply},
     refusal::{Reason, Refusal},
-    request::{Kind, Peer},
+    request::{Peer, RequestKind},
     telemetry::{LogThrottle, METRICS},
     util::clock::Now,
 };
@@ -31,7 +31,7 @@ static ENDINGS: LogThrottle = LogThrottle::per_second(5);
 pub struct Stream {
     caller: Caller,
     peer: Arc<Peer>,
-    kind: Kind,
+    kind: RequestKind,
     opened: Instant,
     /// Or why the stream was ended.
     held: Mutex<Result<Held, Refusal>>,
@@ -41,7 +41,7 @@ pub struct Stream {
 pub struct Held {
     pub reply: Reply,
     pub guard: Option<Box<dyn Any + Send>>,
-    _place: Place,
+    _place: StreamPermit,
 }
 
 impl Stream {
@@ -55,7 +55,7 @@ impl Stream {
     fn time_left(&self, snapshot: &Snapshot, now: Now) -> Result<Duration, Refusal> {
         match self.kind {
             // The apiserver would not wait for a slower reader either.
-            Kind::Plain => {
+            RequestKind::Plain => {
                 let left =
                     (self.opened + snapshot.limits.response_timeout).checked_duration_since(now.steady);
                 left.ok_or_else(|| {
@@ -63,7 +63,7 @@ impl Stream {
                 })
             }
             // A dead watch looks like a quiet one. When our own turns out dead, the callers' may be too.
-            Kind::Watch if snapshot.authenticator()?.tokens.store.went_silent_since(self.opened) => {
+            RequestKind::Watch if snapshot.authenticator()?.tokens.cache.went_silent_since(self.opened) => {
                 Err(Refusal::new(Reason::UpstreamUnreachable, "the apiserver went silent; watch again"))
             }
             _ => Ok(Duration::MAX),
@@ -94,7 +94,7 @@ pub struct Lease {
 }
 
 impl Lease {
-    pub fn new(proxy: &Arc<Proxy>, caller: Caller, peer: &Arc<Peer>, kind: Kind) -> Self {
+    pub fn new(proxy: &Arc<Proxy>, caller: Caller, peer: &Arc<Peer>, kind: RequestKind) -> Self {
         let held =
             Mutex::new(Ok(Held { reply: Reply::default(), guard: None, _place: proxy.streams.place(kind) }));
         let (peer, opened) = (peer.clone(), Instant::now());
@@ -107,7 +107,7 @@ impl Lease {
         self.stream.held.lock().as_mut().map(work).map_err(|refusal| refusal.clone())
     }
 
-    pub fn record_in(&self, trail: Trail) {
+    pub fn record_in(&self, trail: AuditTrail) {
         if let Err(refusal) = self.with(|held| held.reply.trail = Some(trail.clone())) {
             trail.refused(&refusal);
         }

@@ -18,7 +18,7 @@ use super::lease::Stream;
 use crate::{
     proxy::Proxy,
     refusal::{Reason, Refusal},
-    request::Kind,
+    request::RequestKind,
     telemetry::{Counted, METRICS},
     util::clock::Now,
 };
@@ -31,14 +31,14 @@ const LONGEST_REST: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
 pub struct Streams {
-    registry: Mutex<Registry>,
+    registry: Mutex<OpenStreams>,
     /// Leaves out large replies, which `limits.maxStreams` does not govern.
     long_lived: TaskTracker,
     nearer_expiry: Notify,
 }
 
 #[derive(Default)]
-struct Registry {
+struct OpenStreams {
     open: HashMap<u64, Arc<Stream>, foldhash::fast::RandomState>,
     last_id: u64,
     /// `None` during a pass.
@@ -46,7 +46,7 @@ struct Registry {
 }
 
 /// Counts a stream, for the limit and the metrics, while it lives.
-pub struct Place {
+pub struct StreamPermit {
     _limited: Option<TaskTrackerToken>,
     _counted: Counted,
 }
@@ -61,9 +61,9 @@ impl Streams {
         Err(Refusal::new(Reason::Overloaded, message))
     }
 
-    pub fn place(&self, kind: Kind) -> Place {
+    pub fn place(&self, kind: RequestKind) -> StreamPermit {
         let counted = Counted::new(&METRICS.open_streams, "kind", kind.label());
-        Place { _limited: kind.is_stream().then(|| self.long_lived.token()), _counted: counted }
+        StreamPermit { _limited: kind.is_stream().then(|| self.long_lived.token()), _counted: counted }
     }
 
     pub fn register(&self, stream: &Arc<Stream>, proxy: &Proxy) -> u64 {

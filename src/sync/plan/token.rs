@@ -18,7 +18,7 @@ use crate::{
         },
         copy::{Owner, SecretCopy, TokenCopy},
         skip::Skip,
-        source::{ExtToken, Grant, Terms, Token, hash_of, plain_secret},
+        source::{ExtToken, Grant, Token, Validity, hash_of, plain_secret},
         step::Step,
         view::View,
     },
@@ -71,13 +71,13 @@ impl TokenFacts {
     pub fn fingerprint(&self) -> Option<u64> {
         self.source
             .as_ref()
-            .map(|source| fingerprint((&source.grant, &source.terms, self.account.in_rancher().err())))
+            .map(|source| fingerprint((&source.grant, &source.validity, self.account.in_rancher().err())))
     }
 
     /// Whether it is to be mirrored or kept, as a token of `user`.
     pub fn is_for(&self, user: &str) -> bool {
         matches!(self.admit(), Some(Ok(grant)) if *grant.user == *user)
-            || self.keepable().is_some_and(|(terms, _)| *terms.user == *user)
+            || self.keepable().is_some_and(|(validity, _)| *validity.user == *user)
     }
 
     /// `None` if Rancher has no such token for this cluster.
@@ -108,10 +108,10 @@ impl TokenFacts {
     }
 
     /// The copy that Rancher's own mirror wrote, which stays even if the token is skipped.
-    fn keepable(&self) -> Option<(&Terms, &TokenCopy)> {
-        let (terms, copy) = (self.source.as_ref()?.terms.as_ref()?, self.copy.as_deref()?);
+    fn keepable(&self) -> Option<(&Validity, &TokenCopy)> {
+        let (validity, copy) = (self.source.as_ref()?.validity.as_ref()?, self.copy.as_deref()?);
         let is_ranchers = copy.meta.owner == Owner::Nobody || copy.meta.owner == Owner::Sync && copy.is_kept;
-        (is_ranchers && copy.user == terms.user).then_some((terms, copy))
+        (is_ranchers && copy.user == validity.user).then_some((validity, copy))
     }
 
     fn inline_hash(&self) -> Option<&str> {
@@ -150,8 +150,9 @@ impl TokenFacts {
                 Plan { steps, is_mirrored: true, skip, ..Plan::default() }
             }
             refused => {
-                let steps =
-                    self.keepable().map_or_else(|| self.withdraw(), |(terms, copy)| self.keep(terms, copy));
+                let steps = self
+                    .keepable()
+                    .map_or_else(|| self.withdraw(), |(validity, copy)| self.keep(validity, copy));
                 Plan { steps, skip: refused.and_then(Result::err), ..Plan::default() }
             }
         }
@@ -193,12 +194,12 @@ impl TokenFacts {
     }
 
     /// Leaves the hash as it is. The token itself is disabled with its user, whose copy may not be ours to write.
-    fn keep(&self, terms: &Terms, copy: &TokenCopy) -> Vec<Step> {
-        let enabled = terms.enabled && self.account.is_enabled();
+    fn keep(&self, validity: &Validity, copy: &TokenCopy) -> Vec<Step> {
+        let enabled = validity.enabled && self.account.is_enabled();
         let is_current = copy.enabled == Some(enabled)
-            && copy.expires_at.as_deref().is_some_and(|stored| is_same_time(stored, &terms.expires_at));
-        let fields =
-            (!is_current).then(|| json!({"enabled": enabled, "expiresAt": unless_empty(&terms.expires_at)}));
+            && copy.expires_at.as_deref().is_some_and(|stored| is_same_time(stored, &validity.expires_at));
+        let fields = (!is_current)
+            .then(|| json!({"enabled": enabled, "expiresAt": unless_empty(&validity.expires_at)}));
         let token =
             Step::amend(TokenCopies, &self.name, &copy.meta, fields).map(|step| step.marking_kept(true));
         let secret =

@@ -6,6 +6,6 @@ mod token;
 mod user;
 
 pub use self::{
-    token::{ExtToken, Grant, Scope, Terms, Token, hash_of, plain_secret},
+    token::{ExtToken, Grant, Scope, Token, Validity, hash_of, plain_secret},
     user::{Attribute, Extras, Profile, Setting, Switch, User},
 };

@@ -30,21 +30,21 @@ pub struct Token {
     pub last_used: Option<Timestamp>,
     pub grant: Result<Grant, Skip>,
     /// `None` if it names no valid user.
-    pub terms: Option<Terms>,
+    pub validity: Option<Validity>,
 }
 
 /// Whose a token is and whether it is in force, which is known even where its hash is of no use.
 #[derive(Clone, PartialEq, Hash)]
-pub struct Terms {
+pub struct Validity {
     pub user: Box<str>,
     /// False too if that, or the expiry, cannot be read.
     pub enabled: bool,
     pub expires_at: Box<str>,
 }
 
-impl Terms {
-    fn of(user: Result<Box<str>, Skip>, validity: Result<(bool, Box<str>), Skip>) -> Option<Self> {
-        let (enabled, expires_at) = validity.unwrap_or_default();
+impl Validity {
+    fn of(user: Result<Box<str>, Skip>, read_validity: Result<(bool, Box<str>), Skip>) -> Option<Self> {
+        let (enabled, expires_at) = read_validity.unwrap_or_default();
         Some(Self { user: user.ok()?, enabled, expires_at })
     }
 }
@@ -67,7 +67,7 @@ impl Record for Token {
     fn decode(object: &Value, id: &ClusterId) -> Option<Self> {
         let created = time(&object["metadata"]["creationTimestamp"]);
         let user = || user_name(object["userId"].as_str());
-        let validity = || {
+        let read_validity = || {
             let enabled = field::<Option<bool>>(&object["enabled"]);
             let stated = field::<String>(&object["expiresAt"]).ok_or(BAD_EXPIRY)?;
             let ttl = field::<i64>(&object["ttl"]).ok_or(BAD_TTL)?;
@@ -75,7 +75,7 @@ impl Record for Token {
             Ok((enabled.ok_or(BAD_ENABLED)?.unwrap_or(true), earlier(&stated, by_ttl)?))
         };
         let grant = || {
-            let ((enabled, expires_at), plain) = (validity()?, plain_secret(object));
+            let ((enabled, expires_at), plain) = (read_validity()?, plain_secret(object));
             Ok(Grant {
                 user: user()?,
                 enabled,
@@ -93,12 +93,12 @@ impl Record for Token {
             created,
             last_used: time(&object["lastUsedAt"]),
             grant: grant(),
-            terms: Terms::of(user(), validity()),
+            validity: Validity::of(user(), read_validity()),
         })
     }
 
     fn user(&self) -> Option<&str> {
-        self.terms.as_ref().map(|terms| &*terms.user)
+        self.validity.as_ref().map(|validity| &*validity.user)
     }
 }
 
@@ -113,13 +113,13 @@ impl Record for ExtToken {
         let text = |key| secret_text(object, key).unwrap_or_default();
         let created = time(&object["metadata"]["creationTimestamp"]);
         let user = || user_name(Some(&text("user-id")));
-        let validity = || {
+        let read_validity = || {
             let ttl: i64 = text("ttl").parse().map_err(|_| BAD_TTL)?;
             let enabled = go_bool(&text("enabled")).ok_or(BAD_ENABLED)?;
             Ok((enabled, earlier("", (ttl >= 0).then(|| end_of(created, ttl)).transpose()?)?))
         };
         let grant = || {
-            let (enabled, expires_at) = validity()?;
+            let (enabled, expires_at) = read_validity()?;
             Ok(Grant {
                 user: user()?,
                 enabled,
@@ -135,7 +135,7 @@ impl Record for ExtToken {
                 created,
                 last_used: parse_time(&text("last-used-at")),
                 grant: grant(),
-                terms: Terms::of(user(), validity()),
+                validity: Validity::of(user(), read_validity()),
             })
         })
     }

@@ -64,26 +64,26 @@ impl ClusterError {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Source {
+pub struct ClusterSource {
     /// `None` looks where kubectl does, and then in the pod.
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
-    pub azure: Option<config::Azure>,
+    pub azure: Option<config::AzureConfig>,
     pub exec_timeout: Duration,
 }
 
-impl Source {
+impl ClusterSource {
     pub fn kubeconfig(kubeconfig: Option<PathBuf>, context: Option<String>) -> Self {
         Self { kubeconfig, context, azure: None, exec_timeout: config::Limits::default().exec_timeout }
     }
 
     pub fn from_config(config: &config::Config) -> Self {
-        let config::Upstream { kubeconfig, context, azure } = config.upstream.clone();
+        let config::UpstreamConfig { kubeconfig, context, azure } = config.upstream.clone();
         Self { kubeconfig, context, azure, exec_timeout: config.limits.exec_timeout }
     }
 }
 
-enum Bearer {
+enum TokenSource {
     None,
     Fixed(HeaderValue),
     Exec(Plugin),
@@ -91,22 +91,22 @@ enum Bearer {
 }
 
 pub struct Cluster {
-    pub source: Source,
+    pub source: ClusterSource,
     pub files: Files,
     endpoint: Arc<Endpoint>,
     dialer: Arc<Dialer>,
     anonymous: Arc<Dialer>,
-    bearer: Bearer,
+    bearer: TokenSource,
 }
 
 impl Cluster {
     /// Reads files only: no plugin runs and nothing is contacted.
-    pub fn load(source: &Source) -> Result<Self, ClusterError> {
+    pub fn load(source: &ClusterSource) -> Result<Self, ClusterError> {
         Self::load_with(source, &mut Files::default())
     }
 
     /// Leaves what it read in `files`, so that the caller can try again when they change.
-    pub fn load_with(source: &Source, files: &mut Files) -> Result<Self, ClusterError> {
+    pub fn load_with(source: &ClusterSource, files: &mut Files) -> Result<Self, ClusterError> {
         let (cluster, user) = file::select(source.kubeconfig.as_deref(), source.context.as_deref(), files)?;
         refuse_unsupported(&user, source.azure.is_some())?;
         let authorities = cluster.certificate_authority_data.as_deref();
@@ -121,7 +121,7 @@ impl Cluster {
         let endpoint = Arc::new(Endpoint::new(&cluster, trust)?);
         // Azure's token stands in for the whole user: beside a certificate, the apiserver would ignore it.
         let (identity, bearer) = match &source.azure {
-            Some(azure) => (None, Bearer::Azure(Azure::new(azure)?)),
+            Some(azure) => (None, TokenSource::Azure(Azure::new(azure)?)),
             None => (client_certificate(&user, files)?, bearer(&user, &cluster, authorities, files)?),
         };
         Ok(Self {
@@ -157,13 +157,13 @@ impl Cluster {
     pub async fn open_session(&self) -> Result<(Session, Option<Timestamp>), ClusterError> {
         let mut dialer = self.dialer.clone();
         let (authorization, expires) = match &self.bearer {
-            Bearer::None => (None, None),
-            Bearer::Fixed(header) => (Some(header.clone()), None),
-            Bearer::Azure(azure) => {
+            TokenSource::None => (None, None),
+            TokenSource::Fixed(header) => (Some(header.clone()), None),
+            TokenSource::Azure(azure) => {
                 let token = azure.fetch().await?;
                 (Some(authorization(&token.secret)?), Some(token.expires_at))
             }
-            Bearer::Exec(plugin) => {
+            TokenSource::Exec(plugin) => {
                 let issued = plugin.run(self.source.exec_timeout).await?;
                 let certificate_end =
                     issued.identity.as_ref().map(|identity| earliest_expiry(&identity.cert));
@@ -230,13 +230,13 @@ fn bearer(
     cluster: &kube::config::Cluster,
     authorities: Option<String>,
     files: &mut Files,
-) -> Result<Bearer, ClusterError> {
+) -> Result<TokenSource, ClusterError> {
     let inline = user.token.as_ref().filter(|token| !token.expose_secret().is_empty());
     Ok(match (&user.token_file, inline, &user.exec) {
-        (Some(file), ..) => Bearer::Fixed(authorization(&files.read(Path::new(file))?.into())?),
-        (None, Some(token), _) => Bearer::Fixed(authorization(token)?),
-        (None, None, Some(exec)) => Bearer::Exec(Plugin::new(exec, cluster, authorities)?),
-        (None, None, None) => Bearer::None,
+        (Some(file), ..) => TokenSource::Fixed(authorization(&files.read(Path::new(file))?.into())?),
+        (None, Some(token), _) => TokenSource::Fixed(authorization(token)?),
+        (None, None, Some(exec)) => TokenSource::Exec(Plugin::new(exec, cluster, authorities)?),
+        (None, None, None) => TokenSource::None,
     })
 }
 

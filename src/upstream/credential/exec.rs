@@ -28,11 +28,11 @@ const CLUSTER_EXTENSION: &str = "client.authentication.k8s.io/exec";
 #[error("the exec plugin {command:?} {problem}")]
 pub struct ExecError {
     command: String,
-    problem: Problem,
+    problem: ExecProblem,
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Problem {
+enum ExecProblem {
     #[error("needs a terminal (interactiveMode: Always)")]
     Interactive,
     #[error("cannot be run: {0}")]
@@ -47,7 +47,7 @@ enum Problem {
     Pem(#[from] PemError),
 }
 
-pub struct Issued {
+pub struct PluginCredential {
     pub token: Option<SecretString>,
     pub identity: Option<Arc<CertifiedKey>>,
     pub expires: Option<Timestamp>,
@@ -63,7 +63,7 @@ impl Plugin {
     pub fn new(exec: &ExecConfig, cluster: &Cluster, authorities: Option<String>) -> Result<Self, ExecError> {
         let command = exec.command.clone().unwrap_or_default();
         if exec.interactive_mode == Some(ExecInteractiveMode::Always) {
-            return Err(ExecError { command, problem: Problem::Interactive });
+            return Err(ExecError { command, problem: ExecProblem::Interactive });
         }
         let mut info =
             json!({"apiVersion": exec.api_version, "kind": "ExecCredential", "spec": {"interactive": false}});
@@ -84,12 +84,12 @@ impl Plugin {
         Ok(Self { command, args: exec.args.clone().unwrap_or_default(), env })
     }
 
-    pub async fn run(&self, timeout: Duration) -> Result<Issued, ExecError> {
+    pub async fn run(&self, timeout: Duration) -> Result<PluginCredential, ExecError> {
         let issued = self.output(timeout).await.and_then(|stdout| parse(&stdout));
         issued.map_err(|problem| ExecError { command: self.command.clone(), problem })
     }
 
-    async fn output(&self, timeout: Duration) -> Result<Vec<u8>, Problem> {
+    async fn output(&self, timeout: Duration) -> Result<Vec<u8>, ExecProblem> {
         let mut child = Command::new(&self.command)
             .args(&self.args)
             .envs(self.env.iter().cloned())
@@ -109,11 +109,11 @@ impl Plugin {
             if let Some(group) = child.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
                 let _ = kill_process_group(group, Signal::KILL);
             }
-            return Err(Problem::Timeout(timeout));
+            return Err(ExecProblem::Timeout(timeout));
         };
         let (status, stdout, stderr) = finished?;
         if !status.success() {
-            return Err(Problem::Failed(
+            return Err(ExecProblem::Failed(
                 status,
                 printable(clipped(String::from_utf8_lossy(&stderr).trim(), 500)),
             ));
@@ -130,7 +130,7 @@ async fn read_bounded(pipe: Option<impl AsyncRead + Unpin>) -> io::Result<Vec<u8
     Ok(bytes)
 }
 
-fn parse(stdout: &[u8]) -> Result<Issued, Problem> {
+fn parse(stdout: &[u8]) -> Result<PluginCredential, ExecProblem> {
     #[derive(Deserialize)]
     struct Credential {
         status: Status,
@@ -143,7 +143,7 @@ fn parse(stdout: &[u8]) -> Result<Issued, Problem> {
         client_key_data: Option<SecretString>,
         expiration_timestamp: Option<Timestamp>,
     }
-    let status = serde_json::from_slice::<Credential>(stdout).map_err(|_| Problem::NoCredential)?.status;
+    let status = serde_json::from_slice::<Credential>(stdout).map_err(|_| ExecProblem::NoCredential)?.status;
     let token = status.token.filter(|token| !token.expose_secret().is_empty());
     let identity =
         match (status.client_certificate_data.filter(|pem| !pem.is_empty()), status.client_key_data) {
@@ -151,7 +151,7 @@ fn parse(stdout: &[u8]) -> Result<Issued, Problem> {
             _ => None,
         };
     if token.is_none() && identity.is_none() {
-        return Err(Problem::NoCredential);
+        return Err(ExecProblem::NoCredential);
     }
-    Ok(Issued { token, identity, expires: status.expiration_timestamp })
+    Ok(PluginCredential { token, identity, expires: status.expiration_timestamp })
 }

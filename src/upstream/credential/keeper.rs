@@ -17,7 +17,7 @@ use crate::{
     telemetry::METRICS,
     upstream::{
         Finding, Session, Shared, Standing, UpstreamError,
-        transport::{Lane, Outbound, Payload, Pool},
+        transport::{Lane, Outbound, OutboundBody, Pool},
     },
     util::files::{Files, POLL_INTERVAL},
 };
@@ -174,7 +174,7 @@ async fn is_accepted(session: &Session) -> Result<bool, UpstreamError> {
         method: Method::GET,
         path: PathAndQuery::from_static("/api"),
         headers: Default::default(),
-        body: Payload::default(),
+        body: OutboundBody::default(),
         lane: Lane::Dedicated,
         timeout: Some(PROBE_TIMEOUT),
     };

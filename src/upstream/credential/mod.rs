@@ -7,6 +7,6 @@ mod keeper;
 
 pub use self::{
     azure::Azure,
-    cluster::{Cluster, ClusterError, Source},
+    cluster::{Cluster, ClusterError, ClusterSource},
     keeper::{Keeper, Message},
 };

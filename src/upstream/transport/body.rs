@@ -11,24 +11,24 @@ use http_body_util::{Full, combinators::UnsyncBoxBody};
 use hyper::body::Incoming;
 use tower::BoxError;
 
-use super::{http1::Loan, http2::Slot};
+use super::{http1::Checkout, http2::Slot};
 
 type Polled = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
 
 /// The body of a request.
-pub enum Payload {
+pub enum OutboundBody {
     /// Held whole, so that it can be sent again.
     Whole(Bytes),
     Streamed(Option<UnsyncBoxBody<Bytes, BoxError>>),
 }
 
-impl Default for Payload {
+impl Default for OutboundBody {
     fn default() -> Self {
         Self::Whole(Bytes::new())
     }
 }
 
-impl Payload {
+impl OutboundBody {
     pub fn is_replayable(&self) -> bool {
         matches!(self, Self::Whole(_))
     }
@@ -41,7 +41,7 @@ impl Payload {
     }
 }
 
-impl Body for Payload {
+impl Body for OutboundBody {
     type Data = Bytes;
     type Error = BoxError;
 
@@ -74,11 +74,11 @@ impl Body for Payload {
 }
 
 /// The body of a response. It holds its share of the connection until it is dropped.
-pub struct ReplyBody(pub(super) Reply);
+pub struct ReplyBody(pub(super) ReplySource);
 
-pub enum Reply {
+pub enum ReplySource {
     Whole(Full<Bytes>),
-    Http1 { body: Incoming, _connection: Option<Loan> },
+    Http1 { body: Incoming, _connection: Option<Checkout> },
     Http2 { stream: h2::RecvStream, _slot: Slot },
 }
 
@@ -90,7 +90,7 @@ impl Default for ReplyBody {
 
 impl From<Bytes> for ReplyBody {
     fn from(bytes: Bytes) -> Self {
-        Self(Reply::Whole(Full::new(bytes)))
+        Self(ReplySource::Whole(Full::new(bytes)))
     }
 }
 
@@ -100,9 +100,9 @@ impl Body for ReplyBody {
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
         match &mut self.get_mut().0 {
-            Reply::Whole(body) => Pin::new(body).poll_frame(cx).map_err(Into::into),
-            Reply::Http1 { body, .. } => Pin::new(body).poll_frame(cx).map_err(Into::into),
-            Reply::Http2 { stream, .. } => Poll::Ready(ready!(stream.poll_data(cx)).map(|data| {
+            ReplySource::Whole(body) => Pin::new(body).poll_frame(cx).map_err(Into::into),
+            ReplySource::Http1 { body, .. } => Pin::new(body).poll_frame(cx).map_err(Into::into),
+            ReplySource::Http2 { stream, .. } => Poll::Ready(ready!(stream.poll_data(cx)).map(|data| {
                 let data = data?;
                 // The window opens only as the caller reads: this is the backpressure.
                 stream.flow_control().release_capacity(data.len())?;
@@ -113,17 +113,17 @@ impl Body for ReplyBody {
 
     fn is_end_stream(&self) -> bool {
         match &self.0 {
-            Reply::Whole(body) => body.is_end_stream(),
-            Reply::Http1 { body, .. } => body.is_end_stream(),
-            Reply::Http2 { stream, .. } => stream.is_end_stream(),
+            ReplySource::Whole(body) => body.is_end_stream(),
+            ReplySource::Http1 { body, .. } => body.is_end_stream(),
+            ReplySource::Http2 { stream, .. } => stream.is_end_stream(),
         }
     }
 
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
-            Reply::Whole(body) => body.size_hint(),
-            Reply::Http1 { body, .. } => body.size_hint(),
-            Reply::Http2 { .. } => SizeHint::default(),
+            ReplySource::Whole(body) => body.size_hint(),
+            ReplySource::Http1 { body, .. } => body.size_hint(),
+            ReplySource::Http2 { .. } => SizeHint::default(),
         }
     }
 }

@@ -11,7 +11,7 @@ use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 
 use super::{
-    body::{Payload, Reply, ReplyBody},
+    body::{OutboundBody, ReplyBody, ReplySource},
     dial::Dialer,
     pool::SendError,
 };
@@ -24,7 +24,7 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_BUFFER_BYTES: usize = 128 << 10;
 const MAX_RESPONSE_HEADERS: usize = 1024;
 
-type Idle = Mutex<Vec<(SendRequest<Payload>, Instant)>>;
+type Idle = Mutex<Vec<(SendRequest<OutboundBody>, Instant)>>;
 
 #[derive(Default)]
 pub struct Http1 {
@@ -35,7 +35,7 @@ impl Http1 {
     pub async fn send(
         &self,
         dialer: &Dialer,
-        request: Request<Payload>,
+        request: Request<OutboundBody>,
         may_reuse: bool,
     ) -> Result<Response<ReplyBody>, SendError> {
         let mut sender = match may_reuse.then(|| self.take_idle()).flatten() {
@@ -43,19 +43,19 @@ impl Http1 {
             None => connect(dialer).await?,
         };
         let response = exchange(&mut sender, request).await?;
-        let loan = Loan { sender: Some(sender), lender: Arc::downgrade(&self.idle) };
-        Ok(response.map(|body| ReplyBody(Reply::Http1 { body, _connection: Some(loan) })))
+        let loan = Checkout { sender: Some(sender), lender: Arc::downgrade(&self.idle) };
+        Ok(response.map(|body| ReplyBody(ReplySource::Http1 { body, _connection: Some(loan) })))
     }
 
     pub async fn send_upgrade(
         dialer: &Dialer,
-        request: Request<Payload>,
+        request: Request<OutboundBody>,
     ) -> Result<Response<ReplyBody>, SendError> {
         let response = exchange(&mut connect(dialer).await?, request).await?;
-        Ok(response.map(|body| ReplyBody(Reply::Http1 { body, _connection: None })))
+        Ok(response.map(|body| ReplyBody(ReplySource::Http1 { body, _connection: None })))
     }
 
-    fn take_idle(&self) -> Option<SendRequest<Payload>> {
+    fn take_idle(&self) -> Option<SendRequest<OutboundBody>> {
         let mut idle = self.idle.lock();
         let now = Instant::now();
         idle.retain(|(sender, since)| !sender.is_closed() && now - *since < IDLE_TIMEOUT);
@@ -64,7 +64,7 @@ impl Http1 {
     }
 }
 
-async fn connect(dialer: &Dialer) -> Result<SendRequest<Payload>, SendError> {
+async fn connect(dialer: &Dialer) -> Result<SendRequest<OutboundBody>, SendError> {
     let link = TokioIo::new(dialer.http1().await.map_err(SendError::Connect)?);
     let handshake =
         Builder::new().max_buf_size(MAX_BUFFER_BYTES).max_headers(MAX_RESPONSE_HEADERS).handshake(link);
@@ -74,8 +74,8 @@ async fn connect(dialer: &Dialer) -> Result<SendRequest<Payload>, SendError> {
 }
 
 async fn exchange(
-    sender: &mut SendRequest<Payload>,
-    request: Request<Payload>,
+    sender: &mut SendRequest<OutboundBody>,
+    request: Request<OutboundBody>,
 ) -> Result<Response<hyper::body::Incoming>, SendError> {
     sender.try_send_request(request).await.map_err(|mut error| match error.take_message() {
         Some(_) => SendError::Unsent(error.into_error().into()),
@@ -85,12 +85,12 @@ async fn exchange(
 
 /// Gives the connection back with the response's body. If that was not read to its end, hyper
 /// closes the connection, and it is never seen as ready.
-pub struct Loan {
-    sender: Option<SendRequest<Payload>>,
+pub struct Checkout {
+    sender: Option<SendRequest<OutboundBody>>,
     lender: Weak<Idle>,
 }
 
-impl Drop for Loan {
+impl Drop for Checkout {
     fn drop(&mut self) {
         if let (Some(sender), Some(idle)) = (self.sender.take(), self.lender.upgrade()) {
             let mut idle = idle.lock();

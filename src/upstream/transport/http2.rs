@@ -22,7 +22,7 @@ use tower::BoxError;
 use tracing::warn;
 
 use super::{
-    body::{Reply, ReplyBody},
+    body::{ReplyBody, ReplySource},
     dial::Dialer,
     pool::SendError,
 };
@@ -155,7 +155,7 @@ impl Slot {
         }
         drop(upload);
         match response.await {
-            Ok(response) => Ok(response.map(|stream| ReplyBody(Reply::Http2 { stream, _slot: self }))),
+            Ok(response) => Ok(response.map(|stream| ReplyBody(ReplySource::Http2 { stream, _slot: self }))),
             Err(error) if was_not_processed(&error) => Err(self.unsent(error)),
             Err(error) => Err(SendError::Broken(error.into())),
         }

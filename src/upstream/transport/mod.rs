@@ -7,7 +7,7 @@ mod http2;
 mod pool;
 
 pub use self::{
-    body::{Payload, ReplyBody},
+    body::{OutboundBody, ReplyBody},
     dial::{AddressError, Dialer, Endpoint},
     pool::{Lane, Outbound, Pool, SendError, Signature},
 };

@@ -12,7 +12,7 @@ use percent_encoding::percent_decode_str;
 use tower::BoxError;
 
 use super::{
-    body::{Payload, ReplyBody},
+    body::{OutboundBody, ReplyBody},
     dial::Dialer,
     http1::Http1,
     http2::Http2,
@@ -40,7 +40,7 @@ pub struct Outbound {
     pub method: Method,
     pub path: PathAndQuery,
     pub headers: HeaderMap,
-    pub body: Payload,
+    pub body: OutboundBody,
     pub lane: Lane,
     /// For the response's headers.
     pub timeout: Option<Duration>,
@@ -157,7 +157,7 @@ impl Connections {
         let mut head = Request::new(());
         *head.method_mut() = outbound.method.clone();
         *head.headers_mut() = signature.after(&outbound.headers)?;
-        if let (Lane::Shared, Payload::Whole(body)) = (outbound.lane, &outbound.body)
+        if let (Lane::Shared, OutboundBody::Whole(body)) = (outbound.lane, &outbound.body)
             && let Some(slot) = self.http2.slot(&self.dialer).await?
         {
             *head.uri_mut() = endpoint.url(path);

@@ -38,12 +38,12 @@ pub struct Azure {
 
 impl Azure {
     /// Checks the settings. Contacts nothing.
-    pub fn new(config: &config::Azure) -> Result<Self, AzureError> {
+    pub fn new(config: &config::AzureConfig) -> Result<Self, AzureError> {
         let identity = config.identity;
         Self::build(config).map_err(|problem| AzureError { identity, problem })
     }
 
-    fn build(config: &config::Azure) -> Result<Self, Problem> {
+    fn build(config: &config::AzureConfig) -> Result<Self, Problem> {
         let (url, grant) = match config.identity {
             AzureIdentity::Managed => (managed_url(config)?, Grant::Managed),
             AzureIdentity::Workload => workload(config)?,
@@ -89,7 +89,7 @@ impl Azure {
     }
 }
 
-fn managed_url(config: &config::Azure) -> Result<Url, Problem> {
+fn managed_url(config: &config::AzureConfig) -> Result<Url, Problem> {
     let chosen = match (given(&config.client_id), given(&config.resource_id)) {
         (Some(_), Some(_)) => {
             return Err(Problem::Setting("upstream.azure", "takes clientId or resourceId, not both"));
@@ -106,7 +106,7 @@ fn managed_url(config: &config::Azure) -> Result<Url, Problem> {
     Ok(url)
 }
 
-fn workload(config: &config::Azure) -> Result<(Url, Grant), Problem> {
+fn workload(config: &config::AzureConfig) -> Result<(Url, Grant), Problem> {
     if given(&config.resource_id).is_some() {
         return Err(Problem::Setting("upstream.azure.resourceId", "is only for identity: managed"));
     }
