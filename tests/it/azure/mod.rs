@@ -9,11 +9,8 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::{
-    jwt::{
-        doctor,
-        stand_in::{Answer, StandIn},
-    },
-    support::{Cluster, Proxy, Space, ace_proxy, eventually, replace_file, unique},
+    jwt::stand_in::{Answer, StandIn},
+    support::{Cluster, Proxy, Space, ace_proxy, config_findings, eventually, replace_file, unique},
 };
 
 const AKS: &str = "6dae42f8-4368-4678-94ff-3960e28e3630";
@@ -164,8 +161,9 @@ fn doctor_shows_a_token_or_why_there_is_none() {
         (TokenService::start(None, token(3600)), StandIn::start(None, |_| token(3600)));
     let file = space.cluster.folder().join(unique("federated"));
     let examine = |azure: Value, command: Command, status: &str, text: &str| {
-        let [finding] =
-            doctor(&space, service.settings(&space, azure), command, "azure.token").try_into().unwrap();
+        let [finding] = config_findings(&space, service.settings(&space, azure), command, "azure.token")
+            .try_into()
+            .unwrap();
         assert!(
             finding["status"] == status && finding["message"].to_string().contains(text),
             "{text}: {finding}"

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::{
-    assert_fails,
+    invoke::assert_fails,
     kubeconfig::{kubeconfig, save, view},
 };
 use crate::support::{Cluster, Finished, run, wrapped_base64};

@@ -1,39 +1,8 @@
 //! The commands that run once: `token`, `kubeconfig` and `crds`, and the command line as a whole.
 
 mod create;
+mod invoke;
 mod kubeconfig;
 mod list_and_revoke;
 mod merge;
 mod usage;
-
-use serde_json::Value;
-
-use crate::support::{Finished, Space, run};
-
-fn ace(space: &Space, args: &[&str]) -> Finished {
-    run(space.ace_proxy().args(args), "")
-}
-
-/// `NAME` and `SECRET` of a new token.
-#[track_caller]
-fn create(space: &Space, args: &[&str]) -> (String, String) {
-    let line = ace(space, &[&["token", "create"], args].concat()).ok();
-    let (name, secret) = line.strip_suffix('\n').unwrap().split_once(':').unwrap();
-    (name.into(), secret.into())
-}
-
-/// The namespace's Secrets, tokens and users, in that order.
-fn stored(space: &Space) -> Vec<Value> {
-    let lists =
-        [space.core("secrets"), space.cattle("clusterauthtokens"), space.cattle("clusteruserattributes")];
-    lists
-        .iter()
-        .flat_map(|path| space.cluster.get(path)["items"].as_array().cloned().unwrap_or_default())
-        .collect()
-}
-
-#[track_caller]
-fn assert_fails(finished: &Finished, code: i32, cause: &str) {
-    assert_eq!((finished.code, finished.stdout.as_str()), (Some(code), ""), "{finished:#?}");
-    assert!(finished.stderr.contains(cause), "no {cause:?} in {finished:#?}");
-}

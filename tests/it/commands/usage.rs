@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use super::assert_fails;
+use super::invoke::assert_fails;
 use crate::support::{Cluster, ace_proxy, eventually, run};
 
 /// The subcommands that a help text lists.

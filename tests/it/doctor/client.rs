@@ -10,11 +10,10 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::{
-    Report, doctor,
-    stand_in::{self, response},
+use super::stand_in::{self, response};
+use crate::support::{
+    Authority, Cluster, Pair, Report, ace_proxy, doctor, free_port, unique, wrapped_base64,
 };
-use crate::support::{Authority, Cluster, Pair, ace_proxy, free_port, unique, wrapped_base64};
 
 const TOKEN: &str = "kubeconfig-u-a:hush";
 

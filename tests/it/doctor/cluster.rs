@@ -5,8 +5,10 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::{Report, doctor, stand_in};
-use crate::support::{Authority, CRDS, Cluster, Space, ace_proxy, free_port, run, sha3_hash, unique};
+use super::stand_in;
+use crate::support::{
+    Authority, CRDS, Cluster, Report, Space, ace_proxy, doctor, free_port, run, sha3_hash, unique,
+};
 
 const NO_ARGS: &[&str] = &[];
 

@@ -2,11 +2,8 @@
 
 use serde_json::json;
 
-use super::{
-    client::{examine, rancher_kubeconfig, try_port},
-    doctor,
-};
-use crate::support::{Authority, Proxy, Space, stamp};
+use super::client::{examine, rancher_kubeconfig, try_port};
+use crate::support::{Authority, Proxy, Space, doctor, stamp};
 
 #[test]
 fn the_proxys_verdict_is_passed_on_with_the_next_step() {

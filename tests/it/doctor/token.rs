@@ -1,8 +1,7 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::json;
 
-use super::{Report, doctor};
-use crate::support::{Space, sha3_hash, stamp};
+use crate::support::{Report, Space, doctor, sha3_hash, stamp};
 
 fn examine(space: &Space, token: &str) -> Report {
     doctor(space.ace_proxy(), &["--token-name", token])

@@ -2,44 +2,16 @@
 
 use serde_json::{Value, json};
 
-use super::{document, issuer::Issuer, now, recipes, start, verdicts, with};
+use super::{
+    issuer::Issuer,
+    recipes,
+    setup::{document, now, start, with},
+    suite::{Case, Suite},
+    verdicts,
+};
 use crate::support::{Authority, Cluster, Endpoint, eventually_eq, replace_file};
 
 const EXPRESSIONS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/cel-expressions.txt");
-
-pub struct Case {
-    pub name: String,
-    pub token: String,
-    /// Stated, so that the two cannot agree merely by refusing everything.
-    pub accepted: bool,
-}
-
-/// One entry of the file, and tokens for it, of which the first is good.
-pub struct Suite {
-    pub issuer: Issuer,
-    pub entry: Value,
-    pub cases: Vec<Case>,
-}
-
-impl Suite {
-    pub fn new(issuer: Issuer, rules: Value) -> Self {
-        Self { entry: issuer.entry(rules), issuer, cases: Vec::new() }
-    }
-
-    pub fn token(&mut self, name: impl ToString, token: String, accepted: bool) {
-        self.cases.push(Case { name: name.to_string(), token, accepted });
-    }
-
-    /// Each of the two lists holds changes to claims that are otherwise good.
-    pub fn claims(mut self, base: Value, accepted: Value, refused: Value) -> Self {
-        for (list, accepted) in [(accepted, true), (refused, false)] {
-            for changes in list.as_array().unwrap() {
-                self.token(changes, self.issuer.sign(with(base.clone(), changes.clone())), accepted);
-            }
-        }
-        self
-    }
-}
 
 /// Every expression is an extra of one issuer, and the claim `case` picks the one to evaluate.
 fn expressions(ca: &Authority) -> Suite {

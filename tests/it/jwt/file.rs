@@ -4,7 +4,7 @@ use std::{env, path::Path, process::Command};
 
 use serde_json::{Value, json};
 
-use super::{by_subject, document, with};
+use super::setup::{by_subject, document, with};
 use crate::support::{Cluster, Finished, Process, ace_proxy, free_port, replace_file, run, unique};
 
 fn check(text: &str) -> Finished {

@@ -11,9 +11,8 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde_json::{Value, json};
 
 use super::{
-    now,
+    setup::{now, with},
     stand_in::{Answer, StandIn},
-    with,
 };
 use crate::support::{Authority, unique};
 

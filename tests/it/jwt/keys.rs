@@ -2,15 +2,14 @@
 
 use std::time::Instant;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
-    by_subject,
     issuer::{DISCOVERY, Issuer, Key},
+    setup::{by_subject, start, write_file},
     stand_in::{Answer, StandIn},
-    start, write_file,
 };
-use crate::support::{Authority, Space, ace_proxy, eventually_eq, replace_file, run, unique};
+use crate::support::{Authority, Space, ace_proxy, config_findings, eventually_eq};
 
 #[test]
 fn a_new_key_works_at_once_and_a_withdrawn_one_takes_its_cached_tokens_along() {
@@ -110,7 +109,8 @@ fn doctor_says_what_is_wrong_with_each_issuer() {
         Authority::new(space.cluster.folder()).pem().into();
 
     let file = write_file(&space, &expected.iter().map(|(entry, ..)| entry.clone()).collect::<Vec<_>>());
-    let findings = doctor(&space, json!({"authentication": {"configFile": file}}), ace_proxy(), "jwt.issuer");
+    let findings =
+        config_findings(&space, json!({"authentication": {"configFile": file}}), ace_proxy(), "jwt.issuer");
     for (_, url, status, text) in expected {
         let finding = findings
             .iter()
@@ -122,24 +122,4 @@ fn doctor_says_what_is_wrong_with_each_issuer() {
         );
     }
     assert!(plain.requests().is_empty());
-}
-
-/// What `doctor --config` finds under one `check`.
-pub fn doctor(space: &Space, settings: Value, mut command: std::process::Command, check: &str) -> Vec<Value> {
-    let (cluster, config) = (&space.cluster, space.cluster.folder().join(unique("config")));
-    let base = json!({
-        "namespace": space.name,
-        "tls": {"certFile": cluster.server.cert, "keyFile": cluster.server.key},
-        "upstream": {"kubeconfig": cluster.admin_kubeconfig},
-    });
-    replace_file(&config, super::with(base, settings).to_string());
-    let finished = run(command.args(["doctor", "-o", "json", "--config"]).arg(config), "");
-    let report: Value = serde_json::from_str(&finished.stdout).unwrap_or_else(|_| panic!("{finished:?}"));
-    report["findings"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .filter(|finding| finding["check"] == check)
-        .cloned()
-        .collect()
 }

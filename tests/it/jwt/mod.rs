@@ -7,46 +7,7 @@ mod keys;
 mod provider;
 mod recipes;
 mod reload;
+mod setup;
 pub mod stand_in;
+mod suite;
 mod verdicts;
-
-use std::path::PathBuf;
-
-use serde_json::{Value, json};
-
-pub use self::keys::doctor;
-use crate::support::{Proxy, Space, replace_file, unique};
-
-fn document(entries: &[Value]) -> String {
-    json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AuthenticationConfiguration", "jwt": entries})
-        .to_string()
-}
-
-fn write_file(space: &Space, entries: &[Value]) -> PathBuf {
-    let path = space.cluster.folder().join(unique("authentication"));
-    replace_file(&path, document(entries));
-    path
-}
-
-/// A proxy that trusts `entries`, and the file that says so.
-fn start(space: &Space, entries: &[Value]) -> (Proxy, PathBuf) {
-    let file = write_file(space, entries);
-    (Proxy::start(space, json!({"authentication": {"configFile": file}})), file)
-}
-
-/// `base` with the fields of `more` laid over it.
-fn with(mut base: Value, more: Value) -> Value {
-    base.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
-    base
-}
-
-fn by_subject() -> Value {
-    json!({"claimMappings": {
-        "username": {"claim": "sub", "prefix": "oidc:"},
-        "groups": {"claim": "groups", "prefix": "oidc:"},
-    }})
-}
-
-fn now() -> i64 {
-    jiff::Timestamp::now().as_second()
-}

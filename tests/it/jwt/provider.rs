@@ -10,7 +10,7 @@ use std::{
 use reqwest::{Url, blocking::RequestBuilder};
 use serde_json::json;
 
-use super::{recipes, start};
+use super::{recipes, setup::start};
 use crate::support::{Endpoint, Process, Reply, Space, eventually, eventually_eq, free_port, run};
 
 const CALLBACK: &str = "http://127.0.0.1/callback";

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::{
-    differential::Suite,
     issuer::{ABSENT, Issuer},
-    start,
+    setup::start,
+    suite::Suite,
 };
 use crate::support::{Authority, Space};
 

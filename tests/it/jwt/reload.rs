@@ -6,9 +6,8 @@ use reqwest::blocking::Response;
 use serde_json::json;
 
 use super::{
-    by_subject, document,
     issuer::{Issuer, Key},
-    now, start, with,
+    setup::{by_subject, document, now, start, with},
 };
 use crate::support::{Proxy, Space, eventually_eq, replace_file, unique};
 

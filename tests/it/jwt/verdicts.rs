@@ -4,10 +4,9 @@ use aws_lc_rs::hmac;
 use serde_json::json;
 
 use super::{
-    by_subject,
-    differential::Suite,
     issuer::{ABSENT, Issuer, Key, encode},
-    now, with,
+    setup::{by_subject, now, with},
+    suite::Suite,
 };
 use crate::support::Authority;
 

@@ -8,7 +8,7 @@ use reqwest::{
 use rustls::ClientConfig;
 use serde_json::{Value, json};
 
-use super::PATIENCE;
+use super::wait::PATIENCE;
 
 pub const WHOAMI: &str = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
 

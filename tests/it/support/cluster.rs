@@ -11,9 +11,11 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::{
-    Authority, Endpoint, Pair, Process, Space, eventually_eq, free_port,
-    process::{tool, when_the_tests_end},
-    replace_file, unique,
+    client::Endpoint,
+    pki::{Authority, Pair},
+    process::{Process, free_port, tool, when_the_tests_end},
+    scratch::{replace_file, unique},
+    wait::eventually_eq,
 };
 
 pub const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
@@ -119,16 +121,6 @@ impl Cluster {
         };
         eventually_eq("the apiserver is ready", readiness, 200);
         *self.apiserver.lock().unwrap() = Some(apiserver);
-    }
-
-    /// A new namespace to keep tokens in.
-    pub fn space(self: &Arc<Self>) -> Space {
-        self.space_named(&unique("ns"))
-    }
-
-    pub fn space_named(self: &Arc<Self>, name: &str) -> Space {
-        self.post("/api/v1/namespaces", json!({"metadata": {"name": name}}));
-        Space { cluster: self.clone(), name: name.to_owned() }
     }
 
     #[track_caller]

@@ -7,6 +7,7 @@ use std::{
     time::SystemTime,
 };
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
 };
@@ -16,7 +17,7 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 
-use super::unique;
+use super::scratch::unique;
 
 pub struct Authority {
     issuer: CertifiedIssuer<'static, KeyPair>,
@@ -115,4 +116,10 @@ impl Pair {
                 .unwrap(),
         )
     }
+}
+
+/// `pem` as Rancher writes it inside the quotes of `certificate-authority-data`.
+pub fn wrapped_base64(pem: &str) -> String {
+    let encoded = STANDARD.encode(pem);
+    encoded.as_bytes().chunks(60).map(String::from_utf8_lossy).collect::<Vec<_>>().join("\\\n      ")
 }

@@ -11,7 +11,7 @@ use std::{
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{eventually, unique};
+use super::{scratch::unique, wait::eventually};
 
 /// The binary under test, with none of the developer's own settings.
 pub fn ace_proxy() -> Command {

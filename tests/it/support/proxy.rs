@@ -5,7 +5,13 @@ use std::{ops::Deref, path::PathBuf, process::Command};
 use serde_json::{Value, json};
 
 use super::{
-    Cluster, Endpoint, Process, Space, ace_proxy, eventually, eventually_eq, free_port, replace_file, unique,
+    client::Endpoint,
+    cluster::Cluster,
+    process::{Process, ace_proxy, free_port},
+    scratch::{replace_file, unique},
+    space::Space,
+    stream::Raw,
+    wait::{eventually, eventually_eq},
 };
 
 /// Dereferences to an HTTP/2 client of the proxy.
@@ -82,8 +88,8 @@ impl Proxy {
         Endpoint::http1(self.port, self.space.cluster.ca.client_config(None))
     }
 
-    pub fn raw(&self) -> super::Raw {
-        super::Raw::connect(self.port, &self.space.cluster.ca.client_config(None)).unwrap()
+    pub fn raw(&self) -> Raw {
+        Raw::connect(self.port, &self.space.cluster.ca.client_config(None)).unwrap()
     }
 
     /// Waits until a request with `token` gets `status`.
@@ -113,7 +119,7 @@ impl Deref for Proxy {
     }
 }
 
-fn merge(into: &mut Value, from: Value) {
+pub fn merge(into: &mut Value, from: Value) {
     match (into.as_object_mut(), from) {
         (Some(into), Value::Object(from)) => {
             from.into_iter().for_each(|(key, value)| merge(into.entry(key).or_insert(Value::Null), value));

@@ -9,7 +9,7 @@ use base64::{
 };
 use serde_json::{Value, json};
 
-use super::{Cluster, ace_proxy, unique};
+use super::{cluster::Cluster, process::ace_proxy, scratch::unique};
 
 #[derive(Clone)]
 pub struct Space {
@@ -29,6 +29,18 @@ pub fn sha3_hash(secret: &str) -> String {
     let salt = unique("s");
     let digest = digest(&SHA3_512, format!("{salt}{secret}").as_bytes());
     format!("$3:1:{}:{}", STANDARD_NO_PAD.encode(salt), STANDARD_NO_PAD.encode(digest))
+}
+
+impl Cluster {
+    /// A new namespace to keep tokens in.
+    pub fn space(self: &Arc<Self>) -> Space {
+        self.space_named(&unique("ns"))
+    }
+
+    pub fn space_named(self: &Arc<Self>, name: &str) -> Space {
+        self.post("/api/v1/namespaces", json!({"metadata": {"name": name}}));
+        Space { cluster: self.clone(), name: name.to_owned() }
+    }
 }
 
 impl Space {

@@ -20,7 +20,7 @@ use tokio::{
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Cluster, Space, free_port};
+use super::{cluster::Cluster, process::free_port, space::Space};
 
 pub const TUNNEL_TAIL_BYTES: usize = 3 << 20;
 

@@ -8,7 +8,7 @@ use std::{
 
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
-use super::{Endpoint, PATIENCE};
+use super::{client::Endpoint, wait::PATIENCE};
 
 /// The body of a response that goes on.
 pub struct Stream(BufReader<Box<dyn Read + Send>>);

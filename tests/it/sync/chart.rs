@@ -4,7 +4,11 @@ use std::{path::PathBuf, process::Command};
 
 use serde_json::{Value, json};
 
-use super::{DEBOUNCE, Downstream, Rancher, Sync};
+use super::{
+    downstream::{DEBOUNCE, Downstream},
+    rancher::{Rancher, pair},
+    running::Sync,
+};
 use crate::support::{CRDS, Cluster, Finished, Space, ace_proxy, eventually, eventually_eq, run, stamp};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -107,7 +111,7 @@ fn sync_does_all_its_work_with_the_charts_arguments_and_rights_and_has_no_others
 
 #[test]
 fn always_needs_no_right_to_the_cluster_object() {
-    let (mut rancher, space) = super::pair();
+    let (mut rancher, space) = pair();
     let values =
         json!({"clusterId": rancher.id, "always": true, "downstream": {"kubeconfigSecret": "theirs"}});
     let token;

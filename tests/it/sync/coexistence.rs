@@ -3,7 +3,9 @@
 use serde_json::{Value, json};
 
 use super::{
-    DEBOUNCE, Downstream, MANAGED_BY, Rancher, Sync, pair, rancher::LAST_REFRESH, rancher::principals,
+    downstream::{DEBOUNCE, Downstream, MANAGED_BY},
+    rancher::{LAST_REFRESH, Rancher, pair, principals},
+    running::Sync,
 };
 use crate::support::{Cluster, Space, eventually, eventually_eq, sha3_hash, stamp};
 

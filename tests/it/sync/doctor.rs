@@ -2,7 +2,11 @@
 
 use serde_json::json;
 
-use super::{Downstream, Rancher, Sync, pair, rancher::old_hash};
+use super::{
+    downstream::Downstream,
+    rancher::{Rancher, old_hash, pair},
+    running::Sync,
+};
 use crate::support::{Finished, Space, run, sha3_hash};
 
 pub fn doctor(rancher: &Rancher, space: &Space, arguments: &[&str]) -> Finished {

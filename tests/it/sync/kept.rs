@@ -2,7 +2,11 @@
 
 use serde_json::json;
 
-use super::{Downstream, Sync, pair, rancher::old_hash};
+use super::{
+    downstream::Downstream,
+    rancher::{old_hash, pair},
+    running::Sync,
+};
 use crate::support::{eventually_eq, sha3_hash};
 
 #[test]

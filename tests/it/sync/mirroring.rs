@@ -4,8 +4,9 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::{
-    DEBOUNCE, Downstream, Rancher, Sync, pair,
-    rancher::{LAST_REFRESH, SETTING, old_hash, principals},
+    downstream::{DEBOUNCE, Downstream},
+    rancher::{LAST_REFRESH, Rancher, SETTING, old_hash, pair, principals},
+    running::Sync,
 };
 use crate::support::{Space, eventually, eventually_eq, sha3_hash, stamp, unique};
 

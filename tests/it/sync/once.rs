@@ -2,7 +2,11 @@
 
 use serde_json::json;
 
-use super::{Downstream, Rancher, Sync, pair, rancher::old_hash};
+use super::{
+    downstream::Downstream,
+    rancher::{Rancher, old_hash, pair},
+    running::Sync,
+};
 use crate::support::{CRDS, Cluster, ace_proxy, run, stamp};
 
 #[test]

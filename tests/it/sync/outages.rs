@@ -8,7 +8,11 @@ use std::{
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::{Downstream, Rancher, Sync, pair, rancher::principals};
+use super::{
+    downstream::Downstream,
+    rancher::{Rancher, pair, principals},
+    running::Sync,
+};
 use crate::support::{Cluster, Proxy, Space, eventually, eventually_eq, replace_file, unique};
 
 const MANAGEMENT: &str = "management.cattle.io";

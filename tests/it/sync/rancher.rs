@@ -8,7 +8,7 @@ use std::{
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
-use crate::support::{CRDS, Cluster, Login, sha3_hash, unique};
+use crate::support::{CRDS, Cluster, Login, Space, sha3_hash, unique};
 
 pub const SETTING: &str = "auth-provider-refresh-debounce-seconds";
 pub const LAST_REFRESH: &str = "2026-01-02T03:04:05Z";
@@ -111,6 +111,11 @@ impl Rancher {
 pub fn principals(groups: &[&str]) -> Value {
     let items: Vec<_> = groups.iter().map(|name| json!({"metadata": {"name": name}})).collect();
     json!({"github": {"Items": items}})
+}
+
+/// A cluster in Rancher with ACE on, and a namespace to mirror into, both on the shared apiserver.
+pub fn pair() -> (Rancher, Space) {
+    (Rancher::shared(), Space::new())
 }
 
 /// A value in a Secret's `data`; empty if there is none.

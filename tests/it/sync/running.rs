@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::{Downstream, Rancher};
+use super::{downstream::Downstream, rancher::Rancher};
 use crate::support::{Endpoint, Finished, Process, Space, eventually_eq, free_port, run};
 
 pub struct Sync {

@@ -2,7 +2,11 @@
 
 use serde_json::json;
 
-use super::{DEBOUNCE, Downstream, Rancher, Sync, pair};
+use super::{
+    downstream::{DEBOUNCE, Downstream},
+    rancher::{Rancher, pair},
+    running::Sync,
+};
 use crate::support::{CRDS, Cluster, Proxy, eventually, eventually_eq, run, sha3_hash};
 
 /// The original report, with two apiservers.

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{
-    Sync, pair,
-    rancher::{LAST_REFRESH, decoded},
+    rancher::{LAST_REFRESH, decoded, pair},
+    running::Sync,
 };
 use crate::support::{eventually_eq, stamp};
 

@@ -3,9 +3,10 @@
 use serde_json::json;
 
 use super::{
-    Downstream, Sync,
     doctor::{assert_says, doctor},
-    pair,
+    downstream::Downstream,
+    rancher::pair,
+    running::Sync,
 };
 use crate::support::{eventually_eq, run};
 
