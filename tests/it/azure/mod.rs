@@ -6,11 +6,12 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use http::request::Parts;
 use serde_json::{Value, json};
 
-use crate::{
-    jwt::stand_in::{Answer, StandIn},
-    support::{Cluster, Proxy, Space, ace_proxy, config_findings, eventually, replace_file, unique},
+use crate::support::{
+    Answer, Cluster, Pair, Proxy, Space, StandIn, ace_proxy, config_findings, eventually, replace_file,
+    unique,
 };
 
 const AKS: &str = "6dae42f8-4368-4678-94ff-3960e28e3630";
@@ -22,10 +23,15 @@ struct TokenService {
 }
 
 impl TokenService {
-    fn start(tls: Option<&crate::support::Pair>, first: Answer) -> Self {
+    fn start(tls: Option<&Pair>, first: Answer) -> Self {
         let answer = Arc::new(Mutex::new(first));
         let current = answer.clone();
-        Self { server: StandIn::start(tls, move |_| current.lock().unwrap().clone()), answer }
+        let decide = move |_: &Parts| current.lock().unwrap().clone();
+        let server = match tls {
+            Some(pair) => StandIn::https(pair, decide),
+            None => StandIn::plain(decide),
+        };
+        Self { server, answer }
     }
 
     fn answer(&self, answer: Answer) {
@@ -49,11 +55,11 @@ fn upstream(space: &Space, azure: Value) -> Value {
 }
 
 fn token(seconds: u32) -> Answer {
-    Answer::Body(200, json!({"access_token": Cluster::PROXY, "expires_in": seconds.to_string()}).to_string())
+    Answer::Text(200, json!({"access_token": Cluster::PROXY, "expires_in": seconds.to_string()}).to_string())
 }
 
 fn refusal(status: u16, description: &str) -> Answer {
-    Answer::Body(status, json!({"error": "invalid_request", "error_description": description}).to_string())
+    Answer::Text(status, json!({"error": "invalid_request", "error_description": description}).to_string())
 }
 
 fn in_a_pod(authority: &str, token_file: &Path) -> Command {
@@ -78,7 +84,7 @@ fn assert_serves(space: &Space, proxy: &Proxy) {
 #[test]
 fn each_kind_of_managed_identity_asks_once_and_never_through_a_proxy() {
     let space = Space::new();
-    let http_proxy = StandIn::start(None, |_| token(3600));
+    let http_proxy = StandIn::plain(|_| token(3600));
     let resource =
         "/subscriptions/0/resourceGroups/a b&c/providers/Microsoft.ManagedIdentity/userAssignedIdentities/x";
     for (azure, mut parameters) in [
@@ -93,8 +99,9 @@ fn each_kind_of_managed_identity_asks_once_and_never_through_a_proxy() {
         assert_serves(&space, &proxy);
         let [request] = service.server.requests().try_into().unwrap();
         (parameters["api-version"], parameters["resource"]) = (json!("2018-02-01"), json!(AKS));
-        assert_eq!((&*request.method, &*request.path), ("GET", "/metadata/identity/oauth2/token"));
-        assert_eq!((json!(request.parameters), &*request.headers["metadata"]), (parameters, "true"));
+        assert_eq!((request.method.as_str(), request.uri.path()), ("GET", "/metadata/identity/oauth2/token"));
+        assert_eq!(json!(request.parameters()), parameters);
+        assert_eq!(request.headers["metadata"], "true");
     }
     assert!(http_proxy.requests().is_empty());
 }
@@ -138,17 +145,20 @@ fn workload_identity_trades_the_current_federated_token() {
     let proxy = Proxy::spawn(&space, upstream(&space, json!({"identity": "workload"})), command).ready();
     assert_serves(&space, &proxy);
     let request = &service.server.requests()[0];
-    assert_eq!((&*request.method, &*request.path), ("POST", "/tenant/oauth2/v2.0/token"));
+    assert_eq!((request.method.as_str(), request.uri.path()), ("POST", "/tenant/oauth2/v2.0/token"));
     let form = json!({
         "grant_type": "client_credentials", "client_id": "client", "scope": format!("{AKS}/.default"),
         "client_assertion_type": "urn:ietf:params:oauth:client-assertion-type:jwt-bearer",
         "client_assertion": "first-assertion",
     });
-    assert_eq!(json!(request.parameters), form);
+    assert_eq!(json!(request.parameters()), form);
 
     replace_file(&file, "second-assertion");
     service.await_more_requests(2);
-    assert_eq!(service.server.requests().last().unwrap().parameters["client_assertion"], "second-assertion");
+    assert_eq!(
+        service.server.requests().last().unwrap().parameters()["client_assertion"],
+        "second-assertion"
+    );
     service.answer(refusal(401, "AADSTS700213: second-assertion matches no federated credential"));
     proxy.process.await_log("AADSTS700213");
     assert!(!proxy.process.log().contains("-assertion"));
@@ -157,8 +167,7 @@ fn workload_identity_trades_the_current_federated_token() {
 #[test]
 fn doctor_shows_a_token_or_why_there_is_none() {
     let space = Space::new();
-    let (service, elsewhere) =
-        (TokenService::start(None, token(3600)), StandIn::start(None, |_| token(3600)));
+    let (service, elsewhere) = (TokenService::start(None, token(3600)), StandIn::plain(|_| token(3600)));
     let file = space.cluster.folder().join(unique("federated"));
     let examine = |azure: Value, command: Command, status: &str, text: &str| {
         let [finding] = config_findings(&space, service.settings(&space, azure), command, "azure.token")
@@ -188,8 +197,8 @@ fn doctor_shows_a_token_or_why_there_is_none() {
     for (answer, text) in [
         (refusal(400, "Identity not found"), "400 Bad Request: invalid_request: Identity not found"),
         (Answer::Redirect(elsewhere.url.clone()), "307"),
-        (Answer::Body(200, "<html>".into()), "holds no access_token"),
-        (Answer::Body(200, " ".repeat(2 << 20)), "larger than 1 MiB"),
+        (Answer::Text(200, "<html>".into()), "holds no access_token"),
+        (Answer::Text(200, " ".repeat(2 << 20)), "larger than 1 MiB"),
     ] {
         service.answer(answer);
         examine(managed.clone(), ace_proxy(), "fail", text);

@@ -1,18 +1,14 @@
 use std::{
     fs,
-    io::{self, Write},
-    net::{Shutdown, TcpStream},
     path::PathBuf,
-    sync::mpsc,
     thread,
     time::{Duration, SystemTime},
 };
 
 use serde_json::{Value, json};
 
-use super::stand_in::{self, response};
 use crate::support::{
-    Authority, Cluster, Pair, Report, ace_proxy, doctor, free_port, unique, wrapped_base64,
+    Answer, Authority, Cluster, Pair, Report, StandIn, ace_proxy, doctor, free_port, unique, wrapped_base64,
 };
 
 const TOKEN: &str = "kubeconfig-u-a:hush";
@@ -105,9 +101,9 @@ fn a_server_that_is_not_verified_is_named_and_never_sent_the_token() {
     });
     let expired = cluster.ca.issue_until("ace", SystemTime::now() - Duration::from_hours(1));
     let attempt = |pair: &Pair, ca: Option<&str>| {
-        let (port, seen) = stand_in::https(pair, |_| response(200, ""));
-        let report = examine(rancher_kubeconfig(&cluster, port, ca, json!({"token": TOKEN}), ""));
-        assert_eq!(*seen.lock().unwrap(), "");
+        let server = StandIn::https(pair, |_| Answer::Text(200, String::new()));
+        let report = examine(rancher_kubeconfig(&cluster, server.port, ca, json!({"token": TOKEN}), ""));
+        assert!(server.requests().is_empty());
         report
     };
     attempt(&cluster.server, None).assert_fails_only("client.ca", "has no CA");
@@ -143,44 +139,26 @@ fn whatever_else_kubectl_takes_works() {
 #[test]
 fn the_kubeconfigs_proxy_is_used() {
     let cluster = Cluster::shared();
-    let (port, (asked, requests)) = (cluster.port, mpsc::channel());
-    let proxy = stand_in::listen(move |mut client| {
-        asked.send(stand_in::read_head(&client)).unwrap();
-        client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
-        let server = TcpStream::connect(("127.0.0.1", port)).unwrap();
-        thread::scope(|scope| {
-            scope.spawn(|| io::copy(&mut &server, &mut &client));
-            let _ = io::copy(&mut &client, &mut &server).and(server.shutdown(Shutdown::Both));
-        });
-    });
-    let more = format!("proxy-url: http://u:hush@127.0.0.1:{proxy}");
-    examine(rancher_kubeconfig(
-        &cluster,
-        port,
-        Some(&cluster.ca.pem()),
-        json!({"token": Cluster::ADMIN}),
-        &more,
-    ))
-    .assert_passes();
-    assert!(requests.try_recv().unwrap().starts_with(&format!("CONNECT 127.0.0.1:{port}")));
+    let proxy = StandIn::connect_proxy(cluster.port);
+    let more = format!("proxy-url: http://u:hush@127.0.0.1:{}", proxy.port);
+    let user = json!({"token": Cluster::ADMIN});
+    examine(rancher_kubeconfig(&cluster, cluster.port, Some(&cluster.ca.pem()), user, &more)).assert_passes();
+    assert_eq!(proxy.connect_targets()[0], format!("127.0.0.1:{}", cluster.port));
 }
 
 #[test]
 fn each_kind_of_wrong_port_is_told_apart() {
     let cluster = Cluster::shared();
-    let plain = stand_in::listen(|mut stream| {
-        let _ = stream.write_all(response(400, "").as_bytes()).and(io::copy(&mut stream, &mut io::sink()));
-    });
+    let plain = StandIn::plain(|_| Answer::Text(400, String::new()));
+    let silent = StandIn::silent();
+    let hanging = StandIn::https(&cluster.server, |_| Answer::Never);
+    let web_server = StandIn::https(&cluster.server, |_| Answer::Text(404, "<html>".into()));
     let cases = [
         (free_port(), "client.connection", "refused"),
-        (plain, "client.connection", "does not speak TLS"),
-        (stand_in::silent(), "client.connection", "did not answer"),
-        (stand_in::https(&cluster.server, |_| String::new()).0, "client.login", "did not answer"),
-        (
-            stand_in::https(&cluster.server, |_| response(404, "<html>")).0,
-            "client.login",
-            "not as Kubernetes does",
-        ),
+        (plain.port, "client.connection", "does not speak TLS"),
+        (silent.port, "client.connection", "did not answer"),
+        (hanging.port, "client.login", "did not answer"),
+        (web_server.port, "client.login", "not as Kubernetes does"),
         (cluster.port, "client.login", "the apiserver's own port"),
     ];
     thread::scope(|scope| {
@@ -196,17 +174,19 @@ fn each_kind_of_wrong_port_is_told_apart() {
 #[test]
 fn a_server_that_repeats_the_token_does_not_get_it_printed() {
     let cluster = Cluster::shared();
-    let (port, _) =
-        stand_in::https(&cluster.server, |head| response(500, json!({"kind": "Status", "message": head})));
-    try_port(&cluster, port, TOKEN).assert_fails_only("client.login", "Bearer [redacted]");
+    let server = StandIn::https(&cluster.server, |head| {
+        let message = head.headers["authorization"].to_str().unwrap();
+        Answer::Text(500, json!({"kind": "Status", "message": message}).to_string())
+    });
+    try_port(&cluster, server.port, TOKEN).assert_fails_only("client.login", "Bearer [redacted]");
 }
 
 #[test]
 fn an_apiserver_from_before_self_reviews_still_shows_that_the_user_gets_in() {
     let cluster = Cluster::shared();
-    let (port, _) = stand_in::https(&cluster.server, |head| match head.contains("GET /api ") {
-        true => response(200, json!({"kind": "APIVersions"})),
-        false => response(404, json!({"kind": "Status"})),
+    let server = StandIn::https(&cluster.server, |head| match (head.method.as_str(), head.uri.path()) {
+        ("GET", "/api") => Answer::Text(200, json!({"kind": "APIVersions"}).to_string()),
+        _ => Answer::Text(404, json!({"kind": "Status"}).to_string()),
     });
-    try_port(&cluster, port, TOKEN).assert_passes().assert_has("ok", "client.login", "too old");
+    try_port(&cluster, server.port, TOKEN).assert_passes().assert_has("ok", "client.login", "too old");
 }

@@ -5,9 +5,9 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::stand_in;
 use crate::support::{
-    Authority, CRDS, Cluster, Report, Space, ace_proxy, doctor, free_port, run, sha3_hash, unique,
+    Answer, Authority, CRDS, Cluster, Report, Space, StandIn, ace_proxy, doctor, free_port, run, sha3_hash,
+    unique,
 };
 
 const NO_ARGS: &[&str] = &[];
@@ -155,16 +155,18 @@ fn a_cluster_that_is_absent_foreign_or_silent_ends_in_a_finding() {
     let space = Space::new();
     doctor(ace_proxy(), NO_ARGS).assert_fails_only("cluster.kubeconfig", "KUBECONFIG");
     let (pair, stranger) = (&space.cluster.server, Authority::new(space.cluster.folder()).issue("other"));
+    let foreign = StandIn::https(&stranger, |_| Answer::Never);
+    let web_server = StandIn::https(pair, |_| Answer::Text(200, "<html>".into()));
+    let silent = StandIn::silent();
+    let hanging = StandIn::https(pair, |_| Answer::Never);
+    let unfinished = StandIn::https(pair, |_| Answer::Open("{".into()));
     let cases = [
         (free_port(), "refused"),
-        (stand_in::https(&stranger, |_| String::new()).0, "certificate"),
-        (stand_in::https(pair, |_| stand_in::response(200, "<html>")).0, "not the JSON"),
-        (stand_in::silent(), "timed out"),
-        (stand_in::https(pair, |_| String::new()).0, "did not answer"),
-        (
-            stand_in::https(pair, |_| "HTTP/1.1 200 OK\r\ncontent-length: 9\r\n\r\n{".into()).0,
-            "did not answer",
-        ),
+        (foreign.port, "certificate"),
+        (web_server.port, "not the JSON"),
+        (silent.port, "timed out"),
+        (hanging.port, "did not answer"),
+        (unfinished.port, "did not answer"),
     ];
     thread::scope(|scope| {
         for (port, cause) in cases {

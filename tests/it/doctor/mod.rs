@@ -2,6 +2,5 @@
 
 mod client;
 mod cluster;
-mod stand_in;
 mod through_proxy;
 mod token;

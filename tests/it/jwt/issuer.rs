@@ -10,11 +10,8 @@ use aws_lc_rs::{
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde_json::{Value, json};
 
-use super::{
-    setup::{now, with},
-    stand_in::{Answer, StandIn},
-};
-use crate::support::{Authority, unique};
+use super::setup::{now, with};
+use crate::support::{Answer, Authority, StandIn, unique};
 
 pub const DISCOVERY: &str = "/.well-known/openid-configuration";
 /// As a claim's value, leaves the claim out.
@@ -107,12 +104,12 @@ impl Issuer {
     pub fn start(ca: &Authority) -> Self {
         let published = Arc::<Mutex<Published>>::default();
         let served = published.clone();
-        let server = StandIn::start(Some(&ca.issue("issuer")), move |request| {
+        let server = StandIn::https(&ca.issue("issuer"), move |head| {
             let served = served.lock().unwrap();
-            served.fault.clone().unwrap_or_else(|| match request.path.as_str() {
-                DISCOVERY => Answer::Body(200, served.discovery.to_string()),
-                "/keys" => Answer::Body(200, json!({"keys": served.keys}).to_string()),
-                _ => Answer::Body(404, String::new()),
+            served.fault.clone().unwrap_or_else(|| match head.uri.path() {
+                DISCOVERY => Answer::Text(200, served.discovery.to_string()),
+                "/keys" => Answer::Text(200, json!({"keys": served.keys}).to_string()),
+                _ => Answer::Text(404, String::new()),
             })
         });
         let (url, key) = (server.url.clone(), Key::new("ES256"));
@@ -138,7 +135,7 @@ impl Issuer {
     }
 
     pub fn key_fetches(&self) -> usize {
-        self.server.requests().iter().filter(|request| request.path == "/keys").count()
+        self.server.seen("/keys").len()
     }
 
     /// An entry of the file's `jwt` list: `rules`, pointed at this provider.

@@ -1,15 +1,14 @@
 //! Fetching keys, and issuers that fail.
 
-use std::time::Instant;
+use std::{rc::Rc, time::Instant};
 
 use serde_json::json;
 
 use super::{
     issuer::{DISCOVERY, Issuer, Key},
     setup::{by_subject, start, write_file},
-    stand_in::{Answer, StandIn},
 };
-use crate::support::{Authority, Space, ace_proxy, config_findings, eventually_eq};
+use crate::support::{Answer, Authority, Space, StandIn, ace_proxy, config_findings, eventually_eq};
 
 #[test]
 fn a_new_key_works_at_once_and_a_withdrawn_one_takes_its_cached_tokens_along() {
@@ -56,7 +55,7 @@ fn an_issuer_that_goes_down_loses_only_its_new_keys() {
     let (mut proxy, _) = start(&space, &[issuer.entry(by_subject())]);
     assert_eq!(proxy.whoami(&issuer.sign(json!({}))).status, 201);
 
-    issuer.published().fault = Some(Answer::Body(500, String::new()));
+    issuer.published().fault = Some(Answer::Text(500, String::new()));
     let new = issuer.add_key("ES256").sign(issuer.claims(json!({})));
     proxy.whoami(&new).assert_refusal(503, "cannot be fetched");
     proxy.process.await_log("it answered 500");
@@ -74,7 +73,7 @@ fn an_issuer_that_goes_down_loses_only_its_new_keys() {
 fn an_issuer_that_never_answers_holds_up_nobody_else() {
     let space = Space::new();
     let (silent, sound) = (Issuer::start(&space.cluster.ca), Issuer::start(&space.cluster.ca));
-    silent.published().fault = Some(Answer::Silence);
+    silent.published().fault = Some(Answer::Never);
     let (proxy, _) = start(&space, &[silent.entry(by_subject()), sound.entry(by_subject())]);
     assert_eq!(proxy.whoami(&sound.sign(json!({}))).status, 201);
     proxy.whoami(&silent.sign(json!({}))).assert_refusal(503, &silent.url);
@@ -86,11 +85,11 @@ fn an_issuer_that_never_answers_holds_up_nobody_else() {
 fn doctor_says_what_is_wrong_with_each_issuer() {
     let space = Space::new();
     let ca = &space.cluster.ca;
-    let (plain, elsewhere) = (StandIn::start(None, |_| Answer::Body(200, "{}".into())), Issuer::start(ca));
+    let (plain, elsewhere) = (StandIn::plain(|_| Answer::Text(200, "{}".into())), Issuer::start(ca));
     let mut expected = Vec::new();
     let mut issuer = |status: &'static str, text: &'static str| {
-        let issuer = Issuer::start(ca);
-        expected.push((issuer.entry(by_subject()), issuer.url.clone(), status, text));
+        let issuer = Rc::new(Issuer::start(ca));
+        expected.push((issuer.entry(by_subject()), issuer.clone(), status, text));
         issuer
     };
     issuer("ok", "publishes 1 usable key");
@@ -100,8 +99,8 @@ fn doctor_says_what_is_wrong_with_each_issuer() {
     issuer("fail", "must equal exactly").published().discovery["issuer"] = json!("https://example.com");
     issuer("fail", "no https jwks_uri").published().discovery["jwks_uri"] = json!(plain.url);
     issuer("fail", "cannot be fetched").published().fault = Some(Answer::Redirect(plain.url.clone()));
-    issuer("fail", "larger than 1 MiB").published().fault = Some(Answer::Body(200, " ".repeat(2 << 20)));
-    issuer("fail", "did not answer with JSON").published().fault = Some(Answer::Body(200, "<html>".into()));
+    issuer("fail", "larger than 1 MiB").published().fault = Some(Answer::Text(200, " ".repeat(2 << 20)));
+    issuer("fail", "did not answer with JSON").published().fault = Some(Answer::Text(200, "<html>".into()));
     issuer("fail", "more than 256 keys").published().keys = vec![json!({}); 257];
     issuer("fail", "no usable key").published().keys = vec![json!({"kty": "oct", "k": "c2VjcmV0"})];
     issuer("fail", "UnknownIssuer");
@@ -111,10 +110,10 @@ fn doctor_says_what_is_wrong_with_each_issuer() {
     let file = write_file(&space, &expected.iter().map(|(entry, ..)| entry.clone()).collect::<Vec<_>>());
     let findings =
         config_findings(&space, json!({"authentication": {"configFile": file}}), ace_proxy(), "jwt.issuer");
-    for (_, url, status, text) in expected {
+    for (_, issuer, status, text) in expected {
         let finding = findings
             .iter()
-            .find(|finding| finding["message"].to_string().contains(&format!("{url} ")))
+            .find(|finding| finding["message"].to_string().contains(&format!("{} ", issuer.url)))
             .unwrap();
         assert!(
             finding["status"] == status && finding["message"].to_string().contains(text),

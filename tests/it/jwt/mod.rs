@@ -8,6 +8,5 @@ mod provider;
 mod recipes;
 mod reload;
 mod setup;
-pub mod stand_in;
 mod suite;
 mod verdicts;

@@ -3,7 +3,6 @@
 use std::{
     fs,
     path::{Path, PathBuf},
-    sync::Arc,
     time::SystemTime,
 };
 
@@ -105,16 +104,14 @@ impl Pair {
         PrivateKeyDer::from_pem_file(&self.key).unwrap()
     }
 
-    /// For a stand-in server.
-    pub fn server_config(&self) -> Arc<ServerConfig> {
-        Arc::new(
-            ServerConfig::builder_with_provider(default_provider().into())
-                .with_safe_default_protocol_versions()
-                .unwrap()
-                .with_no_client_auth()
-                .with_single_cert(self.chain(), self.private_key())
-                .unwrap(),
-        )
+    /// The TLS settings of a server that presents this pair.
+    pub fn server_config(&self) -> ServerConfig {
+        ServerConfig::builder_with_provider(default_provider().into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(self.chain(), self.private_key())
+            .unwrap()
     }
 }
 

@@ -1,10 +1,5 @@
 //! When `sync`, or one of the clusters, is away.
 
-use std::{
-    io::{BufRead, BufReader, Write},
-    net::TcpListener,
-};
-
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -13,7 +8,9 @@ use super::{
     rancher::{Rancher, pair, principals},
     running::Sync,
 };
-use crate::support::{Cluster, Proxy, Space, eventually, eventually_eq, replace_file, unique};
+use crate::support::{
+    Answer, Cluster, Proxy, Space, StandIn, eventually, eventually_eq, is_watch, replace_file, unique,
+};
 
 const MANAGEMENT: &str = "management.cattle.io";
 
@@ -102,26 +99,22 @@ fn nothing_is_deleted_while_any_list_fails() {
 }
 
 /// A management cluster with nothing in it, whose list of tokens goes wrong after its first page.
-fn faulty_management(second_page: &'static str) -> u16 {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let port = listener.local_addr().unwrap().port();
-    std::thread::spawn(move || {
-        for mut stream in listener.incoming().map(Result::unwrap) {
-            let head: Vec<_> = BufReader::new(&stream)
-                .lines()
-                .map_while(Result::ok)
-                .take_while(|line| !line.is_empty())
-                .collect();
-            let answer = match head.first().map_or("", String::as_str) {
-                line if line.contains("watch=true") => "200 OK|",
-                line if line.contains("continue=") => second_page,
-                line if line.contains("/tokens?") => r#"200 OK|{"metadata":{"continue":"more"},"items":[]}"#,
-                _ => r#"200 OK|{"metadata":{"resourceVersion":"1"},"items":[]}"#,
-            };
-            let _ = write!(stream, "HTTP/1.1 {}", answer.replace('|', "\r\nConnection: close\r\n\r\n"));
+fn faulty_management(second_page: Answer) -> StandIn {
+    StandIn::plain(move |head| {
+        if is_watch(head) {
+            page("")
+        } else if head.uri.to_string().contains("continue=") {
+            second_page.clone()
+        } else if head.uri.path().ends_with("/tokens") {
+            page(r#"{"metadata":{"continue":"more"},"items":[]}"#)
+        } else {
+            page(r#"{"metadata":{"resourceVersion":"1"},"items":[]}"#)
         }
-    });
-    port
+    })
+}
+
+fn page(body: &str) -> Answer {
+    Answer::Text(200, body.into())
 }
 
 #[test]
@@ -131,19 +124,19 @@ fn nothing_is_deleted_on_a_partial_list() {
     Sync::once(&rancher, &space, &["--once"]).ok();
     let before = space.versions();
     let mut once = |second_page, flag| {
-        let server = format!("http://127.0.0.1:{}", faulty_management(second_page));
+        let server = faulty_management(second_page);
         let kubeconfig = json!({
             "current-context": "a",
             "contexts": [{"name": "a", "context": {"cluster": "a"}}],
-            "clusters": [{"name": "a", "cluster": {"server": server}}],
+            "clusters": [{"name": "a", "cluster": {"server": server.url}}],
         });
         rancher.kubeconfig = space.cluster.folder().join(unique("kubeconfig"));
         replace_file(&rancher.kubeconfig, kubeconfig.to_string());
         Sync::once(&rancher, &space, &["--always", flag])
     };
-    let whole = once(r#"200 OK|{"metadata":{},"items":[]}"#, "--dry-run").ok();
+    let whole = once(page(r#"{"metadata":{},"items":[]}"#), "--dry-run").ok();
     assert!(whole.contains("would delete ClusterAuthToken"), "a whole list would empty the mirror: {whole}");
-    for second_page in ["500 Internal Server Error|", r#"200 OK|{"metadata":{},"items":["#, "200 OK|{}"] {
+    for second_page in [Answer::Text(500, String::new()), page(r#"{"metadata":{},"items":["#), page("{}")] {
         let failed = once(second_page, "--once");
         assert!(failed.code == Some(1) && failed.stderr.contains("cannot read tokens"), "{failed:?}");
     }
