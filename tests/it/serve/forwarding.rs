@@ -1,8 +1,9 @@
 //! Requests, bodies and streams on their way through.
 
-use std::io::Read;
+use std::io::{self, Read};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use reqwest::blocking::Response;
 use serde_json::json;
 
 use crate::support::*;
@@ -47,7 +48,7 @@ fn kubectl_has_the_callers_rights_and_large_bodies_pass_both_ways() {
     );
     assert_eq!(proxy.get(&space.core("secrets"), &login.token).status, 403);
 
-    let chunked = reqwest::blocking::Body::new(std::io::Cursor::new(manifest.to_string()));
+    let chunked = reqwest::blocking::Body::new(io::Cursor::new(manifest.to_string()));
     let replace = proxy.http1().request("PUT", &space.core("configmaps/big"), &login.token);
     assert_eq!(
         Reply::of(replace.header("content-type", "application/json").body(chunked)).json()["data"]["x"],
@@ -151,13 +152,24 @@ fn stalled_readers_hold_up_nobody_and_hold_little_memory() {
     command.env("ACE_PROXY_WORKERS", "1");
     let proxy = Proxy::spawn(&space, front.as_upstream(&space.cluster), command).ready();
     let open = |path| proxy.http1().request("GET", path, &login.token).send().unwrap();
-    let mut stalled: Vec<_> = ["/large-frames"; 12].into_iter().chain(["/small-frames"]).map(open).collect();
+    let read = |response: &mut Response, count: u64| {
+        assert_eq!(io::copy(&mut response.take(count), &mut io::sink()).unwrap(), count);
+    };
+    // The first large reply pays for what is allocated only once.
+    read(&mut open("/large-frames"), 16 << 20);
+    let before = proxy.process.resident_kib();
+
+    let mut stalled: Vec<_> = ["/large-frames"; 12].into_iter().map(open).collect();
+    let mut trickling = open("/small-frames");
     // By the time one reader has had this much, the others' buffers are long full.
-    let read = std::io::copy(&mut open("/large-frames").take(64 << 20), &mut std::io::sink());
-    assert_eq!((read.unwrap(), proxy.whoami(&login.token).status), (64 << 20, 201));
-    let resident =
-        run(std::process::Command::new("ps").args(["-o", "rss=", "-p", &proxy.process.id().to_string()]), "")
-            .ok();
-    assert!(resident.trim().parse::<u32>().unwrap() < 200 << 10, "{resident} KiB");
-    stalled.iter_mut().for_each(|response| response.read_exact(&mut vec![0; 256 << 10]).unwrap());
+    read(&mut open("/large-frames"), 64 << 20);
+    assert_eq!(proxy.whoami(&login.token).status, 201);
+    let each = proxy.process.resident_kib().saturating_sub(before) / (stalled.len() + 1);
+    assert!(each < 4 << 10, "a stalled reader holds {each} KiB, where its window is 1 MiB");
+
+    // More than the buffers on the way can hold, so the replies really flow again.
+    for response in &mut stalled {
+        read(response, 16 << 20);
+    }
+    read(&mut trickling, 256 << 10);
 }

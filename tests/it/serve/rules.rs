@@ -4,6 +4,7 @@ use base64::{
     Engine,
     engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD},
 };
+use rustix::process::Signal;
 use serde_json::json;
 
 use crate::support::*;
@@ -175,30 +176,57 @@ fn rule_8_only_the_holder_of_the_secret_learns_why_and_kubectl_prints_it() {
 #[test]
 fn rule_9_no_secret_or_hash_is_logged_at_any_level() {
     let space = Space::new();
-    let hash = sha3_hash("inline-secret");
-    let (login, malformed) =
-        (space.administrator(), space.login_with(json!({}), json!({"hash": hash, "enabled": 1})));
+    let inline_hash = sha3_hash("inline-secret");
+    let malformed = space.login_with(json!({}), json!({"hash": inline_hash, "enabled": 1}));
+    let login = space.administrator();
     let mut command = ace_proxy();
     command.env("RUST_LOG", "trace,kube=trace,h2=trace").env("ACE_PROXY_LOG_FORMAT", "json");
-    let proxy = Proxy::spawn(&space, json!({"audit": {"level": 3}}), command).ready();
-    let swapped = format!("{}:{}", login.secret, login.name);
-    for token in [&login.secret, &swapped, &format!("{}:inline-secret", malformed.name)] {
-        assert_eq!(proxy.whoami(token).status, 401);
+    // kube logs a reply that it cannot parse, whole.
+    let unparsable = json!({"metadata": inline_hash}).to_string();
+    let front = StandIn::start(&space.cluster, move |head| match head.method.as_str() {
+        "PATCH" => Answer::Text(200, unparsable.clone()),
+        _ => Answer::Real,
+    });
+    let mut settings = front.as_upstream(&space.cluster);
+    settings["audit"] = json!({"level": 3});
+    settings["limits"] = json!({"shutdownDelay": "0s"});
+    let mut proxy = Proxy::spawn(&space, settings, command).ready();
+
+    for token in [
+        login.secret.clone(),
+        format!("{}:{}", login.secret, login.name),
+        format!("{}:mistyped-secret", login.name),
+        format!("{}:inline-secret", malformed.name),
+    ] {
+        assert_eq!(proxy.whoami(&token).status, 401);
     }
-    let stored =
-        proxy.get(&space.core(&format!("secrets/{}", login.name)), &login.token).json()["data"]["hash"]
-            .take();
-    assert!(proxy.get(&space.cattle("clusterauthtokens"), &login.token).text.contains(&hash));
-    proxy.process.await_log(r#""verb":"list""#);
+    let secret = proxy.get(&space.core(&format!("secrets/{}", login.name)), &login.token).json();
+    let stored_hash = STANDARD.decode(secret["data"]["hash"].as_str().unwrap()).unwrap();
+    let stored_hash = String::from_utf8(stored_hash).unwrap();
+    assert!(proxy.get(&space.cattle("clusterauthtokens"), &login.token).text.contains(&inline_hash));
+    let harmless = json!({"metadata": {"name": "harmless"}, "data": {"note": "a-recorded-body"}});
+    assert_eq!(proxy.send("POST", &space.core("configmaps"), &login.token, &harmless).status, 201);
+    proxy.await_metric(r#"bookkeeping_writes_total{result="failure"}"#, 1.0);
+
+    // The log and the audit records each wait in a queue: only the exit shows that all is written.
+    let metrics = proxy.admin.get("/metrics", "").text;
+    proxy.process.signal(Signal::TERM);
+    assert_eq!(proxy.process.await_exit(), Some(0));
     let log = proxy.process.log();
     assert!(log.lines().all(|line| serde_json::from_str::<serde_json::Value>(line).is_ok()), "{log}");
-    let everything = log + &proxy.admin.get("/metrics", "").text;
+    for expected in ["wrong secret", r#""verb":"list""#, "[redacted]", "a-recorded-body"] {
+        assert!(log.contains(expected), "no {expected:?} in {log}");
+    }
+    let everything = log + &metrics;
+    let digest = |hash: &str| hash.rsplit(':').next().unwrap().to_owned();
     for secret in [
         &login.secret,
+        "mistyped-secret",
         "inline-secret",
-        &hash,
-        &STANDARD.encode(&hash),
-        stored.as_str().unwrap(),
+        &digest(&inline_hash),
+        &digest(&stored_hash),
+        &STANDARD.encode(&inline_hash),
+        &STANDARD.encode(&stored_hash),
         Cluster::PROXY,
     ] {
         assert!(!everything.contains(secret), "{secret} is in {everything}");

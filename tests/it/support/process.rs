@@ -94,6 +94,12 @@ impl Process {
         self.child.id()
     }
 
+    /// The memory that it has resident, in KiB.
+    pub fn resident_kib(&self) -> usize {
+        let listed = run(Command::new("ps").args(["-o", "rss=", "-p", &self.id().to_string()]), "").ok();
+        listed.trim().parse().unwrap()
+    }
+
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
     }

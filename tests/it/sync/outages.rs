@@ -1,5 +1,7 @@
 //! When `sync`, or one of the clusters, is away.
 
+use std::time::Instant;
+
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -53,19 +55,31 @@ fn with_the_management_cluster_down_downstream_keeps_working_even_across_a_resta
     let (proxy, before) = (Proxy::start(&space, json!({})), space.versions());
     rancher.cluster.stop_apiserver();
     let second = Sync::spawn(&mut Sync::command(&rancher, &space), &space);
+    let age = |sync: &Sync| sync.metric(r#"cache_age_seconds{side="management"}"#).unwrap();
+    let failed_reads =
+        |sync: &Sync| sync.metric(r#"errors_total{side="management",operation="read"}"#).unwrap();
     for sync in [&first, &second] {
         sync.await_problem("cannot read tokens in the management cluster");
+    }
+    let noticed = Instant::now();
+    for sync in [&first, &second] {
+        // Enough for each of its watches to fail again, and for a mistake to reach downstream.
+        let wanted = failed_reads(sync) + 12.0;
+        eventually("it keeps trying", || failed_reads(sync) >= wanted);
         assert_eq!(sync.admin.get("/healthz", "").status, 200);
-        assert!(sync.metric(r#"errors_total{side="management",operation="read"}"#) > Some(0.0));
-        assert!(sync.metric(r#"cache_age_seconds{side="management"}"#) > Some(0.0));
+        let outage = noticed.elapsed().as_secs_f64();
+        assert!(age(sync) >= outage, "the cache's age must cover the outage of {outage} s");
     }
     assert_eq!(Sync::once(&rancher, &space, &["--once"]).code, Some(1));
     assert_eq!(space.versions(), before);
     assert_eq!(proxy.whoami(&login.token).status, 201);
 
+    let outage_ended = Instant::now();
     rancher.cluster.restart_apiserver(&[]);
-    first.await_rest();
-    second.await_rest();
+    for sync in [&first, &second] {
+        sync.await_rest();
+        eventually("the cache's age starts again", || age(sync) < outage_ended.elapsed().as_secs_f64());
+    }
     assert_eq!(first.writes("downstream", "delete") + second.writes("downstream", "delete"), 0.0);
     rancher.delete("tokens", &login.name);
     space.await_removal(&login.name);
