@@ -3,6 +3,7 @@
 mod client;
 mod cluster;
 mod doctor;
+mod helm;
 mod pki;
 mod process;
 mod proxy;
@@ -17,6 +18,7 @@ pub use self::{
     client::{Endpoint, Reply, WHOAMI},
     cluster::{CRDS, Cluster},
     doctor::{Report, config_findings, doctor},
+    helm::helm_install,
     pki::{Authority, Pair, wrapped_base64},
     process::{Finished, Process, ace_proxy, free_port, run},
     proxy::Proxy,

@@ -136,12 +136,14 @@ impl Space {
     pub fn service_account(&self) -> (String, String) {
         let name = unique("sa");
         self.cluster.post(&self.core("serviceaccounts"), json!({"metadata": {"name": name}}));
+        (format!("system:serviceaccount:{}:{name}", self.name), self.service_account_token(&name, json!({})))
+    }
+
+    /// A new token for the service account `name`, from a TokenRequest with this `spec`.
+    pub fn service_account_token(&self, name: &str, spec: Value) -> String {
         let issued =
-            self.cluster.post(&self.core(&format!("serviceaccounts/{name}/token")), json!({"spec": {}}));
-        (
-            format!("system:serviceaccount:{}:{name}", self.name),
-            issued["status"]["token"].as_str().unwrap().into(),
-        )
+            self.cluster.post(&self.core(&format!("serviceaccounts/{name}/token")), json!({"spec": spec}));
+        issued["status"]["token"].as_str().unwrap().into()
     }
 
     /// The binary, set up as the administrator's for this namespace.

@@ -1,6 +1,6 @@
 //! charts/ace-proxy-sync, installed by helm. No kubelet runs here, so the test plays the pod.
 
-use std::{path::PathBuf, process::Command};
+use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
@@ -9,39 +9,23 @@ use super::{
     rancher::{Rancher, pair},
     running::Sync,
 };
-use crate::support::{CRDS, Cluster, Finished, Space, ace_proxy, eventually, eventually_eq, run, stamp};
+use crate::support::{CRDS, Cluster, Space, ace_proxy, eventually, eventually_eq, helm_install, stamp};
 
-const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const NAME: &str = "ace-proxy-sync";
-
-fn helm_install(space: &Space, values: Value) -> Finished {
-    let helm = run(Command::new(format!("{ROOT}/scripts/tools")).arg("helm"), "").ok();
-    let mut command = Command::new(helm.trim());
-    command.args([
-        "install",
-        NAME,
-        &format!("{ROOT}/charts/{NAME}"),
-        "--values=-",
-        "--namespace",
-        &space.name,
-    ]);
-    command.env("KUBECACHEDIR", space.cluster.folder().join("helm"));
-    run(command.arg("--kubeconfig").arg(&space.cluster.admin_kubeconfig), &values.to_string())
-}
 
 /// Installs the chart in a new namespace that enforces `restricted`.
 fn install(home: Space, values: Value) -> Space {
     let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
     home.cluster.patch(&format!("/api/v1/namespaces/{}", home.name), json!({"metadata": {"labels": labels}}));
-    helm_install(&home, values).ok();
+    helm_install(&home, NAME, values).ok();
     home
 }
 
 /// The release's service account: a token, and a kubeconfig with it.
 fn account(home: &Space) -> (String, PathBuf) {
-    let issued = home.cluster.post(&home.core(&format!("serviceaccounts/{NAME}/token")), json!({"spec": {}}));
-    let token = issued["status"]["token"].as_str().unwrap();
-    (token.into(), home.cluster.kubeconfig(home.cluster.port, json!({"token": token})))
+    let token = home.service_account_token(NAME, json!({}));
+    let kubeconfig = home.cluster.kubeconfig(home.cluster.port, json!({"token": token}));
+    (token, kubeconfig)
 }
 
 #[test]
@@ -132,7 +116,7 @@ fn missing_and_mistaken_values_are_refused_by_name() {
         (json!({"clusterId": "My Cluster"}), "clusterId"),
         (json!({"side": "downstream", "allways": true}), "allways"),
     ] {
-        let refused = helm_install(&space, values);
+        let refused = helm_install(&space, NAME, values);
         assert!(refused.code == Some(1) && refused.stderr.contains(cause), "{refused:?}");
     }
 }
