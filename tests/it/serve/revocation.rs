@@ -1,11 +1,88 @@
 //! Losing access ends the streams that are open, and nobody else's.
 
+use std::time::Instant;
+
 use base64::{Engine, engine::general_purpose::STANDARD};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
-type Revoke<'a> = &'a dyn Fn(&Login) -> serde_json::Value;
+/// How often a test of promptness repeats each revocation. The proxy's fallback sweep comes every 30 s,
+/// so it could not end this many rounds within `PATIENCE`.
+const ROUNDS: usize = 5;
+
+type Revoke = fn(&Space, &Login) -> Value;
+
+/// Every way in which a [`member`] can lose access, and the cause that their streams are then given.
+const WAYS: [(Revoke, &str); 13] = [
+    (|space, login| delete_but_hold(space, &space.token_path(&login.name)), "revoked"),
+    (|space, login| delete_but_hold(space, &secret_path(space, login)), "revoked"),
+    (|space, login| delete_but_hold(space, &space.user_path(&login.user)), "has no ClusterUserAttribute"),
+    (|space, login| space.cluster.delete(&space.token_path(&login.name)), "revoked"),
+    (|space, login| space.cluster.delete(&secret_path(space, login)), "revoked"),
+    (replace_hash, "revoked"),
+    (|space, login| patch_token(space, login, json!({"enabled": false})), "disabled"),
+    (|space, login| patch_token(space, login, json!({"expiresAt": stamp(2)})), "expired"),
+    (give_to_another_user, "another user"),
+    (|space, login| patch_user(space, login, json!({"enabled": false})), "disabled"),
+    (|space, login| patch_user(space, login, json!({"groups": ["a"]})), "lost a group"),
+    (|space, login| patch_user(space, login, json!({"groups": 1})), "cannot be used"),
+    (|space, login| space.cluster.delete(&space.user_path(&login.user)), "has no ClusterUserAttribute"),
+];
+
+/// A new user in the groups `a` and `b`.
+fn member(space: &Space) -> Login {
+    space.login_with(json!({"groups": ["a", "b"]}), json!({}))
+}
+
+/// A proxy before a new namespace, which each [`member`] may watch.
+fn start_for_members() -> (Space, Proxy) {
+    let space = Space::new();
+    space.add_user("u-somebody-else", json!({"groups": ["a", "b"]}));
+    let binding = json!({
+        "metadata": {"name": "members"},
+        "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
+        "subjects": [{"kind": "Group", "name": "a"}],
+    });
+    space
+        .cluster
+        .post(&format!("/apis/rbac.authorization.k8s.io/v1/namespaces/{}/rolebindings", space.name), binding);
+    let login = member(&space);
+    let proxy = Proxy::start(&space, json!({}));
+    eventually_eq(
+        "the binding is in force",
+        || proxy.get(&space.core("configmaps"), &login.token).status,
+        200,
+    );
+    (space, proxy)
+}
+
+fn secret_path(space: &Space, login: &Login) -> String {
+    space.core(&format!("secrets/{}", login.name))
+}
+
+fn delete_but_hold(space: &Space, path: &str) -> Value {
+    space.cluster.patch(path, json!({"metadata": {"finalizers": ["example.com/hold"]}}));
+    space.cluster.delete(path)
+}
+
+fn replace_hash(space: &Space, login: &Login) -> Value {
+    space
+        .cluster
+        .patch(&secret_path(space, login), json!({"data": {"hash": STANDARD.encode(sha3_hash("new"))}}))
+}
+
+fn give_to_another_user(space: &Space, login: &Login) -> Value {
+    patch_token(space, login, json!({"userName": "u-somebody-else"}))
+}
+
+fn patch_token(space: &Space, login: &Login, fields: Value) -> Value {
+    space.cluster.patch(&space.token_path(&login.name), fields)
+}
+
+fn patch_user(space: &Space, login: &Login, fields: Value) -> Value {
+    space.cluster.patch(&space.user_path(&login.user), fields)
+}
 
 fn open_all(proxy: &Proxy, space: &Space, token: &str) -> [Stream; 3] {
     let tunnel = proxy.raw().websocket(&space.watch(), &bearer(token));
@@ -22,43 +99,48 @@ fn assert_ended(streams: [Stream; 3], cause: &str) {
 
 #[test]
 fn every_way_of_losing_access_ends_watches_and_tunnels() {
-    let space = Space::new();
-    let (cluster, proxy) = (&space.cluster, Proxy::start(&space, json!({})));
-    let mut bystander = open_all(&proxy, &space, &space.administrator().token);
-    let secret = |login: &Login| space.core(&format!("secrets/{}", login.name));
-    let delete_but_hold = |path: String| {
-        cluster.patch(&path, json!({"metadata": {"finalizers": ["example.com/hold"]}}));
-        cluster.delete(&path)
-    };
-    let new_hash = json!({"data": {"hash": STANDARD.encode(sha3_hash("new"))}});
-    space.add_user("u-somebody-else", json!({"groups": ["a", "b"]}));
-    let ways: [(Revoke, &str); 13] = [
-        (&|login| delete_but_hold(space.token_path(&login.name)), "revoked"),
-        (&|login| delete_but_hold(secret(login)), "revoked"),
-        (&|login| delete_but_hold(space.user_path(&login.user)), "has no ClusterUserAttribute"),
-        (&|login| cluster.delete(&space.token_path(&login.name)), "revoked"),
-        (&|login| cluster.delete(&secret(login)), "revoked"),
-        (&|login| cluster.patch(&secret(login), new_hash.clone()), "revoked"),
-        (&|login| cluster.patch(&space.token_path(&login.name), json!({"enabled": false})), "disabled"),
-        (&|login| cluster.patch(&space.token_path(&login.name), json!({"expiresAt": stamp(2)})), "expired"),
-        (
-            &|login| cluster.patch(&space.token_path(&login.name), json!({"userName": "u-somebody-else"})),
-            "another user",
-        ),
-        (&|login| cluster.patch(&space.user_path(&login.user), json!({"enabled": false})), "disabled"),
-        (&|login| cluster.patch(&space.user_path(&login.user), json!({"groups": ["a"]})), "lost a group"),
-        (&|login| cluster.patch(&space.user_path(&login.user), json!({"groups": 1})), "cannot be used"),
-        (&|login| cluster.delete(&space.user_path(&login.user)), "has no ClusterUserAttribute"),
-    ];
-    for (revoke, cause) in ways {
-        let login = space.login_with(json!({"groups": ["a", "b"]}), json!({}));
-        cluster.grant(&login.user, json!("cluster-admin"));
+    let (space, proxy) = start_for_members();
+    let mut bystander = open_all(&proxy, &space, &member(&space).token);
+    for (revoke, cause) in WAYS {
+        let login = member(&space);
         let streams = open_all(&proxy, &space, &login.token);
-        revoke(&login);
+        revoke(&space, &login);
         assert_ended(streams, cause);
     }
     space.announce("still-here");
     bystander.iter_mut().for_each(|stream| stream.await_text("still-here"));
+}
+
+#[test]
+fn each_revocation_ends_a_watch_without_waiting_for_the_sweep() {
+    let (space, proxy) = start_for_members();
+    // All are made and seen beforehand, so that no other change has the streams judged again.
+    let rounds: Vec<_> = WAYS.iter().flat_map(|way| [way; ROUNDS]).map(|way| (way, member(&space))).collect();
+    for (_, login) in &rounds {
+        proxy.await_status(&login.token, 201);
+    }
+    let began = Instant::now();
+    for ((revoke, cause), login) in &rounds {
+        let watch = proxy.open(&space.watch(), &login.token);
+        revoke(&space, login);
+        assert!(watch.await_end().contains(cause), "no {cause:?}");
+        assert!(began.elapsed() < PATIENCE, "out of patience at {cause:?}: is it left to the sweep?");
+    }
+}
+
+#[test]
+fn a_change_of_settings_ends_a_watch_without_waiting_for_the_sweep() {
+    let space = Space::new();
+    let login = space.login_with(json!({"groups": ["system:masters"]}), json!({}));
+    let mut proxy = Proxy::start(&space, json!({}));
+    let began = Instant::now();
+    for _ in 0..ROUNDS {
+        proxy.configure(json!({"authentication": {"allowReserved": ["system:masters"]}}));
+        let watch = proxy.open(&space.watch(), &login.token);
+        proxy.configure(json!({"authentication": {"allowReserved": []}}));
+        assert!(watch.await_end().contains("is reserved"));
+        assert!(began.elapsed() < PATIENCE, "out of patience: is it left to the sweep?");
+    }
 }
 
 #[test]

@@ -27,5 +27,5 @@ pub use self::{
     space::{Login, Space, sha3_hash},
     stand_in::{Answer, StandIn, TUNNEL_TAIL_BYTES, is_watch},
     stream::{Raw, Stream, bearer},
-    wait::{eventually, eventually_eq},
+    wait::{PATIENCE, eventually, eventually_eq},
 };
