@@ -5,6 +5,7 @@ mod cache;
 mod callers;
 mod forwarding;
 mod impersonation;
+mod in_cluster;
 mod limits;
 mod outages;
 mod own_credential;

@@ -4,6 +4,7 @@ mod client;
 mod cluster;
 mod doctor;
 mod helm;
+mod mounts;
 mod pki;
 mod process;
 mod proxy;
@@ -19,6 +20,7 @@ pub use self::{
     cluster::{CRDS, Cluster},
     doctor::{Report, config_findings, doctor},
     helm::helm_install,
+    mounts::with_mounts,
     pki::{Authority, Pair, wrapped_base64},
     process::{Finished, Process, ace_proxy, free_port, run},
     proxy::Proxy,
