@@ -78,7 +78,8 @@ fn a_cache_that_is_not_loaded_is_503_and_bad_input_is_named() {
 #[test]
 fn under_kube_api_auths_name_it_installs_the_crds_and_serves_a_real_apiserver() {
     let cluster = Cluster::start(&[]);
-    let (space, link) = (cluster.space(), cluster.folder().join("kube-api-auth"));
+    let space = cluster.space();
+    let link = cluster.folder().join("kube-api-auth");
     std::os::unix::fs::symlink(ace_proxy().get_program(), &link).unwrap();
     let mut command = Command::new(link);
     command

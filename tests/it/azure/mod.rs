@@ -92,13 +92,15 @@ fn each_kind_of_managed_identity_asks_once_and_never_through_a_proxy() {
         (json!({"identity": "managed", "clientId": "0001"}), json!({"client_id": "0001"})),
         (json!({"identity": "managed", "resourceId": resource}), json!({"msi_res_id": resource})),
     ] {
-        let (service, mut command) = (TokenService::start(None, token(3600)), ace_proxy());
+        let service = TokenService::start(None, token(3600));
+        let mut command = ace_proxy();
         command.envs([("HTTP_PROXY", &http_proxy.url), ("ALL_PROXY", &http_proxy.url)]);
         command.env_remove("NO_PROXY").env_remove("no_proxy");
         let proxy = Proxy::spawn(&space, service.settings(&space, azure), command).ready();
         assert_serves(&space, &proxy);
         let [request] = service.server.requests().try_into().unwrap();
-        (parameters["api-version"], parameters["resource"]) = (json!("2018-02-01"), json!(AKS));
+        parameters["api-version"] = json!("2018-02-01");
+        parameters["resource"] = json!(AKS);
         assert_eq!((request.method.as_str(), request.uri.path()), ("GET", "/metadata/identity/oauth2/token"));
         assert_eq!(json!(request.parameters()), parameters);
         assert_eq!(request.headers["metadata"], "true");
@@ -167,7 +169,8 @@ fn workload_identity_trades_the_current_federated_token() {
 #[test]
 fn doctor_shows_a_token_or_why_there_is_none() {
     let space = Space::new();
-    let (service, elsewhere) = (TokenService::start(None, token(3600)), StandIn::plain(|_| token(3600)));
+    let service = TokenService::start(None, token(3600));
+    let elsewhere = StandIn::plain(|_| token(3600));
     let file = space.cluster.folder().join(unique("federated"));
     let examine = |azure: Value, command: Command, status: &str, text: &str| {
         let [finding] = config_findings(&space, service.settings(&space, azure), command, "azure.token")
@@ -178,7 +181,8 @@ fn doctor_shows_a_token_or_why_there_is_none() {
             "{text}: {finding}"
         );
     };
-    let (managed, workload) = (json!({"identity": "managed"}), json!({"identity": "workload"}));
+    let managed = json!({"identity": "managed"});
+    let workload = json!({"identity": "workload"});
     examine(managed.clone(), ace_proxy(), "ok", "lasts until");
     examine(
         json!({"identity": "managed", "clientId": "a", "resourceId": "b"}),

@@ -37,7 +37,8 @@ fn kubectl_works_with_a_given_token_and_no_cluster_is_needed_to_write_it() {
 #[test]
 fn a_new_users_kubeconfig_works_through_the_proxy_until_it_is_revoked() {
     let space = Space::new();
-    let (cluster, proxy) = (&space.cluster, Proxy::start(&space, json!({})));
+    let cluster = &space.cluster;
+    let proxy = Proxy::start(&space, json!({}));
     let ca = cluster.ca.file.to_str().unwrap();
     let made = ace(
         &space,

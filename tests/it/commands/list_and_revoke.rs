@@ -23,7 +23,8 @@ fn the_list_gives_each_tokens_state_and_no_hash() {
     for (name, fields, _) in &cases {
         space.add_token_object(name, "u", fields.clone());
     }
-    let (table, tokens) = (ace(&space, &["token", "list"]).ok(), listed(&space, &[]));
+    let table = ace(&space, &["token", "list"]).ok();
+    let tokens = listed(&space, &[]);
     assert_eq!((table.lines().count(), tokens.len()), (6, 5), "{table}");
     for ((name, _, state), (line, token)) in cases.iter().zip(table.lines().skip(1).zip(&tokens)) {
         assert!(line.starts_with(name) && line.contains(state), "{table}");
@@ -35,7 +36,8 @@ fn the_list_gives_each_tokens_state_and_no_hash() {
 
 #[test]
 fn users_text_cannot_drive_the_terminal() {
-    let (space, user) = (Space::new(), "u\n\u{1b}[2J\u{9b}\u{202e}x");
+    let space = Space::new();
+    let user = "u\n\u{1b}[2J\u{9b}\u{202e}x";
     space.add_token_object("t", user, json!({}));
     for format in ["text", "json"] {
         let shown = ace(&space, &["token", "list", "-o", format]).ok();

@@ -8,7 +8,8 @@ use crate::support::{Cluster, Finished, run, wrapped_base64};
 
 /// Laid out as Rancher does, with fields that no client knows, and saved on Windows.
 fn from_rancher(cluster: &Cluster) -> String {
-    let (wrapped, token) = (wrapped_base64(&cluster.ca.pem()), Cluster::ADMIN);
+    let wrapped = wrapped_base64(&cluster.ca.pem());
+    let token = Cluster::ADMIN;
     let yaml = format!(
         r#"apiVersion: v1
 kind: Config
@@ -46,7 +47,8 @@ x-owner: "研发"
 }
 
 fn merge(cluster: &Cluster, yaml: &str, args: &[&str]) -> Finished {
-    let (file, ca) = (save(cluster, yaml), cluster.ca.file.to_str().unwrap());
+    let file = save(cluster, yaml);
+    let ca = cluster.ca.file.to_str().unwrap();
     kubeconfig(cluster, &[&["--ca-file", ca, "--merge", file.to_str().unwrap()], args].concat(), "")
 }
 

@@ -13,7 +13,8 @@ fn subcommands(help: &str) -> impl Iterator<Item = &str> {
 
 #[test]
 fn every_commands_help_shows_an_example_of_it() {
-    let (mut pending, mut seen) = (vec![String::new()], Vec::new());
+    let mut pending = vec![String::new()];
+    let mut seen = Vec::new();
     while let Some(command) = pending.pop() {
         let help = run(ace_proxy().args(command.split_whitespace()).arg("--help"), "").ok();
         let examples = help.split_once("Example").map_or("", |(_, examples)| examples);

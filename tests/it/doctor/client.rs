@@ -22,7 +22,8 @@ pub fn rancher_kubeconfig(
     more: &str,
 ) -> PathBuf {
     let wrapped = ca.map(|pem| format!("certificate-authority-data: \"{}\"", wrapped_base64(pem)));
-    let (ca, closed) = (wrapped.unwrap_or_default(), free_port());
+    let ca = wrapped.unwrap_or_default();
+    let closed = free_port();
     let yaml = format!(
         r#"apiVersion: v1
 kind: Config
@@ -95,7 +96,8 @@ fn a_kubeconfig_that_is_unusable_or_has_no_ace_context_says_so() {
 #[test]
 fn a_server_that_is_not_verified_is_named_and_never_sent_the_token() {
     let cluster = Cluster::shared();
-    let (ca, other) = (cluster.ca.pem(), Authority::new(cluster.folder()).pem());
+    let ca = cluster.ca.pem();
+    let other = Authority::new(cluster.folder()).pem();
     let misnamed = cluster.ca.issue_with("ace", |params| {
         params.subject_alt_names = vec![rcgen::SanType::DnsName("ace.example.com".try_into().unwrap())];
     });
@@ -120,8 +122,10 @@ fn a_server_that_is_not_verified_is_named_and_never_sent_the_token() {
 #[test]
 fn whatever_else_kubectl_takes_works() {
     let cluster = Cluster::shared();
-    let (ca, leaf) = (cluster.ca.pem(), fs::read_to_string(&cluster.server.cert).unwrap());
-    let (token, pair) = (json!({"token": Cluster::ADMIN}), cluster.ca.issue("ann"));
+    let ca = cluster.ca.pem();
+    let leaf = fs::read_to_string(&cluster.server.cert).unwrap();
+    let token = json!({"token": Cluster::ADMIN});
+    let pair = cluster.ca.issue("ann");
     let credential = json!({"status": {"token": Cluster::ADMIN}}).to_string();
     let plugin = json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "echo", "args": [credential]}});
     for (ca, user, more, name) in [

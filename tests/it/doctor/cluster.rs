@@ -18,7 +18,8 @@ fn as_user(space: &Space, port: u16, user: Value) -> Report {
 
 /// With no cluster in the environment, so that only the file can name one.
 fn with_config(space: &Space, token: &str, mut config: Value, args: &[&str]) -> Report {
-    let (cluster, file) = (&space.cluster, space.cluster.folder().join(unique("config")));
+    let cluster = &space.cluster;
+    let file = space.cluster.folder().join(unique("config"));
     config["namespace"] = json!(space.name);
     config["upstream"] = json!({"kubeconfig": cluster.kubeconfig(cluster.port, json!({"token": token}))});
     fs::write(&file, config.to_string()).unwrap();
@@ -154,7 +155,8 @@ fn a_credential_that_is_absent_refused_expired_or_expiring_is_named() {
 fn a_cluster_that_is_absent_foreign_or_silent_ends_in_a_finding() {
     let space = Space::new();
     doctor(ace_proxy(), NO_ARGS).assert_fails_only("cluster.kubeconfig", "KUBECONFIG");
-    let (pair, stranger) = (&space.cluster.server, Authority::new(space.cluster.folder()).issue("other"));
+    let pair = &space.cluster.server;
+    let stranger = Authority::new(space.cluster.folder()).issue("other");
     let foreign = StandIn::https(&stranger, |_| Answer::Never);
     let web_server = StandIn::https(pair, |_| Answer::Text(200, "<html>".into()));
     let silent = StandIn::silent();
@@ -195,10 +197,8 @@ fn a_config_file_brings_its_own_credential_namespace_and_reserved_names() {
 fn a_config_file_is_judged_too() {
     let space = Space::new();
     let examine = |config| with_config(&space, Cluster::PROXY, config, &[]);
-    let (good, old) = (
-        &space.cluster.server,
-        space.cluster.ca.issue_until("old", SystemTime::UNIX_EPOCH + Duration::from_hours(400_000)),
-    );
+    let good = &space.cluster.server;
+    let old = space.cluster.ca.issue_until("old", SystemTime::UNIX_EPOCH + Duration::from_hours(400_000));
     examine(json!({"enabeld": true})).assert_fails_only("config.file", "enabeld");
     examine(json!({"enabled": false})).assert_fails_only("config.enabled", "switched off");
     examine(json!({"tls": {"certFile": old.cert, "keyFile": old.key}}))

@@ -8,11 +8,10 @@ use crate::support::{Authority, Proxy, Space, doctor, stamp};
 #[test]
 fn the_proxys_verdict_is_passed_on_with_the_next_step() {
     let space = Space::new();
-    let (good, expired) = (
-        space.login_with(json!({"groups": ["devs"]}), json!({})),
-        space.login_with(json!({}), json!({"expiresAt": stamp(-1)})),
-    );
-    let (cluster, mut proxy) = (&space.cluster, Proxy::start(&space, json!({})));
+    let good = space.login_with(json!({"groups": ["devs"]}), json!({}));
+    let expired = space.login_with(json!({}), json!({"expiresAt": stamp(-1)}));
+    let cluster = &space.cluster;
+    let mut proxy = Proxy::start(&space, json!({}));
 
     let report = try_port(cluster, proxy.port, &good.token);
     report.assert_passes().assert_has("ok", "client.login", &format!("{}, in the groups devs", good.user));
@@ -32,7 +31,9 @@ fn the_proxys_verdict_is_passed_on_with_the_next_step() {
 #[test]
 fn with_admin_access_the_kubeconfigs_token_is_looked_up_in_the_same_run() {
     let space = Space::new();
-    let (login, cluster, proxy) = (space.login(), &space.cluster, Proxy::start(&space, json!({})));
+    let login = space.login();
+    let cluster = &space.cluster;
+    let proxy = Proxy::start(&space, json!({}));
     let user = json!({"token": format!("ext/{}:hush", login.name)});
     let file = rancher_kubeconfig(cluster, proxy.port, Some(&cluster.ca.pem()), user, "");
     let args = ["--client-kubeconfig".into(), file, "--kubeconfig".into(), cluster.admin_kubeconfig.clone()];
@@ -46,7 +47,8 @@ fn with_admin_access_the_kubeconfigs_token_is_looked_up_in_the_same_run() {
 #[test]
 fn a_missing_or_foreign_client_certificate_is_named() {
     let space = Space::new();
-    let (login, cluster) = (space.login(), &space.cluster);
+    let login = space.login();
+    let cluster = &space.cluster;
     let proxy =
         Proxy::start(&space, json!({"tls": {"clientAuth": "required", "clientCAFile": cluster.ca.file}}));
     let with = |authority: &Authority| {

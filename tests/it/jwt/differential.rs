@@ -61,7 +61,8 @@ fn the_proxy_and_the_apiserver_agree_on_every_token() {
     for Suite { cases, .. } in &suites {
         eventually_eq(&cases[0].name, || cluster.api.whoami(&cases[0].token).status, 201);
         for Case { name, token, accepted } in cases {
-            let (theirs, ours) = (verdict(&cluster.api, token), verdict(&proxy, token));
+            let theirs = verdict(&cluster.api, token);
+            let ours = verdict(&proxy, token);
             if theirs != ours || ours.is_ok() != *accepted {
                 let [theirs, ours] = [theirs, ours].map(|verdict| verdict.unwrap_or_else(Value::from));
                 differences.push(format!(

@@ -112,7 +112,8 @@ impl Issuer {
                 _ => Answer::Text(404, String::new()),
             })
         });
-        let (url, key) = (server.url.clone(), Key::new("ES256"));
+        let url = server.url.clone();
+        let key = Key::new("ES256");
         let discovery = json!({"issuer": url, "jwks_uri": format!("{url}/keys")});
         *published.lock().unwrap() = Published { discovery, keys: vec![key.jwk()], fault: None };
         Self { url, key, server, authority: ca.pem(), published }

@@ -32,7 +32,8 @@ fn unknown_keys_cause_one_fetch_in_ten_seconds() {
     let issuer = Issuer::start(&space.cluster.ca);
     let (proxy, _) = start(&space, &[issuer.entry(by_subject())]);
     assert_eq!(proxy.whoami(&issuer.sign(json!({}))).status, 201);
-    let (before, began) = (issuer.key_fetches(), Instant::now());
+    let before = issuer.key_fetches();
+    let began = Instant::now();
     std::thread::scope(|scope| {
         for _ in 0..4 {
             scope.spawn(|| {
@@ -72,7 +73,8 @@ fn an_issuer_that_goes_down_loses_only_its_new_keys() {
 #[test]
 fn an_issuer_that_never_answers_holds_up_nobody_else() {
     let space = Space::new();
-    let (silent, sound) = (Issuer::start(&space.cluster.ca), Issuer::start(&space.cluster.ca));
+    let silent = Issuer::start(&space.cluster.ca);
+    let sound = Issuer::start(&space.cluster.ca);
     silent.published().fault = Some(Answer::Never);
     let (proxy, _) = start(&space, &[silent.entry(by_subject()), sound.entry(by_subject())]);
     assert_eq!(proxy.whoami(&sound.sign(json!({}))).status, 201);
@@ -85,7 +87,8 @@ fn an_issuer_that_never_answers_holds_up_nobody_else() {
 fn doctor_says_what_is_wrong_with_each_issuer() {
     let space = Space::new();
     let ca = &space.cluster.ca;
-    let (plain, elsewhere) = (StandIn::plain(|_| Answer::Text(200, "{}".into())), Issuer::start(ca));
+    let plain = StandIn::plain(|_| Answer::Text(200, "{}".into()));
+    let elsewhere = Issuer::start(ca);
     let mut expected = Vec::new();
     let mut issuer = |status: &'static str, text: &'static str| {
         let issuer = Rc::new(Issuer::start(ca));

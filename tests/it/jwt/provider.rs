@@ -23,8 +23,8 @@ fn install() -> PathBuf {
     for name in ["package.json", "package-lock.json", "provider.js"] {
         fs::copy(source.join(name), folder.join(name)).unwrap();
     }
-    let (lock, installed) =
-        (fs::read(folder.join("package-lock.json")).unwrap(), folder.join("node_modules/.installed"));
+    let lock = fs::read(folder.join("package-lock.json")).unwrap();
+    let installed = folder.join("node_modules/.installed");
     if fs::read(&installed).ok().as_ref() != Some(&lock) {
         run(
             Command::new("npm")
@@ -81,10 +81,14 @@ fn log_in(provider: &Endpoint, name: &str) -> String {
 
 #[test]
 fn a_real_providers_tokens_work_with_kubectl_and_across_a_change_of_keys() {
-    let (space, port, folder) = (Space::new(), free_port(), install());
-    let (ca, provider) = (&space.cluster.ca, Endpoint::http1(port, space.cluster.ca.client_config(None)));
+    let space = Space::new();
+    let port = free_port();
+    let folder = install();
+    let ca = &space.cluster.ca;
+    let provider = Endpoint::http1(port, space.cluster.ca.client_config(None));
     let launch = || {
-        let (pair, mut node) = (ca.issue("provider"), Command::new("node"));
+        let pair = ca.issue("provider");
+        let mut node = Command::new("node");
         node.arg(folder.join("provider.js")).arg(port.to_string()).args([pair.cert, pair.key]);
         let process = Process::spawn(&mut node, space.cluster.folder());
         eventually("the provider answers", || provider.get("/jwks", "").status == 200);

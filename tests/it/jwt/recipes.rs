@@ -95,8 +95,8 @@ fn every_recipe_gives_the_user_that_it_describes() {
     for (suite, users) in recipes {
         let (accepted, refused): (Vec<_>, Vec<_>) = suite.cases.iter().partition(|case| case.accepted);
         assert_eq!(accepted.iter().map(|case| proxy.whoami(&case.token).user()).collect::<Value>(), users);
-        refused
-            .iter()
-            .for_each(|case| proxy.whoami(&case.token).assert_refusal(401, "the JWT is not accepted"));
+        for case in refused {
+            proxy.whoami(&case.token).assert_refusal(401, "the JWT is not accepted");
+        }
     }
 }

@@ -22,7 +22,9 @@ fn watch(space: &Space, proxy: &Proxy, token: impl FnOnce(&str) -> String) -> Re
 
 #[track_caller]
 fn assert_open(space: &Space, stream: &mut Response) {
-    let (name, mut seen, mut buffer) = (unique("event"), String::new(), [0; 4096]);
+    let name = unique("event");
+    let mut seen = String::new();
+    let mut buffer = [0; 4096];
     space.cluster.post(&space.core("configmaps"), json!({"metadata": {"name": name}}));
     while !seen.contains(&name) {
         let length = stream.read(&mut buffer).unwrap();
@@ -95,7 +97,8 @@ fn a_cached_token_and_its_stream_end_when_it_expires() {
     let space = Space::new();
     let issuer = Issuer::start(&space.cluster.ca);
     let (proxy, _) = start(&space, &[issuer.entry(by_subject())]);
-    let (mut token, mut end) = (String::new(), 0);
+    let mut token = String::new();
+    let mut end = 0;
     assert_ends(watch(&space, &proxy, |user| {
         end = now() + 6;
         token = issuer.sign(json!({"sub": user, "exp": end}));
@@ -108,7 +111,8 @@ fn a_cached_token_and_its_stream_end_when_it_expires() {
 #[test]
 fn a_changed_file_ends_only_the_streams_that_it_no_longer_accepts() {
     let space = Space::new();
-    let (issuer, dropped) = (Issuer::start(&space.cluster.ca), Issuer::start(&space.cluster.ca));
+    let issuer = Issuer::start(&space.cluster.ca);
+    let dropped = Issuer::start(&space.cluster.ca);
     let (proxy, file) = start(&space, &[issuer.entry(by_subject()), dropped.entry(by_subject())]);
     let mut kept = watch(&space, &proxy, |user| issuer.sign(json!({"sub": user})));
     let guest = watch(&space, &proxy, |user| issuer.sign(json!({"sub": user, "guest": true})));

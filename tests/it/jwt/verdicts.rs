@@ -19,7 +19,9 @@ fn signatures(issuer: Issuer) -> Suite {
     let claims = issuer.claims(json!({}));
     let keys = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512"]
         .map(|algorithm| issuer.add_key(algorithm));
-    let (rsa, stranger, labelled) = (&keys[0], Key::new("ES256"), Key::new("ES384"));
+    let rsa = &keys[0];
+    let stranger = Key::new("ES256");
+    let labelled = Key::new("ES384");
     let secret = json!({"kty": "oct", "kid": "shared", "k": encode([7; 32])});
     issuer.published().keys.extend([secret, with(labelled.jwk(), json!({"use": "enc", "alg": "ECDH-ES"}))]);
     let mut suite = Suite::new(issuer, by_subject());
@@ -73,7 +75,8 @@ fn signatures(issuer: Issuer) -> Suite {
 }
 
 fn standard_claims(issuer: Issuer) -> Suite {
-    let (now, url) = (now(), issuer.url.clone());
+    let now = now();
+    let url = issuer.url.clone();
     let audiences = json!({"issuer": {"audiences": ["ace", "second"], "audienceMatchPolicy": "MatchAny"}});
     let accepted = json!([
         {}, {"aud": "second"}, {"aud": ["other", "ace"]}, {"aud": [null, "ace"]},

@@ -39,7 +39,8 @@ impl Log {
 #[test]
 fn a_record_names_who_did_what_and_joins_the_apiservers_own() {
     let folder = tempfile::tempdir().unwrap();
-    let (policy, apiservers) = (folder.path().join("policy.json"), Log(folder.path().join("apiserver.log")));
+    let policy = folder.path().join("policy.json");
+    let apiservers = Log(folder.path().join("apiserver.log"));
     let rules = json!([{"level": "Metadata", "users": ["the-proxy"], "omitStages": ["RequestReceived"]}]);
     fs::write(
         &policy,
@@ -76,7 +77,9 @@ fn a_record_names_who_did_what_and_joins_the_apiservers_own() {
 #[test]
 fn each_level_adds_its_part_and_bodies_are_capped() {
     let space = Space::new();
-    let (login, log, mut proxy) = (space.login(), Log::new(&space), Proxy::start(&space, json!({})));
+    let login = space.login();
+    let log = Log::new(&space);
+    let mut proxy = Proxy::start(&space, json!({}));
     for level in 0..=3 {
         proxy.configure(json!({"audit": {"level": level, "path": log.0, "maxBodyBytes": 100}}));
         let record = log.of(&proxy.whoami_with(&login.token, &[("X-Note", "a\"b"), ("Cookie", "hush")]));
@@ -98,7 +101,9 @@ fn each_level_adds_its_part_and_bodies_are_capped() {
 #[test]
 fn secrets_tokens_and_streams_are_recorded_without_their_bodies() {
     let space = Space::new();
-    let (login, log, (account, _)) = (space.administrator(), Log::new(&space), space.service_account());
+    let login = space.administrator();
+    let log = Log::new(&space);
+    let (account, _) = space.service_account();
     let proxy = Proxy::start(&space, json!({"audit": {"level": 3, "path": log.0}}));
     for (path, body) in [
         (space.core("%73ecrets"), json!({"metadata": {"name": "s"}, "stringData": {"k": "hush"}})),
@@ -144,7 +149,8 @@ fn the_file_can_be_rotated_by_renaming_or_by_truncating() {
 #[test]
 fn a_full_disk_or_an_absent_reader_blocks_no_request_and_is_counted() {
     let space = Space::new();
-    let (login, pipe) = (space.login(), Log::new(&space));
+    let login = space.login();
+    let pipe = Log::new(&space);
     run(Command::new("mkfifo").arg(&pipe.0), "").ok();
     let mut proxy = Proxy::start(&space, json!({"audit": {"level": 1, "path": "/dev/full"}}));
     assert_eq!(proxy.whoami(&login.token).status, 201);
@@ -159,7 +165,8 @@ fn a_full_disk_or_an_absent_reader_blocks_no_request_and_is_counted() {
 #[test]
 fn a_reader_of_both_outputs_that_stalls_blocks_no_request() {
     let space = Space::new();
-    let (login, pipe) = (space.login(), Log::new(&space));
+    let login = space.login();
+    let pipe = Log::new(&space);
     run(Command::new("mkfifo").arg(&pipe.0), "").ok();
     let mut unread = Command::new("sh");
     unread
@@ -171,5 +178,7 @@ fn a_reader_of_both_outputs_that_stalls_blocks_no_request() {
         assert_eq!(proxy.whoami_with(&login.token, &[("X-Large", &"x".repeat(200 << 10))]).status, 201);
         proxy.admin.metric("ace_proxy_audit_dropped_total") > Some(1.0)
     });
-    (0..50).for_each(|_| assert_eq!(proxy.whoami("").status, 401));
+    for _ in 0..50 {
+        assert_eq!(proxy.whoami("").status, 401);
+    }
 }

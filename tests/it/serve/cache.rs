@@ -116,10 +116,14 @@ fn guesses_cause_at_most_twenty_lookups_a_second_and_do_not_flood_the_log() {
     std::thread::scope(|scope| {
         for _ in 0..20 {
             scope.spawn(|| {
-                (0..30).for_each(|_| assert_eq!(proxy.whoami(&format!("{}:x", unique("guess"))).status, 401))
+                for _ in 0..30 {
+                    assert_eq!(proxy.whoami(&format!("{}:x", unique("guess"))).status, 401);
+                }
             });
         }
-        (0..30).for_each(|_| assert_eq!(proxy.whoami(&login.token).status, 201));
+        for _ in 0..30 {
+            assert_eq!(proxy.whoami(&login.token).status, 201);
+        }
     });
     let seconds = started.elapsed().as_secs() as usize + 1;
     assert!((1..=20 + 20 * seconds).contains(&front.seen("clusterauthtokens/guess").len()));

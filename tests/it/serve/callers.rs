@@ -15,7 +15,8 @@ fn certificates_on(space: &Space) -> Value {
 #[test]
 fn a_certificate_is_the_same_person_as_at_the_apiserver_once_opted_in() {
     let space = Space::new();
-    let (ca, mut proxy) = (&space.cluster.ca, Proxy::start(&space, certificates_on(&space)));
+    let ca = &space.cluster.ca;
+    let mut proxy = Proxy::start(&space, certificates_on(&space));
     let member_of =
         |group: &str| {
             ca.client_config(Some(&ca.issue_with("u-cert", |params| {
@@ -25,8 +26,8 @@ fn a_certificate_is_the_same_person_as_at_the_apiserver_once_opted_in() {
     let tls = member_of("devs");
     let holder = Endpoint::http2(proxy.port, tls.clone());
     assert_eq!(holder.whoami("").user(), Endpoint::http1(space.cluster.port, tls).whoami("").user());
-    let (with_spare, spare) =
-        (ca.issue("u-spare"), ca.issue_until("old", SystemTime::now() - Duration::from_secs(60)));
+    let with_spare = ca.issue("u-spare");
+    let spare = ca.issue_until("old", SystemTime::now() - Duration::from_secs(60));
     replace_file(
         &with_spare.cert,
         [&with_spare, &spare].map(|pair| std::fs::read_to_string(&pair.cert).unwrap()).concat(),
@@ -48,7 +49,9 @@ fn a_certificate_is_the_same_person_as_at_the_apiserver_once_opted_in() {
 #[test]
 fn a_certificates_expiry_ends_its_streams_and_its_connection() {
     let space = Space::new();
-    let (ca, user, proxy) = (&space.cluster.ca, unique("u"), Proxy::start(&space, certificates_on(&space)));
+    let ca = &space.cluster.ca;
+    let user = unique("u");
+    let proxy = Proxy::start(&space, certificates_on(&space));
     space.cluster.grant(&user, json!("cluster-admin"));
     let tls = ca.client_config(Some(&ca.issue_until(&user, SystemTime::now() + Duration::from_secs(4))));
     let holder = Endpoint::http2(proxy.port, tls);

@@ -33,7 +33,8 @@ fn the_apiserver_sees_the_user_with_all_groups_and_extras() {
 #[test]
 fn kubectl_has_the_callers_rights_and_large_bodies_pass_both_ways() {
     let space = Space::new();
-    let (login, proxy) = (space.login(), Proxy::start(&space, json!({})));
+    let login = space.login();
+    let proxy = Proxy::start(&space, json!({}));
     assert!(run(proxy.kubectl(&login.token).args(["get", "configmaps"]), "").stderr.contains("Forbidden"));
     space
         .cluster
@@ -59,7 +60,8 @@ fn kubectl_has_the_callers_rights_and_large_bodies_pass_both_ways() {
 #[test]
 fn a_refusal_reaches_a_client_that_is_still_sending() {
     let space = Space::new();
-    let (login, proxy) = (space.login(), Proxy::start(&space, json!({})));
+    let login = space.login();
+    let proxy = Proxy::start(&space, json!({}));
     for client in [&*proxy, &proxy.http1()] {
         client.get("/api/%zz", &login.token).assert_refusal(400, "well-formed path");
         assert_eq!(
@@ -88,7 +90,9 @@ fn quiet_watches_outlast_every_timeout_over_every_protocol() {
     idle.exchange("GET /", &[]);
     idle.into_stream().await_end();
     space.announce("at-last");
-    streams.iter_mut().for_each(|stream| stream.await_text("at-last"));
+    for stream in &mut streams {
+        stream.await_text("at-last");
+    }
     drop(streams);
     proxy.await_metric(r#"open_streams{kind="watch"}"#, 0.0);
     proxy.await_metric(r#"open_streams{kind="tunnel"}"#, 0.0);
@@ -99,7 +103,8 @@ fn kubectl_follows_a_log_until_its_token_is_revoked() {
     let space = Space::new();
     let kubelet = StandIn::start(&space.cluster, |_| Answer::Open("first line\n".into()));
     kubelet.as_kubelet(&space);
-    let (login, proxy) = (space.administrator(), Proxy::start(&space, json!({})));
+    let login = space.administrator();
+    let proxy = Proxy::start(&space, json!({}));
     let mut logs =
         Process::spawn(proxy.kubectl(&login.token).args(["logs", "-f", "box"]), space.cluster.folder());
     logs.await_log("first line");
@@ -112,7 +117,8 @@ fn a_spdy_tunnel_keeps_its_protocol_list_and_delivers_its_last_bytes() {
     let space = Space::new();
     let kubelet = StandIn::speaking(&["http/1.1"], &space.cluster, |_| Answer::Echo);
     kubelet.as_kubelet(&space);
-    let (login, proxy) = (space.administrator(), Proxy::start(&space, json!({})));
+    let login = space.administrator();
+    let proxy = Proxy::start(&space, json!({}));
     let versions =
         ["X-Stream-Protocol-Version: v5.channel.k8s.io", "X-Stream-Protocol-Version: v4.channel.k8s.io"];
     let headers = [
@@ -136,8 +142,11 @@ fn a_spdy_tunnel_keeps_its_protocol_list_and_delivers_its_last_bytes() {
 fn an_apiserver_behind_an_http1_load_balancer_works() {
     let space = Space::new();
     let front = StandIn::speaking(&["http/1.1"], &space.cluster, |_| Answer::Real);
-    let (login, proxy) = (space.login(), Proxy::start(&space, front.as_upstream(&space.cluster)));
-    (0..3).for_each(|_| assert_eq!(proxy.whoami(&login.token).user()["username"], login.user));
+    let login = space.login();
+    let proxy = Proxy::start(&space, front.as_upstream(&space.cluster));
+    for _ in 0..3 {
+        assert_eq!(proxy.whoami(&login.token).user()["username"], login.user);
+    }
 }
 
 #[test]
@@ -148,7 +157,8 @@ fn stalled_readers_hold_up_nobody_and_hold_little_memory() {
         "/small-frames" => Answer::Endless(40),
         _ => Answer::Real,
     });
-    let (login, mut command) = (space.login(), ace_proxy());
+    let login = space.login();
+    let mut command = ace_proxy();
     command.env("ACE_PROXY_WORKERS", "1");
     let proxy = Proxy::spawn(&space, front.as_upstream(&space.cluster), command).ready();
     let open = |path| proxy.http1().request("GET", path, &login.token).send().unwrap();

@@ -11,7 +11,8 @@ fn may_impersonate(group: &str, resource: &str, name: &str) -> Value {
 #[test]
 fn every_impersonation_gets_the_verdict_that_the_apiserver_gives_directly() {
     let space = Space::new();
-    let (login, proxy) = (space.login(), Proxy::start(&space, json!({})));
+    let login = space.login();
+    let proxy = Proxy::start(&space, json!({}));
     let rules = json!([
         may_impersonate("", "users", "u-other"),
         may_impersonate("", "users", "system:serviceaccount:a:by-user-rule"),
@@ -41,7 +42,8 @@ fn every_impersonation_gets_the_verdict_that_the_apiserver_gives_directly() {
         (&[other, (extra, "view"), (extra, "edit")], 403),
         (&[other, ("Impersonate-Extra-example.org%2fScope", "view")], 403),
     ] {
-        let (expected, seen) = (direct.whoami_with("", headers), proxy.whoami_with(&login.token, headers));
+        let expected = direct.whoami_with("", headers);
+        let seen = proxy.whoami_with(&login.token, headers);
         assert_eq!((expected.status, seen.status), (status, status), "{headers:?}: {seen:?}");
         if status == 201 {
             let mut expected = expected.user();
@@ -54,7 +56,9 @@ fn every_impersonation_gets_the_verdict_that_the_apiserver_gives_directly() {
 #[test]
 fn kubectl_as_is_allowed_explained_or_refused_but_never_ignored() {
     let space = Space::new();
-    let (login, admin, proxy) = (space.login(), space.administrator(), Proxy::start(&space, json!({})));
+    let login = space.login();
+    let admin = space.administrator();
+    let proxy = Proxy::start(&space, json!({}));
     let whoami = |token| run(proxy.kubectl(token).args(["auth", "whoami", "--as=u-other"]), "");
     assert!(whoami(&admin.token).ok().contains("u-other"));
     assert!(whoami(&login.token).stderr.contains("cannot impersonate users \"u-other\""));

@@ -9,8 +9,8 @@ use crate::support::*;
 #[test]
 fn a_connection_past_the_limit_is_told_so_and_a_tunnel_counts_as_one() {
     let space = Space::new();
-    let (login, proxy) =
-        (space.administrator(), Proxy::start(&space, json!({"limits": {"maxConnections": 1}})));
+    let login = space.administrator();
+    let proxy = Proxy::start(&space, json!({"limits": {"maxConnections": 1}}));
     let tunnel = proxy.raw().websocket(&space.watch(), &bearer(&login.token));
     proxy.http1().whoami(&login.token).assert_refusal(503, "limits.maxConnections");
     drop(tunnel);
@@ -20,7 +20,8 @@ fn a_connection_past_the_limit_is_told_so_and_a_tunnel_counts_as_one() {
 #[test]
 fn a_stream_past_the_limit_is_refused_and_plain_requests_are_not() {
     let space = Space::new();
-    let (login, proxy) = (space.administrator(), Proxy::start(&space, json!({"limits": {"maxStreams": 1}})));
+    let login = space.administrator();
+    let proxy = Proxy::start(&space, json!({"limits": {"maxStreams": 1}}));
     let _watch = proxy.open(&space.watch(), &login.token);
     proxy.get(&space.watch(), &login.token).assert_refusal(503, "limits.maxStreams");
     assert_eq!(proxy.get("/openapi/v3", &login.token).status, 200);
@@ -31,9 +32,12 @@ fn slow_handshakes_and_slow_headers_are_cut_off() {
     let limits = json!({"handshakeTimeout": "2s", "headerTimeout": "2s", "idleTimeout": "1h"});
     let proxy = Proxy::start(&Space::new(), json!({"limits": limits}));
     let mut silent = TcpStream::connect(("127.0.0.1", proxy.port)).unwrap();
-    let (mut first, mut later) = (proxy.raw(), proxy.raw());
+    let mut first = proxy.raw();
+    let mut later = proxy.raw();
     later.exchange("HEAD /", &[]);
-    [&mut first, &mut later].into_iter().for_each(|connection| connection.write("GET / HTTP/1.1\r\nHost"));
+    for connection in [&mut first, &mut later] {
+        connection.write("GET / HTTP/1.1\r\nHost");
+    }
     proxy.await_metric(r#"connection_errors_total{reason="handshake_timeout"}"#, 1.0);
     proxy.await_metric(r#"connection_errors_total{reason="header_timeout"}"#, 2.0);
     assert_eq!(silent.read(&mut [0]).unwrap(), 0);
@@ -43,7 +47,8 @@ fn slow_handshakes_and_slow_headers_are_cut_off() {
 #[test]
 fn large_headers_fit_up_to_the_limit_over_both_protocols() {
     let space = Space::new();
-    let (login, proxy) = (space.administrator(), Proxy::start(&space, json!({})));
+    let login = space.administrator();
+    let proxy = Proxy::start(&space, json!({}));
     let groups: Vec<_> = (0..400).map(|number| format!("group-{number}")).collect();
     let mut many = vec![("Impersonate-User", "u-many")];
     many.extend(groups.iter().map(|group| ("Impersonate-Group", group.as_str())));
@@ -62,7 +67,8 @@ fn an_apiserver_that_never_answers_is_given_up_on() {
             &space.cluster,
             |head| if head.uri.path() == "/slow" { Answer::Never } else { Answer::Real },
         );
-    let (login, mut proxy) = (space.login(), Proxy::start(&space, front.as_upstream(&space.cluster)));
+    let login = space.login();
+    let mut proxy = Proxy::start(&space, front.as_upstream(&space.cluster));
     proxy.configure(json!({"limits": {"responseTimeout": "200ms"}}));
     proxy.get("/slow", &login.token).assert_refusal(502, "did not answer within 200ms");
 }
@@ -70,7 +76,8 @@ fn an_apiserver_that_never_answers_is_given_up_on() {
 #[test]
 fn a_users_rate_covers_all_their_tokens_and_nobody_elses() {
     let space = Space::new();
-    let (login, other) = (space.login(), space.login());
+    let login = space.login();
+    let other = space.login();
     let second_token = space.add_token(&login.user, json!({})).token;
     let mut proxy =
         Proxy::start(&space, json!({"limits": {"requestsPerSecondPerUser": 1, "burstPerUser": 1}}));
@@ -82,7 +89,9 @@ fn a_users_rate_covers_all_their_tokens_and_nobody_elses() {
     });
     assert_eq!(proxy.whoami(&other.token).status, 201);
     proxy.configure(json!({"limits": null}));
-    (0..5).for_each(|_| assert_eq!(proxy.whoami(&login.token).status, 201));
+    for _ in 0..5 {
+        assert_eq!(proxy.whoami(&login.token).status, 201);
+    }
 }
 
 #[test]
@@ -93,7 +102,8 @@ fn running_out_of_file_descriptors_does_not_end_the_process() {
         .args(["-c", r#"ulimit -n 80 && exec "$0" "$@""#])
         .arg(ace_proxy().get_program())
         .env("ACE_PROXY_WORKERS", "2");
-    let (login, proxy) = (space.login(), Proxy::spawn(&space, json!({}), limited).ready());
+    let login = space.login();
+    let proxy = Proxy::spawn(&space, json!({}), limited).ready();
     let hogs: Vec<_> = (0..120).map(|_| TcpStream::connect(("127.0.0.1", proxy.port)).unwrap()).collect();
     proxy.process.await_log("Too many open files");
     drop(hogs);

@@ -13,7 +13,8 @@ use crate::support::*;
 fn after_a_restart_the_cache_catches_up_and_meanwhile_goes_stale_and_fails_closed() {
     let space = Cluster::start(&[]).space();
     let mut proxy = Proxy::start(&space, json!({}));
-    let (kept, revoked) = (space.login(), space.login());
+    let kept = space.login();
+    let revoked = space.login();
     proxy.await_metric(r#"cache_objects{resource="clusterauthtokens"}"#, 2.0);
     proxy.await_metric(r#"cache_objects{resource="clusteruserattributes"}"#, 2.0);
     proxy.await_metric(r#"cache_objects{resource="secrets"}"#, 2.0);
@@ -44,7 +45,8 @@ fn quiet_watches_keep_the_cache_fresh_and_silent_ones_do_not() {
     });
     let mut settings = front.as_upstream(&space.cluster);
     settings["limits"] = json!({"maxCacheAge": "4s"});
-    let (login, proxy) = (space.administrator(), Proxy::start(&space, settings));
+    let login = space.administrator();
+    let proxy = Proxy::start(&space, settings);
     let mut watch = proxy.open(&space.watch(), &login.token);
     eventually("more time than maxCacheAge passes", || front.seen("clusterauthtokens?watch").len() > 6);
     space.announce("fresh");
@@ -56,7 +58,9 @@ fn quiet_watches_keep_the_cache_fresh_and_silent_ones_do_not() {
 #[test]
 fn connections_that_go_silent_are_noticed_and_replaced() {
     let space = Space::new();
-    let (relay, kept, revoked) = (Relay::to(space.cluster.port), space.administrator(), space.login());
+    let relay = Relay::to(space.cluster.port);
+    let kept = space.administrator();
+    let revoked = space.login();
     let kubeconfig = space.cluster.kubeconfig(relay.port, json!({"token": Cluster::PROXY}));
     let proxy = Proxy::start(&space, json!({"upstream": {"kubeconfig": kubeconfig}}));
     assert_eq!(proxy.whoami(&revoked.token).status, 201);
@@ -71,7 +75,8 @@ fn connections_that_go_silent_are_noticed_and_replaced() {
 #[test]
 fn an_expired_resource_version_relists_and_the_old_list_serves_until_the_new_is_whole() {
     let space = Space::new();
-    let (kept, revoked) = (space.login(), space.login());
+    let kept = space.login();
+    let revoked = space.login();
     let gone = json!({"type": "ERROR", "object": {"kind": "Status", "code": 410, "message": "too old resource version"}});
     let cutting = Arc::new(AtomicBool::new(false));
     let cuts_lists = cutting.clone();
@@ -95,7 +100,8 @@ fn an_expired_resource_version_relists_and_the_old_list_serves_until_the_new_is_
 fn goaway_loses_no_read_and_repeats_no_write() {
     let space = Cluster::start(&["--goaway-chance=0.02", "--http2-max-streams-per-connection=4"]).space();
     let proxy = Proxy::start(&space, json!({}));
-    let (token, configmaps) = (space.administrator().token, space.core("configmaps"));
+    let token = space.administrator().token;
+    let configmaps = space.core("configmaps");
     std::thread::scope(|scope| {
         for _ in 0..12 {
             scope.spawn(|| {
@@ -124,7 +130,8 @@ fn a_write_that_may_have_been_carried_out_is_not_sent_again() {
     let front = StandIn::start(&space.cluster, |head| {
         if head.uri.path() == "/flaky" { Answer::Broken } else { Answer::Real }
     });
-    let (login, proxy) = (space.login(), Proxy::start(&space, front.as_upstream(&space.cluster)));
+    let login = space.login();
+    let proxy = Proxy::start(&space, front.as_upstream(&space.cluster));
     proxy.send("POST", "/flaky", &login.token, &json!({})).assert_refusal(502, "broke");
     assert_eq!(front.seen("/flaky").len(), 1);
 }
@@ -139,7 +146,8 @@ fn five_thousand_open_watches_hold_up_nobody() {
     let most = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
     let raised = rustix::process::Rlimit { current: most, maximum: most };
     rustix::process::setrlimit(rustix::process::Resource::Nofile, raised).unwrap();
-    let (login, other) = (space.login(), space.login());
+    let login = space.login();
+    let other = space.login();
     let proxy = Proxy::start(&space, front.as_upstream(&space.cluster));
     let open_many = || {
         let client = Endpoint::http2(proxy.port, space.cluster.ca.client_config(None));

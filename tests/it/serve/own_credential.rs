@@ -37,7 +37,8 @@ fn await_fault(proxy: &Proxy, token: &str) {
 #[test]
 fn a_refused_token_file_is_503_and_unready_until_it_is_replaced() {
     let space = Space::new();
-    let (login, file) = (space.login(), new_file(&space, &format!("{}\n", Cluster::PROXY)));
+    let login = space.login();
+    let file = new_file(&space, &format!("{}\n", Cluster::PROXY));
     let proxy = Proxy::start(&space, with_user(&space, json!({"tokenFile": file})));
     replace_file(&file, "");
     proxy.await_metric(r#"last_reload_successful{source="upstream"}"#, 0.0);
@@ -54,7 +55,8 @@ fn a_refusal_has_the_credential_fetched_again_and_the_request_goes_through() {
     let space = Space::new();
     let (account, token) = space.service_account();
     space.cluster.grant(&account, json!("cluster-admin"));
-    let (login, output) = (space.login(), new_file(&space, &exec_credential(json!({"token": token}))));
+    let login = space.login();
+    let output = new_file(&space, &exec_credential(json!({"token": token})));
     let proxy = Proxy::start(&space, with_user(&space, plugin(&format!("cat {}", output.display()))));
     replace_file(&output, exec_credential(json!({"token": Cluster::PROXY})));
     space.cluster.delete(&space.core(&format!("serviceaccounts/{}", account.rsplit(':').next().unwrap())));
@@ -65,14 +67,17 @@ fn a_refusal_has_the_credential_fetched_again_and_the_request_goes_through() {
 #[test]
 fn a_client_certificate_and_the_apiservers_ca_rotate() {
     let space = Space::new();
-    let (cluster, login, stranger) = (&space.cluster, space.login(), Authority::new(space.cluster.folder()));
+    let cluster = &space.cluster;
+    let login = space.login();
+    let stranger = Authority::new(space.cluster.folder());
     let issue = |ca: &Authority| {
         let pair = ca.issue_with("proxy", |params| {
             params.distinguished_name.push(DnType::OrganizationName, "system:masters")
         });
         fs::read_to_string(pair.cert).unwrap() + &fs::read_to_string(pair.key).unwrap()
     };
-    let (identity, trusted) = (new_file(&space, &issue(&cluster.ca)), new_file(&space, &stranger.pem()));
+    let identity = new_file(&space, &issue(&cluster.ca));
+    let trusted = new_file(&space, &stranger.pem());
     let kubeconfig =
         cluster.kubeconfig(cluster.port, json!({"client-certificate": identity, "client-key": identity}));
     let text = fs::read_to_string(&kubeconfig).unwrap();
@@ -93,7 +98,8 @@ fn a_client_certificate_and_the_apiservers_ca_rotate() {
 #[test]
 fn a_plugin_that_hangs_is_timed_out_and_blocks_nothing() {
     let space = Space::new();
-    let (login, script) = (space.login(), new_file(&space, "sleep 600"));
+    let login = space.login();
+    let script = new_file(&space, "sleep 600");
     let mut settings = with_user(&space, plugin(&format!(". {}", script.display())));
     settings["limits"] = json!({"execTimeout": "1s"});
     let proxy = Proxy::spawn(&space, settings, ace_proxy());
@@ -122,7 +128,8 @@ fn a_401_from_behind_the_apiserver_is_passed_on_and_leaves_the_proxy_ready() {
         true => Answer::Text(401, "log in to the dashboard".into()),
         false => Answer::Real,
     });
-    let (login, proxy) = (space.login(), Proxy::start(&space, front.as_upstream(&space.cluster)));
+    let login = space.login();
+    let proxy = Proxy::start(&space, front.as_upstream(&space.cluster));
     let reply = proxy.get(&space.core("services/https:dashboard:443/proxy/"), &login.token);
     assert_eq!((reply.status, reply.text.as_str()), (401, "log in to the dashboard"));
     assert_eq!(proxy.readiness(), "ok\n");
@@ -136,7 +143,8 @@ fn missing_impersonation_rights_are_the_proxys_fault_and_are_named() {
         &account,
         json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]}]),
     );
-    let (login, proxy) = (space.login(), Proxy::start(&space, with_user(&space, json!({"token": token}))));
+    let login = space.login();
+    let proxy = Proxy::start(&space, with_user(&space, json!({"token": token})));
     proxy.whoami(&login.token).assert_refusal(503, "lacks the right to impersonate \"users\"");
     space
         .cluster

@@ -9,10 +9,12 @@ use crate::support::*;
 #[test]
 fn a_change_that_cannot_apply_is_named_and_leaves_the_last_good_state() {
     let space = Space::new();
-    let (login, mut proxy) = (space.login(), Proxy::start(&space, json!({})));
+    let login = space.login();
+    let mut proxy = Proxy::start(&space, json!({}));
     let switched_off_with = |key: &str, value| {
         let mut config = proxy.config.clone();
-        (config["enabled"], config[key]) = (json!(false), value);
+        config["enabled"] = json!(false);
+        config[key] = value;
         config.to_string()
     };
     let broken = [
@@ -49,7 +51,8 @@ fn certificates_go_on_rotating_while_the_config_file_is_broken() {
 #[test]
 fn a_change_applies_once_the_file_and_the_folder_that_it_names_appear() {
     let space = Space::new();
-    let (mut proxy, late) = (Proxy::start(&space, json!({})), space.cluster.folder().join(unique("late")));
+    let mut proxy = Proxy::start(&space, json!({}));
+    let late = space.cluster.folder().join(unique("late"));
     proxy.config["tls"]["clientAuth"] = json!("required");
     proxy.config["tls"]["clientCAFile"] = json!(late);
     proxy.config["audit"] = json!({"path": late.with_extension("d").join("audit.log")});
@@ -65,7 +68,8 @@ fn a_change_applies_once_the_file_and_the_folder_that_it_names_appear() {
 fn going_over_to_another_cluster_forgets_the_first_ones_tokens() {
     let here = Space::new();
     let there = Cluster::start(&[]).space_named(&here.name);
-    let (old, mut proxy) = (here.login(), Proxy::start(&here, json!({})));
+    let old = here.login();
+    let mut proxy = Proxy::start(&here, json!({}));
     proxy.configure(json!({"upstream": {"kubeconfig": there.cluster.admin_kubeconfig}}));
     proxy.await_status(&old.token, 401);
     assert_eq!(proxy.whoami(&there.login().token).status, 201);
@@ -74,7 +78,9 @@ fn going_over_to_another_cluster_forgets_the_first_ones_tokens() {
 #[test]
 fn flags_and_variables_serve_without_a_file() {
     let space = Space::new();
-    let (cluster, login, port) = (&space.cluster, space.login(), free_port());
+    let cluster = &space.cluster;
+    let login = space.login();
+    let port = free_port();
     let mut command = space.ace_proxy();
     command.args(["serve", "--admin-listen=127.0.0.1:0", "--tls-cert-file"]).arg(&cluster.server.cert);
     command

@@ -108,7 +108,9 @@ fn every_way_of_losing_access_ends_watches_and_tunnels() {
         assert_ended(streams, cause);
     }
     space.announce("still-here");
-    bystander.iter_mut().for_each(|stream| stream.await_text("still-here"));
+    for stream in &mut bystander {
+        stream.await_text("still-here");
+    }
 }
 
 #[test]
@@ -146,7 +148,8 @@ fn a_change_of_settings_ends_a_watch_without_waiting_for_the_sweep() {
 #[test]
 fn a_token_that_expires_by_itself_ends_its_streams() {
     let space = Space::new();
-    let (admin, proxy) = (space.administrator(), Proxy::start(&space, json!({})));
+    let admin = space.administrator();
+    let proxy = Proxy::start(&space, json!({}));
     let login = space.add_token(&admin.user, json!({"expiresAt": stamp(5)}));
     assert_ended(open_all(&proxy, &space, &login.token), "expired");
     proxy.await_metric(r#"streams_ended_total{reason="expired"}"#, 3.0);
@@ -155,7 +158,8 @@ fn a_token_that_expires_by_itself_ends_its_streams() {
 #[test]
 fn harmless_changes_end_nothing_and_switching_off_ends_everything() {
     let space = Space::new();
-    let (login, sibling) = (space.administrator(), space.login());
+    let login = space.administrator();
+    let sibling = space.login();
     let mut proxy = Proxy::start(&space, json!({}));
     let mut streams = open_all(&proxy, &space, &login.token);
     space.cluster.patch(&space.token_path(&login.name), json!({"expiresAt": stamp(3600)}));
@@ -166,7 +170,9 @@ fn harmless_changes_end_nothing_and_switching_off_ends_everything() {
     eventually("the group is gained", || proxy.whoami(&login.token).user()["groups"][0] == "gained");
     proxy.configure(json!({"limits": {"maxCacheAge": "1m"}, "audit": {"path": "/dev/null"}}));
     space.announce("untouched");
-    streams.iter_mut().for_each(|stream| stream.await_text("untouched"));
+    for stream in &mut streams {
+        stream.await_text("untouched");
+    }
     proxy.configure(json!({"enabled": false}));
     assert_ended(streams, "switched off");
 }
@@ -179,7 +185,8 @@ fn a_stream_that_has_no_answer_yet_is_refused_and_a_long_reply_is_cut() {
         "/download" => Answer::Open("part\n".into()),
         _ => Answer::Real,
     });
-    let (login, proxy) = (space.login(), Proxy::start(&space, front.as_upstream(&space.cluster)));
+    let login = space.login();
+    let proxy = Proxy::start(&space, front.as_upstream(&space.cluster));
     let download = proxy.request("GET", "/download", &login.token).send().unwrap();
     std::thread::scope(|scope| {
         scope.spawn(|| proxy.get("/api/v1/nodes/n/proxy", &login.token).assert_refusal(401, "revoked"));
@@ -195,14 +202,16 @@ fn a_stream_that_has_no_answer_yet_is_refused_and_a_long_reply_is_cut() {
 #[test]
 fn a_write_that_is_held_back_until_after_the_revocation_is_not_carried_out() {
     let space = Space::new();
-    let (login, proxy) = (space.administrator(), Proxy::start(&space, json!({})));
+    let login = space.administrator();
+    let proxy = Proxy::start(&space, json!({}));
     let object = json!({"metadata": {"name": "held-back"}}).to_string();
     let uploads = [
         (format!("Content-Length: {}", object.len()), String::new(), object.as_str()),
         ("Transfer-Encoding: chunked".into(), format!("{:x}\r\n{object}\r\n", object.len()), "0\r\n\r\n"),
     ];
     let held = uploads.map(|(framing, before, after)| {
-        let (mut connection, line) = (proxy.raw(), format!("POST {}", space.core("configmaps")));
+        let mut connection = proxy.raw();
+        let line = format!("POST {}", space.core("configmaps"));
         let headers =
             [&bearer(&login.token), &framing, "Content-Type: application/json", "Expect: 100-continue"];
         assert!(connection.exchange(&line, &headers).starts_with("HTTP/1.1 100"));
@@ -225,7 +234,8 @@ fn a_stalled_reader_is_let_go_when_it_is_revoked_or_its_reply_is_overdue() {
         "/api/v1/pods" => Answer::Endless(16 << 10),
         _ => Answer::Real,
     });
-    let (login, mut proxy) = (space.login(), Proxy::start(&space, front.as_upstream(&space.cluster)));
+    let login = space.login();
+    let mut proxy = Proxy::start(&space, front.as_upstream(&space.cluster));
     proxy.configure(json!({"audit": {}, "limits": {"responseTimeout": "3s", "idleTimeout": "1s"}}));
     let stalled = ["GET /api/v1/pods", "GET /api/v1/pods?watch=1"].map(|line| {
         let mut connection = proxy.raw();

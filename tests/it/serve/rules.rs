@@ -98,7 +98,8 @@ fn rule_5_a_refused_upgrade_opens_no_tunnel_and_no_request_picks_the_upstream() 
     let login = space.login();
     let (proxy, front) = probed(&space, || Answer::Text(200, "".into()));
     let elsewhere = StandIn::start(&space.cluster, |_| Answer::Text(200, "".into()));
-    let (mut connection, authorization) = (proxy.raw(), bearer(&login.token));
+    let mut connection = proxy.raw();
+    let authorization = bearer(&login.token);
     let upgrade = [&authorization, "Connection: Upgrade", "Upgrade: websocket"];
     assert!(connection.exchange("GET /probe", &upgrade).starts_with("HTTP/1.1 200"));
     assert!(connection.exchange("GET /probe", &[]).starts_with("HTTP/1.1 401"));
@@ -236,7 +237,8 @@ fn rule_9_no_secret_or_hash_is_logged_at_any_level() {
 #[test]
 fn rule_10_bookkeeping_that_hangs_or_fails_touches_no_request() {
     let space = Space::new();
-    let (hanging, failing) = (space.login(), space.login());
+    let hanging = space.login();
+    let failing = space.login();
     let hangs = hanging.name.clone();
     let front = StandIn::start(&space.cluster, move |head| match head.method.as_str() {
         "PATCH" if head.uri.path().ends_with(&hangs) => Answer::Never,

@@ -10,8 +10,8 @@ use crate::support::*;
 #[test]
 fn it_goes_unready_first_and_keeps_accepting_until_told_again() {
     let space = Space::new();
-    let (login, mut proxy) =
-        (space.login(), Proxy::start(&space, json!({"limits": {"shutdownDelay": "1h"}})));
+    let login = space.login();
+    let mut proxy = Proxy::start(&space, json!({"limits": {"shutdownDelay": "1h"}}));
     proxy.process.signal(Signal::HUP);
     proxy.process.signal(Signal::TERM);
     eventually_eq("it is unready", || proxy.readiness(), "not ready: shutting down\n");
@@ -24,20 +24,24 @@ fn it_goes_unready_first_and_keeps_accepting_until_told_again() {
 #[test]
 fn open_tunnels_and_watches_drain_and_idle_connections_do_not_hold_it_up() {
     let space = Space::new();
-    let (login, revoked) = (space.administrator(), space.administrator());
+    let login = space.administrator();
+    let revoked = space.administrator();
     let mut proxy = Proxy::start(&space, json!({"limits": {"shutdownDelay": "0", "drainTimeout": "1h"}}));
     let mut streams = [
         proxy.open(&space.watch(), &login.token),
         proxy.raw().websocket(&space.watch(), &bearer(&login.token)),
     ];
-    let (doomed, idle) = (proxy.http1().open(&space.watch(), &revoked.token), proxy.http1());
+    let doomed = proxy.http1().open(&space.watch(), &revoked.token);
+    let idle = proxy.http1();
     assert_eq!(idle.whoami(&login.token).status, 201);
     proxy.process.signal(Signal::TERM);
     eventually("it stops accepting", || TcpStream::connect(("127.0.0.1", proxy.port)).is_err());
     space.cluster.delete(&space.token_path(&revoked.name));
     assert!(doomed.await_end().contains("revoked"));
     space.announce("last");
-    streams.iter_mut().for_each(|stream| stream.await_text("last"));
+    for stream in &mut streams {
+        stream.await_text("last");
+    }
     drop(streams);
     assert_eq!(proxy.process.await_exit(), Some(0));
 }

@@ -45,7 +45,8 @@ fn crds_that_exist_are_left_as_they_are() {
 fn deleted_crds_come_back_without_their_tokens() {
     let space = Cluster::start(&[]).space();
     let proxy = Proxy::start(&space, json!({}));
-    let (old, crd) = (space.login(), format!("{CRDS}/{TOKEN_CRD}"));
+    let old = space.login();
+    let crd = format!("{CRDS}/{TOKEN_CRD}");
     proxy.await_status(&old.token, 201);
     let uid = space.cluster.delete(&crd)["metadata"]["uid"].take();
     eventually("the CRD is back", || {

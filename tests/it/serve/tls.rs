@@ -95,11 +95,13 @@ fn keys_are_taken_as_pkcs1_and_sec1_too() {
 #[test]
 fn mutual_tls_tightens_and_loosens_and_binds_open_connections() {
     let space = Space::new();
-    let (ca, token) = (&space.cluster.ca, space.administrator().token);
+    let ca = &space.cluster.ca;
+    let token = space.administrator().token;
     let mut proxy = Proxy::start(&space, json!({}));
     let holder = Endpoint::http2(proxy.port, ca.client_config(Some(&ca.issue("holder"))));
     assert_eq!(holder.whoami(&token).status, 201);
-    let (watch, mut kept_open) = (proxy.open(&space.watch(), &token), proxy.raw());
+    let watch = proxy.open(&space.watch(), &token);
+    let mut kept_open = proxy.raw();
 
     proxy.configure(json!({"tls": {"clientAuth": "optional", "clientCAFile": ca.file}}));
     eventually("the holder moves to a connection that shows its certificate", || {
@@ -149,8 +151,10 @@ fn a_new_client_ca_binds_open_and_resumed_connections() {
 #[test]
 fn the_admin_port_moves_to_mutual_tls_with_no_gap_and_probes_keep_working() {
     let space = Space::new();
-    let (ca, mut proxy) = (&space.cluster.ca, Proxy::start(&space, json!({})));
-    let (port, scraper) = (proxy.admin_port, ca.issue("scraper"));
+    let ca = &space.cluster.ca;
+    let mut proxy = Proxy::start(&space, json!({}));
+    let port = proxy.admin_port;
+    let scraper = ca.issue("scraper");
     let statuses = |path| {
         let https = |identity| Endpoint::http1(port, ca.client_config(identity));
         [Endpoint::plain(port), https(None), https(Some(&scraper))].map(|client| client.get(path, "").status)
@@ -172,7 +176,8 @@ fn the_admin_port_moves_to_mutual_tls_with_no_gap_and_probes_keep_working() {
 #[test]
 fn ranchers_variables_choose_versions_and_suites_until_the_file_does() {
     let space = Space::new();
-    let (chacha, lacking) = ("TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305", "TLS_ECDHE_RSA_WITH_AES_128_CBC_SHA");
+    let chacha = "TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305";
+    let lacking = "TLS_ECDHE_RSA_WITH_AES_128_CBC_SHA";
     let mut command = ace_proxy();
     command
         .env("CATTLE_TLS_MIN_VERSION", "1.3")

@@ -30,7 +30,8 @@ pub struct Reply {
 impl Reply {
     pub fn of(request: RequestBuilder) -> Self {
         let answered = request.send().and_then(|response| {
-            let (status, headers) = (response.status().as_u16(), response.headers().clone());
+            let status = response.status().as_u16();
+            let headers = response.headers().clone();
             Ok(Self { status, headers, text: response.text()? })
         });
         answered.unwrap_or_else(|error| Self {

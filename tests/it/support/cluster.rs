@@ -60,8 +60,9 @@ impl Cluster {
             Self::PROXY
         );
         fs::write(path.join("tokens.csv"), users).unwrap();
-        let (ca, port, etcd_url) =
-            (Authority::new(path), free_port(), format!("http://127.0.0.1:{}", free_port()));
+        let ca = Authority::new(path);
+        let port = free_port();
+        let etcd_url = format!("http://127.0.0.1:{}", free_port());
         let mut etcd = tool("etcd");
         etcd.arg("--data-dir").arg(path.join("etcd")).arg("--unsafe-no-fsync");
         etcd.args(["--listen-client-urls", &etcd_url, "--advertise-client-urls", &etcd_url]);
@@ -168,8 +169,8 @@ impl Cluster {
         let rule = json!({"nonResourceURLs": [format!("/{marker}")], "verbs": ["get"]});
         self.post(&format!("{RBAC}/clusterroles"), json!({"metadata": {"name": marker}, "rules": [rule]}));
         for (binding, role) in [(&name, role.as_str().unwrap_or(&name)), (&marker, &marker)] {
-            let (role, subject) =
-                (json!({"kind": "ClusterRole", "name": role}), json!({"kind": "User", "name": user}));
+            let role = json!({"kind": "ClusterRole", "name": role});
+            let subject = json!({"kind": "User", "name": user});
             let binding = json!({"metadata": {"name": binding}, "roleRef": role, "subjects": [subject]});
             self.post(&format!("{RBAC}/clusterrolebindings"), binding);
         }

@@ -61,7 +61,8 @@ impl Report {
 
 /// What `doctor --config` finds under one `check`.
 pub fn config_findings(space: &Space, settings: Value, mut command: Command, check: &str) -> Vec<Value> {
-    let (cluster, config) = (&space.cluster, space.cluster.folder().join(unique("config")));
+    let cluster = &space.cluster;
+    let config = space.cluster.folder().join(unique("config"));
     let mut base = json!({
         "namespace": space.name,
         "tls": {"certFile": cluster.server.cert, "keyFile": cluster.server.key},

@@ -64,7 +64,8 @@ impl Finished {
 pub fn run(command: &mut Command, input: &str) -> Finished {
     let mut child =
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    let (mut stdin, input) = (child.stdin.take().unwrap(), input.to_owned());
+    let mut stdin = child.stdin.take().unwrap();
+    let input = input.to_owned();
     std::thread::spawn(move || stdin.write_all(input.as_bytes()));
     let output = child.wait_with_output().unwrap();
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
@@ -135,7 +136,9 @@ impl Drop for Process {
             let tail: Vec<_> =
                 log.lines().rev().take(25).map(|line| &line[..line.floor_char_boundary(400)]).collect();
             eprintln!("--- {}", self.log.display());
-            tail.iter().rev().for_each(|line| eprintln!("{line}"));
+            for line in tail.iter().rev() {
+                eprintln!("{line}");
+            }
         }
     }
 }

@@ -34,7 +34,9 @@ impl Proxy {
 
     /// `command` is [`ace_proxy`], perhaps with variables set.
     pub fn spawn(space: &Space, settings: Value, mut command: Command) -> Self {
-        let (cluster, port, admin_port) = (&space.cluster, free_port(), free_port());
+        let cluster = &space.cluster;
+        let port = free_port();
+        let admin_port = free_port();
         let mut config = json!({
             "namespace": space.name,
             "listen": format!("127.0.0.1:{port}"),
@@ -122,7 +124,9 @@ impl Deref for Proxy {
 pub fn merge(into: &mut Value, from: Value) {
     match (into.as_object_mut(), from) {
         (Some(into), Value::Object(from)) => {
-            from.into_iter().for_each(|(key, value)| merge(into.entry(key).or_insert(Value::Null), value));
+            for (key, value) in from {
+                merge(into.entry(key).or_insert(Value::Null), value);
+            }
         }
         (_, from) => *into = from,
     }

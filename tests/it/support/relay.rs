@@ -24,7 +24,8 @@ impl Relay {
             for near in listener.incoming().flatten() {
                 let far = TcpStream::connect(("127.0.0.1", target)).unwrap();
                 for (from, to) in [(near.try_clone().unwrap(), far.try_clone().unwrap()), (far, near)] {
-                    let (generation, born) = (generation.clone(), generation.load(SeqCst));
+                    let generation = generation.clone();
+                    let born = generation.load(SeqCst);
                     thread::spawn(move || carry(from, to, || generation.load(SeqCst) == born));
                 }
             }

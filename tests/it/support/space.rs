@@ -108,7 +108,8 @@ impl Space {
 
     /// A token and its Secret, for a user who may or may not exist.
     pub fn add_token(&self, user: &str, fields: Value) -> Login {
-        let (name, secret) = (unique("token"), uuid::Uuid::new_v4().simple().to_string());
+        let name = unique("token");
+        let secret = uuid::Uuid::new_v4().simple().to_string();
         self.add_hash_secret(&name, &sha3_hash(&secret));
         self.add_token_object(&name, user, fields);
         Login { user: user.to_owned(), token: format!("{name}:{secret}"), name, secret }

@@ -65,7 +65,8 @@ impl Raw {
     pub fn exchange(&mut self, request_line: &str, headers: &[&str]) -> String {
         let lines: String = headers.iter().map(|header| format!("{header}\r\n")).collect();
         let _ = self.0.write_all(format!("{request_line} HTTP/1.1\r\nHost: test\r\n{lines}\r\n").as_bytes());
-        let (mut head, mut byte) = (Vec::new(), [0]);
+        let mut head = Vec::new();
+        let mut byte = [0];
         while !head.ends_with(b"\r\n\r\n") && self.0.read_exact(&mut byte).is_ok() {
             head.push(byte[0]);
         }

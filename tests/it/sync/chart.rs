@@ -30,12 +30,14 @@ fn account(home: &Space) -> (String, PathBuf) {
 
 #[test]
 fn sync_does_all_its_work_with_the_charts_arguments_and_rights_and_has_no_others() {
-    let (rancher, downstream) = (Rancher::shared(), Cluster::start(&[]));
+    let rancher = Rancher::shared();
+    let downstream = Cluster::start(&[]);
     let space = downstream.space_named("cattle-system");
     let guest = install(downstream.space(), json!({"side": "downstream"}));
     let home =
         install(Space::new(), json!({"clusterId": rancher.id, "downstream": {"kubeconfigSecret": "theirs"}}));
-    let ((our_token, ours), (their_token, theirs)) = (account(&home), account(&guest));
+    let (our_token, ours) = account(&home);
+    let (their_token, theirs) = account(&guest);
 
     let deployment = home.cluster.get(&format!("/apis/apps/v1/namespaces/{}/deployments/{NAME}", home.name));
     let pod = &deployment["spec"]["template"]["spec"];

@@ -25,7 +25,8 @@ fn attempted_writes(cluster: &Cluster) -> u64 {
 
 #[test]
 fn each_object_is_written_once_and_then_nothing_at_rest_or_after_a_restart() {
-    let (rancher, space) = (Rancher::shared(), Cluster::start(&[]).space());
+    let rancher = Rancher::shared();
+    let space = Cluster::start(&[]).space();
     let user = rancher.user(&["b", "a"]);
     for _ in 0..20 {
         rancher.token(&user, json!({"ttl": 90_000_500}));
@@ -95,7 +96,9 @@ fn two_copies_agree_and_come_to_rest() {
     let issue = || (0..15).map(|_| rancher.token(&user, json!({}))).collect::<Vec<_>>();
     let mut logins = issue();
     let copies = [(); 2].map(|()| Sync::spawn(&mut Sync::command(&rancher, &space), &space));
-    copies.iter().for_each(Sync::await_rest);
+    for copy in &copies {
+        copy.await_rest();
+    }
     logins.extend(issue());
     for sync in &copies {
         sync.await_metric("tokens_mirrored", 30);
@@ -116,8 +119,10 @@ fn what_is_deleted_or_edited_downstream_is_repaired() {
     let (rancher, space) = pair();
     let login = rancher.token(&rancher.user(&["a"]), json!({"expiresAt": stamp(3600)}));
     let _sync = Sync::start(&rancher, &space);
-    let (token, secret) = (space.token_path(&login.name), space.secret_path(&login.name));
-    let (user, debounce) = (space.user_path(&login.user), space.core(DEBOUNCE));
+    let token = space.token_path(&login.name);
+    let secret = space.secret_path(&login.name);
+    let user = space.user_path(&login.user);
+    let debounce = space.core(DEBOUNCE);
     let state = || {
         [&token, &secret, &user, &debounce].map(|path| {
             let mut object = space.cluster.get(path);
@@ -185,7 +190,9 @@ fn an_unrelated_secret_or_token_of_the_same_name_is_never_touched() {
     sync.await_skipped("name_taken", 7);
     sync.process.await_log("an unrelated Secret downstream has its name");
     rancher.delete("tokens", &blocked[1].name);
-    clashing.iter().for_each(|name| rancher.delete("tokens", name));
+    for name in &clashing {
+        rancher.delete("tokens", name);
+    }
     sync.await_skipped("name_taken", 4);
     assert_eq!(without_debounce(&space), before);
 
@@ -220,7 +227,8 @@ fn a_user_that_a_local_token_needs_follows_rancher_and_outlives_the_mirror() {
 #[test]
 fn a_user_from_token_create_is_never_written_and_lends_ranchers_tokens_no_more_than_rancher_grants() {
     let (rancher, space) = pair();
-    let (made, borrowed) = (rancher.user(&["ops", "dev"]), rancher.user(&["ops", "dev"]));
+    let made = rancher.user(&["ops", "dev"]);
+    let borrowed = rancher.user(&["ops", "dev"]);
     space.create_token(&["--user", &made, "--group", "ops"]);
     space.add_user(&borrowed, json!({"groups": ["ops"]}));
     space.create_token(&["--user", &borrowed]);

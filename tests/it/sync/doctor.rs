@@ -60,7 +60,8 @@ fn it_says_which_reason_keeps_a_token_from_downstream() {
 #[test]
 fn a_working_mirror_passes_and_a_stalled_one_fails_with_the_cluster_id_taken_from_its_labels() {
     let (rancher, space) = pair();
-    let (login, revoked) = (rancher.login(), rancher.login());
+    let login = rancher.login();
+    let revoked = rancher.login();
     Sync::once(&rancher, &space, &["--once"]).ok();
     assert_says(&doctor(&rancher, &space, &[]), 0, "up to date; tokens compared: 2");
     assert_says(&doctor(&rancher, &space, &["--token-name", &login.name]), 0, "up to date");
@@ -82,7 +83,8 @@ fn ranchers_own_mirror_passes_and_a_token_that_it_failed_to_revoke_is_named() {
     space.add_user(&login.user, json!({"lastRefresh": super::rancher::LAST_REFRESH}));
     space.add_hash_secret(&login.name, &sha3_hash(&login.secret));
     space.add_token_object(&login.name, &login.user, json!({}));
-    let (stray, local) = (space.login(), space.create_token(&["--user", "local"]));
+    let stray = space.login();
+    let local = space.create_token(&["--user", "local"]);
     let found = doctor(&rancher, &space, &[]);
     assert_says(&found, 0, &format!("ACE is on in Rancher for cluster {}", rancher.id));
     assert_says(&found, 0, "up to date; tokens compared: 1");

@@ -12,7 +12,8 @@ use crate::support::{eventually_eq, sha3_hash};
 #[test]
 fn a_skipped_token_that_rancher_wrote_stays_and_follows_disabling_expiry_and_deletion() {
     let (rancher, space) = pair();
-    let (old, taken) = (rancher.user(&[]), rancher.user(&[]));
+    let old = rancher.user(&[]);
+    let taken = rancher.user(&[]);
     space.add_user(&old, json!({}));
     space.create_token(&["--user", &taken, "--group", "more"]);
     let logins = [rancher.hashed_token(&old, old_hash), rancher.token(&taken, json!({}))];
@@ -23,7 +24,9 @@ fn a_skipped_token_that_rancher_wrote_stays_and_follows_disabling_expiry_and_del
     let sync = Sync::start(&rancher, &space);
     sync.await_skipped("old_hash", 1);
     sync.await_skipped("user_taken", 1);
-    logins.iter().for_each(|login| space.await_token(&login.name));
+    for login in &logins {
+        space.await_token(&login.name);
+    }
     sync.await_rest();
     drop(sync);
     let before = space.versions();
@@ -51,7 +54,8 @@ fn a_skipped_token_that_rancher_wrote_stays_and_follows_disabling_expiry_and_del
 #[test]
 fn a_skipped_token_with_no_user_is_disabled_and_another_users_namesake_is_left() {
     let (rancher, space) = pair();
-    let (orphan, namesake) = (rancher.token("u-gone", json!({})), rancher.token("u-gone", json!({})));
+    let orphan = rancher.token("u-gone", json!({}));
+    let namesake = rancher.token("u-gone", json!({}));
     space.add_token_object(&orphan.name, "u-gone", json!({"hash": sha3_hash(&orphan.secret)}));
     space.add_token_object(&namesake.name, "u-other", json!({"hash": sha3_hash("x")}));
     let before = space.cluster.get(&space.token_path(&namesake.name));

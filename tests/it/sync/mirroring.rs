@@ -51,7 +51,8 @@ fn a_users_attributes_arrive_follow_and_go_with_the_last_token() {
     let extras = json!({"github": {"principalid": ["github_user://7"], "username": ["ann"], "email": ["a@example.com"]}});
     let more = json!({"ad": principals(&[odd])["github"], "local": {"Items": null}});
     rancher.patch("userattributes", &user, json!({"GroupPrincipals": more, "ExtraByProvider": extras}));
-    let (first, last) = (rancher.token(&user, json!({})), rancher.ext_token(&user, json!({})));
+    let first = rancher.token(&user, json!({}));
+    let last = rancher.ext_token(&user, json!({}));
     let idle = rancher.user(&[]);
     let sync = Sync::start(&rancher, &space);
     let copy = || fields(space.cluster.get(&space.user_path(&user)));
@@ -150,7 +151,8 @@ fn only_this_clusters_tokens_are_mirrored() {
 #[test]
 fn a_token_that_cannot_be_mirrored_is_reported_and_holds_up_no_other() {
     let (rancher, space) = pair();
-    let (user, late) = (rancher.user(&[]), unique("u"));
+    let user = rancher.user(&[]);
+    let late = unique("u");
     let skipped = [
         (rancher.hashed_token(&user, old_hash), "old kind of hash"),
         (rancher.token(&user, json!({"enabled": "yes"})), "`enabled` is not true or false"),
@@ -222,7 +224,8 @@ fn no_plain_secret_goes_downstream_and_no_secret_or_hash_into_the_log_or_metrics
     let (rancher, space) = pair();
     let user = rancher.user(&[]);
     let mislabelled = rancher.hashed_token(&user, str::to_owned);
-    let (adopted, rekeyed) = (rancher.token(&user, json!({})), rancher.token(&user, json!({})));
+    let adopted = rancher.token(&user, json!({}));
+    let rekeyed = rancher.token(&user, json!({}));
     space.add_hash_secret(&adopted.name, &sha3_hash(&adopted.secret));
     space.add_hash_secret(&rekeyed.name, &sha3_hash("before"));
     let logins = [rancher.token(&user, json!({"ttl": []})), rancher.login(), mislabelled, adopted, rekeyed];
@@ -240,7 +243,8 @@ fn no_plain_secret_goes_downstream_and_no_secret_or_hash_into_the_log_or_metrics
 
 #[test]
 fn the_debounce_setting_follows() {
-    let (rancher, space) = (Rancher::start(), Space::new());
+    let rancher = Rancher::start();
+    let space = Space::new();
     let _sync = Sync::start(&rancher, &space);
     let value = || space.cluster.get(&space.core(DEBOUNCE))["data"]["value"].take();
     assert_eq!(value(), "300");

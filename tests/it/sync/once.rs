@@ -12,11 +12,13 @@ use crate::support::{CRDS, Cluster, ace_proxy, run, stamp};
 #[test]
 fn a_dry_run_prints_exactly_what_once_then_writes() {
     let (rancher, space) = pair();
-    let (revoked, used) = (rancher.login(), rancher.login());
+    let revoked = rancher.login();
+    let used = rancher.login();
     Sync::once(&rancher, &space, &["--once"]).ok();
     rancher.delete("tokens", &revoked.name);
     space.cluster.patch(&space.token_path(&used.name), json!({"lastUsedAt": stamp(0)}));
-    let (new, old) = (rancher.token(&used.user, json!({})), rancher.hashed_token(&used.user, old_hash));
+    let new = rancher.token(&used.user, json!({}));
+    let old = rancher.hashed_token(&used.user, old_hash);
     let before = space.versions();
 
     let planned = Sync::once(&rancher, &space, &["--dry-run"]).ok();
@@ -48,7 +50,8 @@ fn a_dry_run_prints_exactly_what_once_then_writes() {
 
 #[test]
 fn once_installs_the_crds_and_a_dry_run_does_not() {
-    let (rancher, space) = (Rancher::shared(), Cluster::start(&[]).space());
+    let rancher = Rancher::shared();
+    let space = Cluster::start(&[]).space();
     let login = rancher.login();
     let planned = Sync::once(&rancher, &space, &["--once", "--dry-run"]).ok();
     assert!(planned.starts_with("would install the CRD for ClusterAuthToken\n"), "{planned}");

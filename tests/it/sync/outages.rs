@@ -49,10 +49,12 @@ fn it_catches_up_on_what_happened_while_it_was_down() {
 
 #[test]
 fn with_the_management_cluster_down_downstream_keeps_working_even_across_a_restart() {
-    let (rancher, space) = (Rancher::start(), Space::new());
+    let rancher = Rancher::start();
+    let space = Space::new();
     let login = rancher.login();
     let first = Sync::start(&rancher, &space);
-    let (proxy, before) = (Proxy::start(&space, json!({})), space.versions());
+    let proxy = Proxy::start(&space, json!({}));
+    let before = space.versions();
     rancher.cluster.stop_apiserver();
     let second = Sync::spawn(&mut Sync::command(&rancher, &space), &space);
     let age = |sync: &Sync| sync.metric(r#"cache_age_seconds{side="management"}"#).unwrap();
@@ -162,7 +164,8 @@ fn a_kubeconfig_for_a_cluster_that_is_not_rancher_deletes_nothing() {
     let (mut rancher, space) = pair();
     rancher.login();
     Sync::once(&rancher, &space, &["--once"]).ok();
-    let (before, other) = (space.versions(), Cluster::start(&[]));
+    let before = space.versions();
+    let other = Cluster::start(&[]);
     rancher.kubeconfig = other.admin_kubeconfig.clone();
     for flags in [&["--once"][..], &["--once", "--always"]] {
         let once = Sync::once(&rancher, &space, flags);
@@ -173,12 +176,14 @@ fn a_kubeconfig_for_a_cluster_that_is_not_rancher_deletes_nothing() {
 
 #[test]
 fn a_copy_that_is_behind_neither_revives_a_revoked_token_nor_deletes_a_new_one() {
-    let (mut rancher, space) = (Rancher::start(), Space::new());
+    let mut rancher = Rancher::start();
+    let space = Space::new();
     let account = new_account(&mut rancher);
     let rights = |verbs| json!([{"apiGroups": ["", MANAGEMENT], "resources": ["*"], "verbs": verbs}]);
     rancher.cluster.grant(&account, rights(json!(["get"])));
     let watching = rancher.cluster.grant(&account, rights(json!(["list", "watch"])));
-    let (revoked, kept) = (rancher.login(), rancher.login());
+    let revoked = rancher.login();
+    let kept = rancher.login();
     let behind = Sync::start(&rancher, &space);
     rancher.cluster.delete(&watching);
     rancher.cluster.restart_apiserver(&[]);
@@ -198,7 +203,8 @@ fn a_copy_that_is_behind_neither_revives_a_revoked_token_nor_deletes_a_new_one()
 
 #[test]
 fn a_revocation_that_cannot_be_delivered_shows_as_lag_and_arrives_when_downstream_is_back() {
-    let (rancher, space) = (Rancher::shared(), Cluster::start(&[]).space());
+    let rancher = Rancher::shared();
+    let space = Cluster::start(&[]).space();
     let login = rancher.login();
     let sync = Sync::start(&rancher, &space);
     space.cluster.stop_apiserver();

@@ -12,7 +12,8 @@ use crate::support::{CRDS, Cluster, Proxy, eventually, eventually_eq, run, sha3_
 /// The original report, with two apiservers.
 #[test]
 fn switching_ace_on_makes_a_kubeconfig_that_was_issued_before_work_with_nothing_restarted() {
-    let (rancher, downstream) = (Rancher::shared(), Cluster::start(&[]));
+    let rancher = Rancher::shared();
+    let downstream = Cluster::start(&[]);
     let space = downstream.space_named("cattle-system");
     rancher.switch(false);
     let user = rancher.user(&["github_team://12"]);
@@ -46,7 +47,8 @@ fn switching_ace_on_makes_a_kubeconfig_that_was_issued_before_work_with_nothing_
 
 #[test]
 fn the_crds_are_installed_when_the_switch_goes_on_and_again_if_they_are_deleted() {
-    let (rancher, space) = (Rancher::shared(), Cluster::start(&[]).space());
+    let rancher = Rancher::shared();
+    let space = Cluster::start(&[]).space();
     rancher.switch(false);
     let login = rancher.login();
     let sync = Sync::start(&rancher, &space);
@@ -97,9 +99,15 @@ fn the_last_of_many_quick_flips_decides() {
     let (rancher, space) = pair();
     let logins: Vec<_> = (0..5).map(|_| rancher.login()).collect();
     let _sync = Sync::start(&rancher, &space);
-    (0..10).for_each(|flip| rancher.switch(flip % 2 == 1));
-    logins.iter().for_each(|login| space.await_token(&login.name));
-    (0..11).for_each(|flip| rancher.switch(flip % 2 == 1));
+    for flip in 0..10 {
+        rancher.switch(flip % 2 == 1);
+    }
+    for login in &logins {
+        space.await_token(&login.name);
+    }
+    for flip in 0..11 {
+        rancher.switch(flip % 2 == 1);
+    }
     eventually("everything is removed", || space.versions().is_empty());
 }
 

@@ -37,7 +37,8 @@ fn a_newer_last_use_goes_up_for_both_kinds_of_token() {
 #[test]
 fn a_last_use_that_is_older_far_ahead_or_not_a_time_stays_downstream() {
     let (rancher, space) = pair();
-    let (user, known) = (rancher.user(&[]), stamp(-60));
+    let user = rancher.user(&[]);
+    let known = stamp(-60);
     let claims = [json!(stamp(-120)), json!(stamp(86_400)), json!(7)];
     let logins = claims.each_ref().map(|_| rancher.token(&user, json!({"lastUsedAt": known})));
     Sync::once(&rancher, &space, &["--once"]).ok();
@@ -70,7 +71,8 @@ fn a_refresh_request_goes_up_and_its_answer_comes_down() {
 #[test]
 fn a_request_that_rancher_has_answered_or_dropped_is_not_made_again() {
     let (rancher, space) = pair();
-    let (answered, dropped) = (rancher.login().user, rancher.login().user);
+    let answered = rancher.login().user;
+    let dropped = rancher.login().user;
     Sync::once(&rancher, &space, &["--once"]).ok();
     space.cluster.patch(&space.user_path(&answered), json!({"needsRefresh": true}));
     rancher.patch("userattributes", &answered, json!({"LastRefresh": stamp(0)}));

@@ -44,7 +44,8 @@ fn a_user_from_token_create_is_reported_while_it_differs_and_adopted_after_its_l
 #[test]
 fn a_local_token_does_not_keep_a_deleted_users_unlabelled_tokens_working() {
     let (rancher, space) = pair();
-    let (both, only_local) = (rancher.login(), rancher.login());
+    let both = rancher.login();
+    let only_local = rancher.login();
     let sync = Sync::start(&rancher, &space);
     space.add_token(&both.user, json!({}));
     for login in [&only_local, &both] {
