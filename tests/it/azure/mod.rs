@@ -16,7 +16,7 @@ use crate::support::{
 
 const AKS: &str = "6dae42f8-4368-4678-94ff-3960e28e3630";
 
-/// Gives one answer until it is told another.
+/// A stand-in for Azure's token endpoint, which gives one answer until it is told another.
 struct TokenService {
     server: StandIn,
     answer: Arc<Mutex<Answer>>,
@@ -43,7 +43,7 @@ impl TokenService {
         eventually("Azure is asked again", || self.server.requests().len() >= wanted);
     }
 
-    /// `azure`, pointed here.
+    /// The proxy's settings, with `azure` pointed here.
     fn settings(&self, space: &Space, mut azure: Value) -> Value {
         azure["endpoint"] = json!(self.server.url);
         upstream(space, azure)
@@ -73,7 +73,7 @@ fn in_a_pod(authority: &str, token_file: &Path) -> Command {
     command
 }
 
-/// Needs the credential twice: to watch the token, and to forward the request.
+/// Checks that a new caller is served, which needs the credential twice: to watch, and to forward.
 #[track_caller]
 fn assert_serves(space: &Space, proxy: &Proxy) {
     let login = space.login();

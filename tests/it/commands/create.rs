@@ -1,3 +1,5 @@
+//! `ace-proxy token create`.
+
 use std::{fs::File, thread};
 
 use aws_lc_rs::digest::{SHA3_512, digest};

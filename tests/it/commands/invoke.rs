@@ -8,7 +8,7 @@ pub fn ace(space: &Space, args: &[&str]) -> Finished {
     run(space.ace_proxy().args(args), "")
 }
 
-/// `NAME` and `SECRET` of a new token.
+/// Runs `token create`, and returns the new token's `NAME` and `SECRET`.
 #[track_caller]
 pub fn create(space: &Space, args: &[&str]) -> (String, String) {
     let line = ace(space, &[&["token", "create"], args].concat()).ok();

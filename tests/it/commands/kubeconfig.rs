@@ -1,3 +1,5 @@
+//! `ace-proxy kubeconfig`.
+
 use std::{fs, path::PathBuf};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -18,7 +20,7 @@ pub fn view(cluster: &Cluster, yaml: &str) -> Value {
     serde_json::from_str(&run(kubectl.args(["config", "view", "--raw", "-o", "json"]), "").ok()).unwrap()
 }
 
-/// With no cluster configured. The apiserver stands where the proxy would.
+/// Runs `kubeconfig` with no cluster configured. The apiserver stands where the proxy would.
 pub fn kubeconfig(cluster: &Cluster, args: &[&str], input: &str) -> Finished {
     run(ace_proxy().args(["kubeconfig", "--server", &cluster.api.url]).args(args), input)
 }

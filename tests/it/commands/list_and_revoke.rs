@@ -1,3 +1,5 @@
+//! `ace-proxy token list` and `ace-proxy token revoke`.
+
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 

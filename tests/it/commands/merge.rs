@@ -1,3 +1,5 @@
+//! Adding an ACE context to a kubeconfig that exists.
+
 use serde_json::{Value, json};
 
 use super::{
@@ -6,7 +8,7 @@ use super::{
 };
 use crate::support::{Cluster, Finished, run, wrapped_base64};
 
-/// Laid out as Rancher does, with fields that no client knows, and saved on Windows.
+/// A kubeconfig laid out as Rancher does, with fields that no client knows, and saved on Windows.
 fn from_rancher(cluster: &Cluster) -> String {
     let wrapped = wrapped_base64(&cluster.ca.pem());
     let token = Cluster::ADMIN;

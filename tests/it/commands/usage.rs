@@ -1,3 +1,5 @@
+//! The command line as a whole.
+
 use serde_json::json;
 
 use super::invoke::assert_fails;

@@ -1,3 +1,5 @@
+//! `--client-kubeconfig`: a user's kubeconfig, tried as that user.
+
 use std::{
     fs,
     path::PathBuf,
@@ -13,7 +15,7 @@ use crate::support::{
 
 const TOKEN: &str = "kubeconfig-u-a:hush";
 
-/// As Rancher writes it, with the context that goes through Rancher current and nothing behind that.
+/// Writes a kubeconfig as Rancher does. Its current context goes through Rancher, where nothing listens.
 pub fn rancher_kubeconfig(
     cluster: &Cluster,
     port: u16,
@@ -55,7 +57,7 @@ current-context: "prod"
     path
 }
 
-/// With no access but the file's.
+/// Runs `doctor` on a user's kubeconfig, with no other access.
 pub fn examine(file: PathBuf) -> Report {
     let report = doctor(ace_proxy(), &["--client-kubeconfig".into(), file]);
     assert!(!report.mentions("hush"), "{report:#?}");

@@ -1,3 +1,5 @@
+//! The cluster, and the proxy's own settings and rights in it.
+
 use std::{
     fs, thread,
     time::{Duration, SystemTime},
@@ -16,7 +18,7 @@ fn as_user(space: &Space, port: u16, user: Value) -> Report {
     doctor(space.ace_proxy(), &["--kubeconfig".into(), space.cluster.kubeconfig(port, user)])
 }
 
-/// With no cluster in the environment, so that only the file can name one.
+/// Runs `doctor --config`, with no cluster in the environment, so that only the file can name one.
 fn with_config(space: &Space, token: &str, mut config: Value, args: &[&str]) -> Report {
     let cluster = &space.cluster;
     let file = space.cluster.folder().join(unique("config"));

@@ -1,3 +1,5 @@
+//! `--token-name`: why one token does not work.
+
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::json;
 

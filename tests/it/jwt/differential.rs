@@ -13,7 +13,7 @@ use crate::support::{Authority, Cluster, Endpoint, eventually_eq, replace_file};
 
 const EXPRESSIONS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/cel-expressions.txt");
 
-/// Every expression is an extra of one issuer, and the claim `case` picks the one to evaluate.
+/// The suite of CEL expressions. Each is an extra of one issuer, and the claim `case` picks the one to evaluate.
 fn expressions(ca: &Authority) -> Suite {
     let claims = json!({
         "name": "Amélie", "csv": "a,b,,c", "empty": "", "padded": " \t\"x\"\n", "digits": "١٢", "broken": "(",

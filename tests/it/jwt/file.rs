@@ -30,7 +30,7 @@ fn sound() -> Value {
     with(by_subject(), json!({"issuer": {"url": "https://127.0.0.1:1", "audiences": ["ace"]}}))
 }
 
-/// Sound but for the value at a dotted `key`.
+/// An entry that is sound but for the value at a dotted `key`.
 fn entry_with(key: &str, value: &Value) -> Value {
     let mut entry = sound();
     *key.split('.').fold(&mut entry, |entry, name| &mut entry[name]) = value.clone();

@@ -14,7 +14,7 @@ use super::setup::{now, with};
 use crate::support::{Answer, Authority, StandIn, unique};
 
 pub const DISCOVERY: &str = "/.well-known/openid-configuration";
-/// As a claim's value, leaves the claim out.
+/// The value that leaves a claim out.
 pub const ABSENT: &str = "(absent)";
 
 static RSA: LazyLock<RsaKeyPair> = LazyLock::new(|| RsaKeyPair::generate(KeySize::Rsa2048).unwrap());
@@ -27,7 +27,7 @@ pub fn encode(bytes: impl AsRef<[u8]>) -> String {
 pub struct Key {
     pub id: String,
     pub algorithm: &'static str,
-    /// `None` stands for the one RSA key, which is slow to make.
+    /// The ECDSA key pair. `None` stands for the one RSA key, which is slow to make.
     curve: Option<Arc<EcdsaKeyPair>>,
 }
 
@@ -88,7 +88,7 @@ impl Key {
 pub struct Published {
     pub discovery: Value,
     pub keys: Vec<Value>,
-    /// Answers every request instead.
+    /// An answer that every request gets in place of the right one.
     pub fault: Option<Answer>,
 }
 
@@ -119,7 +119,7 @@ impl Issuer {
         Self { url, key, server, authority: ca.pem(), published }
     }
 
-    /// Goes by another name, which is never contacted: its entry has a `discoveryURL`.
+    /// Gives the issuer another name, which is never contacted: its entry has a `discoveryURL`.
     pub fn named(self, url: &str) -> Self {
         self.published().discovery["issuer"] = url.into();
         Self { url: url.into(), ..self }

@@ -57,7 +57,7 @@ impl Browser<'_> {
     }
 }
 
-/// The authorization code flow, through the provider's login and consent pages. Gives the ID token.
+/// Runs the authorization code flow, through the provider's login and consent pages. Gives the ID token.
 fn log_in(provider: &Endpoint, name: &str) -> String {
     let mut browser = Browser { provider, cookies: BTreeMap::new() };
     let mut next = browser.follow(provider.request("GET", "/auth", "").query(&[

@@ -7,7 +7,7 @@ use super::{issuer::Issuer, setup::with};
 pub struct Case {
     pub name: String,
     pub token: String,
-    /// Stated, so that the two cannot agree merely by refusing everything.
+    /// The right verdict, so that the proxy and the apiserver cannot agree merely by refusing everything.
     pub accepted: bool,
 }
 
@@ -27,7 +27,7 @@ impl Suite {
         self.cases.push(Case { name: name.to_string(), token, accepted });
     }
 
-    /// Each of the two lists holds changes to claims that are otherwise good.
+    /// Adds a token for each item of the two lists, which are changes to claims that are otherwise good.
     pub fn claims(mut self, base: Value, accepted: Value, refused: Value) -> Self {
         for (list, accepted) in [(accepted, true), (refused, false)] {
             for changes in list.as_array().unwrap() {

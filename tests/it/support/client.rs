@@ -12,14 +12,14 @@ use super::wait::PATIENCE;
 
 pub const WHOAMI: &str = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
 
-/// Keeps its connections open between requests, as kubectl does.
+/// A client of one port. It keeps its connections open between requests, as kubectl does.
 #[derive(Clone)]
 pub struct Endpoint {
     pub url: String,
     client: Client,
 }
 
-/// Status 0 stands for a request that got no response; `text` then holds the error.
+/// A whole response. Status 0 stands for a request that got none; `text` then holds the error.
 #[derive(Debug)]
 pub struct Reply {
     pub status: u16,
@@ -84,7 +84,7 @@ impl Endpoint {
         Client::builder().no_proxy().timeout(PATIENCE).redirect(reqwest::redirect::Policy::none())
     }
 
-    /// An empty `token` sends no `Authorization`.
+    /// Begins a request. An empty `token` sends no `Authorization`.
     pub fn request(&self, method: &str, path: &str, token: &str) -> RequestBuilder {
         let request = self
             .client
@@ -96,7 +96,7 @@ impl Endpoint {
         Reply::of(self.request("GET", path, token))
     }
 
-    /// A PATCH is a merge patch.
+    /// Sends a JSON body. A PATCH is a merge patch.
     pub fn send(&self, method: &str, path: &str, token: &str, body: &Value) -> Reply {
         let kind = if method == "PATCH" { "application/merge-patch+json" } else { "application/json" };
         Reply::of(self.request(method, path, token).header("content-type", kind).body(body.to_string()))

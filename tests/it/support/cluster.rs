@@ -26,7 +26,7 @@ pub struct Cluster {
     pub etcd: Process,
     etcd_url: String,
     pub port: u16,
-    /// Signs the apiserver's certificate, and client certificates that it accepts.
+    /// The authority behind the apiserver's certificate, and the client certificates that it accepts.
     pub ca: Authority,
     pub server: Pair,
     pub api: Endpoint,
@@ -36,7 +36,7 @@ pub struct Cluster {
 
 impl Cluster {
     pub const ADMIN: &str = "test-admin-token";
-    /// All-powerful on purpose, so that acting as the proxy is easy to see.
+    /// The proxy's own token. It is all-powerful on purpose, so that acting as the proxy is easy to see.
     pub const PROXY: &str = "test-proxy-token";
 
     /// One cluster, with ACE's CRDs, for all the tests that can keep to a namespace of their own.
@@ -131,7 +131,7 @@ impl Cluster {
         reply.json()
     }
 
-    /// `Null` if there is no such object.
+    /// The object at `path`, or `Null` if there is none.
     pub fn get(&self, path: &str) -> Value {
         Some(self.api.get(path, Self::ADMIN))
             .filter(|reply| reply.status == 200)
@@ -215,7 +215,7 @@ impl Cluster {
         path
     }
 
-    /// With a cold discovery cache.
+    /// A kubectl command, with a cold discovery cache.
     pub fn kubectl(&self, kubeconfig: &Path) -> Command {
         let mut command = tool("kubectl");
         command

@@ -15,7 +15,7 @@ use super::{
 #[derive(Debug)]
 pub struct Report(pub Vec<Value>);
 
-/// Also checks what holds for every run: the exit status, a remedy for every fault, and no hash.
+/// Runs `doctor`, and checks what holds for every run: the exit status, a remedy for every fault, and no hash.
 #[track_caller]
 pub fn doctor<A: AsRef<OsStr>>(mut command: Command, args: &[A]) -> Report {
     let finished = run(command.args(["doctor", "-o", "json"]).args(args).env("RUST_LOG", "trace"), "");

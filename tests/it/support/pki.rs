@@ -46,7 +46,7 @@ impl Authority {
         self.issuer.pem()
     }
 
-    /// For a server on loopback, or a client.
+    /// Issues a certificate for a server on loopback, or for a client.
     pub fn issue(&self, common_name: &str) -> Pair {
         self.issue_with(common_name, |_| {})
     }

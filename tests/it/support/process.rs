@@ -26,13 +26,13 @@ pub fn ace_proxy() -> Command {
     command
 }
 
-/// etcd, kube-apiserver or kubectl.
+/// A command that runs etcd, kube-apiserver or kubectl.
 pub fn tool(name: &str) -> Command {
     let folder = std::env::var_os("KUBEBUILDER_ASSETS").expect("run the tests with scripts/test");
     Command::new(Path::new(&folder).join(name))
 }
 
-/// From below the ephemeral range, so that no outgoing connection takes it while its server restarts.
+/// A free port below the ephemeral range, so that no outgoing connection takes it while its server restarts.
 pub fn free_port() -> u16 {
     static NEXT: AtomicU32 = AtomicU32::new(0);
     loop {
@@ -72,7 +72,7 @@ pub fn run(command: &mut Command, input: &str) -> Finished {
     Finished { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
 }
 
-/// Killed when dropped. Its log is printed if the test is failing.
+/// A child process, killed when dropped. Its log is printed if the test is failing.
 pub struct Process {
     child: Child,
     watchdog: Child,
@@ -80,7 +80,7 @@ pub struct Process {
 }
 
 impl Process {
-    /// Both outputs go to a new log in `folder`.
+    /// Starts `command`, with both outputs going to a new log in `folder`.
     pub fn spawn(command: &mut Command, folder: &Path) -> Self {
         let name = Path::new(command.get_program()).file_name().unwrap().to_string_lossy().into_owned();
         let log = folder.join(format!("{}.log", unique(&name)));

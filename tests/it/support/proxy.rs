@@ -14,7 +14,7 @@ use super::{
     wait::{eventually, eventually_eq},
 };
 
-/// Dereferences to an HTTP/2 client of the proxy.
+/// A running `ace-proxy serve`. It dereferences to an HTTP/2 client of the proxy.
 pub struct Proxy {
     pub process: Process,
     pub port: u16,
@@ -32,7 +32,7 @@ impl Proxy {
         Self::spawn(space, settings, ace_proxy()).ready()
     }
 
-    /// `command` is [`ace_proxy`], perhaps with variables set.
+    /// Starts without waiting. `command` is [`ace_proxy`], perhaps with variables set or wrapped.
     pub fn spawn(space: &Space, settings: Value, mut command: Command) -> Self {
         let cluster = &space.cluster;
         let port = free_port();

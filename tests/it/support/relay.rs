@@ -33,7 +33,7 @@ impl Relay {
         relay
     }
 
-    /// The connections that are open stay open, and carry nothing more. New ones work.
+    /// Silences the open connections: they stay open, and carry nothing more. New ones work.
     pub fn silence(&self) {
         self.generation.fetch_add(1, SeqCst);
     }

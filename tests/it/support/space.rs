@@ -21,7 +21,7 @@ pub struct Login {
     pub user: String,
     pub name: String,
     pub secret: String,
-    /// `NAME:SECRET`.
+    /// The bearer token, `NAME:SECRET`.
     pub token: String,
 }
 
@@ -84,7 +84,7 @@ impl Space {
         self.cluster.post(&self.cattle(&format!("{}s", kind.to_lowercase())), object);
     }
 
-    /// An enabled ClusterUserAttribute with no groups, unless `fields` say otherwise.
+    /// Creates an enabled ClusterUserAttribute with no groups, unless `fields` say otherwise.
     pub fn add_user(&self, name: &str, fields: Value) {
         self.add(
             "ClusterUserAttribute",
@@ -101,7 +101,7 @@ impl Space {
         );
     }
 
-    /// An enabled ClusterAuthToken alone, unless `fields` say otherwise.
+    /// Creates an enabled ClusterAuthToken alone, unless `fields` say otherwise.
     pub fn add_token_object(&self, name: &str, user: &str, fields: Value) {
         self.add("ClusterAuthToken", name, json!({"userName": user, "enabled": true, "hash": ""}), fields);
     }

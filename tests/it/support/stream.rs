@@ -32,7 +32,7 @@ impl Stream {
         }
     }
 
-    /// All that is left. A stream that is cut has ended too; one that times out has not.
+    /// Reads all that is left. A stream that is cut has ended too; one that times out has not.
     #[track_caller]
     pub fn await_end(mut self) -> String {
         let mut rest = Vec::new();
@@ -73,7 +73,7 @@ impl Raw {
         String::from_utf8_lossy(&head).into_owned()
     }
 
-    /// `credential` is a whole header line.
+    /// Opens a WebSocket. `credential` is a whole header line.
     #[track_caller]
     pub fn websocket(mut self, path: &str, credential: &str) -> Stream {
         let key = "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==";

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// Generous, because it only bounds a failure: no test asserts how fast anything is.
+/// The longest wait. It is generous, because it only bounds a failure: no test asserts how fast anything is.
 pub const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Polls until `condition` holds.

@@ -17,7 +17,7 @@ const EXT_TOKENS: &str = "/api/v1/namespaces/cattle-tokens/secrets";
 pub struct Rancher {
     pub cluster: Arc<Cluster>,
     pub id: String,
-    /// What `sync` is given.
+    /// The management kubeconfig that `sync` is given.
     pub kubeconfig: PathBuf,
 }
 
@@ -29,7 +29,7 @@ impl Rancher {
         Self::register(Cluster::shared())
     }
 
-    /// The same in an apiserver of its own, for a test that stops it or changes the Setting.
+    /// A new `Cluster` in an apiserver of its own, for a test that stops it or changes the Setting.
     pub fn start() -> Self {
         let cluster = Cluster::start(&[]);
         install(&cluster);
@@ -50,7 +50,7 @@ impl Rancher {
         add(&self.cluster, kind, name, object);
     }
 
-    /// `plural` may be `ext`, for the Secret behind an ext/ token.
+    /// One of Rancher's objects. `plural` may be `ext`, for the Secret behind an ext/ token.
     pub fn get(&self, plural: &str, name: &str) -> Value {
         self.cluster.get(&path(plural, name))
     }
@@ -138,7 +138,7 @@ fn install(cluster: &Cluster) {
     add(cluster, "Setting", SETTING, json!({"value": "300"}));
 }
 
-/// By server-side apply, which a new CRD does not hold up for seconds.
+/// Creates an object by server-side apply, which a new CRD does not hold up for seconds.
 fn add(cluster: &Cluster, kind: &str, name: &str, mut object: Value) {
     object["apiVersion"] = "management.cattle.io/v3".into();
     object["kind"] = kind.into();

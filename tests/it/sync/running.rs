@@ -23,7 +23,7 @@ impl Sync {
         run(Self::command(rancher, space).args(flags), "")
     }
 
-    /// Returns once it has nothing left to do.
+    /// Starts `sync`, and waits until it has nothing left to do.
     #[track_caller]
     pub fn start(rancher: &Rancher, space: &Space) -> Self {
         let sync = Self::spawn(&mut Self::command(rancher, space), space);
@@ -60,7 +60,7 @@ impl Sync {
         self.await_rest();
     }
 
-    /// `series` is what follows `ace_proxy_sync_`.
+    /// The value of one series. `series` is what follows `ace_proxy_sync_`.
     pub fn metric(&self, series: &str) -> Option<f64> {
         self.admin.metric(&format!("ace_proxy_sync_{series}"))
     }

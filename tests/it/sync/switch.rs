@@ -9,7 +9,7 @@ use super::{
 };
 use crate::support::{CRDS, Cluster, Proxy, eventually, eventually_eq, run, sha3_hash};
 
-/// The original report, with two apiservers.
+/// The whole way from Rancher's switch to kubectl, with two apiservers.
 #[test]
 fn switching_ace_on_makes_a_kubeconfig_that_was_issued_before_work_with_nothing_restarted() {
     let rancher = Rancher::shared();
