@@ -14,10 +14,11 @@ from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 
+from lab.process import Failure
+
 from . import latency, memory, programs, report, throughput
 from .lab import Lab, Options
 from .peers import PEERS
-from .process import Failure
 from .results import Result
 
 # In running order: the last two leave the apiserver heavier than they found it.

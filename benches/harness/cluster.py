@@ -9,9 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from lab.client import Client, Json, connect
+from lab.process import Process, free_port, output_of, running
+
 from . import programs, rancher
-from .client import Client, Json, connect
-from .process import Process, free_port, output_of, running
 
 ADMIN_TOKEN = secrets.token_hex(16)
 # As long as a pod's service account token, which goes with every request.

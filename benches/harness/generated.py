@@ -13,8 +13,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
+from lab.client import Json
+
 from . import rancher
-from .client import Json
 
 VERSION = "1000000"
 CREATED = "2025-01-01T00:00:00Z"

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from lab.client import Client, connect
+from lab.process import Failure, Process, free_port, output_of, running
+
 from . import cluster, origin, programs, rancher
-from .client import Client, connect
 from .peers import PEERS, Setup
-from .process import Failure, Process, free_port, output_of, running
 
 
 @dataclass(frozen=True)

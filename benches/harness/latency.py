@@ -12,13 +12,14 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
+from lab.client import connect
+from lab.process import Failure
+
 from . import origin, rancher
-from .client import connect
 from .cluster import ADMIN_TOKEN
 from .lab import Lab, Proxy
 from .load import Contender, Work, alternate
 from .peers import CREDENTIAL
-from .process import Failure
 from .results import Figure, Result, compare
 
 # Prepares to observe a token, and yields a call that returns once the token has stopped working.

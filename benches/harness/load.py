@@ -10,9 +10,10 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from lab.process import MIB, Failure, Process, output_of, running
+
 from . import origin, programs, rancher
 from .lab import Lab
-from .process import MIB, Failure, Process, output_of, running
 from .results import Turn
 
 WARM_UP_SECONDS = 0.3

@@ -8,11 +8,12 @@ import re
 import time
 from dataclasses import dataclass
 
+from lab.process import MIB, Failure, running
+
 from . import generated, rancher
 from .lab import Lab, Proxy
 from .load import AS_FIRST_USER, Work, h2load
 from .origin import SMALL
-from .process import MIB, Failure, running
 from .results import Figure, Result
 
 WATCHES = 5000

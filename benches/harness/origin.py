@@ -8,10 +8,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from lab.client import connect
+from lab.process import MIB, Process, free_port, running
+
 from . import programs, rancher
-from .client import connect
 from .cluster import PROXY_TOKEN, Cluster
-from .process import MIB, Process, free_port, running
 
 CIPHER = "TLS_AES_128_GCM_SHA256"
 STATIC = "/api/v1/namespaces/static/configmaps"

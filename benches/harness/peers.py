@@ -13,9 +13,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from lab.process import Process, running
+
 from . import origin, programs, rancher
 from .cluster import PROXY_TOKEN
-from .process import Process, running
 
 Running = contextlib.AbstractContextManager[Process]
 

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from .process import Failure, output_of
+from lab.process import Failure, output_of
 
 ROOT = Path(__file__).resolve().parents[2]
 DEBIAN_PACKAGES = {"h2load": "nghttp2-client", "haproxy": "haproxy", "perf": "linux-perf"}

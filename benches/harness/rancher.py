@@ -6,7 +6,7 @@ import base64
 import hashlib
 import secrets
 
-from .client import Json
+from lab.client import Json
 
 API = "/apis/cluster.cattle.io/v3"
 TOKENS_PER_USER = 10

@@ -10,10 +10,11 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from lab.client import Json
+from lab.process import output_of
+
 from . import chart, programs
-from .client import Json
 from .lab import Options
-from .process import output_of
 from .results import Figure, Result, Turn, median
 from .throughput import WORK
 
