@@ -17,12 +17,12 @@ from pathlib import Path
 from lab.process import Failure
 
 from . import latency, memory, programs, report, throughput
-from .lab import Lab, Options
+from .bench import Bench, Options
 from .peers import PEERS
 from .results import Result
 
 # In running order: the last two leave the apiserver heavier than they found it.
-SCENARIOS: dict[str, Callable[[Lab], Result]] = {
+SCENARIOS: dict[str, Callable[[Bench], Result]] = {
     **{name: partial(throughput.beside_peers, work) for name, work in throughput.WORK.items()},
     "scaling": throughput.scaling,
     "apiserver": latency.real_get,
@@ -70,12 +70,12 @@ def run(arguments: argparse.Namespace) -> int:
     options.output.mkdir(parents=True, exist_ok=True)
     results: dict[str, Result] = {}
     with tempfile.TemporaryDirectory(prefix="ace-proxy-bench.") as folder, contextlib.ExitStack() as stack:
-        lab = Lab(options, Path(folder), stack)
+        bench = Bench(options, Path(folder), stack)
         for name in (name for name in SCENARIOS if name in arguments.scenarios):
             print(f"{name} ...", end="", file=sys.stderr, flush=True)
             start = time.monotonic()
             try:
-                results[name] = SCENARIOS[name](lab)
+                results[name] = SCENARIOS[name](bench)
             except (Failure, OSError, http.client.HTTPException) as failure:
                 results[name] = Result(name, error=str(failure) or repr(failure))
             print(f" {results[name].error or f'{time.monotonic() - start:.0f} s'}", file=sys.stderr)

@@ -16,47 +16,47 @@ from lab.client import connect
 from lab.process import Failure
 
 from . import origin, rancher
+from .bench import Bench, Proxy
 from .cluster import ADMIN_TOKEN
-from .lab import Lab, Proxy
 from .load import Contender, Work, alternate
 from .peers import CREDENTIAL
 from .results import Figure, Result, compare
 
 # Prepares to observe a token, and yields a call that returns once the token has stopped working.
-Observer = Callable[[Lab, Proxy, int], contextlib.AbstractContextManager[Callable[[], object]]]
+Observer = Callable[[Bench, Proxy, int], contextlib.AbstractContextManager[Callable[[], object]]]
 
 DELETIONS_A_ROUND = 8
 PATIENCE_SECONDS = 10
 
 
-def real_get(lab: Lab) -> Result:
-    collection = rancher.path_of("ConfigMap", lab.namespace)
-    with lab.cluster.admin() as admin:
+def real_get(bench: Bench) -> Result:
+    collection = rancher.path_of("ConfigMap", bench.namespace)
+    with bench.cluster.admin() as admin:
         admin.call("POST", collection, {"metadata": {"name": "small"}, "data": {"text": "x" * 1600}})
         # h2load is not one of the clients that the apiserver indents its JSON for, and nor is this one.
         reply = origin.Reply(f"{collection}/small", len(admin.call("GET", f"{collection}/small")))
     work = Work("apiserver", "GET on a real apiserver, one at a time", reply, connections=1)
-    with lab.ace_proxy(lab.cluster.port, lab.namespace, lab.proxy_cores) as proxy:
-        direct = Contender(lab.cluster.port, None, [CREDENTIAL, *rancher.impersonation(0)])
-        turns = alternate(lab, work, {"ace-proxy": Contender(proxy.port, proxy.process), "direct": direct})
+    with bench.ace_proxy(bench.cluster.port, bench.namespace, bench.proxy_cores) as proxy:
+        direct = Contender(bench.cluster.port, None, [CREDENTIAL, *rancher.impersonation(0)])
+        turns = alternate(bench, work, {"ace-proxy": Contender(proxy.port, proxy.process), "direct": direct})
     what = f"{work.title}: p50 against the same request made directly"
     return Result(work.title, [compare(what, turns["ace-proxy"], turns["direct"], "p50_ms", 1.2)], turns)
 
 
-def revocation(lab: Lab) -> Result:
+def revocation(bench: Bench) -> Result:
     """Times each deletion as a plain watch sees it and as a user of the token does.
 
     Both go by way of the origin, whose fixed reply lets the user ask often with no load on the apiserver.
     """
     sys.setswitchinterval(1e-4)  # Python would let one observing thread hold up another for 5 ms.
     observers: dict[str, Observer] = {"its first 401": first_refusal, "its stream's end": end_of_stream}
-    deletions = DELETIONS_A_ROUND * lab.options.rounds
-    namespace = lab.cluster.new_namespace(tokens=0, others=spare_tokens(deletions * len(observers)))
+    deletions = DELETIONS_A_ROUND * bench.options.rounds
+    namespace = bench.cluster.new_namespace(tokens=0, others=spare_tokens(deletions * len(observers)))
     figures = []
-    with lab.ace_proxy(lab.origin_port, namespace, lab.proxy_cores) as proxy:
+    with bench.ace_proxy(bench.origin_port, namespace, bench.proxy_cores) as proxy:
         for index, (event, observer) in enumerate(observers.items()):
             tokens = range(index * deletions, (index + 1) * deletions)
-            pairs = [time_deletion(lab, proxy, namespace, token, observer) for token in tokens]
+            pairs = [time_deletion(bench, proxy, namespace, token, observer) for token in tokens]
             ours, plain = (statistics.median(column) * 1000 for column in zip(*pairs))
             detail = f"{ours:.2f} ms against {plain:.2f} ms, medians of {deletions}"
             figures.append(
@@ -71,14 +71,14 @@ def spare_tokens(count: int) -> list[object]:
     return [rancher.user_object(0), *map(rancher.secret_object, range(count)), *tokens]
 
 
-def time_deletion(lab: Lab, proxy: Proxy, namespace: str, token: int, observer: Observer) -> tuple[float, float]:
+def time_deletion(bench: Bench, proxy: Proxy, namespace: str, token: int, observer: Observer) -> tuple[float, float]:
     """Seconds from the DELETE until the observer, and until a plain watch, saw its effect."""
     collection, name = rancher.path_of("ClusterAuthToken", namespace), rancher.token_name(token)
     with (
         ThreadPoolExecutor(2) as pool,
-        lab.cluster.admin() as admin,
-        connect(lab.origin_port, lab.ca, ADMIN_TOKEN) as watcher,
-        observer(lab, proxy, token) as revoked,
+        bench.cluster.admin() as admin,
+        connect(bench.origin_port, bench.ca, ADMIN_TOKEN) as watcher,
+        observer(bench, proxy, token) as revoked,
     ):
         watch = watcher.open("GET", f"{collection}?watch=true&resourceVersion=0&fieldSelector=metadata.name={name}")
 
@@ -103,8 +103,8 @@ def moment_after(wait: Callable[[], object]) -> float:
 
 
 @contextlib.contextmanager
-def first_refusal(lab: Lab, proxy: Proxy, token: int) -> Iterator[Callable[[], object]]:
-    with lab.client(proxy.port, token) as client:
+def first_refusal(bench: Bench, proxy: Proxy, token: int) -> Iterator[Callable[[], object]]:
+    with bench.client(proxy.port, token) as client:
         client.call("GET", origin.SMALL.path)
 
         def refused() -> None:
@@ -118,8 +118,8 @@ def first_refusal(lab: Lab, proxy: Proxy, token: int) -> Iterator[Callable[[], o
 
 
 @contextlib.contextmanager
-def end_of_stream(lab: Lab, proxy: Proxy, token: int) -> Iterator[Callable[[], object]]:
-    with lab.client(proxy.port, token) as client:
+def end_of_stream(bench: Bench, proxy: Proxy, token: int) -> Iterator[Callable[[], object]]:
+    with bench.client(proxy.port, token) as client:
         stream = client.open("GET", "/api/v1/podtemplates?watch=true&resourceVersion=0")
 
         def ended() -> None:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from lab.process import MIB, Failure, Process, output_of, running
 
 from . import origin, programs, rancher
-from .lab import Lab
+from .bench import Bench
 from .results import Turn
 
 WARM_UP_SECONDS = 0.3
@@ -52,42 +52,42 @@ def h2load(port: int, path: str, work: Work, requests: int, headers: Sequence[tu
     ]
 
 
-def alternate(lab: Lab, work: Work, contenders: Mapping[str, Contender]) -> dict[str, list[Turn]]:
+def alternate(bench: Bench, work: Work, contenders: Mapping[str, Contender]) -> dict[str, list[Turn]]:
     """Gives each contender a turn in every round. Each round starts with another, so that drift favours none."""
     names = list(contenders)
-    requests = {name: warm_up(lab, work, contenders[name]) for name in names}
+    requests = {name: warm_up(bench, work, contenders[name]) for name in names}
     turns: dict[str, list[Turn]] = {name: [] for name in names}
-    for number in range(lab.options.rounds):
+    for number in range(bench.options.rounds):
         first = number % len(names)
         for name in names[first:] + names[:first]:
-            turns[name].append(turn(lab, work, contenders[name], requests[name]))
-    if lab.options.perf and (process := contenders[names[0]].process):
-        with profiled(lab, work.name, process):
-            turn(lab, work, contenders[names[0]], requests[names[0]] * 3)
+            turns[name].append(turn(bench, work, contenders[name], requests[name]))
+    if bench.options.perf and (process := contenders[names[0]].process):
+        with profiled(bench, work.name, process):
+            turn(bench, work, contenders[names[0]], requests[names[0]] * 3)
     return turns
 
 
-def warm_up(lab: Lab, work: Work, contender: Contender) -> int:
+def warm_up(bench: Bench, work: Work, contender: Contender) -> int:
     """Returns how many requests fill a turn. A count, unlike a time limit, leaves no reply half read and unchecked."""
     least = work.connections * work.streams
     requests = least
-    turn(lab, work, contender, requests)
+    turn(bench, work, contender, requests)
     while True:
         start = time.monotonic()
-        turn(lab, work, contender, requests)
+        turn(bench, work, contender, requests)
         if (seconds := time.monotonic() - start) >= WARM_UP_SECONDS:
-            return max(1, round(requests / seconds * lab.options.duration / least)) * least
+            return max(1, round(requests / seconds * bench.options.duration / least)) * least
         requests *= 3
 
 
-def turn(lab: Lab, work: Work, contender: Contender, requests: int) -> Turn:
+def turn(bench: Bench, work: Work, contender: Contender, requests: int) -> Turn:
     process = contender.process
     batch = work.connections if work.reconnect else requests
     latencies: list[float] = []
     seconds = 0.0
     cpu_before = process.cpu_seconds() if process else 0
     for _ in range(requests // batch):
-        seconds += send(lab, work, contender, batch, latencies)
+        seconds += send(bench, work, contender, batch, latencies)
     cpu = process.cpu_seconds() - cpu_before if process else None
     latencies.sort()
     return Turn(
@@ -100,12 +100,12 @@ def turn(lab: Lab, work: Work, contender: Contender, requests: int) -> Turn:
     )
 
 
-def send(lab: Lab, work: Work, contender: Contender, requests: int, latencies: list[float]) -> float:
+def send(bench: Bench, work: Work, contender: Contender, requests: int, latencies: list[float]) -> float:
     """Runs h2load once, adds to `latencies`, and returns the seconds that it spent sending."""
-    log = lab.folder / "requests.tsv"
+    log = bench.folder / "requests.tsv"
     log.unlink(missing_ok=True)
     argv = [*h2load(contender.port, work.reply.path, work, requests, contender.headers), f"--log-file={log}"]
-    summary = output_of(argv, lab.load_cores, seconds=60 + 10 * lab.options.duration)
+    summary = output_of(argv, bench.load_cores, seconds=60 + 10 * bench.options.duration)
     replies = [line.split("\t") for line in log.read_text().splitlines()]
     expected = [
         f"{requests} done",
@@ -127,12 +127,12 @@ def send(lab: Lab, work: Work, contender: Contender, requests: int, latencies: l
 
 
 @contextlib.contextmanager
-def profiled(lab: Lab, name: str, process: Process) -> Iterator[None]:
+def profiled(bench: Bench, name: str, process: Process) -> Iterator[None]:
     """Writes NAME.perf.data, and the functions that the time went to as NAME.perf.txt."""
-    perf, data = programs.find("perf"), lab.options.output / f"{name}.perf.data"
+    perf, data = programs.find("perf"), bench.options.output / f"{name}.perf.data"
     data.unlink(missing_ok=True)
-    argv = [perf, "record", f"--call-graph={lab.options.perf}", f"--pid={process.child.pid}", f"--output={data}"]
-    with running(argv, lab.folder / "perf.log", lab.load_cores) as recorder:
+    argv = [perf, "record", f"--call-graph={bench.options.perf}", f"--pid={process.child.pid}", f"--output={data}"]
+    with running(argv, bench.folder / "perf.log", bench.load_cores) as recorder:
         recorder.wait_until("perf to start", lambda: data.stat().st_size > 0)
         yield
         recorder.child.send_signal(signal.SIGINT)

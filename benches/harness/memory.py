@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from lab.process import MIB, Failure, running
 
 from . import generated, rancher
-from .lab import Lab, Proxy
+from .bench import Bench, Proxy
 from .load import AS_FIRST_USER, Work, h2load
 from .origin import SMALL
 from .results import Figure, Result
@@ -22,12 +22,12 @@ WATCHES_AT_ONCE = 250
 LINEAR = 1.5
 
 
-def empty(lab: Lab) -> Result:
-    return Result("Memory, empty", [Figure("Memory, empty", empty_bytes(lab) / MIB, "MiB", 30)])
+def empty(bench: Bench) -> Result:
+    return Result("Memory, empty", [Figure("Memory, empty", empty_bytes(bench) / MIB, "MiB", 30)])
 
 
-def empty_bytes(lab: Lab) -> int:
-    with lab.ace_proxy(lab.cluster.port, lab.cluster.new_namespace(tokens=0)) as proxy:
+def empty_bytes(bench: Bench) -> int:
+    with bench.ace_proxy(bench.cluster.port, bench.cluster.new_namespace(tokens=0)) as proxy:
         return settled_bytes(proxy)
 
 
@@ -43,8 +43,8 @@ class Cost:
     cpu_seconds: float
 
 
-def many_tokens(lab: Lab) -> Result:
-    none, few, many = (cost_of(lab, tokens) for tokens in (0, 20_000, 200_000))
+def many_tokens(bench: Bench) -> Result:
+    none, few, many = (cost_of(bench, tokens) for tokens in (0, 20_000, 200_000))
     few_bytes, many_bytes = few.loaded_bytes - none.loaded_bytes, many.loaded_bytes - none.loaded_bytes
     few_cpu, many_cpu = few.cpu_seconds - none.cpu_seconds, many.cpu_seconds - none.cpu_seconds
     peak_bytes = many.peak_bytes - none.loaded_bytes
@@ -64,64 +64,64 @@ def many_tokens(lab: Lab) -> Result:
     return Result("200,000 tokens", figures)
 
 
-def cost_of(lab: Lab, tokens: int) -> Cost:
-    with generated.start(lab.folder, tokens) as server, lab.ace_proxy(server.server_port, "generated") as proxy:
+def cost_of(bench: Bench, tokens: int) -> Cost:
+    with generated.start(bench.folder, tokens) as server, bench.ace_proxy(server.server_port, "generated") as proxy:
         cpu_seconds, loaded_bytes = proxy.process.cpu_seconds(), settled_bytes(proxy)
         proxy.process.wait_until("the watches", server.is_watched)
         server.expire_watches()
         proxy.process.wait_until("the relist", server.is_watched, 300)
         # This server answers no lookup by name, so these two can only come from the proxy's cache.
         for token in {0, tokens - 1} if tokens else ():
-            with lab.client(proxy.port, token) as client:
+            with bench.client(proxy.port, token) as client:
                 client.call("GET", "/api")
         return Cost(loaded_bytes, proxy.process.peak_bytes(), cpu_seconds)
 
 
-def crowded_namespace(lab: Lab) -> Result:
+def crowded_namespace(bench: Bench) -> Result:
     # Opaque, like the tokens' own, so that no field selector can keep them out of the proxy's list.
     unrelated = [rancher.opaque_secret(f"unrelated-{number}", "data", os.urandom(1_000_000)) for number in range(50)]
-    before = empty_bytes(lab)
-    with lab.ace_proxy(lab.cluster.port, lab.cluster.new_namespace(10_000, unrelated)) as proxy:
-        with lab.client(proxy.port, token=9_999) as client:
+    before = empty_bytes(bench)
+    with bench.ace_proxy(bench.cluster.port, bench.cluster.new_namespace(10_000, unrelated)) as proxy:
+        with bench.client(proxy.port, token=9_999) as client:
             client.call("GET", "/api")
         settled, peak = settled_bytes(proxy) - before, proxy.process.peak_bytes() - before
     title = "10,000 tokens beside 50 MB of unrelated Secrets"
     return Result(title, [Figure(f"{title}: peak above empty", peak / MIB, "MiB", 30, f"then {settled / MIB:.1f} MiB")])
 
 
-def idle_watches(lab: Lab) -> Result:
+def idle_watches(bench: Bench) -> Result:
     shapes = [
         Work("watches", "HTTP/2, 50 on a connection", SMALL, connections=WATCHES_AT_ONCE // 50, streams=50),
         Work("watches", "HTTP/1.1, a connection each", SMALL, connections=WATCHES_AT_ONCE, http1=True),
     ]
     figures = [
-        Figure(f"{WATCHES:,} idle watches ({shape.title}): memory each", bytes_a_watch(lab, shape) / 1024, "KiB", 64)
+        Figure(f"{WATCHES:,} idle watches ({shape.title}): memory each", bytes_a_watch(bench, shape) / 1024, "KiB", 64)
         for shape in shapes
     ]
     return Result("Idle watches", figures)
 
 
-def bytes_a_watch(lab: Lab, shape: Work) -> float:
+def bytes_a_watch(bench: Bench, shape: Work) -> float:
     path = "/api/v1/podtemplates?watch=true&resourceVersion=0"
-    with lab.ace_proxy(lab.cluster.port, lab.namespace) as proxy, contextlib.ExitStack() as clients:
-        lab.cluster.process.wait_until("earlier watches to end", lambda: open_watches(lab) == 0)
-        with lab.client(proxy.port) as client:
+    with bench.ace_proxy(bench.cluster.port, bench.namespace) as proxy, contextlib.ExitStack() as clients:
+        bench.cluster.process.wait_until("earlier watches to end", lambda: open_watches(bench) == 0)
+        with bench.client(proxy.port) as client:
             client.call("GET", "/api")
         before = settled_bytes(proxy)
         # In steps, because the apiserver turns away thousands that arrive together.
         for opened in range(WATCHES_AT_ONCE, WATCHES + 1, WATCHES_AT_ONCE):
             argv = h2load(proxy.port, path, shape, WATCHES_AT_ONCE, AS_FIRST_USER)
-            client_process = clients.enter_context(running(argv, lab.folder / "h2load.log"))
-            client_process.wait_until(f"{opened} watches", lambda: open_watches(lab) >= opened)  # noqa: B023
+            client_process = clients.enter_context(running(argv, bench.folder / "h2load.log"))
+            client_process.wait_until(f"{opened} watches", lambda: open_watches(bench) >= opened)  # noqa: B023
         after = settled_bytes(proxy)
-        if (still_open := open_watches(lab)) != WATCHES:
+        if (still_open := open_watches(bench)) != WATCHES:
             raise Failure(f"{still_open} of {WATCHES} watches stayed open: {proxy.process.log_tail()}")
     return (after - before) / WATCHES
 
 
-def open_watches(lab: Lab) -> int:
+def open_watches(bench: Bench) -> int:
     """By the apiserver's own count."""
-    with lab.cluster.admin() as admin:
+    with bench.cluster.admin() as admin:
         metrics = admin.call("GET", "/metrics").decode()
     gauge = re.search(r'^apiserver_longrunning_requests\{.*"podtemplates".*"WATCH".* (\d+)$', metrics, re.MULTILINE)
     return int(gauge[1]) if gauge else 0

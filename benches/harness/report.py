@@ -14,7 +14,7 @@ from lab.client import Json
 from lab.process import output_of
 
 from . import chart, programs
-from .lab import Options
+from .bench import Options
 from .results import Figure, Result, Turn, median
 from .throughput import WORK
 

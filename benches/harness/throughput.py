@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 
-from .lab import Lab, Proxy
+from .bench import Bench, Proxy
 from .load import Contender, Work, alternate
 from .origin import LARGE, SMALL
 from .results import Figure, Result, compare, median
@@ -20,14 +20,14 @@ WORK = {
 }
 
 
-def beside_peers(work: Work, lab: Lab) -> Result:
-    options = lab.options
-    starting = {"ace-proxy": lab.ace_proxy(lab.origin_port, lab.namespace, lab.proxy_cores)}
+def beside_peers(work: Work, bench: Bench) -> Result:
+    options = bench.options
+    starting = {"ace-proxy": bench.ace_proxy(bench.origin_port, bench.namespace, bench.proxy_cores)}
     if options.baseline:
-        starting["baseline"] = lab.ace_proxy(lab.origin_port, lab.namespace, lab.proxy_cores, binary=options.baseline)
-    starting |= {name: lab.peer(name, large_replies=work.reply is LARGE) for name in options.peers}
+        starting["baseline"] = bench.ace_proxy(bench.origin_port, bench.namespace, bench.proxy_cores, binary=options.baseline)
+    starting |= {name: bench.peer(name, large_replies=work.reply is LARGE) for name in options.peers}
     with contextlib.ExitStack() as stack:
-        turns = alternate(lab, work, {name: contender(stack.enter_context(each)) for name, each in starting.items()})
+        turns = alternate(bench, work, {name: contender(stack.enter_context(each)) for name, each in starting.items()})
 
     figures = []
     if options.peers:
@@ -40,21 +40,21 @@ def beside_peers(work: Work, lab: Lab) -> Result:
     return Result(work.title, figures, turns)
 
 
-def scaling(lab: Lab) -> Result:
+def scaling(bench: Bench) -> Result:
     """Two workers scale if they share the work evenly, and each request costs about what it did with one.
 
     That much shows even on two cores, where the load takes its share of them and so caps the rate.
     """
     work = Work("scaling", "Two workers against one", SMALL, connections=16, streams=8)
     with (
-        lab.ace_proxy(lab.origin_port, lab.namespace, lab.cores[-2:], ["--workers=2"]) as two,
-        lab.ace_proxy(lab.origin_port, lab.namespace, lab.cores[-1:], ["--workers=1"]) as one,
+        bench.ace_proxy(bench.origin_port, bench.namespace, bench.cores[-2:], ["--workers=2"]) as two,
+        bench.ace_proxy(bench.origin_port, bench.namespace, bench.cores[-1:], ["--workers=1"]) as one,
     ):
         before = two.process.thread_seconds()
-        turns = alternate(lab, work, {"2 workers": contender(two), "1 worker": contender(one)})
+        turns = alternate(bench, work, {"2 workers": contender(two), "1 worker": contender(one)})
         spent = [seconds - before.get(thread, 0) for thread, seconds in two.process.thread_seconds().items()]
     pair = turns["2 workers"], turns["1 worker"]
-    shared = ", on cores shared with the load" if set(lab.load_cores) & set(lab.cores[-2:]) else ""
+    shared = ", on cores shared with the load" if set(bench.load_cores) & set(bench.cores[-2:]) else ""
     figures = [
         compare(f"{work.title}: CPU per request", *pair, "cpu_us", 1.25),
         Figure("Two workers: the busier one's share of the CPU time", 100 * max(spent) / sum(spent), "%", 65),

@@ -35,7 +35,7 @@ class Proxy:
     port: int
 
 
-class Lab:
+class Bench:
     def __init__(self, options: Options, folder: Path, stack: contextlib.ExitStack) -> None:
         self.options, self.folder, self._stack = options, folder, stack
         self.cores = sorted(os.sched_getaffinity(0))
