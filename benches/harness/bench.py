@@ -1,18 +1,18 @@
 """What the scenarios share. Each part starts when a scenario first asks for it."""
 
-from __future__ import annotations
-
 import contextlib
-import http.client
-import json
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import lab.cluster
+import lab.proxy
 from lab.client import Client, connect
-from lab.process import Failure, Process, free_port, output_of, running
+from lab.errors import Failure
+from lab.ports import free_port
+from lab.process import Process
 
 from . import cluster, origin, programs, rancher
 from .peers import PEERS, Setup
@@ -20,6 +20,8 @@ from .peers import PEERS, Setup
 
 @dataclass(frozen=True)
 class Options:
+    """What the command line asked for."""
+
     binary: str
     baseline: str | None
     peers: list[str]
@@ -31,34 +33,42 @@ class Options:
 
 @dataclass
 class Proxy:
+    """A running ace-proxy or peer."""
+
     process: Process
     port: int
 
 
 class Bench:
-    def __init__(self, options: Options, folder: Path, stack: contextlib.ExitStack) -> None:
-        self.options, self.folder, self._stack = options, folder, stack
+    """The servers and cores of one run."""
+
+    def __init__(self, options: Options, folder: Path, servers: contextlib.ExitStack) -> None:
+        self.options = options
+        self.folder = folder
+        self.ca = folder / "ca.crt"
+        self._servers = servers
         self.cores = sorted(os.sched_getaffinity(0))
         if len(self.cores) < 2:
             raise Failure("two cores are needed: one for the proxy, and one for the load")
         self.proxy_cores = self.cores[-1:]
         # With cores to spare, the load keeps off both that the scaling scenario gives to the proxy.
         self.load_cores = self.cores[:-2] or self.cores[:1]
-        self.ca = folder / "ca.crt"
-        output_of([programs.ROOT / "certs/dev-ca", "server", folder])
 
     @cached_property
-    def cluster(self) -> cluster.Cluster:
-        return self._stack.enter_context(cluster.start(self.folder))
+    def cluster(self) -> lab.cluster.Cluster:
+        started = self._servers.enter_context(lab.cluster.start(self.folder))
+        programs.note_kubernetes()
+        cluster.prepare(started)
+        return started
 
     @cached_property
     def origin_port(self) -> int:
-        return self._stack.enter_context(origin.start(self.folder, self.cluster, self.load_cores))
+        return self._servers.enter_context(origin.start(self.folder, self.cluster, self.load_cores))
 
     @cached_property
     def namespace(self) -> str:
-        """Holds 100 tokens. The load uses the first."""
-        return self.cluster.new_namespace(tokens=100)
+        """A namespace with 100 tokens. The load uses the first."""
+        return cluster.new_namespace(self.cluster, tokens=100)
 
     def client(self, port: int, token: int = 0) -> contextlib.AbstractContextManager[Client]:
         return connect(port, self.ca, rancher.bearer(token))
@@ -73,41 +83,17 @@ class Bench:
         binary: str | None = None,
     ) -> Iterator[Proxy]:
         """A ready ace-proxy, with default settings."""
-        port, admin_port = free_port(), free_port()
-        upstream = {"server": f"https://127.0.0.1:{upstream_port}", "certificate-authority": str(self.ca)}
-        kubeconfig = {
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": "bench",
-            "clusters": [{"name": "bench", "cluster": upstream}],
-            "users": [{"name": "bench", "user": {"token": cluster.PROXY_TOKEN}}],
-            "contexts": [{"name": "bench", "context": {"cluster": "bench", "user": "bench"}}],
-        }
-        config = {
-            "enabled": True,
-            "namespace": namespace,
-            "listen": f"127.0.0.1:{port}",
-            "tls": {"certFile": "tls.crt", "keyFile": "tls.key"},
-            "admin": {"listen": f"127.0.0.1:{admin_port}"},
-            "upstream": {"kubeconfig": f"{port}.kubeconfig"},
-        }
-        (self.folder / f"{port}.kubeconfig").write_text(json.dumps(kubeconfig))
-        (self.folder / f"{port}.yaml").write_text(json.dumps(config))
-        argv = [binary or self.options.binary, "serve", f"--config={self.folder}/{port}.yaml", *flags]
-        with running(argv, self.folder / f"ace-proxy-{port}.log", cores) as process:
-            process.wait_until("ace-proxy to be ready", lambda: is_ready(admin_port), 300)
+        port = free_port()
+        config = lab.proxy.Config(self.folder / f"{port}.yaml", namespace=namespace, port=port)
+        log = self.folder / f"ace-proxy-{port}.log"
+        with lab.proxy.start(binary or self.options.binary, config, upstream_port, log, cores, flags) as process:
             yield Proxy(process, port)
 
     @contextlib.contextmanager
     def peer(self, name: str, large_replies: bool) -> Iterator[Proxy]:
+        """A ready peer, in front of the origin."""
         setup = Setup(self.folder, name, free_port(), self.origin_port, self.proxy_cores, large_replies)
         with PEERS[name](setup) as process:
             with self.client(setup.port) as client:
                 process.wait_until(name, lambda: client.status(origin.SMALL.path) == 200)
             yield Proxy(process, setup.port)
-
-
-def is_ready(admin_port: int) -> bool:
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", admin_port, timeout=5)) as connection:
-        connection.request("GET", "/readyz")
-        return connection.getresponse().status == 200

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import http.client
 import resource
-import signal
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 
-from lab.process import Failure
+from lab import programs, signals, workspace
+from lab.errors import Failure
 
-from . import latency, memory, programs, report, throughput
+from . import latency, memory, report, throughput
 from .bench import Bench, Options
 from .peers import PEERS
 from .results import Result
@@ -45,21 +43,20 @@ def main() -> int:
     arguments = parse_arguments()
     if sys.platform != "linux":
         sys.exit("the harness needs Linux, to pin processes and to read their CPU time and memory")
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+    signals.raise_on_arrival()
     _, open_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(open_files, 65536), open_files))
     try:
         return run(arguments)
     except Failure as failure:
         sys.exit(f"benches/run: {failure}")
-    except KeyboardInterrupt:
+    except signals.Interrupted:
         return 130
 
 
 def run(arguments: argparse.Namespace) -> int:
     options = Options(
-        binary=programs.ace_proxy(),
+        binary=programs.ace_proxy("--release", "--bins"),
         baseline=arguments.baseline,
         peers=[name for name in PEERS if {name, name.split("-")[0]} & set(arguments.proxies)],
         rounds=arguments.rounds,
@@ -69,8 +66,8 @@ def run(arguments: argparse.Namespace) -> int:
     )
     options.output.mkdir(parents=True, exist_ok=True)
     results: dict[str, Result] = {}
-    with tempfile.TemporaryDirectory(prefix="ace-proxy-bench.") as folder, contextlib.ExitStack() as stack:
-        bench = Bench(options, Path(folder), stack)
+    with workspace.create("ace-proxy-bench.") as (folder, servers):
+        bench = Bench(options, folder, servers)
         for name in (name for name in SCENARIOS if name in arguments.scenarios):
             print(f"{name} ...", end="", file=sys.stderr, flush=True)
             start = time.monotonic()

@@ -13,11 +13,12 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from lab.client import connect
-from lab.process import Failure
+from lab.cluster import ADMIN_TOKEN
+from lab.errors import Failure
 
 from . import origin, rancher
 from .bench import Bench, Proxy
-from .cluster import ADMIN_TOKEN
+from .cluster import new_namespace
 from .load import Contender, Work, alternate
 from .peers import CREDENTIAL
 from .results import Figure, Result, compare
@@ -51,7 +52,7 @@ def revocation(bench: Bench) -> Result:
     sys.setswitchinterval(1e-4)  # Python would let one observing thread hold up another for 5 ms.
     observers: dict[str, Observer] = {"its first 401": first_refusal, "its stream's end": end_of_stream}
     deletions = DELETIONS_A_ROUND * bench.options.rounds
-    namespace = bench.cluster.new_namespace(tokens=0, others=spare_tokens(deletions * len(observers)))
+    namespace = new_namespace(bench.cluster, tokens=0, others=spare_tokens(deletions * len(observers)))
     figures = []
     with bench.ace_proxy(bench.origin_port, namespace, bench.proxy_cores) as proxy:
         for index, (event, observer) in enumerate(observers.items()):

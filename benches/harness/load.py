@@ -10,11 +10,13 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from lab.process import MIB, Failure, Process, output_of, running
+from lab.errors import Failure
+from lab.process import Process, output_of, running
 
 from . import origin, programs, rancher
 from .bench import Bench
 from .results import Turn
+from .usage import MIB, cpu_seconds, peak_bytes
 
 WARM_UP_SECONDS = 0.3
 AS_FIRST_USER = (("Authorization", f"Bearer {rancher.bearer(0)}"),)
@@ -85,10 +87,10 @@ def turn(bench: Bench, work: Work, contender: Contender, requests: int) -> Turn:
     batch = work.connections if work.reconnect else requests
     latencies: list[float] = []
     seconds = 0.0
-    cpu_before = process.cpu_seconds() if process else 0
+    cpu_before = cpu_seconds(process) if process else 0
     for _ in range(requests // batch):
         seconds += send(bench, work, contender, batch, latencies)
-    cpu = process.cpu_seconds() - cpu_before if process else None
+    cpu = cpu_seconds(process) - cpu_before if process else None
     latencies.sort()
     return Turn(
         requests=requests,
@@ -96,7 +98,7 @@ def turn(bench: Bench, work: Work, contender: Contender, requests: int) -> Turn:
         per_second=requests / seconds,
         p50_ms=statistics.median(latencies),
         p99_ms=latencies[int(len(latencies) * 0.99)],
-        peak_mib=process.peak_bytes() / MIB if process else None,
+        peak_mib=peak_bytes(process) / MIB if process else None,
     )
 
 

@@ -8,13 +8,16 @@ import re
 import time
 from dataclasses import dataclass
 
-from lab.process import MIB, Failure, running
+from lab.errors import Failure
+from lab.process import running
 
 from . import generated, rancher
 from .bench import Bench, Proxy
+from .cluster import new_namespace
 from .load import AS_FIRST_USER, Work, h2load
 from .origin import SMALL
 from .results import Figure, Result
+from .usage import MIB, cpu_seconds, peak_bytes, resident_bytes
 
 WATCHES = 5000
 WATCHES_AT_ONCE = 250
@@ -27,13 +30,13 @@ def empty(bench: Bench) -> Result:
 
 
 def empty_bytes(bench: Bench) -> int:
-    with bench.ace_proxy(bench.cluster.port, bench.cluster.new_namespace(tokens=0)) as proxy:
+    with bench.ace_proxy(bench.cluster.port, new_namespace(bench.cluster, tokens=0)) as proxy:
         return settled_bytes(proxy)
 
 
 def settled_bytes(proxy: Proxy) -> int:
     time.sleep(1)
-    return proxy.process.resident_bytes()
+    return resident_bytes(proxy.process)
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,8 @@ def many_tokens(bench: Bench) -> Result:
 
 def cost_of(bench: Bench, tokens: int) -> Cost:
     with generated.start(bench.folder, tokens) as server, bench.ace_proxy(server.server_port, "generated") as proxy:
-        cpu_seconds, loaded_bytes = proxy.process.cpu_seconds(), settled_bytes(proxy)
+        loading_seconds = cpu_seconds(proxy.process)
+        loaded_bytes = settled_bytes(proxy)
         proxy.process.wait_until("the watches", server.is_watched)
         server.expire_watches()
         proxy.process.wait_until("the relist", server.is_watched, 300)
@@ -74,17 +78,17 @@ def cost_of(bench: Bench, tokens: int) -> Cost:
         for token in {0, tokens - 1} if tokens else ():
             with bench.client(proxy.port, token) as client:
                 client.call("GET", "/api")
-        return Cost(loaded_bytes, proxy.process.peak_bytes(), cpu_seconds)
+        return Cost(loaded_bytes, peak_bytes(proxy.process), loading_seconds)
 
 
 def crowded_namespace(bench: Bench) -> Result:
     # Opaque, like the tokens' own, so that no field selector can keep them out of the proxy's list.
     unrelated = [rancher.opaque_secret(f"unrelated-{number}", "data", os.urandom(1_000_000)) for number in range(50)]
     before = empty_bytes(bench)
-    with bench.ace_proxy(bench.cluster.port, bench.cluster.new_namespace(10_000, unrelated)) as proxy:
+    with bench.ace_proxy(bench.cluster.port, new_namespace(bench.cluster, 10_000, unrelated)) as proxy:
         with bench.client(proxy.port, token=9_999) as client:
             client.call("GET", "/api")
-        settled, peak = settled_bytes(proxy) - before, proxy.process.peak_bytes() - before
+        settled, peak = settled_bytes(proxy) - before, peak_bytes(proxy.process) - before
     title = "10,000 tokens beside 50 MB of unrelated Secrets"
     return Result(title, [Figure(f"{title}: peak above empty", peak / MIB, "MiB", 30, f"then {settled / MIB:.1f} MiB")])
 

@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lab.client import connect
-from lab.process import MIB, Process, free_port, running
+from lab.cluster import PROXY_TOKEN, Cluster
+from lab.ports import free_port
+from lab.process import Process, running
 
 from . import programs, rancher
-from .cluster import PROXY_TOKEN, Cluster
+from .usage import MIB
 
 CIPHER = "TLS_AES_128_GCM_SHA256"
 STATIC = "/api/v1/namespaces/static/configmaps"

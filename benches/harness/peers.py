@@ -13,10 +13,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from lab.cluster import PROXY_TOKEN
 from lab.process import Process, running
 
 from . import origin, programs, rancher
-from .cluster import PROXY_TOKEN
 
 Running = contextlib.AbstractContextManager[Process]
 

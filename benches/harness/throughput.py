@@ -8,6 +8,7 @@ from .bench import Bench, Proxy
 from .load import Contender, Work, alternate
 from .origin import LARGE, SMALL
 from .results import Figure, Result, compare, median
+from .usage import thread_seconds
 
 WORK = {
     work.name: work
@@ -24,7 +25,9 @@ def beside_peers(work: Work, bench: Bench) -> Result:
     options = bench.options
     starting = {"ace-proxy": bench.ace_proxy(bench.origin_port, bench.namespace, bench.proxy_cores)}
     if options.baseline:
-        starting["baseline"] = bench.ace_proxy(bench.origin_port, bench.namespace, bench.proxy_cores, binary=options.baseline)
+        starting["baseline"] = bench.ace_proxy(
+            bench.origin_port, bench.namespace, bench.proxy_cores, binary=options.baseline
+        )
     starting |= {name: bench.peer(name, large_replies=work.reply is LARGE) for name in options.peers}
     with contextlib.ExitStack() as stack:
         turns = alternate(bench, work, {name: contender(stack.enter_context(each)) for name, each in starting.items()})
@@ -50,9 +53,9 @@ def scaling(bench: Bench) -> Result:
         bench.ace_proxy(bench.origin_port, bench.namespace, bench.cores[-2:], ["--workers=2"]) as two,
         bench.ace_proxy(bench.origin_port, bench.namespace, bench.cores[-1:], ["--workers=1"]) as one,
     ):
-        before = two.process.thread_seconds()
+        before = thread_seconds(two.process)
         turns = alternate(bench, work, {"2 workers": contender(two), "1 worker": contender(one)})
-        spent = [seconds - before.get(thread, 0) for thread, seconds in two.process.thread_seconds().items()]
+        spent = [seconds - before.get(thread, 0) for thread, seconds in thread_seconds(two.process).items()]
     pair = turns["2 workers"], turns["1 worker"]
     shared = ", on cores shared with the load" if set(bench.load_cores) & set(bench.cores[-2:]) else ""
     figures = [
