@@ -14,7 +14,7 @@ from lab.errors import Failure
 from lab.ports import free_port
 from lab.process import Process
 
-from . import cluster, origin, programs, rancher
+from . import origin, programs, rancher, records
 from .peers import PEERS, Setup
 
 
@@ -58,7 +58,7 @@ class Bench:
     def cluster(self) -> lab.cluster.Cluster:
         started = self._servers.enter_context(lab.cluster.start(self.folder))
         programs.note_kubernetes()
-        cluster.prepare(started)
+        records.prepare(started)
         return started
 
     @cached_property
@@ -68,7 +68,7 @@ class Bench:
     @cached_property
     def namespace(self) -> str:
         """A namespace with 100 tokens. The load uses the first."""
-        return cluster.new_namespace(self.cluster, tokens=100)
+        return records.new_namespace(self.cluster, tokens=100)
 
     def client(self, port: int, token: int = 0) -> contextlib.AbstractContextManager[Client]:
         return connect(port, self.ca, rancher.bearer(token))

@@ -18,9 +18,9 @@ from lab.errors import Failure
 
 from . import origin, rancher
 from .bench import Bench, Proxy
-from .cluster import new_namespace
 from .load import Contender, Work, alternate
 from .peers import CREDENTIAL
+from .records import new_namespace
 from .results import Figure, Result, compare
 
 # Prepares to observe a token, and yields a call that returns once the token has stopped working.

@@ -13,9 +13,9 @@ from lab.process import running
 
 from . import generated, rancher
 from .bench import Bench, Proxy
-from .cluster import new_namespace
 from .load import AS_FIRST_USER, Work, h2load
 from .origin import SMALL
+from .records import new_namespace
 from .results import Figure, Result
 from .usage import MIB, cpu_seconds, peak_bytes, resident_bytes
 
