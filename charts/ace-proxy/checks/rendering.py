@@ -5,30 +5,18 @@ from __future__ import annotations
 import base64
 import json
 import os
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-Json = Any
+from lab.client import Json
+from lab.process import output_of
 
 CHART = Path(__file__).resolve().parent.parent
 
 
-class Refused(Exception):
-    """A program exited with an error; the message is what it printed."""
-
-
-def run(*argv: str | Path, stdin: str = "") -> str:
-    done = subprocess.run(argv, input=stdin, capture_output=True, encoding="utf-8", timeout=120, check=False)
-    if done.returncode:
-        raise Refused(done.stderr + done.stdout)
-    return done.stdout
-
-
 def manifests(values: Json, release: str = "ace-proxy", namespace: str = "cattle-system") -> str:
     argv = ["template", release, str(CHART), f"--namespace={namespace}", "--kube-version=1.34.0", "--values=-"]
-    return run(os.environ["HELM"], *argv, stdin=json.dumps(values))
+    return output_of([os.environ["HELM"], *argv], stdin=json.dumps(values))
 
 
 @dataclass
@@ -39,7 +27,7 @@ class Release:
     def render(cls, values: Json, release: str = "ace-proxy", namespace: str = "cattle-system") -> Release:
         # An empty patch, applied locally, turns YAML into JSON with no cluster.
         convert = ["patch", "--local", "--filename=-", "--type=merge", "--patch={}", "--output=json"]
-        text = run(os.environ["KUBECTL"], *convert, stdin=manifests(values, release, namespace)).lstrip()
+        text = output_of([os.environ["KUBECTL"], *convert], stdin=manifests(values, release, namespace)).lstrip()
         objects = []
         while text:
             value, end = json.JSONDecoder().raw_decode(text)

@@ -8,7 +8,11 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from rendering import CHART, Json, Release, run
+from lab.client import Json
+from lab.process import output_of
+from lab.workspace import issue_certificates
+
+from rendering import CHART, Release
 
 ISSUER = {
     "issuer": {"url": "https://127.0.0.1:1", "audiences": ["ace"]},
@@ -63,7 +67,7 @@ class LiveSettings(unittest.TestCase):
     def setUpClass(cls) -> None:
         cls.default = Release.render({})
         with tempfile.TemporaryDirectory() as folder:
-            run(CHART.parent.parent / "certs/dev-ca", "server", folder)
+            issue_certificates(Path(folder))
             cls.files = {path.name: path.read_text() for path in Path(folder).iterdir()}
         cls.files["admin.crt"], cls.files["admin.key"] = cls.files["tls.crt"], cls.files["tls.key"]
         cls.files["kubeconfig"] = json.dumps(KUBECONFIG)
@@ -75,7 +79,7 @@ class LiveSettings(unittest.TestCase):
         self.assertTrue(holds(release.config, values if config is None else config), release.config)
         with tempfile.TemporaryDirectory() as folder:
             release.project(Path(folder), {"ace-proxy-files": self.files, "ace-proxy-tls": self.files})
-            run(os.environ["ACE_PROXY"], "check-config", Path(folder, "config.yaml"))
+            output_of([os.environ["ACE_PROXY"], "check-config", Path(folder, "config.yaml")])
         return release
 
     def test_no_values(self) -> None:

@@ -7,7 +7,9 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from rendering import Release, run
+from lab.process import output_of
+
+from rendering import Release
 
 TOKEN_RIGHTS = {
     *((verb, "clusterauthtokens") for verb in ("get", "list", "watch", "patch")),
@@ -64,8 +66,9 @@ class Objects(unittest.TestCase):
         with tempfile.TemporaryDirectory() as folder:
             for name, data in release.one("Secret", "-tls")["data"].items():
                 Path(folder, name).write_bytes(base64.b64decode(data))
-            run("openssl", "verify", "-purpose", "sslserver", "-CAfile", f"{folder}/ca.crt", f"{folder}/tls.crt")
-            text = run("openssl", "x509", "-noout", "-text", "-in", f"{folder}/tls.crt")
+            certificate = f"{folder}/tls.crt"
+            output_of(["openssl", "verify", "-purpose", "sslserver", "-CAfile", f"{folder}/ca.crt", certificate])
+            text = output_of(["openssl", "x509", "-noout", "-text", "-in", certificate])
         for name in (
             "DNS:ace.example.com",
             "DNS:*.nodes.test",

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import unittest
 
-from rendering import Json, Refused, manifests
+from lab.client import Json
+from lab.errors import Failure
+
+from rendering import manifests
 
 PEM = "-----BEGIN CERTIFICATE-----\n"
 
@@ -12,7 +15,7 @@ PEM = "-----BEGIN CERTIFICATE-----\n"
 class Refusals(unittest.TestCase):
     def assert_refused(self, *cases: tuple[Json, str]) -> None:
         for values, named in cases:
-            with self.subTest(values), self.assertRaisesRegex(Refused, named):
+            with self.subTest(values), self.assertRaisesRegex(Failure, named):
                 manifests(values)
 
     def test_unknown_keys(self) -> None:
