@@ -3,7 +3,9 @@
 
 installs_with_ace_off() {
   local service=NodePort
-  [ "$REACH" != pod-ip ] || service=ClusterIP
+  if [ "$REACH" = pod-ip ]; then
+    service=ClusterIP
+  fi
   helm install ace-proxy "$ROOT/charts/ace-proxy" --set enabled=false \
     --set-string "image.repository=${IMAGE%:*},image.tag=${IMAGE##*:}" \
     --set "service.type=$service,service.nodePort=$NODE_PORT" >"$WORK/install" 2>&1 || die "$(cat "$WORK/install")"
@@ -65,44 +67,44 @@ logs_follow() {
 
 exec_carries_input_output_and_status() {
   local status=0
-  speak "$1"
+  use_protocol "$1"
   echo quiet | user -v 6 exec -i box -c clock -- sh -c 'tr a-z A-Z; exit 7' >"$WORK/out" 2>"$WORK/log" || status=$?
-  spoke "$1"
+  expect_protocol "$1"
   same "the output and status" "QUIET 7" "$(cat "$WORK/out") $status"
 }
 
 attach_carries_input_and_output() {
-  speak "$1"
+  use_protocol "$1"
   { while echo "$1"; do sleep 0.5; done; } 2>/dev/null |
     "${USER_KUBECTL[@]}" -v 6 attach -i box -c echo >"$WORK/out" 2>"$WORK/log" &
   eventually 30 "an answer" grep "heard $1" "$WORK/out"
   stop $!
-  spoke "$1"
+  expect_protocol "$1"
 }
 
 cp_copies_both_ways() {
-  speak "$1"
+  use_protocol "$1"
   head -c 8000000 /dev/urandom >"$WORK/sent"
   { user -v 6 cp -c clock "$WORK/sent" "box:/tmp/$1" && user -v 6 cp -c clock "box:/tmp/$1" "$WORK/$1"; } \
     >"$WORK/log" 2>&1 || die "$(cat "$WORK/log")"
-  spoke "$1"
+  expect_protocol "$1"
   cmp "$WORK/sent" "$WORK/$1"
 }
 
 port_forward_reaches_the_pod() {
   local address
-  speak "$1"
+  use_protocol "$1"
   "${USER_KUBECTL[@]}" -v 6 port-forward --address 127.0.0.1 pod/box :8080 >"$WORK/out" 2>"$WORK/log" &
   eventually 30 "a local port" grep Forwarding "$WORK/out"
   address=$(awk '/^Forwarding/ { print $3 }' "$WORK/out")
   same "the page" hello "$(curl --silent --show-error --noproxy '*' --max-time 10 "http://$address/")"
   stop $!
-  spoke "$1"
+  expect_protocol "$1"
 }
 
 revocation_ends_an_open_exec() {
   local doomed bystander_pid
-  speak "$1"
+  use_protocol "$1"
   "${USER_KUBECTL[@]}" exec box -c clock -- sh -c 'echo open; sleep 600' >"$WORK/bystander" 2>&1 &
   bystander_pid=$!
   doomed=$(ace token create --user e2e-user --ttl 1h)
@@ -174,7 +176,9 @@ every_pod_is_enabled() {
 every_address_answers() {
   local addresses address
   addresses=$(addresses) || return
-  for address in $addresses; do same "the status" "$1" "$(status_at "$address" "$2")"; done
+  for address in $addresses; do
+    same "the status" "$1" "$(status_at "$address" "$2")"
+  done
 }
 
 # Plays kube-proxy's part where there is none, with about its lag.
@@ -190,22 +194,29 @@ steady_requests() {
   local addresses address
   until [ -e "$WORK/done" ]; do
     addresses=$(cat "$WORK/addresses")
-    for address in $addresses; do status_at "$address" "$TOKEN" || true; done
+    for address in $addresses; do
+      status_at "$address" "$TOKEN" || true
+    done
     sleep 0.05
   done
 }
 
-speak() {
+# use_protocol PROTOCOL: has kubectl stream over websocket or spdy, and empties the files that the checks read.
+use_protocol() {
   local websockets=false
   [ "$1" = spdy ] || websockets=true
-  export KUBECTL_REMOTE_COMMAND_WEBSOCKETS=$websockets KUBECTL_PORT_FORWARD_WEBSOCKETS=$websockets
+  export KUBECTL_REMOTE_COMMAND_WEBSOCKETS=$websockets
+  export KUBECTL_PORT_FORWARD_WEBSOCKETS=$websockets
   : >"$WORK/out"
   : >"$WORK/bystander"
 }
 
+# expect_protocol PROTOCOL: fails unless kubectl did stream over it.
 # kubectl falls back from WebSocket to SPDY without a word. Only SPDY is a POST, which shows in its -v 6 log.
-spoke() {
+expect_protocol() {
   local seen=websocket
-  ! grep -q 'POST.*101 Switching' "$WORK/log" || seen=spdy
+  if grep -q 'POST.*101 Switching' "$WORK/log"; then
+    seen=spdy
+  fi
   same "the protocol" "$1" $seen
 }

@@ -13,6 +13,11 @@ usage() {
   sed -n '2,/^[^#]/s/^# \{0,1\}//p' "$0"
 }
 
+exit_with_usage() {
+  usage
+  exit 0
+}
+
 wrong_usage() {
   echo "${0##*/}: $*" >&2
   usage >&2
@@ -28,7 +33,10 @@ need() {
 
 # eventually SECONDS WHAT COMMAND...: repeats COMMAND until it succeeds.
 eventually() {
-  local limit=$1 what=$2 start=$SECONDS output
+  local limit=$1
+  local what=$2
+  local start=$SECONDS
+  local output
   shift 2
   until output=$("$@" 2>&1); do
     [ $((SECONDS - start)) -lt "$limit" ] || die "waited $limit s for $what. The last try said: $output"
@@ -44,7 +52,9 @@ proxy_binary() {
     binary=$(cd "$ROOT" && cargo build --locked --message-format=json-render-diagnostics "$@" |
       sed -n 's|.*"executable":"\([^"]*/ace-proxy\)".*|\1|p') || die "the build failed"
   fi
-  if [ ! -f "$binary" ] || [ ! -x "$binary" ]; then die "'$binary' is not a program"; fi
+  if [ ! -f "$binary" ] || [ ! -x "$binary" ]; then
+    die "'$binary' is not a program"
+  fi
   echo "$(cd "$(dirname "$binary")" && pwd)/${binary##*/}"
 }
 

@@ -1,7 +1,5 @@
 """The command line: which scenarios to run, and where their results go."""
 
-from __future__ import annotations
-
 import argparse
 import http.client
 import resource
@@ -44,8 +42,8 @@ def main() -> int:
     if sys.platform != "linux":
         sys.exit("the harness needs Linux, to pin processes and to read their CPU time and memory")
     signals.raise_on_arrival()
-    _, open_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(open_files, 65536), open_files))
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard_limit, 65536), hard_limit))
     try:
         return run(arguments)
     except Failure as failure:
@@ -58,7 +56,7 @@ def run(arguments: argparse.Namespace) -> int:
     options = Options(
         binary=programs.ace_proxy("--release", "--bins"),
         baseline=arguments.baseline,
-        peers=[name for name in PEERS if {name, name.split("-")[0]} & set(arguments.proxies)],
+        peers=chosen_peers(arguments.proxies),
         rounds=arguments.rounds,
         duration=arguments.duration,
         perf=arguments.perf,
@@ -68,17 +66,30 @@ def run(arguments: argparse.Namespace) -> int:
     results: dict[str, Result] = {}
     with workspace.create("ace-proxy-bench.") as (folder, servers):
         bench = Bench(options, folder, servers)
-        for name in (name for name in SCENARIOS if name in arguments.scenarios):
-            print(f"{name} ...", end="", file=sys.stderr, flush=True)
-            start = time.monotonic()
-            try:
-                results[name] = SCENARIOS[name](bench)
-            except (Failure, OSError, http.client.HTTPException) as failure:
-                results[name] = Result(name, error=str(failure) or repr(failure))
-            print(f" {results[name].error or f'{time.monotonic() - start:.0f} s'}", file=sys.stderr)
+        for name in SCENARIOS:
+            if name in arguments.scenarios:
+                results[name] = run_scenario(name, bench)
     print(report.write(results, options))
     print(f"Wrote results.md, results.json and chart.svg to {options.output}", file=sys.stderr)
     return 1 if any(result.error for result in results.values()) else 0
+
+
+def run_scenario(name: str, bench: Bench) -> Result:
+    """Measures one scenario. A failure becomes its result, so that the others still run."""
+    print(f"{name} ...", end="", file=sys.stderr, flush=True)
+    start = time.monotonic()
+    try:
+        result = SCENARIOS[name](bench)
+    except (Failure, OSError, http.client.HTTPException) as failure:
+        result = Result(name, error=str(failure) or repr(failure))
+    elapsed = f"{time.monotonic() - start:.0f} s"
+    print(f" {result.error or elapsed}", file=sys.stderr)
+    return result
+
+
+def chosen_peers(wanted: Collection[str]) -> list[str]:
+    """The peers named in full, as `haproxy-h2`, or by product, as `haproxy`."""
+    return [name for name in PEERS if name in wanted or name.split("-")[0] in wanted]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -103,8 +114,9 @@ def parse_arguments() -> argparse.Namespace:
 def some_of(choices: Collection[str]) -> Callable[[str], list[str]]:
     def parse(text: str) -> list[str]:
         names = text.split(",")
-        if unknown := [name for name in names if name not in choices]:
-            raise argparse.ArgumentTypeError(f"{unknown[0]!r} is not one of {', '.join(choices)}")
+        for name in names:
+            if name not in choices:
+                raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(choices)}")
         return names
 
     return parse
@@ -112,7 +124,8 @@ def some_of(choices: Collection[str]) -> Callable[[str], list[str]]:
 
 def positive(kind: Callable[[str], float]) -> Callable[[str], float]:
     def number(text: str) -> float:
-        if not 0 < (value := kind(text)) <= 1000:
+        value = kind(text)
+        if not 0 < value <= 1000:
             raise argparse.ArgumentTypeError("must be above 0 and at most 1000")
         return value
 

@@ -1,7 +1,5 @@
 """A stand-in apiserver that makes up its lists, since a real one would take many minutes to store 200,000 tokens."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import ssl
@@ -22,6 +20,8 @@ CREATED = "2025-01-01T00:00:00Z"
 
 
 class Server(ThreadingHTTPServer):
+    """The collections, and how far the proxy has got with each."""
+
     request_queue_size = 128
 
     def __init__(self, tokens: int) -> None:
@@ -42,7 +42,10 @@ class Server(ThreadingHTTPServer):
 
     def expire_watches(self) -> None:
         """Ends every watch with 410 Gone at once, which is the worst case for a relist."""
-        expired, self.expired, self.listed, self.watched = self.expired, threading.Event(), set(), set()
+        expired = self.expired
+        self.expired = threading.Event()
+        self.listed = set()
+        self.watched = set()
         expired.set()
 
     def handle_error(self, request: Json, client_address: Json) -> None:
@@ -51,13 +54,16 @@ class Server(ThreadingHTTPServer):
 
 
 class Handler(BaseHTTPRequestHandler):
+    """Answers the few requests that a proxy makes of its own."""
+
     server: Server
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
     def do_GET(self) -> None:
         url = urlsplit(self.path)
-        resource, query = url.path.rpartition("/")[2], dict(parse_qsl(url.query))
+        resource = url.path.split("/")[-1]
+        query = dict(parse_qsl(url.query))
         if url.path == "/api":
             self.reply(200, {"kind": "APIVersions", "versions": ["v1"]})
         elif resource not in self.server.collections:

@@ -1,7 +1,5 @@
 """Delays, on a real apiserver: what the proxy adds to a request, and how soon a revocation bites."""
 
-from __future__ import annotations
-
 import contextlib
 import http.client
 import json
@@ -11,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 from lab.client import connect
 from lab.cluster import ADMIN_TOKEN
@@ -30,7 +29,16 @@ DELETIONS_A_ROUND = 8
 PATIENCE_SECONDS = 10
 
 
+@dataclass(frozen=True)
+class Delay:
+    """The time from a token's DELETE until an observer, and until a plain watch, saw its effect."""
+
+    observer_ms: float
+    plain_watch_ms: float
+
+
 def real_get(bench: Bench) -> Result:
+    """Times a GET through the proxy against the same impersonated request made directly."""
     collection = rancher.path_of("ConfigMap", bench.namespace)
     with bench.cluster.admin() as admin:
         admin.call("POST", collection, {"metadata": {"name": "small"}, "data": {"text": "x" * 1600}})
@@ -57,24 +65,24 @@ def revocation(bench: Bench) -> Result:
     with bench.ace_proxy(bench.origin_port, namespace, bench.proxy_cores) as proxy:
         for index, (event, observer) in enumerate(observers.items()):
             tokens = range(index * deletions, (index + 1) * deletions)
-            pairs = [time_deletion(bench, proxy, namespace, token, observer) for token in tokens]
-            ours, plain = (statistics.median(column) * 1000 for column in zip(*pairs))
+            delays = [time_deletion(bench, proxy, namespace, token, observer) for token in tokens]
+            ours = statistics.median(delay.observer_ms for delay in delays)
+            plain = statistics.median(delay.plain_watch_ms for delay in delays)
             detail = f"{ours:.2f} ms against {plain:.2f} ms, medians of {deletions}"
-            figures.append(
-                Figure(f"From deleting a token to {event}, against a plain watch", ours / plain, "×", 2, detail)
-            )
+            what = f"From deleting a token to {event}, against a plain watch"
+            figures.append(Figure(what, ours / plain, "×", 2, detail))
     return Result("Revocation", figures)
 
 
 def spare_tokens(count: int) -> list[object]:
-    """All are the first user's, since the origin answers nobody else."""
+    """Tokens to delete, with their Secrets. All are the first user's, since the origin answers nobody else."""
     tokens = [rancher.token_object(token) | {"userName": rancher.user_name(0)} for token in range(count)]
     return [rancher.user_object(0), *map(rancher.secret_object, range(count)), *tokens]
 
 
-def time_deletion(bench: Bench, proxy: Proxy, namespace: str, token: int, observer: Observer) -> tuple[float, float]:
-    """Seconds from the DELETE until the observer, and until a plain watch, saw its effect."""
-    collection, name = rancher.path_of("ClusterAuthToken", namespace), rancher.token_name(token)
+def time_deletion(bench: Bench, proxy: Proxy, namespace: str, token: int, observer: Observer) -> Delay:
+    collection = rancher.path_of("ClusterAuthToken", namespace)
+    name = rancher.token_name(token)
     with (
         ThreadPoolExecutor(2) as pool,
         bench.cluster.admin() as admin,
@@ -89,13 +97,14 @@ def time_deletion(bench: Bench, proxy: Proxy, namespace: str, token: int, observ
 
         admin.call("GET", f"{collection}/{name}")  # Connects, so that the DELETE does not have to.
         time.sleep(0.1)  # Lets the proxy record the token's first use.
-        seen = [pool.submit(moment_after, wait) for wait in (revoked, deleted)]
+        revoked_at = pool.submit(moment_after, revoked)
+        deleted_at = pool.submit(moment_after, deleted)
         start = time.perf_counter()
         admin.call("DELETE", f"{collection}/{name}")
-        ours, plain = (moment.result() - start for moment in seen)
-    if ours < 0:
+        delay = Delay((revoked_at.result() - start) * 1000, (deleted_at.result() - start) * 1000)
+    if delay.observer_ms < 0:
         raise Failure("a token stopped working before it was deleted")
-    return ours, plain
+    return delay
 
 
 def moment_after(wait: Callable[[], object]) -> float:
@@ -110,8 +119,10 @@ def first_refusal(bench: Bench, proxy: Proxy, token: int) -> Iterator[Callable[[
 
         def refused() -> None:
             deadline = time.monotonic() + PATIENCE_SECONDS
-            while (status := client.status(origin.SMALL.path)) == 200 and time.monotonic() < deadline:
+            status = client.status(origin.SMALL.path)
+            while status == 200 and time.monotonic() < deadline:
                 time.sleep(1e-4)
+                status = client.status(origin.SMALL.path)
             if status != 401:
                 raise Failure(f"a deleted token got {status}, not 401")
 

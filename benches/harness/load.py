@@ -1,7 +1,5 @@
 """Load from h2load, in turns of a set length, with every reply checked."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 import signal
@@ -19,11 +17,14 @@ from .results import Turn
 from .usage import MIB, cpu_seconds, peak_bytes
 
 WARM_UP_SECONDS = 0.3
+SECONDS_IN = {"us": 1e-6, "ms": 1e-3, "s": 1}
 AS_FIRST_USER = (("Authorization", f"Bearer {rancher.bearer(0)}"),)
 
 
 @dataclass(frozen=True)
 class Work:
+    """A shape of load."""
+
     name: str
     title: str
     reply: origin.Reply
@@ -35,6 +36,8 @@ class Work:
 
 @dataclass
 class Contender:
+    """A port to send load to, and the proxy behind it, if there is one."""
+
     port: int
     process: Process | None
     headers: Sequence[tuple[str, str]] = AS_FIRST_USER
@@ -63,9 +66,10 @@ def alternate(bench: Bench, work: Work, contenders: Mapping[str, Contender]) -> 
         first = number % len(names)
         for name in names[first:] + names[:first]:
             turns[name].append(turn(bench, work, contenders[name], requests[name]))
-    if bench.options.perf and (process := contenders[names[0]].process):
-        with profiled(bench, work.name, process):
-            turn(bench, work, contenders[names[0]], requests[names[0]] * 3)
+    ours = contenders[names[0]]
+    if bench.options.perf and ours.process:
+        with profiled(bench, work.name, ours.process):
+            turn(bench, work, ours, requests[names[0]] * 3)
     return turns
 
 
@@ -77,8 +81,10 @@ def warm_up(bench: Bench, work: Work, contender: Contender) -> int:
     while True:
         start = time.monotonic()
         turn(bench, work, contender, requests)
-        if (seconds := time.monotonic() - start) >= WARM_UP_SECONDS:
-            return max(1, round(requests / seconds * bench.options.duration / least)) * least
+        seconds = time.monotonic() - start
+        if seconds >= WARM_UP_SECONDS:
+            requests_a_turn = requests / seconds * bench.options.duration
+            return max(1, round(requests_a_turn / least)) * least
         requests *= 3
 
 
@@ -108,7 +114,11 @@ def send(bench: Bench, work: Work, contender: Contender, requests: int, latencie
     log.unlink(missing_ok=True)
     argv = [*h2load(contender.port, work.reply.path, work, requests, contender.headers), f"--log-file={log}"]
     summary = output_of(argv, bench.load_cores, seconds=60 + 10 * bench.options.duration)
-    replies = [line.split("\t") for line in log.read_text().splitlines()]
+    statuses = []
+    for line in log.read_text().splitlines():
+        _started, status, microseconds = line.split("\t")
+        statuses.append(status)
+        latencies.append(int(microseconds) / 1000)
     expected = [
         f"{requests} done",
         " 0 errored, 0 timeout",
@@ -116,22 +126,23 @@ def send(bench: Bench, work: Work, contender: Contender, requests: int, latencie
         f"Cipher: {origin.CIPHER}",
         f"Application protocol: {'http/1.1' if work.http1 else 'h2'}",
     ]
-    finished = re.search(r"finished in ([\d.]+)(us|ms|s)", summary)
+    finished = re.search(r"finished in (?P<time>[\d.]+)(?P<unit>us|ms|s)", summary)
     # h2load logs status 0 for a status line with no reason phrase, which HAProxy makes of an HTTP/2 reply.
     # The byte count still vouches for those: no error has a body of that size.
-    good = sum(row[1] == "200" or (work.http1 and row[1] == "0") for row in replies)
+    good_statuses = ("200", "0") if work.http1 else ("200",)
+    good = sum(status in good_statuses for status in statuses)
     if not finished or good != requests or any(text not in summary for text in expected):
         said = contender.process.log_tail() if contender.process else ""
         outcome = re.findall(r"^(?:Cipher|Application|requests|status|traffic).*", summary, re.MULTILINE)
         raise Failure(f"expected {'; '.join(expected)}, but h2load says: {'; '.join(outcome)}. {said}")
-    latencies += (int(row[2]) / 1000 for row in replies)
-    return float(finished[1]) * {"us": 1e-6, "ms": 1e-3, "s": 1}[finished[2]]
+    return float(finished["time"]) * SECONDS_IN[finished["unit"]]
 
 
 @contextlib.contextmanager
 def profiled(bench: Bench, name: str, process: Process) -> Iterator[None]:
     """Writes NAME.perf.data, and the functions that the time went to as NAME.perf.txt."""
-    perf, data = programs.find("perf"), bench.options.output / f"{name}.perf.data"
+    perf = programs.find("perf")
+    data = bench.options.output / f"{name}.perf.data"
     data.unlink(missing_ok=True)
     argv = [perf, "record", f"--call-graph={bench.options.perf}", f"--pid={process.child.pid}", f"--output={data}"]
     with running(argv, bench.folder / "perf.log", bench.load_cores) as recorder:

@@ -1,7 +1,5 @@
 """Resident memory: empty, for each token, and for each open watch. The proxy has its default workers here."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re
@@ -39,18 +37,29 @@ def settled_bytes(proxy: Proxy) -> int:
     return resident_bytes(proxy.process)
 
 
+def use_token(bench: Bench, proxy: Proxy, token: int) -> None:
+    with bench.client(proxy.port, token) as client:
+        client.call("GET", "/api")
+
+
 @dataclass(frozen=True)
 class Cost:
+    """What a proxy spent on loading some tokens, and at its peak through a relist."""
+
     loaded_bytes: int
     peak_bytes: int
     cpu_seconds: float
 
 
 def many_tokens(bench: Bench) -> Result:
-    none, few, many = (cost_of(bench, tokens) for tokens in (0, 20_000, 200_000))
-    few_bytes, many_bytes = few.loaded_bytes - none.loaded_bytes, many.loaded_bytes - none.loaded_bytes
-    few_cpu, many_cpu = few.cpu_seconds - none.cpu_seconds, many.cpu_seconds - none.cpu_seconds
-    peak_bytes = many.peak_bytes - none.loaded_bytes
+    none = cost_of(bench, 0)
+    few = cost_of(bench, 20_000)
+    many = cost_of(bench, 200_000)
+    few_bytes = few.loaded_bytes - none.loaded_bytes
+    many_bytes = many.loaded_bytes - none.loaded_bytes
+    relist_bytes = many.peak_bytes - none.loaded_bytes
+    few_cpu = few.cpu_seconds - none.cpu_seconds
+    many_cpu = many.cpu_seconds - none.cpu_seconds
 
     def each(what: str, total: int, target: int) -> Figure:
         return Figure(f"200,000 tokens: {what}", total / 200_000, "bytes", target, f"{total / MIB:.0f} MiB above empty")
@@ -60,7 +69,7 @@ def many_tokens(bench: Bench) -> Result:
 
     figures = [
         each("memory a token", many_bytes, 1024),
-        each("peak a token, through a relist", peak_bytes, 2048),
+        each("peak a token, through a relist", relist_bytes, 2048),
         growth("memory a token", few_bytes, many_bytes, f"{few_bytes / MIB:.0f} MiB for 20,000"),
         growth("CPU a token, to load", few_cpu, many_cpu, f"{many_cpu:.2f} s against {few_cpu:.2f} s"),
     ]
@@ -75,9 +84,9 @@ def cost_of(bench: Bench, tokens: int) -> Cost:
         server.expire_watches()
         proxy.process.wait_until("the relist", server.is_watched, 300)
         # This server answers no lookup by name, so these two can only come from the proxy's cache.
-        for token in {0, tokens - 1} if tokens else ():
-            with bench.client(proxy.port, token) as client:
-                client.call("GET", "/api")
+        if tokens > 0:
+            use_token(bench, proxy, 0)
+            use_token(bench, proxy, tokens - 1)
         return Cost(loaded_bytes, peak_bytes(proxy.process), loading_seconds)
 
 
@@ -86,9 +95,9 @@ def crowded_namespace(bench: Bench) -> Result:
     unrelated = [rancher.opaque_secret(f"unrelated-{number}", "data", os.urandom(1_000_000)) for number in range(50)]
     before = empty_bytes(bench)
     with bench.ace_proxy(bench.cluster.port, new_namespace(bench.cluster, 10_000, unrelated)) as proxy:
-        with bench.client(proxy.port, token=9_999) as client:
-            client.call("GET", "/api")
-        settled, peak = settled_bytes(proxy) - before, peak_bytes(proxy.process) - before
+        use_token(bench, proxy, 9_999)
+        settled = settled_bytes(proxy) - before
+        peak = peak_bytes(proxy.process) - before
     title = "10,000 tokens beside 50 MB of unrelated Secrets"
     return Result(title, [Figure(f"{title}: peak above empty", peak / MIB, "MiB", 30, f"then {settled / MIB:.1f} MiB")])
 
@@ -109,8 +118,7 @@ def bytes_a_watch(bench: Bench, shape: Work) -> float:
     path = "/api/v1/podtemplates?watch=true&resourceVersion=0"
     with bench.ace_proxy(bench.cluster.port, bench.namespace) as proxy, contextlib.ExitStack() as clients:
         bench.cluster.process.wait_until("earlier watches to end", lambda: open_watches(bench) == 0)
-        with bench.client(proxy.port) as client:
-            client.call("GET", "/api")
+        use_token(bench, proxy, 0)
         before = settled_bytes(proxy)
         # In steps, because the apiserver turns away thousands that arrive together.
         for opened in range(WATCHES_AT_ONCE, WATCHES + 1, WATCHES_AT_ONCE):
@@ -118,13 +126,14 @@ def bytes_a_watch(bench: Bench, shape: Work) -> float:
             client_process = clients.enter_context(running(argv, bench.folder / "h2load.log"))
             client_process.wait_until(f"{opened} watches", lambda: open_watches(bench) >= opened)  # noqa: B023
         after = settled_bytes(proxy)
-        if (still_open := open_watches(bench)) != WATCHES:
+        still_open = open_watches(bench)
+        if still_open != WATCHES:
             raise Failure(f"{still_open} of {WATCHES} watches stayed open: {proxy.process.log_tail()}")
     return (after - before) / WATCHES
 
 
 def open_watches(bench: Bench) -> int:
-    """By the apiserver's own count."""
+    """The number of open watches on PodTemplates, by the apiserver's own count."""
     with bench.cluster.admin() as admin:
         metrics = admin.call("GET", "/metrics").decode()
     gauge = re.search(r'^apiserver_longrunning_requests\{.*"podtemplates".*"WATCH".* (\d+)$', metrics, re.MULTILINE)

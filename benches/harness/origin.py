@@ -1,7 +1,5 @@
 """The upstream for load: nginx, which serves two fixed replies and hands all else to the real apiserver."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
@@ -22,6 +20,8 @@ STATIC = "/api/v1/namespaces/static/configmaps"
 
 @dataclass(frozen=True)
 class Reply:
+    """A path, and the size of the body that it answers with."""
+
     path: str
     size: int
 
@@ -32,7 +32,7 @@ LARGE = Reply(f"{STATIC}/large", MIB)
 
 @contextlib.contextmanager
 def start(folder: Path, cluster: Cluster, cores: Sequence[int]) -> Iterator[int]:
-    """Yields the port."""
+    """Runs the origin, and yields its port."""
     port = free_port()
     for reply in (SMALL, LARGE):
         file = folder / f"www{reply.path}"

@@ -3,8 +3,6 @@
 Each has one worker, no access log, no session tickets, and a pool of verified TLS connections upstream.
 """
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os
@@ -25,6 +23,8 @@ CREDENTIAL = ("Authorization", f"Bearer {PROXY_TOKEN}")
 
 @dataclass(frozen=True)
 class Setup:
+    """Where a peer runs, and for what work."""
+
     folder: Path
     name: str
     port: int
@@ -94,7 +94,8 @@ def nginx(setup: Setup) -> Running:
 
 
 def traefik(upstream_protocol: str, setup: Setup) -> Running:
-    folder, http1 = setup.folder, upstream_protocol == "http/1.1"
+    folder = setup.folder
+    http1 = upstream_protocol == "http/1.1"
     pair = {"certFile": f"{folder}/tls.crt", "keyFile": f"{folder}/tls.key"}
     # Traefik sets one value a header, so it sends one group where the others send all.
     headers = dict([CREDENTIAL, *rancher.impersonation(0)])
@@ -120,8 +121,9 @@ def traefik(upstream_protocol: str, setup: Setup) -> Running:
         "--providers.file.watch=false",
         "--global.checknewversion=false",
         "--global.sendanonymoususage=false",
-        *(["--experimental.fastproxy=true"] if http1 else []),  # Its faster engine speaks only HTTP/1.1.
     ]
+    if http1:
+        argv.append("--experimental.fastproxy=true")  # Its faster engine speaks only HTTP/1.1.
     env = {**os.environ, "GOMAXPROCS": "1", "GOGC": "400"}
     return running(argv, folder / f"{setup.name}.log", setup.cores, env)
 

@@ -1,7 +1,5 @@
 """Finds the programs that the harness runs. It installs those that need no root, and names the rest."""
 
-from __future__ import annotations
-
 import os
 import shutil
 from pathlib import Path
@@ -34,19 +32,25 @@ def note_kubernetes() -> None:
 
 def versions() -> dict[str, str]:
     """The first line that each program used so far prints about its version."""
-    lines = {name: output_of([path, VERSION_ARGUMENTS.get(name, "--version")]) for name, path in sorted(used.items())}
-    return {name: " ".join(text.splitlines()[0].split(" - ")[0].split()) for name, text in lines.items()}
+    found = {}
+    for name, path in sorted(used.items()):
+        first_line = output_of([path, VERSION_ARGUMENTS.get(name, "--version")]).splitlines()[0]
+        version = first_line.split(" - ")[0]  # HAProxy adds its web address.
+        found[name] = " ".join(version.split())
+    return found
 
 
 def from_system(name: str, remedy: str) -> str:
-    if path := shutil.which(name) or shutil.which(name, path="/usr/sbin:/usr/local/sbin"):
-        return path
-    raise Failure(f"{name} is missing: {remedy}")
+    path = shutil.which(name) or shutil.which(name, path="/usr/sbin:/usr/local/sbin")
+    if not path:
+        raise Failure(f"{name} is missing: {remedy}")
+    return path
 
 
 def from_conda(name: str) -> str:
     version = CONDA_VERSIONS[name]
-    prefix = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ace-proxy", f"{name}-{version}")
+    cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    prefix = Path(cache, "ace-proxy", f"{name}-{version}")
     if not (prefix / "complete").exists():
         conda = shutil.which("micromamba") or shutil.which("mamba") or shutil.which("conda")
         if not conda:

@@ -1,9 +1,8 @@
 """Tokens and users in the shapes that Rancher writes, numbered so that any of them can be made on demand."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
+import math
 import secrets
 
 from lab.client import Json
@@ -24,7 +23,7 @@ def token_name(token: int) -> str:
 
 
 def users_for(tokens: int) -> int:
-    return -(-tokens // TOKENS_PER_USER)
+    return math.ceil(tokens / TOKENS_PER_USER)
 
 
 def bearer(token: int) -> str:

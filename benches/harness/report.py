@@ -1,7 +1,5 @@
 """Writes the results as Markdown, JSON and a chart."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import os
@@ -28,7 +26,7 @@ COLUMNS = {
 
 
 def write(results: Mapping[str, Result], options: Options) -> str:
-    """Returns the Markdown."""
+    """Writes the three files, and returns the Markdown."""
     setup = describe_setup(options)
     scenarios = {name: as_json(result) for name, result in results.items()}
     markdown = "\n\n".join([targets(results.values()), *details(results.values()), footer(setup)]) + "\n"
@@ -70,35 +68,54 @@ def targets(results: Iterable[Result]) -> str:
 def target(figure: Figure) -> str:
     if figure.target is None:
         return ""
-    return f"{'at most' if figure.unit == '×' else 'under'} {figure.target:,g} {figure.unit}"
+    bound = "at most" if figure.is_ratio else "under"
+    return f"{bound} {figure.target:,g} {figure.unit}"
 
 
 def details(results: Iterable[Result]) -> list[str]:
-    return [
-        table([result.title, *COLUMNS.values()], [[name, *medians(turns)] for name, turns in result.turns.items()])
-        for result in results
-        if result.turns
-    ]
+    """A table of medians for each scenario that ran in turns."""
+    tables = []
+    for result in results:
+        if result.turns:
+            rows = [[name, *medians(turns)] for name, turns in result.turns.items()]
+            tables.append(table([result.title, *COLUMNS.values()], rows))
+    return tables
 
 
 def medians(turns: Sequence[Turn]) -> list[str]:
-    return ["" if getattr(turns[0], measure) is None else number(median(turns, measure)) for measure in COLUMNS]
+    cells = []
+    for measure in COLUMNS:
+        measured = getattr(turns[0], measure) is not None
+        cells.append(number(median(turns, measure)) if measured else "")
+    return cells
 
 
 def footer(setup: Json) -> str:
-    versions = "; ".join(text if name in text.lower() else f"{name} {text}" for name, text in setup["versions"].items())
+    versions = [text if name in text.lower() else f"{name} {text}" for name, text in setup["versions"].items()]
     return (
         f"Medians of {setup['rounds']} rounds of about {setup['seconds_a_turn']:g} s, on {setup['cores']} cores of "
-        f"{setup['cpu']} with Linux {setup['kernel']}.\n{versions}."
+        f"{setup['cpu']} with Linux {setup['kernel']}.\n{'; '.join(versions)}."
     )
 
 
 def number(value: float) -> str:
-    return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+    if value >= 100:
+        return f"{value:,.0f}"
+    if value >= 10:
+        return f"{value:,.1f}"
+    return f"{value:,.2f}"
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    cells = [[" ".join(cell.split()).replace("|", r"\|") for cell in row] for row in (header, *rows)]
+    cells = [list(map(as_cell, row)) for row in (header, *rows)]
     widths = [min(max(map(len, column)), 90) for column in zip(*cells)]
     cells.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(cell.ljust(width) for cell, width in zip(row, widths))} |" for row in cells)
+    lines = []
+    for row in cells:
+        padded = [cell.ljust(width) for cell, width in zip(row, widths)]
+        lines.append(f"| {' | '.join(padded)} |")
+    return "\n".join(lines)
+
+
+def as_cell(text: str) -> str:
+    return " ".join(text.split()).replace("|", r"\|")

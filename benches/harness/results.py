@@ -1,7 +1,5 @@
 """What a scenario hands to the report."""
 
-from __future__ import annotations
-
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,8 +7,10 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Turn:
+    """The measures of one contender in one round."""
+
     requests: int
-    cpu_us: float | None  # A request. None where no proxy is in the path.
+    cpu_us: float | None  # For one request. None where no proxy is in the path.
     per_second: float
     p50_ms: float
     p99_ms: float
@@ -19,6 +19,8 @@ class Turn:
 
 @dataclass(frozen=True)
 class Figure:
+    """A measured value, and its target."""
+
     what: str
     value: float
     unit: str
@@ -26,15 +28,22 @@ class Figure:
     detail: str = ""
 
     @property
+    def is_ratio(self) -> bool:
+        return self.unit == "×"
+
+    @property
     def verdict(self) -> str:
         if self.target is None:
             return ""
         # Ratios are "at most" their target; sizes are "under" theirs.
-        return "met" if self.value < self.target or (self.unit == "×" and self.value == self.target) else "missed"
+        met = self.value <= self.target if self.is_ratio else self.value < self.target
+        return "met" if met else "missed"
 
 
 @dataclass
 class Result:
+    """What one scenario measured, or why it could not."""
+
     title: str
     figures: list[Figure] = field(default_factory=list)
     turns: dict[str, list[Turn]] = field(default_factory=dict)

@@ -1,7 +1,5 @@
 """CPU per request under load: beside the peers, and on two cores against one."""
 
-from __future__ import annotations
-
 import contextlib
 
 from .bench import Bench, Proxy
@@ -22,21 +20,26 @@ WORK = {
 
 
 def beside_peers(work: Work, bench: Bench) -> Result:
+    """Measures ace-proxy in turns with the baseline and the peers."""
     options = bench.options
-    starting = {"ace-proxy": bench.ace_proxy(bench.origin_port, bench.namespace, bench.proxy_cores)}
+    large_replies = work.reply is LARGE
+    proxies = {"ace-proxy": bench.ace_proxy(bench.origin_port, bench.namespace, bench.proxy_cores)}
     if options.baseline:
-        starting["baseline"] = bench.ace_proxy(
+        proxies["baseline"] = bench.ace_proxy(
             bench.origin_port, bench.namespace, bench.proxy_cores, binary=options.baseline
         )
-    starting |= {name: bench.peer(name, large_replies=work.reply is LARGE) for name in options.peers}
+    for name in options.peers:
+        proxies[name] = bench.peer(name, large_replies)
     with contextlib.ExitStack() as stack:
-        turns = alternate(bench, work, {name: contender(stack.enter_context(each)) for name, each in starting.items()})
+        contenders = {name: contender(stack.enter_context(proxy)) for name, proxy in proxies.items()}
+        turns = alternate(bench, work, contenders)
 
     figures = []
     if options.peers:
         best = min(options.peers, key=lambda name: median(turns[name], "cpu_us"))
         what = f"{work.title}: CPU per request against the best peer ({best})"
-        figures.append(compare(what, turns["ace-proxy"], turns[best], "cpu_us", 1.15 if work.reply is LARGE else 1.0))
+        target = 1.15 if large_replies else 1.0
+        figures.append(compare(what, turns["ace-proxy"], turns[best], "cpu_us", target))
     if options.baseline:
         what = f"{work.title}: CPU per request against the baseline"
         figures.append(compare(what, turns["ace-proxy"], turns["baseline"], "cpu_us", None))
@@ -44,8 +47,9 @@ def beside_peers(work: Work, bench: Bench) -> Result:
 
 
 def scaling(bench: Bench) -> Result:
-    """Two workers scale if they share the work evenly, and each request costs about what it did with one.
+    """Measures two workers against one.
 
+    They scale if they share the work evenly, and each request costs about what it did with one.
     That much shows even on two cores, where the load takes its share of them and so caps the rate.
     """
     work = Work("scaling", "Two workers against one", SMALL, connections=16, streams=8)
@@ -56,12 +60,11 @@ def scaling(bench: Bench) -> Result:
         before = thread_seconds(two.process)
         turns = alternate(bench, work, {"2 workers": contender(two), "1 worker": contender(one)})
         spent = [seconds - before.get(thread, 0) for thread, seconds in thread_seconds(two.process).items()]
-    pair = turns["2 workers"], turns["1 worker"]
     shared = ", on cores shared with the load" if set(bench.load_cores) & set(bench.cores[-2:]) else ""
     figures = [
-        compare(f"{work.title}: CPU per request", *pair, "cpu_us", 1.25),
+        compare(f"{work.title}: CPU per request", turns["2 workers"], turns["1 worker"], "cpu_us", 1.25),
         Figure("Two workers: the busier one's share of the CPU time", 100 * max(spent) / sum(spent), "%", 65),
-        compare(f"{work.title}: requests a second{shared}", *pair, "per_second", None),
+        compare(f"{work.title}: requests a second{shared}", turns["2 workers"], turns["1 worker"], "per_second", None),
     ]
     return Result(work.title, figures, turns)
 

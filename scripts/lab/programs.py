@@ -20,7 +20,7 @@ def ace_proxy(*cargo_arguments: str) -> str:
     script = 'set -o pipefail; . "$1"; proxy_binary "${@:2}"'
     # bash takes the first argument as $0, which the script's messages start with.
     argv = ["bash", "-c", script, sys.argv[0], f"{ROOT}/scripts/lib.sh", *cargo_arguments]
-    return _answer_of(argv, "there is no ace-proxy binary")
+    return _answer_of(argv, "there is no ace-proxy binary to measure")
 
 
 @functools.cache

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import itertools
 import json
 import os
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ def manifests(values: Json, release: str = "ace-proxy", namespace: str = "cattle
 
 @dataclass
 class Release:
+    """The objects that the chart makes from some values."""
+
     objects: list[Json]
 
     @classmethod
@@ -52,20 +55,22 @@ class Release:
 
     def rights(self, account: str) -> set[tuple[str, str, str]]:
         """Each (namespace or "*", verb, resource) that the release grants to a service account."""
-        return {
-            (binding["metadata"].get("namespace", "*"), verb, resource)
-            for binding in self.all("RoleBinding") + self.all("ClusterRoleBinding")
-            if any(subject["name"] == account for subject in binding["subjects"])
-            for rule in self.one(binding["roleRef"]["kind"], binding["roleRef"]["name"])["rules"]
-            for verb in rule["verbs"]
-            for resource in rule["resources"]
-        }
+        rights: set[tuple[str, str, str]] = set()
+        for binding in self.all("RoleBinding") + self.all("ClusterRoleBinding"):
+            if not any(subject["name"] == account for subject in binding["subjects"]):
+                continue
+            namespace = binding["metadata"].get("namespace", "*")
+            role = self.one(binding["roleRef"]["kind"], binding["roleRef"]["name"])
+            for rule in role["rules"]:
+                rights.update(itertools.product([namespace], rule["verbs"], rule["resources"]))
+        return rights
 
     def project(self, folder: Path, own_secrets: dict[str, dict[str, str]]) -> None:
         """Fills a folder as kubelet fills the pod's config volume."""
         secrets = dict(own_secrets)
         for secret in self.all("Secret"):
-            secrets[secret["metadata"]["name"]] = {k: base64.b64decode(v).decode() for k, v in secret["data"].items()}
+            decoded = {key: base64.b64decode(value).decode() for key, value in secret["data"].items()}
+            secrets[secret["metadata"]["name"]] = decoded
         for source in self.pod["spec"]["volumes"][0]["projected"]["sources"]:
             if "configMap" in source:
                 files = self.one("ConfigMap", source["configMap"]["name"])["data"]

@@ -69,11 +69,15 @@ class LiveSettings(unittest.TestCase):
         with tempfile.TemporaryDirectory() as folder:
             issue_certificates(Path(folder))
             cls.files = {path.name: path.read_text() for path in Path(folder).iterdir()}
-        cls.files["admin.crt"], cls.files["admin.key"] = cls.files["tls.crt"], cls.files["tls.key"]
+        cls.files["admin.crt"] = cls.files["tls.crt"]
+        cls.files["admin.key"] = cls.files["tls.key"]
         cls.files["kubeconfig"] = json.dumps(KUBECONFIG)
 
     def assert_live(self, values: Json, config: Json = None) -> Release:
-        """`config` is part of the expected config file, where that differs from the values."""
+        """Checks that the values are a live change.
+
+        `config` is part of the expected config file, where that differs from the values.
+        """
         release = Release.render(values)
         self.assertEqual(release.pod, self.default.pod)
         self.assertTrue(holds(release.config, values if config is None else config), release.config)

@@ -84,9 +84,8 @@ class Objects(unittest.TestCase):
         manager = {"issuerRef": {"name": "public", "kind": "ClusterIssuer"}, "internalNames": False}
         issued = Release.render({"fqdn": "ace.example.com", "tls": {"certManager": manager}})
         certificate = issued.one("Certificate")["spec"]
-        self.assertEqual(
-            (certificate["dnsNames"], certificate["issuerRef"]), (["ace.example.com"], manager["issuerRef"])
-        )
+        self.assertEqual(certificate["dnsNames"], ["ace.example.com"])
+        self.assertEqual(certificate["issuerRef"], manager["issuerRef"])
         self.assertNotIn("ipAddresses", certificate)
         self.assertEqual(own.all("Secret") + issued.all("Secret"), [])
 
@@ -135,9 +134,8 @@ class Objects(unittest.TestCase):
         names = [(item["kind"], item["metadata"]["name"]) for item in release.objects]
         self.assertEqual(len(set(names)), len(names))
         self.assertLessEqual(max(len(name) for kind, name in names if "Role" not in kind), 63)
-        self.assertEqual(
-            (release.config["namespace"], release.one("Deployment")["metadata"]["namespace"]), ("123", "123")
-        )
+        self.assertEqual(release.config["namespace"], "123")
+        self.assertEqual(release.one("Deployment")["metadata"]["namespace"], "123")
 
     def test_text_stays_text(self) -> None:
         for text in AWKWARD_TEXT:
