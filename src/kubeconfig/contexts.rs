@@ -1,6 +1,51 @@
 //! Which contexts of a kubeconfig from Rancher are ACE's.
+//!
+//! Rancher writes `CLUSTER`, which goes through Rancher, and beside it `CLUSTER-fqdn` or one
+//! `CLUSTER-NODE` for each control-plane node, all with one user. `kubeconfig --merge` adds `CLUSTER-ace`.
 
-/// Whether a kubeconfig's `server` is Rancher's own proxy, which ACE exists to do without.
-pub fn goes_through_rancher(server: &str) -> bool {
-    server.contains("/k8s/clusters/")
+use super::schema::Kubeconfig;
+
+/// What `kubeconfig --merge` adds to a context's name.
+pub const ACE_SUFFIX: &str = "-ace";
+
+const RANCHERS_PROXY: &str = "/k8s/clusters/";
+
+impl Kubeconfig {
+    /// Whether the context leads to Rancher, which ACE exists to do without.
+    pub fn goes_through_rancher(&self, context: &str) -> bool {
+        let Some(cluster) = self.context(context).and_then(|context| self.cluster(&context.cluster)) else {
+            return false;
+        };
+        // A kubeconfig for several clusters also has a context for Rancher's own address.
+        let below = format!("{}{RANCHERS_PROXY}", cluster.server.trim_end_matches('/'));
+        let is_ranchers_own =
+            context == "rancher" && self.clusters.iter().any(|other| other.entry.server.starts_with(&below));
+        is_ranchers_own || cluster.server.contains(RANCHERS_PROXY)
+    }
+
+    /// The context that this ACE context stands beside, if it is named after one.
+    pub fn origin_of(&self, context: &str) -> Option<&str> {
+        let is_origin = |other: &&str| {
+            let suffix = context.strip_prefix(other).unwrap_or_default();
+            let is_namesake =
+                suffix == ACE_SUFFIX || suffix.starts_with('-') && self.goes_through_rancher(other);
+            is_namesake && self.is_direct_twin(context, other)
+        };
+        self.contexts.iter().map(|named| named.name.as_str()).filter(is_origin).max_by_key(|name| name.len())
+    }
+
+    /// The ACE contexts beside `origin`: those named after it, or else all direct ones with its user.
+    pub fn ace_contexts_of(&self, origin: &str) -> Vec<&str> {
+        let names = self.contexts.iter().map(|named| named.name.as_str());
+        let (namesakes, others): (Vec<_>, Vec<_>) = names
+            .filter(|name| self.is_direct_twin(name, origin))
+            .partition(|name| self.origin_of(name) == Some(origin));
+        if namesakes.is_empty() { others } else { namesakes }
+    }
+
+    /// Whether `context` has the user of `origin`, and does not go through Rancher.
+    fn is_direct_twin(&self, context: &str, origin: &str) -> bool {
+        let user = |name| self.context(name).map(|context| &context.user);
+        user(context) == user(origin) && !self.goes_through_rancher(context)
+    }
 }

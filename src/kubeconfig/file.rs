@@ -5,91 +5,81 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use kube::config::{AuthInfo, Cluster, Kubeconfig};
+use serde_json::json;
 
-use crate::util::{
-    files::{Files, ReadError},
-    yaml::{Document, YamlError},
+use super::{
+    error::KubeconfigError,
+    schema::{Kubeconfig, Named},
 };
+use crate::util::{files::Files, yaml::Document};
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
-#[derive(Debug, thiserror::Error)]
-pub enum KubeconfigError {
-    #[error(transparent)]
-    Read(#[from] ReadError),
-    #[error(transparent)]
-    Parse(#[from] YamlError),
-    #[error("no cluster to talk to: give a kubeconfig, set KUBECONFIG, or run in a pod")]
-    NoCluster,
-    #[error("the kubeconfig has no current context; it has the contexts {0:?}")]
-    NoContext(Vec<String>),
-    #[error("the kubeconfig has no {0} named {1:?}")]
-    Missing(&'static str, String),
-}
-
-/// The cluster and the user of one context, with file names made absolute.
-pub fn select(
-    explicit: Option<&Path>,
-    context: Option<&str>,
-    files: &mut Files,
-) -> Result<(Cluster, AuthInfo), KubeconfigError> {
-    let paths = explicit.map_or_else(discover, |path| vec![path.to_owned()]);
-    if paths.is_empty() && context.is_none() {
-        return in_cluster().ok_or(KubeconfigError::NoCluster);
-    }
-    // Where several files define a name, the first wins.
-    let mut merged = Kubeconfig::default();
-    for path in paths {
-        let config = read(&path, files)?;
-        merged.current_context =
-            merged.current_context.or(config.current_context).filter(|name| !name.is_empty());
-        merged.contexts.extend(config.contexts);
-        merged.clusters.extend(config.clusters);
-        merged.auth_infos.extend(config.auth_infos);
-    }
-    let Some(name) = context.or(merged.current_context.as_deref()) else {
-        return Err(KubeconfigError::NoContext(
-            merged.contexts.into_iter().map(|named| named.name).collect(),
-        ));
-    };
-    let missing = |kind, name: &str| KubeconfigError::Missing(kind, name.to_owned());
-    let context = merged.contexts.into_iter().find(|named| named.name == name);
-    let context = context.and_then(|named| named.context).ok_or_else(|| missing("context", name))?;
-    let cluster = merged.clusters.into_iter().find(|named| named.name == context.cluster);
-    let cluster =
-        cluster.and_then(|named| named.cluster).ok_or_else(|| missing("cluster", &context.cluster))?;
-    let Some(name) = context.user.filter(|name| !name.is_empty()) else {
-        return Ok((cluster, AuthInfo::default()));
-    };
-    let user = merged.auth_infos.into_iter().find(|named| named.name == name);
-    Ok((cluster, user.ok_or_else(|| missing("user", &name))?.auth_info.unwrap_or_default()))
-}
-
-/// One file, with the file names in it made relative to the working directory.
-pub fn read(path: &Path, files: &mut Files) -> Result<Kubeconfig, KubeconfigError> {
-    let mut config =
-        Document::new(path, files.read(path)?).parse::<Option<Kubeconfig>>()?.unwrap_or_default();
-    let folder = path.parent().unwrap_or(Path::new(""));
-    let anchor = |file: &mut Option<String>| {
-        *file =
-            file.take().filter(|name| !name.is_empty()).map(|name| folder.join(name).display().to_string());
-    };
-    for cluster in config.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()) {
-        anchor(&mut cluster.certificate_authority);
-    }
-    for user in config.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut()) {
-        [&mut user.client_certificate, &mut user.client_key, &mut user.token_file]
-            .into_iter()
-            .for_each(anchor);
-        // A bare command is looked up in PATH.
-        if let Some(exec) =
-            user.exec.as_mut().filter(|exec| exec.command.iter().any(|name| name.contains('/')))
-        {
-            anchor(&mut exec.command);
+impl Kubeconfig {
+    /// Reads the `explicit` file, or else those that kubectl would find. `None` if there are none.
+    pub fn find(explicit: Option<&Path>, files: &mut Files) -> Result<Option<Self>, KubeconfigError> {
+        let paths = explicit.map_or_else(discover, |path| vec![path.to_owned()]);
+        if paths.is_empty() {
+            return Ok(None);
         }
+        // Where several files define a name, the first wins.
+        let mut merged = Self::default();
+        for path in paths {
+            let config = Self::read(&path, files)?;
+            merged.current_context = merged.current_context.or(config.current_context);
+            merged.contexts.extend(config.contexts);
+            merged.clusters.extend(config.clusters);
+            merged.users.extend(config.users);
+        }
+        Ok(Some(merged))
     }
-    Ok(config)
+
+    /// Reads one file. The file names in it are taken from its own folder.
+    pub fn read(path: &Path, files: &mut Files) -> Result<Self, KubeconfigError> {
+        let document = Document::as_kubectl_reads(path, &files.read(path)?);
+        let mut config = Self::from_tree(document.parse()?, &document)?;
+        for name in config.file_names() {
+            *name = path.parent().unwrap_or(Path::new("")).join(&*name);
+        }
+        Ok(config)
+    }
+
+    /// What a pod's service account amounts to, or `None` outside a pod.
+    pub fn in_cluster() -> Option<Self> {
+        let host = env::var("KUBERNETES_SERVICE_HOST").ok()?;
+        let port = env::var("KUBERNETES_SERVICE_PORT").ok()?;
+        let host = if host.contains(':') { format!("[{host}]") } else { host };
+        let cluster = json!({
+            "server": format!("https://{host}:{port}"),
+            "certificate-authority": format!("{SERVICE_ACCOUNT}/ca.crt"),
+        });
+        let config = json!({
+            "current-context": "pod",
+            "contexts": [{"name": "pod", "context": {"cluster": "pod", "user": "pod"}}],
+            "clusters": [{"name": "pod", "cluster": cluster}],
+            "users": [{"name": "pod", "user": {"tokenFile": format!("{SERVICE_ACCOUNT}/token")}}],
+        });
+        Some(serde_json::from_value(config).expect("it has a kubeconfig's form"))
+    }
+
+    fn file_names(&mut self) -> Vec<&mut PathBuf> {
+        let mut names = Vec::new();
+        for Named { entry: cluster, .. } in &mut self.clusters {
+            names.extend(&mut cluster.certificate_authority);
+        }
+        for Named { entry: user, .. } in &mut self.users {
+            names.extend(&mut user.client_certificate);
+            names.extend(&mut user.client_key);
+            names.extend(&mut user.token_file);
+            // A bare command is looked up in PATH.
+            if let Some(exec) = &mut user.exec
+                && exec.command.components().count() > 1
+            {
+                names.push(&mut exec.command);
+            }
+        }
+        names
+    }
 }
 
 fn discover() -> Vec<PathBuf> {
@@ -98,15 +88,4 @@ fn discover() -> Vec<PathBuf> {
         None => Vec::from_iter(env::home_dir().map(|home| home.join(".kube/config"))),
     };
     candidates.into_iter().filter(|path| path.exists()).collect()
-}
-
-fn in_cluster() -> Option<(Cluster, AuthInfo)> {
-    let (host, port) = (env::var("KUBERNETES_SERVICE_HOST").ok()?, env::var("KUBERNETES_SERVICE_PORT").ok()?);
-    let host = if host.contains(':') { format!("[{host}]") } else { host };
-    let cluster = Cluster {
-        server: Some(format!("https://{host}:{port}")),
-        certificate_authority: Some(format!("{SERVICE_ACCOUNT}/ca.crt")),
-        ..Cluster::default()
-    };
-    Some((cluster, AuthInfo { token_file: Some(format!("{SERVICE_ACCOUNT}/token")), ..AuthInfo::default() }))
 }

@@ -1,7 +1,16 @@
 //! Kubeconfigs: finding them, reading them as kubectl does, and writing them.
 
 mod contexts;
+mod error;
+mod exec;
 pub mod file;
+mod resolve;
+mod schema;
 pub mod write;
 
-pub use self::contexts::goes_through_rancher;
+pub use self::{
+    error::KubeconfigError,
+    exec::{ExecError, Plugin},
+    resolve::UserCredential,
+    schema::Kubeconfig,
+};

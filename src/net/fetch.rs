@@ -1,10 +1,11 @@
 //! Small documents from other people's servers, bounded in time and size.
 
-use std::{net::IpAddr, time::Duration};
+use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
 use reqwest::{Client, ClientBuilder, RequestBuilder, Url, redirect::Policy};
 
+use super::proxy_env::{https_proxy_for, is_loopback_host};
 use crate::{tls::client::Trust, util::text::chain};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -32,25 +33,24 @@ pub struct Answer {
     pub body: Vec<u8>,
 }
 
-/// A client for `server` that follows no redirect. Like Go's, it obeys `HTTPS_PROXY` except on loopback.
-pub fn client(server: &Url, trust: &Trust) -> ClientBuilder {
-    let builder = Client::builder()
+/// A client that follows no redirect, and obeys `HTTPS_PROXY` as Go does.
+pub fn client(trust: &Trust) -> ClientBuilder {
+    let proxy_for = |url: &Url| match url.scheme() {
+        "https" => https_proxy_for(url.host_str()?, url.port_or_known_default()?),
+        _ => None,
+    };
+    Client::builder()
+        .proxy(reqwest::Proxy::custom(proxy_for))
         .tls_backend_preconfigured(trust.config(None))
         .user_agent(concat!("ace-proxy/", env!("CARGO_PKG_VERSION")))
         .redirect(Policy::none())
         .timeout(TIMEOUT)
         // Requests are minutes apart, by when an idle connection may have died in silence.
-        .pool_max_idle_per_host(0);
-    if is_loopback(server) { builder.no_proxy() } else { builder }
+        .pool_max_idle_per_host(0)
 }
 
 pub fn is_loopback(url: &Url) -> bool {
     is_loopback_host(url.host_str().unwrap_or_default())
-}
-
-pub fn is_loopback_host(host: &str) -> bool {
-    let host = host.trim_matches(['[', ']']);
-    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
 pub async fn send(request: RequestBuilder) -> Result<Answer, FetchError> {

@@ -27,16 +27,20 @@ pub enum Trust {
     Anyone,
 }
 
+/// The trusted authorities. Only those of the system are not `listed`.
 #[derive(Debug)]
 pub struct Roots {
-    store: RootCertStore,
+    pub store: RootCertStore,
     /// Go, and so kubectl, also takes a server certificate that is itself listed, though it be a CA's.
-    listed: Vec<CertificateDer<'static>>,
+    pub listed: Vec<CertificateDer<'static>>,
 }
 
 impl Trust {
     pub fn from_pem(pem: &str) -> Result<Self, PemError> {
-        let authorities = Certificates::parse(pem)?;
+        Self::listed(Certificates::parse(pem)?)
+    }
+
+    pub fn listed(authorities: Certificates) -> Result<Self, PemError> {
         Ok(Self::Roots(Arc::new(Roots { store: authorities.to_roots()?, listed: authorities.into_vec() })))
     }
 

@@ -92,7 +92,7 @@ impl<'a> TlsLoader<'a> {
     ) -> Result<T, TlsError> {
         let error = |problem| TlsError { key: key.clone(), problem };
         let file = file.as_ref().ok_or_else(|| error("is not set, and ace-proxy serves only TLS".into()))?;
-        let text = self.files.read(file).map_err(|cause| error(cause.to_string()))?;
+        let text = self.files.read_pem(file).map_err(|cause| error(cause.to_string()))?;
         parse(&text).map_err(|cause| error(format!("cannot use {}: {cause}", file.display())))
     }
 

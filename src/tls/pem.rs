@@ -43,6 +43,16 @@ impl Certificates {
         Ok(Self(all))
     }
 
+    /// Leaves out the damaged certificates, as Go does with a client's authorities.
+    pub fn parse_intact(pem: &str) -> Result<Self, PemError> {
+        let is_intact = |certificate: &CertificateDer<'_>| {
+            inspect(certificate).is_some() && RootCertStore::empty().add(certificate.clone()).is_ok()
+        };
+        let intact: Vec<_> =
+            CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().filter(is_intact).collect();
+        if intact.is_empty() { Self::parse(pem) } else { Ok(Self(intact)) }
+    }
+
     pub fn earliest_expiry(&self) -> Timestamp {
         earliest_expiry(&self.0)
     }

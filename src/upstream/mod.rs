@@ -22,9 +22,9 @@ pub use self::{
 };
 use self::{
     credential::{Cluster, Keeper, Message},
-    transport::{Dialer, Pool, SendError, Signature},
+    transport::{Pool, SendError, Signature},
 };
-use crate::{identity::Identity, util::text::chain};
+use crate::{identity::Identity, net::Dialer, util::text::chain};
 
 /// How long a request waits for the credential to be fetched or looked into.
 const CREDENTIAL_PATIENCE: Duration = Duration::from_secs(10);

@@ -37,12 +37,22 @@ pub struct Files {
 impl Files {
     /// Reads text as people save it: UTF-8 with or without a byte order mark, or UTF-16 with one.
     pub fn read(&mut self, path: &Path) -> Result<String, ReadError> {
+        let text = decode(self.read_bytes(path)?);
+        text.map_err(|_| ReadError { path: path.to_owned(), cause: io::Error::other("it is not UTF-8 text") })
+    }
+
+    /// Reads as [`Self::read`] does, but takes any encoding in the comments between PEM blocks.
+    pub fn read_pem(&mut self, path: &Path) -> Result<String, ReadError> {
+        self.read_bytes(path).map(lossy_text)
+    }
+
+    fn read_bytes(&mut self, path: &Path) -> Result<Vec<u8>, ReadError> {
         let bytes = read_bounded(path);
         // A pipe, such as `<(command)`, can be read only once.
         if !is_special(path) {
             self.read.push((path.to_owned(), fingerprint(&bytes)));
         }
-        bytes.and_then(decode).map_err(|cause| ReadError { path: path.to_owned(), cause })
+        bytes.map_err(|cause| ReadError { path: path.to_owned(), cause })
     }
 
     /// Makes it a change when `folder` appears or goes.
@@ -81,17 +91,24 @@ fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn decode(bytes: Vec<u8>) -> io::Result<String> {
+/// The text in `bytes`, with a stand-in for whatever is not text.
+pub fn lossy_text(bytes: Vec<u8>) -> String {
+    decode(bytes).unwrap_or_else(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// The text in `bytes`, or else the bytes back.
+fn decode(bytes: Vec<u8>) -> Result<String, Vec<u8>> {
+    let utf8 = |bytes| String::from_utf8(bytes).map_err(|error| error.into_bytes());
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
     };
     let text = match bytes.as_slice() {
-        [0xEF, 0xBB, 0xBF, rest @ ..] => String::from_utf8(rest.to_vec()).ok(),
+        [0xEF, 0xBB, 0xBF, rest @ ..] => return utf8(rest.to_vec()),
         [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
         [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => String::from_utf8(bytes).ok(),
+        _ => return utf8(bytes),
     };
-    text.ok_or_else(|| io::Error::other("it is not UTF-8 text"))
+    text.ok_or(bytes)
 }
 
 #[cfg(test)]

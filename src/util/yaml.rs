@@ -1,5 +1,7 @@
 //! YAML (and so JSON) whose errors name the file, the line and the key, and never quote the file.
 
+use serde_saphyr::DuplicateKeyPolicy;
+
 use std::{
     fmt,
     path::{Path, PathBuf},
@@ -42,16 +44,28 @@ impl fmt::Display for YamlError {
 pub struct Document {
     file: Option<PathBuf>,
     text: String,
+    allows_repeated_keys: bool,
 }
 
 impl Document {
     pub fn new(file: &Path, text: String) -> Self {
-        Self { file: Some(file.to_owned()), text }
+        Self { file: Some(file.to_owned()), text, allows_repeated_keys: false }
+    }
+
+    /// The first document in `text`, in which the last of a repeated key wins.
+    pub fn as_kubectl_reads(file: &Path, text: &str) -> Self {
+        Self { allows_repeated_keys: true, ..Self::new(file, first_document(text).to_owned()) }
+    }
+
+    /// Reads the text with `seed`. `None` if that fails.
+    pub fn visit<S: for<'de> DeserializeSeed<'de, Value = T>, T>(&self, seed: S) -> Option<T> {
+        with_deserializer_from_str_with_options(&self.text, self.options(), |yaml| seed.deserialize(yaml))
+            .ok()
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, YamlError> {
         let mut track = serde_path_to_error::Track::new();
-        let parsed = with_deserializer_from_str_with_options(&self.text, options(), |yaml| {
+        let parsed = with_deserializer_from_str_with_options(&self.text, self.options(), |yaml| {
             T::deserialize(serde_path_to_error::Deserializer::new(yaml, &mut track))
         });
         parsed.map_err(|error| {
@@ -76,17 +90,30 @@ impl Document {
 
     fn line_of(&self, key: &str) -> Option<u64> {
         let path: Vec<_> = key.split('.').collect();
-        with_deserializer_from_str_with_options(&self.text, options(), |yaml| {
-            FindLine(&path).deserialize(yaml)
-        })
-        .ok()
-        .flatten()
+        self.visit(FindLine(&path)).flatten()
+    }
+
+    fn options(&self) -> serde_saphyr::Options {
+        let repeats =
+            if self.allows_repeated_keys { DuplicateKeyPolicy::LastWins } else { DuplicateKeyPolicy::Error };
+        // A snippet could show a neighbouring secret.
+        serde_saphyr::options! { with_snippet: false, duplicate_keys: repeats }
     }
 }
 
-fn options() -> serde_saphyr::Options {
-    // A snippet could show a neighbouring secret.
-    serde_saphyr::options! { with_snippet: false }
+/// The text before the first `---` that follows any content.
+fn first_document(text: &str) -> &str {
+    let mut length = 0;
+    let mut has_begun = false;
+    for line in text.split_inclusive('\n') {
+        let is_marker = line.starts_with("---") && line.split_whitespace().next() == Some("---");
+        if is_marker && has_begun {
+            break;
+        }
+        has_begun |= !line.trim().is_empty() && !line.trim_start().starts_with(['#', '%']);
+        length += line.len();
+    }
+    &text[..length]
 }
 
 /// Walks nested maps down a path of keys, to the line of the last one.

@@ -73,7 +73,7 @@ impl Discovery {
             }
             None => Trust::system(),
         };
-        let client = fetch::client(&url, &trust).https_only(true).redirect(Policy::limited(MAX_REDIRECTS));
+        let client = fetch::client(&trust).https_only(true).redirect(Policy::limited(MAX_REDIRECTS));
         let client = client.build().map_err(|error| FieldError::new("issuer", FetchError::from(error)))?;
         Ok(Self { issuer: spec.url.clone(), url, client })
     }

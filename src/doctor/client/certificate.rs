@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 use rustls::{
-    CertificateError, RootCertStore,
+    CertificateError,
     client::{verify_server_cert_signed_by_trust_anchor, verify_server_name},
     crypto::aws_lc_rs::default_provider,
     pki_types::{CertificateDer, UnixTime},
@@ -12,10 +12,13 @@ use rustls::{
 };
 use x509_parser::prelude::{GeneralName, X509Certificate};
 
-use super::target::{Authorities, Target, WRITE_CA};
+use super::target::{Target, WRITE_CA};
 use crate::{
     doctor::finding::{Finding, expiry, some_of},
-    tls::pem::inspect,
+    tls::{
+        client::{Roots, Trust},
+        pem::inspect,
+    },
 };
 
 const CA: &str = "client.ca";
@@ -28,13 +31,9 @@ struct Shown<'a> {
 }
 
 pub fn examine(target: &Target, chain: &[CertificateDer<'_>]) -> Vec<Finding> {
-    let listed = match &target.authorities {
-        Authorities::Unchecked => {
-            let message = "insecure-skip-tls-verify is set, so the token goes to whoever answers";
-            return vec![Finding::warn(CA, message, WRITE_CA)];
-        }
-        Authorities::Listed(listed) => Some(listed.as_slice()),
-        Authorities::System => None,
+    let Trust::Roots(roots) = &target.endpoint.trust else {
+        let message = "insecure-skip-tls-verify is set, so the token goes to whoever answers";
+        return vec![Finding::warn(CA, message, WRITE_CA)];
     };
     let shown = chain
         .first()
@@ -42,26 +41,26 @@ pub fn examine(target: &Target, chain: &[CertificateDer<'_>]) -> Vec<Finding> {
     let Some(shown) = shown else {
         return vec![Finding::fail(CA, "the server's certificate is not well-formed X.509 v3", REISSUE)];
     };
-    vec![shown.signer(listed), shown.name(target), shown.validity()]
+    vec![shown.signer(roots), shown.name(target), shown.validity()]
 }
 
 impl Shown<'_> {
-    fn signer(&self, listed: Option<&[CertificateDer<'static>]>) -> Finding {
+    fn signer(&self, roots: &Roots) -> Finding {
         let issuer = self.fields.issuer();
-        let trusted = listed.map_or_else(|| rustls_native_certs::load_native_certs().certs, <[_]>::to_vec);
-        let message = match (self.verify(&trusted), listed) {
+
+        let message = match (self.verify(roots), roots.listed.as_slice()) {
             (Ok(()), _) => {
                 return Finding::ok(CA, format!("the certificate is signed by a trusted CA, {issuer}"));
             }
             (Err(rustls::Error::InvalidCertificate(error)), _) if !is_distrust(&error) => {
                 return Finding::fail(CA, format!("the certificate chain is refused: {error}"), REISSUE);
             }
-            (Err(_), None) => {
+            (Err(_), []) => {
                 format!(
                     "the kubeconfig has no CA (certificate-authority-data), and this machine does not trust the certificate's issuer, {issuer}"
                 )
             }
-            (Err(_), Some(listed)) => {
+            (Err(_), listed) => {
                 let subjects: Vec<_> =
                     listed.iter().filter_map(inspect).map(|ca| ca.subject().to_string()).collect();
                 format!(
@@ -73,26 +72,25 @@ impl Shown<'_> {
         Finding::fail(CA, message, WRITE_CA)
     }
 
-    fn verify(&self, trusted: &[CertificateDer<'_>]) -> Result<(), rustls::Error> {
+    fn verify(&self, roots: &Roots) -> Result<(), rustls::Error> {
         // Go, and so kubectl, takes a certificate that is itself among the trusted ones.
-        if trusted.contains(&self.chain[0]) {
+        if roots.listed.contains(&self.chain[0]) {
             return Ok(());
         }
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(trusted.iter().cloned());
+
         // The leaf's own dates have a finding of their own, and must not hide a wrong CA.
         let (start, end) = self.dates();
         let at = Timestamp::now().min(end).max(start).as_second().try_into().unwrap_or_default();
         let (at, algorithms) =
             (UnixTime::since_unix_epoch(std::time::Duration::from_secs(at)), default_provider());
         let algorithms = algorithms.signature_verification_algorithms.all;
-        verify_server_cert_signed_by_trust_anchor(&self.leaf, &roots, &self.chain[1..], at, algorithms)
+        verify_server_cert_signed_by_trust_anchor(&self.leaf, &roots.store, &self.chain[1..], at, algorithms)
     }
 
     fn name(&self, target: &Target) -> Finding {
         const CHECK: &str = "client.name";
-        let wanted = target.server_name.to_str();
-        if verify_server_name(&self.leaf, &target.server_name).is_ok() {
+        let wanted = target.endpoint.server_name.to_str();
+        if verify_server_name(&self.leaf, &target.endpoint.server_name).is_ok() {
             return Finding::ok(CHECK, format!("the certificate names {wanted}"));
         }
         let extension = self.fields.subject_alternative_name().ok().flatten();

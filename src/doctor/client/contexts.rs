@@ -1,53 +1,31 @@
-//! Which contexts of a kubeconfig are the ACE ones.
+//! Which contexts of a user's kubeconfig to try.
 //!
-//! Rancher writes `CLUSTER`, which goes through Rancher, and beside it `CLUSTER-fqdn` or one
-//! `CLUSTER-NODE` for each control-plane node, all with one user. The file may also hold
-//! clusters that have nothing to do with this one; those are never contacted.
-
-use kube::config::{Kubeconfig, NamedContext};
+//! The file may also hold clusters that have nothing to do with this one; those are never contacted.
 
 use crate::{
     doctor::finding::{Finding, some_of},
-    kubeconfig::goes_through_rancher,
+    kubeconfig::Kubeconfig,
 };
 
 const CHECK: &str = "client.context";
 const MAX_TRIED: usize = 10;
 
-#[derive(Clone, Copy)]
-struct Entry<'a> {
-    name: &'a str,
-    user: Option<&'a str>,
-    via_rancher: bool,
-}
-
 /// The contexts to try, and the reason for that choice.
-pub fn choose<'a>(config: &'a Kubeconfig, asked: Option<&str>) -> (Finding, Vec<&'a str>) {
-    let all: Vec<_> = config.contexts.iter().map(|named| Entry::of(config, named)).collect();
-    let find = |name| all.iter().find(|entry| entry.name == name);
-    let unclear = |problem: String| {
-        let message = format!("{problem}; the kubeconfig has the contexts [{}]", some_of(&names(&all)));
-        (Finding::fail(CHECK, message, "name one with --client-context"), Vec::new())
+pub fn choose<'a>(config: &'a Kubeconfig, asked: Option<&'a str>) -> (Finding, Vec<&'a str>) {
+    let Some(name) = starting_point(config, asked) else {
+        let problem =
+            asked.map_or("there is no current context".into(), |name| format!("there is no context {name}"));
+        let message =
+            format!("{problem}; the kubeconfig has the contexts [{}]", some_of(&config.context_names()));
+        return (Finding::fail(CHECK, message, "name one with --client-context"), Vec::new());
     };
-    let start = match (asked, config.current_context.as_deref().and_then(find), all.as_slice()) {
-        (Some(name), ..) => match find(name) {
-            Some(entry) => entry,
-            None => return unclear(format!("there is no context {name}")),
-        },
-        (None, Some(entry), _) | (None, None, [entry]) => entry,
-        (None, None, _) => match all.iter().find(|entry| entry.via_rancher) {
-            Some(entry) => entry,
-            None => return unclear("there is no current context".into()),
-        },
-    };
-    let name = start.name;
-    if !start.via_rancher {
+    if !config.goes_through_rancher(name) {
         return (
             Finding::ok(CHECK, format!("{name} does not go through Rancher, so it is the ACE context")),
             vec![name],
         );
     }
-    let mut ace = names(&companions(&all, start));
+    let mut ace = config.ace_contexts_of(name);
     let remedy = match ace.first() {
         Some(first) => format!("for ACE, run kubectl with `--context {first}`"),
         None => {
@@ -69,36 +47,16 @@ pub fn choose<'a>(config: &'a Kubeconfig, asked: Option<&str>) -> (Finding, Vec<
     (Finding::warn(CHECK, message, remedy), ace)
 }
 
-/// The direct contexts with the same user; those named after `origin`, if there are any, since
-/// one user can serve several clusters.
-fn companions<'a>(all: &[Entry<'a>], origin: &Entry<'a>) -> Vec<Entry<'a>> {
-    let extends = |entry: &Entry, stem: &Entry| {
-        entry.name.strip_prefix(stem.name).is_some_and(|rest| rest.starts_with('-'))
-    };
-    let direct = all.iter().filter(|entry| !entry.via_rancher && entry.user == origin.user);
-    let (namesakes, others): (Vec<_>, Vec<_>) = direct.partition(|entry| extends(entry, origin));
-    if namesakes.is_empty() { others } else { namesakes }
-}
-
-fn names<'a>(entries: &[Entry<'a>]) -> Vec<&'a str> {
-    entries.iter().map(|entry| entry.name).collect()
-}
-
-impl<'a> Entry<'a> {
-    fn of(config: &'a Kubeconfig, named: &'a NamedContext) -> Self {
-        let context = named.context.as_ref();
-        let cluster =
-            config.clusters.iter().find(|cluster| context.is_some_and(|it| it.cluster == cluster.name));
-        let server = cluster.and_then(|named| named.cluster.as_ref()?.server.as_deref()).unwrap_or_default();
-        // A kubeconfig for several clusters also has a context for Rancher's own address.
-        let root = format!("{}/k8s/clusters/", server.trim_end_matches('/'));
-        let mut servers =
-            config.clusters.iter().filter_map(|named| named.cluster.as_ref()?.server.as_deref());
-        let is_rancher = named.name == "rancher" && servers.any(|other| other.starts_with(&root));
-        Self {
-            name: &named.name,
-            user: context.and_then(|context| context.user.as_deref()),
-            via_rancher: is_rancher || goes_through_rancher(server),
+fn starting_point<'a>(config: &'a Kubeconfig, asked: Option<&'a str>) -> Option<&'a str> {
+    let exists = |name: &&str| config.context(name).is_some();
+    if asked.is_some() {
+        return asked.filter(exists);
+    }
+    match (config.current_context.as_deref().filter(exists), config.contexts.as_slice()) {
+        (Some(current), _) => Some(current),
+        (None, [only]) => Some(&only.name),
+        (None, all) => {
+            all.iter().map(|named| named.name.as_str()).find(|name| config.goes_through_rancher(name))
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Asking the endpoint who the user is, and reading who refused and why.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, StatusCode, header, response};
 use http_body_util::{BodyExt, Full, Limited};
@@ -12,7 +14,7 @@ use tokio_rustls::client::TlsStream;
 use tower::BoxError;
 
 use super::{
-    connection::{self, FIX_PORT, STEP_TIMEOUT},
+    connection::{self, FIX_PORT},
     target::Target,
 };
 use crate::{
@@ -25,6 +27,7 @@ use crate::{
 };
 
 const CHECK: &str = "client.login";
+const STEP_TIMEOUT: Duration = Duration::from_secs(8);
 const MAX_BODY_BYTES: usize = 1 << 20;
 const MAX_QUOTED_BYTES: usize = 1024;
 /// How every refusal of ours begins.
@@ -54,14 +57,15 @@ impl LoginReply {
 }
 
 pub async fn examine(target: &Target, link: TlsStream<TcpStream>) -> Finding {
-    if target.has_plugin && target.token.is_none() {
+    if target.has_plugin {
         return with_plugin(target).await;
     }
     let finding = match timeout(STEP_TIMEOUT, ask(target, link)).await {
         Ok(Ok(answer)) => judge(target, &answer),
         Ok(Err(error)) => connection::broken(target, &*error),
         Err(_) => {
-            let message = format!("{} did not answer a request within {STEP_TIMEOUT:?}", target.address());
+            let message =
+                format!("{} did not answer a request within {STEP_TIMEOUT:?}", target.endpoint.address());
             Finding::fail(
                 CHECK,
                 message,
@@ -102,8 +106,8 @@ async fn send(
 ) -> Result<LoginReply, BoxError> {
     let mut request = Request::builder()
         .method(method)
-        .uri(format!("{}{path}", target.url.path().trim_end_matches('/')))
-        .header(header::HOST, target.url.authority().map_or("", |authority| authority.as_str()))
+        .uri(format!("{}{path}", target.endpoint.prefix))
+        .header(header::HOST, &target.endpoint.host_header)
         .header(header::USER_AGENT, concat!("ace-proxy-doctor/", env!("CARGO_PKG_VERSION")))
         .header(header::CONTENT_TYPE, "application/json");
     if let Some(token) = &target.token {
@@ -118,7 +122,7 @@ async fn send(
 }
 
 fn judge(target: &Target, LoginReply { status, body, our_cause }: &LoginReply) -> Finding {
-    let (address, message) = (target.address(), body["message"].as_str().unwrap_or_default());
+    let (address, message) = (target.endpoint.address(), body["message"].as_str().unwrap_or_default());
     let look_up = match target.pasted_token() {
         Some(token) => format!(
             "the token must be current, scoped to this cluster and mirrored here: an administrator learns which it is not from `ace-proxy doctor --token-name {}`",

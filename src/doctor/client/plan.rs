@@ -10,7 +10,7 @@ use crate::{
         finding::{Finding, Outcome},
         token::PastedToken,
     },
-    kubeconfig::file,
+    kubeconfig::Kubeconfig,
     util::files::Files,
 };
 
@@ -24,7 +24,7 @@ pub struct ClientTrial {
 impl ClientTrial {
     pub fn read(file: &Path, context: Option<&str>) -> Self {
         let mut plan = Self::default();
-        let config = match file::read(file, &mut Files::default()) {
+        let config = match Kubeconfig::read(file, &mut Files::default()) {
             Ok(config) => config,
             Err(error) => {
                 let remedy = "download the kubeconfig from Rancher again";
@@ -63,7 +63,8 @@ async fn attempt(target: &Target) -> Vec<Finding> {
         Ok(link) => link,
         Err(finding) => return vec![finding],
     };
-    let mut findings = vec![Finding::ok(connection::CHECK, format!("{} speaks TLS", target.address()))];
+    let mut findings =
+        vec![Finding::ok(connection::CHECK, format!("{} speaks TLS", target.endpoint.address()))];
     findings.extend(certificate::examine(target, link.get_ref().1.peer_certificates().unwrap_or_default()));
     if findings.iter().all(|finding| finding.status != Outcome::Fail) {
         findings.push(login::examine(target, link).await);

@@ -8,6 +8,7 @@ use rustls::pki_types::{CertificateDer, ServerName, pem::PemObject};
 use serde_json::Value;
 
 use crate::{
+    net::is_host_and_port,
     tls::pem::{Certificates, PemError},
     util::files::{Files, ReadError},
 };
@@ -53,11 +54,10 @@ impl AceEndpoint {
 pub fn parse_server(text: &str) -> Result<String, &'static str> {
     let is_valid = |url: Uri| {
         let host = url.host().unwrap_or_default();
-        let port =
-            url.port_u16().filter(|port| *port != 0).map(|port| format!(":{port}")).unwrap_or_default();
+
         url.scheme_str() == Some("https")
             && ServerName::try_from(host.trim_matches(['[', ']'])).is_ok()
-            && url.authority().is_some_and(|authority| authority.as_str() == format!("{host}{port}"))
+            && url.authority().is_some_and(is_host_and_port)
     };
     if text.contains(['?', '#']) || !text.parse().is_ok_and(is_valid) {
         return Err("write it as https://HOST or https://HOST:PORT");
@@ -71,7 +71,7 @@ pub fn parse_server_name(text: &str) -> Result<String, &'static str> {
 
 /// The certificates in `file`, written out anew, so that a key or anything else beside them stays behind.
 pub fn read_authorities(file: &Path) -> Result<String, AuthorityError> {
-    let text = Files::default().read(file)?;
+    let text = Files::default().read_pem(file)?;
     Certificates::parse(&text).map_err(|error| AuthorityError::Pem(file.into(), error))?;
     let mut pem = String::new();
     for certificate in CertificateDer::pem_slice_iter(text.as_bytes()).flatten() {

@@ -8,13 +8,13 @@ use serde::{
 };
 use serde_json::Value;
 
-/// The key of the first such value in `yaml`, of which `tree` is the parsed form.
-pub fn first_respelled(yaml: &str, tree: &Value) -> Option<String> {
+use crate::util::yaml::Document;
+
+/// The key of the first such value in `document`, of which `tree` is the parsed form.
+pub fn first_respelled(document: &Document, tree: &Value) -> Option<String> {
     let mut path = String::new();
-    let compared = serde_saphyr::with_deserializer_from_str(yaml, |yaml| {
-        Compare { tree, path: &mut path }.deserialize(yaml)
-    });
-    compared.is_err().then(|| path.trim_start_matches('.').to_owned())
+    let compared = document.visit(Compare { tree, path: &mut path });
+    compared.is_none().then(|| path.trim_start_matches('.').to_owned())
 }
 
 /// Reads the text again, taking each number and boolean as a string. A failure leaves `path` at its key.

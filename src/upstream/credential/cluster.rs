@@ -1,54 +1,35 @@
 //! A kubeconfig, loaded: where the apiserver is, and where the proxy's credential comes from.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use base64::{Engine, engine::general_purpose::STANDARD};
+use base64::Engine;
 use http::HeaderValue;
 use jiff::Timestamp;
-use kube::config::AuthInfo;
-use rustls::sign::CertifiedKey;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::{
-    azure::{Azure, AzureError},
-    exec::{ExecError, Plugin},
-};
+use super::azure::{Azure, AzureError};
 use crate::{
     config,
-    kubeconfig::file::{self, KubeconfigError},
-    tls::{
-        client::Trust,
-        pem::{Certificates, PemError, earliest_expiry},
-    },
-    upstream::{
-        Session,
-        transport::{AddressError, Dialer, Endpoint},
-    },
-    util::files::{Files, ReadError},
+    kubeconfig::{ExecError, Kubeconfig, KubeconfigError, Plugin, UserCredential},
+    net::{Dialer, Endpoint},
+    tls::pem::earliest_expiry,
+    upstream::Session,
+    util::files::Files,
 };
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClusterError {
     #[error(transparent)]
     Kubeconfig(#[from] KubeconfigError),
-    #[error(transparent)]
-    Read(#[from] ReadError),
-    #[error(transparent)]
-    Address(#[from] AddressError),
+
     #[error(transparent)]
     Exec(#[from] ExecError),
     #[error(transparent)]
     Azure(#[from] AzureError),
-    #[error("cannot use the kubeconfig's {0}: {1}")]
-    Pem(&'static str, PemError),
-    #[error("the kubeconfig's {0}-data is not base64")]
-    Base64(&'static str),
-    #[error("the kubeconfig {0}")]
-    Unsupported(&'static str),
+    #[error(
+        "the kubeconfig impersonates (`as`, `as-groups`, `as-uid` or `as-user-extra`), which cannot mix with acting for callers"
+    )]
+    Impersonates,
     #[error("the proxy's bearer token is empty, or holds characters that no token has")]
     BadToken,
 }
@@ -90,6 +71,16 @@ enum TokenSource {
     Azure(Azure),
 }
 
+impl TokenSource {
+    fn of(token: Option<SecretString>, plugin: Option<Plugin>) -> Result<Self, ClusterError> {
+        if let Some(plugin) = plugin {
+            plugin.check_unattended()?;
+            return Ok(Self::Exec(plugin));
+        }
+        Ok(token.as_ref().map(authorization).transpose()?.map_or(Self::None, Self::Fixed))
+    }
+}
+
 pub struct Cluster {
     pub source: ClusterSource,
     pub files: Files,
@@ -107,22 +98,23 @@ impl Cluster {
 
     /// Leaves what it read in `files`, so that the caller can try again when they change.
     pub fn load_with(source: &ClusterSource, files: &mut Files) -> Result<Self, ClusterError> {
-        let (cluster, user) = file::select(source.kubeconfig.as_deref(), source.context.as_deref(), files)?;
-        refuse_unsupported(&user, source.azure.is_some())?;
-        let authorities = cluster.certificate_authority_data.as_deref();
-        let authorities = pem("certificate-authority", authorities, &cluster.certificate_authority, files)?;
-        let trust = match &authorities {
-            Some(pem) => {
-                Trust::from_pem(pem).map_err(|error| ClusterError::Pem("certificate-authority", error))?
-            }
-            None if cluster.insecure_skip_tls_verify == Some(true) => Trust::Anyone,
-            None => Trust::system(),
+        let context = source.context.as_deref();
+        let kubeconfig = match Kubeconfig::find(source.kubeconfig.as_deref(), files)? {
+            Some(found) => found,
+            None => Kubeconfig::in_cluster().ok_or(KubeconfigError::NoCluster)?,
         };
-        let endpoint = Arc::new(Endpoint::new(&cluster, trust)?);
+        let selection = kubeconfig.select(context)?;
+        if selection.impersonates() {
+            return Err(ClusterError::Impersonates);
+        }
+        let endpoint = Arc::new(selection.endpoint(files)?);
         // Azure's token stands in for the whole user: beside a certificate, the apiserver would ignore it.
         let (identity, bearer) = match &source.azure {
             Some(azure) => (None, TokenSource::Azure(Azure::new(azure)?)),
-            None => (client_certificate(&user, files)?, bearer(&user, &cluster, authorities, files)?),
+            None => {
+                let UserCredential { certificate, token, plugin } = selection.credential(files)?;
+                (certificate, TokenSource::of(token, plugin)?)
+            }
         };
         Ok(Self {
             source: source.clone(),
@@ -175,69 +167,6 @@ impl Cluster {
         };
         Ok((Session { dialer, anonymous: self.anonymous.clone(), authorization }, expires))
     }
-}
-
-fn refuse_unsupported(user: &AuthInfo, replaced_by_azure: bool) -> Result<(), ClusterError> {
-    let impersonates = user.impersonate.iter().chain(&user.impersonate_uid).any(|name| !name.is_empty())
-        || user.impersonate_groups.iter().any(|groups| !groups.is_empty())
-        || user.impersonate_user_extra.iter().any(|extra| !extra.is_empty());
-    let problem = if impersonates {
-        "impersonates (`as`, `as-groups`, `as-uid` or `as-user-extra`), which cannot mix with acting for callers"
-    } else if replaced_by_azure {
-        return Ok(());
-    } else if user.auth_provider.is_some() {
-        "uses an auth-provider, which is not supported: use an exec plugin"
-    } else if user.password.is_some() {
-        "uses a password, which Kubernetes no longer takes"
-    } else {
-        return Ok(());
-    };
-    Err(ClusterError::Unsupported(problem))
-}
-
-/// The PEM text of a kubeconfig field that is either inline (`FIELD-data`) or a file.
-fn pem(
-    field: &'static str,
-    inline: Option<&str>,
-    file: &Option<String>,
-    files: &mut Files,
-) -> Result<Option<String>, ClusterError> {
-    let Some(inline) = inline.filter(|data| !data.is_empty()) else {
-        return Ok(file.as_ref().map(|file| files.read(Path::new(file))).transpose()?);
-    };
-    let bytes = STANDARD.decode(inline.split_whitespace().collect::<String>());
-    let text = String::from_utf8_lossy(&bytes.map_err(|_| ClusterError::Base64(field))?).into_owned();
-    Ok(Some(text.trim_start_matches('\u{feff}').to_owned()))
-}
-
-fn client_certificate(user: &AuthInfo, files: &mut Files) -> Result<Option<Arc<CertifiedKey>>, ClusterError> {
-    let chain =
-        pem("client-certificate", user.client_certificate_data.as_deref(), &user.client_certificate, files)?;
-    let key = user.client_key_data.as_ref().map(ExposeSecret::expose_secret);
-    match (chain, pem("client-key", key, &user.client_key, files)?) {
-        (None, None) => Ok(None),
-        (Some(chain), Some(key)) => {
-            let chain = Certificates::parse(&chain)
-                .map_err(|error| ClusterError::Pem("client-certificate", error))?;
-            chain.with_key(&key).map(Some).map_err(|error| ClusterError::Pem("client-key", error))
-        }
-        _ => Err(ClusterError::Unsupported("has only one of client-certificate and client-key")),
-    }
-}
-
-fn bearer(
-    user: &AuthInfo,
-    cluster: &kube::config::Cluster,
-    authorities: Option<String>,
-    files: &mut Files,
-) -> Result<TokenSource, ClusterError> {
-    let inline = user.token.as_ref().filter(|token| !token.expose_secret().is_empty());
-    Ok(match (&user.token_file, inline, &user.exec) {
-        (Some(file), ..) => TokenSource::Fixed(authorization(&files.read(Path::new(file))?.into())?),
-        (None, Some(token), _) => TokenSource::Fixed(authorization(token)?),
-        (None, None, Some(exec)) => TokenSource::Exec(Plugin::new(exec, cluster, authorities)?),
-        (None, None, None) => TokenSource::None,
-    })
 }
 
 fn authorization(token: &SecretString) -> Result<HeaderValue, ClusterError> {

@@ -2,7 +2,6 @@
 
 mod azure;
 mod cluster;
-mod exec;
 mod keeper;
 
 pub use self::{

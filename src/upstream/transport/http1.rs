@@ -12,9 +12,9 @@ use parking_lot::Mutex;
 
 use super::{
     body::{OutboundBody, ReplyBody, ReplySource},
-    dial::Dialer,
     pool::SendError,
 };
+use crate::net::Dialer;
 
 /// Above any steady concurrency: a connection that is not kept costs a handshake.
 const MAX_IDLE: usize = 256;
@@ -65,7 +65,7 @@ impl Http1 {
 }
 
 async fn connect(dialer: &Dialer) -> Result<SendRequest<OutboundBody>, SendError> {
-    let link = TokioIo::new(dialer.http1().await.map_err(SendError::Connect)?);
+    let link = TokioIo::new(dialer.http1().await.map_err(|error| SendError::Connect(error.into()))?);
     let handshake =
         Builder::new().max_buf_size(MAX_BUFFER_BYTES).max_headers(MAX_RESPONSE_HEADERS).handshake(link);
     let (sender, connection) = handshake.await.map_err(|error| SendError::Connect(error.into()))?;

@@ -23,9 +23,9 @@ use tracing::warn;
 
 use super::{
     body::{ReplyBody, ReplySource},
-    dial::Dialer,
     pool::SendError,
 };
+use crate::net::Dialer;
 
 const MAX_STREAMS: usize = 100;
 /// The most that one stalled reader can make us hold.

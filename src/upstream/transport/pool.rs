@@ -13,11 +13,10 @@ use tower::BoxError;
 
 use super::{
     body::{OutboundBody, ReplyBody},
-    dial::Dialer,
     http1::Http1,
     http2::Http2,
 };
-use crate::identity::Identity;
+use crate::{identity::Identity, net::Dialer};
 
 /// A GOAWAY can turn the same request away several times when the apiserver sheds load with them.
 const MAX_UNSENT_ATTEMPTS: u32 = 10;

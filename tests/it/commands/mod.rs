@@ -3,6 +3,7 @@
 mod create;
 mod invoke;
 mod kubeconfig;
+mod kubectl;
 mod list_and_revoke;
 mod merge;
 mod usage;

@@ -82,7 +82,7 @@ fn a_kubeconfig_that_is_unusable_or_has_no_ace_context_says_so() {
     let cluster = Cluster::shared();
     for (from, to, check, cause) in [
         ("{user: \"prod\", cluster: \"prod-fqdn\"}", "{cluster: prod}", "client.context", "no ACE context"),
-        ("cluster: \"prod-fqdn\"}", "cluster: gone}", "client.kubeconfig", "gone is not in"),
+        ("cluster: \"prod-fqdn\"}", "cluster: gone}", "client.kubeconfig", "no cluster named"),
         ("{\"token\":\"kubeconfig-u-a:hush\"}", TOKEN, "client.kubeconfig", ", line "),
         ("https://127.0.0.1:1\"", "http://127.0.0.1:1\"", "client.kubeconfig", "https://"),
         ("https://127.0.0.1:1\"", "https://u:hush@127.0.0.1:1\"", "client.kubeconfig", "https://"),

@@ -23,7 +23,7 @@ pub use self::{
     mounts::with_mounts,
     pki::{Authority, Pair, wrapped_base64},
     process::{Finished, Process, ace_proxy, free_port, run},
-    proxy::Proxy,
+    proxy::{Proxy, merge},
     relay::Relay,
     scratch::{replace_file, stamp, unique},
     space::{Login, Space, sha3_hash},

@@ -48,7 +48,7 @@ impl Azure {
             AzureIdentity::Managed => (managed_url(config)?, Grant::Managed),
             AzureIdentity::Workload => workload(config)?,
         };
-        let client = fetch::client(&url, &Trust::system());
+        let client = fetch::client(&Trust::system());
         // The metadata service tells machines apart by who connects, and answers in the clear.
         let client = if matches!(grant, Grant::Managed) { client.no_proxy() } else { client };
         let client = client.build().map_err(|error| Problem::Unreachable(origin(&url), error.into()))?;

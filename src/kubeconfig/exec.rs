@@ -1,33 +1,39 @@
 //! Kubernetes' exec credential plugins, such as `aws eks get-token`.
 
-use std::{io, process::Stdio, sync::Arc, time::Duration};
+use std::{io, path::PathBuf, process::Stdio, sync::Arc, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use futures_util::StreamExt;
 use jiff::Timestamp;
-use kube::config::{Cluster, ExecConfig, ExecInteractiveMode};
 use rustix::process::{Pid, Signal, kill_process_group};
 use rustls::sign::CertifiedKey;
 use secrecy::{ExposeSecret, SecretString};
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
-    process::Command,
+    process::{Child, Command},
+    sync::watch,
+    time::timeout,
 };
+use tokio_util::io::ReaderStream;
 
+use super::schema::{ClusterEntry, EnvVar, ExecEntry};
 use crate::{
     tls::pem::{Certificates, PemError},
     util::text::{clipped, printable},
 };
 
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;
+/// How long a failed plugin's last words may take to arrive.
+const STDERR_GRACE: Duration = Duration::from_millis(250);
 const CLUSTER_EXTENSION: &str = "client.authentication.k8s.io/exec";
 
-/// Never quotes the plugin's standard output, which holds the credential.
+/// Why a plugin gave no credential. It never quotes standard output, which holds the credential.
 #[derive(Debug, thiserror::Error)]
 #[error("the exec plugin {command:?} {problem}")]
 pub struct ExecError {
-    command: String,
+    command: PathBuf,
     problem: ExecProblem,
 }
 
@@ -47,87 +53,102 @@ enum ExecProblem {
     Pem(#[from] PemError),
 }
 
+/// What a plugin issued.
 pub struct PluginCredential {
     pub token: Option<SecretString>,
     pub identity: Option<Arc<CertifiedKey>>,
     pub expires: Option<Timestamp>,
 }
 
+/// A plugin, ready to be run.
 pub struct Plugin {
-    command: String,
+    command: PathBuf,
     args: Vec<String>,
-    env: Vec<(String, String)>,
+    env: Vec<EnvVar>,
+    needs_terminal: bool,
 }
 
 impl Plugin {
-    pub fn new(exec: &ExecConfig, cluster: &Cluster, authorities: Option<String>) -> Result<Self, ExecError> {
-        let command = exec.command.clone().unwrap_or_default();
-        if exec.interactive_mode == Some(ExecInteractiveMode::Always) {
-            return Err(ExecError { command, problem: ExecProblem::Interactive });
-        }
+    pub(super) fn new(exec: &ExecEntry, cluster: &ClusterEntry, authorities: Option<String>) -> Self {
         let mut info =
             json!({"apiVersion": exec.api_version, "kind": "ExecCredential", "spec": {"interactive": false}});
         if exec.provide_cluster_info {
-            let extension = cluster.extensions.iter().flatten().find(|named| named.name == CLUSTER_EXTENSION);
+            let extension = cluster.extensions.iter().find(|named| named.name == CLUSTER_EXTENSION);
             info["spec"]["cluster"] = json!({
                 "server": cluster.server,
                 "tls-server-name": cluster.tls_server_name,
                 "insecure-skip-tls-verify": cluster.insecure_skip_tls_verify,
                 "certificate-authority-data": authorities.map(|pem| STANDARD.encode(pem)),
                 "proxy-url": cluster.proxy_url,
-                "config": extension.map(|named| &named.extension),
+                "config": extension.map(|named| &named.entry),
             });
         }
-        let named = exec.env.iter().flatten();
-        let named = named.filter_map(|entry| Some((entry.get("name")?.clone(), entry.get("value")?.clone())));
-        let env = named.chain([("KUBERNETES_EXEC_INFO".into(), info.to_string())]).collect();
-        Ok(Self { command, args: exec.args.clone().unwrap_or_default(), env })
+        let mut env = exec.env.clone();
+        env.push(EnvVar { name: "KUBERNETES_EXEC_INFO".into(), value: info.to_string() });
+        let needs_terminal = exec.interactive_mode.as_deref() == Some("Always");
+        Self { command: exec.command.clone(), args: exec.args.clone(), env, needs_terminal }
     }
 
-    pub async fn run(&self, timeout: Duration) -> Result<PluginCredential, ExecError> {
-        let issued = self.output(timeout).await.and_then(|stdout| parse(&stdout));
-        issued.map_err(|problem| ExecError { command: self.command.clone(), problem })
+    /// Fails for a plugin that can never work here, where there is no terminal.
+    pub fn check_unattended(&self) -> Result<(), ExecError> {
+        if self.needs_terminal {
+            return Err(self.error(ExecProblem::Interactive));
+        }
+        Ok(())
     }
 
-    async fn output(&self, timeout: Duration) -> Result<Vec<u8>, ExecProblem> {
+    pub async fn run(&self, limit: Duration) -> Result<PluginCredential, ExecError> {
         let mut child = Command::new(&self.command)
             .args(&self.args)
-            .envs(self.env.iter().cloned())
+            .envs(self.env.iter().map(|variable| (&variable.name, &variable.value)))
             .stdin(Stdio::null())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .process_group(0)
             .kill_on_drop(true)
-            .spawn()?;
-        let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
-        let finished = async {
-            let (stdout, stderr) = tokio::try_join!(read_bounded(stdout), read_bounded(stderr))?;
-            io::Result::Ok((child.wait().await?, stdout, stderr))
-        };
-        let Ok(finished) = tokio::time::timeout(timeout, finished).await else {
+            .spawn()
+            .map_err(|error| self.error(error.into()))?;
+        let group = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
+        let issued = timeout(limit, credential_from(&mut child)).await.unwrap_or_else(|_| {
             // Plugins are often shell wrappers; what hangs is their child.
-            if let Some(group) = child.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
+            if let Some(group) = group {
                 let _ = kill_process_group(group, Signal::KILL);
             }
-            return Err(ExecProblem::Timeout(timeout));
-        };
-        let (status, stdout, stderr) = finished?;
-        if !status.success() {
-            return Err(ExecProblem::Failed(
-                status,
-                printable(clipped(String::from_utf8_lossy(&stderr).trim(), 500)),
-            ));
-        }
-        Ok(stdout)
+            Err(ExecProblem::Timeout(limit))
+        });
+        issued.map_err(|problem| self.error(problem))
+    }
+
+    fn error(&self, problem: ExecProblem) -> ExecError {
+        ExecError { command: self.command.clone(), problem }
     }
 }
 
-async fn read_bounded(pipe: Option<impl AsyncRead + Unpin>) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    if let Some(pipe) = pipe {
-        pipe.take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes).await?;
+/// Waits for the plugin's exit and not for the end of its pipes: it may leave an agent running, which
+/// keeps them open.
+async fn credential_from(child: &mut Child) -> Result<PluginCredential, ExecProblem> {
+    let mut stdout = collect(child.stdout.take().expect("it is piped"));
+    let mut stderr = collect(child.stderr.take().expect("it is piped"));
+    let status = child.wait().await?;
+    if !status.success() {
+        let _ = timeout(STDERR_GRACE, stderr.wait_for(|_| false)).await;
+        let words = printable(clipped(String::from_utf8_lossy(&stderr.borrow()).trim(), 500));
+        return Err(ExecProblem::Failed(status, words));
     }
-    Ok(bytes)
+    let _ = stdout.wait_for(|bytes| serde_json::from_slice::<IgnoredAny>(bytes).is_ok()).await;
+    parse(&stdout.borrow())
+}
+
+/// Reads a pipe in the background. The channel holds what has come so far, and closes at the end.
+fn collect(pipe: impl AsyncRead + Unpin + Send + 'static) -> watch::Receiver<Vec<u8>> {
+    let (sender, receiver) = watch::channel(Vec::new());
+    tokio::spawn(async move {
+        let mut chunks = ReaderStream::new(pipe.take(MAX_OUTPUT_BYTES));
+        while let Some(Ok(chunk)) = chunks.next().await {
+            sender.send_modify(|bytes| bytes.extend_from_slice(&chunk));
+        }
+    });
+    receiver
 }
 
 fn parse(stdout: &[u8]) -> Result<PluginCredential, ExecProblem> {

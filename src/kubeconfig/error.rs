@@ -1,0 +1,32 @@
+//! Why a kubeconfig leads to no connection.
+
+use crate::{
+    net::AddressError,
+    tls::pem::PemError,
+    util::{files::ReadError, yaml::YamlError},
+};
+
+/// A fault in a kubeconfig. It never quotes a credential.
+#[derive(Debug, thiserror::Error)]
+pub enum KubeconfigError {
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    #[error(transparent)]
+    Parse(#[from] YamlError),
+    #[error(transparent)]
+    Address(#[from] AddressError),
+    #[error("no cluster to talk to: give a kubeconfig, set KUBECONFIG, or run in a pod")]
+    NoCluster,
+    #[error("the kubeconfig has no current context; it has the contexts {0:?}")]
+    NoContext(Vec<String>),
+    #[error("the kubeconfig has no {0} named {1:?}")]
+    Missing(&'static str, String),
+    #[error("the kubeconfig has both {0} and {1}, which kubectl refuses too")]
+    Both(&'static str, &'static str),
+    #[error("the kubeconfig has {0} but no {1}")]
+    Lacks(&'static str, &'static str),
+    #[error("cannot use the kubeconfig's {0}: {1}")]
+    Pem(&'static str, PemError),
+    #[error("the kubeconfig {0}")]
+    Unsupported(&'static str),
+}

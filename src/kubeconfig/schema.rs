@@ -1,0 +1,196 @@
+//! The parts of a kubeconfig that say how to reach a cluster, read as kubectl reads them.
+//!
+//! Go cannot tell a field that is null or empty from one that is missing, so neither can these types.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    path::PathBuf,
+};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use secrecy::SecretString;
+use serde::{
+    Deserialize, Deserializer,
+    de::{Error, IgnoredAny},
+};
+use serde_json::Value;
+
+use crate::util::{
+    files::lossy_text,
+    yaml::{Document, YamlError},
+};
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct Kubeconfig {
+    pub current_context: Option<String>,
+    pub clusters: Vec<Named<ClusterEntry>>,
+    pub users: Vec<Named<UserEntry>>,
+    pub contexts: Vec<Named<ContextEntry>>,
+}
+
+/// One item of a kubeconfig's lists.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Named<T: Default> {
+    pub name: String,
+    #[serde(rename = "cluster", alias = "user", alias = "context", alias = "extension")]
+    pub entry: T,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ContextEntry {
+    pub cluster: String,
+    pub user: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct ClusterEntry {
+    pub server: String,
+    pub tls_server_name: Option<String>,
+    pub insecure_skip_tls_verify: bool,
+    pub certificate_authority: Option<PathBuf>,
+    pub certificate_authority_data: Option<InlinePem>,
+    pub proxy_url: Option<String>,
+    pub extensions: Vec<Named<Value>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct UserEntry {
+    pub client_certificate: Option<PathBuf>,
+    pub client_certificate_data: Option<InlinePem>,
+    pub client_key: Option<PathBuf>,
+    pub client_key_data: Option<InlinePem>,
+    pub token: Option<SecretString>,
+    #[serde(rename = "tokenFile")]
+    pub token_file: Option<PathBuf>,
+    pub username: Option<String>,
+    pub password: Option<SecretString>,
+    pub auth_provider: Option<IgnoredAny>,
+    pub exec: Option<ExecEntry>,
+    r#as: Option<String>,
+    as_uid: Option<String>,
+    as_groups: Vec<String>,
+    as_user_extra: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ExecEntry {
+    pub api_version: String,
+    pub command: PathBuf,
+    pub args: Vec<String>,
+    pub env: Vec<EnvVar>,
+    pub provide_cluster_info: bool,
+    pub interactive_mode: Option<String>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct EnvVar {
+    pub name: String,
+    pub value: String,
+}
+
+/// The text in a `*-data` field. It has no `Debug`, as it may be a key.
+pub struct InlinePem(pub String);
+
+impl<'de> Deserialize<'de> for InlinePem {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let encoded: String = String::deserialize(deserializer)?.split_whitespace().collect();
+        let bytes = STANDARD.decode(encoded).map_err(D::Error::custom)?;
+        Ok(Self(lossy_text(bytes)))
+    }
+}
+
+impl Kubeconfig {
+    /// Reads `tree`, which was parsed from `document`. An error never quotes a value.
+    pub fn from_tree(mut tree: Value, document: &Document) -> Result<Self, YamlError> {
+        if !tree.is_object() && !tree.is_null() {
+            return Err(document.error("", "this is not a kubeconfig"));
+        }
+        remove_stray_keys(&mut tree);
+        remove_unset(&mut tree);
+        let config: Option<Self> = serde_path_to_error::deserialize(tree).map_err(|error| {
+            match error.path().to_string().as_str() {
+                key if key.ends_with("-data") => document.error(key, "is not base64"),
+                key => document.error(key, "has the wrong type; if it is text, put it in quotes"),
+            }
+        })?;
+        let config = config.unwrap_or_default();
+        for (list, name) in [
+            ("clusters", repeated_name(&config.clusters)),
+            ("users", repeated_name(&config.users)),
+            ("contexts", repeated_name(&config.contexts)),
+        ] {
+            if let Some(name) = name {
+                return Err(document.error(list, format!("the name {name:?} is given twice")));
+            }
+        }
+        Ok(config)
+    }
+
+    pub fn cluster(&self, name: &str) -> Option<&ClusterEntry> {
+        find(&self.clusters, name)
+    }
+
+    pub fn user(&self, name: &str) -> Option<&UserEntry> {
+        find(&self.users, name)
+    }
+
+    pub fn context(&self, name: &str) -> Option<&ContextEntry> {
+        find(&self.contexts, name)
+    }
+
+    pub fn context_names(&self) -> Vec<String> {
+        self.contexts.iter().map(|named| named.name.clone()).collect()
+    }
+}
+
+impl UserEntry {
+    /// Whether kubectl would add `Impersonate-*` headers to every request.
+    pub fn impersonates(&self) -> bool {
+        self.r#as.is_some()
+            || self.as_uid.is_some()
+            || !self.as_groups.is_empty()
+            || !self.as_user_extra.is_empty()
+    }
+}
+
+fn find<'a, T: Default>(list: &'a [Named<T>], name: &str) -> Option<&'a T> {
+    list.iter().find(|named| named.name == name).map(|named| &named.entry)
+}
+
+fn repeated_name<T: Default>(list: &[Named<T>]) -> Option<&str> {
+    let mut seen = HashSet::new();
+    list.iter().map(|named| named.name.as_str()).find(|name| !seen.insert(*name))
+}
+
+/// Leaves each item of a list its name and its own kind of entry. Bad indentation can give it others.
+fn remove_stray_keys(tree: &mut Value) {
+    for kind in ["cluster", "user", "context"] {
+        let items = tree.get_mut(format!("{kind}s")).and_then(Value::as_array_mut);
+        for item in items.into_iter().flatten().filter_map(Value::as_object_mut) {
+            item.retain(|key, _| key == "name" || key == kind);
+        }
+    }
+}
+
+fn remove_unset(tree: &mut Value) {
+    match tree {
+        Value::Array(items) => items.iter_mut().for_each(remove_unset),
+        Value::Object(fields) => {
+            fields.retain(|_, value| !value.is_null() && value != "");
+            for (key, value) in fields {
+                // An extension is passed to a plugin as it is.
+                if key != "extension" {
+                    remove_unset(value);
+                }
+            }
+        }
+        _ => {}
+    }
+}
