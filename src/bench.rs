@@ -1,6 +1,6 @@
 //! What `benches/authenticate.rs` needs. Behind the `bench` feature, and no part of the API.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use futures_util::FutureExt;
 use serde_json::json;
@@ -8,11 +8,15 @@ use serde_json::json;
 use crate::{
     authn::{Authenticator, RancherTokens, SlowHashes, TokenCache},
     config::Limits,
-    rancher::Hash,
+    k8s::Object,
+    rancher::{
+        Hash,
+        ace::{Token, TokenSecret},
+    },
     util::clock::Now,
 };
 
-/// As long as Rancher's.
+/// A secret as long as Rancher's.
 pub const SECRET: &str = "examplebcdfghjklmnpqrstvwxz2456789examplebcdfghjklmnpq";
 
 /// An authenticator over generated tokens, ten for each user.
@@ -24,15 +28,23 @@ pub struct Fixture {
 impl Fixture {
     /// Needs a tokio runtime to have been entered.
     pub fn with_tokens(count: usize) -> Self {
-        let (cache, limits) = (TokenCache::detached(), Limits::default());
-        let user = json!({"enabled": true, "groups": ["github_org://1", "github_team://12"]}).to_string();
+        let cache = TokenCache::detached();
         for number in 0..count {
-            let (name, user_name) = (format!("kubeconfig-{number:09}"), format!("u-{:09}", number / 10));
-            let token = json!({"userName": user_name, "enabled": true, "expiresAt": "2999-01-01T00:00:00Z"});
-            cache.insert(&name, &token.to_string(), &Hash::encode_sha3(SECRET), (&user_name, &user));
+            let name = format!("kubeconfig-{number:09}");
+            let user = format!("u-{:09}", number / 10);
+            cache.insert(
+                &Object::named(&name, Token::encode(&user, true, "2999-01-01T00:00:00Z")),
+                &Object::named(&name, TokenSecret::encode(&Hash::encode_sha3(SECRET))),
+                &Object::named(
+                    &user,
+                    json!({"enabled": true, "groups": ["github_org://1", "github_team://12"]}),
+                ),
+            );
         }
-        let slow_hashes = Arc::new(SlowHashes::new(&limits));
-        let tokens = RancherTokens { cache: Arc::new(cache), slow_hashes, max_cache_age: Duration::MAX };
+        let tokens = RancherTokens {
+            cache: Arc::new(cache),
+            slow_hashes: Arc::new(SlowHashes::new(&Limits::default())),
+        };
         let authenticator = Authenticator { tokens, issuers: Arc::default(), settings: Default::default() };
         Self { authenticator, bearer: format!("kubeconfig-{:09}:{SECRET}", count / 2) }
     }

@@ -8,6 +8,9 @@ use serde_json::{Value, json};
 
 use crate::util::text::{clipped, printable};
 
+/// How the message of every refusal begins.
+pub const REFUSAL_PREFIX: &str = "ace-proxy: ";
+
 const MAX_MESSAGE_BYTES: usize = 1024;
 
 macro_rules! reasons {
@@ -90,7 +93,7 @@ impl Refusal {
     }
 
     fn line(&self) -> String {
-        format!("ace-proxy: {}", printable(clipped(&self.message, MAX_MESSAGE_BYTES)))
+        format!("{REFUSAL_PREFIX}{}", printable(clipped(&self.message, MAX_MESSAGE_BYTES)))
     }
 
     /// A Kubernetes `Status`.
@@ -112,7 +115,8 @@ impl Refusal {
         })
     }
 
-    /// kubectl drops a `Status` message in many commands, but always prints this (RFC 7234, 5.5).
+    /// The `Warning` header. kubectl drops a `Status` message in many commands, but always prints this (RFC
+    /// 7234, 5.5).
     pub fn to_warning(&self) -> HeaderValue {
         let quoted = self.line().replace('\\', "\\\\").replace('"', "\\\"");
         HeaderValue::from_bytes(format!("299 - \"{quoted}\"").as_bytes()).expect("the line is printable")

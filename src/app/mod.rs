@@ -3,13 +3,16 @@
 mod error;
 mod reload;
 mod serve;
+mod services;
 mod settings;
 mod signals;
+mod status;
+mod sync;
 mod webhook;
 
 pub use self::{
     serve::serve,
-    settings::{Inputs, check},
-    signals::StopSignals,
+    settings::{Inputs, Settings, check},
+    sync::{SyncOptions, sync, sync_once},
     webhook::{WebhookOptions, webhook},
 };

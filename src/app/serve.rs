@@ -9,53 +9,64 @@ use std::{
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::{
-    sync::watch,
-    time::{sleep, timeout},
-};
+use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::{
     error::AppError,
-    reload::{RELOAD_SOURCE, Reloader, Services},
+    reload::Reloader,
+    services::Services,
     settings::{Inputs, Settings},
     signals::{Stop, StopSignals},
+    status::{ConfigStatus, authentication_problems, export_authentication, export_sources},
 };
 use crate::{
-    authn::SlowHashes,
     config::ConfigError,
+    k8s::{Client, Reviewer},
     proxy::Proxy,
-    server::{Listener, Server, admin::Admin},
-    telemetry::{Health, METRICS},
-    upstream::Upstream,
+    server::{ConnectionErrors, Listener, Server, admin::Admin},
+    telemetry::{Health, Scrape},
+    upstream::{Forwarder, Upstream},
     util::files::Files,
 };
 
-/// For the streams' ends to be sent, and again for the audit log to be written.
+/// How long to wait for the streams' ends to be sent, and again for the audit log to be written.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub async fn serve(inputs: Inputs, workers: NonZeroUsize) -> Result<(), AppError> {
     let mut signals = StopSignals::listen().map_err(AppError::Signals)?;
     let mut files = Files::default();
-    let settings = Settings::load(&inputs, None, &mut files)?;
+    let settings = Settings::load(&inputs, None, &mut files).await?;
     let cluster = settings.load_cluster(&mut files).map_err(ConfigError::from)?;
     let config = settings.config.clone();
-    let (version, open_files) = (env!("CARGO_PKG_VERSION"), raise_open_file_limit());
+    let version = env!("CARGO_PKG_VERSION");
+    let open_files = raise_open_file_limit();
     info!(version, apiserver = cluster.server(), namespace = %config.namespace, workers, open_files, "starting");
-    let admin_listener = Listener::bind("admin", config.admin.listen)?;
-
-    let upstream = Upstream::start(cluster);
-    let slow_hashes = Arc::new(SlowHashes::new(&config.limits));
-    let services = Services { upstream: upstream.clone(), slow_hashes, changes: watch::Sender::new(()) };
+    let errors = ConnectionErrors::default();
+    let admin_listener = Listener::bind("admin", config.admin.listen, &errors)?;
+    let services = Services::new(cluster, &config.limits);
+    let upstream = services.upstream.clone();
     let snapshot = services.snapshot(&settings, None).map_err(ConfigError::from)?;
-    let proxy = Proxy::start(snapshot, upstream.clone(), services.changes.clone());
-    let server = Server::start(config.listen, workers, proxy.clone())?;
+    let proxy = Proxy::start(
+        snapshot,
+        Forwarder::new(upstream.clone()),
+        Reviewer::new(Client::new(&upstream)),
+        services.changes.clone(),
+        services.metrics.clone(),
+    );
+    let server = Server::start(config.listen, workers, proxy.clone(), errors)?;
     let is_stopping = Arc::new(AtomicBool::new(false));
-    let readiness = Readiness { proxy: proxy.clone(), upstream, is_stopping: is_stopping.clone() };
-    let admin = Admin::spawn(admin_listener, METRICS.registry(), readiness);
-    let reloader = Reloader { inputs, files, settings, services, proxy: proxy.clone(), admin };
-    METRICS.loaded(RELOAD_SOURCE);
+    let status = Arc::new(Mutex::default());
+    let health = ServeHealth {
+        proxy: proxy.clone(),
+        upstream,
+        config: status.clone(),
+        is_stopping: is_stopping.clone(),
+    };
+    let admin = Admin::spawn(admin_listener, health);
+    let reloader = Reloader { inputs, files, settings, services, proxy: proxy.clone(), admin, status };
     reloader.announce(None);
     tokio::spawn(reloader.run());
 
@@ -73,7 +84,7 @@ pub async fn serve(inputs: Inputs, workers: NonZeroUsize) -> Result<(), AppError
     Ok(())
 }
 
-/// Tokens, revocations and reloads all go on working until the end.
+/// Lets open requests finish. Tokens, revocations and reloads all go on working until the end.
 async fn drain(server: &Server, proxy: &Proxy, stop: Stop) {
     let limits = proxy.snapshot().limits.clone();
     server.announce_shutdown();
@@ -87,37 +98,34 @@ async fn drain(server: &Server, proxy: &Proxy, stop: Stop) {
     }
 }
 
-/// Each watch takes two descriptors, and the usual soft limit is 1024.
+/// Raises the limit as far as it goes. Each watch takes two descriptors, and the usual soft limit is 1024.
 fn raise_open_file_limit() -> Option<u64> {
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     getrlimit(Resource::Nofile).current
 }
 
-struct Readiness {
+struct ServeHealth {
     proxy: Arc<Proxy>,
+    config: Arc<Mutex<ConfigStatus>>,
     upstream: Upstream,
     is_stopping: Arc<AtomicBool>,
 }
 
-impl Health for Readiness {
+impl Health for ServeHealth {
     /// Switched off is ready: callers must reach the proxy to be told so.
     fn problems(&self) -> Vec<String> {
         let mut problems = Vec::from_iter(self.is_stopping.load(Relaxed).then(|| "shutting down".into()));
         if let Some(authenticator) = &self.proxy.snapshot().authenticator {
-            problems.extend(self.upstream.problem());
-            problems.extend(authenticator.tokens.cache.problems());
+            problems.extend(authentication_problems(&self.upstream, &authenticator.tokens.cache));
         }
         problems
     }
 
-    fn update_gauges(&self) {
-        match &self.proxy.snapshot().authenticator {
-            Some(authenticator) => authenticator.tokens.cache.update_gauges(),
-            None => {
-                METRICS.cache_objects.clear();
-                METRICS.cache_age.set(0.0);
-            }
-        }
+    fn export(&self, scrape: &mut Scrape) {
+        export_sources(scrape, &[&self.upstream], Some(self.config.lock().clone()));
+        let snapshot = self.proxy.snapshot();
+        let cache = snapshot.authenticator.as_ref().map(|authenticator| &*authenticator.tokens.cache);
+        export_authentication(scrape, &self.proxy.metrics, cache);
     }
 }

@@ -2,6 +2,8 @@
 
 use std::{path::PathBuf, sync::Arc};
 
+use jiff::Timestamp;
+
 use crate::{
     authn::jwt::Issuers,
     config::{AzureIdentity, Config, ConfigError, Overrides},
@@ -18,7 +20,16 @@ pub struct Inputs {
     pub overrides: Overrides,
 }
 
-pub(super) struct Settings {
+/// A certificate that the settings name, and when it must have been replaced.
+#[derive(Clone)]
+pub struct CertificateInUse {
+    /// Its name in metrics.
+    pub label: &'static str,
+    pub description: &'static str,
+    pub expires: Timestamp,
+}
+
+pub struct Settings {
     pub config: Config,
     pub document: Document,
     pub tls: Arc<ServerTls>,
@@ -31,18 +42,20 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    pub(super) fn load(
+    pub(super) async fn load(
         inputs: &Inputs,
         previous: Option<&Self>,
         files: &mut Files,
     ) -> Result<Self, ConfigError> {
         let (config, document) = Config::load(inputs.file.as_deref(), &inputs.overrides, files)?;
-        Ok(Self::build(config, document, previous, files)?)
+        Ok(Self::build(config, document, previous, files).await?)
     }
 
+    /// Loads the files that `config` names.
+    ///
     /// A change to the config applies whole or not at all. But a file that has gone bad by itself,
     /// such as a half-written certificate, holds up nothing else: ACE can still be switched off.
-    pub(super) fn build(
+    pub async fn build(
         config: Config,
         document: Document,
         previous: Option<&Self>,
@@ -57,15 +70,17 @@ impl Settings {
 
         let file = &config.authentication.config_file;
         let same_file = previous.filter(|previous| previous.config.authentication.config_file == *file);
-        let issuers =
-            file.as_ref().map(|file| Issuers::load(file, files, previous.map(|previous| &*previous.issuers)));
-        let issuers = issuers.transpose().map_err(|error| document.error("authentication.configFile", error));
+        let issuers = match file {
+            Some(file) => Issuers::load(file, files, previous.map(|previous| &*previous.issuers)).await,
+            None => Ok(Issuers::default()),
+        };
+        let issuers = issuers.map_err(|error| document.error("authentication.configFile", error));
         let issuers = match (issuers, same_file) {
             (Err(error), Some(previous)) => {
                 stale_parts.push(error);
                 previous.issuers.clone()
             }
-            (issuers, _) => Arc::new(issuers?.unwrap_or_default()),
+            (issuers, _) => Arc::new(issuers?),
         };
 
         if config.authentication.client_certificates && config.tls.client_auth == Default::default() {
@@ -75,7 +90,22 @@ impl Settings {
         Ok(Self { config, document, tls, admin_tls, tls_contents, issuers, warnings, stale_parts })
     }
 
-    /// The cluster follows its own files from here on; only a failure leaves them in `files`.
+    pub fn certificates(&self) -> Vec<CertificateInUse> {
+        let admin = self.admin_tls.as_ref();
+        let all = [
+            ("serving", "the serving certificate", Some(self.tls.expires)),
+            ("client_ca", "the client CA", self.tls.client_ca_expires),
+            ("admin", "the admin port's certificate", admin.map(|tls| tls.expires)),
+            ("admin_client_ca", "the admin port's client CA", admin.and_then(|tls| tls.client_ca_expires)),
+        ];
+        all.into_iter()
+            .filter_map(|(label, description, expires)| {
+                Some(CertificateInUse { label, description, expires: expires? })
+            })
+            .collect()
+    }
+
+    /// Loads the kubeconfig. The cluster follows its own files from here on; only a failure leaves them in `files`.
     pub(super) fn load_cluster(&self, files: &mut Files) -> Result<Cluster, YamlError> {
         let mut own = Files::default();
         Cluster::load_with(&ClusterSource::from_config(&self.config), &mut own).map_err(|error| {
@@ -85,10 +115,10 @@ impl Settings {
     }
 }
 
-/// All that `serve` would check, short of what only its own host can show. Returns the warnings.
-pub fn check(inputs: &Inputs) -> Result<Vec<String>, ConfigError> {
+/// Checks all that `serve` would check, short of what only its own host can show. Returns the warnings.
+pub async fn check(inputs: &Inputs) -> Result<Vec<String>, ConfigError> {
     let files = &mut Files::default();
-    let settings = Settings::load(inputs, None, files)?;
+    let settings = Settings::load(inputs, None, files).await?;
     let Config { upstream, audit, .. } = &settings.config;
     let needs_the_pod =
         upstream.azure.as_ref().is_some_and(|azure| azure.identity == AzureIdentity::Workload);

@@ -18,8 +18,8 @@ pub enum Stop {
 }
 
 impl StopSignals {
-    /// From here on these signals no longer kill the process. Nor does SIGHUP, which log rotation
-    /// sends and which is not needed: files are followed without it.
+    /// Starts listening. From here on these signals no longer kill the process. Nor does SIGHUP, which log
+    /// rotation sends and which is not needed: files are followed without it.
     pub fn listen() -> io::Result<Self> {
         drop(signal(SignalKind::hangup())?);
         Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })

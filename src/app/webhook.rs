@@ -2,20 +2,21 @@
 
 use std::{net::SocketAddr, sync::Arc};
 
-use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
-use super::{error::AppError, signals::StopSignals};
+use super::{
+    error::AppError,
+    services::Services,
+    signals::StopSignals,
+    status::{authentication_problems, export_authentication, export_sources},
+};
 use crate::{
-    authn::{Authenticator, RancherTokens, SlowHashes, TokenCache},
+    authn::{Authenticator, TokenCache},
     config::{Authentication, Limits, Namespace},
-    server::{self, Listener, admin::Admin},
-    telemetry::{Health, METRICS},
-    upstream::{
-        Upstream,
-        credential::{Cluster, ClusterSource},
-    },
+    server::{ConnectionErrors, Listener, admin::Admin, webhook::Webhook},
+    telemetry::{Health, Scrape},
+    upstream::credential::{Cluster, ClusterSource},
 };
 
 pub struct WebhookOptions {
@@ -30,31 +31,25 @@ pub async fn webhook(options: WebhookOptions) -> Result<(), AppError> {
     let mut signals = StopSignals::listen().map_err(AppError::Signals)?;
     let cluster = Cluster::load(&options.source)?;
     info!(version = env!("CARGO_PKG_VERSION"), apiserver = cluster.server(), namespace = %options.namespace, "starting");
-    let listener = Listener::bind("webhook", options.listen)?;
-    let admin_listener = options.admin_listen.map(|address| Listener::bind("admin", address)).transpose()?;
+    let errors = ConnectionErrors::default();
+    let listener = Listener::bind("webhook", options.listen, &errors)?;
+    let admin_listener =
+        options.admin_listen.map(|address| Listener::bind("admin", address, &errors)).transpose()?;
 
-    let (upstream, limits) = (Upstream::start(cluster), Limits::default());
-    let cache = Arc::new(TokenCache::start(
-        &upstream,
-        &options.namespace,
-        limits.max_cache_age,
-        watch::Sender::new(()),
-    ));
-    METRICS.enabled.set(1);
+    let limits = Limits::default();
+    let services = Services::new(cluster, &limits);
+    let tokens = services.tokens(&options.namespace, &limits, None);
+    let metrics = services.metrics.clone();
     if let Some(listener) = admin_listener {
-        Admin::spawn(listener, METRICS.registry(), Readiness { upstream, cache: cache.clone() });
+        Admin::spawn(listener, WebhookHealth { services, cache: tokens.cache.clone() });
     }
     let authenticator = Authenticator {
-        tokens: RancherTokens {
-            cache,
-            slow_hashes: Arc::new(SlowHashes::new(&limits)),
-            max_cache_age: limits.max_cache_age,
-        },
+        tokens,
         issuers: Arc::default(),
         settings: Authentication { allow_reserved: options.allow_reserved, ..Authentication::default() },
     };
     let stop = CancellationToken::new();
-    let served = server::webhook::serve(listener, Arc::new(authenticator), stop.clone());
+    let served = Arc::new(Webhook { authenticator, metrics }).serve(listener, &stop);
     tokio::join!(served, async {
         signals.next().await;
         stop.cancel();
@@ -63,17 +58,18 @@ pub async fn webhook(options: WebhookOptions) -> Result<(), AppError> {
     Ok(())
 }
 
-struct Readiness {
-    upstream: Upstream,
+struct WebhookHealth {
+    services: Services,
     cache: Arc<TokenCache>,
 }
 
-impl Health for Readiness {
+impl Health for WebhookHealth {
     fn problems(&self) -> Vec<String> {
-        self.upstream.problem().into_iter().chain(self.cache.problems()).collect()
+        authentication_problems(&self.services.upstream, &self.cache)
     }
 
-    fn update_gauges(&self) {
-        self.cache.update_gauges();
+    fn export(&self, scrape: &mut Scrape) {
+        export_sources(scrape, &[&self.services.upstream], None);
+        export_authentication(scrape, &self.services.metrics, Some(&self.cache));
     }
 }

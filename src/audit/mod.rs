@@ -5,6 +5,6 @@ mod trail;
 mod writer;
 
 pub use self::{
-    trail::{AUDIT_ID, AuditTrail, Auditor},
-    writer::AuditLog,
+    trail::{AuditTrail, Auditor},
+    writer::{AuditLog, OpenError},
 };

@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, sync::Arc, time::Instant};
 
-use http::{HeaderName, HeaderValue, Response, header, request::Parts};
+use http::{HeaderValue, Response, header, request::Parts};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -13,15 +13,11 @@ use super::{
 };
 use crate::{
     authn::Caller,
-    identity::{Identity, Name},
-    proxy::ResponseBody,
+    identity::{Claims, Identity, Name},
     refusal::Refusal,
-    request::{Peer, RequestKind, verb},
+    request::{AUDIT_ID, Peer, RequestKind, verb},
     util::{clock::Now, text::clipped},
 };
-
-/// The apiserver adopts this header as the id of its own record.
-pub const AUDIT_ID: HeaderName = HeaderName::from_static("audit-id");
 
 const HEADERS_LEVEL: usize = 1;
 const REQUEST_BODY_LEVEL: usize = 2;
@@ -87,7 +83,7 @@ struct AuditRecord {
     #[serde(skip_serializing_if = "Option::is_none")]
     user: Option<Identity>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    impersonated_user: Option<Identity>,
+    impersonated_user: Option<serde_json::Value>,
     method: String,
     verb: String,
     uri: String,
@@ -130,25 +126,30 @@ impl AuditTrail {
         record.user = caller.identity().cloned();
     }
 
-    pub fn impersonating(&self, target: &Identity) {
-        self.0.lock().record.impersonated_user = Some(target.clone());
+    pub fn impersonating(&self, caller: &Identity, target: &Claims) {
+        self.0.lock().record.impersonated_user = Some(caller.describe_impersonation(target));
     }
 
     pub fn refused(&self, refusal: &Refusal) {
-        let (reason, message) = (refusal.reason.label(), clipped(&refusal.message, MAX_TEXT_BYTES));
+        let reason = refusal.reason.label();
+        let message = clipped(&refusal.message, MAX_TEXT_BYTES);
         let told = serde_json::json!({"reason": reason, "message": message, "detail": refusal.detail});
         self.0.lock().record.refusal = Some(told);
     }
 
     pub fn request_data(&self, data: &[u8]) {
-        self.0.lock().record.request_body.iter_mut().for_each(|body| body.push(data));
+        if let Some(body) = &mut self.0.lock().record.request_body {
+            body.push(data);
+        }
     }
 
     pub fn response_data(&self, data: &[u8]) {
-        self.0.lock().record.response_body.iter_mut().for_each(|body| body.push(data));
+        if let Some(body) = &mut self.0.lock().record.response_body {
+            body.push(data);
+        }
     }
 
-    pub fn responded(self, response: &mut Response<ResponseBody>) {
+    pub fn responded<B>(&self, response: &mut Response<B>) {
         response.headers_mut().insert(AUDIT_ID, self.id());
         let mut open = self.0.lock();
         let status = response.status();
@@ -160,8 +161,6 @@ impl AuditTrail {
             open.write();
             open.record.stage = "end";
         }
-        drop(open);
-        response.body_mut().record_in(self);
     }
 }
 

@@ -13,12 +13,10 @@ use std::{
     time::Duration,
 };
 
+use prometheus_client::metrics::counter::Counter;
 use tracing::warn;
 
-use crate::{
-    config::Audit,
-    telemetry::{LogThrottle, METRICS},
-};
+use crate::{config::Audit, telemetry::LogThrottle};
 
 const MAX_QUEUED_BYTES: usize = 8 << 20;
 
@@ -28,34 +26,53 @@ pub struct AuditLog {
     pub path: PathBuf,
     queue: mpsc::Sender<Vec<u8>>,
     queued_bytes: Arc<AtomicUsize>,
+    losses: Counter,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot open {}: {cause}", path.display())]
+pub struct OpenError {
+    path: PathBuf,
+    cause: io::Error,
 }
 
 impl AuditLog {
-    /// The thread ends once this is dropped and the queue is written.
-    pub fn open(settings: &Audit) -> io::Result<Self> {
-        let path = (!settings.is_stdout()).then(|| settings.path.clone());
-        // Opening a named pipe blocks until it has a reader, so that is left to the thread.
-        let is_pipe =
-            |path: &&PathBuf| fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir());
-        let file = path.as_ref().filter(|path| !is_pipe(path)).map(|path| append_to(path)).transpose()?;
+    /// Opens the log, and starts its thread, which ends once this is dropped and the queue is written.
+    pub fn open(settings: &Audit, losses: Counter) -> Result<Self, OpenError> {
+        let mut sink = Destination::open(settings)?;
         let (queue, records) = mpsc::channel::<Vec<u8>>();
         let queued_bytes = Arc::new(AtomicUsize::new(0));
-        let (mut sink, queued) = (Destination { path, file, is_mid_line: false }, queued_bytes.clone());
-        std::thread::Builder::new().name("audit".into()).spawn(move || {
+        let queued = queued_bytes.clone();
+        let write_losses = losses.clone();
+        let thread = std::thread::Builder::new().name("audit".into()).spawn(move || {
             for line in records {
                 if let Err(error) = sink.write(&line) {
-                    dropped(&error);
+                    dropped(&write_losses, &error);
                 }
                 queued.fetch_sub(line.len(), Relaxed);
             }
-        })?;
-        Ok(Self { path: settings.path.clone(), queue, queued_bytes })
+        });
+        thread.map_err(|cause| OpenError { path: settings.path.clone(), cause })?;
+        Ok(Self { path: settings.path.clone(), queue, queued_bytes, losses })
+    }
+
+    /// Checks that [`Self::open`] would work, and leaves no file behind.
+    pub fn probe(settings: &Audit) -> Result<(), OpenError> {
+        let existed = settings.path.exists();
+        if let Some(file) = Destination::open(settings)?.file
+            && !existed
+            && file.metadata().is_ok_and(|created| created.len() == 0)
+        {
+            // Through a symbolic link, it is the target that was created.
+            let _ = fs::canonicalize(&settings.path).and_then(fs::remove_file);
+        }
+        Ok(())
     }
 
     pub fn offer(&self, mut record: Vec<u8>) {
         record.push(b'\n');
         if self.queued_bytes.load(Relaxed) > MAX_QUEUED_BYTES {
-            return dropped(&"the log is not being read or written fast enough");
+            return dropped(&self.losses, &"the log is not being read or written fast enough");
         }
         self.queued_bytes.fetch_add(record.len(), Relaxed);
         let _ = self.queue.send(record);
@@ -69,8 +86,8 @@ impl AuditLog {
     }
 }
 
-fn dropped(error: &dyn std::fmt::Display) {
-    METRICS.audit_dropped.inc();
+fn dropped(losses: &Counter, error: &dyn std::fmt::Display) {
+    losses.inc();
     if let Some(suppressed) = LOSSES.admit() {
         warn!(%error, suppressed, "dropped an audit record");
     }
@@ -88,6 +105,15 @@ struct Destination {
 }
 
 impl Destination {
+    fn open(settings: &Audit) -> Result<Self, OpenError> {
+        let path = (!settings.is_stdout()).then(|| settings.path.clone());
+        // Opening a named pipe blocks until it has a reader, so that is left to the first write.
+        let is_pipe = |path: &Path| fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir());
+        let file = path.as_deref().filter(|path| !is_pipe(path)).map(append_to).transpose();
+        let file = file.map_err(|cause| OpenError { path: settings.path.clone(), cause })?;
+        Ok(Self { path, file, is_mid_line: false })
+    }
+
     fn write(&mut self, line: &[u8]) -> io::Result<()> {
         let Some(path) = &self.path else { return io::stdout().lock().write_all(line) };
         // After a rotation by rename, the name is missing or is another file's.

@@ -26,7 +26,7 @@ pub struct Authenticator {
 }
 
 impl Authenticator {
-    /// A token's form decides who judges it, and that verdict is final: a refused token is never
+    /// Says who the caller is. A token's form decides who judges it, and that verdict is final: a refused token is never
     /// passed through, and never falls back on the certificate.
     pub async fn authenticate(
         &self,
@@ -39,8 +39,8 @@ impl Authenticator {
             return Ok(Caller::Known { identity, proof: Proof::Certificate });
         };
         if let Some(bearer) = Bearer::parse(token) {
-            let (claims, proof) = self.tokens.authenticate(bearer, now).await?;
-            let identity = self.admit(claims)?.with_token_name(proof.name().clone());
+            let (identity, proof) =
+                self.tokens.authenticate(bearer, &self.settings.allow_reserved, now).await?;
             return Ok(Caller::Known { identity, proof: Proof::Token(proof) });
         }
         if let Some(verdict) = Box::pin(self.issuers.verify(token, now.wall)).await {
@@ -59,7 +59,7 @@ impl Authenticator {
 
     /// Whether a caller who was let in would still be, with nothing less; and if so, how long that
     /// holds unless something changes.
-    pub fn recheck(
+    pub async fn recheck(
         &self,
         caller: &Caller,
         certificate: Option<&ClientCertificate>,
@@ -68,24 +68,28 @@ impl Authenticator {
         let Caller::Known { identity, proof } = caller else {
             return self.may_pass_through().map(|()| Duration::MAX);
         };
-        let (claims, valid_for) = match proof {
-            Proof::Token(proof) => self.tokens.recheck(proof, identity.claims(), now)?,
+        let (current, valid_for) = match proof {
+            Proof::Token(proof) => {
+                self.tokens.recheck(proof, identity, &self.settings.allow_reserved, now)?
+            }
             Proof::Jwt(verified) if verified.expires_at <= now.wall => {
                 return Err(Refusal::new(
                     Reason::Expired,
                     format!("the JWT expired at {}", verified.expires_at),
                 ));
             }
-            Proof::Jwt(verified) => (self.issuers.recheck(verified)?, now.until(verified.expires_at)),
-            Proof::Certificate => (self.certificate_claims(certificate)?, Duration::MAX),
+            Proof::Jwt(verified) => {
+                (self.admit(self.issuers.recheck(verified).await?)?, now.until(verified.expires_at))
+            }
+            Proof::Certificate => (self.admit(self.certificate_claims(certificate)?)?, Duration::MAX),
         };
-        if !Arc::ptr_eq(&claims, identity.claims()) && !claims.covers(identity.claims()) {
+        if !Arc::ptr_eq(current.claims(), identity.claims()) && !current.claims().covers(identity.claims()) {
             return Err(Refusal::new(
                 Reason::IdentityChanged,
                 "the user has lost a group, or is now another user",
             ));
         }
-        self.admit(claims).map(|_| valid_for)
+        Ok(valid_for)
     }
 
     fn admit(&self, claims: Arc<Claims>) -> Result<Identity, Refusal> {

@@ -25,14 +25,14 @@ const REMEMBER_FOR: Duration = Duration::from_hours(24);
 /// Different secrets that may be waiting on one hash, in order of arrival: a few seconds' work.
 const MAX_CANDIDATES_PER_HASH: usize = 16;
 
-/// Stands for a secret, under a key that lives only in this process.
-type Fingerprint = [u8; 32];
+/// A MAC of a secret, under a key that lives only in this process.
+type SecretTag = [u8; 32];
 
 pub struct SlowHashes {
     key: hmac::Key,
-    right: Cache<Arc<Hash>, Fingerprint>,
+    right: Cache<Arc<Hash>, SecretTag>,
     /// Also joins requests that ask the same question at once. Apart from `right`, which guesses cannot evict.
-    verdicts: moka::future::Cache<(Arc<Hash>, Fingerprint), bool>,
+    verdicts: moka::future::Cache<(Arc<Hash>, SecretTag), bool>,
     turns: Cache<Arc<Hash>, Arc<Turns>>,
     bounds: parking_lot::Mutex<Arc<Bounds>>,
 }
@@ -51,8 +51,8 @@ struct Bounds {
 impl Bounds {
     fn new(limits: &Limits) -> Arc<Self> {
         let sizes @ (concurrency, queue) = (limits.scrypt_concurrency, limits.scrypt_queue);
-        let (running, admitted) =
-            (Arc::new(Semaphore::new(concurrency)), Semaphore::new(concurrency + queue));
+        let running = Arc::new(Semaphore::new(concurrency));
+        let admitted = Semaphore::new(concurrency + queue);
         Arc::new(Self { sizes, running, admitted })
     }
 }
@@ -69,50 +69,47 @@ impl SlowHashes {
     }
 
     pub fn set_limits(&self, limits: &Limits) {
-        let (mut current, wanted) = (self.bounds.lock(), Bounds::new(limits));
+        let mut current = self.bounds.lock();
+        let wanted = Bounds::new(limits);
         if current.sizes != wanted.sizes {
             *current = wanted;
         }
     }
 
     pub async fn matches(&self, hash: &Arc<Hash>, secret: &str) -> Result<bool, Refusal> {
-        let mut fingerprint = Fingerprint::default();
-        fingerprint.copy_from_slice(hmac::sign(&self.key, secret.as_bytes()).as_ref());
-        if let Some(verdict) = self.known(hash, &fingerprint) {
+        let mut tag = SecretTag::default();
+        tag.copy_from_slice(hmac::sign(&self.key, secret.as_bytes()).as_ref());
+        if let Some(verdict) = self.known(hash, &tag) {
             return Ok(verdict);
         }
-        let verdict =
-            self.verdicts.try_get_with((hash.clone(), fingerprint), self.compute(hash, secret, fingerprint));
+        let verdict = self.verdicts.try_get_with((hash.clone(), tag), self.compute(hash, secret, tag));
         verdict.await.map_err(Arc::unwrap_or_clone)
     }
 
-    fn known(&self, hash: &Arc<Hash>, fingerprint: &Fingerprint) -> Option<bool> {
-        self.right.get(hash).map(|right| verify_slices_are_equal(&right, fingerprint).is_ok())
+    fn known(&self, hash: &Arc<Hash>, tag: &SecretTag) -> Option<bool> {
+        self.right.get(hash).map(|right| verify_slices_are_equal(&right, tag).is_ok())
     }
 
-    async fn compute(
-        &self,
-        hash: &Arc<Hash>,
-        secret: &str,
-        fingerprint: Fingerprint,
-    ) -> Result<bool, Refusal> {
+    async fn compute(&self, hash: &Arc<Hash>, secret: &str, tag: SecretTag) -> Result<bool, Refusal> {
         let bounds = self.bounds.lock().clone();
         let turns = self.turns.get_with_by_ref(hash, || {
             Arc::new(Turns { candidates: Semaphore::new(MAX_CANDIDATES_PER_HASH), turn: Arc::default() })
         });
         let _candidate = turns.candidates.try_acquire().map_err(busy)?;
         let turn = turns.turn.clone().lock_owned().await;
-        if let Some(verdict) = self.known(hash, &fingerprint) {
+        if let Some(verdict) = self.known(hash, &tag) {
             return Ok(verdict);
         }
         let _admitted = bounds.admitted.try_acquire().map_err(busy)?;
         let running = bounds.running.clone().acquire_owned().await.map_err(busy)?;
-        let (hash, secret, right) = (hash.clone(), SecretString::from(secret), self.right.clone());
+        let hash = hash.clone();
+        let secret = SecretString::from(secret);
+        let right = self.right.clone();
         // The permits go with the work, which carries on even if the caller hangs up.
         let work = tokio::task::spawn_blocking(move || {
             let matches = hash.matches(secret.expose_secret());
             if matches {
-                right.insert(hash, fingerprint);
+                right.insert(hash, tag);
             }
             drop((running, turn));
             matches
@@ -146,7 +143,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_burst_of_one_login_shares_one_check() {
-        let (checks, hash) = (one_at_a_time(0), hash(1, "right"));
+        let checks = one_at_a_time(0);
+        let hash = hash(1, "right");
         assert!(
             join_all((0..25).map(|_| checks.matches(&hash, "right"))).await.iter().all(|v| *v == Ok(true))
         );
@@ -154,7 +152,9 @@ mod tests {
 
     #[tokio::test]
     async fn guesses_at_one_token_leave_room_for_another() {
-        let (checks, guessed, other) = (one_at_a_time(1), hash(1, "right"), hash(2, "other"));
+        let checks = one_at_a_time(1);
+        let guessed = hash(1, "right");
+        let other = hash(2, "other");
         let guesses: Vec<_> = (0..25).map(|number| (&guessed, format!("guess {number}"))).collect();
         let attempts =
             guesses.iter().map(|(hash, secret)| (*hash, secret.as_str())).chain([(&other, "other")]);
@@ -165,7 +165,8 @@ mod tests {
 
     #[tokio::test]
     async fn once_the_secret_is_known_no_guess_needs_a_turn() {
-        let (checks, hash) = (one_at_a_time(0), hash(1, "right"));
+        let checks = one_at_a_time(0);
+        let hash = hash(1, "right");
         assert_eq!(checks.matches(&hash, "right").await, Ok(true));
         checks.bounds.lock().admitted.close();
         assert_eq!(

@@ -18,9 +18,9 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self) -> anyhow::Result<ExitCode> {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
         let verdict = format!("{}: ok\n", self.file.display());
-        for warning in app::check(&Inputs { file: Some(self.file), overrides: self.overrides })? {
+        for warning in app::check(&Inputs { file: Some(self.file), overrides: self.overrides }).await? {
             eprintln!("warning: {}", printable(&warning));
         }
         print(&verdict)?;

@@ -4,10 +4,9 @@ use std::path::PathBuf;
 
 use crate::{
     config::Namespace,
-    upstream::{
-        Upstream,
-        credential::{Cluster, ClusterError, ClusterSource},
-    },
+    k8s::Client,
+    rancher::ace::AceApi,
+    upstream::credential::{Cluster, ClusterError, ClusterSource},
 };
 
 #[derive(Clone, Debug, clap::Args)]
@@ -30,9 +29,8 @@ impl ClusterArgs {
     }
 
     /// Reads the kubeconfig and waits for its credential. The apiserver is not yet contacted.
-    pub async fn connect(&self) -> Result<Upstream, ClusterError> {
-        let upstream = Upstream::start(Cluster::load(&self.source())?);
-        upstream.started().await;
-        Ok(upstream)
+    pub async fn connect(&self) -> Result<AceApi, ClusterError> {
+        let client = Client::connect(Cluster::load(&self.source())?).await;
+        Ok(AceApi { client, namespace: self.namespace.clone() })
     }
 }

@@ -35,7 +35,7 @@ pub fn parse() -> Option<(webhook::Args, &'static str)> {
     Some((webhook::Args { options, cluster }, if debug == Some(true) { "debug" } else { "info" }))
 }
 
-/// Go's flags take one dash as well as two.
+/// Respells a long flag. Go's flags take one dash as well as two.
 fn two_dashes(argument: OsString) -> OsString {
     let flag = argument.to_str().and_then(|text| text.strip_prefix('-'));
     match flag.filter(|flag| {

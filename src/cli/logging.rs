@@ -14,7 +14,8 @@ pub enum LogFormat {
     Json,
 }
 
-/// `default_level` applies where `RUST_LOG` is not set. Dropping the guard writes the last lines.
+/// Starts logging. `default_level` applies where `RUST_LOG` is not set. Dropping the guard writes the last
+/// lines.
 pub fn init(format: LogFormat, default_level: &str) -> WorkerGuard {
     // A thread of its own, so that a stalled reader costs log lines and not requests.
     let (stderr, guard) =

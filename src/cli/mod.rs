@@ -2,12 +2,13 @@
 
 mod check_config;
 mod cluster;
-mod crds;
+pub mod crds;
 mod doctor;
 mod kube_api_auth;
 mod kubeconfig;
 mod logging;
 mod output;
+mod reserved;
 mod serve;
 mod sync;
 mod terminal;
@@ -78,7 +79,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     let finished = runtime.block_on(async {
         match command {
             Command::Serve(args) => args.run().await,
-            Command::CheckConfig(args) => args.run(),
+            Command::CheckConfig(args) => args.run().await,
             Command::Webhook(args) => args.run().await,
             Command::Crds(args) => args.run(),
             Command::Token(args) => args.run().await,

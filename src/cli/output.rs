@@ -11,7 +11,8 @@ pub enum Format {
     Json,
 }
 
-/// Unlike `print!`, takes a reader that has seen enough, such as `head`, in its stride.
+/// Writes to standard output. Unlike `print!`, it takes a reader that has seen enough, such as `head`, in its
+/// stride.
 pub fn print(text: &str) -> anyhow::Result<()> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {

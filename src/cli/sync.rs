@@ -1,18 +1,14 @@
 use std::{net::SocketAddr, path::PathBuf, process::ExitCode};
 
 use anyhow::Context;
-use tracing::info;
 
-use super::{cluster::ClusterArgs, output::print};
+use super::{cluster::ClusterArgs, output::print, reserved::ReservedArgs};
 use crate::{
-    app::StopSignals,
+    app::{self, SyncOptions},
     config::parse_address,
-    server::{Listener, admin::Admin},
-    sync::{ClusterId, Clusters, Controller, Event, Pass},
-    upstream::{
-        Upstream,
-        credential::{Cluster, ClusterSource},
-    },
+    rancher::ClusterId,
+    sync::{Event, Pass},
+    upstream::credential::{Cluster, ClusterSource},
 };
 
 /// Mirror one cluster's tokens from Rancher, where Rancher itself does not
@@ -43,6 +39,8 @@ pub struct Args {
     #[arg(long, env = "ACE_PROXY_ADMIN_LISTEN", value_name = "ADDRESS", value_parser = parse_address)]
     admin_listen: Option<SocketAddr>,
     #[command(flatten)]
+    reserved: ReservedArgs,
+    #[command(flatten)]
     downstream: ClusterArgs,
 }
 
@@ -53,64 +51,81 @@ Examples:
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let management = ClusterSource::kubeconfig(
-            Some(self.management_kubeconfig.clone()),
-            self.management_context.clone(),
-        );
-        let management = Cluster::load(&management).context("cannot use --management-kubeconfig")?;
-        let downstream =
-            Cluster::load(&self.downstream.source()).context("cannot use the downstream kubeconfig")?;
-        let servers = (management.server(), downstream.server());
-        let (management, downstream) = (Upstream::start(management), Upstream::start(downstream));
-        let clusters = Clusters {
-            management: management.client(),
-            downstream: downstream.client(),
-            namespace: self.downstream.namespace.clone(),
-            id: self.cluster_id.clone(),
+        let management = ClusterSource::kubeconfig(Some(self.management_kubeconfig), self.management_context);
+        let options = SyncOptions {
+            management: Cluster::load(&management).context("cannot use --management-kubeconfig")?,
+            downstream: Cluster::load(&self.downstream.source())
+                .context("cannot use the downstream kubeconfig")?,
+            namespace: self.downstream.namespace,
+            cluster_id: self.cluster_id,
+            always: self.always,
+            allow_reserved: self.reserved.allow_reserved,
         };
         if self.once || self.dry_run {
-            tokio::join!(management.started(), downstream.started());
-            return once(Pass { clusters, always: self.always, dry_run: self.dry_run }).await;
-        }
-        let mut signals = StopSignals::listen().context("cannot listen for signals")?;
-        info!(management = servers.0, downstream = servers.1, namespace = %clusters.namespace, "starting");
-        let controller = Controller::new(clusters, self.always);
-        if let Some(address) = self.admin_listen {
-            Admin::spawn(Listener::bind("admin", address)?, Controller::registry(), controller.clone());
-        }
-        tokio::select! {
-            () = controller.run() => {}
-            _ = signals.next() => info!("stopping; what is mirrored stays"),
+            once(app::sync_once(options, self.dry_run).await).await?;
+        } else {
+            app::sync(options, self.admin_listen).await?;
         }
         Ok(ExitCode::SUCCESS)
     }
 }
 
-/// A token that is skipped is no failure: trying again would not help.
-async fn once(pass: Pass) -> anyhow::Result<ExitCode> {
-    let would = if pass.dry_run { "would " } else { "" };
-    let (mut mirrored, mut skipped, mut writes, mut failed) = (0, 0, 0, 0);
+/// Makes a pass, and prints it. A token that is skipped is no failure: trying again would not help.
+async fn once(pass: Pass) -> anyhow::Result<()> {
+    let mut tally = Tally::default();
     let mut printed = Ok(());
     let finished = pass.run(|event| {
-        let (count, line) = match event {
-            Event::AceIsOff => {
-                (&mut 0, "ACE is off in Rancher, so nothing is mirrored (--always ignores that)\n".into())
-            }
-            Event::Crd(kind) => (&mut writes, format!("{would}install the CRD for {kind}\n")),
-            Event::Step(step) => (&mut writes, format!("{would}{step}\n")),
-            Event::Mirrored => (&mut mirrored, String::new()),
-            Event::Skipped(key, reason) => (&mut skipped, format!("skip {key}: {reason}\n")),
-            Event::Failed(key, error) => (&mut failed, format!("failed on {key}: {error}\n")),
-        };
-        *count += 1;
-        if printed.is_ok() {
-            printed = print(&line);
+        if let Some(line) = tally.count(event, pass.dry_run)
+            && printed.is_ok()
+        {
+            printed = print(&format!("{line}\n"));
         }
     });
     finished.await?;
     printed?;
+
+    let Tally { active, inactive, skipped, writes, failed } = tally;
+    if inactive > 0 {
+        print(&format!(
+            "mirrored, but refused by the proxy (`ace-proxy token list` says why): {inactive}\n"
+        ))?;
+    }
     let writes_are = if pass.dry_run { "due" } else { "made" };
-    print(&format!("tokens: {mirrored} mirrored, {skipped} skipped; writes: {writes} {writes_are}\n"))?;
+    print(&format!("tokens: {active} mirrored, {skipped} skipped; writes: {writes} {writes_are}\n"))?;
     anyhow::ensure!(failed == 0, "the mirror is not up to date: {failed} failed");
-    Ok(ExitCode::SUCCESS)
+    Ok(())
+}
+
+#[derive(Default)]
+struct Tally {
+    active: usize,
+    inactive: usize,
+    skipped: usize,
+    writes: usize,
+    failed: usize,
+}
+
+impl Tally {
+    /// Counts an event, and gives the line to print for it.
+    fn count(&mut self, event: Event, dry_run: bool) -> Option<String> {
+        match event {
+            Event::AceIsOff => {}
+            Event::Crd(_) | Event::Step(_) => self.writes += 1,
+            Event::Active => self.active += 1,
+            Event::Inactive => self.inactive += 1,
+            Event::Skipped(..) => self.skipped += 1,
+            Event::Failed(..) => self.failed += 1,
+        }
+        let would = if dry_run { "would " } else { "" };
+        match event {
+            Event::AceIsOff => {
+                Some("ACE is off in Rancher, so nothing is mirrored (--always ignores that)".into())
+            }
+            Event::Crd(kind) => Some(format!("{would}install the CRD for {kind}")),
+            Event::Step(step) => Some(format!("{would}{step}")),
+            Event::Active | Event::Inactive => None,
+            Event::Skipped(key, reason) => Some(format!("skip {key}: {reason}")),
+            Event::Failed(key, error) => Some(format!("failed on {key}: {error}")),
+        }
+    }
 }

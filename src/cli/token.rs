@@ -8,9 +8,14 @@ use secrecy::{ExposeSecret, SecretString};
 use super::{
     cluster::ClusterArgs,
     output::{Format, print},
+    reserved::ReservedArgs,
     terminal::{self, SecretParser},
 };
-use crate::tokens::{self, CreateError, Lifetime, Objects, Summary, TokenName, TokenRequest};
+use crate::{
+    config::parse_reserved,
+    rancher::ace::AceApi,
+    tokens::{self, CreateError, Lifetime, Listing, Summary, TokenName, TokenRequest},
+};
 
 /// Create, list and revoke tokens, with or without Rancher
 #[derive(clap::Args)]
@@ -45,6 +50,8 @@ enum Action {
         /// Only this user's tokens
         #[arg(long)]
         user: Option<String>,
+        #[command(flatten)]
+        reserved: ReservedArgs,
         /// A table, or JSON for scripts
         #[arg(long, short, default_value = "text", value_name = "FORMAT")]
         output: Format,
@@ -72,7 +79,7 @@ pub struct TokenFlags {
     #[arg(long, requires = "groups")]
     replace_groups: bool,
     /// A system: group that the proxy's authentication.allowReserved lists; repeat for more
-    #[arg(long, value_name = "GROUP")]
+    #[arg(long, value_name = "GROUP", value_parser = parse_reserved)]
     allow_reserved: Vec<String>,
 }
 
@@ -83,15 +90,13 @@ impl Args {
                 issue(&self.cluster, user, token_flags, |token| Ok(format!("{}\n", token.expose_secret())))
                     .await?;
             }
-            Action::List { user, output } => list(&connect(&self.cluster).await?, user, output).await?,
-            Action::Revoke { name } => revoke(&connect(&self.cluster).await?, &name).await?,
+            Action::List { user, reserved, output } => {
+                list(&self.cluster.connect().await?, user, &reserved.allow_reserved, output).await?
+            }
+            Action::Revoke { name } => revoke(&self.cluster.connect().await?, &name).await?,
         }
         Ok(ExitCode::SUCCESS)
     }
-}
-
-async fn connect(cluster: &ClusterArgs) -> anyhow::Result<Objects> {
-    Ok(Objects { client: cluster.connect().await?.client(), namespace: cluster.namespace.clone() })
 }
 
 /// Creates a token and prints what `present` makes of it. If that fails, the token is taken back.
@@ -108,10 +113,10 @@ pub async fn issue(
     if let Err(error) = request.admit(&request.groups) {
         clap::Error::raw(ErrorKind::ValueValidation, format!("{}\n", CreateError::Reserved(error))).exit();
     }
-    let objects = connect(cluster).await?;
-    let issued = tokens::create(&objects, &request).await?;
+    let ace = cluster.connect().await?;
+    let issued = tokens::create(&ace, &request).await?;
     if let Err(error) = present(&issued.bearer).and_then(|text| print(&text)) {
-        let withdrawn = tokens::withdraw(&objects, &issued).await;
+        let withdrawn = tokens::withdraw(&ace, &issued).await;
         withdrawn.with_context(|| format!("{error}, and the token {} is left behind", issued.name))?;
         return Err(error);
     }
@@ -123,8 +128,17 @@ pub async fn issue(
     Ok(())
 }
 
-async fn list(objects: &Objects, user: Option<String>, output: Format) -> anyhow::Result<()> {
-    let summaries = tokens::list(objects, user.as_deref()).await.context("cannot list the tokens")?;
+async fn list(
+    ace: &AceApi,
+    user: Option<String>,
+    allow_reserved: &[String],
+    output: Format,
+) -> anyhow::Result<()> {
+    let Listing { tokens: summaries, unreadable } =
+        tokens::list(ace, user.as_deref(), allow_reserved).await.context("cannot list the tokens")?;
+    if let Some(error) = unreadable {
+        eprintln!("note: no token can be said to be active: {error}");
+    }
     let header = ["NAME", "USER", "STATE", "EXPIRES", "LAST-USED", "MANAGED-BY"];
     print(&match output {
         Format::Json => terminal::json(&summaries)?,
@@ -135,7 +149,7 @@ async fn list(objects: &Objects, user: Option<String>, output: Format) -> anyhow
 fn row(token: Summary) -> [String; 6] {
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());
     let time = |time: Option<Timestamp>| time.map(|time| format!("{time:.0}"));
-    let expires = time(token.expires_at).or_else(|| token.problem.is_none().then(|| "never".into()));
+    let expires = time(token.expires_at).or_else(|| (token.state != "malformed").then(|| "never".into()));
     [
         token.name,
         or_dash(token.user),
@@ -146,8 +160,8 @@ fn row(token: Summary) -> [String; 6] {
     ]
 }
 
-async fn revoke(objects: &Objects, name: &TokenName) -> anyhow::Result<()> {
-    let revoked = tokens::revoke(objects, name).await?;
+async fn revoke(ace: &AceApi, name: &TokenName) -> anyhow::Result<()> {
+    let revoked = tokens::revoke(ace, name).await?;
     print(&format!("revoked {name}\n"))?;
     if revoked.spared_secret {
         eprintln!("note: the Secret {name} holds something other than a token's hash, and was left");

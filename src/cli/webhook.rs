@@ -1,6 +1,6 @@
 use std::{net::SocketAddr, process::ExitCode};
 
-use super::cluster::ClusterArgs;
+use super::{cluster::ClusterArgs, reserved::ReservedArgs};
 use crate::{
     app::{self, WebhookOptions},
     config::parse_address,
@@ -31,15 +31,15 @@ pub struct Options {
     /// Serve /healthz, /readyz and /metrics here
     #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
     admin_listen: Option<SocketAddr>,
-    /// A system:* user or group that a token may claim; may be repeated
-    #[arg(long, env = "ACE_PROXY_ALLOW_RESERVED", value_name = "NAME", value_delimiter = ',')]
-    allow_reserved: Vec<String>,
+    #[command(flatten)]
+    reserved: ReservedArgs,
 }
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let Options { listen, admin_listen, allow_reserved } = self.options;
-        let (source, namespace) = (self.cluster.source(), self.cluster.namespace);
+        let Options { listen, admin_listen, reserved: ReservedArgs { allow_reserved } } = self.options;
+        let source = self.cluster.source();
+        let namespace = self.cluster.namespace;
         app::webhook(WebhookOptions { source, namespace, listen, admin_listen, allow_reserved }).await?;
         Ok(ExitCode::SUCCESS)
     }

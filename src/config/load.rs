@@ -43,7 +43,9 @@ impl Config {
         // A truncated file must not read as "all defaults", which would switch ACE on.
         let mut config = document.parse::<Option<Self>>()?.ok_or_else(|| ConfigError::Empty(file.into()))?;
         let folder = file.parent().unwrap_or(Path::new(""));
-        config.paths().for_each(|path| *path = folder.join(&*path));
+        for path in config.paths() {
+            *path = folder.join(&*path);
+        }
         Ok((config, document))
     }
 

@@ -1,5 +1,6 @@
 //! The config file, as types. `docs/configuration.md` describes every key.
 
+mod invalid;
 mod limits;
 mod load;
 mod overrides;
@@ -10,10 +11,11 @@ mod tls;
 mod values;
 
 pub use self::{
+    invalid::InvalidValue,
     limits::Limits,
     load::ConfigError,
     overrides::Overrides,
     schema::{Audit, Authentication, AzureConfig, AzureIdentity, Config, UpstreamConfig},
     tls::{Requirement, TlsVersion},
-    values::{Namespace, parse_address, parse_duration},
+    values::{Namespace, parse_address, parse_duration, parse_reserved},
 };

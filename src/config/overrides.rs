@@ -3,6 +3,7 @@
 use std::{net::SocketAddr, path::PathBuf};
 
 use super::{
+    invalid::InvalidValue,
     schema::Config,
     tls::{Requirement, TlsVersion},
     values::{Namespace, parse_address},
@@ -72,8 +73,9 @@ impl Overrides {
     }
 }
 
-/// Rancher's variables are set for a whole installation, so they fill in only what nobody chose for us.
-pub(super) fn inherit_from_rancher(config: &mut Config) -> Result<(), (&'static str, String)> {
+/// Applies `CATTLE_TLS_*`. Rancher's variables are set for a whole installation, so they fill in only what
+/// nobody chose for us.
+pub(super) fn inherit_from_rancher(config: &mut Config) -> Result<(), (&'static str, InvalidValue)> {
     const MIN_VERSION: &str = "CATTLE_TLS_MIN_VERSION";
     let variable = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());
     if config.tls.min_version.is_none() {

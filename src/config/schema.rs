@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::{
     limits::Limits,
     tls::{AdminTls, Requirement, Tls},
-    values::Namespace,
+    values::{Namespace, parse_reserved},
 };
 use crate::util::yaml::null_as_default;
 
@@ -59,7 +59,7 @@ impl Config {
         if self.admin.tls.cert_file.is_some() != self.admin.tls.key_file.is_some() {
             return Err(("admin.tls", "give both certFile and keyFile, or neither to use those under tls"));
         }
-        if self.listen == self.admin.listen && self.listen.port() != 0 {
+        if overlap(self.listen, self.admin.listen) {
             return Err(("admin.listen", "is the same address as listen"));
         }
         if self.limits.max_cache_age.as_secs() < 2 {
@@ -71,16 +71,19 @@ impl Config {
         if self.limits.burst_per_user.is_some() && self.limits.requests_per_second_per_user.is_none() {
             return Err(("limits.burstPerUser", "needs limits.requestsPerSecondPerUser"));
         }
-        if self
-            .authentication
-            .allow_reserved
-            .iter()
-            .any(|name| !name.starts_with("system:") || name.contains('*'))
-        {
-            return Err(("authentication.allowReserved", "takes whole names that begin with system:"));
+        for name in &self.authentication.allow_reserved {
+            parse_reserved(name).map_err(|problem| ("authentication.allowReserved", problem))?;
         }
         Ok(())
     }
+}
+
+/// Whether listening on one keeps the other from being bound. `[::]` takes IPv4 too.
+fn overlap(a: SocketAddr, b: SocketAddr) -> bool {
+    let covers = |wide: SocketAddr, other: SocketAddr| {
+        wide.ip().is_unspecified() && (wide.is_ipv6() || other.is_ipv4())
+    };
+    a.port() == b.port() && a.port() != 0 && (a == b || covers(a, b) || covers(b, a))
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

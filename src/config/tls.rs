@@ -7,6 +7,8 @@ use serde::{
     de::{Error, SeqAccess, Visitor},
 };
 
+use super::invalid::InvalidValue;
+
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Tls {
@@ -48,25 +50,25 @@ pub enum TlsVersion {
 }
 
 impl FromStr for TlsVersion {
-    type Err = String;
+    type Err = InvalidValue;
 
     /// Takes Rancher's `1.2`, OpenSSL's `TLSv1.2` and Kubernetes' `VersionTLS12`.
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let lower = text.trim().to_ascii_lowercase();
         let number = ["versiontls", "tlsv", "tls"].iter().find_map(|prefix| lower.strip_prefix(prefix));
         match number.unwrap_or(&lower) {
             "1.0" | "10" | "1.1" | "11" => Ok(Self::Legacy),
             "1.2" | "12" => Ok(Self::V1_2),
             "1.3" | "13" => Ok(Self::V1_3),
-            _ => Err(format!("{text:?} is not a TLS version: write 1.2 or 1.3")),
+            _ => Err(InvalidValue::new(text, "a TLS version", "write 1.2 or 1.3")),
         }
     }
 }
 
 impl TryFrom<String> for TlsVersion {
-    type Error = String;
+    type Error = InvalidValue;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    fn try_from(text: String) -> Result<Self, InvalidValue> {
         text.parse()
     }
 }

@@ -10,6 +10,8 @@ use std::{
 use jiff::{Span, SpanRelativeTo};
 use serde::{Deserialize, Deserializer, de::Error};
 
+use super::invalid::InvalidValue;
+
 /// Longer than any timeout needs to be, and short enough that no clock arithmetic overflows.
 const LONGEST_TIMEOUT: Duration = Duration::from_hours(365 * 24);
 
@@ -31,20 +33,20 @@ impl Default for Namespace {
 }
 
 impl TryFrom<String> for Namespace {
-    type Error = String;
+    type Error = InvalidValue;
 
-    fn try_from(name: String) -> Result<Self, String> {
+    fn try_from(name: String) -> Result<Self, InvalidValue> {
         if crate::util::names::is_dns_label(&name) {
             return Ok(Self(name));
         }
-        Err(format!("{name:?} is not a namespace name: use at most 63 lower-case letters, digits and '-'"))
+        Err(InvalidValue::new(&name, "a namespace name", "use at most 63 lower-case letters, digits and '-'"))
     }
 }
 
 impl FromStr for Namespace {
-    type Err = String;
+    type Err = InvalidValue;
 
-    fn from_str(name: &str) -> Result<Self, String> {
+    fn from_str(name: &str) -> Result<Self, InvalidValue> {
         name.to_owned().try_into()
     }
 }
@@ -55,25 +57,25 @@ impl fmt::Display for Namespace {
     }
 }
 
-/// `IP:PORT`, `localhost:PORT`, or Go's `:PORT` for every interface.
-pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
+/// Parses `IP:PORT`, `localhost:PORT`, or Go's `:PORT` for every interface.
+pub fn parse_address(text: &str) -> Result<SocketAddr, InvalidValue> {
     let address = match text.split_once(':') {
         Some(("", port)) => format!("0.0.0.0:{port}").parse().ok(),
         Some(("localhost", _)) => text.to_socket_addrs().ok().and_then(Iterator::min),
         _ => text.parse().ok(),
     };
-    address.ok_or_else(|| format!("{text:?} is not an address: write it like 0.0.0.0:8443 or [::]:8443"))
+    address.ok_or_else(|| InvalidValue::new(text, "an address", "write it like 0.0.0.0:8443 or [::]:8443"))
 }
 
-/// `500ms`, `10s`, `1h30m`, `7d`, or `0`. A bare number is refused: its unit would be a guess.
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
+/// Parses `500ms`, `10s`, `1h30m`, `7d`, or `0`. A bare number is refused: its unit would be a guess.
+pub fn parse_duration(text: &str) -> Result<Duration, InvalidValue> {
     if text == "0" {
         return Ok(Duration::ZERO);
     }
     let span = text.parse::<Span>().and_then(|span| span.to_duration(SpanRelativeTo::days_are_24_hours()));
     span.ok()
         .and_then(|signed| signed.try_into().ok())
-        .ok_or_else(|| format!("{text:?} is not a duration: write it like 500ms, 10s, 5m, 8h or 7d"))
+        .ok_or_else(|| InvalidValue::new(text, "a duration", "write it like 500ms, 10s, 5m, 8h or 7d"))
 }
 
 pub(super) fn address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SocketAddr, D::Error> {
@@ -101,4 +103,12 @@ pub(super) fn within<'de, D: Deserializer<'de>, const MIN: usize, const MAX: usi
         .ok()
         .filter(|number| (MIN..=MAX).contains(number))
         .ok_or_else(|| D::Error::custom(format!("must be a whole number from {MIN} to {MAX}")))
+}
+
+/// One name for `allowReserved`. An empty one, which an empty variable gives, allows nothing.
+pub fn parse_reserved(name: &str) -> Result<String, &'static str> {
+    if name.is_empty() || name.starts_with("system:") && !name.contains('*') {
+        return Ok(name.to_owned());
+    }
+    Err("takes whole names that begin with system:")
 }

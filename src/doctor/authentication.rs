@@ -4,13 +4,13 @@ use std::path::Path;
 
 use super::finding::Finding;
 use crate::{
-    authn::jwt::Issuers,
+    authn::jwt::{DiscoveryError, Issuers},
     config::{self, AzureIdentity, Config},
     upstream::credential::Azure,
     util::files::Files,
 };
 
-/// Nothing, for a config that uses neither.
+/// Tries the issuers and the Azure identity, if the config has any.
 pub async fn examine(config: &Config) -> Vec<Finding> {
     let mut findings = Vec::new();
     if let Some(path) = &config.authentication.config_file {
@@ -23,7 +23,7 @@ pub async fn examine(config: &Config) -> Vec<Finding> {
 }
 
 async fn issuers(path: &Path) -> Vec<Finding> {
-    let issuers = match Issuers::load(path, &mut Files::default(), None) {
+    let issuers = match Issuers::load(path, &mut Files::default(), None).await {
         Ok(issuers) => issuers,
         Err(error) => {
             let remedy = "correct the file: the proxy does not start with it, and a running one keeps the last good one";
@@ -35,7 +35,7 @@ async fn issuers(path: &Path) -> Vec<Finding> {
     [file].into_iter().chain(probes.into_iter().map(|(url, keys)| issuer(url, keys))).collect()
 }
 
-fn issuer(url: &str, keys: Result<usize, String>) -> Finding {
+fn issuer(url: &str, keys: Result<usize, DiscoveryError>) -> Finding {
     match keys {
         Ok(0) => Finding::fail(
             "jwt.issuer",

@@ -1,19 +1,15 @@
 //! Whether a cluster can be reached with the given credential, and serves ACE's resources.
 
 use futures_util::future::join_all;
-use http::{Method, StatusCode};
-use serde::de::IgnoredAny;
+use http::StatusCode;
 use serde_json::{Value, json};
 
 use super::finding::{Finding, expiry};
 use crate::{
     config::Namespace,
-    k8s::{Resource, TOKENS, USER_ATTRIBUTES},
-    tokens::{ApiError, Objects},
-    upstream::{
-        Upstream,
-        credential::{Cluster, ClusterSource},
-    },
+    k8s::{ApiError, Client, Resource},
+    rancher::ace::{AceApi, TOKENS, USER_ATTRIBUTES},
+    upstream::credential::{Cluster, ClusterSource},
 };
 
 pub const WHOAMI_PATH: &str = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
@@ -23,12 +19,12 @@ pub fn whoami_question() -> Value {
     json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"})
 }
 
-/// `None` if nothing more can be learned from this cluster.
+/// Connects to the downstream cluster. `None` if nothing more can be learned from this cluster.
 pub async fn reach(
     source: &ClusterSource,
     namespace: &Namespace,
     findings: &mut Vec<Finding>,
-) -> Option<Objects> {
+) -> Option<AceApi> {
     const CREDENTIAL: &str = "cluster.credential";
     const REPLACE: &str = "give the kubeconfig a working credential; the proxy reloads it without a restart";
     let mut fail =
@@ -49,8 +45,8 @@ pub async fn reach(
     );
 
     let server = cluster.server();
-    let objects = connect(cluster, namespace.clone()).await;
-    let version = match version(&objects).await {
+    let client = Client::connect(cluster).await;
+    let version = match version(&client).await {
         Ok(version) => version,
         Err(error @ ApiError::Credential(_)) => {
             findings.push(Finding::fail(CREDENTIAL, format!("{server}: {error}"), REPLACE));
@@ -62,43 +58,48 @@ pub async fn reach(
         }
     };
     findings.push(Finding::ok("cluster.reachable", format!("{server} answers as {version}")));
-    // Before Kubernetes 1.28 there is no way to ask.
-    let review = objects.call::<Value>(Method::POST, WHOAMI_PATH, &whoami_question()).await;
-    let user = match &review {
-        Ok(review) => review["status"]["userInfo"]["username"].as_str(),
-        Err(error) => error.to_string().contains(ANONYMOUS).then_some(ANONYMOUS),
-    };
-    if user == Some(ANONYMOUS) {
-        findings.push(Finding::fail(
+    match whoami(&client).await {
+        Ok(Some(user)) if user == ANONYMOUS => {
+            let message = format!("the apiserver sees no credential, only {ANONYMOUS}");
+            findings.push(Finding::fail(CREDENTIAL, message, REPLACE));
+            return None;
+        }
+        Ok(Some(user)) => findings.push(Finding::ok(CREDENTIAL, format!("the credential is that of {user}"))),
+        Ok(None) => {}
+        Err(error) => findings.push(Finding::fail(
             CREDENTIAL,
-            format!("the apiserver sees no credential, only {ANONYMOUS}"),
-            REPLACE,
-        ));
-        return None;
+            format!("cannot ask whose the credential is: {error}"),
+            "run doctor again",
+        )),
     }
-    findings.extend(user.map(|user| Finding::ok(CREDENTIAL, format!("the credential is that of {user}"))));
-    Some(objects)
+    Some(AceApi { client, namespace: namespace.clone() })
 }
 
-pub async fn reach_management(source: &ClusterSource) -> Result<kube::Client, Finding> {
+/// Whose the credential is. `None` before Kubernetes 1.28, and for a user who may not ask.
+async fn whoami(client: &Client) -> Result<Option<String>, ApiError> {
+    match client.post::<Value>(WHOAMI_PATH, &whoami_question()).await {
+        Ok(review) => {
+            Ok(Some(review["status"]["userInfo"]["username"].as_str().ok_or(ApiError::Garbled)?.into()))
+        }
+        Err(error) if error.to_string().contains(ANONYMOUS) => Ok(Some(ANONYMOUS.into())),
+        Err(error) if error.is(StatusCode::NOT_FOUND) || error.is(StatusCode::FORBIDDEN) => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+pub async fn reach_management(source: &ClusterSource) -> Result<Client, Finding> {
     let remedy = "give --management-kubeconfig a kubeconfig for the cluster that Rancher runs in";
     let cluster = Cluster::load(source)
         .map_err(|error| Finding::fail("management.kubeconfig", error.to_string(), remedy))?;
     let server = cluster.server();
-    let objects = connect(cluster, Namespace::default()).await;
-    version(&objects).await.map_err(|error| unreachable("management.reachable", &server, &error))?;
-    Ok(objects.client)
+    let client = Client::connect(cluster).await;
+    version(&client).await.map_err(|error| unreachable("management.reachable", &server, &error))?;
+    Ok(client)
 }
 
-pub async fn connect(cluster: Cluster, namespace: Namespace) -> Objects {
-    let upstream = Upstream::start(cluster);
-    upstream.started().await;
-    Objects { client: upstream.client(), namespace }
-}
-
-async fn version(objects: &Objects) -> Result<String, ApiError> {
-    match objects.call::<Value>(Method::GET, "/version", &Value::Null).await {
-        Ok(info) => Ok(format!("Kubernetes {}", info["gitVersion"].as_str().ok_or(ApiError::NotKubernetes)?)),
+async fn version(client: &Client) -> Result<String, ApiError> {
+    match client.get("/version").await {
+        Ok(info) => Ok(format!("Kubernetes {}", info["gitVersion"].as_str().ok_or(ApiError::Garbled)?)),
         Err(error) if error.is(StatusCode::FORBIDDEN) => Ok("Kubernetes".into()),
         Err(error) => Err(error),
     }
@@ -109,14 +110,14 @@ fn unreachable(check: &'static str, server: &str, error: &ApiError) -> Finding {
     Finding::fail(check, format!("{server}: {error}"), remedy)
 }
 
-pub async fn crds(objects: &Objects) -> Vec<Finding> {
-    join_all([TOKENS, USER_ATTRIBUTES].map(|resource| crd(objects, resource))).await
+pub async fn crds(ace: &AceApi) -> Vec<Finding> {
+    join_all([TOKENS, USER_ATTRIBUTES].map(|resource| crd(ace, resource))).await
 }
 
-async fn crd(objects: &Objects, resource: Resource) -> Finding {
+async fn crd(ace: &AceApi, resource: Resource) -> Finding {
     const CHECK: &str = "cluster.crds";
     let name = format!("{}.{}", resource.plural, resource.group);
-    match is_served(objects, resource).await {
+    match is_served(ace, resource).await {
         Ok(true) => Finding::ok(CHECK, format!("{name} is served")),
         Ok(false) => Finding::fail(
             CHECK,
@@ -131,26 +132,24 @@ async fn crd(objects: &Objects, resource: Resource) -> Finding {
     }
 }
 
-async fn is_served(objects: &Objects, resource: Resource) -> Result<bool, ApiError> {
-    let get = async |path: String| objects.call::<Value>(Method::GET, &path, &Value::Null).await;
-    let served = match get(format!("{}?limit=1", resource.path(&objects.namespace))).await {
-        // Discovery lags a little behind, but is open to every user.
-        Err(error) if error.is(StatusCode::FORBIDDEN) => {
-            get(format!("/apis/{}", resource.api_version())).await.map(|group| {
-                group["resources"].as_array().into_iter().flatten().any(|it| it["name"] == resource.plural)
-            })
+async fn is_served(ace: &AceApi, resource: Resource) -> Result<bool, ApiError> {
+    match ace.of(resource).is_served().await {
+        Err(error) if error.is(StatusCode::FORBIDDEN) => {}
+        served => return served,
+    }
+    // Discovery lags a little behind, but is open to every user.
+    match ace.client.get(&format!("/apis/{}", resource.api_version())).await {
+        Ok(group) => {
+            Ok(group["resources"].as_array().into_iter().flatten().any(|it| it["name"] == resource.plural))
         }
-        listed => listed.map(|_| true),
-    };
-    match served {
         Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(false),
-        served => served,
+        Err(error) => Err(error),
     }
 }
 
-/// Not everybody may look, so `false` only means that it is not known to be missing.
-pub async fn namespace_is_missing(objects: &Objects) -> bool {
-    let path = format!("/api/v1/namespaces/{}", objects.namespace);
-    let answer = objects.call::<IgnoredAny>(Method::GET, &path, &Value::Null).await;
+/// Whether the namespace is known to be missing. Not everybody may look.
+pub async fn namespace_is_missing(ace: &AceApi) -> bool {
+    let path = format!("/api/v1/namespaces/{}", ace.namespace);
+    let answer = ace.client.get(&path).await;
     answer.is_err_and(|error| error.is(StatusCode::NOT_FOUND))
 }

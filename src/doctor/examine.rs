@@ -10,12 +10,12 @@ use super::{
 };
 use crate::{
     config::{Config, Overrides},
-    tokens::Objects,
+    rancher::ace::AceApi,
     upstream::credential::ClusterSource,
     util::files::Files,
 };
 
-/// Each request has its own limit. This one is for a server that answers every request and never finishes.
+/// The limit on one group of checks, for a server that answers every request and never finishes.
 const PART_TIMEOUT: Duration = Duration::from_mins(2);
 
 /// What there is to go on.
@@ -58,63 +58,64 @@ pub async fn diagnose(case: Case) -> Vec<Finding> {
 }
 
 async fn examine_proxy_side(case: &Case, token: Option<&PastedToken>) -> Vec<Finding> {
-    let config = match Config::load(case.config_file.as_deref(), &case.overrides, &mut Files::default()) {
-        Ok((config, _)) => config,
-        Err(error) => {
-            return vec![Finding::fail(
-                "config.file",
-                error.to_string(),
-                "correct that, and run doctor again",
-            )];
-        }
-    };
+    let (config, document) =
+        match Config::load(case.config_file.as_deref(), &case.overrides, &mut Files::default()) {
+            Ok(loaded) => loaded,
+            Err(error) => {
+                return vec![Finding::fail(
+                    "config.file",
+                    error.to_string(),
+                    "correct that, and run doctor again",
+                )];
+            }
+        };
     if !case.involves_cluster(&config) {
         return Vec::new();
     }
-    let (issuers, cluster) = tokio::join!(
+    let (settings, issuers, cluster) = tokio::join!(
+        settings::examine(case.config_file.as_deref(), &config, &document),
         bounded("authentication", authentication::examine(&config)),
         examine_cluster(case, &config, token)
     );
-    [settings::examine(case.config_file.as_deref(), &config), issuers, cluster].concat()
+    [settings, issuers, cluster].concat()
 }
 
 async fn examine_cluster(case: &Case, config: &Config, token: Option<&PastedToken>) -> Vec<Finding> {
     let mut findings = Vec::new();
-    let Some(objects) =
+    let Some(ace) =
         cluster::reach(&ClusterSource::from_config(config), &config.namespace, &mut findings).await
     else {
         return findings;
     };
     let allow_reserved = &config.authentication.allow_reserved;
     let stored = async {
-        let crds = cluster::crds(&objects).await;
+        let crds = cluster::crds(&ace).await;
         if crds.iter().any(|finding| finding.status == Outcome::Fail) {
             return crds;
         }
         let one = async {
             match token {
-                Some(token) => token::examine(&objects, token, allow_reserved).await,
+                Some(token) => token::examine(&ace, token, allow_reserved).await,
                 None => Vec::new(),
             }
         };
-        let (all, one) = tokio::join!(bounded("records", records::examine(&objects, allow_reserved)), one);
+        let (all, one) = tokio::join!(bounded("records", records::examine(&ace, allow_reserved)), one);
         [crds, all, one].concat()
     };
     let (rights, stored, mirror) =
-        tokio::join!(rights::examine(&objects, config), stored, examine_mirror(case, &objects, token));
+        tokio::join!(rights::examine(&ace, config), stored, examine_mirror(case, &ace, token));
     [findings, rights, stored, mirror].concat()
 }
 
-async fn examine_mirror(case: &Case, downstream: &Objects, token: Option<&PastedToken>) -> Vec<Finding> {
+async fn examine_mirror(case: &Case, downstream: &AceApi, token: Option<&PastedToken>) -> Vec<Finding> {
     let Some(source) = &case.management else { return Vec::new() };
-    let Objects { client, namespace } = downstream;
+
     let rancher = match cluster::reach_management(source).await {
         Ok(rancher) => rancher,
         Err(finding) => return vec![finding],
     };
     let name = token.map(|token| token.name.as_str());
-    bounded("management", management::examine(&rancher, client, namespace, case.cluster_id.as_deref(), name))
-        .await
+    bounded("management", management::examine(&rancher, downstream, case.cluster_id.as_deref(), name)).await
 }
 
 async fn bounded(check: &'static str, part: impl Future<Output = Vec<Finding>>) -> Vec<Finding> {

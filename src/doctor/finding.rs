@@ -37,7 +37,7 @@ impl Finding {
 
 const EXPIRY_NOTICE: SignedDuration = SignedDuration::from_hours(7 * 24);
 
-/// For anything with an end that somebody must renew in time.
+/// The finding for anything with an end that somebody must renew in time.
 pub fn expiry(check: &'static str, what: &str, end: Timestamp, remedy: &str) -> Finding {
     match end.duration_since(Timestamp::now()) {
         left if !left.is_positive() => Finding::fail(check, format!("{what} expired at {end:.0}"), remedy),

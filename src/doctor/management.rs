@@ -2,16 +2,15 @@
 
 use std::{collections::BTreeSet, fmt::Display};
 
-use kube::{ResourceExt, api::ListParams};
-
-use super::finding::Finding;
+use super::finding::{Finding, Outcome};
 use crate::{
-    config::Namespace,
-    k8s::TOKENS,
-    rancher::object_name,
-    sync::{
-        self, CLUSTER_LABEL, ClusterId, Clusters, Scope, Survey, SyncError, USER_DIFFERS, USER_DIFFERS_REMEDY,
+    k8s::Client,
+    rancher::{
+        CLUSTER_LABEL, ClusterId, Scope,
+        ace::{AceApi, TOKENS},
+        object_name,
     },
+    sync::{self, Clusters, Survey, SyncError, USER_DIFFERS, USER_DIFFERS_REMEDY},
     util::text::printable,
 };
 
@@ -22,30 +21,29 @@ const RUN_SYNC: &str =
 const NEW_TOKEN: &str =
     "download this cluster's kubeconfig from Rancher, or create an API key with this cluster as its scope";
 
-/// Without a token's name, examines the switch and the mirror as a whole.
+/// Examines one token, or without a name, the switch and the mirror as a whole.
 pub async fn examine(
-    management: &kube::Client,
-    downstream: &kube::Client,
-    namespace: &Namespace,
+    management: &Client,
+    downstream: &AceApi,
     cluster_id: Option<&str>,
     token_name: Option<&str>,
 ) -> Vec<Finding> {
-    let id = match cluster_id.map(str::parse).transpose() {
+    let id = match cluster_id.map(str::parse::<ClusterId>).transpose() {
         Ok(Some(id)) => Some(id),
-        Ok(None) => inferred_id(management, downstream, namespace).await,
-        Err(problem) => return vec![Finding::fail("management.cluster", problem, "correct --cluster-id")],
+        Ok(None) => inferred_id(management, downstream).await,
+        Err(problem) => {
+            return vec![Finding::fail("management.cluster", problem.to_string(), "correct --cluster-id")];
+        }
     };
-    let clusters = |id| Clusters {
-        management: management.clone(),
-        downstream: downstream.clone(),
-        namespace: namespace.clone(),
-        id,
-    };
+    let clusters = |id| Clusters::new(management.clone(), downstream.clone(), id);
     let mut findings = Vec::new();
     let examined = match (id, token_name.map(object_name)) {
         (id, Some(name)) => examine_token(management, clusters, id, name, &mut findings).await,
         (Some(id), None) => examine_cluster(&clusters(id), &mut findings).await,
-        (None, None) => return vec![unknown_id("the ACE switch and the mirror were not examined")],
+        (None, None) => {
+            let finding = unknown_id("the ACE switch and the mirror could not be examined");
+            return vec![Finding { status: Outcome::Fail, ..finding }];
+        }
     };
     if let Err(error) = examined {
         let remedy =
@@ -56,17 +54,12 @@ pub async fn examine(
 }
 
 /// The cluster that the first few downstream tokens are for, by their labels or by Rancher, if they agree.
-async fn inferred_id(
-    management: &kube::Client,
-    downstream: &kube::Client,
-    namespace: &Namespace,
-) -> Option<ClusterId> {
-    let sample = ListParams::default().limit(TOKENS_SAMPLED);
+async fn inferred_id(management: &Client, downstream: &AceApi) -> Option<ClusterId> {
     let mut ids = BTreeSet::new();
-    for token in TOKENS.api(downstream, namespace).list_metadata(&sample).await.ok()? {
-        if let Some(id) = token.labels().get(CLUSTER_LABEL) {
-            ids.insert(id.clone());
-        } else if let [Scope::Cluster(id)] = &sync::scopes(management, &token.name_any()).await.ok()?[..] {
+    for token in downstream.of(TOKENS).sample(TOKENS_SAMPLED).await.ok()? {
+        if let Some(id) = token.label(CLUSTER_LABEL) {
+            ids.insert(id.to_owned());
+        } else if let [Scope::Cluster(id)] = &sync::scopes(management, token.name()).await.ok()?[..] {
             ids.insert(id.clone());
         }
     }
@@ -96,7 +89,7 @@ async fn examine_cluster(clusters: &Clusters, findings: &mut Vec<Finding>) -> Re
 }
 
 async fn examine_token(
-    management: &kube::Client,
+    management: &Client,
     clusters: impl Fn(ClusterId) -> Clusters,
     id: Option<ClusterId>,
     name: &str,
@@ -171,7 +164,7 @@ fn out_of_scope(name: &str, scope: Option<&Scope>, id: Option<&ClusterId>) -> Fi
     Finding::fail("management.token", message, NEW_TOKEN)
 }
 
-/// `None` if there is no such cluster.
+/// Whether ACE is on. `None` if there is no such cluster.
 async fn switch(clusters: &Clusters, findings: &mut Vec<Finding>) -> Result<Option<bool>, SyncError> {
     let switch = clusters.switch().await?;
     if switch.is_none() {

@@ -10,10 +10,9 @@ use super::{
     cluster::namespace_is_missing,
     finding::{Finding, some_of},
 };
-use crate::{
-    identity::Identity,
-    rancher::ace::{SecretHash, Token, User},
-    tokens::{ApiError, Object, Objects},
+use crate::rancher::{
+    TOKEN_CREATE,
+    ace::{AceApi, Fault, Inventory, UnreadableResource},
 };
 
 const TOKENS_CHECK: &str = "records.tokens";
@@ -23,6 +22,7 @@ enum Damage {
     MalformedToken,
     MalformedUser,
     ReservedName,
+    Terminating,
     NoHash,
     NoUser,
     SecretAlone,
@@ -30,7 +30,26 @@ enum Damage {
 }
 
 impl Damage {
-    fn finding(self, names: &[String]) -> Finding {
+    /// The damage that a fault amounts to; `None` for one that is part of a token's ordinary life.
+    fn of(fault: &Fault) -> Option<Self> {
+        match fault {
+            Fault::NoToken | Fault::TokenDisabled | Fault::Expired(_) | Fault::UserDisabled => None,
+            Fault::TokenTerminating | Fault::SecretTerminating | Fault::UserTerminating => {
+                Some(Self::Terminating)
+            }
+            Fault::MalformedToken(_) | Fault::MalformedInlineHash(_) => Some(Self::MalformedToken),
+            Fault::NoSecret | Fault::MalformedSecret(_) => Some(Self::NoHash),
+            Fault::NoUser => Some(Self::NoUser),
+            Fault::MalformedUser(_) => Some(Self::MalformedUser),
+            Fault::Reserved(_) => Some(Self::ReservedName),
+        }
+    }
+
+    fn is_of_a_user(self) -> bool {
+        matches!(self, Self::MalformedUser | Self::ReservedName)
+    }
+
+    fn finding(self, names: &BTreeSet<Box<str>>) -> Finding {
         const MALFORMED: &str = "records.malformed";
         const ORPHANED: &str = "records.orphaned";
         const EXAMINE: &str = "`doctor --token-name NAME` says more; revoke those that nobody needs";
@@ -47,34 +66,28 @@ impl Damage {
                 "users refused for a reserved system: name",
                 "remove the group, or list it in authentication.allowReserved and run doctor with --config",
             ),
+            Self::Terminating => {
+                ("records.terminating", "tokens with a part that is deleted but held by a finalizer", EXAMINE)
+            }
             Self::NoHash => (ORPHANED, "orphaned tokens, with no usable hash in a Secret", EXAMINE),
             Self::NoUser => (ORPHANED, "orphaned tokens, whose user has no attribute", EXAMINE),
             Self::SecretAlone => (ORPHANED, "orphaned Secrets, with a hash but no token", DELETE),
             Self::UserAlone => (ORPHANED, "orphaned user attributes, with no token", DELETE),
         };
-        Finding::warn(check, format!("{what}: {}", some_of(names)), remedy)
+        Finding::warn(check, format!("{what}: {}", some_of(&Vec::from_iter(names))), remedy)
     }
 }
 
-/// Keeps names only, however many records there are.
 #[derive(Default)]
 struct Census {
-    unclaimed_hashes: BTreeSet<String>,
-    users: BTreeMap<String, UserNote>,
     tokens: usize,
     usable: usize,
-    damaged: BTreeMap<Damage, Vec<String>>,
+    damaged: BTreeMap<Damage, BTreeSet<Box<str>>>,
 }
 
-struct UserNote {
-    admitted: bool,
-    /// Rancher removes a user with its last token; `token revoke` does not.
-    awaits_token: bool,
-}
-
-pub async fn examine(objects: &Objects, allow_reserved: &[String]) -> Vec<Finding> {
-    let namespace = &objects.namespace;
-    let census = match Census::take(objects, allow_reserved).await {
+pub async fn examine(ace: &AceApi, allow_reserved: &[String]) -> Vec<Finding> {
+    let namespace = &ace.namespace;
+    let census = match Census::take(ace, allow_reserved).await {
         Ok(census) => census,
         Err(error) => {
             let remedy =
@@ -88,7 +101,7 @@ pub async fn examine(objects: &Objects, allow_reserved: &[String]) -> Vec<Findin
     };
     let summary = format!("tokens in {namespace}: {}, of which usable: {}", census.tokens, census.usable);
     let presence = match census.tokens {
-        0 if namespace_is_missing(objects).await => Finding::fail(
+        0 if namespace_is_missing(ace).await => Finding::fail(
             TOKENS_CHECK,
             format!("the namespace {namespace} does not exist, so there are no tokens"),
             "create it, or name the right one with --namespace",
@@ -109,68 +122,36 @@ pub async fn examine(objects: &Objects, allow_reserved: &[String]) -> Vec<Findin
 }
 
 impl Census {
-    async fn take(objects: &Objects, allow_reserved: &[String]) -> Result<Self, ApiError> {
-        let (mut census, now) = (Self::default(), Timestamp::now());
-        objects.for_each::<SecretHash>(|secret| census.see_secret(secret)).await?;
-        objects.for_each::<User>(|user| census.see_user(user, allow_reserved)).await?;
-        objects.for_each::<Token>(|token| census.see_token(&token, now)).await?;
-        for name in std::mem::take(&mut census.unclaimed_hashes) {
-            census.note(Damage::SecretAlone, name);
+    async fn take(ace: &AceApi, allow_reserved: &[String]) -> Result<Self, UnreadableResource> {
+        let mut inventory = Inventory::of_tokens(ace).await?;
+        inventory.complete(ace).await?;
+        let mut census = Self { tokens: inventory.tokens.len(), ..Self::default() };
+        let now = Timestamp::now();
+        for (name, token) in &inventory.tokens {
+            match inventory.entry(&token.record).judge(allow_reserved, now) {
+                Ok(_) => census.usable += 1,
+                Err(faults) => census
+                    .note(name, faults.iter().filter_map(Damage::of).find(|damage| !damage.is_of_a_user())),
+            }
         }
-        for (name, _) in std::mem::take(&mut census.users).into_iter().filter(|(_, user)| user.awaits_token) {
-            census.note(Damage::UserAlone, name);
+        for name in inventory.secrets.keys().filter(|name| !inventory.tokens.contains_key(*name)) {
+            census.note(name, Some(Damage::SecretAlone));
+        }
+        let holders: BTreeSet<_> = inventory.tokens.values().map(|token| &token.record.user).collect();
+        for (name, user) in &inventory.users {
+            let faults = user.record.judge(allow_reserved).err().unwrap_or_default();
+            census.note(name, faults.iter().filter_map(Damage::of).find(|damage| damage.is_of_a_user()));
+            // Rancher removes a user with their last token; `token revoke` does not.
+            if !holders.contains(name) && user.managed_by.as_deref() != Some(TOKEN_CREATE) {
+                census.note(name, Some(Damage::UserAlone));
+            }
         }
         Ok(census)
     }
 
-    fn see_secret(&mut self, secret: Object) {
-        if secret.decode::<SecretHash>().is_some() {
-            self.unclaimed_hashes.insert(secret.metadata.name);
-        }
-    }
-
-    fn see_user(&mut self, object: Object, allow_reserved: &[String]) {
-        let (name, user) = (&object.metadata.name, object.decode::<User>());
-        let damage = match user.as_ref().map(|user| user.claims.clone()) {
-            Some(Ok(claims)) => {
-                Identity::admit(claims, allow_reserved).is_err().then_some(Damage::ReservedName)
-            }
-            _ => Some(Damage::MalformedUser),
-        };
+    fn note(&mut self, name: &str, damage: Option<Damage>) {
         if let Some(damage) = damage {
-            self.note(damage, name.clone());
+            self.damaged.entry(damage).or_default().insert(name.into());
         }
-        let admitted = damage.is_none() && user.is_some_and(|user| user.enabled);
-        let awaits_token = !object.is_from_token_create();
-        self.users.insert(object.metadata.name, UserNote { admitted, awaits_token });
-    }
-
-    fn see_token(&mut self, object: &Object, now: Timestamp) {
-        let name = &object.metadata.name;
-        self.tokens += 1;
-        let has_secret = self.unclaimed_hashes.remove(name);
-        let Some(token) = object.decode::<Token>() else {
-            return self.note(Damage::MalformedToken, name.clone());
-        };
-        let admitted = self.users.get_mut(&*token.user).map(|user| {
-            user.awaits_token = false;
-            user.admitted
-        });
-        let damage = match (&token.inline_hash, admitted) {
-            _ if token.defect.is_some() => Damage::MalformedToken,
-            (Some(Err(_)), _) => Damage::MalformedToken,
-            (None, _) if !has_secret => Damage::NoHash,
-            (_, None) => Damage::NoUser,
-            (_, Some(admitted)) => {
-                self.usable +=
-                    usize::from(admitted && token.enabled && token.expires_at.is_none_or(|end| now < end));
-                return;
-            }
-        };
-        self.note(damage, name.clone());
-    }
-
-    fn note(&mut self, damage: Damage, name: String) {
-        self.damaged.entry(damage).or_default().push(name);
     }
 }

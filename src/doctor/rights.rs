@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 
 use futures_util::future::try_join_all;
-use http::Method;
 use serde_json::{Value, json};
 
 use super::finding::Finding;
 use crate::{
     config::Config,
-    k8s::{CONFIG_MAPS, DEBOUNCE_NAME, Resource, SECRETS, TOKENS, USER_ATTRIBUTES},
-    tokens::{ApiError, Objects},
+    k8s::{ApiError, CONFIG_MAPS, Resource, SECRETS},
+    rancher::ace::{AceApi, DEBOUNCE_NAME, TOKENS, USER_ATTRIBUTES},
     util::{files::Files, yaml::Document},
 };
 
@@ -53,13 +52,13 @@ struct Right {
     description: String,
 }
 
-pub async fn examine(objects: &Objects, config: &Config) -> Vec<Finding> {
+pub async fn examine(ace: &AceApi, config: &Config) -> Vec<Finding> {
     let rights = rights(config);
-    let verdicts = match try_join_all(rights.iter().map(|right| is_allowed(objects, right))).await {
+    let verdicts = match try_join_all(rights.iter().map(|right| is_allowed(ace, right))).await {
         Ok(verdicts) => verdicts,
         Err(error) => {
             let remedy = "let the credential create selfsubjectaccessreviews, as every user may by default";
-            return vec![Finding::warn(
+            return vec![Finding::fail(
                 CHECK,
                 format!("cannot ask what the credential may do: {error}"),
                 remedy,
@@ -76,9 +75,9 @@ pub async fn examine(objects: &Objects, config: &Config) -> Vec<Finding> {
     missing.into_iter().map(|(loss, rights)| loss.finding(&rights)).collect()
 }
 
-async fn is_allowed(objects: &Objects, right: &Right) -> Result<bool, ApiError> {
+async fn is_allowed(ace: &AceApi, right: &Right) -> Result<bool, ApiError> {
     let question = json!({"spec": {"resourceAttributes": right.attributes}});
-    Ok(objects.call::<Value>(Method::POST, REVIEWS_PATH, &question).await?["status"]["allowed"] == true)
+    Ok(ace.client.post::<Value>(REVIEWS_PATH, &question).await?["status"]["allowed"] == true)
 }
 
 fn rights(config: &Config) -> Vec<Right> {
@@ -99,7 +98,8 @@ fn rights(config: &Config) -> Vec<Right> {
     };
     let extra = |loss, key: &str| global(loss, "impersonate", AUTHENTICATION, &format!("userextras/{key}"));
     let needed_if = |needed| if needed { Loss::Forwarding } else { Loss::As };
-    let (mappings, certificates) = (claim_mappings(config), config.authentication.client_certificates);
+    let mappings = claim_mappings(config);
+    let certificates = config.authentication.client_certificates;
 
     let mut rights = Vec::new();
     for resource in [TOKENS, USER_ATTRIBUTES, SECRETS] {

@@ -1,40 +1,94 @@
-//! The proxy's own settings: the switch and the serving certificate.
+//! The proxy's own settings: whether `serve` would start with them, and what is about to expire.
 
-use std::path::Path;
+use std::{io, net::SocketAddr, path::Path, time::Duration};
+
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    time::timeout,
+};
 
 use super::finding::{Finding, expiry};
 use crate::{
+    app::Settings,
+    audit::AuditLog,
     config::Config,
-    tls::{ServerTls, TlsLoader},
-    util::files::Files,
+    refusal::REFUSAL_PREFIX,
+    server::Listener,
+    util::{files::Files, yaml::Document},
 };
 
-pub fn examine(file: Option<&Path>, config: &Config) -> Vec<Finding> {
+const CORRECT: &str = "correct that setting, or the file that it names: `serve` does not start with it";
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Judges the settings. Without a `file`, only what the flags name is judged.
+pub async fn examine(file: Option<&Path>, config: &Config, document: &Document) -> Vec<Finding> {
     let mut findings =
         Vec::from_iter(file.map(|file| Finding::ok("config.file", format!("{} is valid", file.display()))));
     if !config.enabled {
         let message = "ACE is switched off, so every caller gets 503";
         findings.push(Finding::fail("config.enabled", message, "set `enabled: true`; no restart is needed"));
     }
-    if config.tls.cert_file.is_some() {
-        findings.extend(certificate(config));
-    } else if file.is_some() {
-        let remedy = "set tls.certFile and tls.keyFile, unless `serve` is given them as flags";
-        findings.push(Finding::warn("config.tls", "no serving certificate is named", remedy));
+    if file.is_some() || config.tls.cert_file.is_some() {
+        findings.extend(loaded(config, document).await);
+    }
+    if let Some(Err(error)) = config.audit.as_ref().map(AuditLog::probe) {
+        findings.push(Finding::fail(
+            "config.audit",
+            document.error("audit.path", error).to_string(),
+            CORRECT,
+        ));
+    }
+    if file.is_some() {
+        for (key, address) in [("listen", config.listen), ("admin.listen", config.admin.listen)] {
+            findings.extend(listener(key, address).await);
+        }
     }
     findings
 }
 
-fn certificate(config: &Config) -> Vec<Finding> {
-    const CHECK: &str = "config.tls";
-    const REPLACE: &str = "replace the file; it is reloaded without a restart";
-    let tls = match ServerTls::for_proxy(config, &mut TlsLoader::new(&mut Files::default(), None)) {
-        Ok(tls) => tls,
+/// Loads the settings as `serve` does.
+async fn loaded(config: &Config, document: &Document) -> Vec<Finding> {
+    const TLS: &str = "config.tls";
+    let settings = match Settings::build(config.clone(), document.clone(), None, &mut Files::default()).await
+    {
+        Ok(settings) => settings,
+        // That file has a check of its own, which loads it in the same way.
+        Err(error) if error.key() == "authentication.configFile" => return Vec::new(),
         Err(error) => {
-            let message = format!("{}: {}", error.key, error.problem);
-            return vec![Finding::fail(CHECK, message, "correct that setting, or the file that it names")];
+            let remedy = format!("{CORRECT}; if it is given flags, give doctor the same");
+            return vec![Finding::fail(TLS, error.to_string(), remedy)];
         }
     };
-    let ends = [("the serving certificate", Some(tls.expires)), ("the client CA", tls.client_ca_expires)];
-    ends.into_iter().filter_map(|(what, end)| Some(expiry(CHECK, what, end?, REPLACE))).collect()
+    let renew = "replace the file; it is reloaded without a restart";
+    let ends = settings
+        .certificates()
+        .into_iter()
+        .map(|certificate| expiry(TLS, certificate.description, certificate.expires, renew));
+    let warnings = settings
+        .warnings
+        .iter()
+        .map(|warning| Finding::warn("config.warning", warning, "correct that setting"));
+    ends.chain(warnings).collect()
+}
+
+async fn listener(key: &str, address: SocketAddr) -> Option<Finding> {
+    let error = Listener::probe(address).err()?;
+    if error.is_in_use()
+        && timeout(PROBE_TIMEOUT, is_ace_proxy(address)).await.is_ok_and(|answer| answer.unwrap_or(false))
+    {
+        return None;
+    }
+    let remedy = "choose another address or free this one; if the proxy runs elsewhere, run doctor there";
+    Some(Finding::fail("config.listen", format!("{key}: {error}"), remedy))
+}
+
+/// Whether it is ace-proxy that holds the address. Both of its ports refuse this request in its name.
+async fn is_ace_proxy(address: SocketAddr) -> io::Result<bool> {
+    // A connection to the wildcard address goes to loopback.
+    let mut stream = TcpStream::connect(address).await?;
+    stream.write_all(b"GET / HTTP/1.1\r\nHost: doctor\r\nConnection: close\r\n\r\n").await?;
+    let mut answer = Vec::new();
+    stream.take(4096).read_to_end(&mut answer).await?;
+    Ok(String::from_utf8_lossy(&answer).contains(REFUSAL_PREFIX))
 }

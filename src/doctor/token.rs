@@ -1,24 +1,31 @@
-//! One token, judged by the proxy's rules, with every fault named instead of the first.
+//! One token, with every fault that the judge finds instead of the first.
 
-use std::{str::FromStr, sync::Arc};
+use crate::k8s::SECRETS;
+use crate::rancher::ace::TOKENS;
 
-use base64::{Engine, engine::general_purpose::STANDARD};
+use std::str::FromStr;
+
 use jiff::Timestamp;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::finding::{Finding, some_of};
+use super::finding::{Finding, Outcome, some_of};
 use crate::{
-    identity::{Identity, Name},
-    k8s::{Resource, SECRETS, TOKENS, USER_ATTRIBUTES},
+    identity::Name,
     rancher::{
-        Bearer, Hash,
-        ace::{Token, User},
+        Bearer,
+        ace::{AceApi, Entry, Fault, UnreadableResource},
     },
-    tokens::{Object, Objects, TokenName},
+    tokens::TokenName,
 };
+
+const RECORD: &str = "token.record";
+const EXPIRY: &str = "token.expiry";
+const SECRET: &str = "token.secret";
+const USER: &str = "token.user";
 
 const NEW_TOKEN: &str =
     "get a new token: download the kubeconfig from Rancher again, or run `ace-proxy token create`";
+
 const MIRROR_AGAIN: &str = "get a new token, or have this one mirrored again with `ace-proxy sync`";
 
 /// The token in question.
@@ -37,145 +44,121 @@ impl FromStr for PastedToken {
     }
 }
 
-pub async fn examine(
-    objects: &Objects,
-    pasted_token: &PastedToken,
-    allow_reserved: &[String],
-) -> Vec<Finding> {
-    let token = match token(objects, &pasted_token.name).await {
-        Ok(token) => token,
-        Err(finding) => return vec![finding],
+pub async fn examine(ace: &AceApi, pasted: &PastedToken, allow_reserved: &[String]) -> Vec<Finding> {
+    let entry = match ace.read_entry(pasted.name.as_str()).await {
+        Ok(entry) => entry,
+        Err(error) => return vec![unreadable(ace, &error)],
     };
-    let mut findings = record(&token);
-    findings.push(secret(objects, &token, pasted_token).await.unwrap_or_else(|failure| failure));
-    if !token.user.is_empty() {
-        findings
-            .extend(user(objects, &token.user, allow_reserved).await.unwrap_or_else(|failure| vec![failure]));
-    }
+    let user = entry.token.as_ref().map_or("", |token| &token.user);
+    let faults = entry.judge(allow_reserved, Timestamp::now()).err().unwrap_or_default();
+    let mut findings: Vec<_> = faults.iter().map(|fault| failure(fault, ace, &pasted.name, user)).collect();
+    // Of a check that found a fault, nothing good is said.
+    let mut others = other_findings(&entry, pasted);
+    others.retain(|other| {
+        other.status == Outcome::Fail || findings.iter().all(|fault| fault.check != other.check)
+    });
+    findings.extend(others);
+    findings.sort_by_key(|finding| {
+        [RECORD, EXPIRY, SECRET, USER].iter().take_while(|check| **check != finding.check).count()
+    });
     findings
 }
 
-async fn token(objects: &Objects, name: &TokenName) -> Result<Token, Finding> {
-    const CHECK: &str = "token.record";
-    let object = get(objects, CHECK, TOKENS, name.as_str()).await?.ok_or_else(|| {
-        Finding::fail(
-            CHECK,
+fn unreadable(ace: &AceApi, error: &UnreadableResource) -> Finding {
+    let check = match error.resource {
+        TOKENS => RECORD,
+        SECRETS => SECRET,
+        _ => USER,
+    };
+    let remedy =
+        format!("run doctor with a credential that may get {} in {}", error.resource.plural, ace.namespace);
+    Finding::fail(check, error.to_string(), remedy)
+}
+
+fn failure(fault: &Fault, ace: &AceApi, name: &TokenName, user: &str) -> Finding {
+    const LET_GO: &str =
+        "a finalizer holds it: remove that, and then have the token mirrored again or get a new one";
+    let token = |problem: &str, remedy| Finding::fail(RECORD, format!("the token {name} {problem}"), remedy);
+    let attribute =
+        |problem: &str, remedy| Finding::fail(USER, format!("the user attribute {user} {problem}"), remedy);
+    let secret = |message: String, remedy| Finding::fail(SECRET, message, remedy);
+    match fault {
+        Fault::NoToken => Finding::fail(
+            RECORD,
             format!(
-                "there is no token {name} in {}: it was deleted, or it is not scoped to this cluster (an API key with no scope never works through ACE), or Rancher is not mirroring tokens, as when ACE was switched on after Rancher started",
-                objects.namespace
+                "there is no token {name} in {}: it was deleted, or it is not scoped to this cluster \
+                 (an API key with no scope never works through ACE), or Rancher is not mirroring tokens, \
+                 as when ACE was switched on after Rancher started",
+                ace.namespace
             ),
-            "use a token scoped to this cluster; if it is, restart Rancher or run `ace-proxy sync`; --management-kubeconfig tells which",
-        )
-    })?;
-    object
-        .decode()
-        .ok_or_else(|| Finding::fail(CHECK, format!("the token {name} is malformed"), MIRROR_AGAIN))
-}
-
-fn record(token: &Token) -> Vec<Finding> {
-    const EXPIRY: &str = "token.expiry";
-    let name = token.name.as_str();
-    if let Some(defect) = token.defect {
-        return vec![Finding::fail(
-            "token.record",
-            format!("the token {name} is malformed: {defect}"),
-            MIRROR_AGAIN,
-        )];
-    }
-    let state = match token.enabled {
-        true => Finding::ok("token.record", format!("the token {name} exists, for the user {}", token.user)),
-        false => Finding::fail("token.record", format!("the token {name} is disabled"), NEW_TOKEN),
-    };
-    let expiry = match token.expires_at {
-        Some(end) if end <= Timestamp::now() => {
-            Finding::fail(EXPIRY, format!("the token expired at {end:.0}"), NEW_TOKEN)
-        }
-        Some(end) => Finding::ok(EXPIRY, format!("the token is valid until {end:.0}")),
-        None => Finding::ok(EXPIRY, "the token has no end date"),
-    };
-    vec![state, expiry]
-}
-
-async fn secret(objects: &Objects, token: &Token, pasted_token: &PastedToken) -> Result<Finding, Finding> {
-    const CHECK: &str = "token.secret";
-    let name = token.name.as_str();
-    let (place, hash) = match &token.inline_hash {
-        Some(inline) => ("the token itself".into(), inline.clone().map_err(|error| error.to_string())),
-        None => {
-            let missing = format!("the Secret {name}, which should hold the token's hash, is missing");
-            let secret = get(objects, CHECK, SECRETS, name).await?;
-            let secret = secret.ok_or_else(|| Finding::fail(CHECK, missing, MIRROR_AGAIN))?;
-            (format!("the Secret {name}"), hash_in(&secret))
-        }
-    };
-    let hash = hash.map_err(|why| {
-        Finding::fail(CHECK, format!("the hash in {place} is unusable: {why}"), MIRROR_AGAIN)
-    })?;
-    Ok(match &pasted_token.secret {
-        None => Finding::ok(CHECK, format!("the hash in {place} is well-formed")),
-        Some(secret) if hash.matches(secret.expose_secret()) => {
-            Finding::ok(CHECK, format!("the secret matches the hash in {place}"))
-        }
-        Some(_) => Finding::fail(
-            CHECK,
-            format!("the secret does not match the hash in {place}"),
-            format!("check that it was copied whole, or {NEW_TOKEN}"),
+            "use a token scoped to this cluster; if it is, restart Rancher or run `ace-proxy sync`; \
+             --management-kubeconfig tells which",
         ),
-    })
-}
-
-/// Reads what `SecretHash` reads, but says why not.
-fn hash_in(secret: &Object) -> Result<Arc<Hash>, String> {
-    let fields = secret.fields();
-    let encoded = fields["data"]["hash"].as_str().ok_or("there is no key `hash`")?;
-    if fields["type"] != "Opaque" {
-        return Err("the Secret's type is not Opaque".into());
-    }
-    let bytes = STANDARD.decode(encoded).unwrap_or_default();
-    String::from_utf8_lossy(&bytes).parse::<Hash>().map(Arc::new).map_err(|error| error.to_string())
-}
-
-async fn user(objects: &Objects, name: &str, allow_reserved: &[String]) -> Result<Vec<Finding>, Finding> {
-    const CHECK: &str = "token.user";
-    let fail =
-        |problem: &str, remedy| Finding::fail(CHECK, format!("the user attribute {name} {problem}"), remedy);
-    let object = match crate::util::names::is_dns_subdomain(name) {
-        true => get(objects, CHECK, USER_ATTRIBUTES, name).await?,
-        false => None,
-    };
-    let object = object.ok_or_else(|| {
-        fail(
+        Fault::TokenTerminating => token("is being deleted", LET_GO),
+        Fault::MalformedToken(defect) => token(&format!("is malformed: {defect}"), MIRROR_AGAIN),
+        Fault::TokenDisabled => token("is disabled", NEW_TOKEN),
+        Fault::Expired(end) => Finding::fail(EXPIRY, format!("the token expired at {end:.0}"), NEW_TOKEN),
+        Fault::MalformedInlineHash(error) => {
+            secret(format!("the hash in the token itself is unusable: {error}"), MIRROR_AGAIN)
+        }
+        Fault::NoSecret => {
+            secret(format!("the Secret {name}, which should hold the token's hash, is missing"), MIRROR_AGAIN)
+        }
+        Fault::SecretTerminating => secret(format!("the Secret {name} is being deleted"), LET_GO),
+        Fault::MalformedSecret(defect) => {
+            secret(format!("the hash in the Secret {name} is unusable: {defect}"), MIRROR_AGAIN)
+        }
+        Fault::NoUser => attribute(
             "is missing: no ClusterUserAttribute has that name",
             "have the user log in to Rancher again, or run `ace-proxy sync`",
-        )
-    })?;
-    let edit = "correct it with `kubectl edit clusteruserattribute`";
-    let user = object.decode::<User>().ok_or_else(|| fail("is malformed", edit))?;
-    let claims = user.claims.map_err(|defect| fail(&format!("is malformed: {defect}"), edit))?;
-
-    let groups: Vec<_> = claims.groups().iter().map(Name::as_str).collect();
-    let groups =
-        if groups.is_empty() { "no groups".into() } else { format!("the groups {}", some_of(&groups)) };
-    let mut findings = vec![match user.enabled {
-        true => Finding::ok(CHECK, format!("the user {name} is enabled, with {groups}")),
-        false => fail("is disabled", "activate the user in Rancher"),
-    }];
-    if let Err(error) = Identity::admit(claims, allow_reserved) {
-        let remedy = "take the user out of that group, or list it there; doctor reads the list from --config";
-        findings.push(Finding::fail("token.reserved", error.to_string(), remedy));
+        ),
+        Fault::UserTerminating => attribute("is being deleted", LET_GO),
+        Fault::MalformedUser(defect) => attribute(
+            &format!("is malformed: {defect}"),
+            "correct it with `kubectl edit clusteruserattribute`",
+        ),
+        Fault::UserDisabled => attribute("is disabled", "activate the user in Rancher"),
+        Fault::Reserved(error) => Finding::fail(
+            "token.reserved",
+            error.to_string(),
+            "take the user out of that group, or list it there; doctor reads the list from --config",
+        ),
     }
-    Ok(findings)
 }
 
-async fn get(
-    objects: &Objects,
-    check: &'static str,
-    resource: Resource,
-    name: &str,
-) -> Result<Option<Object>, Finding> {
-    objects.get(resource, name).await.map_err(|error| {
-        let remedy =
-            format!("run doctor with a credential that may get {} in {}", resource.plural, objects.namespace);
-        Finding::fail(check, format!("cannot read the {} {name}: {error}", resource.kind), remedy)
-    })
+/// What is in order, and whether the pasted secret is the right one.
+fn other_findings(entry: &Entry, pasted: &PastedToken) -> Vec<Finding> {
+    let Some(token) = &entry.token else { return Vec::new() };
+    let name = &pasted.name;
+    let mut findings =
+        vec![Finding::ok(RECORD, format!("the token {name} exists, for the user {}", token.user))];
+    if token.defect.is_none() {
+        let end = token.expires_at.map_or("has no end date".into(), |end| format!("is valid until {end:.0}"));
+        findings.push(Finding::ok(EXPIRY, format!("the token {end}")));
+    }
+    if let Some(hash) = entry.hash() {
+        let place = if token.inline_hash.is_some() {
+            "the token itself".into()
+        } else {
+            format!("the Secret {name}")
+        };
+        findings.push(match &pasted.secret {
+            None => Finding::ok(SECRET, format!("the hash in {place} is well-formed")),
+            Some(secret) if hash.matches(secret.expose_secret()) => {
+                Finding::ok(SECRET, format!("the secret matches the hash in {place}"))
+            }
+            Some(_) => Finding::fail(
+                SECRET,
+                format!("the secret does not match the hash in {place}"),
+                format!("check that it was copied whole, or {NEW_TOKEN}"),
+            ),
+        });
+    }
+    if let Some(Ok(claims)) = entry.user.as_ref().map(|user| &user.claims) {
+        let groups: Vec<_> = claims.groups().iter().map(Name::as_str).collect();
+        let groups =
+            if groups.is_empty() { "no groups".into() } else { format!("the groups {}", some_of(&groups)) };
+        findings.push(Finding::ok(USER, format!("the user {} is enabled, with {groups}", token.user)));
+    }
+    findings
 }

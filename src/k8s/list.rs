@@ -3,121 +3,107 @@
 //! A page of unrelated Secrets can be hundreds of megabytes, so it is decoded as it arrives.
 
 use std::{
+    collections::HashMap,
     fmt,
-    io::{self, BufReader, Read},
+    io::{BufReader, Read},
     sync::Arc,
-    time::Duration,
 };
 
-use bytes::{Buf, Bytes};
 use http_body_util::BodyExt;
-use kube::Client;
 use serde::{
     Deserialize, Deserializer,
     de::{DeserializeSeed, Error, IgnoredAny, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::value::RawValue;
-use tokio::{sync::mpsc, task::spawn_blocking, time::timeout};
+use tokio::{io::AsyncWriteExt, task::spawn_blocking};
+use tokio_util::io::SyncIoBridge;
 
-use super::follow::{Decoder, Query, Records, WatchError, get};
+use super::{
+    client::{DEADLINE, within},
+    error::ApiError,
+    object::Object,
+};
 
-const PAGE_SIZE: &str = "1000";
-const SILENCE_TIMEOUT: Duration = Duration::from_secs(30);
+const PIPE_BYTES: usize = 64 << 10;
+
+/// What is kept of each object, by its name.
+pub type Records<R> = HashMap<Box<str>, Arc<R>, foldhash::fast::RandomState>;
+
+/// A function from an object to its record. `None` counts as the object's absence.
+pub type Decode<R> = dyn Fn(&Object) -> Option<R> + Send + Sync;
+
+/// A whole list.
+pub struct Listed<R> {
+    pub records: Records<R>,
+    /// The resourceVersion to watch from.
+    pub(super) version: String,
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Metadata {
-    pub name: String,
-    pub resource_version: String,
+pub(super) struct ListMetadata {
+    resource_version: String,
     r#continue: Option<String>,
 }
 
-impl Metadata {
-    pub fn of(json: &[u8]) -> Option<Self> {
-        #[derive(Deserialize)]
-        struct Object {
-            metadata: Metadata,
-        }
-        serde_json::from_slice::<Object>(json).ok().map(|object| object.metadata)
-    }
+/// Adds up the pages of a list.
+pub(super) struct ListReader<R> {
+    pub listed: Listed<R>,
+    decode: Box<Decode<R>>,
 }
 
-/// Every record, and the resourceVersion to watch from. Never a part of them.
-pub async fn all<R: Send + Sync + 'static>(
-    client: &Client,
-    query: &Query,
-    decode: Decoder<R>,
-) -> Result<(Records<R>, String), WatchError> {
-    let mut page = Page { records: Records::default(), decode };
-    let mut next = String::new();
-    loop {
-        let mut body = get(client, query, &[("limit", PAGE_SIZE), ("continue", &next)]).await?;
-        let (chunks, receiver) = mpsc::channel(4);
-        let decoder = spawn_blocking(move || {
-            let metadata = page.read(Chunks { receiver, current: Bytes::new() });
-            (page, metadata)
-        });
-        while let Some(frame) =
-            timeout(SILENCE_TIMEOUT, body.frame()).await.map_err(|_| WatchError::Silent)?
-        {
-            if chunks.send(frame?.into_data().unwrap_or_default()).await.is_err() {
+impl<R: Send + Sync + 'static> ListReader<R> {
+    pub fn new(decode: impl Fn(&Object) -> Option<R> + Send + Sync + 'static) -> Self {
+        Self {
+            listed: Listed { records: Records::default(), version: String::new() },
+            decode: Box::new(decode),
+        }
+    }
+
+    /// Decodes `body` on another thread. Gives the reader back, with the token for the next page if there is one.
+    pub async fn read_page(
+        mut self,
+        mut body: kube::client::Body,
+    ) -> Result<(Self, Option<String>), ApiError> {
+        let (mut pipe, far_end) = tokio::io::duplex(PIPE_BYTES);
+        let page = SyncIoBridge::new(far_end);
+        let decoding = spawn_blocking(move || self.read(page).map(|next| (self, next)));
+        while let Some(frame) = within(DEADLINE, body.frame()).await? {
+            let data = frame?.into_data().unwrap_or_default();
+            if pipe.write_all(&data).await.is_err() {
                 break;
             }
         }
-        drop(chunks);
-        let metadata;
-        (page, metadata) = decoder.await.map_err(|_| WatchError::Garbled)?;
-        let metadata = metadata.ok_or(WatchError::Garbled)?;
-        match metadata.r#continue.filter(|token| !token.is_empty()) {
-            Some(token) => next = token,
-            None => return Ok((page.records, metadata.resource_version)),
-        }
+        drop(pipe);
+        decoding.await.map_err(ApiError::failed)?
+    }
+
+    fn read(&mut self, page: impl Read) -> Result<Option<String>, ApiError> {
+        let mut json = serde_json::Deserializer::from_reader(BufReader::new(page));
+        let metadata = json.deserialize_map(&mut *self).map_err(|_| ApiError::Garbled)?;
+        json.end().map_err(|_| ApiError::Garbled)?;
+        self.listed.version = metadata.resource_version;
+        Ok(metadata.r#continue.filter(|token| !token.is_empty()))
     }
 }
 
-/// The body of a page, for the decoding thread.
-struct Chunks {
-    receiver: mpsc::Receiver<Bytes>,
-    current: Bytes,
-}
-
-impl Read for Chunks {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while self.current.is_empty() {
-            let Some(chunk) = self.receiver.blocking_recv() else { return Ok(0) };
-            self.current = chunk;
-        }
-        (&mut self.current).reader().read(buffer)
-    }
-}
-
-/// Adds each page's items to `records`.
-struct Page<R> {
-    records: Records<R>,
-    decode: Decoder<R>,
-}
-
-impl<R> Page<R> {
-    fn read(&mut self, body: impl Read) -> Option<Metadata> {
-        let mut json = serde_json::Deserializer::from_reader(BufReader::new(body));
-        let metadata = json.deserialize_map(&mut *self).ok()?;
-        json.end().ok().map(|()| metadata)
-    }
-}
-
-impl<'de, R> Visitor<'de> for &mut Page<R> {
-    type Value = Metadata;
+impl<'de, R> Visitor<'de> for &mut ListReader<R> {
+    type Value = ListMetadata;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a Kubernetes list")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Metadata, A::Error> {
-        let (mut metadata, mut has_items) = (None, false);
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<ListMetadata, A::Error> {
+        let mut metadata = None;
+        let mut has_items = false;
         while let Some(field) = fields.next_key::<String>()? {
             match field.as_str() {
                 "metadata" => metadata = Some(fields.next_value()?),
-                "items" => has_items = fields.next_value_seed(Items(self)).map(|()| true)?,
+                "items" => {
+                    fields.next_value_seed(Items(self))?;
+                    has_items = true;
+                }
                 _ => drop(fields.next_value::<IgnoredAny>()?),
             }
         }
@@ -126,7 +112,7 @@ impl<'de, R> Visitor<'de> for &mut Page<R> {
     }
 }
 
-struct Items<'a, R>(&'a mut Page<R>);
+struct Items<'a, R>(&'a mut ListReader<R>);
 
 impl<'de, R> DeserializeSeed<'de> for Items<'_, R> {
     type Value = ();
@@ -149,11 +135,10 @@ impl<'de, R> Visitor<'de> for Items<'_, R> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
         while let Some(item) = items.next_element::<Box<RawValue>>()? {
-            let json = item.get().as_bytes();
-            if let Some(Metadata { name, .. }) = Metadata::of(json)
-                && let Some(record) = (self.0.decode)(&name, json)
+            if let Some(object) = Object::new(item)
+                && let Some(record) = (self.0.decode)(&object)
             {
-                self.0.records.insert(name.into(), Arc::new(record));
+                self.0.listed.records.insert(object.metadata.name.into(), Arc::new(record));
             }
         }
         Ok(())
@@ -165,14 +150,13 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::rancher::ace::{Record, Token};
 
     const LIST: &str = r#"{"items":[{"metadata":{"name":"a"}},7,{"metadata":{"name":"b"},"enabled":[]}],"metadata":{"resourceVersion":"9"}}"#;
 
     fn names(json: &str) -> Option<Vec<Box<str>>> {
-        let mut page = Page { records: Records::default(), decode: Box::new(Token::decode) };
-        page.read(json.as_bytes())?;
-        let mut names: Vec<_> = page.records.into_keys().collect();
+        let mut reader = ListReader::new(Object::fields::<serde_json::Value>);
+        reader.read(json.as_bytes()).ok()?;
+        let mut names: Vec<_> = reader.listed.records.into_keys().collect();
         names.sort();
         Some(names)
     }

@@ -1,10 +1,27 @@
-//! The client for the requests that ace-proxy makes on its own account.
+//! The one client for the requests that ace-proxy makes on its own account.
+//!
+//! [`Client`] has the deadline and the backoff, [`Api`] the verbs of one collection, and [`follow()`]
+//! keeps a copy of one current. Objects stay JSON until a decoder takes what it needs, so that an odd
+//! one hurts only itself.
 
+mod api;
+mod client;
+mod error;
 mod follow;
+mod freshness;
 mod list;
+mod object;
 mod resource;
+mod reviewer;
 
 pub use self::{
-    follow::{Decoder, Query, Records, Sink, WATCH_PERIOD, WatchError, follow},
-    resource::{CONFIG_MAPS, DEBOUNCE_NAME, Resource, SECRETS, TOKENS, USER_ATTRIBUTES},
+    api::Api,
+    client::{Client, backoff},
+    error::ApiError,
+    follow::{Presence, Sink, follow},
+    freshness::Freshness,
+    list::{Decode, Records},
+    object::{Object, field, secret_text},
+    resource::{CONFIG_MAPS, Resource, SECRETS},
+    reviewer::Reviewer,
 };

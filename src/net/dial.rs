@@ -22,7 +22,8 @@ use super::endpoint::Endpoint;
 use crate::tls::{ALPN_HTTP1, ALPN_HTTP2, pem::earliest_expiry};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// With three unanswered probes 5 s apart, a dead peer is noticed in 30 s however quiet the stream.
+/// The quiet time before the first TCP keepalive. With three unanswered probes 5 s apart, a dead peer is
+/// noticed in 30 s however quiet the stream.
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(15);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -34,11 +35,11 @@ pub type Link<S = TcpStream> = Either<TlsStream<S>, S>;
 pub enum DialError {
     #[error(transparent)]
     Tcp(BoxError),
-    #[error("no answer within {CONNECT_TIMEOUT:?}")]
+    #[error("connecting timed out: no answer within {CONNECT_TIMEOUT:?}")]
     TcpTimeout,
     #[error(transparent)]
     Tls(io::Error),
-    #[error("it takes connections, but did not answer within {CONNECT_TIMEOUT:?}")]
+    #[error("connecting timed out: it takes connections, but did not answer within {CONNECT_TIMEOUT:?}")]
     TlsTimeout,
 }
 

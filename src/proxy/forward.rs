@@ -1,33 +1,32 @@
 //! The last stage: to the apiserver and back.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use http::{HeaderValue, Response, StatusCode, header, uri::PathAndQuery};
-use http_body_util::BodyExt;
+use http::{Response, StatusCode, header, uri::PathAndQuery};
 use hyper::upgrade::OnUpgrade;
 
 use super::{
-    pipeline::{Authorized, Exchange},
-    request_body::payload,
+    exchange::Exchange,
+    forbidden::{SMALL_REPLY_BYTES, content_length, explain_forbidden},
+    impersonate::Authorized,
     response_body::ResponseBody,
     stream::{Lease, tunnel},
+    upload::outbound_body,
 };
 use crate::{
-    audit::AUDIT_ID,
+    audit::AuditTrail,
     authn::Caller,
     identity::Identity,
     refusal::{Reason, Refusal},
-    request::{RequestKind, X_FORWARDED_FOR, decoded_path, strip_request, strip_response},
+    request::{CallersImpersonation, NextHop, RequestKind, strip_request, strip_response},
     upstream::{Lane, Outbound, ReplyBody},
-    util::text::clipped,
 };
 
-const SMALL_REPLY_BYTES: u64 = 16 << 10;
-/// The apiserver sends a watch's headers before any event.
+/// How long a watch's headers may take. The apiserver sends a watch's headers before any event.
 const WATCH_HEAD_TIMEOUT: Duration = Duration::from_secs(45);
 
 pub(super) async fn forward(request: Authorized) -> Result<Response<ResponseBody>, Refusal> {
-    let Authorized { mut exchange, caller, acting_as } = request;
+    let (mut exchange, caller, acting_as) = request.into_parts();
     if exchange.kind.is_stream() {
         return Box::pin(open_stream(exchange, caller, acting_as)).await;
     }
@@ -36,7 +35,7 @@ pub(super) async fn forward(request: Authorized) -> Result<Response<ResponseBody
         return Ok(response.map(ResponseBody::small));
     }
     // The request has been carried out. If its caller lost access meanwhile, the body is cut.
-    let lease = Lease::new(&exchange.worker.proxy, caller, &exchange.peer, exchange.kind);
+    let lease = Lease::new(&exchange.worker.proxy.streams, caller, &exchange.peer, exchange.kind);
     Ok(response.map(|body| ResponseBody::leased(body, lease, false)))
 }
 
@@ -45,9 +44,10 @@ async fn open_stream(
     caller: Caller,
     acting_as: Option<Identity>,
 ) -> Result<Response<ResponseBody>, Refusal> {
-    let (proxy, kind) = (Arc::clone(&exchange.worker.proxy), exchange.kind);
-    proxy.streams.check_room(exchange.snapshot.limits.max_streams)?;
-    let lease = Lease::new(&proxy, caller.clone(), &exchange.peer, kind);
+    let kind = exchange.kind;
+    let streams = &exchange.worker.proxy.streams;
+    streams.check_room(exchange.snapshot.limits.max_streams)?;
+    let lease = Lease::new(streams, caller.clone(), &exchange.peer, kind);
     let client_upgrade = exchange.head.extensions.remove::<OnUpgrade>();
     let mut response = tokio::select! {
         biased;
@@ -55,7 +55,9 @@ async fn open_stream(
         response = send(&mut exchange, &caller, acting_as.as_ref()) => response?,
     };
     if let Some(client) = client_upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
-        exchange.trail.take().into_iter().for_each(|trail| lease.record_in(trail));
+        if let Some(trail) = exchange.trail.take() {
+            lease.record_in(trail);
+        }
         tokio::spawn(tunnel::run(client, hyper::upgrade::on(&mut response), lease));
         return Ok(response.map(ResponseBody::small));
     }
@@ -74,17 +76,24 @@ async fn send(
     caller: &Caller,
     acting_as: Option<&Identity>,
 ) -> Result<Response<ReplyBody>, Refusal> {
-    let mut outbound = outbound(exchange, caller).await?;
+    let (mut outbound, impersonation) = outbound(exchange, caller).await?;
     let forwarder = &exchange.worker.forwarder;
     let sent = match caller {
         Caller::Known { identity, .. } => {
             forwarder.forward(acting_as.unwrap_or(identity), &mut outbound).await
         }
-        Caller::Passthrough(token) => Box::pin(forwarder.pass_through(token, &mut outbound)).await,
+        Caller::Passthrough(token) => {
+            Box::pin(forwarder.pass_through(token, &impersonation, &mut outbound)).await
+        }
     };
-    // An upload that we cut looks like a broken connection; the caller should hear the true cause.
-    let mut response = sent
-        .map_err(|failure| exchange.worker.proxy.recheck(caller, &exchange.peer).err().unwrap_or(failure))?;
+    let mut response = match sent {
+        Ok(response) => response,
+        Err(failure) => {
+            // An upload that we cut looks like a broken connection; the caller should hear the true cause.
+            Box::pin(exchange.worker.proxy.recheck(caller, &exchange.peer)).await?;
+            return Err(failure);
+        }
+    };
     match (response.status(), caller) {
         (StatusCode::SWITCHING_PROTOCOLS, _) if exchange.kind == RequestKind::Tunnel => return Ok(response),
         (StatusCode::SWITCHING_PROTOCOLS, _) => {
@@ -109,30 +118,28 @@ async fn send(
     Ok(response)
 }
 
-async fn outbound(exchange: &mut Exchange, caller: &Caller) -> Result<Outbound, Refusal> {
-    let body = payload(exchange, caller).await?;
+async fn outbound(
+    exchange: &mut Exchange,
+    caller: &Caller,
+) -> Result<(Outbound, CallersImpersonation), Refusal> {
+    let content_length =
+        exchange.body.length().filter(|_| exchange.head.headers.contains_key(header::CONTENT_LENGTH));
+    let body = outbound_body(exchange, caller).await?;
     let Exchange { head, kind, peer, snapshot, trail, .. } = exchange;
-    let mut headers = std::mem::take(&mut head.headers);
-    let upgrade = (*kind == RequestKind::Tunnel).then(|| headers.get(header::UPGRADE).cloned()).flatten();
-    let declared_length = headers.contains_key(header::CONTENT_LENGTH);
-    strip_request(&mut headers, matches!(caller, Caller::Passthrough(_)));
-    headers.insert(X_FORWARDED_FOR, peer.forwarded_for.clone());
-    if let Some(length) = http_body::Body::size_hint(&body).exact().filter(|_| declared_length) {
-        headers.insert(header::CONTENT_LENGTH, length.into());
-    }
-    if let Some(trail) = trail {
-        headers.insert(AUDIT_ID, trail.id());
-    }
+    let upgrade = head.headers.get(header::UPGRADE).filter(|_| *kind == RequestKind::Tunnel).cloned();
     let lane = match upgrade {
-        Some(protocol) => {
-            headers.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
-            headers.insert(header::UPGRADE, protocol);
-            Lane::Upgrade
-        }
+        Some(_) => Lane::Upgrade,
         None if kind.is_stream() => Lane::Dedicated,
         None => Lane::Shared,
     };
-    Ok(Outbound {
+    let (stripped, impersonation) = strip_request(std::mem::take(&mut head.headers));
+    let headers = stripped.with(NextHop {
+        forwarded_for: peer.forwarded_for.clone(),
+        content_length,
+        audit_id: trail.as_ref().map(AuditTrail::id),
+        upgrade,
+    });
+    let outbound = Outbound {
         method: head.method.clone(),
         // Only the path is taken: a host in the request's target counts for nothing.
         path: head.uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/")),
@@ -144,42 +151,6 @@ async fn outbound(exchange: &mut Exchange, caller: &Caller) -> Result<Outbound, 
             RequestKind::Watch => Some(WATCH_HEAD_TIMEOUT),
             RequestKind::Log | RequestKind::Proxied | RequestKind::Tunnel => None,
         },
-    })
-}
-
-/// Callers' own `--as` never reaches the apiserver unchecked, so if it complains of impersonation,
-/// it is the proxy that lacks the right. The caller should not be left to think that they do.
-async fn explain_forbidden(
-    response: Response<ReplyBody>,
-    exchange: &mut Exchange,
-) -> Result<Response<ReplyBody>, Refusal> {
-    const COMPLAINT: &str = "cannot impersonate resource ";
-    // The same words can come from the caller or a pod. The fairness filter, which names its flow
-    // schema, runs only once impersonation has passed.
-    let may_be_an_echo = response.headers().contains_key("x-kubernetes-pf-flowschema-uid")
-        || exchange.kind == RequestKind::Proxied
-        || decoded_path(&exchange.head.uri).contains(COMPLAINT.trim_end());
-    if may_be_an_echo || content_length(&response).is_none_or(|length| length > SMALL_REPLY_BYTES) {
-        return Ok(response);
-    }
-    let (head, body) = response.into_parts();
-    let body = body.collect().await.map_err(|error| {
-        Refusal::new(Reason::UpstreamUnreachable, format!("the apiserver's answer broke off: {error}"))
-    })?;
-    let body = body.to_bytes();
-    // The text is the same in JSON and in protobuf, but for the escapes.
-    let text = String::from_utf8_lossy(&body).replace('\\', "");
-    let Some((_, rest)) = text.split_once(COMPLAINT) else {
-        return Ok(Response::from_parts(head, body.into()));
     };
-    let resource = clipped(rest.split('"').nth(1).unwrap_or_default(), 200);
-    let message = format!(
-        "the proxy's own credential lacks the right to impersonate {resource:?}, so it cannot act for you; \
-         an administrator must grant it in RBAC"
-    );
-    Err(Refusal::new(Reason::ProxyRights, message))
-}
-
-fn content_length<B>(response: &Response<B>) -> Option<u64> {
-    response.headers().get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+    Ok((outbound, impersonation))
 }

@@ -13,7 +13,7 @@ use crate::{
 };
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Key {
+enum Bucket {
     User(Name),
     /// A token that is passed through names nobody that we know.
     Address(IpAddr),
@@ -22,7 +22,7 @@ enum Key {
 pub struct RateLimit {
     per_second: NonZeroU32,
     burst: NonZeroU32,
-    buckets: DefaultKeyedRateLimiter<Key>,
+    buckets: DefaultKeyedRateLimiter<Bucket>,
 }
 
 impl RateLimit {
@@ -46,8 +46,9 @@ impl RateLimit {
     }
 
     pub(super) fn check(&self, caller: &Caller, peer: &Peer) -> Result<(), Refusal> {
-        let key =
-            caller.identity().map_or(Key::Address(peer.address.ip()), |who| Key::User(who.user().clone()));
+        let key = caller
+            .identity()
+            .map_or(Bucket::Address(peer.address.ip()), |who| Bucket::User(who.user().clone()));
         self.buckets.check_key(&key).map_err(|_| {
             let message =
                 format!("too many requests: the rate limit is {} a second for each user", self.per_second);

@@ -11,39 +11,16 @@ use http_body::{Body, Frame, SizeHint};
 use serde_json::json;
 use tower::BoxError;
 
-use super::stream::Lease;
+use super::stream::{Lease, Reply, data_of};
 use crate::{
     audit::AuditTrail,
     refusal::{Reason, Refusal},
-    upstream::ReplyBody,
+    upstream::{PolledFrame, ReplyBody},
 };
 
-type Polled = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
+pub struct ResponseBody(Delivery);
 
-/// The apiserver's reply, and the record that is written when it is dropped.
-#[derive(Default)]
-pub struct Reply {
-    pub body: ReplyBody,
-    pub trail: Option<AuditTrail>,
-}
-
-impl Reply {
-    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Polled {
-        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
-        if let Some(trail) = &self.trail {
-            data(&frame).into_iter().for_each(|data| trail.response_data(data));
-        }
-        Poll::Ready(frame)
-    }
-}
-
-fn data(frame: &Option<Result<Frame<Bytes>, BoxError>>) -> Option<&Bytes> {
-    frame.as_ref()?.as_ref().ok()?.data_ref()
-}
-
-pub struct ResponseBody(State);
-
-enum State {
+enum Delivery {
     /// Handed over in one go, so there is nothing left to revoke.
     Small(Reply),
     Leased {
@@ -55,31 +32,31 @@ enum State {
 
 impl ResponseBody {
     pub(super) fn small(body: ReplyBody) -> Self {
-        Self(State::Small(Reply { body, trail: None }))
+        Self(Delivery::Small(Reply { body, trail: None }))
     }
 
-    /// Ends when `lease` does.
+    /// A body that ends when `lease` does.
     pub(super) fn leased(body: ReplyBody, lease: Lease, is_json_watch: bool) -> Self {
         let _ = lease.with(|held| held.reply.body = body);
-        Self(State::Leased { lease, between_events: is_json_watch.then_some(true) })
+        Self(Delivery::Leased { lease, between_events: is_json_watch.then_some(true) })
     }
 
     pub fn record_in(&mut self, trail: AuditTrail) {
         match &mut self.0 {
-            State::Small(reply) => reply.trail = Some(trail),
-            State::Leased { lease, .. } => lease.record_in(trail),
+            Delivery::Small(reply) => reply.trail = Some(trail),
+            Delivery::Leased { lease, .. } => lease.record_in(trail),
         }
     }
 
     /// Keeps `guard` for as long as this is a stream that may go on.
     pub fn keep_while_streaming(&self, guard: impl Any + Send) {
-        if let State::Leased { lease, .. } = &self.0 {
+        if let Delivery::Leased { lease, .. } = &self.0 {
             let _ = lease.with(|held| held.guard = Some(Box::new(guard)));
         }
     }
 }
 
-/// A watch is told why, in an event. Anything else is cut, so that it cannot pass for complete.
+/// How an ended stream finishes. A watch is told why, in an event. Anything else is cut, so that it cannot pass for complete.
 fn last_frame(refusal: Refusal, takes_an_event: bool) -> Option<Result<Frame<Bytes>, BoxError>> {
     match refusal.reason {
         _ if !takes_an_event => Some(Err(refusal.into())),
@@ -95,23 +72,23 @@ impl Body for ResponseBody {
     type Data = Bytes;
     type Error = BoxError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> PolledFrame {
         let (lease, between_events) = match &mut self.0 {
-            State::Small(reply) => return reply.poll_frame(cx),
-            State::Leased { lease, between_events } => (lease, between_events),
+            Delivery::Small(reply) => return reply.poll_frame(cx),
+            Delivery::Leased { lease, between_events } => (lease, between_events),
         };
         lease.wake_on_end(cx);
         match lease.with(|held| held.reply.poll_frame(cx)) {
             Ok(polled) => {
                 let frame = ready!(polled);
-                if let Some((between, data)) = between_events.as_mut().zip(data(&frame)) {
+                if let Some((between, data)) = between_events.as_mut().zip(data_of(&frame)) {
                     *between = data.ends_with(b"\n");
                 }
                 Poll::Ready(frame)
             }
             Err(refusal) => {
                 let frame = last_frame(refusal, *between_events == Some(true));
-                self.0 = State::Small(Reply::default());
+                self.0 = Delivery::Small(Reply::default());
                 Poll::Ready(frame)
             }
         }
@@ -119,8 +96,8 @@ impl Body for ResponseBody {
 
     fn is_end_stream(&self) -> bool {
         match &self.0 {
-            State::Small(reply) => reply.body.is_end_stream(),
-            State::Leased { lease, .. } => {
+            Delivery::Small(reply) => reply.body.is_end_stream(),
+            Delivery::Leased { lease, .. } => {
                 lease.with(|held| held.reply.body.is_end_stream()).unwrap_or(false)
             }
         }
@@ -128,8 +105,8 @@ impl Body for ResponseBody {
 
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
-            State::Small(reply) => reply.body.size_hint(),
-            State::Leased { .. } => SizeHint::default(),
+            Delivery::Small(reply) => reply.body.size_hint(),
+            Delivery::Leased { .. } => SizeHint::default(),
         }
     }
 }

@@ -13,7 +13,7 @@ pub struct Bearer<'a> {
 }
 
 impl<'a> Bearer<'a> {
-    /// `None` if `token` is not of Rancher's form.
+    /// Splits a token. `None` if `token` is not of Rancher's form.
     pub fn parse(token: &'a str) -> Option<Self> {
         let (name, secret) = token.split_once(':')?;
         Some(Self { name: object_name(name), secret })

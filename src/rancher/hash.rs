@@ -10,7 +10,7 @@ const SCRYPT_KEY_BYTES: usize = 64;
 /// N × r × p: twice what Rancher writes, so at most 64 MiB for one check.
 const MAX_SCRYPT_WORK: u128 = 1 << 19;
 
-/// Never quotes the hash.
+/// Why a hash is unusable. It never quotes the hash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum HashError {
     #[error("it is not a Rancher hash of kind $1, $2 or $3")]
@@ -110,7 +110,9 @@ impl FromStr for Hash {
 }
 
 fn scrypt_kind(log_n: &str, r: &str, p: &str) -> Option<Scheme> {
-    let (log_n, r, p) = (log_n.parse::<u8>().ok()?, r.parse::<u32>().ok()?, p.parse::<u32>().ok()?);
+    let log_n = log_n.parse::<u8>().ok()?;
+    let r = r.parse::<u32>().ok()?;
+    let p = p.parse::<u32>().ok()?;
     let bounded = (1..=19).contains(&log_n)
         && (1..=64).contains(&r)
         && (1..=16).contains(&p)

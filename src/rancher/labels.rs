@@ -4,3 +4,9 @@ pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 
 /// That label's value on what `token create` made. `sync` deletes nothing that bears it.
 pub const TOKEN_CREATE: &str = "ace-proxy-cli";
+
+/// That label's value on what `sync` mirrors.
+pub const SYNC: &str = "ace-proxy-sync";
+
+/// The label that keeps a `sync` that was given the wrong cluster id from deleting the right one's tokens.
+pub const CLUSTER_LABEL: &str = "ace-proxy/cluster-id";

@@ -4,9 +4,15 @@ pub mod ace;
 mod bearer;
 mod hash;
 mod labels;
+mod management;
 
 pub use self::{
     bearer::{Bearer, object_name},
     hash::Hash,
-    labels::{MANAGED_BY, TOKEN_CREATE},
+    labels::{CLUSTER_LABEL, MANAGED_BY, SYNC, TOKEN_CREATE},
+    management::{
+        Attribute, CLUSTERS, ClusterId, Grant, PlainSecret, RANCHER_ATTRIBUTES, RANCHER_TOKENS,
+        RANCHER_USERS, RancherToken, RancherUser, SETTINGS, Scope, Setting, Switch, TokenKind, Unusable,
+        Validity, ext_token_secrets,
+    },
 };

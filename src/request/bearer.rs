@@ -5,14 +5,11 @@ use std::borrow::Cow;
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use http::{HeaderMap, header};
 
-use super::headers::list_items;
+use super::headers::{WEBSOCKET_PREFIX, list_items};
 use crate::refusal::{Reason, Refusal};
 
-/// Browsers cannot set headers on a WebSocket, so they send the token as a subprotocol.
-const WEBSOCKET_PREFIX: &[u8] = b"base64url.bearer.authorization.k8s.io.";
-
-/// A credential that is there but unreadable is an error, never "no credential": that could let a
-/// client certificate stand in for it.
+/// The request's bearer token, if it has a credential. A credential that is there but unreadable is an error,
+/// never "no credential": that could let a client certificate stand in for it.
 pub fn bearer_token(headers: &HeaderMap) -> Result<Option<Cow<'_, str>>, Refusal> {
     let unreadable = |message| Refusal::new(Reason::NoCredential, message);
     let mut authorizations = headers.get_all(header::AUTHORIZATION).iter();
@@ -41,10 +38,6 @@ pub fn bearer_token(headers: &HeaderMap) -> Result<Option<Cow<'_, str>>, Refusal
     };
     let token = token.filter(|token| !token.trim_ascii().is_empty());
     token.map(Some).ok_or_else(|| unreadable("the request's credential is not a bearer token"))
-}
-
-pub fn is_token_carrier(protocol: &[u8]) -> bool {
-    protocol.starts_with(WEBSOCKET_PREFIX)
 }
 
 #[cfg(test)]

@@ -5,10 +5,53 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 
-use super::bearer::is_token_carrier;
+use crate::identity::is_impersonation;
 
-pub const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
-pub const IMPERSONATE_PREFIX: &str = "impersonate-";
+const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+/// The header that the apiserver adopts as the id of its own audit record.
+pub const AUDIT_ID: HeaderName = HeaderName::from_static("audit-id");
+
+/// Headers from which everything that speaks for the caller has been removed. Only [`strip_request`] makes them.
+pub struct Stripped(HeaderMap);
+
+/// The `Impersonate-*` headers that a caller sent. They go on only beside the caller's own token.
+pub struct CallersImpersonation(HeaderMap);
+
+/// What the proxy itself tells the next hop.
+pub struct NextHop {
+    pub forwarded_for: HeaderValue,
+    pub content_length: Option<u64>,
+    pub audit_id: Option<HeaderValue>,
+    /// The protocol to switch to.
+    pub upgrade: Option<HeaderValue>,
+}
+
+impl Stripped {
+    pub fn with(mut self, hop: NextHop) -> Self {
+        self.0.insert(X_FORWARDED_FOR, hop.forwarded_for);
+        if let Some(length) = hop.content_length {
+            self.0.insert(header::CONTENT_LENGTH, length.into());
+        }
+        if let Some(id) = hop.audit_id {
+            self.0.insert(AUDIT_ID, id);
+        }
+        if let Some(protocol) = hop.upgrade {
+            self.0.insert(header::CONNECTION, HeaderValue::from_static("Upgrade"));
+            self.0.insert(header::UPGRADE, protocol);
+        }
+        self
+    }
+
+    pub fn headers(&self) -> &HeaderMap {
+        &self.0
+    }
+}
+
+impl CallersImpersonation {
+    pub fn headers(&self) -> &HeaderMap {
+        &self.0
+    }
+}
 
 /// The comma-separated items of every line of a header (RFC 9110, 5.6.1).
 pub fn list_items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
@@ -17,7 +60,7 @@ pub fn list_items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item =
     items.map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
 }
 
-/// RFC 9110, 7.6.1.
+/// Whether the header is for one hop only (RFC 9110, 7.6.1).
 fn is_hop_by_hop(name: &HeaderName) -> bool {
     matches!(
         name.as_str(),
@@ -33,49 +76,52 @@ fn is_hop_by_hop(name: &HeaderName) -> bool {
     )
 }
 
-/// What the apiserver would take as a statement about who is calling, or from where.
+/// Whether the apiserver would take the header as a statement about who is calling, or from where.
 fn speaks_for_the_caller(name: &HeaderName) -> bool {
     let name = name.as_str();
     matches!(name, "authorization" | "x-forwarded-for" | "x-real-ip") || name.starts_with("x-remote-")
 }
 
-/// Set afresh for the next hop.
+/// Whether the header is set afresh for the next hop.
 fn frames_the_request(name: &HeaderName) -> bool {
     matches!(name.as_str(), "host" | "expect" | "content-length")
 }
 
-/// `keep_impersonation` is for a token that is passed through: the apiserver then judges `--as` itself.
-pub fn strip_request(headers: &mut HeaderMap, keep_impersonation: bool) {
-    let is_impersonation = |name: &HeaderName| name.as_str().starts_with(IMPERSONATE_PREFIX);
+/// Removes all that must not reach the apiserver beside the proxy's credential.
+pub fn strip_request(mut headers: HeaderMap) -> (Stripped, CallersImpersonation) {
+    // Taken before `Connection` can name them away: an impersonation is never ignored.
+    let impersonation = headers.iter().filter(|(name, _)| is_impersonation(name));
+    let impersonation = impersonation.map(|(name, value)| (name.clone(), value.clone())).collect();
     if headers.contains_key(header::CONNECTION) {
-        remove_connection_options(headers, |name| keep_impersonation && is_impersonation(name));
+        remove_connection_options(&mut headers);
     }
-    remove_where(headers, |name| {
+    remove_where(&mut headers, |name| {
         is_hop_by_hop(name)
             || speaks_for_the_caller(name)
             || frames_the_request(name)
-            || (is_impersonation(name) && !keep_impersonation)
+            || is_impersonation(name)
     });
-    if list_items(headers, header::SEC_WEBSOCKET_PROTOCOL).any(is_token_carrier) {
+    if list_items(&headers, header::SEC_WEBSOCKET_PROTOCOL).any(is_token_carrier) {
         let others =
-            list_items(headers, header::SEC_WEBSOCKET_PROTOCOL).filter(|item| !is_token_carrier(item));
+            list_items(&headers, header::SEC_WEBSOCKET_PROTOCOL).filter(|item| !is_token_carrier(item));
         match HeaderValue::from_bytes(&others.collect::<Vec<_>>().join(&b", "[..])) {
             Ok(others) if !others.is_empty() => headers.insert(header::SEC_WEBSOCKET_PROTOCOL, others),
             _ => headers.remove(header::SEC_WEBSOCKET_PROTOCOL),
         };
     }
+    (Stripped(headers), CallersImpersonation(impersonation))
 }
 
 pub fn strip_response(headers: &mut HeaderMap) {
     if headers.keys().any(is_hop_by_hop) {
-        remove_connection_options(headers, |_| false);
+        remove_connection_options(headers);
         remove_where(headers, is_hop_by_hop);
     }
 }
 
-fn remove_connection_options(headers: &mut HeaderMap, spare: impl Fn(&HeaderName) -> bool) {
+fn remove_connection_options(headers: &mut HeaderMap) {
     let named = list_items(headers, header::CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok());
-    for name in named.filter(|name| !spare(name)).collect::<Vec<_>>() {
+    for name in named.collect::<Vec<_>>() {
         headers.remove(name);
     }
 }
@@ -84,6 +130,13 @@ fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool)
     for name in headers.keys().filter(|name| unwanted(name)).cloned().collect::<Vec<_>>() {
         headers.remove(name);
     }
+}
+
+/// How a token begins as a subprotocol, which is how browsers send it: they cannot set a WebSocket's headers.
+pub(super) const WEBSOCKET_PREFIX: &[u8] = b"base64url.bearer.authorization.k8s.io.";
+
+fn is_token_carrier(protocol: &[u8]) -> bool {
+    protocol.starts_with(WEBSOCKET_PREFIX)
 }
 
 #[cfg(test)]
@@ -96,18 +149,18 @@ mod tests {
     #[test]
     fn only_the_token_leaves_the_websocket_subprotocols() {
         let carrier = "base64url.bearer.authorization.k8s.io.YTpi";
-        let mut request =
+        let request =
             headers(&[("sec-websocket-protocol", &format!("a,{carrier}")), ("sec-websocket-protocol", "b")]);
-        strip_request(&mut request, false);
-        assert_eq!(request, headers(&[("sec-websocket-protocol", "a, b")]));
+        assert_eq!(strip_request(request).0.0, headers(&[("sec-websocket-protocol", "a, b")]));
     }
 
     #[test]
     fn passing_through_never_drops_an_impersonation() {
-        let mut request =
+        let request =
             headers(&[("connection", "impersonate-user"), ("impersonate-user", "u"), ("x-remote-user", "v")]);
-        strip_request(&mut request, true);
-        assert_eq!(request, headers(&[("impersonate-user", "u")]));
+        let (stripped, impersonation) = strip_request(request);
+        assert!(stripped.0.is_empty());
+        assert_eq!(impersonation.0, headers(&[("impersonate-user", "u")]));
     }
 
     proptest! {
@@ -123,9 +176,7 @@ mod tests {
         ) {
             let mut lines: Vec<_> = names.iter().map(|name| (name.as_str(), "value")).collect();
             lines.extend([("connection", first_option.as_str()), ("connection", "é, x-a,\tx-b"), ("accept", "kept")]);
-            let mut request = headers(&lines);
-            strip_request(&mut request, false);
-            prop_assert_eq!(request, headers(&[("accept", "kept")]));
+            prop_assert_eq!(strip_request(headers(&lines)).0.0, headers(&[("accept", "kept")]));
         }
     }
 }

@@ -52,7 +52,8 @@ impl RequestKind {
     }
 }
 
-/// Never for h2c: through that, later requests would reach a server with nobody checking them.
+/// Whether the request asks to switch protocols. That never holds for h2c, through which later requests would
+/// reach a server with nobody checking them.
 fn asks_for_upgrade(head: &Parts) -> bool {
     head.version == Version::HTTP_11
         && head.headers.contains_key(header::UPGRADE)
@@ -102,14 +103,17 @@ impl<'a> ResourcePath<'a> {
         if under_watch {
             resource = segments.next()?;
         }
-        let (mut name, mut subresource) = (segments.next(), segments.next());
+        let mut name = segments.next();
+        let mut subresource = segments.next();
         if resource == b"namespaces" && !matches!(subresource, None | Some(b"status" | b"finalize")) {
-            (name, subresource) = (segments.next(), segments.next());
+            name = segments.next();
+            subresource = segments.next();
         }
         Some(Self { under_watch, is_named: name.is_some(), subresource })
     }
 
-    /// Any value but `0` and `false` means yes, even none.
+    /// Whether the path or the `watch` parameter asks for a watch. Any value but `0` and `false` means yes,
+    /// even none.
     fn is_watch(&self, uri: &Uri) -> bool {
         if self.under_watch || self.is_named {
             return self.under_watch;

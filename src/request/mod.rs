@@ -6,7 +6,7 @@ mod kind;
 mod peer;
 
 pub use self::{
-    headers::{IMPERSONATE_PREFIX, X_FORWARDED_FOR, strip_request, strip_response},
+    headers::{AUDIT_ID, CallersImpersonation, NextHop, Stripped, strip_request, strip_response},
     kind::{RequestKind, decoded_path, verb},
     peer::Peer,
 };

@@ -76,9 +76,12 @@ pub(super) async fn supervise<C: Future>(
     timeouts: Timeouts,
     draining: &CancellationToken,
 ) -> Result<C::Output, &'static str> {
-    let (mut timer, mut drain) = (pin!(sleep(timeouts.header)), pin!(draining.cancelled()));
-    let (mut phase, mut since) = (Phase::AwaitingHead, Instant::now());
-    let (mut is_closing, mut has_idled_out) = (false, false);
+    let mut timer = pin!(sleep(timeouts.header));
+    let mut drain = pin!(draining.cancelled());
+    let mut phase = Phase::AwaitingHead;
+    let mut since = Instant::now();
+    let mut is_closing = false;
+    let mut has_idled_out = false;
     poll_fn(|cx| {
         loop {
             if let Poll::Ready(output) = connection.as_mut().poll(cx) {
@@ -87,12 +90,14 @@ pub(super) async fn supervise<C: Future>(
             if !is_closing
                 && (has_idled_out || activity.is_retired.load(Relaxed) || drain.as_mut().poll(cx).is_ready())
             {
-                (is_closing, since) = (true, Instant::now());
+                is_closing = true;
+                since = Instant::now();
                 close_gracefully(connection.as_mut());
                 continue;
             }
             if activity.phase() != phase {
-                (phase, since) = (activity.phase(), Instant::now());
+                phase = activity.phase();
+                since = Instant::now();
             }
             let deadline = since
                 + match phase {

@@ -2,34 +2,33 @@
 //!
 //! The probes answer plain HTTP in every TLS mode, so that a pod's probes never have to change.
 
-use std::{convert::Infallible, io, sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header};
-use http_body_util::Full;
-use hyper::{server::conn::http1, service::service_fn};
-use hyper_util::rt::{TokioIo, TokioTimer};
-use prometheus_client::registry::Registry;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
-    sync::Semaphore,
 };
 use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
 use tracing::debug;
 
-use super::listener::{Listener, begins_with_tls};
+use super::{
+    listener::{ConnectionErrors, Listener, begins_with_tls},
+    simple::{accept_until, answer_requests, typed},
+};
 use crate::{
     config::Requirement,
     refusal::{Reason, Refusal},
-    telemetry::{Health, METRICS},
+    telemetry::{Health, Scrape},
     tls::{PeerCertificate, ServerTls},
     util::text::printable,
 };
 
 const MAX_CONNECTIONS: usize = 1024;
-/// For a handshake, for a request's headers, and between requests.
+/// How long to wait for a handshake, for a request's headers, and between requests.
 const PATIENCE: Duration = Duration::from_secs(10);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -41,7 +40,7 @@ pub struct AdminTlsState {
 
 pub struct Admin {
     health: Box<dyn Health>,
-    registry: Registry,
+    errors: ConnectionErrors,
     tls: ArcSwap<AdminTlsState>,
 }
 
@@ -52,8 +51,12 @@ enum Transport {
 
 impl Admin {
     /// Serves on the current runtime, in plain HTTP until [`Self::set_tls`] says otherwise.
-    pub fn spawn(listener: Listener, registry: Registry, health: impl Health) -> Arc<Self> {
-        let admin = Arc::new(Self { health: Box::new(health), registry, tls: ArcSwap::default() });
+    pub fn spawn(listener: Listener, health: impl Health) -> Arc<Self> {
+        let admin = Arc::new(Self {
+            health: Box::new(health),
+            errors: listener.errors.clone(),
+            tls: ArcSwap::default(),
+        });
         tokio::spawn(admin.clone().accept(listener));
         admin
     }
@@ -63,45 +66,42 @@ impl Admin {
     }
 
     async fn accept(self: Arc<Self>, listener: Listener) {
-        let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        loop {
-            let (stream, peer) = listener.accept().await;
-            let Ok(permit) = room.clone().try_acquire_owned() else { continue };
+        let serve = |stream, peer| {
             let admin = self.clone();
-            tokio::spawn(async move {
+            async move {
                 if let Err(error) = admin.connection(stream).await {
                     debug!(%peer, %error, "an admin connection failed");
                 }
-                drop(permit);
-            });
-        }
+            }
+        };
+        // Probes are answered until the process ends.
+        accept_until(listener, MAX_CONNECTIONS, &CancellationToken::new(), serve).await;
     }
 
     async fn connection(&self, stream: TcpStream) -> io::Result<()> {
         let is_tls = tokio::time::timeout(PATIENCE, begins_with_tls(&stream)).await??;
         let settings = self.tls.load_full();
         let Some(tls) = settings.tls.as_ref().filter(|_| is_tls) else {
-            return self.serve(stream, Transport::Plain).await;
+            self.serve(stream, Transport::Plain).await;
+            return Ok(());
         };
         let stream =
             tokio::time::timeout(PATIENCE, TlsAcceptor::from(tls.config.clone()).accept(stream)).await??;
         let certificate = PeerCertificate::new(stream.get_ref().1.peer_certificates(), &tls.clients);
-        self.serve(stream, Transport::Tls(certificate)).await
+        self.serve(stream, Transport::Tls(certificate)).await;
+        Ok(())
     }
 
-    async fn serve(&self, io: impl AsyncRead + AsyncWrite + Unpin, transport: Transport) -> io::Result<()> {
-        let service = service_fn(|request| {
-            let response = self.route(&request, &transport).unwrap_or_else(|refusal| {
+    async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin, transport: Transport) {
+        let answer = |request| {
+            std::future::ready(self.route(&request, &transport).unwrap_or_else(|refusal| {
                 let mut response = refusal.to_response();
                 // The next attempt then has a handshake under the present rules.
                 response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
                 response
-            });
-            std::future::ready(Ok::<_, Infallible>(response.map(Full::new)))
-        });
-        let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(PATIENCE).max_buf_size(64 << 10);
-        http.serve_connection(TokioIo::new(io), service).await.map_err(io::Error::other)
+            }))
+        };
+        answer_requests(stream, PATIENCE, &CancellationToken::new(), answer).await;
     }
 
     fn route<B>(&self, request: &Request<B>, transport: &Transport) -> Result<Response<Bytes>, Refusal> {
@@ -109,7 +109,7 @@ impl Admin {
             return Err(Refusal::new(Reason::MethodNotAllowed, "the admin port takes only GET"));
         }
         match request.uri().path() {
-            "/healthz" => Ok(text(StatusCode::OK, "text/plain", "ok\n".into())),
+            "/healthz" => Ok(typed(StatusCode::OK, "text/plain", "ok\n".into())),
             "/readyz" => Ok(self.readiness()),
             "/metrics" => self.may_scrape(transport).map(|()| self.metrics()),
             _ => Err(Refusal::new(Reason::NotFound, "the admin port serves /healthz, /readyz and /metrics")),
@@ -119,10 +119,10 @@ impl Admin {
     fn readiness(&self) -> Response<Bytes> {
         let problems = self.health.problems();
         if problems.is_empty() {
-            return text(StatusCode::OK, "text/plain", "ok\n".into());
+            return typed(StatusCode::OK, "text/plain", "ok\n".into());
         }
         let lines = problems.iter().map(|problem| format!("not ready: {}\n", printable(problem)));
-        text(StatusCode::SERVICE_UNAVAILABLE, "text/plain; charset=utf-8", lines.collect())
+        typed(StatusCode::SERVICE_UNAVAILABLE, "text/plain; charset=utf-8", lines.collect())
     }
 
     fn may_scrape(&self, transport: &Transport) -> Result<(), Refusal> {
@@ -142,18 +142,10 @@ impl Admin {
     }
 
     fn metrics(&self) -> Response<Bytes> {
-        self.health.update_gauges();
-        METRICS.ready.set(self.health.problems().is_empty().into());
-        let mut body = String::new();
-        prometheus_client::encoding::text::encode(&mut body, &self.registry)
-            .expect("a String takes any write");
-        text(StatusCode::OK, OPEN_METRICS, body)
+        let mut scrape = Scrape::default();
+        scrape.gauge("ready", "1 if /readyz answers 200", self.health.problems().is_empty());
+        self.errors.export(&mut scrape);
+        self.health.export(&mut scrape);
+        typed(StatusCode::OK, OPEN_METRICS, scrape.into_text())
     }
-}
-
-fn text(status: StatusCode, content_type: &'static str, body: String) -> Response<Bytes> {
-    let mut response = Response::new(body.into());
-    *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-    response
 }

@@ -32,14 +32,14 @@ use tracing::{Instrument, debug, debug_span, info};
 use super::{
     activity::{Activity, Socket, Timeouts, supervise},
     cork::Corked,
-    listener::begins_with_tls,
+    listener::{ConnectionErrors, begins_with_tls},
 };
 use crate::{
     config::Limits,
     proxy::{ResponseBody, Worker, pipeline},
     refusal::{Reason, Refusal},
     request::Peer,
-    telemetry::{Counted, LogThrottle, METRICS},
+    telemetry::LogThrottle,
     tls::{ALPN_HTTP2, PeerCertificate},
 };
 
@@ -49,7 +49,7 @@ const MAX_HTTP2_STREAMS: u32 = 1000;
 /// The most that hyper queues for one HTTP/2 stream whose reader has stalled.
 const SEND_BUFFER_BYTES: usize = 256 << 10;
 const UPLOAD_WINDOW: u32 = 256 << 10;
-/// For a connection that is only there to be told why it is refused.
+/// The patience for a connection that is only there to be told why it is refused.
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
 
 static HANDSHAKE_FAILURES: LogThrottle = LogThrottle::per_second(1);
@@ -59,7 +59,8 @@ pub(super) struct Accepted {
     pub is_surplus: bool,
     pub worker: Arc<Worker>,
     pub shutdown: Arc<Shutdown>,
-    pub place: TaskTrackerToken,
+    pub errors: ConnectionErrors,
+    pub permit: TaskTrackerToken,
 }
 
 impl Accepted {
@@ -79,8 +80,9 @@ impl Accepted {
             (snapshot.tls.clone(), snapshot.limits.clone())
         };
         if self.is_surplus {
-            (limits.handshake_timeout, limits.header_timeout, limits.idle_timeout) =
-                (REFUSAL_TIMEOUT, REFUSAL_TIMEOUT, REFUSAL_TIMEOUT);
+            limits.handshake_timeout = REFUSAL_TIMEOUT;
+            limits.header_timeout = REFUSAL_TIMEOUT;
+            limits.idle_timeout = REFUSAL_TIMEOUT;
         }
         let accepting = async {
             if !begins_with_tls(&stream).await.ok()? {
@@ -92,13 +94,13 @@ impl Accepted {
             }
         };
         let accepted = timeout(limits.handshake_timeout, accepting).await;
-        let stream = accepted.inspect_err(|_| count_error("handshake_timeout")).ok()??;
+        let stream = accepted.inspect_err(|_| self.errors.count("handshake_timeout")).ok()??;
         let certificate = PeerCertificate::new(stream.get_ref().1.peer_certificates(), &tls.clients);
         Some((stream, Peer::new(self.address, certificate, self.is_surplus), limits))
     }
 
     async fn turn_away_plaintext<T>(&self, mut stream: TcpStream) -> Option<T> {
-        count_error("plaintext");
+        self.errors.count("plaintext");
         let refusal = Refusal::new(Reason::BadRequest, "this port speaks TLS: use https://");
         let body = refusal.to_status().to_string();
         let response = format!(
@@ -114,7 +116,7 @@ impl Accepted {
 
     async fn report_failed_handshake<T>(&self, error: &io::Error, stream: TcpStream) -> Option<T> {
         let cause = error.get_ref()?.downcast_ref::<rustls::Error>()?;
-        count_error(match cause {
+        self.errors.count(match cause {
             rustls::Error::NoCertificatesPresented | rustls::Error::InvalidCertificate(_) => {
                 "client_certificate"
             }
@@ -131,14 +133,15 @@ impl Accepted {
         let is_http2 = tls.get_ref().1.alpn_protocol() == Some(ALPN_HTTP2);
         let activity = Arc::new(Activity::default());
         let shown = if peer.certificate.was_shown() { "true" } else { "false" };
-        let guards = (self.place, Counted::new(&METRICS.open_connections, "client_certificate", shown));
+        let guards = (self.permit, self.worker.proxy.metrics.open_connections.open(shown));
         let socket = Socket::new(tls, (!is_http2).then(|| activity.clone()), guards);
         let connection =
             Arc::new(CallerConnection { worker: self.worker, peer, activity, shutdown: self.shutdown });
         let pipeline = pipeline(connection.worker.clone(), connection.peer.clone());
         let service = service_fn(|request| connection.call(pipeline.clone(), request));
         let timeouts = Timeouts { header: limits.header_timeout, idle: limits.idle_timeout };
-        let (activity, draining) = (&connection.activity, &connection.shutdown.draining);
+        let activity = &connection.activity;
+        let draining = &connection.shutdown.draining;
         // hyper's own refusal has no body, so it is set to come later than ours.
         let max_head = limits.max_header_bytes * 2;
         // Boxed, so that a connection holds the state of its own protocol alone.
@@ -168,9 +171,9 @@ impl Accepted {
         };
         match finished {
             Ok(Ok(())) => {}
-            Ok(Err(error)) if error.is_parse() => count_error("bad_http"),
+            Ok(Err(error)) if error.is_parse() => self.errors.count("bad_http"),
             Ok(Err(error)) => debug!(%error, "a connection broke"),
-            Err(timed_out) => count_error(timed_out),
+            Err(timed_out) => self.errors.count(timed_out),
         }
     }
 }
@@ -191,7 +194,8 @@ impl CallerConnection {
     where
         S: Service<Request<Incoming>, Response = Response<ResponseBody>, Error = Infallible>,
     {
-        let (busy, is_http1) = (self.activity.begin(), request.version() < Version::HTTP_2);
+        let busy = self.activity.begin();
+        let is_http1 = request.version() < Version::HTTP_2;
         let is_last = self.peer.is_surplus
             || self.worker.proxy.wants_new_handshake(&self.peer)
             || (is_http1 && self.shutdown.is_announced.load(Relaxed));
@@ -209,15 +213,11 @@ impl CallerConnection {
     }
 }
 
-/// Reads to the end first, or the close becomes a reset that overtakes the answer which says why.
+/// Closes, but reads to the end first, or the close becomes a reset that overtakes the answer which says why.
 async fn close_gently(mut stream: TcpStream) {
     if stream.shutdown().await.is_ok() {
         let _ = timeout(REFUSAL_TIMEOUT, copy(&mut stream, &mut sink())).await;
     }
-}
-
-pub(super) fn count_error(reason: &'static str) {
-    METRICS.connection_errors.get_or_create(&[("reason", reason)]).inc();
 }
 
 /// How far the shutdown has come.

@@ -72,7 +72,8 @@ impl<S: AsyncWrite + Unpin> Batch<S> {
             ready!(self.poll_send(cx))?;
             ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
             // A quiet connection holds no buffer.
-            (self.bytes, self.needs_flush) = (Vec::new(), false);
+            self.bytes = Vec::new();
+            self.needs_flush = false;
         }
         Poll::Ready(Ok(()))
     }
@@ -136,8 +137,8 @@ mod tests {
     #[tokio::test]
     async fn every_byte_arrives_in_order_through_a_narrow_pipe_and_a_wait_sends_the_rest() {
         let (near, mut far) = duplex(1000);
-        let (cork, expected) =
-            (Corked::new(near), (0..200_000).map(|n: u32| (n % 251) as u8).collect::<Vec<_>>());
+        let cork = Corked::new(near);
+        let expected = (0..200_000).map(|n: u32| (n % 251) as u8).collect::<Vec<_>>();
         let mut stream = cork.clone();
         let writer = cork.flushing(async {
             for piece in expected.chunks(7001) {

@@ -6,7 +6,7 @@ use socket2::{Domain, Socket, TcpKeepalive, Type};
 use tokio::net::{TcpListener, TcpStream};
 use tracing::{info, warn};
 
-use crate::telemetry::{LogThrottle, METRICS};
+use crate::telemetry::{Counters, LogThrottle, Scrape};
 
 const BACKLOG: i32 = 4096;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
@@ -20,18 +20,62 @@ pub struct BindError {
     cause: io::Error,
 }
 
-pub struct Listener(TcpListener);
+impl BindError {
+    pub fn is_in_use(&self) -> bool {
+        self.cause.kind() == io::ErrorKind::AddrInUse
+    }
+}
+
+/// How connections ended badly, on all of a process's ports.
+#[derive(Clone)]
+pub struct ConnectionErrors(Counters);
+
+impl Default for ConnectionErrors {
+    fn default() -> Self {
+        Self(Counters::new(["reason"]))
+    }
+}
+
+impl ConnectionErrors {
+    pub(super) fn count(&self, reason: &'static str) {
+        self.0.inc([reason]);
+    }
+
+    pub(super) fn export(&self, scrape: &mut Scrape) {
+        scrape.counters("connection_errors", "Connections that ended badly", &self.0);
+    }
+}
+
+pub struct Listener {
+    socket: TcpListener,
+    pub(super) errors: ConnectionErrors,
+}
 
 impl Listener {
-    /// `purpose` names the port in the log. The listener belongs to the current runtime.
-    pub fn bind(purpose: &'static str, address: SocketAddr) -> Result<Self, BindError> {
+    /// Listens. `purpose` names the port in the log. The listener belongs to the current runtime.
+    pub fn bind(
+        purpose: &'static str,
+        address: SocketAddr,
+        errors: &ConnectionErrors,
+    ) -> Result<Self, BindError> {
         let bound = Self::open(address).and_then(|listener| Ok((listener.local_addr()?, listener)));
         let (address, listener) = bound.map_err(|cause| BindError { address, cause })?;
         info!(purpose, %address, "listening");
-        Ok(Self(listener))
+        Ok(Self { socket: listener, errors: errors.clone() })
+    }
+
+    /// Checks that [`Self::bind`] would work. It takes no connection, and keeps nobody else from binding.
+    pub fn probe(address: SocketAddr) -> Result<(), BindError> {
+        Self::bound(address).map(drop).map_err(|cause| BindError { address, cause })
     }
 
     fn open(address: SocketAddr) -> io::Result<TcpListener> {
+        let socket = Self::bound(address)?;
+        socket.listen(BACKLOG)?;
+        TcpListener::from_std(socket.into())
+    }
+
+    fn bound(address: SocketAddr) -> io::Result<Socket> {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         socket.set_reuse_address(true)?;
         // Accepted sockets inherit these two, which saves four system calls on each. Keepalives
@@ -41,18 +85,17 @@ impl Listener {
         socket.set_tcp_keepalive(&keepalive.with_interval(Duration::from_secs(10)).with_retries(3))?;
         socket.set_nonblocking(true)?;
         socket.bind(&address.into())?;
-        socket.listen(BACKLOG)?;
-        TcpListener::from_std(socket.into())
+        Ok(socket)
     }
 
-    /// Cancel-safe. Running out of file descriptors only makes it wait.
+    /// Takes the next connection, and is cancel-safe. Running out of file descriptors only makes it wait.
     pub async fn accept(&self) -> (TcpStream, SocketAddr) {
         loop {
-            match self.0.accept().await {
+            match self.socket.accept().await {
                 Ok(accepted) => return accepted,
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
-                    METRICS.connection_errors.get_or_create(&[("reason", "accept")]).inc();
+                    self.errors.count("accept");
                     if let Some(suppressed) = ACCEPT_ERRORS.admit() {
                         warn!(%error, suppressed, "cannot accept a connection");
                     }

@@ -5,10 +5,11 @@ pub mod admin;
 mod connection;
 mod cork;
 mod listener;
+mod simple;
 pub mod webhook;
 mod workers;
 
 pub use self::{
-    listener::{BindError, Listener},
+    listener::{BindError, ConnectionErrors, Listener},
     workers::{Server, StartError},
 };

@@ -14,8 +14,8 @@ use tokio::{net::TcpStream, runtime};
 use tokio_util::task::TaskTracker;
 
 use super::{
-    connection::{Accepted, Shutdown, count_error},
-    listener::{BindError, Listener},
+    connection::{Accepted, Shutdown},
+    listener::{BindError, ConnectionErrors, Listener},
 };
 use crate::proxy::{Proxy, Worker};
 
@@ -41,6 +41,7 @@ pub struct Server {
     threads: Vec<Thread>,
     proxy: Arc<Proxy>,
     shutdown: Arc<Shutdown>,
+    errors: ConnectionErrors,
 }
 
 impl Server {
@@ -48,12 +49,13 @@ impl Server {
         address: SocketAddr,
         threads: NonZeroUsize,
         proxy: Arc<Proxy>,
+        errors: ConnectionErrors,
     ) -> Result<Arc<Self>, StartError> {
         let threads =
             (0..threads.get()).map(|number| Thread::spawn(number, &proxy)).collect::<Result<_, _>>()?;
-        let server = Arc::new(Self { threads, proxy, shutdown: Arc::default() });
+        let server = Arc::new(Self { threads, proxy, shutdown: Arc::default(), errors });
         let _on_the_first_thread = server.threads[0].runtime.enter();
-        tokio::spawn(server.clone().accept(Listener::bind("proxy", address)?));
+        tokio::spawn(server.clone().accept(Listener::bind("proxy", address, &server.errors)?));
         Ok(server.clone())
     }
 
@@ -84,7 +86,7 @@ impl Server {
         let surplus =
             (loads.clone().sum::<usize>() + 1).saturating_sub(self.proxy.snapshot().limits.max_connections);
         if surplus > MAX_SURPLUS {
-            return count_error("over_limit");
+            return self.errors.count("over_limit");
         }
         let number = loads.enumerate().min_by_key(|&(_, load)| load).map_or(0, |(number, _)| number);
         let thread = &self.threads[number];
@@ -93,7 +95,8 @@ impl Server {
             is_surplus: surplus > 0,
             worker: thread.worker.clone(),
             shutdown: self.shutdown.clone(),
-            place: thread.connections.token(),
+            errors: self.errors.clone(),
+            permit: thread.connections.token(),
         };
         if number == 0 {
             tokio::spawn(accepted.serve(stream));
@@ -101,7 +104,7 @@ impl Server {
             thread.runtime.spawn(async move {
                 match TcpStream::from_std(unregistered) {
                     Ok(stream) => accepted.serve(stream).await,
-                    Err(_) => count_error("accept"),
+                    Err(_) => accepted.errors.count("accept"),
                 }
             });
         }

@@ -1,24 +1,24 @@
 //! `sync` as it runs for ever: one session for each position of the switch.
 
-use std::{convert::Infallible, future::pending, sync::Arc};
+use std::{collections::BTreeMap, future::pending};
 
-use futures_util::{StreamExt, stream};
-use kube::runtime::{Config, applier, controller::Action};
-use prometheus_client::registry::Registry;
+use futures_util::future::join_all;
 use tracing::{info, warn};
 
 use super::{
-    clusters::{Clusters, SyncError},
+    clusters::Clusters,
     collection::Side,
-    feed::{Crds, Feeds},
-    metrics::SYNC_METRICS,
+    error::SyncError,
+    feed::Feeds,
+    key::Key,
     plan::Facts,
-    queue::Job,
-    reconcile::{Ledger, Writer},
+    reconcile::Ledger,
+    writer::{CONCURRENCY, Writer},
 };
-use crate::telemetry::Health;
-
-pub(super) const CONCURRENCY: u16 = 16;
+use crate::{
+    k8s::Presence,
+    telemetry::{Health, Scrape},
+};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Position {
@@ -29,28 +29,25 @@ enum Position {
 }
 
 pub struct Controller {
-    feeds: Arc<Feeds>,
+    feeds: Feeds,
     always: bool,
+    allow_reserved: Vec<String>,
     ledger: Ledger,
 }
 
 impl Controller {
-    pub fn new(clusters: Clusters, always: bool) -> Arc<Self> {
-        Arc::new(Self { feeds: Feeds::new(clusters), always, ledger: Ledger::default() })
+    pub fn new(clusters: Clusters, always: bool, allow_reserved: Vec<String>) -> Self {
+        Self { feeds: Feeds::new(clusters), always, allow_reserved, ledger: Ledger::default() }
     }
 
-    pub fn registry() -> Registry {
-        SYNC_METRICS.registry()
-    }
-
-    /// May be dropped at any point: the next start takes up whatever was left half done.
+    /// Mirrors for ever. It may be dropped at any point: the next start takes up whatever was left half done.
     pub async fn run(&self) {
         // Rancher is followed while ACE is off too, so that switching on does not wait for its lists.
         let switch = async { if self.always { pending().await } else { self.feeds.follow_switch().await } };
         tokio::join!(switch, self.feeds.follow_management(), self.obey_switch());
     }
 
-    /// `None` until the `Cluster` has been read.
+    /// Where the switch stands; `None` until the `Cluster` has been read.
     fn position(&self) -> Option<Position> {
         if self.always {
             return Some(Position::On);
@@ -81,7 +78,8 @@ impl Controller {
     }
 
     async fn session(&self, position: Position) {
-        let (on, cluster) = (position == Position::On, &self.feeds.clusters.id);
+        let on = position == Position::On;
+        let cluster = &self.feeds.clusters.id;
         match position {
             Position::On => info!(%cluster, always = self.always, "ACE is on: mirroring"),
             Position::Off => info!(%cluster, "ACE is off: removing whatever was mirrored"),
@@ -90,45 +88,35 @@ impl Controller {
             }
         }
         self.ledger.clear();
+        self.feeds.queue.clear();
         self.feeds.forget_downstream();
-        let crds = if on { Crds::Install } else { Crds::MayBeMissing };
-        tokio::join!(self.reconcile(on), self.feeds.follow_downstream(crds), self.feeds.queue_all(on));
+        let crds = if on { Presence::Required } else { Presence::MayBeMissing };
+        let writer = Writer::new(&self.feeds.clusters, on, self.always);
+        let workers = join_all((0..CONCURRENCY).map(|_| self.work(&writer, on)));
+        tokio::join!(workers, self.feeds.follow_downstream(crds), self.feeds.queue_all(on));
     }
 
-    fn reconcile(&self, on: bool) -> impl Future<Output = ()> {
-        let queue = &self.feeds.queue;
-        let jobs = queue.restart();
-        async move {
-            let writer = &Writer::new(&self.feeds.clusters, on, self.always);
-            let reconciler = |job: Arc<Job>, _| {
-                queue.started(&job);
-                Box::pin(async move { Ok::<_, Infallible>(self.run_job(writer, &job, on).await) })
+    async fn work(&self, writer: &Writer<'_>, on: bool) {
+        loop {
+            let key = self.feeds.queue.next().await;
+            let retry = match self.facts(&key, on) {
+                Some(facts) => self.ledger.reconcile(writer, &key, facts).await,
+                // It is queued again once the view covers it.
+                None => None,
             };
-            let requests = stream::repeat(()).then(|()| async { Ok::<_, Infallible>(queue.next().await) });
-            let config = Config::default().concurrency(CONCURRENCY);
-            // Its only errors are for jobs that were asked for twice and have run once.
-            let runs =
-                applier(reconciler, |_, never, _| match *never {}, Arc::new(()), jobs, requests, config);
-            runs.for_each(|_| tokio::task::consume_budget()).await;
+            self.feeds.queue.done(key, retry);
+            // Keys that need no write never wait, and must not keep the watches from running.
+            tokio::task::consume_budget().await;
         }
     }
 
-    async fn run_job(&self, writer: &Writer<'_>, job: &Job, on: bool) -> Action {
-        // What is not covered yet is queued again once it is.
-        let facts = Some(self.feeds.view()).filter(|view| view.covers(&job.key, on));
-        let facts = facts.map(|view| Facts::from_view(&view, &job.key, on));
-        if let Some(facts) = facts
-            && let Some(delay) = self.ledger.reconcile(writer, &job.key, facts).await
-        {
-            self.feeds.queue.postponed(job);
-            return Action::requeue(delay);
-        }
-        self.feeds.queue.settled(job);
-        Action::await_change()
+    fn facts(&self, key: &Key, on: bool) -> Option<Facts> {
+        let view = self.feeds.view();
+        view.covers(key, on).then(|| Facts::from_view(&view, key, on))
     }
 }
 
-impl Health for Arc<Controller> {
+impl Health for Controller {
     fn problems(&self) -> Vec<String> {
         let mut problems: Vec<_> = self.feeds.problems().iter().map(SyncError::to_string).collect();
         match self.position() {
@@ -142,19 +130,35 @@ impl Health for Arc<Controller> {
         problems
     }
 
-    fn update_gauges(&self) {
-        let (mirrored, skipped) = self.ledger.totals();
-        SYNC_METRICS.enabled.set((self.position() == Some(Position::On)).into());
-        SYNC_METRICS.tokens_mirrored.set(mirrored);
-        for (reason, count) in skipped {
-            SYNC_METRICS.tokens_skipped.get_or_create(&[("reason", reason)]).set(count);
+    fn export(&self, scrape: &mut Scrape) {
+        let mut active = 0;
+        let mut inactive = BTreeMap::new();
+        for fault in self.feeds.view().downstream.faults(&self.allow_reserved) {
+            match fault {
+                None => active += 1,
+                Some(fault) => *inactive.entry(fault.state()).or_default() += 1,
+            }
         }
-        SYNC_METRICS.lag.set(self.feeds.queue.lag().as_secs_f64());
-        for side in [Side::Management, Side::Downstream] {
-            SYNC_METRICS
-                .cache_age
-                .get_or_create(&[("side", side.label())])
-                .set(self.feeds.age(side).as_secs_f64());
-        }
+        scrape.gauge(
+            "sync_enabled",
+            "1 while tokens are being mirrored",
+            self.position() == Some(Position::On),
+        );
+        scrape.gauge("sync_tokens_mirrored", "Mirrored tokens that the proxy takes", active);
+        scrape.gauges("sync_tokens_inactive", "Mirrored tokens that the proxy refuses", "state", inactive);
+        scrape.gauges(
+            "sync_tokens_skipped",
+            "Tokens that cannot be mirrored",
+            "reason",
+            self.ledger.skipped(),
+        );
+        scrape.seconds(
+            "sync_lag_seconds",
+            "Age of the oldest change that is seen but not applied",
+            self.feeds.queue.lag(),
+        );
+        let ages = [Side::Management, Side::Downstream].map(|side| (side.label(), self.feeds.age(side)));
+        scrape.durations("sync_cache_age_seconds", "Time since a cluster was last heard from", "side", ages);
+        self.feeds.clusters.counters.export(scrape);
     }
 }

@@ -1,24 +1,22 @@
 //! What is kept of the downstream cluster's objects, and who they belong to.
 
+use crate::rancher::{SYNC, TOKEN_CREATE};
+
+use std::sync::Arc;
+
 use jiff::Timestamp;
-use serde_json::{Value, json};
 
-use super::{
-    clusters::ClusterId,
-    collection::{Collection, Record, is_being_deleted, secret_text, time, version},
-    source::{Extras, Profile},
+use crate::{
+    k8s::Object,
+    rancher::{
+        CLUSTER_LABEL, ClusterId, MANAGED_BY, Validity,
+        ace::{Debounce, Token, TokenSecret, User, UserFields},
+    },
+    util::clock::parse_time,
 };
-use crate::rancher::{Hash, MANAGED_BY, TOKEN_CREATE, ace::field};
 
-pub const SYNC: &str = "ace-proxy-sync";
-/// Keeps a `sync` that was given the wrong cluster id from deleting the right one's tokens.
-pub const CLUSTER_LABEL: &str = "ace-proxy/cluster-id";
 /// An annotation on a token that Rancher's mirror wrote, and that `sync` adopted but could not have written.
 pub const KEPT: &str = "ace-proxy/kept";
-
-pub fn labels(id: &ClusterId) -> Value {
-    json!({MANAGED_BY: SYNC, CLUSTER_LABEL: id.as_str()})
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Owner {
@@ -30,81 +28,70 @@ pub enum Owner {
     Other,
 }
 
+/// What every write depends on.
 #[derive(Debug, PartialEq)]
 pub struct Meta {
     pub version: Box<str>,
     pub owner: Owner,
-    pub is_being_deleted: bool,
+    pub is_terminating: bool,
 }
 
 impl Meta {
-    fn decode(object: &Value, id: &ClusterId) -> Self {
-        let labels = &object["metadata"]["labels"];
-        let owner = match labels[MANAGED_BY].as_str() {
-            Some(SYNC) if labels[CLUSTER_LABEL].as_str().is_none_or(|label| label == id.as_str()) => {
-                Owner::Sync
-            }
+    fn decode(object: &Object, id: &ClusterId) -> Self {
+        let owner = match object.label(MANAGED_BY) {
+            Some(SYNC) if object.label(CLUSTER_LABEL).is_none_or(|label| label == id.as_str()) => Owner::Sync,
             Some(TOKEN_CREATE) => Owner::TokenCreate,
-            None if object["metadata"]["ownerReferences"].is_null() => Owner::Nobody,
+            None if !object.has_owner() => Owner::Nobody,
             _ => Owner::Other,
         };
-        Self { version: version(object), owner, is_being_deleted: is_being_deleted(object) }
+        Self {
+            version: object.metadata.resource_version.as_str().into(),
+            owner,
+            is_terminating: object.is_terminating(),
+        }
     }
 }
 
-/// A `ClusterAuthToken`. A field of the wrong type is `None`, and so differs from any right value.
+/// A `ClusterAuthToken`.
 #[derive(PartialEq)]
 pub struct TokenCopy {
     pub meta: Meta,
-    pub user: Box<str>,
-    pub enabled: Option<bool>,
-    pub expires_at: Option<Box<str>>,
-    /// The older layout. Unless it is empty, it wins over the Secret.
-    pub inline_hash: Option<Box<str>>,
+    pub token: Arc<Token>,
     pub last_used: Option<Timestamp>,
     /// It bears [`KEPT`].
     pub is_kept: bool,
 }
 
-impl Record for TokenCopy {
-    const COLLECTION: Collection = Collection::TokenCopies;
-
-    fn decode(object: &Value, id: &ClusterId) -> Option<Self> {
+impl TokenCopy {
+    pub fn decode(object: &Object, id: &ClusterId) -> Option<Self> {
         Some(Self {
             meta: Meta::decode(object, id),
-            user: field(&object["userName"]).unwrap_or_default(),
-            enabled: field(&object["enabled"]),
-            expires_at: field(&object["expiresAt"]),
-            inline_hash: field(&object["hash"]),
-            last_used: time(&object["lastUsedAt"]),
-            is_kept: object["metadata"]["annotations"][KEPT] == "true",
+            token: Arc::new(Token::decode(object)?),
+            last_used: Token::last_used(object),
+            is_kept: object.annotation(KEPT) == Some("true"),
         })
     }
 
-    fn user(&self) -> Option<&str> {
-        Some(&self.user)
+    /// Whether it says what `validity` says.
+    pub fn agrees_with(&self, validity: &Validity) -> bool {
+        let token = &self.token;
+        token.defect.is_none()
+            && token.user == validity.user
+            && token.enabled == validity.enabled
+            && token.expires_at == parse_time(&validity.expires_at)
     }
 }
 
-/// Any Secret in the namespace. Of its contents, only a Rancher hash is kept.
+/// Any Secret in the namespace.
 #[derive(PartialEq)]
 pub struct SecretCopy {
     pub meta: Meta,
-    pub hash: Option<Box<str>>,
-    /// Opaque, with the one key `hash`.
-    pub has_ranchers_shape: bool,
+    pub secret: Arc<TokenSecret>,
 }
 
-impl Record for SecretCopy {
-    const COLLECTION: Collection = Collection::Secrets;
-
-    fn decode(object: &Value, id: &ClusterId) -> Option<Self> {
-        let only_hash = object["data"].as_object().is_some_and(|data| data.keys().eq(["hash"]));
-        Some(Self {
-            meta: Meta::decode(object, id),
-            hash: secret_text(object, "hash").filter(|hash| hash.parse::<Hash>().is_ok()).map(Box::from),
-            has_ranchers_shape: only_hash && object["type"] == "Opaque",
-        })
+impl SecretCopy {
+    pub fn decode(object: &Object, id: &ClusterId) -> Self {
+        Self { meta: Meta::decode(object, id), secret: Arc::new(TokenSecret::decode(object)) }
     }
 }
 
@@ -113,32 +100,18 @@ impl Record for SecretCopy {
 pub struct UserCopy {
     pub meta: Meta,
     pub created: Option<Timestamp>,
-    pub enabled: Option<bool>,
-    /// `None` if a field is of the wrong type.
-    pub profile: Option<Profile>,
-    /// As it is stored, because a merge patch has to name each key that it removes.
-    pub stored_extras: Value,
+    pub user: Arc<User>,
+    pub fields: UserFields,
 }
 
-impl Record for UserCopy {
-    const COLLECTION: Collection = Collection::UserCopies;
-
-    fn decode(object: &Value, id: &ClusterId) -> Option<Self> {
-        let profile = || {
-            Some(Profile {
-                groups: field(&object["groups"])?,
-                extras: Extras::decode(&object["extraByProvider"])?,
-                last_refresh: field(&object["lastRefresh"])?,
-                needs_refresh: field(&object["needsRefresh"])?,
-            })
-        };
-        Some(Self {
+impl UserCopy {
+    pub fn decode(object: &Object, id: &ClusterId) -> Self {
+        Self {
             meta: Meta::decode(object, id),
-            created: time(&object["metadata"]["creationTimestamp"]),
-            enabled: field(&object["enabled"]),
-            profile: profile(),
-            stored_extras: object["extraByProvider"].clone(),
-        })
+            created: object.metadata.creation_timestamp,
+            user: Arc::new(User::decode(object)),
+            fields: object.fields().unwrap_or_default(),
+        }
     }
 }
 
@@ -146,16 +119,11 @@ impl Record for UserCopy {
 #[derive(PartialEq)]
 pub struct SettingCopy {
     pub meta: Meta,
-    pub value: String,
+    pub debounce: Debounce,
 }
 
-impl Record for SettingCopy {
-    const COLLECTION: Collection = Collection::ConfigMaps;
-
-    fn decode(object: &Value, id: &ClusterId) -> Option<Self> {
-        Some(Self {
-            meta: Meta::decode(object, id),
-            value: field(&object["data"]["value"]).unwrap_or_default(),
-        })
+impl SettingCopy {
+    pub fn decode(object: &Object, id: &ClusterId) -> Self {
+        Self { meta: Meta::decode(object, id), debounce: Debounce::decode(object) }
     }
 }

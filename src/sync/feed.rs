@@ -1,121 +1,90 @@
 //! Keeps the view current, and queues whatever each change bears on.
 
-use std::{
-    collections::BTreeMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use http::StatusCode;
-use kube::Client;
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::watch::Sender;
-use tracing::{info, warn};
+use tokio::sync::watch;
 
 use super::{
-    clusters::{Clusters, SyncError},
-    collection::{Collection, Record, Side},
-    metrics::SYNC_METRICS,
-    plan::Key,
+    clusters::Clusters,
+    collection::{Collection, Side},
+    error::SyncError,
+    key::Key,
     queue::Queue,
+    record::Record,
     view::{Downstream, Table, View},
 };
 use crate::{
-    k8s::{Decoder, Query, Records, Sink, WATCH_PERIOD, WatchError, follow},
+    k8s::{ApiError, Decode, Freshness, Presence, Records, Sink, follow},
     rancher::ace::crds,
 };
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Crds {
-    Install,
-    /// A missing CRD reads as an empty list.
-    MayBeMissing,
-}
+/// How old a watch's last confirmation may be. It sets how often that is asked for.
+const MAX_AGE: Duration = Duration::from_secs(90);
 
 pub struct Feeds {
     pub clusters: Clusters,
     pub queue: Queue,
     view: Mutex<View>,
-    contacts: Mutex<BTreeMap<Collection, Contact>>,
-    /// Counts lists. It is also touched by a failure, and by any change to the switch.
-    lists: Sender<u64>,
-}
-
-struct Contact {
-    last: Instant,
-    problem: Option<String>,
+    /// The collections that are being followed.
+    followed: Mutex<BTreeMap<Collection, Arc<Freshness>>>,
+    /// Counts lists. It is also touched by any change to the switch.
+    lists: watch::Sender<u64>,
 }
 
 impl Feeds {
-    pub fn new(clusters: Clusters) -> Arc<Self> {
-        let (queue, view, contacts, lists) = Default::default();
-        Arc::new(Self { clusters, queue, view, contacts, lists })
+    pub fn new(clusters: Clusters) -> Self {
+        Self {
+            clusters,
+            queue: Queue::default(),
+            view: Mutex::default(),
+            followed: Mutex::default(),
+            lists: watch::Sender::default(),
+        }
     }
 
     pub fn view(&self) -> MutexGuard<'_, View> {
         self.view.lock()
     }
 
-    pub async fn follow_switch(self: &Arc<Self>) {
-        self.follow(|view| &mut view.clusters, None).await;
+    pub async fn follow_switch(&self) {
+        self.follow(|view| &mut view.clusters, Presence::Required).await;
     }
 
-    pub async fn follow_management(self: &Arc<Self>) {
+    pub async fn follow_management(&self) {
         tokio::join!(
-            self.follow(|view| &mut view.tokens, None),
-            self.follow(|view| &mut view.ext_tokens, None),
-            self.follow(|view| &mut view.users, None),
-            self.follow(|view| &mut view.attributes, None),
-            self.follow(|view| &mut view.settings, None),
+            self.follow(|view| &mut view.tokens, Presence::Required),
+            self.follow(|view| &mut view.ext_tokens, Presence::Required),
+            self.follow(|view| &mut view.users, Presence::Required),
+            self.follow(|view| &mut view.attributes, Presence::Required),
+            self.follow(|view| &mut view.settings, Presence::Required),
         );
     }
 
-    pub async fn follow_downstream(self: &Arc<Self>, crds: Crds) {
+    /// Follows the downstream cluster. If ACE's `crds` are required, they are installed.
+    pub async fn follow_downstream(&self, crds: Presence) {
         tokio::join!(
-            self.follow(|view| &mut view.downstream.tokens, Some(crds)),
-            self.follow(|view| &mut view.downstream.users, Some(crds)),
-            self.follow(|view| &mut view.downstream.secrets, None),
-            self.follow(|view| &mut view.downstream.settings, None),
+            self.follow(|view| &mut view.downstream.tokens, crds),
+            self.follow(|view| &mut view.downstream.users, crds),
+            self.follow(|view| &mut view.downstream.secrets, Presence::Required),
+            self.follow(|view| &mut view.downstream.settings, Presence::Required),
         );
     }
 
-    async fn follow<R: Record>(self: &Arc<Self>, table: fn(&mut View) -> &mut Table<R>, crds: Option<Crds>) {
-        let query = Query {
-            path: R::COLLECTION.path(&self.clusters.namespace),
-            field_selector: R::COLLECTION.field_selector(&self.clusters.id),
-            label_selector: R::COLLECTION.label_selector(),
-            period: WATCH_PERIOD,
-        };
-        let feed = Feed { feeds: self.clone(), table, crds };
-        feed.confirmed();
-        follow(self.clusters.client(R::COLLECTION.side()), &query, &feed).await
+    async fn follow<R: Record>(&self, table: fn(&mut View) -> &mut Table<R>, presence: Presence) {
+        let freshness = Arc::new(Freshness::default());
+        self.followed.lock().insert(R::COLLECTION, freshness.clone());
+        let feed = Feed { feeds: self, table, presence };
+        let api = self.clusters.api(R::COLLECTION);
+        follow(&R::COLLECTION.to_string(), &api, &feed, &freshness, watch::channel(MAX_AGE).1).await
     }
 
     pub fn forget_downstream(&self) {
         self.view().downstream = Downstream::default();
-        self.contacts.lock().retain(|collection, _| collection.side() == Side::Management);
+        self.followed.lock().retain(|collection, _| collection.side() == Side::Management);
     }
 
-    /// Lists once, and gives up at the first failure.
-    pub async fn list_downstream(self: &Arc<Self>) -> Result<(), SyncError> {
-        self.forget_downstream();
-        self.list(self.follow_downstream(Crds::MayBeMissing), false).await
-    }
-
-    /// After [`Self::list_downstream`].
-    pub async fn list_management(self: &Arc<Self>) -> Result<(), SyncError> {
-        self.list(self.follow_management(), true).await
-    }
-
-    async fn list(&self, following: impl Future<Output = ()>, on: bool) -> Result<(), SyncError> {
-        tokio::select! {
-            () = following => {}
-            () = self.until(|| self.view().covers_all(on) || !self.problems().is_empty()) => {}
-        }
-        self.problems().into_iter().next().map_or(Ok(()), Err)
-    }
-
-    /// For a condition on what is listed, on problems, or on the switch.
+    /// Waits for a condition on what is listed, or on the switch.
     pub async fn until(&self, condition: impl Fn() -> bool) {
         let mut lists = self.lists.subscribe();
         while !condition() {
@@ -133,29 +102,32 @@ impl Feeds {
     }
 
     pub fn problems(&self) -> Vec<SyncError> {
-        let contacts = self.contacts.lock();
-        contacts
+        let followed = self.followed.lock();
+        followed
             .iter()
-            .filter_map(|(of, contact)| Some(SyncError::Read(*of, contact.problem.clone()?)))
+            .filter_map(|(of, freshness)| Some(SyncError::Read(*of, freshness.problem()?)))
             .collect()
     }
 
-    /// Since the quietest of a side's watches was last known to be current.
+    /// The time since the quietest of a side's watches was last known to be current.
     pub fn age(&self, side: Side) -> Duration {
-        let contacts = self.contacts.lock();
-        let ages =
-            contacts.iter().filter(|(of, _)| of.side() == side).map(|(_, contact)| contact.last.elapsed());
+        let followed = self.followed.lock();
+        let ages = followed
+            .iter()
+            .filter(|(of, _)| of.side() == side)
+            .map(|(_, freshness)| freshness.unconfirmed_for());
         ages.max().unwrap_or_default()
     }
 }
 
-struct Feed<R> {
-    feeds: Arc<Feeds>,
+/// The sink for one table of the view.
+struct Feed<'a, R> {
+    feeds: &'a Feeds,
     table: fn(&mut View) -> &mut Table<R>,
-    crds: Option<Crds>,
+    presence: Presence,
 }
 
-impl<R: Record> Feed<R> {
+impl<R: Record> Feed<'_, R> {
     fn changed(&self, view: &View, name: &str, old: Option<&Arc<R>>, new: Option<&Arc<R>>) {
         if old == new {
             return;
@@ -166,7 +138,7 @@ impl<R: Record> Feed<R> {
             Collection::Settings | Collection::ConfigMaps => queue.push(Key::Debounce),
             Collection::Tokens | Collection::ExtTokens | Collection::TokenCopies | Collection::Secrets => {
                 queue.push(Key::Token(name.into()));
-                for user in old.into_iter().chain(new).filter_map(|token| token.user()) {
+                for user in old.into_iter().chain(new).filter_map(|token| token.owner()) {
                     queue.push(Key::User(user.into()));
                 }
             }
@@ -176,36 +148,26 @@ impl<R: Record> Feed<R> {
             }
         }
     }
-
-    /// Whether that is news.
-    fn set_problem(&self, problem: Option<String>) -> bool {
-        let mut contacts = self.feeds.contacts.lock();
-        let Some(contact) = contacts.get_mut(&R::COLLECTION) else { return false };
-        std::mem::replace(&mut contact.problem, problem) != contact.problem
-    }
 }
 
-impl<R: Record> Sink for Feed<R> {
+impl<R: Record> Sink for Feed<'_, R> {
     type Record = R;
 
-    fn decoder(&self) -> Decoder<R> {
-        let cluster = self.feeds.clusters.id.clone();
-        Box::new(move |_, json| R::decode(&serde_json::from_slice(json).ok()?, &cluster))
+    fn decoder(&self) -> Arc<Decode<R>> {
+        let id = self.feeds.clusters.id.clone();
+        Arc::new(move |object| R::read(object, &id))
     }
 
-    async fn prepare(&self, client: &Client) -> Result<(), WatchError> {
-        if self.crds != Some(Crds::Install) {
-            return Ok(());
+    async fn prepare(&self) -> Result<Presence, ApiError> {
+        match self.presence {
+            Presence::Required => {
+                crds::ensure(&self.feeds.clusters.downstream, R::COLLECTION.resource()).await
+            }
+            Presence::MayBeMissing => Ok(Presence::MayBeMissing),
         }
-        let installed =
-            crds::install_one(client, &self.feeds.clusters.namespace, R::COLLECTION.resource()).await;
-        installed.map_err(|error| WatchError::Failed(error.to_string()))
     }
 
     fn replace(&self, all: Records<R>) {
-        if self.set_problem(None) {
-            info!("can read {} again", R::COLLECTION);
-        }
         let mut view = self.feeds.view();
         if let Some(old) = (self.table)(&mut view).replace(all.clone()) {
             for name in old.keys().chain(all.keys().filter(|name| !old.contains_key(*name))) {
@@ -216,29 +178,18 @@ impl<R: Record> Sink for Feed<R> {
     }
 
     fn apply(&self, name: &str, record: Option<R>) {
-        let (mut view, new) = (self.feeds.view(), record.map(Arc::new));
+        let mut view = self.feeds.view();
+        let new = record.map(Arc::new);
         let old = (self.table)(&mut view).set(name, new.clone());
         self.changed(&view, name, old.as_ref(), new.as_ref());
     }
 
-    fn confirmed(&self) {
-        let (mut contacts, last) = (self.feeds.contacts.lock(), Instant::now());
-        contacts.entry(R::COLLECTION).or_insert(Contact { last, problem: None }).last = last;
+    fn clear(&self) {
+        *(self.table)(&mut self.feeds.view()) = Table::default();
+        self.feeds.lists.send_modify(|_| {});
     }
 
-    fn failed(&self, error: &WatchError) {
-        if self.crds == Some(Crds::MayBeMissing) && error.is(StatusCode::NOT_FOUND) {
-            self.replace(Records::default());
-            return self.confirmed();
-        }
-        // Routine: the apiserver has forgotten where the watch was, and a new list follows.
-        if error.is(StatusCode::GONE) {
-            return;
-        }
-        SYNC_METRICS.failed(R::COLLECTION.side(), "read");
-        if self.set_problem(Some(error.to_string())) {
-            warn!(%error, "cannot read {}", R::COLLECTION);
-        }
-        self.feeds.lists.send_modify(|_| {});
+    fn failed(&self, _: &ApiError) {
+        self.feeds.clusters.counters.failed(R::COLLECTION.side(), "read");
     }
 }

@@ -1,31 +1,34 @@
 //! Mirrors one cluster's tokens from Rancher's management cluster into that cluster.
 //!
-//! [`feed`] keeps a compact [`view`] of both clusters and queues what changed. For each token, user
-//! and the debounce setting, [`plan`] works out the writes that are due, and [`reconcile`] decides
-//! whether the view can be trusted for them. [`controller`] does so for ever, [`once`] one time.
+//! [`feed`] keeps a compact [`view`] of both clusters and [`queue`]s what changed. For each token, user
+//! and the debounce setting, [`plan`] works out the writes that are due, [`reconcile`] decides whether
+//! the view can be trusted for them, and [`writer`] makes them. [`controller`] does so for ever and
+//! [`once`] one time; [`survey`] only compares.
 
 mod clusters;
 mod collection;
 mod controller;
 mod copy;
+mod error;
 mod feed;
+mod key;
 mod metrics;
 mod once;
 mod plan;
 mod queue;
 mod reconcile;
+mod record;
 mod skip;
-mod source;
 mod step;
 mod survey;
 mod view;
+mod writer;
 
 pub use self::{
-    clusters::{ClusterId, Clusters, SyncError, scopes},
+    clusters::{Clusters, scopes},
     controller::Controller,
-    copy::{CLUSTER_LABEL, SYNC},
+    error::SyncError,
     once::{Event, Pass},
     skip::{USER_DIFFERS, USER_DIFFERS_REMEDY},
-    source::Scope,
     survey::Survey,
 };

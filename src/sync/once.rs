@@ -1,22 +1,25 @@
 //! `sync --once` and `--dry-run`: list both clusters, and make or show the writes that are due.
 
 use futures_util::{StreamExt, stream};
+use jiff::Timestamp;
 
 use super::{
-    clusters::{Clusters, SyncError},
-    controller::CONCURRENCY,
-    feed::Feeds,
-    plan::{Facts, Key, Notes, Plan},
-    reconcile::{Writer, warn_of_difference},
+    clusters::Clusters,
+    error::SyncError,
+    key::Key,
+    plan::{Facts, Notes, Plan},
+    reconcile::warn_of_difference,
     skip::Skip,
     step::Step,
+    view::View,
+    writer::{CONCURRENCY, Writer},
 };
-use crate::{
-    k8s::{TOKENS, USER_ATTRIBUTES},
-    rancher::ace::crds,
+use crate::rancher::ace::{
+    TOKENS, USER_ATTRIBUTES,
+    crds::{self, InstallError},
 };
 
-/// For an object that others keep changing.
+/// How often a write is tried, for an object that others keep changing.
 const ATTEMPTS: usize = 3;
 
 pub enum Event {
@@ -24,7 +27,10 @@ pub enum Event {
     /// The kind of a CRD that was missing.
     Crd(&'static str),
     Step(Step),
-    Mirrored,
+    /// A token is mirrored, and the proxy takes it.
+    Active,
+    /// A token is mirrored, and the proxy refuses it.
+    Inactive,
     Skipped(Key, Skip),
     Failed(Key, SyncError),
 }
@@ -33,10 +39,11 @@ pub struct Pass {
     pub clusters: Clusters,
     pub always: bool,
     pub dry_run: bool,
+    pub allow_reserved: Vec<String>,
 }
 
 impl Pass {
-    /// A list that fails ends the pass before any token is touched. A write that fails does not.
+    /// Makes the pass. A list that fails ends the pass before any token is touched. A write that fails does not.
     pub async fn run(&self, mut report: impl FnMut(Event)) -> Result<(), SyncError> {
         let switch =
             if self.always { Some(true) } else { self.clusters.switch().await?.map(|switch| switch.on) };
@@ -45,31 +52,30 @@ impl Pass {
         if switch == Some(false) {
             report(Event::AceIsOff);
         }
-        let feeds = Feeds::new(self.clusters.clone());
-        // In this order, a token that someone mirrors meanwhile is never mistaken for a revoked one.
-        feeds.list_downstream().await?;
+        let view = View::list(&self.clusters, on).await?;
         if on {
-            feeds.list_management().await?;
             self.install_crds(&mut report).await?;
         }
-        let keys = feeds.view().keys(on);
-        let outcomes = stream::iter(keys).map(|key| {
-            let facts = Facts::from_view(&feeds.view(), &key, on);
+        let outcomes = stream::iter(view.keys(on)).map(|key| {
+            let facts = Facts::from_view(&view, &key, on);
             self.settle(&writer, key, facts)
         });
-        let mut outcomes = outcomes.buffered(CONCURRENCY.into());
+        let mut outcomes = outcomes.buffered(CONCURRENCY);
         while let Some(events) = outcomes.next().await {
-            events.into_iter().for_each(&mut report);
+            for event in events {
+                report(event);
+            }
         }
         switch.map(drop).ok_or_else(|| SyncError::NoCluster(self.clusters.id.clone()))
     }
 
     async fn install_crds(&self, report: &mut impl FnMut(Event)) -> Result<(), SyncError> {
-        let Clusters { downstream, namespace, .. } = &self.clusters;
+        let downstream = &self.clusters.downstream;
         for resource in [TOKENS, USER_ATTRIBUTES] {
-            if !crds::is_served(downstream, namespace, resource).await? {
+            let is_served = downstream.of(resource).is_served().await;
+            if !is_served.map_err(|error| InstallError::List(resource.plural, error))? {
                 if !self.dry_run {
-                    crds::install_one(downstream, namespace, resource).await?;
+                    crds::install_one(downstream, resource).await?;
                 }
                 report(Event::Crd(resource.kind));
             }
@@ -78,23 +84,41 @@ impl Pass {
     }
 
     async fn settle(&self, writer: &Writer<'_>, key: Key, mut facts: Facts) -> Vec<Event> {
-        let (mut notes, mut written) = (Notes::default(), Vec::new());
-        let mut outcome = facts.plan(&self.clusters, &mut notes).await;
-        for _ in 0..if self.dry_run { 0 } else { ATTEMPTS } {
-            outcome = writer.write(&mut facts, outcome, &mut notes, &mut written).await;
-        }
+        let mut written = Vec::new();
+        let outcome = self.carry_out(writer, &mut facts, &mut written).await;
         let mut events: Vec<_> = written.into_iter().map(Event::Step).collect();
         match outcome {
-            Ok(Plan { steps, is_mirrored, skip, user_differs }) => {
+            Ok(Plan { steps, mirrored, skip, user_differs }) => {
                 if user_differs {
                     warn_of_difference(&key);
                 }
                 events.extend(steps.into_iter().map(Event::Step));
-                events.extend(is_mirrored.then_some(Event::Mirrored));
+                if let Some(entry) = mirrored {
+                    let works = entry.judge(&self.allow_reserved, Timestamp::now()).is_ok();
+                    events.push(if works { Event::Active } else { Event::Inactive });
+                }
                 events.extend(skip.map(|skip| Event::Skipped(key, skip)));
             }
             Err(error) => events.push(Event::Failed(key, error)),
         }
         events
+    }
+
+    /// Takes the steps that are due, and returns the plan with those that are left: in a dry run, all.
+    async fn carry_out(
+        &self,
+        writer: &Writer<'_>,
+        facts: &mut Facts,
+        written: &mut Vec<Step>,
+    ) -> Result<Plan, SyncError> {
+        let mut notes = Notes::default();
+        let mut outcome = facts.plan(&self.clusters, &mut notes).await;
+        if self.dry_run {
+            return outcome;
+        }
+        for _ in 0..ATTEMPTS {
+            outcome = writer.write(facts, outcome, &mut notes, written).await;
+        }
+        outcome
     }
 }

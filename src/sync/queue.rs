@@ -1,166 +1,115 @@
-//! What is waiting to be reconciled, as kube's controller runtime takes it.
+//! What is waiting to be reconciled.
 //!
-//! The runtime picks among waiting jobs in no order. So bulk work is handed over a few jobs at a
-//! time, and a revocation never waits behind the first mirroring of a large cluster.
+//! A key is with one worker at a time. Changes go before retries and those before bulk work, so a
+//! revocation never waits behind the first mirroring of a large cluster.
 
 use std::{
-    borrow::Cow,
-    collections::{BTreeSet, HashMap},
-    time::{Duration, Instant},
+    collections::{BTreeMap, BTreeSet, HashMap},
+    time::Duration,
 };
 
-use kube::{
-    Resource,
-    api::ObjectMeta,
-    core::ClusterResourceScope,
-    runtime::{
-        reflector::{ObjectRef, Store, store::Writer},
-        watcher::Event,
-    },
-};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout_at},
+};
 
-use super::plan::Key;
-
-/// Bulk work is held back while this many jobs are waiting in the runtime.
-const WINDOW: usize = 32;
-
-/// The runtime reconciles objects that exist. A job stands in for one, so that an absence can be reconciled too.
-#[derive(Clone)]
-pub struct Job {
-    metadata: ObjectMeta,
-    pub key: Key,
-}
-
-impl Job {
-    fn new(key: &Key) -> Self {
-        Self {
-            metadata: ObjectMeta { name: Some(key.to_string()), ..ObjectMeta::default() },
-            key: key.clone(),
-        }
-    }
-}
+use super::key::Key;
 
 #[derive(Default)]
 pub struct Queue {
-    state: Mutex<State>,
+    state: Mutex<Waiting>,
     wake: Notify,
 }
 
+/// Each key with the time since which it has waited.
 #[derive(Default)]
-struct State {
-    urgent: BTreeSet<Key>,
-    bulk: BTreeSet<Key>,
-    bulk_since: Option<Instant>,
-    /// Urgent or handed over, and not yet started.
-    waiting: HashMap<Key, Instant>,
-    /// Started, and not yet through.
-    unsettled: HashMap<Key, Instant>,
-    jobs: Writer<Job>,
+struct Waiting {
+    changed: BTreeMap<Key, Instant>,
+    bulk: BTreeMap<Key, Instant>,
+    running: HashMap<Key, Instant>,
+    postponed: HashMap<Key, Postponed>,
+    /// The postponed keys, in the order in which they are due.
+    schedule: BTreeSet<(Instant, Key)>,
+}
+
+struct Postponed {
+    since: Instant,
+    until: Instant,
 }
 
 impl Queue {
-    /// Forgets everything, for a new runtime, which reads its jobs from the store that is returned.
-    pub fn restart(&self) -> Store<Job> {
-        let mut state = self.state.lock();
-        *state = State::default();
-        state.jobs.apply_watcher_event(&Event::InitDone);
-        state.jobs.as_reader()
+    pub fn clear(&self) {
+        *self.state.lock() = Waiting::default();
     }
 
     pub fn push(&self, key: Key) {
-        let mut state = self.state.lock();
-        state.waiting.entry(key.clone()).or_insert_with(Instant::now);
-        state.urgent.insert(key);
-        self.wake.notify_one();
+        self.state.lock().changed.entry(key).or_insert_with(Instant::now);
+        self.wake.notify_waiters();
     }
 
     pub fn push_bulk(&self, keys: impl IntoIterator<Item = Key>) {
         let mut state = self.state.lock();
-        if state.bulk.is_empty() {
-            state.bulk_since = Some(Instant::now());
+        let now = Instant::now();
+        for key in keys {
+            state.bulk.entry(key).or_insert(now);
         }
-        state.bulk.extend(keys);
-        self.wake.notify_one();
+        self.wake.notify_waiters();
     }
 
-    pub async fn next(&self) -> ObjectRef<Job> {
+    /// Waits for a key. A change from then on needs another run, which begins after [`Self::done`].
+    pub async fn next(&self) -> Key {
         loop {
-            if let Some(job) = self.state.lock().hand_over() {
-                return job;
+            let woken = self.wake.notified();
+            let next_retry = {
+                let mut state = self.state.lock();
+                if let Some(key) = state.start() {
+                    return key;
+                }
+                state.schedule.first().map(|(until, _)| *until)
+            };
+            match next_retry {
+                Some(until) => drop(timeout_at(until, woken).await),
+                None => woken.await,
             }
-            self.wake.notified().await;
         }
     }
 
-    /// A change from here on needs another run.
-    pub fn started(&self, job: &Job) {
+    /// Hands a key back, to be run again after `retry` if that is given.
+    pub fn done(&self, key: Key, retry: Option<Duration>) {
         let mut state = self.state.lock();
-        state.jobs.apply_watcher_event(&Event::Delete(job.clone()));
-        state.urgent.remove(&job.key);
-        let since = state.waiting.remove(&job.key).unwrap_or_else(Instant::now);
-        state.unsettled.entry(job.key.clone()).or_insert(since);
-        self.wake.notify_one();
+        if let (Some(since), Some(delay)) = (state.running.remove(&key), retry) {
+            let until = Instant::now() + delay;
+            state.schedule.insert((until, key.clone()));
+            state.postponed.insert(key, Postponed { since, until });
+        }
+        self.wake.notify_waiters();
     }
 
-    pub fn settled(&self, job: &Job) {
-        self.state.lock().unsettled.remove(&job.key);
-    }
-
-    /// Keeps the job for the runtime to come back to.
-    pub fn postponed(&self, job: &Job) {
-        self.state.lock().jobs.apply_watcher_event(&Event::Apply(job.clone()));
-    }
-
+    /// How long the oldest change has waited to be applied.
     pub fn lag(&self) -> Duration {
         let state = self.state.lock();
-        let bulk = state.bulk_since.iter().filter(|_| !state.bulk.is_empty());
-        let oldest = state.waiting.values().chain(state.unsettled.values()).chain(bulk).min();
-        oldest.map(Instant::elapsed).unwrap_or_default()
+        let queued = state.changed.values().chain(state.bulk.values());
+        let begun = state.running.values().chain(state.postponed.values().map(|postponed| &postponed.since));
+        queued.chain(begun).min().map(Instant::elapsed).unwrap_or_default()
     }
 }
 
-impl State {
-    fn hand_over(&mut self) -> Option<ObjectRef<Job>> {
-        let key = self
-            .urgent
-            .pop_first()
-            .or_else(|| (self.waiting.len() < WINDOW).then(|| self.bulk.pop_first())?)?;
-        let job = Job::new(&key);
-        let reference = ObjectRef::from_obj(&job);
-        self.waiting.entry(key).or_insert(self.bulk_since.unwrap_or_else(Instant::now));
-        self.jobs.apply_watcher_event(&Event::Apply(job));
-        Some(reference)
-    }
-}
+impl Waiting {
+    fn start(&mut self) -> Option<Key> {
+        let now = Instant::now();
+        let due = self.schedule.iter().take_while(|(until, _)| *until <= now).map(|(_, key)| key);
+        let mut candidates = self.changed.keys().chain(due).chain(self.bulk.keys());
+        let key = candidates.find(|key| !self.running.contains_key(key))?.clone();
 
-impl Resource for Job {
-    type DynamicType = ();
-    type Scope = ClusterResourceScope;
-
-    fn kind((): &()) -> Cow<'_, str> {
-        "Job".into()
-    }
-
-    fn plural((): &()) -> Cow<'_, str> {
-        "jobs".into()
-    }
-
-    fn group((): &()) -> Cow<'_, str> {
-        "ace-proxy".into()
-    }
-
-    fn version((): &()) -> Cow<'_, str> {
-        "v1".into()
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
+        let postponed = self.postponed.remove(&key);
+        if let Some(postponed) = &postponed {
+            self.schedule.remove(&(postponed.until, key.clone()));
+        }
+        let waits =
+            [self.changed.remove(&key), self.bulk.remove(&key), postponed.map(|postponed| postponed.since)];
+        self.running.insert(key.clone(), waits.into_iter().flatten().min().unwrap_or(now));
+        Some(key)
     }
 }
 
@@ -170,44 +119,46 @@ mod tests {
 
     use super::*;
 
-    fn take(queue: &Queue, jobs: &Store<Job>) -> Option<Job> {
-        queue.next().now_or_never().map(|reference| Job::clone(&jobs.get(&reference).unwrap()))
+    fn token(name: &str) -> Key {
+        Key::Token(name.into())
     }
 
-    #[test]
-    fn a_change_overtakes_bulk_work() {
+    #[tokio::test(start_paused = true)]
+    async fn a_change_overtakes_bulk_work_and_retries() {
         let queue = Queue::default();
-        let jobs = queue.restart();
-        queue.push_bulk((0..1000).map(|n| Key::Token(format!("a{n}").into())));
-        let handed_over: Vec<_> = std::iter::from_fn(|| take(&queue, &jobs)).collect();
-        assert_eq!(handed_over.len(), WINDOW);
-
-        queue.push(Key::Token("revoked".into()));
-        let urgent = take(&queue, &jobs).unwrap();
-        assert_eq!(urgent.key, Key::Token("revoked".into()));
-        queue.started(&urgent);
-        assert!(take(&queue, &jobs).is_none());
-        queue.started(&handed_over[0]);
-        assert!(take(&queue, &jobs).is_some());
+        queue.push_bulk((0..1000).map(|n| token(&format!("a{n}"))));
+        let failed = queue.next().await;
+        queue.done(failed.clone(), Some(Duration::ZERO));
+        queue.push(token("revoked"));
+        assert_eq!(queue.next().await, token("revoked"));
+        assert_eq!(queue.next().await, failed);
     }
 
-    #[test]
-    fn jobs_that_keep_failing_hold_up_no_others_and_show_as_lag() {
+    #[tokio::test(start_paused = true)]
+    async fn a_key_that_changes_while_it_runs_waits_for_that_run() {
         let queue = Queue::default();
-        let jobs = queue.restart();
-        queue.push_bulk((0..100).map(|n| Key::Token(format!("a{n}").into())));
-        let mut failed = Vec::new();
-        while let Some(job) = take(&queue, &jobs) {
-            queue.started(&job);
-            queue.postponed(&job);
-            failed.push(job);
-        }
-        assert_eq!(failed.len(), 100);
-        assert!(queue.lag() > Duration::ZERO);
-        for job in &failed {
-            queue.started(job);
-            queue.settled(job);
-        }
-        assert_eq!((queue.lag(), jobs.len()), (Duration::ZERO, 0));
+        queue.push(token("a"));
+        queue.push_bulk([token("a")]);
+        let running = queue.next().await;
+        queue.push(token("a"));
+        assert_eq!(queue.next().now_or_never(), None);
+
+        queue.done(running, Some(Duration::from_secs(5)));
+        queue.done(queue.next().now_or_never().unwrap(), None);
+        tokio::time::advance(Duration::from_secs(6)).await;
+        assert_eq!(queue.next().now_or_never(), None, "the run that succeeded did not cancel the retry");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_key_that_keeps_failing_holds_up_no_other_and_shows_as_lag() {
+        let queue = Queue::default();
+        queue.push_bulk([token("a"), token("b")]);
+        queue.done(queue.next().await, Some(Duration::from_secs(5)));
+        queue.done(queue.next().await, None);
+        queue.done(queue.next().await, Some(Duration::from_secs(5)));
+        assert_eq!(queue.next().await, token("a"));
+        assert_eq!(queue.lag(), Duration::from_secs(10));
+        queue.done(token("a"), None);
+        assert_eq!(queue.lag(), Duration::ZERO);
     }
 }

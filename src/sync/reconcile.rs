@@ -9,104 +9,46 @@ use std::{
     time::{Duration, Instant},
 };
 
+use backon::ExponentialBackoff;
 use parking_lot::Mutex;
 use tracing::{debug, info, warn};
 
 use super::{
-    clusters::{Clusters, SyncError},
-    plan::{Facts, Key, Notes, Plan},
+    error::SyncError,
+    key::Key,
+    plan::{Facts, Notes},
     skip::{Skip, USER_DIFFERS, USER_DIFFERS_REMEDY},
     step::Step,
+    writer::Writer,
 };
-use crate::telemetry::LogThrottle;
+use crate::{k8s::backoff, telemetry::LogThrottle};
 
 /// How long our own write may take to come back by watch, before we go and look.
 const ECHO: Duration = Duration::from_millis(250);
-/// How long one look at the switch serves, so that a large clean-up does not ask for each token.
-const SWITCH_CHECK: Duration = Duration::from_secs(1);
-const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(15);
 
 static FAILURES: LogThrottle = LogThrottle::per_second(2);
-
-/// Writes for one position of the switch.
-pub struct Writer<'a> {
-    clusters: &'a Clusters,
-    on: bool,
-    /// When the switch was last seen in that position. `None` if it is ignored.
-    switch_seen: Option<Mutex<Instant>>,
-}
-
-impl<'a> Writer<'a> {
-    pub fn new(clusters: &'a Clusters, on: bool, always: bool) -> Self {
-        Self { clusters, on, switch_seen: (!always).then(|| Mutex::new(Instant::now())) }
-    }
-
-    /// Takes the plan's steps, moving each that wrote to `written`. If there is no plan to trust, or it
-    /// turns out to be outdated, plans anew from fresh reads.
-    pub async fn write(
-        &self,
-        facts: &mut Facts,
-        trusted: Result<Plan, SyncError>,
-        notes: &mut Notes,
-        written: &mut Vec<Step>,
-    ) -> Result<Plan, SyncError> {
-        match async { self.take_steps(trusted?, written).await }.await {
-            Err(SyncError::Outdated) => {}
-            done => return done,
-        }
-        facts.reread_downstream(self.clusters).await?;
-        match facts.plan(self.clusters, notes).await {
-            Ok(plan) if plan.steps.is_empty() => return Ok(plan),
-            Ok(_) | Err(SyncError::Outdated) => {}
-            failed => return failed,
-        }
-        self.confirm_switch().await?;
-        if self.on {
-            facts.reread_management(self.clusters).await?;
-        }
-        self.take_steps(facts.plan(self.clusters, notes).await?, written).await
-    }
-
-    async fn take_steps(&self, mut plan: Plan, written: &mut Vec<Step>) -> Result<Plan, SyncError> {
-        for step in std::mem::take(&mut plan.steps) {
-            if self.clusters.write(&step).await? {
-                written.push(step);
-            }
-        }
-        Ok(plan)
-    }
-
-    async fn confirm_switch(&self) -> Result<(), SyncError> {
-        let due = self.switch_seen.as_ref().filter(|seen| seen.lock().elapsed() > SWITCH_CHECK);
-        let Some(seen) = due else { return Ok(()) };
-        if self.clusters.switch().await?.is_some_and(|switch| switch.on) != self.on {
-            return Err(SyncError::Outdated);
-        }
-        *seen.lock() = Instant::now();
-        Ok(())
-    }
-}
 
 /// How each token and user stood after its last run. Those that Rancher lacks take no room.
 #[derive(Default)]
 pub struct Ledger(Mutex<HashMap<Key, Progress>>);
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Progress {
     fingerprint: Option<u64>,
-    is_mirrored: bool,
+
     skip: Option<Skip>,
     user_differs: bool,
     wrote_at: Option<Instant>,
-    failures: u32,
+    /// The delays still to come, while it fails.
+    retries: Option<Box<ExponentialBackoff>>,
     notes: Notes,
 }
 
 impl Ledger {
     /// Brings one key up to date, or says when to try again.
     pub async fn reconcile(&self, writer: &Writer<'_>, key: &Key, mut facts: Facts) -> Option<Duration> {
-        let mut entry = self.0.lock().get(key).cloned().unwrap_or_default();
+        let mut entry = self.0.lock().get_mut(key).map(Progress::check_out).unwrap_or_default();
         let retry = entry.reconcile(writer, key, &mut facts).await;
         if entry.fingerprint.is_some() || entry.user_differs || retry.is_some() {
             self.0.lock().insert(key.clone(), entry);
@@ -120,20 +62,22 @@ impl Ledger {
         *self.0.lock() = HashMap::new();
     }
 
-    /// How many tokens are mirrored, and how many are skipped for each reason.
-    pub fn totals(&self) -> (i64, HashMap<&'static str, i64>) {
-        let (mut mirrored, mut skipped) = (0, HashMap::from(Skip::REASONS.map(|reason| (reason, 0))));
-        for entry in self.0.lock().values() {
-            mirrored += i64::from(entry.is_mirrored);
-            if let Some(skip) = entry.skip {
-                *skipped.entry(skip.reason()).or_default() += 1;
-            }
+    /// How many tokens are skipped for each reason.
+    pub fn skipped(&self) -> HashMap<&'static str, i64> {
+        let mut skipped = HashMap::from(Skip::REASONS.map(|reason| (reason, 0)));
+        for skip in self.0.lock().values().filter_map(|entry| entry.skip) {
+            *skipped.entry(skip.reason()).or_default() += 1;
         }
-        (mirrored, skipped)
+        skipped
     }
 }
 
 impl Progress {
+    /// Takes it out for one run, and leaves what the metrics read.
+    fn check_out(&mut self) -> Self {
+        std::mem::replace(self, Self { skip: self.skip, ..Self::default() })
+    }
+
     async fn reconcile(&mut self, writer: &Writer<'_>, key: &Key, facts: &mut Facts) -> Option<Duration> {
         let fingerprint = facts.fingerprint();
         let is_news = fingerprint != self.fingerprint;
@@ -163,8 +107,9 @@ impl Progress {
                     warn_of_difference(key);
                 }
                 self.user_differs = plan.user_differs;
-                (self.fingerprint, self.failures) = (fingerprint, 0);
-                (self.is_mirrored, self.skip) = (plan.is_mirrored, plan.skip);
+                self.fingerprint = fingerprint;
+                self.skip = plan.skip;
+                self.retries = None;
                 None
             }
             Err(error) => Some(self.failed(&error)),
@@ -177,9 +122,7 @@ impl Progress {
         {
             warn!(%error, suppressed, "will try again");
         }
-        let delay = FIRST_RETRY.saturating_mul(2u32.saturating_pow(self.failures)).min(LAST_RETRY);
-        self.failures = self.failures.saturating_add(1);
-        delay
+        self.retries.get_or_insert_with(|| backoff(LAST_RETRY).into()).next().unwrap_or(LAST_RETRY)
     }
 }
 

@@ -1,5 +1,7 @@
 //! Why a token of this cluster is not mirrored.
 
+use crate::rancher::Unusable;
+
 /// Said of a user whose tokens may well be mirrored, but log in as the downstream copy has it.
 pub const USER_DIFFERS: &str = "the ClusterUserAttribute differs from Rancher, and is not written because a token \
     from `ace-proxy token create` needs it or it has another owner";
@@ -8,10 +10,8 @@ pub const USER_DIFFERS_REMEDY: &str = "revoke the user's local tokens, expired o
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 pub enum Skip {
-    #[error("Rancher keeps only an old kind of hash for it ($1 or $2), and only $3 is mirrored")]
-    OldHash,
-    #[error("it is damaged in Rancher: {0}")]
-    Damaged(&'static str),
+    #[error(transparent)]
+    Unusable(Unusable),
     #[error("its user does not exist in Rancher, or is being deleted")]
     NoUser,
     #[error("its user's UserAttribute is damaged in Rancher")]
@@ -36,8 +36,8 @@ impl Skip {
     /// The metric's label: one of [`Self::REASONS`].
     pub fn reason(self) -> &'static str {
         match self {
-            Self::OldHash => "old_hash",
-            Self::Damaged(_) | Self::DamagedAttribute => "damaged",
+            Self::Unusable(Unusable::OldHash) => "old_hash",
+            Self::Unusable(Unusable::Damaged(_)) | Self::DamagedAttribute => "damaged",
             Self::NoUser => "no_user",
             Self::TokenInTheWay | Self::SecretInTheWay => "name_taken",
             Self::UserInTheWay => "user_taken",
@@ -47,11 +47,7 @@ impl Skip {
 
     pub fn remedy(self) -> &'static str {
         match self {
-            Self::OldHash
-            | Self::Damaged(_)
-            | Self::TokenInTheWay
-            | Self::SecretInTheWay
-            | Self::Duplicate => {
+            Self::Unusable(_) | Self::TokenInTheWay | Self::SecretInTheWay | Self::Duplicate => {
                 "download a new kubeconfig from Rancher, or create a new API key scoped to this cluster"
             }
             Self::NoUser => "use a token of a user who exists",

@@ -2,16 +2,18 @@
 
 use std::fmt;
 
-use http::Request;
 use serde_json::{Value, json};
 
 use super::{
-    clusters::Clusters,
     collection::{Collection, Side},
-    copy::{KEPT, Meta, Owner, labels},
+    copy::{KEPT, Meta, Owner},
+};
+use crate::{
+    k8s::{Api, ApiError},
+    rancher::{CLUSTER_LABEL, ClusterId, MANAGED_BY, SYNC},
 };
 
-/// It has no `Debug`, as its fields can hold a hash.
+/// A write that is due. It has no `Debug`, as its fields can hold a hash.
 pub struct Step {
     pub(super) collection: Collection,
     name: Box<str>,
@@ -48,10 +50,7 @@ impl Step {
         Self { collection, name: name.into(), verb, version: version.into(), fields }
     }
 
-    pub(super) fn create(collection: Collection, name: &str, mut fields: Value) -> Self {
-        if let Some(fields) = fields.as_object_mut() {
-            fields.retain(|_, value| !value.is_null());
-        }
+    pub(super) fn create(collection: Collection, name: &str, fields: Value) -> Self {
         Self::new(Verb::Create, collection, name, "", fields)
     }
 
@@ -69,7 +68,7 @@ impl Step {
         }
     }
 
-    /// Also sets or removes [`KEPT`].
+    /// Has the step also set or remove [`KEPT`].
     pub(super) fn marking_kept(mut self, is_kept: bool) -> Self {
         self.fields["metadata"]["annotations"][KEPT] = json!(is_kept.then_some("true"));
         self
@@ -77,7 +76,7 @@ impl Step {
 
     /// The only way to delete: `None` unless the object bears our label.
     pub(super) fn delete(collection: Collection, name: &str, meta: &Meta) -> Option<Self> {
-        (meta.owner == Owner::Sync && !meta.is_being_deleted)
+        (meta.owner == Owner::Sync && !meta.is_terminating)
             .then(|| Self::new(Verb::Delete, collection, name, &meta.version, Value::Null))
     }
 
@@ -95,49 +94,26 @@ impl Step {
         !self.is_report() && self.verb != Verb::Adopt
     }
 
-    pub(super) fn request(&self, clusters: &Clusters) -> Result<Request<Vec<u8>>, http::Error> {
-        let (resource, collection) = (self.collection.resource(), self.collection.path(&clusters.namespace));
-        let object = format!("{collection}/{}?fieldManager=ace-proxy-sync", self.name);
-        let mut body = self.fields.clone();
-        let (request, content_type) = match self.verb {
-            Verb::Create => {
-                body["apiVersion"] = resource.api_version().into();
-                body["kind"] = resource.kind.into();
-                body["metadata"] = json!({"name": self.name, "labels": labels(&clusters.id)});
-                if self.collection.is_ace() {
-                    // The apiserver holds each POST to a new CRD for 2 s. An apply that is not forced
-                    // goes through at once, and conflicts with any object that has other values.
-                    (Request::patch(object), "application/apply-patch+yaml")
-                } else {
-                    (Request::post(format!("{collection}?fieldManager=ace-proxy-sync")), "application/json")
-                }
-            }
-            Verb::Update | Verb::Adopt => {
-                body["metadata"]["resourceVersion"] = json!(self.version);
-                if !self.is_report() {
-                    body["metadata"]["labels"] = labels(&clusters.id);
-                }
-                (Request::patch(object), "application/merge-patch+json")
-            }
-            Verb::Delete => {
-                body = json!({"preconditions": {"resourceVersion": self.version}});
-                (Request::delete(format!("{collection}/{}", self.name)), "application/json")
-            }
-        };
-        request.header("content-type", content_type).body(ascii_json(&body).into_bytes())
-    }
-}
-
-/// An apply is read as YAML, which refuses or folds some characters that JSON leaves bare.
-fn ascii_json(body: &Value) -> String {
-    let mut text = String::new();
-    for character in body.to_string().chars() {
-        match character {
-            '\u{7f}'..='\u{ffff}' => text.push_str(&format!("\\u{:04x}", u32::from(character))),
-            _ => text.push(character),
+    /// Makes the write. Says whether there was anything to write to: what is to be deleted may be gone.
+    pub(super) async fn take(&self, api: &Api, id: &ClusterId) -> Result<bool, ApiError> {
+        if self.verb == Verb::Delete {
+            return api.delete(&self.name, Some(&self.version)).await;
         }
+        let mut fields = self.fields.clone();
+        if !self.is_report() {
+            fields["metadata"]["labels"] = json!({MANAGED_BY: SYNC, CLUSTER_LABEL: id.as_str()});
+        }
+        if self.verb != Verb::Create {
+            fields["metadata"]["resourceVersion"] = json!(self.version);
+            api.patch(&self.name, fields).await?;
+        } else if api.resource.is_optional {
+            // The apiserver holds each POST to a new CRD for 2 s, but lets an apply through at once.
+            api.apply(&self.name, fields).await?;
+        } else {
+            api.create(&self.name, fields).await?;
+        }
+        Ok(true)
     }
-    text
 }
 
 impl fmt::Display for Step {

@@ -2,25 +2,27 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, stream};
+use tokio::time::sleep;
 
 use super::{
-    clusters::{Clusters, SyncError},
-    collection::Record,
-    controller::CONCURRENCY,
+    clusters::Clusters,
     copy::Owner,
-    feed::Feeds,
-    plan::{Facts, Key, Notes, Plan},
+    error::SyncError,
+    key::Key,
+    plan::{Facts, Notes, Plan},
+    record::{ExtToken, Record},
     skip::Skip,
-    source::{ExtToken, Token},
     step::Step,
+    view::{Downstream, View},
+    writer::CONCURRENCY,
 };
-use crate::k8s::Records;
+use crate::{k8s::Records, rancher::RancherToken};
 
-/// A mirror that works closes a gap in this time.
+/// The time in which a mirror that works closes a gap.
 const GRACE: Duration = Duration::from_secs(2);
 
-/// As if ACE were on.
+/// What a comparison found, as if ACE were on.
 #[derive(Default)]
 pub struct Survey {
     /// Tokens that are downstream as Rancher has them.
@@ -36,87 +38,84 @@ pub struct Survey {
 
 impl Survey {
     pub async fn of_cluster(clusters: &Clusters) -> Result<Self, SyncError> {
-        let feeds = Feeds::new(clusters.clone());
-        feeds.list_downstream().await?;
-        feeds.list_management().await?;
-        let keys = feeds.view().keys(true);
-        Self::of(&feeds, keys).await
+        let view = View::list(clusters, true).await?;
+        let keys = view.keys(true);
+        Self::of(clusters, view, keys).await
     }
 
-    /// Of one token and its user, without listing Rancher's tokens.
+    /// Surveys one token and its user, without listing Rancher's tokens.
     pub async fn of_token(clusters: &Clusters, name: &str) -> Result<Self, SyncError> {
-        let feeds = Feeds::new(clusters.clone());
-        feeds.list_downstream().await?;
-        let (tokens, ext_tokens) =
-            (only::<Token>(clusters, name).await?, only::<ExtToken>(clusters, name).await?);
-        let owners = tokens.values().map(|token| &**token).chain(ext_tokens.values().map(|ext| &ext.0));
-        let mut keys = BTreeSet::from([Key::Token(name.into())]);
-        let (mut users, mut attributes) = (Records::default(), Records::default());
-        for user in owners.filter_map(Token::user) {
+        let mut view = View::list(clusters, false).await?;
+        let tokens = only::<RancherToken>(clusters, name).await?;
+        let ext_tokens = only::<ExtToken>(clusters, name).await?;
+        let both = tokens.values().map(|token| &**token).chain(ext_tokens.values().map(|ext| &ext.0));
+        let mut keys = BTreeSet::new();
+        let mut users = Records::default();
+        let mut attributes = Records::default();
+        for user in both.filter_map(RancherToken::user) {
             users.extend(only(clusters, user).await?);
             attributes.extend(only(clusters, user).await?);
             keys.insert(Key::User(user.into()));
         }
-        {
-            let mut view = feeds.view();
-            view.tokens.replace(tokens);
-            view.ext_tokens.replace(ext_tokens);
-            view.users.replace(users);
-            view.attributes.replace(attributes);
-            // Whether a user with no token here keeps their copy depends on tokens that were not read.
-            keys.retain(|key| {
-                matches!(key, Key::Token(_)) || Facts::from_view(&view, key, true).fingerprint().is_some()
-            });
-        }
-        Self::of(&feeds, keys).await
+        view.tokens = tokens.into();
+        view.ext_tokens = ext_tokens.into();
+        view.users = users.into();
+        view.attributes = attributes.into();
+        // Whether a user with no token here keeps their copy depends on tokens that were not read.
+        keys.retain(|key| Facts::from_view(&view, key, true).fingerprint().is_some());
+        keys.insert(Key::Token(name.into()));
+        Self::of(clusters, view, keys).await
     }
 
-    async fn of(feeds: &Arc<Feeds>, keys: BTreeSet<Key>) -> Result<Self, SyncError> {
+    async fn of(clusters: &Clusters, mut view: View, keys: BTreeSet<Key>) -> Result<Self, SyncError> {
         let mut survey = Self::default();
-        let suspects = survey.tally(feeds, keys, false).await?;
+        let mut suspects = Vec::new();
+        for (key, plan) in plans(clusters, &view, keys).await {
+            match plan {
+                Ok(plan) if plan.steps.is_empty() && stray(&view, &key).is_none() => {
+                    survey.add(&view, key, plan)
+                }
+                Ok(_) | Err(SyncError::Outdated) => suspects.push(key),
+                Err(error) => return Err(error),
+            }
+        }
         if !suspects.is_empty() {
-            tokio::time::sleep(GRACE).await;
-            feeds.list_downstream().await?;
-            survey.tally(feeds, suspects, true).await?;
+            sleep(GRACE).await;
+            view.downstream = Downstream::list(clusters).await?;
+            for (key, plan) in plans(clusters, &view, suspects).await {
+                survey.add(&view, key, plan?);
+            }
         }
         Ok(survey)
     }
 
-    /// Counts the keys that are in order and returns the others, unless this is their `last_chance`.
-    async fn tally(
-        &mut self,
-        feeds: &Feeds,
-        keys: BTreeSet<Key>,
-        last_chance: bool,
-    ) -> Result<BTreeSet<Key>, SyncError> {
-        let plans = stream::iter(keys).map(|key| async move {
-            let facts = Facts::from_view(&feeds.view(), &key, true);
-            match facts.plan(&feeds.clusters, &mut Notes::default()).await {
-                Err(SyncError::Outdated) => Ok((key, Plan::default())),
-                plan => plan.map(|plan| (key, plan)),
-            }
-        });
-        let mut plans = plans.buffered(CONCURRENCY.into());
-        let mut suspects = BTreeSet::new();
-        while let Some((key, mut plan)) = plans.try_next().await? {
-            plan.steps.retain(Step::matters_to_users);
-            let stray = stray(feeds, &key);
-            if !last_chance && (!plan.steps.is_empty() || stray.is_some()) {
-                suspects.insert(key);
-                continue;
-            }
-            self.current += usize::from(plan.is_mirrored && plan.steps.is_empty());
-            self.overdue.extend(plan.steps);
-            self.strays.extend(stray);
-            self.differing.extend(plan.user_differs.then(|| key.clone()));
-            self.skipped.extend(plan.skip.map(|skip| (key, skip)));
-        }
-        Ok(suspects)
+    fn add(&mut self, view: &View, key: Key, plan: Plan) {
+        self.current += usize::from(plan.mirrored.is_some() && plan.steps.is_empty());
+        self.overdue.extend(plan.steps);
+        self.strays.extend(stray(view, &key));
+        self.differing.extend(plan.user_differs.then(|| key.clone()));
+        self.skipped.extend(plan.skip.map(|skip| (key, skip)));
     }
 }
 
-fn stray(feeds: &Feeds, key: &Key) -> Option<Box<str>> {
-    let (Key::Token(name), view) = (key, feeds.view()) else { return None };
+/// The plan for each key, with only the steps that matter to users.
+async fn plans(
+    clusters: &Clusters,
+    view: &View,
+    keys: impl IntoIterator<Item = Key>,
+) -> Vec<(Key, Result<Plan, SyncError>)> {
+    let plans = stream::iter(keys).map(async |key| {
+        let mut plan = Facts::from_view(view, &key, true).plan(clusters, &mut Notes::default()).await;
+        if let Ok(plan) = &mut plan {
+            plan.steps.retain(Step::matters_to_users);
+        }
+        (key, plan)
+    });
+    plans.buffered(CONCURRENCY).collect().await
+}
+
+fn stray(view: &View, key: &Key) -> Option<Box<str>> {
+    let Key::Token(name) = key else { return None };
     let is_unclaimed = matches!(view.downstream.tokens.get(name)?.meta.owner, Owner::Nobody | Owner::Other);
     (is_unclaimed && view.tokens.get(name).is_none() && view.ext_tokens.get(name).is_none())
         .then(|| name.clone())

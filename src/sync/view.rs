@@ -2,14 +2,24 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use super::{
-    collection::Record,
-    copy::{SecretCopy, SettingCopy, TokenCopy, UserCopy},
-    plan::Key,
-    source::{Attribute, ExtToken, Setting, Switch, Token, User},
-};
-use crate::k8s::Records;
+use jiff::Timestamp;
 
+use super::{
+    clusters::Clusters,
+    copy::{Owner, SecretCopy, SettingCopy, TokenCopy, UserCopy},
+    error::SyncError,
+    key::Key,
+    record::{ExtToken, Record},
+};
+use crate::{
+    k8s::Records,
+    rancher::{
+        Attribute, RancherToken, RancherUser, Setting, Switch,
+        ace::{Entry, Fault},
+    },
+};
+
+/// The records of one collection, with the tokens among them indexed by user.
 pub struct Table<R> {
     /// `None` until it has been listed in full: nothing may be concluded from its gaps before.
     records: Option<Records<R>>,
@@ -20,6 +30,14 @@ pub struct Table<R> {
 impl<R> Default for Table<R> {
     fn default() -> Self {
         Self { records: None, by_user: BTreeSet::new() }
+    }
+}
+
+impl<R: Record> From<Records<R>> for Table<R> {
+    fn from(all: Records<R>) -> Self {
+        let mut table = Self::default();
+        table.replace(all);
+        table
     }
 }
 
@@ -45,14 +63,14 @@ impl<R: Record> Table<R> {
         self.names_of(user).filter_map(|name| self.get(name))
     }
 
-    /// Returns what was there before.
+    /// Sets or removes one record, and returns what was there before.
     pub fn set(&mut self, name: &str, record: Option<Arc<R>>) -> Option<Arc<R>> {
         let records = self.records.as_mut()?;
         let old = match record.clone() {
             Some(record) => records.insert(name.into(), record),
             None => records.remove(name),
         };
-        let entry = |record: &Option<Arc<R>>| Some((record.as_ref()?.user()?.into(), name.into()));
+        let entry = |record: &Option<Arc<R>>| Some((record.as_ref()?.owner()?.into(), name.into()));
         if let Some(entry) = entry(&old) {
             self.by_user.remove(&entry);
         }
@@ -60,10 +78,10 @@ impl<R: Record> Table<R> {
         old
     }
 
-    /// Returns what was there before, unless this is the first list.
+    /// Takes a whole list, and returns the one before, if there was one.
     pub fn replace(&mut self, all: Records<R>) -> Option<Records<R>> {
         self.by_user =
-            all.iter().filter_map(|(name, record)| Some((record.user()?.into(), name.clone()))).collect();
+            all.iter().filter_map(|(name, record)| Some((record.owner()?.into(), name.clone()))).collect();
         self.records.replace(all)
     }
 }
@@ -71,9 +89,9 @@ impl<R: Record> Table<R> {
 #[derive(Default)]
 pub struct View {
     pub clusters: Table<Switch>,
-    pub tokens: Table<Token>,
+    pub tokens: Table<RancherToken>,
     pub ext_tokens: Table<ExtToken>,
-    pub users: Table<User>,
+    pub users: Table<RancherUser>,
     pub attributes: Table<Attribute>,
     pub settings: Table<Setting>,
     pub downstream: Downstream,
@@ -87,7 +105,59 @@ pub struct Downstream {
     pub settings: Table<SettingCopy>,
 }
 
+impl Downstream {
+    pub async fn list(clusters: &Clusters) -> Result<Self, SyncError> {
+        let (tokens, secrets, users, settings) =
+            tokio::try_join!(clusters.list(), clusters.list(), clusters.list(), clusters.list())?;
+        Ok(Self {
+            tokens: tokens.into(),
+            secrets: secrets.into(),
+            users: users.into(),
+            settings: settings.into(),
+        })
+    }
+
+    /// For each token that `sync` mirrors, its first fault if it has any.
+    pub fn faults(&self, allow_reserved: &[String]) -> impl Iterator<Item = Option<Fault>> {
+        let now = Timestamp::now();
+        let mirrored = self.tokens.iter().filter(|(_, copy)| copy.meta.owner == Owner::Sync && !copy.is_kept);
+        mirrored.map(move |(name, copy)| {
+            let entry = Entry {
+                token: Some(copy.token.clone()),
+                secret: self.secrets.get(name).map(|copy| copy.secret.clone()),
+                user: self.users.get(&copy.token.user).map(|copy| copy.user.clone()),
+            };
+            entry.judge(allow_reserved, now).err()?.into_iter().next()
+        })
+    }
+}
+
 impl View {
+    /// Lists both clusters once; with ACE off, only the downstream one.
+    pub async fn list(clusters: &Clusters, on: bool) -> Result<Self, SyncError> {
+        // Downstream first, so that a token that someone mirrors meanwhile is never mistaken for a revoked one.
+        let downstream = Downstream::list(clusters).await?;
+        if !on {
+            return Ok(Self { downstream, ..Self::default() });
+        }
+        let (tokens, ext_tokens, users, attributes, settings) = tokio::try_join!(
+            clusters.list(),
+            clusters.list(),
+            clusters.list(),
+            clusters.list(),
+            clusters.list()
+        )?;
+        Ok(Self {
+            clusters: Table::default(),
+            tokens: tokens.into(),
+            ext_tokens: ext_tokens.into(),
+            users: users.into(),
+            attributes: attributes.into(),
+            settings: settings.into(),
+            downstream,
+        })
+    }
+
     /// Whether all that bears on `key` has been listed. With ACE off, Rancher's side does not.
     pub fn covers(&self, key: &Key, on: bool) -> bool {
         let Downstream { tokens, secrets, users, settings } = &self.downstream;

@@ -1,9 +1,11 @@
 //! What the admin port asks of the command that it reports on.
 
+use super::scrape::Scrape;
+
 pub trait Health: Send + Sync + 'static {
     /// What keeps the process from being ready, a line each.
     fn problems(&self) -> Vec<String>;
 
-    /// Called before a scrape, for gauges that are read rather than counted.
-    fn update_gauges(&self) {}
+    /// Adds its metrics to one scrape.
+    fn export(&self, scrape: &mut Scrape);
 }

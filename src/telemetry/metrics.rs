@@ -1,120 +1,69 @@
-//! Every metric of the proxy. Label values are `&'static str`, so no user, token or path can become one.
+//! What a command that checks tokens counts as it serves.
 
-use std::sync::{LazyLock, OnceLock, atomic::AtomicU64};
+use std::{sync::OnceLock, time::Duration};
 
 use http::StatusCode;
-use prometheus_client::{
-    metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
-    registry::Registry,
+use prometheus_client::metrics::{counter::Counter, family::Family, histogram::Histogram};
+
+use super::{
+    scrape::Scrape,
+    series::{Counters, OpenCounts},
 };
 
-type Labelled<M, const LABELS: usize = 1> = Family<[(&'static str, &'static str); LABELS], M>;
-
-pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::default);
-
-#[derive(Default)]
+/// One proxy's or webhook's counts. They outlast every reload.
 pub struct Metrics {
-    pub ready: Gauge,
-    pub enabled: Gauge,
     pub requests: Requests,
-    pub refusals: Labelled<Counter>,
-    pub open_streams: Labelled<Gauge>,
-    pub streams_ended: Labelled<Counter>,
-    pub open_connections: Labelled<Gauge>,
-    pub connection_errors: Labelled<Counter>,
-    pub cache_objects: Labelled<Gauge>,
-    pub cache_age: Gauge<f64, AtomicU64>,
-    pub cache_lookups: Labelled<Counter>,
-    pub bookkeeping_writes: Labelled<Counter>,
-    certificate_expiry: Labelled<Gauge>,
-    pub credential_refused: Gauge,
+    pub refusals: Counters,
+    pub open_streams: OpenCounts,
+    pub streams_ended: Counters,
+    pub open_connections: OpenCounts,
+    pub cache_lookups: Counters,
+    pub bookkeeping_writes: Counters,
     pub audit_dropped: Counter,
-    reloads: Labelled<Counter, 2>,
-    last_reload_successful: Labelled<Gauge>,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self {
+            requests: Requests::default(),
+            refusals: Counters::new(["reason"]),
+            open_streams: OpenCounts::new("kind"),
+            streams_ended: Counters::new(["reason"]),
+            open_connections: OpenCounts::new("client_certificate"),
+            cache_lookups: Counters::new(["result"]),
+            bookkeeping_writes: Counters::new(["result"]),
+            audit_dropped: Counter::default(),
+        }
+    }
 }
 
 impl Metrics {
-    /// Records that `source` was read for the first time.
-    pub fn loaded(&self, source: &'static str) {
-        self.last_reload_successful.get_or_create(&[("source", source)]).set(1);
-        for result in ["success", "failure"] {
-            let _ = self.reloads.get_or_create(&[("source", source), ("result", result)]);
-        }
-    }
-
-    pub fn reloaded(&self, source: &'static str, applied: bool) {
-        let result = if applied { "success" } else { "failure" };
-        self.reloads.get_or_create(&[("source", source), ("result", result)]).inc();
-        self.last_reload_successful.get_or_create(&[("source", source)]).set(applied.into());
-    }
-
-    /// `None` takes the series away, for a certificate that is no longer in use.
-    pub fn certificate_expires(&self, certificate: &'static str, at: Option<jiff::Timestamp>) {
-        let labels = [("certificate", certificate)];
-        match at {
-            Some(at) => drop(self.certificate_expiry.get_or_create(&labels).set(at.as_second())),
-            None => drop(self.certificate_expiry.remove(&labels)),
-        }
-    }
-
-    /// What every long-running command exports.
-    pub fn base_registry(&self) -> Registry {
-        let mut registry = Registry::with_prefix("ace_proxy");
-        let r = &mut registry;
-        r.register("ready", "1 if /readyz answers 200", self.ready.clone());
-        r.register("reloads", "Attempts to apply changed files", self.reloads.clone());
-        r.register(
-            "last_reload_successful",
-            "0 while a change cannot apply",
-            self.last_reload_successful.clone(),
-        );
-        r.register(
-            "upstream_credential_refused",
-            "1 while an apiserver refuses our own credential, or none can be had",
-            self.credential_refused.clone(),
-        );
-        r.register(
-            "certificate_expiry_timestamp_seconds",
-            "When a certificate in use expires",
-            self.certificate_expiry.clone(),
-        );
-        r.register("connection_errors", "Connections that ended badly", self.connection_errors.clone());
-        registry
-    }
-
-    /// What commands that check tokens export.
-    pub fn registry(&self) -> Registry {
-        let mut registry = self.base_registry();
-        let r = &mut registry;
-        r.register("enabled", "1 if ACE is switched on", self.enabled.clone());
-        r.register("requests", "Requests answered", self.requests.by_code.clone());
-        r.register(
+    pub fn export(&self, scrape: &mut Scrape) {
+        scrape.add("requests", "Requests answered", self.requests.by_code.clone());
+        scrape.add(
             "request_duration_seconds",
             "Time to the response's headers",
             self.requests.duration.clone(),
         );
-        r.register("refusals", "Requests refused here", self.refusals.clone());
-        r.register(
+        scrape.counters("refusals", "Requests refused here", &self.refusals);
+        scrape.add(
             "open_streams",
             "Open watches, logs, tunnels and large replies",
-            self.open_streams.clone(),
+            self.open_streams.family.clone(),
         );
-        r.register(
+        scrape.counters(
             "streams_ended",
             "Streams ended because their caller lost access",
-            self.streams_ended.clone(),
+            &self.streams_ended,
         );
-        r.register("open_connections", "Open client connections", self.open_connections.clone());
-        r.register("cache_objects", "Objects in the token cache", self.cache_objects.clone());
-        r.register("cache_age_seconds", "Time since the cache was confirmed fresh", self.cache_age.clone());
-        r.register("cache_lookups", "Tokens looked up after a cache miss", self.cache_lookups.clone());
-        r.register(
+        scrape.add("open_connections", "Open client connections", self.open_connections.family.clone());
+        scrape.counters("cache_lookups", "Tokens looked up after a cache miss", &self.cache_lookups);
+        scrape.counters(
             "bookkeeping_writes",
             "Writes of lastUsedAt and needsRefresh",
-            self.bookkeeping_writes.clone(),
+            &self.bookkeeping_writes,
         );
-        r.register("audit_dropped", "Audit records that could not be written", self.audit_dropped.clone());
-        registry
+        scrape.add("audit_dropped", "Audit records that could not be written", self.audit_dropped.clone());
     }
 }
 
@@ -137,28 +86,11 @@ impl Default for Requests {
 }
 
 impl Requests {
-    pub fn observe(&self, status: StatusCode, took: std::time::Duration) {
+    pub fn observe(&self, status: StatusCode, took: Duration) {
         let code = status.as_u16();
         self.resolved[usize::from(code)]
             .get_or_init(|| self.by_code.get_or_create_owned(&[("code", code)]))
             .inc();
         self.duration.observe(took.as_secs_f64());
-    }
-}
-
-/// Counts in a gauge for as long as it lives.
-pub struct Counted(Gauge);
-
-impl Counted {
-    pub fn new(family: &Labelled<Gauge>, label: &'static str, value: &'static str) -> Self {
-        let gauge = family.get_or_create_owned(&[(label, value)]);
-        gauge.inc();
-        Self(gauge)
-    }
-}
-
-impl Drop for Counted {
-    fn drop(&mut self) {
-        self.0.dec();
     }
 }

@@ -2,10 +2,16 @@
 
 mod health;
 mod metrics;
+mod reloads;
+mod scrape;
+mod series;
 mod throttle;
 
 pub use self::{
     health::Health,
-    metrics::{Counted, METRICS},
+    metrics::Metrics,
+    reloads::Reloads,
+    scrape::Scrape,
+    series::{Counted, Counters},
     throttle::LogThrottle,
 };

@@ -25,7 +25,8 @@ impl LogThrottle {
         Self { per_second, limiter: OnceLock::new(), suppressed: AtomicU64::new(0) }
     }
 
-    /// `Some` if a line may be written. It holds how many were not since the last, if any.
+    /// Asks to write a line. `Some` if a line may be written. It holds how many were not since the last, if
+    /// any.
     pub fn admit(&self) -> Option<Option<u64>> {
         let quota =
             Quota::per_second(self.per_second).allow_burst(self.per_second.saturating_mul(BURST_SECONDS));

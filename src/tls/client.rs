@@ -50,7 +50,8 @@ impl Trust {
         Self::Roots(Arc::new(Roots { store: roots, listed: Vec::new() }))
     }
 
-    /// Each config has its own session cache, so one without `identity` never resumes a session that had one.
+    /// A client's TLS config. Each config has its own session cache, so one without `identity` never resumes
+    /// a session that had one.
     pub fn config(&self, identity: Option<Arc<CertifiedKey>>) -> ClientConfig {
         let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
             .with_safe_default_protocol_versions()
@@ -115,8 +116,8 @@ mod tests {
 
     fn self_signed(last_year: i32) -> Certificate {
         let mut params = CertificateParams::new(["apiserver".into()]).unwrap();
-        (params.is_ca, params.not_after) =
-            (IsCa::Ca(BasicConstraints::Unconstrained), date_time_ymd(last_year, 1, 1));
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.not_after = date_time_ymd(last_year, 1, 1);
         params.self_signed(&KeyPair::generate().unwrap()).unwrap()
     }
 

@@ -19,8 +19,8 @@ pub struct TlsError {
     pub problem: String,
 }
 
-/// A file that has gone bad under an unchanged name keeps its last good content, so a half-written
-/// key holds up no change of client CA, nor the reverse.
+/// Loads the TLS files. A file that has gone bad under an unchanged name keeps its last good content, so a
+/// half-written key holds up no change of client CA, nor the reverse.
 pub struct TlsLoader<'a> {
     pub files: &'a mut Files,
     pub last_good: Option<&'a TlsContents>,
@@ -56,7 +56,7 @@ impl<'a> TlsLoader<'a> {
         Ok(pair)
     }
 
-    /// Also says when the first of the authorities expires.
+    /// Loads the policy for client certificates, and says when the first of its authorities expires.
     pub(super) fn clients(
         &mut self,
         section: &str,

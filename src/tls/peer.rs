@@ -35,10 +35,11 @@ pub struct ClientCertificate {
 }
 
 impl PeerCertificate {
-    /// `chain` is from a handshake that `policy` completed.
+    /// Takes the `chain` from a handshake that `policy` completed.
     pub fn new(chain: Option<&[CertificateDer<'static>]>, policy: &Arc<ClientPolicy>) -> Self {
         let certificate = chain.and_then(|chain| {
-            let ((leaf, intermediates), now) = (chain.split_first()?, Timestamp::now());
+            let (leaf, intermediates) = chain.split_first()?;
+            let now = Timestamp::now();
             Some(ClientCertificate {
                 // One that had already expired was a spare, which the handshake cannot have used.
                 expires_at: chain

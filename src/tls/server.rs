@@ -32,7 +32,8 @@ impl ServerTls {
         let tls = &config.tls;
         let pair = loader.pair("tls", &tls.cert_file, &tls.key_file)?;
         let clients = loader.clients("tls", tls.client_auth, &tls.client_ca_file)?;
-        let ((provider, lacking), warnings) = (provider(config)?, &mut loader.warnings);
+        let (provider, lacking) = provider(config)?;
+        let warnings = &mut loader.warnings;
         if !lacking.is_empty() {
             warnings
                 .push(format!("tls.cipherSuites: left out, as ace-proxy lacks them: {}", lacking.join(", ")));
@@ -53,7 +54,8 @@ impl ServerTls {
         Ok(built)
     }
 
-    /// `None` in mode `none`. The handshake never insists on a client certificate: probes have none.
+    /// The admin port's TLS. `None` in mode `none`. The handshake never insists on a client certificate:
+    /// probes have none.
     pub fn for_admin(config: &Config, loader: &mut TlsLoader<'_>) -> Result<Option<Self>, TlsError> {
         let tls = &config.admin.tls;
         if tls.mode == Requirement::None {

@@ -33,19 +33,20 @@ pub enum SuiteError {
 }
 
 #[derive(Debug)]
-pub struct Selection {
+pub struct SuiteSelection {
     pub suites: Vec<SupportedCipherSuite>,
     /// Named, but not to be had. The list is an allowlist, so leaving them out weakens nothing.
     pub lacking: Vec<String>,
 }
 
-/// As in Go, `names` govern TLS 1.2 only, and an empty list means all.
-pub fn select(names: &[String]) -> Result<Selection, SuiteError> {
+/// Selects the cipher suites. As in Go, `names` govern TLS 1.2 only, and an empty list means all.
+pub fn select(names: &[String]) -> Result<SuiteSelection, SuiteError> {
     let all = &PROVIDER.cipher_suites;
     if names.is_empty() {
-        return Ok(Selection { suites: all.clone(), lacking: Vec::new() });
+        return Ok(SuiteSelection { suites: all.clone(), lacking: Vec::new() });
     }
-    let (mut named, mut lacking) = (Vec::new(), Vec::new());
+    let mut named = Vec::new();
+    let mut lacking = Vec::new();
     for name in names {
         let mut iana = name.to_ascii_uppercase();
         if iana.ends_with("_CHACHA20_POLY1305") {
@@ -62,7 +63,7 @@ pub fn select(names: &[String]) -> Result<Selection, SuiteError> {
         return Err(SuiteError::AllLacking(lacking));
     }
     let suites = all.iter().filter(|suite| suite.tls13().is_some() || named.contains(suite));
-    Ok(Selection { suites: suites.copied().collect(), lacking })
+    Ok(SuiteSelection { suites: suites.copied().collect(), lacking })
 }
 
 fn iana_name(suite: &SupportedCipherSuite) -> String {

@@ -5,31 +5,26 @@
 
 use std::collections::BTreeSet;
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use http::StatusCode;
 use jiff::Timestamp;
 use secrecy::SecretString;
 use serde_json::{Value, json};
 
-use super::{
-    objects::{ApiError, Object, Objects, Write},
-    order::TokenRequest,
-};
+use super::request::TokenRequest;
 use crate::{
     config::Namespace,
     identity::IdentityError,
-    k8s::{Resource, SECRETS, TOKENS, USER_ATTRIBUTES},
+    k8s::{ApiError, Object, Resource, SECRETS},
     rancher::{
-        Hash,
+        Hash, MANAGED_BY, SYNC, TOKEN_CREATE,
         ace::{
-            User,
+            AceApi, Fault, Profile, TOKENS, Token, TokenSecret, USER_ATTRIBUTES, User,
             crds::{self, InstallError},
         },
     },
-    sync::SYNC,
 };
 
-/// Unlike `token-` and `kubeconfig-`, a prefix that Rancher never gives its own tokens.
+/// How our tokens' names begin. Rancher never gives its own this prefix.
 const NAME_PREFIX: &str = "ace-";
 
 #[derive(Debug, thiserror::Error)]
@@ -46,8 +41,8 @@ pub enum CreateError {
     GroupsMirrored { user: String, present: Vec<String> },
     #[error("the user {0} is disabled, so a token would not work; enable its ClusterUserAttribute first")]
     UserDisabled(String),
-    #[error("the ClusterUserAttribute {0} is malformed, so a token would not work: {1}")]
-    UserMalformed(String, Box<str>),
+    #[error("a token for {0} would not work: {1}")]
+    UserUnusable(String, Fault),
     #[error(
         "the namespace {0} does not exist: run `kubectl create namespace {0}`, or name another with --namespace"
     )]
@@ -69,6 +64,12 @@ pub struct Issued {
     new_user: Option<String>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Write {
+    DryRun,
+    Real,
+}
+
 enum UserChange {
     None,
     Create,
@@ -76,36 +77,39 @@ enum UserChange {
     ReplaceGroups(String),
 }
 
-pub async fn create(objects: &Objects, request: &TokenRequest) -> Result<Issued, CreateError> {
-    let (change, _) = plan(objects, request).await?;
-    let (name, secret) = (format!("{NAME_PREFIX}{}", random_hex::<6>()), random_hex::<27>());
+pub async fn create(ace: &AceApi, request: &TokenRequest) -> Result<Issued, CreateError> {
+    let (change, _) = plan(ace, request).await?;
+    let name = format!("{NAME_PREFIX}{}", random_hex::<6>());
+    let secret = random_hex::<27>();
     let expires_at = request.lifetime.end(Timestamp::now());
-    let hash = json!({"type": "Opaque", "data": {"hash": STANDARD.encode(Hash::encode_sha3(&secret))}});
+    let hash = TokenSecret::encode(&Hash::encode_sha3(&secret));
     let end = expires_at.map(|end| end.to_string()).unwrap_or_default();
-    let token = json!({"userName": request.user, "enabled": true, "expiresAt": end, "hash": ""});
+    let mut token = Token::encode(&request.user, true, &end);
+    token["expiresAt"] = end.into();
+    token["hash"] = "".into();
     let records = [(SECRETS, hash), (TOKENS, token)];
 
     // A dry run first, since whoever lacks a right to write may also lack the right to clean up.
     for (resource, fields) in &records {
-        add(objects, *resource, &name, fields, Write::DryRun).await?;
+        add(ace, *resource, &name, fields, Write::DryRun).await?;
     }
-    match apply(objects, request, &change, Write::DryRun).await {
+    match apply(ace, request, &change, Write::DryRun).await {
         Err(error) if !is_race(&error) => return Err(error),
         _ => {}
     }
 
     let written = async {
         for (resource, fields) in &records {
-            add(objects, *resource, &name, fields, Write::Real).await?;
+            add(ace, *resource, &name, fields, Write::Real).await?;
         }
-        settle_user(objects, request).await
+        settle_user(ace, request).await
     };
     match written.await {
         Ok((change, groups)) => {
             let new_user = matches!(change, UserChange::Create).then(|| request.user.clone());
             Ok(Issued { bearer: format!("{name}:{secret}").into(), name, groups, expires_at, new_user })
         }
-        Err(cause) => Err(match discard(objects, &name).await {
+        Err(cause) => Err(match discard(ace, &name).await {
             Ok(()) => cause,
             Err(why) => CreateError::LeftBehind { cause: Box::new(cause), why, name },
         }),
@@ -113,24 +117,25 @@ pub async fn create(objects: &Objects, request: &TokenRequest) -> Result<Issued,
 }
 
 /// Takes back a token that could not be handed over, with its user if that was made for it.
-pub async fn withdraw(objects: &Objects, issued: &Issued) -> Result<(), ApiError> {
-    discard(objects, &issued.name).await?;
+pub async fn withdraw(ace: &AceApi, issued: &Issued) -> Result<(), ApiError> {
+    discard(ace, &issued.name).await?;
     match &issued.new_user {
-        Some(user) => objects.delete(USER_ATTRIBUTES, user, None).await,
+        Some(user) => ace.of(USER_ATTRIBUTES).delete(user, None).await.map(drop),
         None => Ok(()),
     }
 }
 
-/// Tries both, as a write that got no answer may still have happened.
-async fn discard(objects: &Objects, name: &str) -> Result<(), ApiError> {
-    let (token, secret) =
-        tokio::join!(objects.delete(TOKENS, name, None), objects.delete(SECRETS, name, None));
-    token.and(secret)
+/// Deletes the token and its Secret. It tries both, as a write that got no answer may still have happened.
+async fn discard(ace: &AceApi, name: &str) -> Result<(), ApiError> {
+    let tokens = ace.of(TOKENS);
+    let secrets = ace.of(SECRETS);
+    let (token, secret) = tokio::join!(tokens.delete(name, None), secrets.delete(name, None));
+    token.and(secret).map(drop)
 }
 
 /// What must happen to the user, and the groups that it then has.
-async fn plan(objects: &Objects, request: &TokenRequest) -> Result<(UserChange, Vec<String>), CreateError> {
-    let existing = objects.get(USER_ATTRIBUTES, &request.user).await;
+async fn plan(ace: &AceApi, request: &TokenRequest) -> Result<(UserChange, Vec<String>), CreateError> {
+    let existing = ace.of(USER_ATTRIBUTES).get(&request.user).await;
     let (change, groups) =
         match existing.map_err(|error| CreateError::Api("read", USER_ATTRIBUTES.kind, error))? {
             None => (UserChange::Create, request.groups.clone()),
@@ -140,7 +145,7 @@ async fn plan(objects: &Objects, request: &TokenRequest) -> Result<(UserChange, 
                     || BTreeSet::from_iter(&request.groups) == BTreeSet::from_iter(&present)
                 {
                     (UserChange::None, present)
-                } else if object.managed_by() == Some(SYNC) {
+                } else if object.label(MANAGED_BY) == Some(SYNC) {
                     return Err(CreateError::GroupsMirrored { user: request.user.clone(), present });
                 } else if request.replace_groups {
                     (UserChange::ReplaceGroups(object.metadata.resource_version), request.groups.clone())
@@ -153,26 +158,24 @@ async fn plan(objects: &Objects, request: &TokenRequest) -> Result<(UserChange, 
     Ok((change, groups))
 }
 
+/// The user's groups. Reserved ones are judged later, as they may be about to be replaced.
 fn usable_groups(object: &Object) -> Result<Vec<String>, CreateError> {
-    let name = &object.metadata.name;
-    let malformed = |defect| CreateError::UserMalformed(name.clone(), defect);
-    let user = object.decode::<User>().ok_or_else(|| malformed("it cannot be read".into()))?;
-    let claims = user.claims.map_err(malformed)?;
-    if !user.enabled {
-        return Err(CreateError::UserDisabled(name.clone()));
+    let name = object.name().to_owned();
+    let user = User::decode(object);
+    match user.judge(&[]).err().into_iter().flatten().next() {
+        None | Some(Fault::Reserved(_)) => {}
+        Some(Fault::UserDisabled) => return Err(CreateError::UserDisabled(name)),
+        Some(fault) => return Err(CreateError::UserUnusable(name, fault)),
     }
-    Ok(claims.groups().iter().map(|group| group.as_str().to_owned()).collect())
+    Ok(user.claims.iter().flat_map(|claims| claims.groups()).map(|group| group.as_str().to_owned()).collect())
 }
 
 /// Judges the user afresh, and again if somebody else writes it at the same moment.
-async fn settle_user(
-    objects: &Objects,
-    request: &TokenRequest,
-) -> Result<(UserChange, Vec<String>), CreateError> {
+async fn settle_user(ace: &AceApi, request: &TokenRequest) -> Result<(UserChange, Vec<String>), CreateError> {
     let mut retries = 0..3;
     loop {
-        let (change, groups) = plan(objects, request).await?;
-        match apply(objects, request, &change, Write::Real).await {
+        let (change, groups) = plan(ace, request).await?;
+        match apply(ace, request, &change, Write::Real).await {
             Err(error) if is_race(&error) && retries.next().is_some() => {}
             applied => return applied.map(|()| (change, groups)),
         }
@@ -184,7 +187,7 @@ fn is_race(error: &CreateError) -> bool {
 }
 
 async fn apply(
-    objects: &Objects,
+    ace: &AceApi,
     request: &TokenRequest,
     change: &UserChange,
     write: Write,
@@ -192,12 +195,14 @@ async fn apply(
     match change {
         UserChange::None => Ok(()),
         UserChange::Create => {
-            let fields = json!({"enabled": true, "groups": request.groups, "needsRefresh": false});
-            add(objects, USER_ATTRIBUTES, &request.user, &fields, write).await
+            let mut fields = Profile::default().encode(true);
+            fields["groups"] = json!(request.groups);
+            add(ace, USER_ATTRIBUTES, &request.user, &fields, write).await
         }
         UserChange::ReplaceGroups(version) => {
             let merge = json!({"metadata": {"resourceVersion": version}, "groups": request.groups});
-            let patched = objects.patch(USER_ATTRIBUTES, &request.user, &merge, write).await;
+            let patched =
+                ace.of(USER_ATTRIBUTES).dry_run(write == Write::DryRun).patch(&request.user, merge).await;
             patched.map_err(|error| CreateError::Api("change", USER_ATTRIBUTES.kind, error))
         }
     }
@@ -205,19 +210,22 @@ async fn apply(
 
 /// Creates one object, and its CRD if that is missing.
 async fn add(
-    objects: &Objects,
+    ace: &AceApi,
     resource: Resource,
     name: &str,
     fields: &Value,
     write: Write,
 ) -> Result<(), CreateError> {
-    let created = match objects.create(resource, name, fields, write).await {
+    let api = ace.of(resource).dry_run(write == Write::DryRun);
+    let mut fields = fields.clone();
+    fields["metadata"]["labels"][MANAGED_BY] = TOKEN_CREATE.into();
+    let created = match api.create(name, fields.clone()).await {
         Err(error) if error.is(StatusCode::NOT_FOUND) => {
             if resource == SECRETS {
-                return Err(CreateError::NoNamespace(objects.namespace.clone()));
+                return Err(CreateError::NoNamespace(ace.namespace.clone()));
             }
-            crds::install(&objects.client, &objects.namespace).await?;
-            objects.create(resource, name, fields, write).await
+            crds::install(ace).await?;
+            api.create(name, fields).await
         }
         created => created,
     };

@@ -1,19 +1,33 @@
 //! What may be shown of each token.
 
+use http::StatusCode;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::objects::{ApiError, Object, Objects};
-use crate::rancher::ace::{Token, parse_time};
+use crate::{
+    k8s::ApiError,
+    rancher::ace::{AceApi, Fault, Inventory, Stored, Token, UnreadableResource},
+};
 
-/// Of the token's own record. Whether its Secret and its user are in order is for `doctor` to say.
+#[derive(Debug, thiserror::Error)]
+pub enum ListError {
+    #[error(
+        "the CRD for clusterauthtokens is not installed: start `ace-proxy serve` with ACE on, or run `ace-proxy crds | kubectl apply -f -`"
+    )]
+    NoCrd,
+    #[error(transparent)]
+    Api(ApiError),
+}
+
+/// One row of `token list`.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
     pub name: String,
     pub user: Option<String>,
-    /// `active`, `expired`, `disabled` or `malformed`.
+    /// `active` exactly if the proxy takes the token, `unknown` if that cannot be told, or else its fault's state.
     pub state: &'static str,
+    /// What is wrong, where the state does not say it all.
     pub problem: Option<String>,
     pub expires_at: Option<Timestamp>,
     pub last_used_at: Option<Timestamp>,
@@ -21,43 +35,52 @@ pub struct Summary {
     pub managed_by: Option<String>,
 }
 
-/// In order of name.
-pub async fn list(objects: &Objects, user: Option<&str>) -> Result<Vec<Summary>, ApiError> {
-    let (mut summaries, now) = (Vec::new(), Timestamp::now());
-    let wanted = |summary: &Summary| user.is_none() || summary.user.as_deref() == user;
-    objects
-        .for_each::<Token>(|object| summaries.extend(Some(Summary::of(&object, now)).filter(wanted)))
-        .await?;
-    summaries.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(summaries)
+pub struct Listing {
+    /// In order of name.
+    pub tokens: Vec<Summary>,
+    /// Why the tokens could be judged only by their own records.
+    pub unreadable: Option<UnreadableResource>,
+}
+
+pub async fn list(ace: &AceApi, user: Option<&str>, allow_reserved: &[String]) -> Result<Listing, ListError> {
+    let mut inventory = Inventory::of_tokens(ace).await.map_err(|error| match error.cause {
+        cause if cause.is(StatusCode::NOT_FOUND) => ListError::NoCrd,
+        cause => ListError::Api(cause),
+    })?;
+    inventory.tokens.retain(|_, token| user.is_none_or(|user| *token.record.user == *user));
+    let unreadable = match inventory.tokens.is_empty() {
+        true => None,
+        false => inventory.complete(ace).await.err(),
+    };
+    let now = Timestamp::now();
+    let mut tokens = Vec::new();
+    for stored in inventory.tokens.values() {
+        let (faults, otherwise) = match unreadable {
+            Some(_) => (stored.record.faults(now), "unknown"),
+            None => (
+                inventory.entry(&stored.record).judge(allow_reserved, now).err().unwrap_or_default(),
+                "active",
+            ),
+        };
+        tokens.push(Summary::new(stored, faults.first(), otherwise));
+    }
+    tokens.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(Listing { tokens, unreadable })
 }
 
 impl Summary {
-    fn of(object: &Object, now: Timestamp) -> Self {
-        let token = object.decode::<Token>();
-        let problem = match &token {
-            None => Some("it cannot be read".to_owned()),
-            Some(Token { inline_hash: Some(Err(error)), .. }) => {
-                Some(format!("its hash is unusable: {error}"))
-            }
-            Some(token) => token.defect.map(String::from),
-        };
-        let expires_at = token.as_ref().and_then(|token| token.expires_at);
-        let state = match &token {
-            _ if problem.is_some() => "malformed",
-            Some(token) if !token.enabled => "disabled",
-            _ if expires_at.is_some_and(|end| end <= now) => "expired",
-            _ => "active",
-        };
+    fn new(stored: &Stored<Token>, fault: Option<&Fault>, otherwise: &'static str) -> Self {
+        let token = &stored.record;
+        let needs_words = |fault: &&Fault| !matches!(fault, Fault::TokenDisabled | Fault::Expired(_));
         Self {
-            name: object.metadata.name.clone(),
-            user: token.map(|token| token.user.into_string()).filter(|user| !user.is_empty()),
-            state,
-            problem,
-            expires_at,
-            last_used_at: object.fields()["lastUsedAt"].as_str().and_then(parse_time),
-            created_at: object.metadata.creation_timestamp,
-            managed_by: object.managed_by().map(String::from),
+            name: token.name.as_str().into(),
+            user: Some(token.user.to_string()).filter(|user| !user.is_empty()),
+            state: fault.map_or(otherwise, Fault::state),
+            problem: fault.filter(needs_words).map(Fault::to_string),
+            expires_at: token.expires_at,
+            last_used_at: stored.last_used_at,
+            created_at: stored.created_at,
+            managed_by: stored.managed_by.as_deref().map(String::from),
         }
     }
 }

@@ -3,15 +3,13 @@
 mod create;
 mod list;
 mod name;
-mod objects;
-mod order;
+mod request;
 mod revoke;
 
 pub use self::{
     create::{CreateError, create, withdraw},
-    list::{Summary, list},
+    list::{Listing, Summary, list},
     name::TokenName,
-    objects::{ApiError, Object, Objects},
-    order::{Lifetime, TokenRequest, parse_group, parse_user},
+    request::{Lifetime, TokenRequest, parse_group, parse_user},
     revoke::revoke,
 };

@@ -1,13 +1,13 @@
 //! Deleting a token and its Secret. The user stays: its groups were not ours to remove.
 
-use super::{
-    name::TokenName,
-    objects::{ApiError, Object, Objects},
-};
+use super::name::TokenName;
 use crate::{
     config::Namespace,
-    k8s::{SECRETS, TOKENS},
-    rancher::ace::SecretHash,
+    k8s::{ApiError, Object, SECRETS},
+    rancher::{
+        MANAGED_BY, TOKEN_CREATE,
+        ace::{AceApi, TOKENS, TokenSecret},
+    },
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -27,33 +27,38 @@ pub struct Revoked {
     pub spared_secret: bool,
 }
 
-/// The token goes first: that ends access, whichever of the two holds the hash.
-pub async fn revoke(objects: &Objects, name: &TokenName) -> Result<Revoked, RevokeError> {
+/// Revokes a token. The token goes first: that ends access, whichever of the two holds the hash.
+pub async fn revoke(ace: &AceApi, name: &TokenName) -> Result<Revoked, RevokeError> {
     let token_error = |error| RevokeError::Token(name.clone(), error);
     let secret_error = |error| RevokeError::Secret(name.clone(), error);
-    let Some(token) = objects.get(TOKENS, name.as_str()).await.map_err(token_error)? else {
+    let tokens = ace.of(TOKENS);
+    let secrets = ace.of(SECRETS);
+    let delete_secret = async |secret: Object| {
+        secrets.delete(name.as_str(), Some(&secret.metadata.resource_version)).await.map_err(secret_error)
+    };
+
+    let Some(token) = tokens.get(name.as_str()).await.map_err(token_error)? else {
         // What an interrupted `create` or `revoke` left. With no token to go by, only our label is proof.
-        let Some(secret) =
-            objects.get(SECRETS, name.as_str()).await.ok().flatten().filter(Object::is_from_token_create)
-        else {
-            return Err(RevokeError::Unknown(name.clone(), objects.namespace.clone()));
-        };
-        objects.delete(SECRETS, name.as_str(), Some(&secret.metadata.uid)).await.map_err(secret_error)?;
+        let secret = secrets.get(name.as_str()).await.ok().flatten().filter(is_from_token_create);
+        delete_secret(secret.ok_or_else(|| RevokeError::Unknown(name.clone(), ace.namespace.clone()))?)
+            .await?;
         return Ok(Revoked { was_mirrored: false, spared_secret: false });
     };
-    objects.delete(TOKENS, name.as_str(), None).await.map_err(token_error)?;
-    let secret = objects.get(SECRETS, name.as_str()).await.map_err(secret_error)?;
+    tokens.delete(name.as_str(), None).await.map_err(token_error)?;
+
+    let secret = secrets.get(name.as_str()).await.map_err(secret_error)?;
     let spared_secret = secret.as_ref().is_some_and(|secret| !holds_only_a_hash(secret));
     if let Some(secret) = secret.filter(|_| !spared_secret) {
-        objects.delete(SECRETS, name.as_str(), Some(&secret.metadata.uid)).await.map_err(secret_error)?;
+        delete_secret(secret).await?;
     }
-    Ok(Revoked { was_mirrored: !token.is_from_token_create(), spared_secret })
+    Ok(Revoked { was_mirrored: !is_from_token_create(&token), spared_secret })
 }
 
-/// Rancher does not label a token's Secret, so it is known by its shape.
-fn holds_only_a_hash(secret: &Object) -> bool {
-    let fields = secret.fields();
-    fields["type"] == "Opaque"
-        && fields["data"].as_object().is_some_and(|data| data.len() == 1)
-        && (secret.is_from_token_create() || secret.decode::<SecretHash>().is_some())
+fn holds_only_a_hash(object: &Object) -> bool {
+    let secret = TokenSecret::decode(object);
+    secret.has_ranchers_shape && (secret.hash.is_ok() || is_from_token_create(object))
+}
+
+fn is_from_token_create(object: &Object) -> bool {
+    object.label(MANAGED_BY) == Some(TOKEN_CREATE)
 }

@@ -3,15 +3,17 @@
 use http::{HeaderValue, Response};
 
 use super::{
-    Upstream, UpstreamError,
-    transport::{Outbound, Pool, ReplyBody, Signature},
+    handle::Upstream,
+    session::UpstreamError,
+    transport::{Credentials, Outbound, Pool, ReplyBody},
 };
 use crate::{
     identity::Identity,
     refusal::{Reason, Refusal},
+    request::CallersImpersonation,
 };
 
-/// One for each worker thread, so that a request and its connection stay on one thread.
+/// Connections for callers' requests. Each worker thread has its own, so that a request and its connection stay on one thread.
 pub struct Forwarder {
     upstream: Upstream,
     credentialed: Pool,
@@ -23,6 +25,11 @@ pub struct Forwarder {
 impl Forwarder {
     pub fn new(upstream: Upstream) -> Self {
         Self { upstream, credentialed: Pool::default(), anonymous: Pool::default() }
+    }
+
+    /// Another one for the same apiserver, with connections of its own.
+    pub fn for_another_thread(&self) -> Self {
+        Self::new(self.upstream.clone())
     }
 
     /// Sends with the proxy's credential, as `identity`.
@@ -38,11 +45,12 @@ impl Forwarder {
     pub async fn pass_through(
         &self,
         authorization: &HeaderValue,
+        impersonation: &CallersImpersonation,
         request: &mut Outbound,
     ) -> Result<Response<ReplyBody>, Refusal> {
         let session = self.upstream.session().await?;
-        let signature = Signature { authorization: Some(authorization), on_behalf_of: None };
-        let sent = self.anonymous.send(&session.anonymous, signature, request).await;
+        let credentials = Credentials::Passthrough(authorization, impersonation);
+        let sent = self.anonymous.send(&session.anonymous, credentials, request).await;
         Ok(sent.map_err(UpstreamError::from)?)
     }
 }

@@ -1,9 +1,10 @@
-//! One reading of both clocks, so that all checks of a request agree on the time.
+//! Reading the time, from the clocks and from text.
 
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
+use jiff::{Timestamp, fmt::temporal::Pieces};
 
+/// One reading of both clocks, so that all checks of a request agree on the time.
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
     /// For expiry, which others state in wall time.
@@ -17,8 +18,35 @@ impl Now {
         Self { wall: Timestamp::now(), steady: Instant::now() }
     }
 
-    /// Zero if `moment` has passed.
+    /// The time until `moment`; zero if it has passed.
     pub fn until(&self, moment: Timestamp) -> Duration {
         moment.duration_since(self.wall).try_into().unwrap_or_default()
+    }
+}
+
+/// Parses RFC 3339, and none of the looser ISO 8601 forms that Go would refuse.
+pub fn parse_time(text: &str) -> Option<Timestamp> {
+    let bytes = text.as_bytes();
+    let has_zone = matches!(bytes, [.., b'Z'] | [.., b'+' | b'-', _, _, b':', _, _]);
+    if !has_zone || bytes.get(10) != Some(&b'T') || bytes.get(16) != Some(&b':') {
+        return None;
+    }
+    // The customary "never", the last day of 9999, is just past jiff's range.
+    text.parse().ok().or_else(|| (Pieces::parse(text).ok()?.date().year() == 9999).then_some(Timestamp::MAX))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_are_rfc_3339() {
+        for good in ["2030-01-02T03:04:05Z", "2030-01-02T03:04:05.123+02:00", "9999-12-31T23:59:59Z"] {
+            assert!(parse_time(good).unwrap() > "2030-01-01T00:00:00Z".parse().unwrap(), "{good}");
+        }
+        for bad in ["2030-01-02", "2030-01-02 03:04:05Z", "2030-01-02T03:04Z", "2030-01-02T03:04:05", "never"]
+        {
+            assert_eq!(parse_time(bad), None, "{bad}");
+        }
     }
 }

@@ -23,6 +23,13 @@ pub struct YamlError {
     problem: String,
 }
 
+impl YamlError {
+    /// The dotted key that the problem is at.
+    pub fn key(&self) -> &str {
+        &self.key
+    }
+}
+
 impl std::error::Error for YamlError {}
 
 impl fmt::Display for YamlError {
@@ -83,7 +90,7 @@ impl Document {
 
     /// A problem with the value at a dotted `key`, such as `tls.certFile`.
     pub fn error(&self, key: &str, problem: impl fmt::Display) -> YamlError {
-        let parents = key.rmatch_indices('.').map(|(dot, _)| &key[..dot]);
+        let parents = key.rmatch_indices(['.', '[']).map(|(dot, _)| &key[..dot]);
         let line = [key].into_iter().chain(parents).find_map(|key| self.line_of(key));
         YamlError { file: self.file.clone(), line, key: key.to_owned(), problem: problem.to_string() }
     }
@@ -151,7 +158,7 @@ impl<'de> Visitor<'de> for FindLine<'_> {
     }
 }
 
-/// For `#[serde(deserialize_with)]`: a key with nothing after it means the default, as it does in Go.
+/// Reads a key with nothing after it as the default, as Go does. It is for `#[serde(deserialize_with)]`.
 pub fn null_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
 where
     D: Deserializer<'de>,

@@ -6,6 +6,7 @@ mod azure;
 mod commands;
 mod doctor;
 mod jwt;
+mod layers;
 mod serve;
 mod support;
 mod sync;

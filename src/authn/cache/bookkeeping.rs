@@ -8,24 +8,19 @@ use std::{
 };
 
 use futures_util::StreamExt;
+use http::StatusCode;
 use jiff::Timestamp;
-use kube::{
-    Api, Client,
-    api::{DynamicObject, Patch, PatchParams},
-};
 use moka::sync::Cache;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tracing::warn;
 
-use super::table::Table;
+use super::table::CacheTable;
 use crate::{
-    config::Namespace,
     identity::Name,
-    k8s::{DEBOUNCE_NAME, TOKENS, USER_ATTRIBUTES},
-    rancher::ace::{Debounce, Token, User},
-    telemetry::{LogThrottle, METRICS},
-    upstream::describe,
+    k8s::Api,
+    rancher::ace::{AceApi, DEBOUNCE_NAME, Debounce, Entry, TOKENS, Token, USER_ATTRIBUTES, User},
+    telemetry::{LogThrottle, Metrics},
 };
 
 const INTERVAL_SECONDS: u64 = 60;
@@ -43,16 +38,17 @@ struct Use {
 pub(super) struct Bookkeeper(mpsc::Sender<Use>);
 
 impl Bookkeeper {
-    /// Also returns the task that does the writing.
+    /// Makes the queue, and the task that writes what it is offered.
     pub(super) fn new(
-        client: &Client,
-        namespace: &Namespace,
-        debounce: Arc<Table<Debounce>>,
+        ace: &AceApi,
+        debounce: Arc<CacheTable<Debounce>>,
+        metrics: Arc<Metrics>,
     ) -> (Self, impl Future<Output = ()> + use<>) {
         let (queue, mut uses) = mpsc::channel(QUEUE_LENGTH);
         let writer = UsageWriter {
-            tokens: TOKENS.api(client, namespace),
-            users: USER_ATTRIBUTES.api(client, namespace),
+            tokens: ace.of(TOKENS),
+            users: ace.of(USER_ATTRIBUTES),
+            metrics,
             debounce,
             written: Cache::builder().time_to_live(Duration::from_secs(INTERVAL_SECONDS - 1)).build(),
         };
@@ -63,7 +59,8 @@ impl Bookkeeper {
         (Self(queue), task)
     }
 
-    pub(super) fn note(&self, token: &Arc<Token>, user: &Arc<User>, now: Timestamp) {
+    pub(super) fn note(&self, entry: &Entry, now: Timestamp) {
+        let Entry { token: Some(token), user: Some(user), .. } = entry else { return };
         let noted = &token.use_noted.0;
         if now.as_second().abs_diff(noted.load(Relaxed)) <= INTERVAL_SECONDS {
             return;
@@ -76,9 +73,10 @@ impl Bookkeeper {
 }
 
 struct UsageWriter {
-    tokens: Api<DynamicObject>,
-    users: Api<DynamicObject>,
-    debounce: Arc<Table<Debounce>>,
+    tokens: Api,
+    users: Api,
+    metrics: Arc<Metrics>,
+    debounce: Arc<CacheTable<Debounce>>,
     /// A token's mark is lost whenever its record is read anew; this keeps the interval all the same.
     written: Cache<Name, ()>,
 }
@@ -88,29 +86,28 @@ impl UsageWriter {
         if !self.written.entry_by_ref(&token.name).or_insert(()).is_fresh() {
             return;
         }
-        let last_used = json!({"lastUsedAt": at.strftime("%Y-%m-%dT%H:%M:%SZ").to_string()});
-        patch(&self.tokens, token.name.as_str(), last_used).await;
-        let debounce = self.debounce.get(DEBOUNCE_NAME);
-        let is_due = debounce
+        self.patch(&self.tokens, token.name.as_str(), Token::encode_use(at)).await;
+        let interval = self.debounce.get(DEBOUNCE_NAME).and_then(|debounce| debounce.interval());
+        let is_due = interval
             .zip(user.last_refresh)
-            .is_some_and(|(debounce, last)| at.duration_since(last) >= debounce.0);
+            .is_some_and(|(interval, last)| at.duration_since(last) >= interval);
         if is_due && !user.needs_refresh {
-            patch(&self.users, &token.user, json!({"needsRefresh": true})).await;
+            self.patch(&self.users, &token.user, json!({"needsRefresh": true})).await;
         }
     }
-}
 
-/// A merge patch, which neither conflicts with Rancher's writes nor brings back what was deleted.
-async fn patch(api: &Api<DynamicObject>, name: &str, fields: Value) {
-    let result = match api.patch_metadata(name, &PatchParams::default(), &Patch::Merge(fields)).await {
-        Ok(_) => "success",
-        Err(kube::Error::Api(status)) if status.code == 404 => return,
-        Err(error) => {
-            if let Some(suppressed) = FAILURES.admit() {
-                warn!(name, error = describe(&error), suppressed, "cannot record a token's use for Rancher");
+    /// Writes by a merge patch, which does not conflict with Rancher's own writes.
+    async fn patch(&self, api: &Api, name: &str, fields: Value) {
+        let result = match api.patch(name, fields).await {
+            Ok(()) => "success",
+            Err(error) if error.is(StatusCode::NOT_FOUND) => return,
+            Err(error) => {
+                if let Some(suppressed) = FAILURES.admit() {
+                    warn!(name, %error, suppressed, "cannot record a token's use for Rancher");
+                }
+                "failure"
             }
-            "failure"
-        }
-    };
-    METRICS.bookkeeping_writes.get_or_create(&[("result", result)]).inc();
+        };
+        self.metrics.bookkeeping_writes.inc([result]);
+    }
 }

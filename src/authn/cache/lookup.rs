@@ -7,47 +7,41 @@ use futures_util::{
     future::{BoxFuture, WeakShared},
 };
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
-use http::Request;
-use kube::Client;
 use parking_lot::Mutex;
+use tokio::time::timeout;
 
-use super::store::Entry;
 use crate::{
-    config::Namespace,
-    rancher::ace::{Record, SecretHash, Token, User},
+    k8s::ApiError,
+    rancher::ace::{AceApi, Entry},
     refusal::{Reason, Refusal},
-    telemetry::METRICS,
-    upstream::describe,
+    telemetry::Metrics,
     util::names::is_dns_subdomain,
 };
 
 const PER_SECOND: NonZeroU32 = NonZeroU32::new(20).expect("not zero");
 /// A wrong secret for a known name makes three reads, and is seldom a new token: it pays for all three.
 const COST_IF_KNOWN: NonZeroU32 = NonZeroU32::new(3).expect("not zero");
+/// How long a caller is kept waiting.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 type Found = Result<Entry, Refusal>;
 type Lookup = WeakShared<BoxFuture<'static, Found>>;
 
 pub(super) struct Lookups {
-    reader: Arc<Reader>,
+    ace: AceApi,
+    metrics: Arc<Metrics>,
     budget: DefaultDirectRateLimiter,
     /// Only while somebody waits. A "no such token" is never kept: it may be created next.
     in_flight: Mutex<Vec<(Box<str>, Lookup)>>,
 }
 
-struct Reader {
-    client: Client,
-    namespace: Namespace,
-}
-
 impl Lookups {
-    pub(super) fn new(client: Client, namespace: Namespace) -> Self {
+    pub(super) fn new(ace: AceApi, metrics: Arc<Metrics>) -> Self {
         let budget = RateLimiter::direct(Quota::per_second(PER_SECOND));
-        Self { reader: Arc::new(Reader { client, namespace }), budget, in_flight: Mutex::default() }
+        Self { ace, metrics, budget, in_flight: Mutex::default() }
     }
 
-    /// `None` if the budget is spent, or no object can have this name.
+    /// Reads the token. `None` if the budget is spent, or no object can have this name.
     pub(super) async fn find(&self, name: &str, is_known: bool) -> Option<Found> {
         if !is_dns_subdomain(name) {
             return None;
@@ -62,8 +56,13 @@ impl Lookups {
             {
                 Some(joined) => joined,
                 None => {
-                    self.spend(if is_known { COST_IF_KNOWN } else { NonZeroU32::MIN })?;
-                    let lookup = self.reader.clone().find(name.to_owned()).boxed().shared();
+                    let cost = if is_known { COST_IF_KNOWN } else { NonZeroU32::MIN };
+                    if !matches!(self.budget.check_n(cost), Ok(Ok(()))) {
+                        self.metrics.cache_lookups.inc(["throttled"]);
+                        return None;
+                    }
+                    let lookup =
+                        read(self.ace.clone(), name.to_owned(), self.metrics.clone()).boxed().shared();
                     in_flight.extend(lookup.downgrade().map(|weak| (name.into(), weak)));
                     lookup
                 }
@@ -71,55 +70,22 @@ impl Lookups {
         };
         Some(lookup.await)
     }
-
-    fn spend(&self, cost: NonZeroU32) -> Option<()> {
-        self.budget.check_n(cost).ok().and_then(Result::ok).or_else(|| {
-            count("throttled");
-            None
-        })
-    }
 }
 
-impl Reader {
-    async fn find(self: Arc<Self>, name: String) -> Found {
-        let read = tokio::time::timeout(TIMEOUT, self.read_entry(&name)).await;
-        let found = read.unwrap_or_else(|_| Err("the apiserver did not answer".into()));
-        count(match &found {
-            Ok(Entry { token: Some(_), .. }) => "found",
-            Ok(_) => "missing",
-            Err(_) => "failed",
-        });
-        found.map_err(|why| {
-            let message = "the token cannot be checked: the apiserver is unreachable, or refuses the proxy's credential";
-            Refusal::new(Reason::CacheUnavailable, message).with_detail(why)
-        })
-    }
-
-    async fn read_entry(&self, name: &str) -> Result<Entry, String> {
-        let Some(token) = self.read::<Token>(name).await? else { return Ok(Entry::default()) };
-        let hash = async {
-            Ok(match &token.inline_hash {
-                Some(inline) => inline.as_ref().ok().cloned(),
-                None => self.read::<SecretHash>(name).await?.map(|secret| secret.0),
-            })
-        };
-        let (hash, user) = tokio::try_join!(hash, self.read::<User>(&token.user))?;
-        Ok(Entry { token: Some(Arc::new(token)), hash, user: user.map(Arc::new) })
-    }
-
-    async fn read<R: Record>(&self, name: &str) -> Result<Option<R>, String> {
-        if !is_dns_subdomain(name) {
-            return Ok(None);
-        }
-        let request = Request::get(format!("{}/{name}", R::RESOURCE.path(&self.namespace))).body(Vec::new());
-        match self.client.request_text(request.map_err(|error| error.to_string())?).await {
-            Ok(json) => Ok(R::decode(name, json.as_bytes())),
-            Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
-            Err(error) => Err(describe(&error)),
-        }
-    }
-}
-
-fn count(result: &'static str) {
-    METRICS.cache_lookups.get_or_create(&[("result", result)]).inc();
+async fn read(ace: AceApi, name: String, metrics: Arc<Metrics>) -> Found {
+    let unavailable = |detail: String| {
+        let message =
+            "the token cannot be checked: the apiserver is unreachable, or refuses the proxy's credential";
+        Refusal::new(Reason::CacheUnavailable, message).with_detail(detail)
+    };
+    let found = match timeout(TIMEOUT, ace.read_entry(&name)).await {
+        Ok(read) => read.map_err(|error| unavailable(error.to_string())),
+        Err(_) => Err(unavailable(ApiError::Silent(TIMEOUT).to_string())),
+    };
+    metrics.cache_lookups.inc([match &found {
+        Ok(Entry { token: Some(_), .. }) => "found",
+        Ok(_) => "missing",
+        Err(_) => "failed",
+    }]);
+    found
 }

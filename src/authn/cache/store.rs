@@ -1,22 +1,20 @@
 //! The three tables as one cache, with what is asked of the apiserver when they miss.
 
+use crate::rancher::Hash;
+
 use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use tokio::{sync::watch::Sender, task::JoinSet, time::timeout};
+use tokio::{sync::watch, task::JoinSet, time::timeout};
 
-use super::{bookkeeping::Bookkeeper, lookup::Lookups, table::Table};
+use super::{bookkeeping::Bookkeeper, lookup::Lookups, table::CacheTable};
 use crate::{
-    config::Namespace,
-    rancher::{
-        Hash,
-        ace::{Debounce, Record, SecretHash, Token, User},
-    },
+    k8s::{Api, CONFIG_MAPS, Client, Freshness, Object, Resource, SECRETS, Sink, follow},
+    rancher::ace::{AceApi, Debounce, Entry, TOKENS, Token, TokenSecret, USER_ATTRIBUTES, User},
     refusal::{Reason, Refusal},
-    telemetry::METRICS,
-    upstream::Upstream,
+    telemetry::Metrics,
     util::clock::Now,
 };
 
@@ -24,80 +22,99 @@ use crate::{
 const PATIENCE_IF_ARRIVING: Duration = Duration::from_millis(300);
 const PATIENCE_OTHERWISE: Duration = Duration::from_millis(20);
 
-/// What is known under one token name.
-#[derive(Clone, Default)]
-pub struct Entry {
-    pub token: Option<Arc<Token>>,
-    pub hash: Option<Arc<Hash>>,
-    pub user: Option<Arc<User>>,
-}
-
-impl Entry {
-    fn is_whole(&self) -> bool {
-        self.token.is_some() && self.hash.is_some() && self.user.is_some()
-    }
-}
-
-/// Exists while ACE is switched on. Dropping it stops its watches and deletes nothing.
+/// The tokens of one cluster. It exists while ACE is switched on; dropping it stops its watches.
 pub struct TokenCache {
-    pub(super) tokens: Arc<Table<Token>>,
-    pub(super) hashes: Arc<Table<SecretHash>>,
-    pub(super) users: Arc<Table<User>>,
-    pub(super) lookups: Lookups,
-    pub(super) bookkeeper: Bookkeeper,
-    pub(super) changes: Sender<()>,
-    pub(super) max_age: Sender<Duration>,
-    pub(super) _tasks: JoinSet<()>,
+    tokens: Arc<CacheTable<Token>>,
+    secrets: Arc<CacheTable<TokenSecret>>,
+    users: Arc<CacheTable<User>>,
+    debounce: Arc<CacheTable<Debounce>>,
+    lookups: Lookups,
+    bookkeeper: Bookkeeper,
+    changes: watch::Sender<()>,
+    max_age: watch::Sender<Duration>,
+    tasks: JoinSet<()>,
 }
 
 impl TokenCache {
     /// Installs the CRDs if they are missing and starts watching. Every change is signalled on `changes`.
-    pub fn start(upstream: &Upstream, namespace: &Namespace, max_age: Duration, changes: Sender<()>) -> Self {
-        let (client, max_age, mut tasks) = (upstream.client(), Sender::new(max_age), JoinSet::new());
-        macro_rules! table {
-            ($record:ty) => {{
-                let table = Table::<$record>::new(namespace, &changes);
-                tasks.spawn(table.clone().keep_current(
-                    client.clone(),
-                    upstream.moves(),
-                    max_age.subscribe(),
-                ));
-                table
-            }};
+    pub fn start(
+        ace: &AceApi,
+        max_age: Duration,
+        changes: watch::Sender<()>,
+        metrics: &Arc<Metrics>,
+    ) -> Self {
+        let mut cache = Self::new(ace, max_age, changes, metrics);
+        cache.keep_current(cache.tokens.clone(), ace.of(TOKENS));
+        cache.keep_current(cache.secrets.clone(), ace.opaque_secrets());
+        cache.keep_current(cache.users.clone(), ace.of(USER_ATTRIBUTES));
+        cache.keep_current(cache.debounce.clone(), ace.debounce());
+        cache
+    }
+
+    fn new(ace: &AceApi, max_age: Duration, changes: watch::Sender<()>, metrics: &Arc<Metrics>) -> Self {
+        let debounce =
+            Arc::new(CacheTable::new(ace, CONFIG_MAPS, |object| Some(Debounce::decode(object)), &changes));
+        let (bookkeeper, writer) = Bookkeeper::new(ace, debounce.clone(), metrics.clone());
+        Self {
+            tokens: Arc::new(CacheTable::new(ace, TOKENS, Token::decode, &changes)),
+            secrets: Arc::new(CacheTable::new(ace, SECRETS, TokenSecret::decode_if_hash, &changes)),
+            users: Arc::new(CacheTable::new(
+                ace,
+                USER_ATTRIBUTES,
+                |object| Some(User::decode(object)),
+                &changes,
+            )),
+            debounce,
+            lookups: Lookups::new(ace.clone(), metrics.clone()),
+            bookkeeper,
+            changes,
+            max_age: watch::Sender::new(max_age),
+            tasks: JoinSet::from_iter([writer]),
         }
-        let (tokens, hashes, users, debounce) =
-            (table!(Token), table!(SecretHash), table!(User), table!(Debounce));
-        let (bookkeeper, writer) = Bookkeeper::new(&client, namespace, debounce);
-        tasks.spawn(writer);
-        let lookups = Lookups::new(client, namespace.clone());
-        Self { tokens, hashes, users, lookups, bookkeeper, changes, max_age, _tasks: tasks }
+    }
+
+    fn keep_current<R: PartialEq + Send + Sync + 'static>(&mut self, table: Arc<CacheTable<R>>, api: Api) {
+        let max_age = self.max_age.subscribe();
+        self.tasks.spawn(async move {
+            follow(table.resource.plural, &api, &*table, &table.freshness, max_age).await
+        });
     }
 
     pub fn set_max_age(&self, max_age: Duration) {
         self.max_age.send_if_modified(|current| std::mem::replace(current, max_age) != max_age);
     }
 
-    /// The oldest table's. The debounce is not among them: bookkeeping never fails a request.
-    fn age(&self, now: Instant) -> Option<Duration> {
-        Some(self.tokens.age(now)?.max(self.hashes.age(now)?).max(self.users.age(now)?))
+    /// The tables that a login depends on. The debounce is not among them: bookkeeping never fails a request.
+    fn freshness(&self) -> [(Resource, &Freshness); 3] {
+        [
+            (TOKENS, &self.tokens.freshness),
+            (SECRETS, &self.secrets.freshness),
+            (USER_ATTRIBUTES, &self.users.freshness),
+        ]
+    }
+
+    /// The age of the oldest table; `None` until all are loaded.
+    pub fn age(&self, now: Instant) -> Option<Duration> {
+        self.freshness()
+            .iter()
+            .try_fold(Duration::ZERO, |oldest, (_, table)| Some(oldest.max(table.age(now)?)))
     }
 
     /// How much longer the cache may be trusted without word from the apiserver.
-    pub fn trusted_for(&self, max_age: Duration, now: Instant) -> Result<Duration, Refusal> {
+    pub fn trusted_for(&self, now: Instant) -> Result<Duration, Refusal> {
         let age = self.age(now);
-        age.and_then(|age| max_age.checked_sub(age)).ok_or_else(|| self.unavailable(age))
+        age.and_then(|age| self.max_age.borrow().checked_sub(age)).ok_or_else(|| self.unavailable(age))
     }
 
     #[cold]
     fn unavailable(&self, age: Option<Duration>) -> Refusal {
-        let trouble =
-            [self.tokens.trouble(), self.hashes.trouble(), self.users.trouble()].into_iter().flatten().next();
+        let problem = self.freshness().iter().find_map(|(_, table)| table.problem());
         let refusal = |message: String| Refusal::new(Reason::CacheUnavailable, message);
-        match (age, trouble) {
+        match (age, problem) {
             (None, None) => refusal("the token cache is still loading".into()).retry_soon(),
-            (None, Some(trouble)) => {
+            (None, Some(problem)) => {
                 refusal("the token cache is not loaded; the proxy's log and /readyz say why".into())
-                    .with_detail(trouble)
+                    .with_detail(problem.to_string())
             }
             (Some(age), _) => refusal(format!(
                 "the token cache is stale: the apiserver has not confirmed it for {} s, so no token is trusted",
@@ -107,68 +124,89 @@ impl TokenCache {
     }
 
     pub fn went_silent_since(&self, moment: Instant) -> bool {
-        self.tokens.last_silence() > Some(moment)
+        self.tokens.freshness.went_silent_since(moment)
     }
 
-    /// For readiness.
+    /// What keeps the cache from being ready, a line each.
     pub fn problems(&self) -> Vec<String> {
-        fn problem<R: Record>(table: &Table<R>, max_age: Duration) -> Option<String> {
+        let max_age = *self.max_age.borrow();
+        let problem = |(resource, table): (Resource, &Freshness)| {
             let state = match table.age(Instant::now()) {
                 None => "not loaded".into(),
                 Some(age) if age > max_age => format!("stale, last confirmed {} s ago", age.as_secs()),
                 Some(_) => return None,
             };
-            let trouble = table.trouble().unwrap_or_else(|| "waiting for the apiserver".into());
-            Some(format!("the cache of {} is {state}: {trouble}", R::RESOURCE.plural))
-        }
-        let max_age = *self.max_age.borrow();
-        let all =
-            [problem(&self.tokens, max_age), problem(&self.hashes, max_age), problem(&self.users, max_age)];
-        all.into_iter().flatten().collect()
+            let cause = table.problem().map_or("waiting for the apiserver".into(), |error| error.to_string());
+            Some(format!("the cache of {} is {state}: {cause}", resource.plural))
+        };
+        self.freshness().into_iter().filter_map(problem).collect()
     }
 
-    pub fn update_gauges(&self) {
-        METRICS.cache_age.set(self.age(Instant::now()).unwrap_or_default().as_secs_f64());
+    /// How many records are held of each resource.
+    pub fn sizes(&self) -> [(&'static str, usize); 4] {
+        [
+            (TOKENS.plural, self.tokens.len()),
+            (SECRETS.plural, self.secrets.len()),
+            (USER_ATTRIBUTES.plural, self.users.len()),
+            (CONFIG_MAPS.plural, self.debounce.len()),
+        ]
     }
 
     pub fn get(&self, name: &str) -> Entry {
         let token = self.tokens.get(name);
-        let hash = self.hash_of(name, token.as_deref());
-        Entry { user: token.as_ref().and_then(|token| self.users.get(&token.user)), token, hash }
-    }
-
-    fn hash_of(&self, name: &str, token: Option<&Token>) -> Option<Arc<Hash>> {
-        match token.and_then(|token| token.inline_hash.as_ref()) {
-            Some(inline) => inline.as_ref().ok().cloned(),
-            None => self.hashes.get(name).map(|secret| secret.0.clone()),
-        }
+        let user = token.as_ref().and_then(|token| self.users.get(&token.user));
+        Entry { token, secret: self.secrets.get(name), user }
     }
 
     /// The hash that `name` had, if its token or its Secret was deleted within the last second.
     pub fn just_revoked(&self, name: &str) -> Option<Arc<Hash>> {
-        let of_token = self.tokens.just_removed(name).and_then(|token| self.hash_of(name, Some(&token)));
-        of_token.or_else(|| Some(self.hashes.just_removed(name)?.0.clone()))
+        let token = self.tokens.just_removed(name);
+        let secret = self.secrets.just_removed(name).or_else(|| token.as_ref().and(self.secrets.get(name)));
+        Entry { token, secret, user: None }.hash().cloned()
     }
 
-    /// For a token that the `cached` entry does not explain, as it may be a moment old.
+    /// Looks again for a token that the `cached` entry does not explain, as it may be a moment old.
     ///
     /// What a lookup finds is never put in the index: it could overtake the watch event that deletes it.
     pub async fn look_further(&self, name: &str, cached: &Entry) -> Result<Entry, Refusal> {
-        if let Some(found) = self.lookups.find(name, cached.is_whole()).await {
+        if let Some(found) = self.lookups.find(name, is_whole(cached)).await {
             return found;
         }
-        let is_arriving = !cached.is_whole() && (cached.token.is_some() || cached.hash.is_some());
+        let is_arriving = !is_whole(cached) && (cached.token.is_some() || cached.secret.is_some());
         let patience = if is_arriving { PATIENCE_IF_ARRIVING } else { PATIENCE_OTHERWISE };
         let has_arrived = |(): &()| {
             let entry = self.get(name);
-            entry.is_whole() && (!cached.is_whole() || entry.hash != cached.hash)
+            is_whole(&entry) && (!is_whole(cached) || entry.hash() != cached.hash())
         };
         let _ = timeout(patience, self.changes.subscribe().wait_for(has_arrived)).await;
         Ok(self.get(name))
     }
 
     /// Has `lastUsedAt` and `needsRefresh` written in the background, if they are due.
-    pub fn note_use(&self, token: &Arc<Token>, user: &Arc<User>, now: Now) {
-        self.bookkeeper.note(token, user, now.wall);
+    pub fn note_use(&self, entry: &Entry, now: Now) {
+        self.bookkeeper.note(entry, now.wall);
+    }
+}
+
+fn is_whole(entry: &Entry) -> bool {
+    entry.token.is_some() && entry.hash().is_some() && entry.user.is_some()
+}
+
+#[cfg(feature = "bench")]
+impl TokenCache {
+    /// A cache with no apiserver behind it.
+    pub fn detached() -> Self {
+        let ace = AceApi { client: Client::detached(), namespace: Default::default() };
+        let cache = Self::new(&ace, Duration::MAX, watch::Sender::new(()), &Arc::default());
+        for (_, table) in cache.freshness() {
+            table.assume_current();
+        }
+        cache
+    }
+
+    pub fn insert(&self, token: &Object, secret: &Object, user: &Object) {
+        self.tokens.apply(token.name(), Token::decode(token));
+        self.secrets.apply(secret.name(), Some(TokenSecret::decode(secret)));
+        self.users.apply(user.name(), Some(User::decode(user)));
     }
 }

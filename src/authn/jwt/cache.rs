@@ -30,13 +30,13 @@ impl VerifiedCache {
     }
 
     pub fn insert(&self, verified: Arc<Verified>) {
-        self.0.insert(verified.signed.digest, verified);
+        self.0.insert(verified.digest, verified);
     }
 }
 
 fn approximate_bytes(verified: &Verified) -> u32 {
     let names = verified.claims.groups().len() + verified.claims.extra().len();
-    (512 + verified.signed.payload.len() + 128 * names).try_into().unwrap_or(u32::MAX)
+    (512 + verified.payload.len() + 128 * names).try_into().unwrap_or(u32::MAX)
 }
 
 struct AtExpiry;

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{
     file::{FieldError, IssuerSpec, given, https_url},
-    key::Key,
+    key::PublicKey,
 };
 use crate::{
     net::fetch::{self, FetchError},
@@ -17,7 +17,7 @@ use crate::{
 };
 
 const MAX_REDIRECTS: usize = 5;
-/// Bounds the work that a token with no `kid` can cause.
+/// The most keys of one issuer. It bounds the work that a token with no `kid` can cause.
 const MAX_KEYS: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
@@ -89,13 +89,13 @@ impl Discovery {
     }
 
     /// Keys that cannot be used are left out. No keys at all is an answer too: all were withdrawn.
-    pub async fn keys(&self, url: &Url) -> Result<Vec<Arc<Key>>, DiscoveryError> {
+    pub async fn keys(&self, url: &Url) -> Result<Vec<Arc<PublicKey>>, DiscoveryError> {
         let document = self.get(url).await.map_err(|problem| problem.at(url))?;
         let keys = document["keys"].as_array().ok_or_else(|| DiscoveryProblem::NoKeys.at(url))?;
         if keys.len() > MAX_KEYS {
             return Err(DiscoveryProblem::TooManyKeys.at(url));
         }
-        Ok(keys.iter().filter_map(Key::from_jwk).map(Arc::new).collect())
+        Ok(keys.iter().filter_map(PublicKey::from_jwk).map(Arc::new).collect())
     }
 
     async fn get(&self, url: &Url) -> Result<Value, DiscoveryProblem> {

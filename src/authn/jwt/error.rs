@@ -1,7 +1,36 @@
 //! Why a JWT is refused.
 
-use crate::refusal::{Reason, Refusal};
+use super::cel::EvaluationError;
+use crate::{
+    identity::IdentityError,
+    refusal::{Reason, Refusal},
+};
 
 pub fn invalid(why: impl std::fmt::Display) -> Refusal {
     Refusal::new(Reason::InvalidJwt, format!("the JWT is not accepted: {why}"))
+}
+
+/// Why a signed token's claims stand for nobody.
+#[derive(Debug, thiserror::Error)]
+pub enum ClaimsError {
+    #[error("it has no claim {0:?}")]
+    Missing(String),
+    #[error("its claim {0:?} is not {1}")]
+    WrongType(String, &'static str),
+    #[error("its claim {0:?} does not have the required value")]
+    WrongValue(String),
+    #[error(
+        "its claim {0:?} is a distributed claim, which is not supported: \
+         have the issuer put fewer groups, or roles, in the token itself"
+    )]
+    Distributed(String),
+    #[error("its email address is not verified")]
+    UnverifiedEmail,
+    /// A validation rule does not hold. The message is the operator's, if they wrote one.
+    #[error("{0}")]
+    Rule(String),
+    #[error(transparent)]
+    Evaluation(#[from] EvaluationError),
+    #[error(transparent)]
+    Name(#[from] IdentityError),
 }

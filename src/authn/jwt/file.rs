@@ -29,6 +29,11 @@ pub struct FieldError {
 }
 
 impl FieldError {
+    /// Locates the error in the file's `index`th issuer.
+    pub fn in_entry(self, index: usize, document: &Document) -> YamlError {
+        document.error(&format!("jwt[{index}].{}", self.key), self.problem)
+    }
+
     pub fn new(key: impl Display, problem: impl Display) -> Self {
         Self { key: key.to_string(), problem: problem.to_string() }
     }
@@ -130,20 +135,15 @@ pub fn given(text: &Option<String>) -> Option<&str> {
     text.as_deref().filter(|text| !text.is_empty())
 }
 
-/// Hands each entry whose `issuer` is sound to `build`, whose keys are relative to that entry.
-pub fn read<T>(
-    path: &Path,
-    files: &mut Files,
-    mut build: impl FnMut(JwtAuthenticator) -> Result<T, FieldError>,
-) -> Result<Vec<T>, IssuersError> {
+/// Reads the file, and checks all of it that needs no compiling. The document locates later errors.
+pub fn read(path: &Path, files: &mut Files) -> Result<(Vec<JwtAuthenticator>, Document), IssuersError> {
     let document = Document::new(path, files.read(path)?);
     let file = document.parse::<Option<AuthenticationConfiguration>>()?.unwrap_or_default();
     file.check().map_err(|error| document.error(&error.key, error.problem))?;
-    let built = file.jwt.into_iter().enumerate().map(|(index, entry)| {
-        let built = entry.issuer.check().and_then(|()| build(entry));
-        built.map_err(|error| document.error(&format!("jwt[{index}].{}", error.key), error.problem).into())
-    });
-    built.collect()
+    for (index, entry) in file.jwt.iter().enumerate() {
+        entry.issuer.check().map_err(|error| error.in_entry(index, &document))?;
+    }
+    Ok((file.jwt, document))
 }
 
 impl AuthenticationConfiguration {

@@ -10,7 +10,7 @@ use super::token::{Algorithm, BASE64, SignedToken};
 const RSA_BYTES: std::ops::RangeInclusive<usize> = 256..=1024;
 
 #[derive(PartialEq, Eq)]
-pub struct Key {
+pub struct PublicKey {
     id: Option<String>,
     material: Material,
 }
@@ -24,13 +24,15 @@ enum Material {
     P521(Vec<u8>),
 }
 
-impl Key {
-    /// `None` for a key that no allowed algorithm can use, or whose private half is published with it.
+impl PublicKey {
+    /// Reads a JWK. `None` for a key that no allowed algorithm can use, or whose private half is published
+    /// with it.
     pub fn from_jwk(jwk: &Value) -> Option<Self> {
         let bytes = |name: &str| BASE64.decode(jwk[name].as_str()?.trim_end_matches('=')).ok();
         let number = |name| Some(bytes(name)?.into_iter().skip_while(|&byte| byte == 0).collect::<Vec<_>>());
         let point = |size: usize| {
-            let (x, y) = (bytes("x")?, bytes("y")?);
+            let x = bytes("x")?;
+            let y = bytes("y")?;
             (x.len() == size && y.len() == size).then(|| [vec![4], x, y].concat())
         };
         let material = match (jwk["kty"].as_str()?, jwk["crv"].as_str()) {
@@ -47,7 +49,7 @@ impl Key {
         Some(Self { id: jwk["kid"].as_str().map(Into::into), material })
     }
 
-    /// A token that names no key may be from any.
+    /// Whether the token says that it is from this key. A token that names no key may be from any.
     pub fn is_named_by(&self, token: &SignedToken) -> bool {
         token.key_id.is_none() || token.key_id == self.id
     }

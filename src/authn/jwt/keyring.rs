@@ -20,7 +20,7 @@ use super::{
     discovery::{Discovery, DiscoveryError},
     error::invalid,
     file::{FieldError, IssuerSpec},
-    key::Key,
+    key::PublicKey,
     token::SignedToken,
 };
 use crate::refusal::{Reason, Refusal};
@@ -28,7 +28,8 @@ use crate::refusal::{Reason, Refusal};
 /// How long a key can outlive its withdrawal.
 const REFRESH_INTERVAL: Duration = Duration::from_mins(1);
 const RETRY_INTERVAL: Duration = Duration::from_secs(10);
-/// Anybody can make up a token with an unknown key, and must not be able to flood the issuer with it.
+/// The least time between fetches that requests ask for. Anybody can make up a token with an unknown key, and
+/// must not be able to flood the issuer with it.
 const DEMAND_INTERVAL: Duration = Duration::from_secs(10);
 /// How long a request waits for a fetch.
 const FETCH_WAIT: Duration = Duration::from_secs(5);
@@ -36,7 +37,7 @@ const FETCH_WAIT: Duration = Duration::from_secs(5);
 #[derive(Clone, Default)]
 struct KeyState {
     /// `None` until a fetch has succeeded.
-    keys: Option<Arc<[Arc<Key>]>>,
+    keys: Option<Arc<[Arc<PublicKey>]>>,
     /// Why the last fetch failed, if it did.
     problem: Option<Arc<str>>,
     /// Set by whoever wants a fetch, and cleared by the task when it has made one.
@@ -45,11 +46,11 @@ struct KeyState {
 }
 
 impl KeyState {
-    fn keys(&self) -> impl Iterator<Item = &Arc<Key>> {
+    fn keys(&self) -> impl Iterator<Item = &Arc<PublicKey>> {
         self.keys.iter().flat_map(|keys| keys.iter())
     }
 
-    fn signer_of(&self, token: &SignedToken) -> Option<Arc<Key>> {
+    fn signer_of(&self, token: &SignedToken) -> Option<Arc<PublicKey>> {
         self.keys().find(|key| key.is_named_by(token) && key.signed(token)).cloned()
     }
 }
@@ -66,23 +67,22 @@ impl Keyring {
         Ok(Self { discovery: Discovery::new(spec)?, state, task: OnceLock::new() })
     }
 
-    pub fn start(&self) {
-        let keep_fresh = || keep_fresh(self.discovery.clone(), self.state.clone());
+    pub fn start(&self, changes: &watch::Sender<()>) {
+        let keep_fresh = || keep_fresh(self.discovery.clone(), self.state.clone(), changes.clone());
         self.task.get_or_init(|| AbortOnDropHandle::new(tokio::spawn(keep_fresh())));
     }
 
-    pub async fn probe(&self) -> Result<usize, String> {
-        let keys = fetch(&self.discovery, &mut None, true).await;
-        keys.map(|keys| keys.len()).map_err(|error| error.to_string())
+    pub async fn probe(&self) -> Result<usize, DiscoveryError> {
+        Ok(fetch(&self.discovery, &mut None, true).await?.len())
     }
 
-    pub fn holds(&self, key: &Arc<Key>) -> bool {
+    pub fn holds(&self, key: &Arc<PublicKey>) -> bool {
         self.state.borrow().keys().any(|held| held == key)
     }
 
     /// Whether what `key` once signed may go on. It may until the first fetch has ended, so that a
     /// renewed `certificateAuthority` cuts no stream.
-    pub fn confirm(&self, key: &Arc<Key>) -> Result<(), Refusal> {
+    pub fn confirm(&self, key: &Arc<PublicKey>) -> Result<(), Refusal> {
         let state = self.state.borrow();
         match (&state.keys, &state.problem) {
             (Some(keys), _) if !keys.contains(key) => {
@@ -93,7 +93,7 @@ impl Keyring {
         }
     }
 
-    pub async fn signer_of(&self, token: &SignedToken) -> Result<Arc<Key>, Refusal> {
+    pub async fn signer_of(&self, token: &SignedToken) -> Result<Arc<PublicKey>, Refusal> {
         let before = self.state.borrow().clone();
         if let Some(key) = before.signer_of(token) {
             return Ok(key);
@@ -119,7 +119,8 @@ impl Keyring {
             let is_due =
                 !state.fetching && state.demanded_at.is_none_or(|at| at.elapsed() >= DEMAND_INTERVAL);
             if is_due {
-                (state.fetching, state.demanded_at) = (true, Some(Instant::now()));
+                state.fetching = true;
+                state.demanded_at = Some(Instant::now());
             }
             is_due
         });
@@ -134,25 +135,30 @@ impl Keyring {
     }
 }
 
-async fn keep_fresh(discovery: Discovery, state: watch::Sender<KeyState>) {
-    let (mut keys_url, mut rediscover, mut demands) = (None, true, state.subscribe());
+async fn keep_fresh(discovery: Discovery, state: watch::Sender<KeyState>, changes: watch::Sender<()>) {
+    let mut keys_url = None;
+    let mut rediscover = true;
+    let mut demands = state.subscribe();
     loop {
         let fetched = fetch(&discovery, &mut keys_url, rediscover).await;
         let pause = if fetched.is_ok() { REFRESH_INTERVAL } else { RETRY_INTERVAL };
         let mut next = state.borrow().clone();
         record(&discovery.issuer, fetched, &mut next);
-        state.send_replace(KeyState { fetching: false, ..next });
+        let before = state.send_replace(KeyState { fetching: false, ..next.clone() });
+        if before.keys != next.keys || before.problem != next.problem {
+            changes.send_replace(());
+        }
         rediscover = timeout(pause, demands.wait_for(|state| state.fetching)).await.is_err();
         state.send_modify(|state| state.fetching = true);
     }
 }
 
-/// The last known address of the keys serves while discovery fails.
+/// Fetches the keys. The last known address of the keys serves while discovery fails.
 async fn fetch(
     discovery: &Discovery,
     known: &mut Option<Url>,
     rediscover: bool,
-) -> Result<Vec<Arc<Key>>, DiscoveryError> {
+) -> Result<Vec<Arc<PublicKey>>, DiscoveryError> {
     let url = match known.take() {
         Some(url) if rediscover => discovery.keys_url().await.unwrap_or(url),
         Some(url) => url,
@@ -161,8 +167,8 @@ async fn fetch(
     discovery.keys(known.insert(url)).await
 }
 
-/// Logs only what has changed.
-fn record(issuer: &str, fetched: Result<Vec<Arc<Key>>, DiscoveryError>, state: &mut KeyState) {
+/// Records a fetch, and logs only what has changed.
+fn record(issuer: &str, fetched: Result<Vec<Arc<PublicKey>>, DiscoveryError>, state: &mut KeyState) {
     match fetched {
         Ok(keys) if state.problem.is_none() && state.keys.as_deref() == Some(&keys) => {}
         Ok(keys) => {
@@ -171,10 +177,12 @@ fn record(issuer: &str, fetched: Result<Vec<Arc<Key>>, DiscoveryError>, state: &
             } else {
                 info!(issuer, keys = keys.len(), "fetched a JWT issuer's keys");
             }
-            (state.keys, state.problem) = (Some(keys.into()), None);
+            state.keys = Some(keys.into());
+            state.problem = None;
         }
         Err(error) => {
-            let (error, kept) = (error.to_string(), state.keys().count());
+            let error = error.to_string();
+            let kept = state.keys().count();
             if state.problem.as_deref() == Some(&error) {
                 debug!(issuer, error, kept, "still cannot fetch a JWT issuer's keys");
             } else {

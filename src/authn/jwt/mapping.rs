@@ -1,13 +1,13 @@
 //! From a signed payload to the user that it stands for.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::{Value, json};
 use tracing::warn;
 
 use super::{
     cel::{self, Input, Variable},
-    error::invalid,
+    error::{ClaimsError, invalid},
     payload::{Payload, as_text, as_texts},
     rules::{ClaimRule, Condition, Mapping, Rules},
 };
@@ -27,20 +27,24 @@ struct MappedUser {
 }
 
 impl Rules {
-    pub fn apply(&self, payload: &Payload) -> Result<Claims, Refusal> {
-        let user = if self.expressions().next().is_none() && self.user_rules.is_empty() {
-            self.user(payload)
-        } else {
-            cel::isolated(|| self.user(payload)).map_err(|error| {
+    /// Maps a payload to its user, off the reactor if that takes CEL.
+    pub async fn apply(self: Arc<Self>, payload: Payload) -> Result<Claims, Refusal> {
+        let needs_cel = self.expressions().next().is_some() || !self.user_rules.is_empty();
+        let map = move || Ok::<_, ClaimsError>(self.user(&payload)?.into_claims()?);
+        if !needs_cel {
+            return map().map_err(invalid);
+        }
+        let mapped = cel::isolated(map).await;
+        mapped
+            .map_err(|error| {
                 Refusal::new(Reason::Overloaded, format!("the JWT could not be judged: {error}"))
             })?
-        };
-        user.map_err(invalid)?.into_claims().map_err(invalid)
+            .map_err(invalid)
     }
 
-    /// All steps must pass, so their order decides only which refusal is told. The operator's own
+    /// Runs every step. All must pass, so their order decides only which refusal is told. The operator's own
     /// messages come first.
-    fn user(&self, payload: &Payload) -> Result<MappedUser, String> {
+    fn user(&self, payload: &Payload) -> Result<MappedUser, ClaimsError> {
         self.check_distributed(payload)?;
         let claims = Input::new(Variable::Claims, payload.claims());
         for rule in &self.claim_rules {
@@ -48,7 +52,7 @@ impl Rules {
                 ClaimRule::Holds(condition) => condition.check(&claims)?,
                 ClaimRule::Equals { claim, value } if payload.text(claim)? == value => {}
                 ClaimRule::Equals { claim, .. } => {
-                    return Err(format!("its claim {claim:?} does not have the required value"));
+                    return Err(ClaimsError::WrongValue(claim.clone()));
                 }
             }
         }
@@ -66,15 +70,12 @@ impl Rules {
         Ok(user)
     }
 
-    /// The apiserver fetches a distributed groups claim from wherever the token says. We do not, and
+    /// Refuses distributed groups. The apiserver fetches a distributed groups claim from wherever the token says. We do not, and
     /// going on without the groups would make the user somebody else. To expressions it shows none.
-    fn check_distributed(&self, payload: &Payload) -> Result<(), String> {
+    fn check_distributed(&self, payload: &Payload) -> Result<(), ClaimsError> {
         for claim in payload.distributed() {
             if matches!(&self.groups, Some(Mapping::Claim { name, .. }) if name == claim) {
-                return Err(format!(
-                    "its claim {claim:?} is a distributed claim, which is not supported: \
-                     have the issuer put fewer groups, or roles, in the token itself"
-                ));
+                return Err(ClaimsError::Distributed(claim.into()));
             }
             if self.expressions().any(|expression| expression.reads(claim))
                 && let Some(suppressed) = UNSEEN_CLAIMS.admit()
@@ -85,27 +86,27 @@ impl Rules {
         Ok(())
     }
 
-    fn username(&self, payload: &Payload, claims: &Input) -> Result<String, String> {
+    fn username(&self, payload: &Payload, claims: &Input) -> Result<String, ClaimsError> {
         let is_email = matches!(&self.username, Mapping::Claim { name, .. } if name == "email");
         if is_email && payload.get("email_verified").is_some_and(|verified| verified != true) {
-            return Err("its email address is not verified".into());
+            return Err(ClaimsError::UnverifiedEmail);
         }
         text(&self.username, payload, claims)
     }
 
-    fn groups(&self, payload: &Payload, claims: &Input) -> Result<Vec<String>, String> {
+    fn groups(&self, payload: &Payload, claims: &Input) -> Result<Vec<String>, ClaimsError> {
         match &self.groups {
             None => Ok(Vec::new()),
-            Some(Mapping::Expression(expression)) => expression.texts(claims),
+            Some(Mapping::Expression(expression)) => Ok(expression.texts(claims)?),
             Some(Mapping::Claim { name, prefix }) => {
                 let groups = as_texts(payload.get(name).unwrap_or(&Value::Null))
-                    .ok_or_else(|| format!("its claim {name:?} is not a string or a list of strings"))?;
+                    .ok_or_else(|| ClaimsError::WrongType(name.clone(), "a string or a list of strings"))?;
                 Ok(groups.into_iter().map(|group| format!("{prefix}{group}")).collect())
             }
         }
     }
 
-    fn extra(&self, payload: &Payload, claims: &Input) -> Result<Vec<(ExtraKey, Vec<String>)>, String> {
+    fn extra(&self, payload: &Payload, claims: &Input) -> Result<Vec<(ExtraKey, Vec<String>)>, ClaimsError> {
         let mut extra = Vec::new();
         if let Some(id) = payload.get("jti").and_then(as_text).filter(|id| !id.is_empty()) {
             extra.push((ExtraKey::CREDENTIAL_ID, vec![format!("JTI={id}")]));
@@ -118,21 +119,21 @@ impl Rules {
     }
 }
 
-fn text(source: &Mapping, payload: &Payload, claims: &Input) -> Result<String, String> {
+fn text(source: &Mapping, payload: &Payload, claims: &Input) -> Result<String, ClaimsError> {
     match source {
         Mapping::Claim { name, prefix } => Ok(format!("{prefix}{}", payload.text(name)?)),
-        Mapping::Expression(expression) => expression.text(claims),
+        Mapping::Expression(expression) => Ok(expression.text(claims)?),
     }
 }
 
 impl Condition {
-    fn check(&self, input: &Input) -> Result<(), String> {
+    fn check(&self, input: &Input) -> Result<(), ClaimsError> {
         match (self.expression.holds(input), &self.message) {
             (Ok(true), _) => Ok(()),
-            (Ok(false), Some(message)) => Err(message.clone()),
-            (Ok(false), None) => Err(format!("it breaks the rule {}", self.expression)),
-            (Err(error), Some(message)) => Err(format!("{message} ({error})")),
-            (Err(error), None) => Err(error),
+            (Ok(false), Some(message)) => Err(ClaimsError::Rule(message.clone())),
+            (Ok(false), None) => Err(ClaimsError::Rule(format!("it breaks the rule {}", self.expression))),
+            (Err(error), Some(message)) => Err(ClaimsError::Rule(format!("{message} ({error})"))),
+            (Err(error), None) => Err(error.into()),
         }
     }
 }

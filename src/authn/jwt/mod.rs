@@ -20,4 +20,4 @@ mod rules;
 mod token;
 mod verified;
 
-pub use self::{issuers::Issuers, verified::Verified};
+pub use self::{discovery::DiscoveryError, issuers::Issuers, verified::Verified};

@@ -16,12 +16,14 @@ pub fn issuers(token: &str) -> Vec<String> {
     segments.flat_map(|segment| issuers_in(&decode_loosely(segment))).collect()
 }
 
-/// Google may leave the scheme out, and the apiserver allows that of Google alone.
+/// The issuer's URL as it is configured. Google may leave the scheme out, and the apiserver allows that of
+/// Google alone.
 pub fn canonical(issuer: &str) -> &str {
     if issuer == "accounts.google.com" { "https://accounts.google.com" } else { issuer }
 }
 
-/// Go matches JSON keys to fields by Unicode case folding, under which `ſ` is an `s`.
+/// Whether `key` stands for the field `name`. Go matches JSON keys to fields by Unicode case folding, under
+/// which `ſ` is an `s`.
 pub fn is_spelling_of(name: &str, key: &str) -> bool {
     key.chars().map(|c| if c == 'ſ' { 's' } else { c.to_ascii_lowercase() }).eq(name.chars())
 }
@@ -42,7 +44,10 @@ fn decode_loosely(segment: &str) -> String {
 
 /// Every string under an `iss` of the outermost object.
 fn issuers_in(json: &str) -> Vec<String> {
-    let (mut found, mut depth, mut under_iss, mut rest) = (Vec::new(), 0usize, false, json);
+    let mut found = Vec::new();
+    let mut depth = 0usize;
+    let mut under_iss = false;
+    let mut rest = json;
     while let Some(at) = rest.find(['{', '}', '"']) {
         rest = &rest[at..];
         let (piece, after) = rest.split_at(if rest.starts_with('"') { string_length(rest) } else { 1 });
@@ -62,7 +67,7 @@ fn issuers_in(json: &str) -> Vec<String> {
     found
 }
 
-/// Of the string that `json` starts with, quotes included.
+/// The length of the string that `json` starts with, quotes included.
 fn string_length(json: &str) -> usize {
     let mut escaped = false;
     let is_end = |byte: u8| {

@@ -4,7 +4,11 @@
 use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{error::invalid, file::IssuerSpec, naming};
+use super::{
+    error::{ClaimsError, invalid},
+    file::IssuerSpec,
+    naming,
+};
 use crate::refusal::{Reason, Refusal};
 
 /// How far ahead of ours an issuer's clock may run.
@@ -86,9 +90,9 @@ impl Payload {
         self.0.get(name)
     }
 
-    pub fn text(&self, name: &str) -> Result<&str, String> {
-        let value = self.get(name).ok_or_else(|| format!("it has no claim {name:?}"))?;
-        as_text(value).ok_or_else(|| format!("its claim {name:?} is not a string"))
+    pub fn text(&self, name: &str) -> Result<&str, ClaimsError> {
+        let value = self.get(name).ok_or_else(|| ClaimsError::Missing(name.into()))?;
+        as_text(value).ok_or_else(|| ClaimsError::WrongType(name.into(), "a string"))
     }
 
     /// Claims that the token points to instead of holding (OpenID Connect Core, 5.6.2).

@@ -10,7 +10,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use super::error::invalid;
 use crate::refusal::Refusal;
 
-/// Like Go's, it ignores the spare bits of the last digit.
+/// The base64 of JWTs. Like Go's, it ignores the spare bits of the last digit.
 pub const BASE64: GeneralPurpose =
     GeneralPurpose::new(&alphabet::URL_SAFE, NO_PAD.with_decode_allow_trailing_bits(true));
 

@@ -4,28 +4,31 @@ use std::sync::Arc;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 
-use super::{key::Key, rules::Rules};
+use super::{key::PublicKey, rules::Rules};
 use crate::identity::Claims;
 
-/// A JWT that passed.
+/// A JWT that passed: enough of it to judge it again under other rules, but not enough to present it.
 pub struct Verified {
     pub claims: Arc<Claims>,
     pub expires_at: Timestamp,
-    pub(super) signed: Arc<Signed>,
-    /// The rules that `claims` came from.
-    pub(super) rules: Arc<Rules>,
+    pub(super) digest: Digest,
+    pub(super) issuer: String,
+    pub(super) key: Arc<PublicKey>,
+    pub(super) payload: Box<[u8]>,
+    /// What the newest rules that have seen it made of it.
+    pub(super) latest: Mutex<Mapped>,
 }
 
-/// Enough of a token to judge it again under other rules, but not enough to present it.
-pub(super) struct Signed {
-    pub digest: Digest,
-    pub issuer: String,
-    pub key: Arc<Key>,
-    pub payload: Box<[u8]>,
+/// Claims, and the rules that they came from.
+#[derive(Clone)]
+pub(super) struct Mapped {
+    pub rules: Arc<Rules>,
+    pub claims: Arc<Claims>,
 }
 
-/// Stands for a token, which is then not kept.
+/// A token's SHA-256, which is kept in its place.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Digest([u8; 32]);
 

@@ -81,8 +81,8 @@ impl Shown<'_> {
         // The leaf's own dates have a finding of their own, and must not hide a wrong CA.
         let (start, end) = self.dates();
         let at = Timestamp::now().min(end).max(start).as_second().try_into().unwrap_or_default();
-        let (at, algorithms) =
-            (UnixTime::since_unix_epoch(std::time::Duration::from_secs(at)), default_provider());
+        let at = UnixTime::since_unix_epoch(std::time::Duration::from_secs(at));
+        let algorithms = default_provider();
         let algorithms = algorithms.signature_verification_algorithms.all;
         verify_server_cert_signed_by_trust_anchor(&self.leaf, &roots.store, &self.chain[1..], at, algorithms)
     }

@@ -39,7 +39,8 @@ pub async fn open(target: &Target) -> Result<TlsStream<TcpStream>, Finding> {
     }
 }
 
-/// Under TLS 1.3 a refused client certificate shows only on the first request, so that may end here too.
+/// Explains a broken connection. Under TLS 1.3 a refused client certificate shows only on the first request,
+/// so that may end here too.
 pub fn broken(target: &Target, error: &(dyn std::error::Error + 'static)) -> Finding {
     use AlertDescription::*;
     let address = target.endpoint.address();

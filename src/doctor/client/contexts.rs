@@ -13,8 +13,9 @@ const MAX_TRIED: usize = 10;
 /// The contexts to try, and the reason for that choice.
 pub fn choose<'a>(config: &'a Kubeconfig, asked: Option<&'a str>) -> (Finding, Vec<&'a str>) {
     let Some(name) = starting_point(config, asked) else {
-        let problem =
-            asked.map_or("there is no current context".into(), |name| format!("there is no context {name}"));
+        let problem = asked
+            .or(config.current_context.as_deref())
+            .map_or("there is no current context".into(), |name| format!("there is no context {name}"));
         let message =
             format!("{problem}; the kubeconfig has the contexts [{}]", some_of(&config.context_names()));
         return (Finding::fail(CHECK, message, "name one with --client-context"), Vec::new());
@@ -48,12 +49,8 @@ pub fn choose<'a>(config: &'a Kubeconfig, asked: Option<&'a str>) -> (Finding, V
 }
 
 fn starting_point<'a>(config: &'a Kubeconfig, asked: Option<&'a str>) -> Option<&'a str> {
-    let exists = |name: &&str| config.context(name).is_some();
-    if asked.is_some() {
-        return asked.filter(exists);
-    }
-    match (config.current_context.as_deref().filter(exists), config.contexts.as_slice()) {
-        (Some(current), _) => Some(current),
+    match (asked.or(config.current_context.as_deref()), config.contexts.as_slice()) {
+        (Some(name), _) => config.context(name).map(|_| name),
         (None, [only]) => Some(&only.name),
         (None, all) => {
             all.iter().map(|named| named.name.as_str()).find(|name| config.goes_through_rancher(name))

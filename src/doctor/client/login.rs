@@ -19,9 +19,11 @@ use super::{
 };
 use crate::{
     doctor::{
-        cluster::{WHOAMI_PATH, connect, whoami_question},
+        cluster::{WHOAMI_PATH, whoami_question},
         finding::{Finding, some_of},
     },
+    k8s::Client,
+    refusal::REFUSAL_PREFIX,
     upstream::credential::{Cluster, ClusterSource},
     util::text::clipped,
 };
@@ -30,8 +32,6 @@ const CHECK: &str = "client.login";
 const STEP_TIMEOUT: Duration = Duration::from_secs(8);
 const MAX_BODY_BYTES: usize = 1 << 20;
 const MAX_QUOTED_BYTES: usize = 1024;
-/// How every refusal of ours begins.
-const OUR_PREFIX: &str = "ace-proxy: ";
 
 struct LoginReply {
     status: StatusCode,
@@ -51,7 +51,7 @@ impl LoginReply {
             .as_str()
             .into_iter()
             .chain(warnings)
-            .find_map(|text| text.strip_prefix(OUR_PREFIX));
+            .find_map(|text| text.strip_prefix(REFUSAL_PREFIX));
         Self { status: head.status, our_cause: our_cause.map(String::from), body }
     }
 }
@@ -122,7 +122,8 @@ async fn send(
 }
 
 fn judge(target: &Target, LoginReply { status, body, our_cause }: &LoginReply) -> Finding {
-    let (address, message) = (target.endpoint.address(), body["message"].as_str().unwrap_or_default());
+    let address = target.endpoint.address();
+    let message = body["message"].as_str().unwrap_or_default();
     let look_up = match target.pasted_token() {
         Some(token) => format!(
             "the token must be current, scoped to this cluster and mirrored here: an administrator learns which it is not from `ace-proxy doctor --token-name {}`",
@@ -162,12 +163,13 @@ fn identity(review: &Value) -> Finding {
     Finding::ok(CHECK, format!("the apiserver knows the user as {user}, in the groups {}", some_of(&groups)))
 }
 
-/// Rancher writes `rancher token` as a plugin where it is set not to put tokens in kubeconfigs.
+/// Logs in through the user's exec plugin. Rancher writes `rancher token` as a plugin where it is set not to
+/// put tokens in kubeconfigs.
 async fn with_plugin(target: &Target) -> Finding {
     let asked = async {
         let source = ClusterSource::kubeconfig(Some(target.file.clone()), Some(target.context.clone()));
-        let objects = connect(Cluster::load(&source)?, Default::default()).await;
-        Ok::<_, BoxError>(objects.call(Method::POST, WHOAMI_PATH, &whoami_question()).await?)
+        let client = Client::connect(Cluster::load(&source)?).await;
+        Ok::<_, BoxError>(client.post(WHOAMI_PATH, &whoami_question()).await?)
     };
     asked.await.map(|review| identity(&review)).unwrap_or_else(|error| {
         let remedy = format!(

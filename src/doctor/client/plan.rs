@@ -4,13 +4,16 @@ use std::path::Path;
 
 use futures_util::future::join_all;
 
-use super::{certificate, connection, contexts, login, target::Target};
+use super::{
+    certificate, connection, contexts, login,
+    target::{Target, WRITE_CA},
+};
 use crate::{
     doctor::{
         finding::{Finding, Outcome},
         token::PastedToken,
     },
-    kubeconfig::Kubeconfig,
+    kubeconfig::{Kubeconfig, KubeconfigError},
     util::files::Files,
 };
 
@@ -26,6 +29,10 @@ impl ClientTrial {
         let mut plan = Self::default();
         let config = match Kubeconfig::read(file, &mut Files::default()) {
             Ok(config) => config,
+            Err(KubeconfigError::Parse(error)) if error.key().ends_with("certificate-authority-data") => {
+                plan.findings.push(Finding::fail("client.ca", error.to_string(), WRITE_CA));
+                return plan;
+            }
             Err(error) => {
                 let remedy = "download the kubeconfig from Rancher again";
                 plan.findings.push(Finding::fail("client.kubeconfig", error.to_string(), remedy));
@@ -57,7 +64,7 @@ impl ClientTrial {
     }
 }
 
-/// The token is sent only to a server that kubectl would send it to.
+/// Tries one context. The token is sent only to a server that kubectl would send it to.
 async fn attempt(target: &Target) -> Vec<Finding> {
     let link = match connection::open(target).await {
         Ok(link) => link,

@@ -52,12 +52,12 @@ impl Target {
         })
     }
 
-    /// `None` unless the credential is a token of Rancher's form.
+    /// The credential, if it is a token of Rancher's form.
     pub fn pasted_token(&self) -> Option<PastedToken> {
         self.token.as_ref().map(ExposeSecret::expose_secret).filter(|token| token.contains(':'))?.parse().ok()
     }
 
-    /// `text` from the server, which could repeat what it was sent.
+    /// Redacts `text` from the server, which could repeat what it was sent.
     pub fn without_secret(&self, text: &str) -> String {
         let Some(token) = self.token.as_ref().map(ExposeSecret::expose_secret) else { return text.into() };
         let secret = Bearer::parse(token).map_or(token, |bearer| bearer.secret);

@@ -50,7 +50,7 @@ impl AceEndpoint {
     }
 }
 
-/// kubectl sends no token to an `http://` server, so only `https://` is of use.
+/// Parses `--server`. kubectl sends no token to an `http://` server, so only `https://` is of use.
 pub fn parse_server(text: &str) -> Result<String, &'static str> {
     let is_valid = |url: Uri| {
         let host = url.host().unwrap_or_default();

@@ -1,10 +1,13 @@
 //! Open watches, logs, tunnels and long replies, which end when their caller loses access.
 
 mod lease;
+mod open;
 mod registry;
+mod reply;
 pub mod tunnel;
 
 pub use self::{
     lease::Lease,
-    registry::{Streams, enforce},
+    registry::Streams,
+    reply::{Reply, data_of},
 };

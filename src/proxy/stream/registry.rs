@@ -6,52 +6,64 @@
 
 use std::{
     collections::HashMap,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
+use arc_swap::ArcSwap;
+use futures_util::FutureExt;
 use parking_lot::Mutex;
-use tokio::{sync::Notify, time::sleep};
-use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
+use tokio::{
+    sync::{Notify, watch},
+    time::sleep,
+};
+use tokio_util::task::TaskTracker;
 
-use super::lease::Stream;
+use super::open::{OpenStream, StreamPermit};
 use crate::{
-    proxy::Proxy,
+    authn::Caller,
+    proxy::snapshot::Snapshot,
     refusal::{Reason, Refusal},
-    request::RequestKind,
-    telemetry::{Counted, METRICS},
+    request::{Peer, RequestKind},
+    telemetry::Metrics,
     util::clock::Now,
 };
 
-/// Expiry is in wall time, which can jump while we sleep.
+/// The longest time between passes. Expiry is in wall time, which can jump while we sleep.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
 /// A pass rests for this many times its own length, so a storm of changes cannot keep a core busy.
 const REST_FACTOR: u32 = 4;
 const LONGEST_REST: Duration = Duration::from_millis(200);
 
-#[derive(Default)]
 pub struct Streams {
+    snapshot: Arc<ArcSwap<Snapshot>>,
+    metrics: Arc<Metrics>,
     registry: Mutex<OpenStreams>,
     /// Leaves out large replies, which `limits.maxStreams` does not govern.
     long_lived: TaskTracker,
-    nearer_expiry: Notify,
+    /// Asks for a pass before the one that is planned.
+    early_pass: Notify,
 }
 
 #[derive(Default)]
 struct OpenStreams {
-    open: HashMap<u64, Arc<Stream>, foldhash::fast::RandomState>,
+    open: HashMap<u64, Arc<OpenStream>, foldhash::fast::RandomState>,
     last_id: u64,
-    /// `None` during a pass.
+    /// When the next pass is planned; `None` during one.
     next_pass: Option<Instant>,
 }
 
-/// Counts a stream, for the limit and the metrics, while it lives.
-pub struct StreamPermit {
-    _limited: Option<TaskTrackerToken>,
-    _counted: Counted,
-}
-
 impl Streams {
+    pub fn new(snapshot: Arc<ArcSwap<Snapshot>>, metrics: Arc<Metrics>) -> Self {
+        Self {
+            snapshot,
+            metrics,
+            registry: Mutex::default(),
+            long_lived: TaskTracker::new(),
+            early_pass: Notify::new(),
+        }
+    }
+
     pub fn check_room(&self, limit: usize) -> Result<(), Refusal> {
         if self.long_lived.len() < limit {
             return Ok(());
@@ -61,25 +73,78 @@ impl Streams {
         Err(Refusal::new(Reason::Overloaded, message))
     }
 
-    pub fn place(&self, kind: RequestKind) -> StreamPermit {
-        let counted = Counted::new(&METRICS.open_streams, "kind", kind.label());
-        StreamPermit { _limited: kind.is_stream().then(|| self.long_lived.token()), _counted: counted }
-    }
-
-    pub fn register(&self, stream: &Arc<Stream>, proxy: &Proxy) -> u64 {
-        let (id, next_pass) = {
-            let registry = &mut *self.registry.lock();
-            registry.last_id += 1;
-            registry.open.insert(registry.last_id, stream.clone());
-            (registry.last_id, registry.next_pass)
+    pub fn register(
+        self: &Arc<Self>,
+        caller: Caller,
+        peer: Arc<Peer>,
+        kind: RequestKind,
+    ) -> (u64, Arc<OpenStream>) {
+        let permit = StreamPermit {
+            _limited: kind.is_stream().then(|| self.long_lived.token()),
+            _counted: self.metrics.open_streams.open(kind.label()),
         };
+        let stream = Arc::new(OpenStream::new(caller, peer, kind, permit, self.metrics.clone()));
+        let mut registry = self.registry.lock();
+        registry.last_id += 1;
+        let id = registry.last_id;
+        let next_pass = registry.next_pass;
+        registry.open.insert(id, stream.clone());
+        drop(registry);
+
         // Judged after registering: a change since the caller was let in is seen either here or by a pass.
         let now = Now::read();
-        let valid_for = stream.judge(&proxy.snapshot(), now);
+        let valid_for = self.judge(stream.clone(), now);
         if valid_for < LONGEST_SLEEP && next_pass.is_none_or(|next| now.steady + valid_for < next) {
-            self.nearer_expiry.notify_one();
+            self.early_pass.notify_one();
         }
-        id
+        (id, stream)
+    }
+
+    /// Judges every stream whenever `changes` is signalled, and when the nearest expiry comes.
+    pub async fn enforce(self: Arc<Self>, mut changes: watch::Receiver<()>) {
+        loop {
+            self.registry.lock().next_pass = None;
+            let now = Now::read();
+            let nearest = self
+                .open()
+                .into_iter()
+                .map(|stream| self.judge(stream, now))
+                .fold(LONGEST_SLEEP, Duration::min);
+            let next_pass = now.steady + nearest;
+            self.registry.lock().next_pass = Some(next_pass);
+
+            let rest = now.steady.elapsed() * REST_FACTOR;
+            if rest > Duration::from_millis(1) {
+                sleep(rest.min(LONGEST_REST)).await;
+            }
+            tokio::select! {
+                _ = changes.changed() => {}
+                () = self.early_pass.notified() => {}
+                () = tokio::time::sleep_until(next_pass.into()) => {}
+            }
+        }
+    }
+
+    /// Judges one stream, and says how long it needs no other look.
+    ///
+    /// A JWT under new rules has to wait for CEL. That goes on in a task, so that it holds up no other
+    /// stream's revocation, and asks for a pass when it is through.
+    fn judge(self: &Arc<Self>, stream: Arc<OpenStream>, now: Now) -> Duration {
+        let snapshot = self.snapshot.load_full();
+        let judged = stream.clone();
+        let mut verdict = Box::pin(async move { judged.judge(&snapshot, now).await });
+        if let Some(valid_for) = verdict.as_mut().now_or_never() {
+            return valid_for;
+        }
+        if !stream.is_being_judged.swap(true, Relaxed) {
+            let streams = self.clone();
+            tokio::spawn(async move {
+                verdict.await;
+                stream.is_being_judged.store(false, Relaxed);
+                streams.early_pass.notify_one();
+            });
+        }
+        Duration::MAX
     }
 
     pub fn deregister(&self, id: u64) {
@@ -87,36 +152,16 @@ impl Streams {
         let _stream = self.registry.lock().open.remove(&id);
     }
 
-    fn open(&self) -> Vec<Arc<Stream>> {
+    fn open(&self) -> Vec<Arc<OpenStream>> {
         self.registry.lock().open.values().cloned().collect()
     }
 
     pub async fn end_all(&self, refusal: &Refusal) {
         while !self.open().is_empty() {
-            self.open().iter().for_each(|stream| stream.end(refusal.clone()));
+            for stream in self.open() {
+                stream.end(refusal.clone());
+            }
             sleep(Duration::from_millis(50)).await;
-        }
-    }
-}
-
-pub async fn enforce(proxy: Arc<Proxy>) {
-    let (streams, mut changes) = (&proxy.streams, proxy.changes.subscribe());
-    loop {
-        streams.registry.lock().next_pass = None;
-        let (open, snapshot, now) = (streams.open(), proxy.snapshot(), Now::read());
-        let nearest =
-            open.into_iter().map(|stream| stream.judge(&snapshot, now)).fold(LONGEST_SLEEP, Duration::min);
-        drop(snapshot);
-        let next_pass = now.steady + nearest;
-        streams.registry.lock().next_pass = Some(next_pass);
-        let rest = now.steady.elapsed() * REST_FACTOR;
-        if rest > Duration::from_millis(1) {
-            sleep(rest.min(LONGEST_REST)).await;
-        }
-        tokio::select! {
-            _ = changes.changed() => {}
-            () = streams.nearer_expiry.notified() => {}
-            () = tokio::time::sleep_until(next_pass.into()) => {}
         }
     }
 }

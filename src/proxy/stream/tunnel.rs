@@ -30,11 +30,12 @@ pub async fn run(client: OnUpgrade, apiserver: OnUpgrade, lease: Lease) {
     }
 }
 
-/// kubectl takes a SPDY exec that is cut for one that succeeded, so the last bytes matter. A failure
-/// in one direction therefore never stops the other, and the client's side is read to its end:
-/// closing on unread data would reset the connection and discard what it has not yet received.
+/// Joins the two connections. kubectl takes a SPDY exec that is cut for one that succeeded, so the last bytes
+/// matter. A failure in one direction therefore never stops the other, and the client's side is read to its
+/// end: closing on unread data would reset the connection and discard what it has not yet received.
 async fn splice(client: impl AsyncRead + AsyncWrite, apiserver: impl AsyncRead + AsyncWrite) {
-    let ((mut from_client, to_client), (from_apiserver, to_apiserver)) = (split(client), split(apiserver));
+    let (mut from_client, to_client) = split(client);
+    let (from_apiserver, to_apiserver) = split(apiserver);
     let mut inward = pin!(async {
         pump(&mut from_client, to_apiserver).await;
         let _ = copy(&mut from_client, &mut sink()).await;
@@ -46,7 +47,8 @@ async fn splice(client: impl AsyncRead + AsyncWrite, apiserver: impl AsyncRead +
     }
 }
 
-/// Unlike `copy`, passes on the end of the stream also when reading ends in an error.
+/// Copies one direction. Unlike `copy`, it passes on the end of the stream also when reading ends in an
+/// error.
 async fn pump(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) {
     let mut buffer = Vec::with_capacity(BUFFER_BYTES);
     while from.read_buf(&mut buffer).await.is_ok_and(|read| read > 0) {
@@ -66,7 +68,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn last_bytes_reach_a_slow_client_that_is_still_writing() {
-        let ((mut client, near), (far, mut apiserver)) = (duplex(64), duplex(4096));
+        let (mut client, near) = duplex(64);
+        let (far, mut apiserver) = duplex(4096);
         let tunnel = tokio::spawn(splice(near, far));
         apiserver.write_all(&[7; 4000]).await.unwrap();
         drop(apiserver);

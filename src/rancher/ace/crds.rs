@@ -2,28 +2,25 @@
 
 use std::time::Duration;
 
-use http::Request;
-use kube::Client;
+use http::StatusCode;
 use serde_json::{Value, json};
+use tokio::time::sleep;
 use tracing::info;
 
-use crate::{
-    config::Namespace,
-    k8s::{Resource, TOKENS, USER_ATTRIBUTES},
-    upstream::describe,
-};
+use super::api::{AceApi, TOKENS, USER_ATTRIBUTES};
+use crate::k8s::{ApiError, Presence, Resource};
 
 const CRDS_PATH: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const SERVED_POLL: Duration = Duration::from_millis(50);
-/// With several apiservers, a new CRD is held back for 5 s.
+/// How often a new CRD is looked for. With several apiservers, a new CRD is held back for 5 s.
 const SERVED_POLLS: u32 = 200;
 
 #[derive(Debug, thiserror::Error)]
 pub enum InstallError {
     #[error("cannot list {0}: {1}")]
-    List(&'static str, String),
+    List(&'static str, ApiError),
     #[error("cannot create the CRD for {0} (`ace-proxy crds` prints it, to apply by hand): {1}")]
-    Create(&'static str, String),
+    Create(&'static str, ApiError),
     #[error("the CRD for {0} exists but is not served: it is being deleted, or lacks version v3")]
     NotServed(&'static str),
 }
@@ -32,7 +29,7 @@ pub fn definitions() -> [Value; 2] {
     [definition(TOKENS), definition(USER_ATTRIBUTES)]
 }
 
-/// Rancher's shape, one open schema, with printer columns added.
+/// A CRD of Rancher's shape, one open schema, with printer columns added.
 fn definition(resource: Resource) -> Value {
     let column = |name, kind, path| json!({"name": name, "type": kind, "jsonPath": path});
     let mut columns = vec![column("Enabled", "boolean", ".enabled")];
@@ -64,51 +61,42 @@ fn definition(resource: Resource) -> Value {
 }
 
 /// Creates whichever CRD is missing, and returns once both are served.
-pub async fn install(client: &Client, namespace: &Namespace) -> Result<(), InstallError> {
-    tokio::try_join!(
-        install_one(client, namespace, TOKENS),
-        install_one(client, namespace, USER_ATTRIBUTES)
-    )?;
+pub async fn install(api: &AceApi) -> Result<(), InstallError> {
+    tokio::try_join!(install_one(api, TOKENS), install_one(api, USER_ATTRIBUTES))?;
     Ok(())
 }
 
-/// Only ever creates, so a CRD that exists is never changed and replicas may race.
-/// Where the CRD is already served, no right on CRDs is needed at all.
-pub async fn install_one(
-    client: &Client,
-    namespace: &Namespace,
-    resource: Resource,
-) -> Result<(), InstallError> {
-    if is_served(client, namespace, resource).await? {
+/// Creates one CRD if it is missing, and returns once it is served.
+///
+/// A CRD that exists is never changed, so replicas may race, and no right on CRDs is then needed at all.
+pub async fn install_one(api: &AceApi, resource: Resource) -> Result<(), InstallError> {
+    let collection = api.of(resource);
+    let is_served =
+        async || collection.is_served().await.map_err(|error| InstallError::List(resource.plural, error));
+    if is_served().await? {
         return Ok(());
     }
-    let request = Request::post(CRDS_PATH).header("content-type", "application/json");
-    let request = request.body(definition(resource).to_string().into_bytes()).expect("the path is valid");
-    match client.request_text(request).await {
+    match api.client.post::<Value>(CRDS_PATH, &definition(resource)).await {
         Ok(_) => info!(resource = resource.plural, "installed the CRD"),
-        Err(kube::Error::Api(status)) if status.code == 409 => {}
-        Err(error) => return Err(InstallError::Create(resource.plural, describe(&error))),
+        Err(error) if error.is(StatusCode::CONFLICT) => {}
+        Err(error) => return Err(InstallError::Create(resource.plural, error)),
     }
     for _ in 0..SERVED_POLLS {
-        if is_served(client, namespace, resource).await? {
+        if is_served().await? {
             return Ok(());
         }
-        tokio::time::sleep(SERVED_POLL).await;
+        sleep(SERVED_POLL).await;
     }
     Err(InstallError::NotServed(resource.plural))
 }
 
-pub async fn is_served(
-    client: &Client,
-    namespace: &Namespace,
-    resource: Resource,
-) -> Result<bool, InstallError> {
-    let request = Request::get(format!("{}?limit=1", resource.path(namespace))).body(Vec::new());
-    match client.request_text(request.expect("the path is valid")).await {
-        Ok(_) => Ok(true),
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(false),
-        // The resource is known, and the apiserver is still warming its cache.
-        Err(kube::Error::Api(status)) if status.code == 429 => Ok(true),
-        Err(error) => Err(InstallError::List(resource.plural, describe(&error))),
+/// What a follower of `resource` does before each list, so that a deleted CRD comes back.
+pub async fn ensure(api: &AceApi, resource: Resource) -> Result<Presence, ApiError> {
+    if resource.is_optional {
+        install_one(api, resource).await.map_err(|error| match error {
+            InstallError::List(_, cause) => cause,
+            other => ApiError::failed(other),
+        })?;
     }
+    Ok(Presence::Required)
 }

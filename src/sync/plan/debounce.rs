@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
-
-use super::{Plan, fingerprint};
+use super::outcome::{Plan, fingerprint};
 use crate::{
-    k8s::DEBOUNCE_NAME,
+    rancher::{
+        Setting,
+        ace::{DEBOUNCE_NAME, Debounce},
+    },
     sync::{
-        clusters::{Clusters, SyncError},
+        clusters::Clusters,
         collection::Collection::ConfigMaps,
         copy::{Owner, SettingCopy},
-        source::Setting,
+        error::SyncError,
         step::Step,
         view::View,
     },
@@ -45,14 +46,14 @@ impl DebounceFacts {
     }
 
     pub fn plan(&self) -> Plan {
-        let fields = |setting: &Setting| json!({"data": {"value": setting.value}});
+        let fields = |setting: &Setting| Debounce(setting.value.clone()).encode();
         let step = match (&self.setting, &self.copy) {
             (None, None) => None,
             (None, Some(copy)) => Step::delete(ConfigMaps, DEBOUNCE_NAME, &copy.meta),
             (Some(setting), None) => Some(Step::create(ConfigMaps, DEBOUNCE_NAME, fields(setting))),
             (Some(_), Some(copy)) if !matches!(copy.meta.owner, Owner::Sync | Owner::Nobody) => None,
             (Some(setting), Some(copy)) => {
-                let fields = (copy.value != setting.value).then(|| fields(setting));
+                let fields = (copy.debounce.0 != setting.value).then(|| fields(setting));
                 Step::amend(ConfigMaps, DEBOUNCE_NAME, &copy.meta, fields)
             }
         };

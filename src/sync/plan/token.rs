@@ -2,37 +2,43 @@
 
 use std::sync::Arc;
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::{SignedDuration, Timestamp};
+use secrecy::ExposeSecret;
 use serde_json::json;
 use tokio::sync::Semaphore;
 
-use super::{Notes, Plan, fingerprint, unless_empty, user::Account};
+use super::{
+    account::Account,
+    outcome::{Notes, Plan, fingerprint},
+};
 use crate::{
-    rancher::{Hash, ace::parse_time},
+    identity::Name,
+    rancher::{
+        Grant, Hash, PlainSecret, RancherToken, Validity,
+        ace::{Entry, Token, TokenSecret},
+    },
     sync::{
-        clusters::{Clusters, SyncError},
-        collection::{
-            Collection::{ExtTokens, Secrets, TokenCopies, Tokens},
-            Record,
-        },
+        clusters::Clusters,
+        collection::Collection::{Secrets, TokenCopies, Tokens},
         copy::{Owner, SecretCopy, TokenCopy},
+        error::SyncError,
+        record::ExtToken,
         skip::Skip,
-        source::{ExtToken, Grant, Token, Validity, hash_of, plain_secret},
         step::Step,
         view::View,
     },
+    util::clock::parse_time,
 };
 
 /// A `lastUsedAt` further ahead than this is not passed on: no later use could ever replace it.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(5);
 
-/// One scrypt check takes 32 MiB.
+/// One check at a time, since a scrypt one takes 32 MiB.
 static HASH_CHECKS: Semaphore = Semaphore::const_new(1);
 
 pub struct TokenFacts {
     name: Box<str>,
-    source: Option<Token>,
+    source: Option<RancherToken>,
     is_duplicate: bool,
     account: Account,
     copy: Option<Arc<TokenCopy>>,
@@ -43,7 +49,7 @@ impl TokenFacts {
     pub fn from_view(view: &View, name: &str, on: bool) -> Self {
         let (source, is_duplicate) =
             if on { choose(view.tokens.get(name), view.ext_tokens.get(name)) } else { (None, false) };
-        let user = source.as_ref().and_then(Token::user);
+        let user = source.as_ref().and_then(RancherToken::user);
         Self {
             name: name.into(),
             account: user.map(|user| Account::from_view(view, user, on)).unwrap_or_default(),
@@ -64,7 +70,7 @@ impl TokenFacts {
     pub async fn reread_management(&mut self, clusters: &Clusters) -> Result<(), SyncError> {
         let (old, ext) = tokio::try_join!(clusters.get(&self.name), clusters.get(&self.name))?;
         (self.source, self.is_duplicate) = choose(old, ext);
-        let user = self.source.as_ref().and_then(Token::user);
+        let user = self.source.as_ref().and_then(RancherToken::user);
         self.account.reread_management(clusters, user.unwrap_or_default()).await
     }
 
@@ -76,46 +82,83 @@ impl TokenFacts {
 
     /// Whether it is to be mirrored or kept, as a token of `user`.
     pub fn is_for(&self, user: &str) -> bool {
-        matches!(self.admit(), Some(Ok(grant)) if *grant.user == *user)
+        matches!(self.admit(), Some(Ok(grant)) if *grant.validity.user == *user)
             || self.keepable().is_some_and(|(validity, _)| *validity.user == *user)
     }
 
-    /// `None` if Rancher has no such token for this cluster.
+    /// What to mirror, or why not. `None` if Rancher has no such token for this cluster.
     fn admit(&self) -> Option<Result<&Grant, Skip>> {
-        let admitted = self.source.as_ref()?.grant.as_ref().map_err(|skip| *skip).and_then(|grant| {
-            self.account.admit()?;
-            let is_same_token = |copy: &TokenCopy| match copy.meta.owner {
-                Owner::Sync => true,
-                Owner::Nobody => copy.user == grant.user,
-                Owner::TokenCreate | Owner::Other => false,
-            };
-            let is_its_secret = |secret| self.is_its_secret(secret);
-            self.copy.as_deref().is_none_or(is_same_token).then_some(()).ok_or(Skip::TokenInTheWay)?;
-            self.secret.as_deref().is_none_or(is_its_secret).then_some(grant).ok_or(Skip::SecretInTheWay)
-        });
+        let admitted = self
+            .source
+            .as_ref()?
+            .grant
+            .as_ref()
+            .map_err(|unusable| Skip::Unusable(*unusable))
+            .and_then(|grant| {
+                self.account.admit()?;
+                let is_same_token = |copy: &TokenCopy| match copy.meta.owner {
+                    Owner::Sync => true,
+                    Owner::Nobody => copy.token.user == grant.validity.user,
+                    Owner::TokenCreate | Owner::Other => false,
+                };
+                let is_its_secret = |secret| self.is_its_secret(secret);
+                self.copy.as_deref().is_none_or(is_same_token).then_some(()).ok_or(Skip::TokenInTheWay)?;
+                self.secret.as_deref().is_none_or(is_its_secret).then_some(grant).ok_or(Skip::SecretInTheWay)
+            });
         Some(admitted)
     }
 
     fn is_its_secret(&self, secret: &SecretCopy) -> bool {
         // What is no hash can be a damaged one only if a token that Rancher wrote looks there for it.
-        let is_relied_on = self.inline_hash().is_none()
+        let is_relied_on = !self.has_inline_hash()
             && self.copy.as_ref().is_some_and(|copy| copy.meta.owner == Owner::Nobody);
         match secret.meta.owner {
             Owner::Sync => true,
-            Owner::Nobody => secret.has_ranchers_shape && (secret.hash.is_some() || is_relied_on),
+            Owner::Nobody => secret.secret.has_ranchers_shape && (secret.secret.hash.is_ok() || is_relied_on),
             Owner::TokenCreate | Owner::Other => false,
         }
     }
 
     /// The copy that Rancher's own mirror wrote, which stays even if the token is skipped.
     fn keepable(&self) -> Option<(&Validity, &TokenCopy)> {
-        let (validity, copy) = (self.source.as_ref()?.validity.as_ref()?, self.copy.as_deref()?);
+        let validity = self.source.as_ref()?.validity.as_ref()?;
+        let copy = self.copy.as_deref()?;
         let is_ranchers = copy.meta.owner == Owner::Nobody || copy.meta.owner == Owner::Sync && copy.is_kept;
-        (is_ranchers && copy.user == validity.user).then_some((validity, copy))
+        (is_ranchers && copy.token.user == validity.user).then_some((validity, copy))
     }
 
-    fn inline_hash(&self) -> Option<&str> {
-        self.copy.as_ref()?.inline_hash.as_deref().and_then(unless_empty)
+    fn has_inline_hash(&self) -> bool {
+        self.copy.as_ref().is_some_and(|copy| copy.token.inline_hash.is_some())
+    }
+
+    fn stored(&self) -> Entry {
+        Entry {
+            token: self.copy.as_ref().map(|copy| copy.token.clone()),
+            secret: self.secret.as_ref().map(|copy| copy.secret.clone()),
+            user: None,
+        }
+    }
+
+    /// What the proxy finds once [`Self::mirror`]'s steps are taken.
+    fn mirrored(&self, grant: &Grant, hash_is_right: bool) -> Option<Entry> {
+        let hash = Arc::new(grant.hash.parse::<Hash>().ok()?);
+        let token = Token {
+            name: Name::new("token name", &self.name).ok()?,
+            user: grant.validity.user.clone(),
+            enabled: grant.validity.enabled,
+            expires_at: parse_time(&grant.validity.expires_at),
+            inline_hash: (hash_is_right && self.has_inline_hash()).then(|| Ok(hash.clone())),
+            defect: None,
+            is_terminating: self.copy.as_ref().is_some_and(|copy| copy.meta.is_terminating),
+            use_noted: Default::default(),
+        };
+        let is_terminating = self.secret.as_ref().is_some_and(|copy| copy.meta.is_terminating);
+        let secret = TokenSecret { hash: Ok(hash), has_ranchers_shape: true, is_terminating };
+        Some(Entry {
+            token: Some(Arc::new(token)),
+            secret: Some(Arc::new(secret)),
+            user: self.account.mirrored(),
+        })
     }
 
     /// Whether the hash that is in force downstream is of the token's secret.
@@ -124,19 +167,23 @@ impl TokenFacts {
         clusters: &Clusters,
         notes: &mut Notes,
     ) -> Result<bool, SyncError> {
-        let stored = self.inline_hash().or_else(|| self.secret.as_ref()?.hash.as_deref());
-        let (Some(Ok(grant)), Some(stored)) = (self.admit(), stored) else { return Ok(false) };
-        let pair = (grant.hash.clone(), Box::from(stored));
-        if pair.0 == pair.1 || notes.same_secret.as_ref() == Some(&pair) {
+        let (Some(Ok(grant)), Some(stored)) = (self.admit(), self.stored().hash().cloned()) else {
+            return Ok(false);
+        };
+        let pair = (grant.hash.clone(), stored.clone());
+        if grant.hash.parse().as_ref() == Ok(&*stored) || notes.same_secret.as_ref() == Some(&pair) {
             return Ok(true);
         }
-        let (true, Ok(stored)) = (grant.is_plain, stored.parse::<Hash>()) else { return Ok(false) };
+        if !grant.is_plain {
+            return Ok(false);
+        }
         // The secret was not kept, so it is fetched for this one check.
-        let object = clusters.object(Tokens, &self.name).await?.unwrap_or_default();
-        let secret = plain_secret(&object).filter(|secret| hash_of(&object, secret) == grant.hash);
-        let secret = secret.ok_or(SyncError::Outdated)?.to_owned();
+        let plain = clusters.object(Tokens, &self.name).await?.as_ref().and_then(PlainSecret::of);
+        let secret = plain.filter(|plain| plain.hash == grant.hash).ok_or(SyncError::Outdated)?.secret;
         let _turn = HASH_CHECKS.acquire().await;
-        let is_right = tokio::task::spawn_blocking(move || stored.matches(&secret)).await.unwrap_or(false);
+        let is_right = tokio::task::spawn_blocking(move || stored.matches(secret.expose_secret()))
+            .await
+            .unwrap_or(false);
         notes.same_secret = is_right.then_some(pair);
         Ok(is_right)
     }
@@ -147,7 +194,7 @@ impl TokenFacts {
                 let mut steps = self.mirror(grant, hash_is_right);
                 steps.extend(self.report_use(grant));
                 let skip = self.is_duplicate.then_some(Skip::Duplicate);
-                Plan { steps, is_mirrored: true, skip, ..Plan::default() }
+                Plan { steps, mirrored: self.mirrored(grant, hash_is_right), skip, ..Plan::default() }
             }
             refused => {
                 let steps = self
@@ -160,50 +207,44 @@ impl TokenFacts {
 
     fn mirror(&self, grant: &Grant, hash_is_right: bool) -> Vec<Step> {
         let name = &self.name;
-        let same_user = self.copy.as_deref().filter(|copy| copy.user == grant.user || hash_is_right);
-        // With a new user and a new secret, the old token goes first: neither secret may open the other's door.
-        let replaced = self.copy.as_ref().filter(|_| same_user.is_none());
-        let replaced = replaced.and_then(|copy| Step::delete(TokenCopies, name, &copy.meta));
-
-        let data = || json!({"type": "Opaque", "data": {"hash": STANDARD.encode(&*grant.hash)}});
+        let Validity { user, enabled, expires_at } = &grant.validity;
+        let hash = (!hash_is_right).then(|| TokenSecret::encode(&grant.hash));
         let secret = match &self.secret {
-            Some(secret) => Step::amend(Secrets, name, &secret.meta, (!hash_is_right).then(data)),
-            None => (!hash_is_right).then(|| Step::create(Secrets, name, data())),
+            Some(secret) => Step::amend(Secrets, name, &secret.meta, hash),
+            None => hash.map(|hash| Step::create(Secrets, name, hash)),
         };
+        let mut fields = Token::encode(user, *enabled, expires_at);
+        let keeps_inline_hash = hash_is_right && self.has_inline_hash();
+        if !keeps_inline_hash {
+            fields["hash"] = "".into();
+        }
 
-        let inline_hash = self.inline_hash().filter(|_| hash_is_right).unwrap_or_default();
-        let fields = || {
-            let expires_at = unless_empty(&grant.expires_at);
-            json!({"userName": grant.user, "enabled": grant.enabled, "expiresAt": expires_at, "hash": inline_hash})
-        };
-        let Some(copy) = same_user else {
-            return [replaced, secret, Some(Step::create(TokenCopies, name, fields()))]
+        let Some(copy) = self.copy.as_deref().filter(|copy| copy.token.user == *user || hash_is_right) else {
+            // With a new user and a new secret, the old token goes first: neither secret may open the other's door.
+            let replaced = self.copy.as_ref().and_then(|copy| Step::delete(TokenCopies, name, &copy.meta));
+            return [replaced, secret, Some(Step::create(TokenCopies, name, fields))]
                 .into_iter()
                 .flatten()
                 .collect();
         };
-        let is_current = copy.user == grant.user
-            && copy.enabled == Some(grant.enabled)
-            && copy.expires_at.as_deref().is_some_and(|stored| is_same_time(stored, &grant.expires_at))
-            && copy.inline_hash.as_deref() == Some(inline_hash)
-            && !copy.is_kept;
-        let token = Step::amend(TokenCopies, name, &copy.meta, (!is_current).then(fields))
+        let is_current =
+            copy.agrees_with(&grant.validity) && self.has_inline_hash() == keeps_inline_hash && !copy.is_kept;
+        let token = Step::amend(TokenCopies, name, &copy.meta, (!is_current).then_some(fields))
             .map(|step| if copy.is_kept { step.marking_kept(false) } else { step });
         // Disabling must not wait on a Secret that cannot be written.
-        if grant.enabled { [secret, token] } else { [token, secret] }.into_iter().flatten().collect()
+        let steps = if *enabled { [secret, token] } else { [token, secret] };
+        steps.into_iter().flatten().collect()
     }
 
-    /// Leaves the hash as it is. The token itself is disabled with its user, whose copy may not be ours to write.
+    /// Follows Rancher in all but the hash. The token is disabled with its user, whose copy may not be ours to write.
     fn keep(&self, validity: &Validity, copy: &TokenCopy) -> Vec<Step> {
-        let enabled = validity.enabled && self.account.is_enabled();
-        let is_current = copy.enabled == Some(enabled)
-            && copy.expires_at.as_deref().is_some_and(|stored| is_same_time(stored, &validity.expires_at));
-        let fields = (!is_current)
-            .then(|| json!({"enabled": enabled, "expiresAt": unless_empty(&validity.expires_at)}));
+        let wanted = Validity { enabled: validity.enabled && self.account.is_enabled(), ..validity.clone() };
+        let fields = (!copy.agrees_with(&wanted))
+            .then(|| Token::encode(&wanted.user, wanted.enabled, &wanted.expires_at));
         let token =
             Step::amend(TokenCopies, &self.name, &copy.meta, fields).map(|step| step.marking_kept(true));
         let secret =
-            self.secret.as_deref().filter(|secret| secret.hash.is_some() && self.is_its_secret(secret));
+            self.secret.as_deref().filter(|copy| copy.secret.hash.is_ok() && self.is_its_secret(copy));
         let secret = secret.and_then(|secret| Step::amend(Secrets, &self.name, &secret.meta, None));
         token.into_iter().chain(secret).collect()
     }
@@ -211,7 +252,7 @@ impl TokenFacts {
     fn withdraw(&self) -> Vec<Step> {
         let token = self.copy.as_ref().and_then(|copy| {
             // Someone's finalizer must not keep a revoked token working.
-            if copy.meta.owner == Owner::Sync && copy.meta.is_being_deleted && copy.enabled == Some(true) {
+            if copy.meta.owner == Owner::Sync && copy.meta.is_terminating && copy.token.enabled {
                 return Step::amend(TokenCopies, &self.name, &copy.meta, Some(json!({"enabled": false})));
             }
             Step::delete(TokenCopies, &self.name, &copy.meta)
@@ -221,26 +262,21 @@ impl TokenFacts {
     }
 
     fn report_use(&self, grant: &Grant) -> Option<Step> {
-        let (source, copy, now) = (self.source.as_ref()?, self.copy.as_ref()?, Timestamp::now());
+        let source = self.source.as_ref()?;
+        let copy = self.copy.as_ref().filter(|copy| copy.token.user == grant.validity.user)?;
+        let now = Timestamp::now();
         let used = Timestamp::from_second(copy.last_used?.as_second()).ok()?;
-        let is_live = grant.enabled && parse_time(&grant.expires_at).is_none_or(|end| now < end);
+        let is_live =
+            grant.validity.enabled && parse_time(&grant.validity.expires_at).is_none_or(|end| now < end);
         let is_news = Some(used) > source.last_used && used.duration_since(now) < CLOCK_SKEW;
-        let fields = match source.home {
-            ExtTokens => json!({"data": {"last-used-at": STANDARD.encode(used.to_string())}}),
-            _ => json!({"lastUsedAt": used}),
-        };
-        (is_live && is_news && copy.user == grant.user)
-            .then(|| Step::report(source.home, &self.name, &source.version, fields))
+        (is_live && is_news)
+            .then(|| Step::report(source.kind.into(), &self.name, &source.version, source.encode_use(used)))
     }
 }
 
-/// Downstream has one name for both kinds. The older keeps it, so that no new token displaces one
+/// Chooses between two tokens of one name, which downstream cannot tell apart. The older keeps it, so that no new token displaces one
 /// in use. Also says whether there were two.
-fn choose(old: Option<Arc<Token>>, ext: Option<Arc<ExtToken>>) -> (Option<Token>, bool) {
+fn choose(old: Option<Arc<RancherToken>>, ext: Option<Arc<ExtToken>>) -> (Option<RancherToken>, bool) {
     let both = ext.as_ref().map(|ext| &ext.0).into_iter().chain(old.as_deref());
     (both.min_by_key(|token| token.created).cloned(), old.is_some() && ext.is_some())
-}
-
-fn is_same_time(a: &str, b: &str) -> bool {
-    a == b || parse_time(a).is_some_and(|a| Some(a) == parse_time(b))
 }

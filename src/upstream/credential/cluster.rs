@@ -13,7 +13,7 @@ use crate::{
     kubeconfig::{ExecError, Kubeconfig, KubeconfigError, Plugin, UserCredential},
     net::{Dialer, Endpoint},
     tls::pem::earliest_expiry,
-    upstream::Session,
+    upstream::session::Session,
     util::files::Files,
 };
 
@@ -35,7 +35,7 @@ pub enum ClusterError {
 }
 
 impl ClusterError {
-    /// `None` leaves the choice to the caller.
+    /// How long to wait before trying again. `None` leaves the choice to the caller.
     pub fn retry_delay(&self, failures: u32) -> Option<Duration> {
         match self {
             Self::Azure(error) => Some(error.retry_delay(failures)),
@@ -91,12 +91,12 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Reads files only: no plugin runs and nothing is contacted.
+    /// Loads from files only: no plugin runs and nothing is contacted.
     pub fn load(source: &ClusterSource) -> Result<Self, ClusterError> {
         Self::load_with(source, &mut Files::default())
     }
 
-    /// Leaves what it read in `files`, so that the caller can try again when they change.
+    /// Loads, and leaves what it read in `files`, so that the caller can try again when they change.
     pub fn load_with(source: &ClusterSource, files: &mut Files) -> Result<Self, ClusterError> {
         let context = source.context.as_deref();
         let kubeconfig = match Kubeconfig::find(source.kubeconfig.as_deref(), files)? {
@@ -145,8 +145,10 @@ impl Cluster {
         Ok([expires, claimed, session.dialer.certificate_expiry].into_iter().flatten().min())
     }
 
-    /// Also says when the credential must be fetched again.
-    pub async fn open_session(&self) -> Result<(Session, Option<Timestamp>), ClusterError> {
+    /// Gets a credential, and says when it must be fetched again.
+    pub(in crate::upstream) async fn open_session(
+        &self,
+    ) -> Result<(Session, Option<Timestamp>), ClusterError> {
         let mut dialer = self.dialer.clone();
         let (authorization, expires) = match &self.bearer {
             TokenSource::None => (None, None),

@@ -2,10 +2,8 @@
 
 mod azure;
 mod cluster;
-mod keeper;
 
 pub use self::{
     azure::Azure,
     cluster::{Cluster, ClusterError, ClusterSource},
-    keeper::{Keeper, Message},
 };

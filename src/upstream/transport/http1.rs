@@ -10,21 +10,25 @@ use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 
-use super::{
-    body::{OutboundBody, ReplyBody, ReplySource},
-    pool::SendError,
-};
+use super::{body::OutboundBody, error::SendError};
 use crate::net::Dialer;
 
-/// Above any steady concurrency: a connection that is not kept costs a handshake.
+/// The most idle connections. It is above any steady concurrency, as one that is not kept costs a handshake.
 const MAX_IDLE: usize = 256;
-/// Far below the apiserver's 90 s and most load balancers' 60 s, so that they never close first.
+/// How long an idle connection is kept: far below the apiserver's 90 s and most load balancers' 60 s, so that
+/// they never close first.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
-/// Bounds what one stalled response holds, and so the response's headers too.
+/// The most that one stalled response holds, and so the limit on its headers too.
 const MAX_BUFFER_BYTES: usize = 128 << 10;
 const MAX_RESPONSE_HEADERS: usize = 1024;
 
 type Idle = Mutex<Vec<(SendRequest<OutboundBody>, Instant)>>;
+
+/// A response's body, and the connection that it comes over.
+pub struct Http1Body {
+    pub body: hyper::body::Incoming,
+    _connection: Option<Checkout>,
+}
 
 #[derive(Default)]
 pub struct Http1 {
@@ -37,22 +41,22 @@ impl Http1 {
         dialer: &Dialer,
         request: Request<OutboundBody>,
         may_reuse: bool,
-    ) -> Result<Response<ReplyBody>, SendError> {
+    ) -> Result<Response<Http1Body>, SendError> {
         let mut sender = match may_reuse.then(|| self.take_idle()).flatten() {
             Some(sender) => sender,
             None => connect(dialer).await?,
         };
         let response = exchange(&mut sender, request).await?;
-        let loan = Checkout { sender: Some(sender), lender: Arc::downgrade(&self.idle) };
-        Ok(response.map(|body| ReplyBody(ReplySource::Http1 { body, _connection: Some(loan) })))
+        let checkout = Checkout { sender: Some(sender), pool: Arc::downgrade(&self.idle) };
+        Ok(response.map(|body| Http1Body { body, _connection: Some(checkout) }))
     }
 
     pub async fn send_upgrade(
         dialer: &Dialer,
         request: Request<OutboundBody>,
-    ) -> Result<Response<ReplyBody>, SendError> {
+    ) -> Result<Response<Http1Body>, SendError> {
         let response = exchange(&mut connect(dialer).await?, request).await?;
-        Ok(response.map(|body| ReplyBody(ReplySource::Http1 { body, _connection: None })))
+        Ok(response.map(|body| Http1Body { body, _connection: None }))
     }
 
     fn take_idle(&self) -> Option<SendRequest<OutboundBody>> {
@@ -83,16 +87,16 @@ async fn exchange(
     })
 }
 
-/// Gives the connection back with the response's body. If that was not read to its end, hyper
+/// A connection in use. It goes back with the response's body. If that was not read to its end, hyper
 /// closes the connection, and it is never seen as ready.
-pub struct Checkout {
+struct Checkout {
     sender: Option<SendRequest<OutboundBody>>,
-    lender: Weak<Idle>,
+    pool: Weak<Idle>,
 }
 
 impl Drop for Checkout {
     fn drop(&mut self) {
-        if let (Some(sender), Some(idle)) = (self.sender.take(), self.lender.upgrade()) {
+        if let (Some(sender), Some(idle)) = (self.sender.take(), self.pool.upgrade()) {
             let mut idle = idle.lock();
             if idle.len() < MAX_IDLE {
                 idle.push((sender, Instant::now()));

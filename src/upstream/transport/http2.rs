@@ -21,10 +21,7 @@ use tokio::time::{sleep, timeout};
 use tower::BoxError;
 use tracing::warn;
 
-use super::{
-    body::{ReplyBody, ReplySource},
-    pool::SendError,
-};
+use super::error::SendError;
 use crate::net::Dialer;
 
 const MAX_STREAMS: usize = 100;
@@ -53,11 +50,17 @@ struct Connection {
     retired: Arc<AtomicBool>,
 }
 
+/// A response's body, and its share of the connection.
+pub struct Http2Body {
+    pub stream: h2::RecvStream,
+    _slot: Slot,
+}
+
 /// The right to one stream on a connection.
 pub struct Slot(Arc<Connection>);
 
 impl Http2 {
-    /// `None` if the apiserver, or a load balancer before it, speaks only HTTP/1.1.
+    /// Finds room for a stream. `None` if the apiserver, or a load balancer before it, speaks only HTTP/1.1.
     pub async fn slot(&self, dialer: &Dialer) -> Result<Option<Slot>, SendError> {
         match self.free_slot() {
             None if !self.unsupported.load(Relaxed) => Box::pin(self.dial(dialer)).await,
@@ -146,7 +149,7 @@ impl Slot {
         Self(connection.clone())
     }
 
-    pub async fn send(self, head: Request<()>, body: Bytes) -> Result<Response<ReplyBody>, SendError> {
+    pub async fn send(self, head: Request<()>, body: Bytes) -> Result<Response<Http2Body>, SendError> {
         let opened = self.0.sender.clone().send_request(head, body.is_empty());
         let (response, mut upload) = opened.map_err(|error| self.unsent(error))?;
         if !body.is_empty() {
@@ -155,7 +158,7 @@ impl Slot {
         }
         drop(upload);
         match response.await {
-            Ok(response) => Ok(response.map(|stream| ReplyBody(ReplySource::Http2 { stream, _slot: self }))),
+            Ok(response) => Ok(response.map(|stream| Http2Body { stream, _slot: self })),
             Err(error) if was_not_processed(&error) => Err(self.unsent(error)),
             Err(error) => Err(SendError::Broken(error.into())),
         }
@@ -167,7 +170,7 @@ impl Slot {
     }
 }
 
-/// The two ways in which a server promises that it did nothing (RFC 9113, 8.7).
+/// Whether the server has promised, in either of two ways, that it did nothing (RFC 9113, 8.7).
 fn was_not_processed(error: &h2::Error) -> bool {
     let promise = if error.is_go_away() { Reason::NO_ERROR } else { Reason::REFUSED_STREAM };
     error.is_remote() && error.reason() == Some(promise)

@@ -2,27 +2,24 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::{
-    HeaderMap, HeaderValue, Method, Request, Response,
-    header::{self, MaxSizeReached},
-    uri::PathAndQuery,
-};
+use http::{Method, Request, Response, header, uri::PathAndQuery};
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
-use tower::BoxError;
 
 use super::{
-    body::{OutboundBody, ReplyBody},
+    body::OutboundBody,
+    credentials::Credentials,
+    error::SendError,
     http1::Http1,
     http2::Http2,
+    reply::{ReplyBody, ReplySource},
 };
-use crate::{identity::Identity, net::Dialer};
+use crate::{net::Dialer, request::Stripped};
 
-/// A GOAWAY can turn the same request away several times when the apiserver sheds load with them.
+/// How often a request that was turned away is sent. A GOAWAY can turn the same request away several times
+/// when the apiserver sheds load with them.
 const MAX_UNSENT_ATTEMPTS: u32 = 10;
 const MAX_READ_ATTEMPTS: u32 = 3;
-/// Enough for a Rancher user, the credential and `Host`, so that the map need not grow.
-const SIGNATURE_NAMES: usize = 7;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
@@ -38,52 +35,11 @@ pub enum Lane {
 pub struct Outbound {
     pub method: Method,
     pub path: PathAndQuery,
-    pub headers: HeaderMap,
+    pub headers: Stripped,
     pub body: OutboundBody,
     pub lane: Lane,
-    /// For the response's headers.
+    /// How long the response's headers may take.
     pub timeout: Option<Duration>,
-}
-
-/// Who a request is from, and for whom. Added to each attempt after every other header, so that
-/// nothing can take it out again.
-#[derive(Clone, Copy)]
-pub struct Signature<'a> {
-    pub authorization: Option<&'a HeaderValue>,
-    pub on_behalf_of: Option<&'a Identity>,
-}
-
-impl Signature<'_> {
-    fn after(self, others: &HeaderMap) -> Result<HeaderMap, MaxSizeReached> {
-        let mut headers = HeaderMap::try_with_capacity(others.keys_len() + SIGNATURE_NAMES)?;
-        for (name, value) in others {
-            headers.try_append(name, value.clone())?;
-        }
-        if let Some(identity) = self.on_behalf_of {
-            identity.write_headers(&mut headers)?;
-        }
-        if let Some(authorization) = self.authorization {
-            headers.try_insert(header::AUTHORIZATION, authorization.clone())?;
-        }
-        Ok(headers)
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum SendError {
-    #[error("cannot connect")]
-    Connect(#[source] BoxError),
-    /// The apiserver is known not to have acted on the request.
-    #[error("it turned the request away")]
-    Unsent(#[source] BoxError),
-    #[error("the connection broke before it answered")]
-    Broken(#[source] BoxError),
-    #[error("it did not answer within {0:?}")]
-    Timeout(Duration),
-    #[error("the request's path leads outside it")]
-    Path,
-    #[error("the request has too many headers to send")]
-    Headers(#[from] MaxSizeReached),
 }
 
 /// Connections for one thread. They all come from one dialer, and are let go when another is asked for.
@@ -100,13 +56,13 @@ impl Pool {
     pub async fn send(
         &self,
         dialer: &Arc<Dialer>,
-        signature: Signature<'_>,
+        credentials: Credentials<'_>,
         request: &mut Outbound,
     ) -> Result<Response<ReplyBody>, SendError> {
         let connections = self.connections(dialer);
         match request.timeout {
-            None => connections.send(signature, request).await,
-            Some(limit) => tokio::time::timeout(limit, connections.send(signature, request))
+            None => connections.send(credentials, request).await,
+            Some(limit) => tokio::time::timeout(limit, connections.send(credentials, request))
                 .await
                 .unwrap_or(Err(SendError::Timeout(limit))),
         }
@@ -123,14 +79,14 @@ impl Pool {
 impl Connections {
     async fn send(
         &self,
-        signature: Signature<'_>,
+        credentials: Credentials<'_>,
         request: &mut Outbound,
     ) -> Result<Response<ReplyBody>, SendError> {
         let is_read = matches!(request.method, Method::GET | Method::HEAD) && request.lane != Lane::Upgrade;
         let mut attempts = 0;
         loop {
             attempts += 1;
-            let error = match self.attempt(signature, request, attempts > 1).await {
+            let error = match self.attempt(credentials, request, attempts > 1).await {
                 Ok(response) => return Ok(response),
                 Err(error) => error,
             };
@@ -147,7 +103,7 @@ impl Connections {
 
     async fn attempt(
         &self,
-        signature: Signature<'_>,
+        credentials: Credentials<'_>,
         outbound: &mut Outbound,
         is_retry: bool,
     ) -> Result<Response<ReplyBody>, SendError> {
@@ -155,22 +111,24 @@ impl Connections {
         let path = under_prefix(&endpoint.prefix, &outbound.path)?;
         let mut head = Request::new(());
         *head.method_mut() = outbound.method.clone();
-        *head.headers_mut() = signature.after(&outbound.headers)?;
+        *head.headers_mut() = credentials.added_to(&outbound.headers)?;
         if let (Lane::Shared, OutboundBody::Whole(body)) = (outbound.lane, &outbound.body)
             && let Some(slot) = self.http2.slot(&self.dialer).await?
         {
             *head.uri_mut() = endpoint.url(path);
-            return slot.send(head, body.clone()).await;
+            let response = slot.send(head, body.clone()).await?;
+            return Ok(response.map(|body| ReplyBody(ReplySource::Http2(body))));
         }
         *head.uri_mut() = path.into();
         head.headers_mut().insert(header::HOST, endpoint.host_header.clone());
         // An idle connection may be dead, which only a request that can be repeated may risk.
         let may_reuse = outbound.body.is_replayable() && !is_retry;
         let request = head.map(|()| outbound.body.for_attempt());
-        match outbound.lane {
-            Lane::Upgrade => Box::pin(Http1::send_upgrade(&self.dialer, request)).await,
-            _ => Box::pin(self.http1.send(&self.dialer, request, may_reuse)).await,
-        }
+        let response = match outbound.lane {
+            Lane::Upgrade => Box::pin(Http1::send_upgrade(&self.dialer, request)).await?,
+            _ => Box::pin(self.http1.send(&self.dialer, request, may_reuse)).await?,
+        };
+        Ok(response.map(|body| ReplyBody(ReplySource::Http1(body))))
     }
 }
 

@@ -22,6 +22,7 @@ fn the_list_gives_each_tokens_state_and_no_hash() {
         ("d", json!({"userName": deep, "enabled": "yes", "lastUsedAt": 7}), "malformed"),
         ("e", json!({"hash": "$3:1:cut"}), "malformed"),
     ];
+    space.add_user("u", json!({}));
     for (name, fields, _) in &cases {
         space.add_token_object(name, "u", fields.clone());
     }

@@ -22,6 +22,11 @@ fn as_user(space: &Space, port: u16, user: Value) -> Report {
 fn with_config(space: &Space, token: &str, mut config: Value, args: &[&str]) -> Report {
     let cluster = &space.cluster;
     let file = space.cluster.folder().join(unique("config"));
+    if config["tls"].is_null() {
+        config["tls"] = json!({"certFile": cluster.server.cert, "keyFile": cluster.server.key});
+    }
+    config["listen"] = "127.0.0.1:0".into();
+    config["admin"]["listen"] = "127.0.0.1:0".into();
     config["namespace"] = json!(space.name);
     config["upstream"] = json!({"kubeconfig": cluster.kubeconfig(cluster.port, json!({"token": token}))});
     fs::write(&file, config.to_string()).unwrap();

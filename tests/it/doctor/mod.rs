@@ -2,5 +2,7 @@
 
 mod client;
 mod cluster;
+mod memory;
+mod settings;
 mod through_proxy;
 mod token;

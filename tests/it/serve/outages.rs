@@ -48,7 +48,7 @@ fn quiet_watches_keep_the_cache_fresh_and_silent_ones_do_not() {
     let login = space.administrator();
     let proxy = Proxy::start(&space, settings);
     let mut watch = proxy.open(&space.watch(), &login.token);
-    eventually("more time than maxCacheAge passes", || front.seen("clusterauthtokens?watch").len() > 6);
+    eventually("more time than maxCacheAge passes", || front.seen("clusterauthtokens?&watch").len() > 6);
     space.announce("fresh");
     watch.await_text("fresh");
     frozen.store(true, SeqCst);
@@ -83,7 +83,7 @@ fn an_expired_resource_version_relists_and_the_old_list_serves_until_the_new_is_
     let front = StandIn::start(&space.cluster, move |head| match head.uri.query().unwrap_or_default() {
         _ if !head.uri.path().ends_with("/clusterauthtokens") => Answer::Real,
         _ if is_watch(head) => Answer::Text(200, format!("{gone}\n")),
-        "limit=1000" if cuts_lists.load(SeqCst) => Answer::Text(200, r#"{"metadata":{},"items":["#.into()),
+        "&limit=1000" if cuts_lists.load(SeqCst) => Answer::Text(200, r#"{"metadata":{},"items":["#.into()),
         _ => Answer::Real,
     });
     let proxy = Proxy::start(&space, front.as_upstream(&space.cluster));

@@ -96,7 +96,7 @@ fn ranchers_own_mirror_passes_and_a_token_that_it_failed_to_revoke_is_named() {
 fn an_unknown_cluster_id_is_asked_for_and_a_wrong_one_fails() {
     let (rancher, space) = pair();
     space.login();
-    assert_says(&doctor(&rancher, &space, &[]), 0, "give --cluster-id");
+    assert_says(&doctor(&rancher, &space, &[]), 1, "give --cluster-id");
     assert_says(
         &doctor(&rancher, &space, &["--cluster-id", "c-m-typo"]),
         1,

@@ -1,11 +1,13 @@
 //! `ace-proxy sync`. Rancher cannot run in a test: its objects are written as its source writes them.
 
+mod agreement;
 mod chart;
 mod coexistence;
 mod doctor;
 mod downstream;
 mod kept;
 mod mirroring;
+mod moves;
 mod once;
 mod outages;
 mod rancher;

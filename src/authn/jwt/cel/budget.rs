@@ -6,7 +6,8 @@ use std::cell::Cell;
 
 use cel::ExecutionError;
 
-/// Kubernetes' limit has the same figure, and charges at least as much for an item.
+/// The most items that one evaluation may handle. Kubernetes' limit has the same figure, and charges at least
+/// as much for an item.
 const LIMIT: usize = 1_000_000;
 
 thread_local! {
@@ -14,7 +15,8 @@ thread_local! {
     static LEFT: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
-/// `None` if `work` overdrew, even if it went on to swallow the error, as `||` can.
+/// Runs `work` on a fresh budget. `None` if `work` overdrew, even if it went on to swallow the error, as `||`
+/// can.
 pub fn within<T>(work: impl FnOnce() -> T) -> Option<T> {
     LEFT.set(Some(LIMIT));
     let result = work();

@@ -7,7 +7,7 @@ use cel::{
     common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue, operators},
 };
 
-use super::{functions, input::Variable, library, pattern};
+use super::{error::CompileError, functions, input::Variable, library, pattern};
 
 const USER_FIELDS: [&str; 4] = ["username", "uid", "groups", "extra"];
 const TYPES: [&str; 11] =
@@ -22,7 +22,7 @@ pub struct Usage {
     pub may_be_bool: bool,
 }
 
-pub fn check(tree: &IdedExpr, variable: Variable) -> Result<Usage, String> {
+pub fn check(tree: &IdedExpr, variable: Variable) -> Result<Usage, CompileError> {
     let mut checker = Checker { variable, bound: Vec::new(), usage: Usage::default() };
     checker.visit(tree)?;
     Ok(Usage { may_be_bool: may_be_bool(tree), ..checker.usage })
@@ -36,7 +36,7 @@ struct Checker<'a> {
 }
 
 impl<'a> Checker<'a> {
-    fn visit(&mut self, node: &'a IdedExpr) -> Result<(), String> {
+    fn visit(&mut self, node: &'a IdedExpr) -> Result<(), CompileError> {
         match &node.expr {
             Expr::Literal(_) => Ok(()),
             Expr::Ident(name) => self.name(name),
@@ -49,36 +49,44 @@ impl<'a> Checker<'a> {
             Expr::List(list) => list.elements.iter().try_for_each(|element| self.visit(element)),
             Expr::Map(map) => map.entries.iter().try_for_each(|entry| match &entry.expr {
                 EntryExpr::MapEntry(entry) => self.visit(&entry.key).and_then(|()| self.visit(&entry.value)),
-                EntryExpr::StructField(_) => Err("is not CEL".into()),
+                EntryExpr::StructField(_) => Err(CompileError::NotCel),
             }),
-            Expr::Struct(message) => Err(format!("builds a {}, which is not supported", message.type_name)),
-            Expr::Unspecified => Err("is not CEL".into()),
+            Expr::Struct(message) => Err(CompileError::Unsupported(format!(
+                "builds a {}, which is not supported",
+                message.type_name
+            ))),
+            Expr::Unspecified => Err(CompileError::NotCel),
         }
     }
 
-    fn name(&self, name: &str) -> Result<(), String> {
+    fn name(&self, name: &str) -> Result<(), CompileError> {
         let variable = self.variable.name();
         if name == variable || self.bound.contains(&name) || TYPES.contains(&name) {
             return Ok(());
         }
-        Err(format!("uses the unknown name {name}; the only variable here is {variable}"))
+        Err(CompileError::Unsupported(format!(
+            "uses the unknown name {name}; the only variable here is {variable}"
+        )))
     }
 
     fn is_variable(&self, node: &IdedExpr) -> bool {
         matches!(&node.expr, Expr::Ident(name) if name == self.variable.name() && !self.bound.contains(&&**name))
     }
 
-    fn field(&mut self, operand: &IdedExpr, field: &str) -> Result<(), String> {
+    fn field(&mut self, operand: &IdedExpr, field: &str) -> Result<(), CompileError> {
         if self.is_variable(operand) {
             if self.variable == Variable::User && !USER_FIELDS.contains(&field) {
-                return Err(format!("uses user.{field}, but a user has only {}", USER_FIELDS.join(", ")));
+                return Err(CompileError::Unsupported(format!(
+                    "uses user.{field}, but a user has only {}",
+                    USER_FIELDS.join(", ")
+                )));
             }
             self.usage.selected.insert(field.into());
         }
         Ok(())
     }
 
-    fn call(&mut self, node: &IdedExpr, call: &'a CallExpr) -> Result<(), String> {
+    fn call(&mut self, node: &IdedExpr, call: &'a CallExpr) -> Result<(), CompileError> {
         let (name, receiver) = library::callee(call);
         if !library::is_known(&name, receiver.is_some(), call.args.len()) {
             let arguments = call.args.len();
@@ -91,9 +99,9 @@ impl<'a> Checker<'a> {
             if namespace.is_empty() {
                 receiver.map(|receiver| self.visit(receiver)).transpose()?;
             }
-            return Err(format!(
+            return Err(CompileError::Unsupported(format!(
                 "calls {namespace}{name}() with {arguments} argument(s), which is not supported"
-            ));
+            )));
         }
         let operands: Vec<_> = receiver.into_iter().chain(&call.args).collect();
         match (name.as_str(), operands.as_slice()) {
@@ -107,22 +115,27 @@ impl<'a> Checker<'a> {
                 literal(regex).map(pattern::compile).transpose()?;
             }
             ("format", [template, _]) if !literal(template).is_some_and(functions::is_plain_template) => {
-                return Err("calls format(), which is supported only on a literal with %s, %d and %%".into());
+                return Err(CompileError::Unsupported(
+                    "calls format(), which is supported only on a literal with %s, %d and %%".into(),
+                ));
             }
             ("duration" | "timestamp", [text]) if literal(text).is_some() => {
                 let value = Context::with_env(library::ENVIRONMENT.clone()).resolve(node);
-                value.map_err(|_| format!("holds a {name} that is not valid"))?;
+                value.map_err(|_| CompileError::Unsupported(format!("holds a {name} that is not valid")))?;
             }
             _ => {}
         }
         operands.into_iter().try_for_each(|operand| self.visit(operand))
     }
 
-    fn comprehension(&mut self, comprehension: &'a ComprehensionExpr) -> Result<(), String> {
+    fn comprehension(&mut self, comprehension: &'a ComprehensionExpr) -> Result<(), CompileError> {
         let ComprehensionExpr { iter_range, accu_init, loop_cond, loop_step, result, .. } = comprehension;
         // The apiserver would go through the values, where CEL says the keys.
         if self.is_variable(iter_range) {
-            return Err(format!("loops over {} itself, which is not supported", self.variable.name()));
+            return Err(CompileError::Unsupported(format!(
+                "loops over {} itself, which is not supported",
+                self.variable.name()
+            )));
         }
         self.visit(iter_range)?;
         self.visit(accu_init)?;
@@ -137,7 +150,8 @@ pub fn literal(node: &IdedExpr) -> Option<&str> {
     if let Expr::Literal(LiteralValue::String(text)) = &node.expr { Some(text.inner()) } else { None }
 }
 
-/// False only where Kubernetes' type checker is sure to say so too. To it, a bare claim is no bool.
+/// Whether the result may be a bool. False only where Kubernetes' type checker is sure to say so too. To it,
+/// a bare claim is no bool.
 fn may_be_bool(node: &IdedExpr) -> bool {
     match &node.expr {
         Expr::Literal(value) => matches!(value, LiteralValue::Boolean(_)),

@@ -10,16 +10,14 @@ use cel::{
 use super::{
     budget,
     check::{self, Usage},
+    error::{CompileError, EvaluationError, EvaluationProblem, MAX_NESTING, MAX_SOURCE_BYTES},
     input::{Input, Variable},
     library, rewrite,
-    sandbox::isolated,
+    sandbox::is_isolated,
 };
 use crate::util::text::clipped;
 
-const MAX_SOURCE_BYTES: usize = 32 << 10;
-pub(super) const MAX_NESTING: u16 = 64;
-
-/// Evaluate it only inside [`isolated`].
+/// A compiled expression. Compile and evaluate it only inside [`super::isolated`].
 pub struct Expression {
     source: String,
     tree: IdedExpr,
@@ -27,18 +25,16 @@ pub struct Expression {
 }
 
 impl Expression {
-    pub fn compile(source: &str, variable: Variable) -> Result<Self, String> {
+    pub fn compile(source: &str, variable: Variable) -> Result<Self, CompileError> {
+        debug_assert!(is_isolated());
         if source.len() > MAX_SOURCE_BYTES {
-            return Err(format!("is longer than {} KiB", MAX_SOURCE_BYTES >> 10));
+            return Err(CompileError::TooLong);
         }
-        let compile = || {
-            let parser = library::ENVIRONMENT.parser().max_recursion_depth(MAX_NESTING);
-            let mut tree = parser.parse(source).map_err(|errors| syntax_error(&errors))?;
-            let usage = check::check(&tree, variable)?;
-            rewrite::rewrite(&mut tree);
-            Ok(Self { source: source.into(), tree, usage })
-        };
-        isolated(compile).map_err(|error| format!("cannot be compiled: {error}"))?
+        let parser = library::ENVIRONMENT.parser().max_recursion_depth(MAX_NESTING);
+        let mut tree = parser.parse(source).map_err(|errors| syntax_error(&errors))?;
+        let usage = check::check(&tree, variable)?;
+        rewrite::rewrite(&mut tree);
+        Ok(Self { source: source.into(), tree, usage })
     }
 
     /// Whether it says `claims.NAME` or `claims.?NAME`, which is all that Kubernetes looks for.
@@ -55,39 +51,43 @@ impl Expression {
         self.usage.may_be_bool
     }
 
-    pub fn holds(&self, input: &Input) -> Result<bool, String> {
+    pub fn holds(&self, input: &Input) -> Result<bool, EvaluationError> {
         match self.evaluate(input)? {
             Value::Bool(truth) => Ok(truth),
-            _ => Err(format!("{self} did not give true or false")),
+            _ => Err(self.error(EvaluationProblem::WrongType("true or false"))),
         }
     }
 
-    pub fn text(&self, input: &Input) -> Result<String, String> {
-        as_text(&self.evaluate(input)?).ok_or_else(|| format!("{self} did not give a string"))
+    pub fn text(&self, input: &Input) -> Result<String, EvaluationError> {
+        as_text(&self.evaluate(input)?).ok_or_else(|| self.error(EvaluationProblem::WrongType("a string")))
     }
 
     /// A string, a list of strings or null. Empty strings are left out.
-    pub fn texts(&self, input: &Input) -> Result<Vec<String>, String> {
+    pub fn texts(&self, input: &Input) -> Result<Vec<String>, EvaluationError> {
         if ends_in_a_split(&self.tree, input) {
-            return Err(format!(
-                "{self} ends in split() or findAll(), which kube-apiserver refuses too: add .map(x, x)"
-            ));
+            return Err(self.error(EvaluationProblem::EndsInSplit));
         }
         let texts = match self.evaluate(input)? {
             Value::Null => Some(Vec::new()),
             Value::List(items) => items.iter().map(as_text).collect(),
             single => as_text(&single).map(|text| vec![text]),
         };
-        let mut texts = texts.ok_or_else(|| format!("{self} did not give a string or a list of strings"))?;
+        let mut texts =
+            texts.ok_or_else(|| self.error(EvaluationProblem::WrongType("a string or a list of strings")))?;
         texts.retain(|text| !text.is_empty());
         Ok(texts)
     }
 
-    pub(super) fn evaluate(&self, input: &Input) -> Result<Value, String> {
+    pub(super) fn evaluate(&self, input: &Input) -> Result<Value, EvaluationError> {
+        debug_assert!(is_isolated());
         match budget::within(|| input.context().resolve(&self.tree)) {
-            Some(result) => result.map_err(|error| format!("{self} failed: {}", describe(&error))),
-            None => Err(format!("{self} is too costly for these claims")),
+            Some(result) => result.map_err(|error| self.error(EvaluationProblem::Failed(describe(&error)))),
+            None => Err(self.error(EvaluationProblem::TooCostly)),
         }
+    }
+
+    fn error(&self, problem: EvaluationProblem) -> EvaluationError {
+        EvaluationError { expression: self.to_string(), problem }
     }
 }
 
@@ -97,7 +97,7 @@ impl fmt::Display for Expression {
     }
 }
 
-/// The apiserver takes a list only in two of Go's forms, and these two functions give a third.
+/// Whether the value comes straight from `split` or `findAll`. The apiserver takes a list only in two of Go's forms, and these two functions give a third.
 fn ends_in_a_split(node: &IdedExpr, input: &Input) -> bool {
     let Expr::Call(call) = &node.expr else { return false };
     match (call.func_name.as_str(), call.args.as_slice()) {
@@ -116,19 +116,21 @@ fn as_text(value: &Value) -> Option<String> {
     if let Value::String(text) = value { Some(text.to_string()) } else { None }
 }
 
-fn syntax_error(errors: &cel::ParseErrors) -> String {
+fn syntax_error(errors: &cel::ParseErrors) -> CompileError {
     match errors.errors.first() {
         Some(error) if error.msg.contains("Recursion") || error.source.is_some() && error.pos == (0, 0) => {
-            format!("is not CEL, or nests more than {MAX_NESTING} deep")
+            CompileError::TooDeep
         }
-        Some(error) => {
-            format!("is not CEL: at {}:{}, {}", error.pos.0, error.pos.1, clipped(&error.msg, 200))
-        }
-        None => "is not CEL".into(),
+        Some(error) => CompileError::Syntax {
+            line: error.pos.0,
+            column: error.pos.1,
+            message: clipped(&error.msg, 200).into(),
+        },
+        None => CompileError::NotCel,
     }
 }
 
-/// The crate's own messages print values, and a claim can hold a secret.
+/// Describes an error. The crate's own messages print values, and a claim can hold a secret.
 fn describe(error: &ExecutionError) -> String {
     match error {
         ExecutionError::NoSuchKey(key) => format!("no such key: {}", clipped(key, 64)),

@@ -36,7 +36,9 @@ pub fn is_plain_template(template: &str) -> bool {
 
 pub fn format(args: &[Value]) -> Option<Value> {
     let [Value::String(template), Value::List(values)] = args else { return None };
-    let (mut text, mut values, mut rest) = (String::new(), values.iter(), template.as_str());
+    let mut text = String::new();
+    let mut values = values.iter();
+    let mut rest = template.as_str();
     while let Some((before, after)) = rest.split_once('%') {
         let (verb, after) = after.split_at_checked(1)?;
         text += before;
@@ -55,7 +57,8 @@ pub fn format(args: &[Value]) -> Option<Value> {
     Some((text + rest).into())
 }
 
-/// Go's `%g`: a numeric id of 1234567 becomes `1.234567e+06`, and bindings are written to match.
+/// Writes a double. Go's `%g`: a numeric id of 1234567 becomes `1.234567e+06`, and bindings are written to
+/// match.
 pub fn double_text(number: f64) -> String {
     let scientific = format!("{number:e}");
     let parts =

@@ -44,7 +44,7 @@ impl<'a> Input<'a> {
     }
 }
 
-/// As in Go, every JSON number is a double.
+/// Converts JSON. As in Go, every JSON number is a double.
 fn from_json(json: &Json) -> Value {
     match json {
         Json::Null => Value::Null,

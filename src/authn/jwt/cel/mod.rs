@@ -6,6 +6,7 @@
 
 mod budget;
 mod check;
+mod error;
 mod expression;
 mod functions;
 mod input;
@@ -17,6 +18,7 @@ mod sandbox;
 mod tests;
 
 pub use self::{
+    error::EvaluationError,
     expression::Expression,
     input::{Input, Variable},
     sandbox::isolated,

@@ -3,6 +3,8 @@
 //! The two read nearly the same syntax, but not to the same effect: to the crate `\w` and `\d` take in
 //! all of Unicode, so `^\w+$` would let through look-alike names that the apiserver refuses.
 
+use super::error::CompileError;
+
 use std::sync::{Arc, LazyLock};
 
 use moka::sync::Cache;
@@ -12,7 +14,7 @@ const MAX_COMPILED_BYTES: usize = 2 << 20;
 
 static COMPILED: LazyLock<Cache<String, Arc<Regex>>> = LazyLock::new(|| Cache::new(64));
 
-pub fn compile(pattern: &str) -> Result<Arc<Regex>, String> {
+pub fn compile(pattern: &str) -> Result<Arc<Regex>, CompileError> {
     if let Some(regex) = COMPILED.get(pattern) {
         return Ok(regex);
     }
@@ -20,14 +22,18 @@ pub fn compile(pattern: &str) -> Result<Arc<Regex>, String> {
     let regex = Arc::new(built.map_err(|error| {
         let error = error.to_string();
         let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-        format!("holds the regular expression {pattern:?}, which cannot be used: {cause}")
+        CompileError::Unsupported(format!(
+            "holds the regular expression {pattern:?}, which cannot be used: {cause}"
+        ))
     })?);
     COMPILED.insert(pattern.into(), regex.clone());
     Ok(regex)
 }
 
 fn translate(pattern: &str) -> String {
-    let (mut out, mut rest, mut in_class) = (String::new(), pattern, false);
+    let mut out = String::new();
+    let mut rest = pattern;
+    let mut in_class = false;
     while let Some(next) = rest.chars().next() {
         let (piece, length) = match next {
             '\\' => escape(rest),

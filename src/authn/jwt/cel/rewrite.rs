@@ -106,7 +106,8 @@ fn children(expr: &mut Expr) -> Vec<&mut IdedExpr> {
     }
 }
 
-/// Kubernetes reads `claims.kubernetes__dot__io` as the claim `kubernetes.io`, and `__in__` as `in`.
+/// The claim that a field's name stands for. Kubernetes reads `claims.kubernetes__dot__io` as the claim
+/// `kubernetes.io`, and `__in__` as `in`.
 fn unescaped(operand: &IdedExpr, field: &str) -> String {
     if matches!(operand.expr, Expr::Map(_)) {
         return field.into();
@@ -115,7 +116,8 @@ fn unescaped(operand: &IdedExpr, field: &str) -> String {
     if let Some(keyword) = word.filter(|&word| KEYWORDS.split(' ').any(|keyword| keyword == word)) {
         return keyword.into();
     }
-    let (mut name, mut rest) = (String::new(), field);
+    let mut name = String::new();
+    let mut rest = field;
     while let Some(next) = rest.chars().next() {
         let escape = ESCAPES.iter().find_map(|(word, meaning)| {
             Some((*meaning, rest.strip_prefix("__")?.strip_prefix(word)?.strip_prefix("__")?))

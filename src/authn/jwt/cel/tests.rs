@@ -7,16 +7,42 @@ use proptest::prelude::*;
 use serde_json::{Value as Json, json};
 
 use super::{
-    expression::{Expression, MAX_NESTING},
+    error::MAX_NESTING,
+    expression::Expression,
     functions,
     input::{Input, Variable},
     pattern,
-    sandbox::isolated,
+    sandbox::{SandboxError, isolated},
 };
 
+fn sandboxed<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, SandboxError> {
+    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(isolated(work))
+}
+
+fn compile(source: &str) -> Result<Expression, String> {
+    let source = source.to_owned();
+    sandboxed(move || Expression::compile(&source, Variable::Claims))
+        .unwrap()
+        .map_err(|error| error.to_string())
+}
+
 fn evaluate(source: &str, claims: &Json) -> Result<Value, String> {
-    let expression = Expression::compile(source, Variable::Claims)?;
-    isolated(|| expression.evaluate(&Input::new(Variable::Claims, claims))).unwrap()
+    let expression = compile(source)?;
+    let claims = claims.clone();
+    let evaluated = sandboxed(move || expression.evaluate(&Input::new(Variable::Claims, &claims)));
+    evaluated.unwrap().map_err(|error| error.to_string())
+}
+
+#[tokio::test]
+async fn the_reactor_runs_on_while_the_sandbox_is_busy() {
+    let (release, held) = std::sync::mpsc::channel();
+    let releasing = async {
+        tokio::task::yield_now().await;
+        release.send(7).unwrap();
+    };
+    let (received, ()) =
+        tokio::join!(isolated(move || held.recv_timeout(std::time::Duration::from_secs(90))), releasing);
+    assert_eq!(received.unwrap(), Ok(7));
 }
 
 #[test]
@@ -38,7 +64,7 @@ fn what_is_not_supported_is_refused_by_name() {
         ("Thing{a: 1}", "Thing"),
         ("claims.a +", "at 1:"),
     ] {
-        let error = Expression::compile(source, Variable::Claims).err().unwrap();
+        let error = compile(source).err().unwrap();
         assert!(error.contains(name), "{source}: {error}");
     }
 }
@@ -53,7 +79,7 @@ fn no_depth_overflows_even_a_small_stack() {
     let attempt = move || {
         for (before, after) in shapes {
             let nested = |depth| format!("{}claims{}", before.repeat(depth), after.repeat(depth));
-            assert!(Expression::compile(&nested(10), Variable::Claims).is_ok(), "{before}{after}");
+            assert!(compile(&nested(10)).is_ok(), "{before}{after}");
             for depth in [30, usize::from(MAX_NESTING) - 2] {
                 let _ = evaluate(&nested(depth), &claims);
             }
@@ -65,7 +91,7 @@ fn no_depth_overflows_even_a_small_stack() {
 
 #[test]
 fn a_panic_stays_inside() {
-    assert!(isolated(|| std::panic::resume_unwind(Box::new(()))).is_err());
+    assert!(sandboxed(|| std::panic::resume_unwind(Box::new(()))).is_err());
 }
 
 #[test]

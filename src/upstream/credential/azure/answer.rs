@@ -20,7 +20,8 @@ pub struct AzureToken {
     pub expires_at: Timestamp,
 }
 
-/// `assertion` is the secret that was sent, which an error must not echo into the log.
+/// Reads a token endpoint's answer. `assertion` is the secret that was sent, which an error must not echo
+/// into the log.
 pub(super) fn read(
     answer: &Answer,
     asked_at: Timestamp,
@@ -76,7 +77,8 @@ mod tests {
     use super::*;
 
     fn outcome(status: u16, body: impl ToString) -> Result<i64, String> {
-        let (status, body) = (status.try_into().unwrap(), body.to_string().into());
+        let status = status.try_into().unwrap();
+        let body = body.to_string().into();
         let answer = Answer { status, headers: Default::default(), body };
         let token = read(&answer, Timestamp::from_second(1000).unwrap(), Some("s3cret"));
         token.map(|token| token.expires_at.as_second()).map_err(|problem| problem.to_string())

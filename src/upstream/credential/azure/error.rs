@@ -9,7 +9,7 @@ use crate::{config::AzureIdentity, net::fetch::FetchError, util::files::ReadErro
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(5);
 
-/// Never quotes a token.
+/// Why Azure gave no token. It never quotes one.
 #[derive(Debug, thiserror::Error)]
 pub struct AzureError {
     pub(super) identity: AzureIdentity,
@@ -68,7 +68,8 @@ mod tests {
     use super::*;
 
     fn delays(identity: AzureIdentity, status: u16, retry_after: Option<u64>) -> [u64; 4] {
-        let (status, retry_after) = (status.try_into().unwrap(), retry_after.map(Duration::from_secs));
+        let status = status.try_into().unwrap();
+        let retry_after = retry_after.map(Duration::from_secs);
         let error =
             AzureError { identity, problem: Problem::Refused { status, text: "".into(), retry_after } };
         [0, 1, 4, u32::MAX].map(|failures| error.retry_delay(failures).as_secs())

@@ -24,7 +24,7 @@ const AKS_AUDIENCE: &str = "6dae42f8-4368-4678-94ff-3960e28e3630";
 const METADATA_SERVICE: &str = "http://169.254.169.254";
 const PUBLIC_CLOUD: &str = "https://login.microsoftonline.com";
 
-enum Grant {
+enum Flow {
     Managed,
     Workload { client_id: String, token_file: PathBuf },
 }
@@ -33,7 +33,7 @@ pub struct Azure {
     identity: AzureIdentity,
     client: Client,
     url: Url,
-    grant: Grant,
+    flow: Flow,
 }
 
 impl Azure {
@@ -44,15 +44,15 @@ impl Azure {
     }
 
     fn build(config: &config::AzureConfig) -> Result<Self, Problem> {
-        let (url, grant) = match config.identity {
-            AzureIdentity::Managed => (managed_url(config)?, Grant::Managed),
+        let (url, flow) = match config.identity {
+            AzureIdentity::Managed => (managed_url(config)?, Flow::Managed),
             AzureIdentity::Workload => workload(config)?,
         };
         let client = fetch::client(&Trust::system());
         // The metadata service tells machines apart by who connects, and answers in the clear.
-        let client = if matches!(grant, Grant::Managed) { client.no_proxy() } else { client };
+        let client = if matches!(flow, Flow::Managed) { client.no_proxy() } else { client };
         let client = client.build().map_err(|error| Problem::Unreachable(origin(&url), error.into()))?;
-        Ok(Self { identity: config.identity, client, url, grant })
+        Ok(Self { identity: config.identity, client, url, flow })
     }
 
     /// One attempt, bounded in time and size.
@@ -70,7 +70,7 @@ impl Azure {
 
     /// The request, and the secret in it, if any.
     fn request(&self) -> Result<(RequestBuilder, Option<String>), Problem> {
-        let Grant::Workload { client_id, token_file } = &self.grant else {
+        let Flow::Workload { client_id, token_file } = &self.flow else {
             return Ok((self.client.get(self.url.clone()).header("metadata", "true"), None));
         };
         // Read anew each time, since the kubelet replaces it.
@@ -106,7 +106,7 @@ fn managed_url(config: &config::AzureConfig) -> Result<Url, Problem> {
     Ok(url)
 }
 
-fn workload(config: &config::AzureConfig) -> Result<(Url, Grant), Problem> {
+fn workload(config: &config::AzureConfig) -> Result<(Url, Flow), Problem> {
     if given(&config.resource_id).is_some() {
         return Err(Problem::Setting("upstream.azure.resourceId", "is only for identity: managed"));
     }
@@ -126,7 +126,7 @@ fn workload(config: &config::AzureConfig) -> Result<(Url, Grant), Problem> {
     if url.scheme() != "https" && !fetch::is_loopback(&url) {
         return Err(Problem::Setting(setting, "must be https, since the federated token is sent to it"));
     }
-    Ok((url, Grant::Workload { client_id, token_file }))
+    Ok((url, Flow::Workload { client_id, token_file }))
 }
 
 fn below(setting: &'static str, base: &str, path: &str) -> Result<Url, Problem> {

@@ -3,14 +3,11 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::{
-    token::{ExtToken, Token, hash_of},
-    user::{Attribute, User},
+    cluster::ClusterId,
+    token::{PlainSecret, RancherToken, TokenKind, Unusable},
+    user::{Attribute, RancherUser},
 };
-use crate::{
-    rancher::Hash,
-    sync::{clusters::ClusterId, collection::Record, skip::Skip},
-    util::testing::any_json,
-};
+use crate::{k8s::Object, rancher::hash::Hash, util::testing::any_json};
 
 const CREATED: &str = "2030-01-01T00:00:00Z";
 
@@ -18,14 +15,14 @@ fn id() -> ClusterId {
     "c-1".parse().unwrap()
 }
 
-fn token(fields: Value) -> Option<Token> {
+fn token(fields: Value) -> Option<RancherToken> {
     let metadata = json!({"uid": "1", "creationTimestamp": CREATED});
     let mut object = json!({"metadata": metadata, "clusterName": "c-1", "userId": "u-1", "token": "plain"});
     object.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
-    Token::decode(&object, &id())
+    RancherToken::decode(TokenKind::Classic, &Object::named("t", object), &id())
 }
 
-fn ext_token(key: &str, value: &str) -> Option<Token> {
+fn ext_token(key: &str, value: &str) -> Option<RancherToken> {
     let hash = Hash::encode_sha3("secret");
     let mut object =
         json!({"metadata": {"creationTimestamp": CREATED, "labels": {"cattle.io/kind": "token"}}});
@@ -33,11 +30,11 @@ fn ext_token(key: &str, value: &str) -> Option<Token> {
     for (key, value) in usual.into_iter().chain([(key, value)]) {
         object["data"][key] = STANDARD.encode(value).into();
     }
-    ExtToken::decode(&object, &id()).map(|ext| ext.0)
+    RancherToken::decode(TokenKind::Ext, &Object::named("t", object), &id())
 }
 
-fn expiry(token: Option<Token>) -> Box<str> {
-    token.unwrap().grant.ok().unwrap().expires_at
+fn expiry(token: Option<RancherToken>) -> Box<str> {
+    token.unwrap().grant.ok().unwrap().validity.expires_at
 }
 
 #[test]
@@ -67,12 +64,16 @@ fn the_earlier_of_ttl_and_expires_at_decides() {
 #[test]
 fn an_ext_token_lasts_for_ever_only_with_a_negative_ttl() {
     assert_eq!((&*expiry(ext_token("ttl", "-1")), &*expiry(ext_token("ttl", "0"))), ("", CREATED));
-    assert!(matches!(ext_token("ttl", "").unwrap().grant, Err(Skip::Damaged(_))));
+    assert!(matches!(ext_token("ttl", "").unwrap().grant, Err(Unusable::Damaged(_))));
 }
 
 #[test]
 fn the_salt_is_the_same_for_one_object_and_differs_between_objects() {
-    let hash = |uid| hash_of(&json!({"metadata": {"uid": uid}}), "secret");
+    let hash = |uid| {
+        PlainSecret::of(&Object::named("t", json!({"metadata": {"uid": uid}, "token": "secret"})))
+            .unwrap()
+            .hash
+    };
     assert!(hash("1") == hash("1") && hash("1") != hash("2"));
 }
 
@@ -91,9 +92,9 @@ proptest! {
     fn any_object_decodes_and_only_true_or_nothing_enables(enabled in any_json(), a in any_json(), b in any_json()) {
         let expected = enabled.is_null() || enabled == true;
         let grant = token(json!({"enabled": enabled})).unwrap().grant;
-        prop_assert_eq!(grant.is_ok_and(|grant| grant.enabled), expected);
-        prop_assert_eq!(User::decode(&json!({"enabled": enabled}), &id()), Some(User { enabled: expected }));
+        prop_assert_eq!(grant.is_ok_and(|grant| grant.validity.enabled), expected);
+        prop_assert_eq!(RancherUser::decode(&Object::named("u", json!({"enabled": enabled}))), Some(RancherUser { enabled: expected }));
         let odd = json!({"ttl": a, "expiresAt": b, "userId": a, "token": b, "GroupPrincipals": a, "ExtraByProvider": b});
-        prop_assert!(Attribute::decode(&odd, &id()).is_some() && token(odd).is_some());
+        prop_assert!(Attribute::decode(&Object::named("u", odd.clone())).is_some() && token(odd).is_some());
     }
 }

@@ -51,7 +51,7 @@ pub enum Lifetime {
 }
 
 impl Lifetime {
-    /// In whole seconds, as Rancher writes it, and never early.
+    /// When the token ends: in whole seconds, as Rancher writes it, and never early.
     pub fn end(self, now: Timestamp) -> Option<Timestamp> {
         let Self::For(duration) = self else { return None };
         let end = now.saturating_add(duration).unwrap_or(Timestamp::MAX);
@@ -61,15 +61,15 @@ impl Lifetime {
 }
 
 impl FromStr for Lifetime {
-    type Err = String;
+    type Err = &'static str;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         if text == "never" {
             return Ok(Self::Endless);
         }
         let duration = parse_duration(text).map_err(|_| "write it like 30m, 8h, 90d or never")?;
         if !(Duration::from_secs(1)..=LONGEST_LIFETIME).contains(&duration) {
-            return Err("it must be from 1s to 36500d; for a token that does not expire, write never".into());
+            return Err("it must be from 1s to 36500d; for a token that does not expire, write never");
         }
         Ok(Self::For(duration))
     }

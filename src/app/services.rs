@@ -1,0 +1,94 @@
+//! From settings to what serves requests. The ACE switch is here.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use super::settings::Settings;
+use crate::{
+    audit::{AuditLog, Auditor, OpenError},
+    authn::{Authenticator, RancherTokens, SlowHashes, TokenCache},
+    config::{Audit, Limits, Namespace},
+    k8s::Client,
+    proxy::{RateLimit, Snapshot},
+    rancher::ace::AceApi,
+    telemetry::Metrics,
+    upstream::{Upstream, credential::Cluster},
+    util::yaml::YamlError,
+};
+
+/// What outlives every reload.
+pub(super) struct Services {
+    pub upstream: Upstream,
+    pub slow_hashes: Arc<SlowHashes>,
+    pub changes: watch::Sender<()>,
+    pub metrics: Arc<Metrics>,
+}
+
+impl Services {
+    pub(super) fn new(cluster: Cluster, limits: &Limits) -> Self {
+        Self {
+            upstream: Upstream::start(cluster),
+            slow_hashes: Arc::new(SlowHashes::new(limits)),
+            changes: watch::Sender::new(()),
+            metrics: Arc::default(),
+        }
+    }
+
+    /// Checks Rancher's tokens, with the `running` cache or else a new one.
+    pub(super) fn tokens(
+        &self,
+        namespace: &Namespace,
+        limits: &Limits,
+        running: Option<Arc<TokenCache>>,
+    ) -> RancherTokens {
+        let cache = running.unwrap_or_else(|| {
+            let ace = AceApi { client: Client::new(&self.upstream), namespace: namespace.clone() };
+            Arc::new(TokenCache::start(&ace, limits.max_cache_age, self.changes.clone(), &self.metrics))
+        });
+        cache.set_max_age(limits.max_cache_age);
+        self.slow_hashes.set_limits(limits);
+        RancherTokens { cache, slow_hashes: self.slow_hashes.clone() }
+    }
+
+    /// Builds a snapshot. It carries the cache, the rate limit's buckets and the audit file over from `previous`, where they still fit.
+    pub(super) fn snapshot(
+        &self,
+        settings: &Settings,
+        previous: Option<&Snapshot>,
+    ) -> Result<Snapshot, YamlError> {
+        let config = &settings.config;
+        let limits = &config.limits;
+        let auditor = config.audit.as_ref().map(|audit| self.auditor(audit, previous)).transpose();
+        // Nothing below can fail, so nothing is started for settings that are then refused.
+        let auditor = auditor.map_err(|error| settings.document.error("audit.path", error))?;
+        let rate_limit = RateLimit::new(limits).map(|wanted| {
+            let current = previous.and_then(|previous| previous.rate_limit.clone());
+            current.filter(|current| current.is_same_as(&wanted)).unwrap_or_else(|| Arc::new(wanted))
+        });
+        let authenticator = config.enabled.then(|| self.authenticator(settings, previous));
+        Ok(Snapshot { authenticator, tls: settings.tls.clone(), limits: limits.clone(), rate_limit, auditor })
+    }
+
+    fn auditor(&self, audit: &Audit, previous: Option<&Snapshot>) -> Result<Auditor, OpenError> {
+        let log = match previous.and_then(|previous| previous.auditor.as_ref()) {
+            Some(running) if running.log.path == audit.path => running.log.clone(),
+            _ => Arc::new(AuditLog::open(audit, self.metrics.audit_dropped.clone())?),
+        };
+        Ok(Auditor { log, level: audit.level, max_body_bytes: audit.max_body_bytes })
+    }
+
+    fn authenticator(&self, settings: &Settings, previous: Option<&Snapshot>) -> Authenticator {
+        let config = &settings.config;
+        let running = previous.and_then(|previous| previous.authenticator.as_ref());
+        Authenticator {
+            tokens: self.tokens(
+                &config.namespace,
+                &config.limits,
+                running.map(|running| running.tokens.cache.clone()),
+            ),
+            issuers: settings.issuers.clone(),
+            settings: config.authentication.clone(),
+        }
+    }
+}

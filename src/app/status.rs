@@ -1,0 +1,64 @@
+//! The metrics that several long-running commands share.
+
+use std::{collections::BTreeMap, time::Instant};
+
+use super::settings::CertificateInUse;
+use crate::{
+    authn::TokenCache,
+    telemetry::{Counters, Metrics, Reloads, Scrape},
+    upstream::Upstream,
+};
+
+/// What the metrics say of the config file.
+#[derive(Clone, Default)]
+pub(super) struct ConfigStatus {
+    pub reloads: Reloads,
+    pub certificates: Vec<CertificateInUse>,
+}
+
+/// Exports the state of a command's files and credentials. Of several upstreams, the worst counts.
+pub(super) fn export_sources(scrape: &mut Scrape, upstreams: &[&Upstream], config: Option<ConfigStatus>) {
+    let upstreams: Vec<_> = upstreams.iter().map(|upstream| upstream.status()).collect();
+    let has_bad_credential = upstreams.iter().any(|upstream| upstream.has_bad_credential);
+    let help = "1 while an apiserver refuses our own credential, or none can be had";
+    scrape.gauge("upstream_credential_refused", help, has_bad_credential);
+
+    let own = upstreams.iter().filter_map(|upstream| upstream.certificate_expiry).min();
+    let configured = config.iter().flat_map(|config| &config.certificates);
+    let ends = configured
+        .map(|certificate| (certificate.label, certificate.expires))
+        .chain(own.map(|end| ("upstream_client", end)));
+    let ends = ends.map(|(certificate, end)| (certificate, end.as_second()));
+    scrape.gauges(
+        "certificate_expiry_timestamp_seconds",
+        "When a certificate in use expires",
+        "certificate",
+        ends,
+    );
+
+    let attempts = Counters::new(["source", "result"]);
+    let mut successful = BTreeMap::new();
+    let sources = upstreams.iter().map(|upstream| ("upstream", upstream.reloads));
+    for (source, reloads) in sources.chain(config.map(|config| ("config", config.reloads))) {
+        attempts.add([source, "success"], reloads.succeeded);
+        attempts.add([source, "failure"], reloads.failed);
+        *successful.entry(source).or_insert(1) &= i64::from(!reloads.is_failing);
+    }
+    scrape.counters("reloads", "Attempts to apply changed files", &attempts);
+    scrape.gauges("last_reload_successful", "0 while a change cannot apply", "source", successful);
+}
+
+/// Exports what `serve` and `webhook` have in common. There is no `cache` while ACE is switched off.
+pub(super) fn export_authentication(scrape: &mut Scrape, metrics: &Metrics, cache: Option<&TokenCache>) {
+    metrics.export(scrape);
+    scrape.gauge("enabled", "1 if ACE is switched on", cache.is_some());
+    let sizes = cache.into_iter().flat_map(TokenCache::sizes).map(|(resource, size)| (resource, size as i64));
+    scrape.gauges("cache_objects", "Objects in the token cache", "resource", sizes);
+    let age = cache.and_then(|cache| cache.age(Instant::now())).unwrap_or_default();
+    scrape.seconds("cache_age_seconds", "Time since the cache was confirmed fresh", age);
+}
+
+/// What keeps tokens from being checked.
+pub(super) fn authentication_problems(upstream: &Upstream, cache: &TokenCache) -> Vec<String> {
+    upstream.problem().into_iter().chain(cache.problems()).collect()
+}

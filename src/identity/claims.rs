@@ -1,0 +1,62 @@
+//! What a credential says of its holder.
+
+use super::name::{ExtraKey, IdentityError, Name};
+
+/// Who a credential says its holder is. Well-formed, but not yet allowed anything.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claims {
+    user: Name,
+    uid: Option<Name>,
+    groups: Vec<Name>,
+    extra: Vec<(ExtraKey, Name)>,
+    pub(super) has_reserved_name: bool,
+}
+
+impl Claims {
+    pub fn new<G: AsRef<str>>(
+        user: &str,
+        groups: impl IntoIterator<Item = G>,
+    ) -> Result<Self, IdentityError> {
+        let user = Name::new("user name", user)?;
+        let groups = groups.into_iter().map(|group| Name::new("group", group.as_ref()));
+        let mut groups = groups.collect::<Result<Vec<_>, _>>()?;
+        groups.shrink_to_fit();
+        let has_reserved_name = user.is_reserved() || groups.iter().any(Name::is_reserved);
+        Ok(Self { user, uid: None, groups, extra: Vec::new(), has_reserved_name })
+    }
+
+    pub fn with_uid(mut self, uid: &str) -> Result<Self, IdentityError> {
+        self.uid = Some(Name::new("uid", uid)?);
+        Ok(self)
+    }
+
+    /// Adds one value; a key may be given several.
+    pub fn with_extra(mut self, key: ExtraKey, value: &str) -> Result<Self, IdentityError> {
+        self.extra.reserve_exact(1);
+        self.extra.push((key, Name::new("extra value", value)?));
+        Ok(self)
+    }
+
+    pub fn user(&self) -> &Name {
+        &self.user
+    }
+
+    pub fn uid(&self) -> Option<&Name> {
+        self.uid.as_ref()
+    }
+
+    pub fn groups(&self) -> &[Name] {
+        &self.groups
+    }
+
+    pub fn extra(&self) -> &[(ExtraKey, Name)] {
+        &self.extra
+    }
+
+    /// Whether these claims still give everything that `earlier` gave.
+    pub fn covers(&self, earlier: &Self) -> bool {
+        self.user == earlier.user
+            && (self.groups == earlier.groups
+                || earlier.groups.iter().all(|group| self.groups.contains(group)))
+    }
+}

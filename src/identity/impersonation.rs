@@ -1,0 +1,205 @@
+//! `kubectl --as`.
+//!
+//! The apiserver checks impersonation against the proxy's rights, which are wide. So the check that
+//! it would have made of the caller is made here, one SubjectAccessReview for each value. There is no
+//! other way to an [`Identity`] for somebody else.
+
+use futures_util::{TryStreamExt, stream};
+use http::{HeaderMap, HeaderName};
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReviewSpec};
+use serde_json::{Value, json};
+
+use super::{
+    admitted::Identity,
+    claims::Claims,
+    name::{
+        AUTHENTICATED_GROUP, ExtraKey, IMPERSONATE_GROUP, IMPERSONATE_UID, IMPERSONATE_USER, IdentityError,
+        Name, is_impersonation,
+    },
+};
+use crate::{
+    refusal::{Reason, Refusal},
+    util::names::{is_dns_label, is_dns_subdomain},
+};
+
+const MAX_VALUES: usize = 1000;
+const REVIEWS_IN_FLIGHT: usize = 8;
+const AUTHENTICATION_GROUP: &str = "authentication.k8s.io";
+
+/// Whoever answers SubjectAccessReviews.
+pub trait Authorizer: Sync {
+    type Error: std::error::Error;
+
+    fn allows(
+        &self,
+        review: SubjectAccessReviewSpec,
+    ) -> impl Future<Output = Result<bool, Self::Error>> + Send;
+}
+
+/// Why `Impersonate-*` headers are not understood. They are then refused, never ignored.
+#[derive(Debug, thiserror::Error)]
+pub enum BadImpersonation {
+    #[error("an Impersonate-* header is not UTF-8")]
+    NotText(#[from] std::str::Utf8Error),
+    #[error("there are more than {MAX_VALUES} Impersonate-* headers")]
+    TooMany,
+    #[error("a group, uid or extra needs a user too (--as)")]
+    NoUser,
+    #[error("there is more than one {0}")]
+    Repeated(&'static str),
+    #[error("the extra \"impersonator\" is set by the proxy alone")]
+    ForgedImpersonator,
+    #[error("the header {0} is not known")]
+    Unknown(HeaderName),
+    #[error(transparent)]
+    Name(#[from] IdentityError),
+}
+
+impl Claims {
+    /// Reads whom a request's `Impersonate-*` headers ask for.
+    pub fn to_impersonate(headers: &HeaderMap) -> Result<Self, BadImpersonation> {
+        let all = |name| {
+            headers
+                .get_all(name)
+                .iter()
+                .map(|value| str::from_utf8(value.as_bytes()))
+                .collect::<Result<Vec<_>, _>>()
+        };
+        let asked = || headers.iter().filter(|(name, _)| is_impersonation(name));
+        if asked().count() > MAX_VALUES {
+            return Err(BadImpersonation::TooMany);
+        }
+        let mut claims = match all(IMPERSONATE_USER)?[..] {
+            [user] => Self::new(user, all(IMPERSONATE_GROUP)?)?,
+            [] => return Err(BadImpersonation::NoUser),
+            _ => return Err(BadImpersonation::Repeated("Impersonate-User")),
+        };
+        match all(IMPERSONATE_UID)?[..] {
+            [] => {}
+            [uid] => claims = claims.with_uid(uid)?,
+            _ => return Err(BadImpersonation::Repeated("Impersonate-Uid")),
+        }
+        for (name, value) in asked() {
+            match ExtraKey::from_header(name).transpose()? {
+                Some(key) if key == ExtraKey::IMPERSONATOR => {
+                    return Err(BadImpersonation::ForgedImpersonator);
+                }
+                Some(key) => claims = claims.with_extra(key, str::from_utf8(value.as_bytes())?)?,
+                None if [IMPERSONATE_USER, IMPERSONATE_GROUP, IMPERSONATE_UID].contains(name) => {}
+                None => return Err(BadImpersonation::Unknown(name.clone())),
+            }
+        }
+        Ok(claims)
+    }
+}
+
+impl Identity {
+    /// The identity of `target`, if RBAC lets this one impersonate its every value.
+    pub async fn impersonate(&self, target: Claims, authorizer: &impl Authorizer) -> Result<Self, Refusal> {
+        // The apiserver adds this group to the caller on every request, but not in a review.
+        let groups = self.claims().groups().iter().map(Name::as_str).chain([AUTHENTICATED_GROUP]);
+        let subject = SubjectAccessReviewSpec {
+            user: Some(self.user().as_str().into()),
+            uid: self.claims().uid().map(|uid| uid.as_str().into()),
+            groups: Some(groups.map(Into::into).collect()),
+            extra: Some(self.extra_by_key()),
+            ..Default::default()
+        };
+        let mut questions = questions(&target).into_iter();
+        let ask = |question| review(authorizer, &subject, question);
+        // The user first and alone, so that a caller with no rights causes one review, not a thousand.
+        if let Some(user) = questions.next() {
+            ask(user).await?;
+        }
+        stream::iter(questions.map(Ok)).try_for_each_concurrent(REVIEWS_IN_FLIGHT, ask).await?;
+        Ok(self.acting_as(target))
+    }
+
+    /// The `UserInfo` that [`Self::impersonate`] would give, for an audit record that shows denials too.
+    pub fn describe_impersonation(&self, target: &Claims) -> Value {
+        json!(self.acting_as(target.clone()))
+    }
+}
+
+fn questions(target: &Claims) -> Vec<ResourceAttributes> {
+    let question = |group: &str, resource: &str, name: &str| ResourceAttributes {
+        verb: Some("impersonate".into()),
+        group: Some(group.into()),
+        resource: Some(resource.into()),
+        name: Some(name.into()),
+        ..Default::default()
+    };
+    let user = match service_account(target.user().as_str()) {
+        Some((namespace, name)) => {
+            ResourceAttributes { namespace: Some(namespace.into()), ..question("", "serviceaccounts", name) }
+        }
+        None => question("", "users", target.user().as_str()),
+    };
+    let groups = target.groups().iter().map(|group| question("", "groups", group.as_str()));
+    let uid = target.uid().map(|uid| question(AUTHENTICATION_GROUP, "uids", uid.as_str()));
+    let extra = target.extra().iter().map(|(key, value)| ResourceAttributes {
+        subresource: Some(key.key()),
+        ..question(AUTHENTICATION_GROUP, "userextras", value.as_str())
+    });
+    [user].into_iter().chain(groups).chain(uid).chain(extra).collect()
+}
+
+/// A service account's namespace and name. A name that the apiserver would not split is an ordinary user's.
+fn service_account(user: &str) -> Option<(&str, &str)> {
+    let (namespace, name) = user.strip_prefix("system:serviceaccount:")?.split_once(':')?;
+    (is_dns_label(namespace) && is_dns_subdomain(name)).then_some((namespace, name))
+}
+
+async fn review(
+    authorizer: &impl Authorizer,
+    subject: &SubjectAccessReviewSpec,
+    question: ResourceAttributes,
+) -> Result<(), Refusal> {
+    let spec = SubjectAccessReviewSpec { resource_attributes: Some(question.clone()), ..subject.clone() };
+    let is_allowed = authorizer.allows(spec).await.map_err(|error| {
+        let message = format!("the impersonation is denied, as its SubjectAccessReview failed: {error}");
+        Refusal::new(Reason::ReviewFailed, message)
+    })?;
+    if is_allowed {
+        return Ok(());
+    }
+    let resource =
+        [question.resource, question.subresource].into_iter().flatten().collect::<Vec<_>>().join("/");
+    let user = subject.user.as_deref().unwrap_or_default();
+    let name = question.name.unwrap_or_default();
+    let place =
+        question.namespace.map(|namespace| format!(" in the namespace {namespace:?}")).unwrap_or_default();
+    let message = format!("forbidden: user {user:?} cannot impersonate {resource} {name:?}{place}");
+    Err(Refusal::new(Reason::ImpersonationDenied, message))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::util::testing::headers;
+
+    #[test]
+    fn an_impersonation_that_is_not_understood_is_an_error() {
+        let user = ("impersonate-user", "u");
+        for lines in [
+            &[("impersonate-user", "")][..],
+            &[("impersonate-group", "g")],
+            &[user, user],
+            &[user, ("impersonate-group", " system:masters")],
+            &[user, ("impersonate-uid", "1"), ("impersonate-uid", "2")],
+            &[user, ("impersonate-role", "admin")],
+            &[user, ("impersonate-extra-", "x")],
+            &[user, ("impersonate-extra-%69mpersonator", "someone else")],
+        ] {
+            assert!(Claims::to_impersonate(&headers(lines)).is_err(), "{lines:?}");
+        }
+    }
+
+    #[test]
+    fn only_a_well_formed_name_is_a_service_accounts() {
+        assert_eq!(service_account("system:serviceaccount:a:b.c"), Some(("a", "b.c")));
+        for name in ["system:serviceaccount:a", "system:serviceaccount:a:b:c", "system:serviceaccount:A:b"] {
+            assert_eq!(service_account(name), None);
+        }
+    }
+}

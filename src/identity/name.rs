@@ -1,0 +1,115 @@
+//! Text that survives HTTP unchanged.
+
+use std::fmt;
+
+use http::{HeaderName, HeaderValue};
+use percent_encoding::percent_decode_str;
+use serde::{Serialize, Serializer};
+
+pub const IMPERSONATE_USER: HeaderName = HeaderName::from_static("impersonate-user");
+pub const IMPERSONATE_GROUP: HeaderName = HeaderName::from_static("impersonate-group");
+pub const IMPERSONATE_UID: HeaderName = HeaderName::from_static("impersonate-uid");
+pub const AUTHENTICATED_GROUP: &str = "system:authenticated";
+const EXTRA_PREFIX: &str = "impersonate-extra-";
+const RESERVED_PREFIX: &str = "system:";
+pub(super) const ALWAYS_ALLOWED: [&str; 2] = [AUTHENTICATED_GROUP, "system:cattle:authenticated"];
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum IdentityError {
+    #[error("the {0} is empty")]
+    Empty(&'static str),
+    #[error("the {0} {1:?} holds a control character")]
+    Control(&'static str, Box<str>),
+    #[error("the {0} {1:?} begins or ends with white space")]
+    Padded(&'static str, Box<str>),
+    #[error("the extra key {0:?} cannot be sent as a header")]
+    ExtraKey(Box<str>),
+    #[error("the name {0:?} is reserved for Kubernetes and is not listed in authentication.allowReserved")]
+    Reserved(Box<str>),
+}
+
+/// Non-empty UTF-8 with no control characters and no white space at either end.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Name(pub(super) HeaderValue);
+
+impl Name {
+    /// Checks `text`. `what` says which part of an identity this is, for the error.
+    pub fn new(what: &'static str, text: &str) -> Result<Self, IdentityError> {
+        if text.is_empty() {
+            return Err(IdentityError::Empty(what));
+        }
+        let control = || IdentityError::Control(what, text.into());
+        if text.chars().any(char::is_control) {
+            return Err(control());
+        }
+        if text.trim() != text {
+            return Err(IdentityError::Padded(what, text.into()));
+        }
+        HeaderValue::from_bytes(text.as_bytes()).map(Self).map_err(|_| control())
+    }
+
+    pub fn as_str(&self) -> &str {
+        str::from_utf8(self.0.as_bytes()).expect("a Name is made from a str")
+    }
+
+    pub(super) fn is_reserved(&self) -> bool {
+        self.as_str().starts_with(RESERVED_PREFIX) && !ALWAYS_ALLOWED.contains(&self.as_str())
+    }
+}
+
+impl fmt::Debug for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_str().fmt(f)
+    }
+}
+
+impl Serialize for Name {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.as_str())
+    }
+}
+
+/// The key of an extra, kept as the header that carries it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ExtraKey(pub(super) HeaderName);
+
+impl ExtraKey {
+    pub const PRINCIPAL_ID: Self = Self(HeaderName::from_static("impersonate-extra-principalid"));
+    pub const USERNAME: Self = Self(HeaderName::from_static("impersonate-extra-username"));
+    pub const TOKEN_NAME: Self = Self(HeaderName::from_static("impersonate-extra-requesttokenid"));
+    /// The real caller behind `--as`.
+    pub const IMPERSONATOR: Self = Self(HeaderName::from_static("impersonate-extra-impersonator"));
+    /// Kubernetes' own handle on a certificate or a JWT.
+    pub const CREDENTIAL_ID: Self =
+        Self(HeaderName::from_static("impersonate-extra-authentication.kubernetes.io%2fcredential-id"));
+
+    /// Escapes `key`. The apiserver lower-cases the header and then percent-decodes it, so capitals are escaped too.
+    pub fn new(key: &str) -> Result<Self, IdentityError> {
+        Name::new("extra key", key)?;
+        let mut header = String::from(EXTRA_PREFIX);
+        for byte in key.bytes() {
+            match byte {
+                b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.' | b'_' => header.push(byte.into()),
+                _ => header.push_str(&format!("%{byte:02x}")),
+            }
+        }
+        HeaderName::try_from(header).map(Self).map_err(|_| IdentityError::ExtraKey(key.into()))
+    }
+
+    /// Reads the key out of an `Impersonate-Extra-*` header; `None` for any other header.
+    pub fn from_header(header: &HeaderName) -> Option<Result<Self, IdentityError>> {
+        let escaped = header.as_str().strip_prefix(EXTRA_PREFIX)?;
+        Some(match percent_decode_str(escaped).decode_utf8() {
+            Ok(key) => Self::new(&key),
+            Err(_) => Err(IdentityError::ExtraKey(escaped.into())),
+        })
+    }
+
+    pub fn key(&self) -> String {
+        percent_decode_str(&self.0.as_str()[EXTRA_PREFIX.len()..]).decode_utf8_lossy().into_owned()
+    }
+}
+
+pub fn is_impersonation(header: &HeaderName) -> bool {
+    header.as_str().starts_with("impersonate-")
+}

@@ -1,0 +1,190 @@
+//! The verbs of one collection.
+
+use std::time::Duration;
+
+use http::{Request, StatusCode};
+use kube::{
+    api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions, WatchParams},
+    client::Body,
+};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{
+    client::Client,
+    error::ApiError,
+    list::{ListReader, Listed},
+    object::Object,
+    resource::Resource,
+};
+use crate::util::names::is_dns_subdomain;
+
+const PAGE_SIZE: u32 = 1000;
+
+/// One collection of one cluster, and the selectors for its lists and watches.
+#[derive(Clone)]
+pub struct Api {
+    pub resource: Resource,
+    pub(super) client: Client,
+    requests: kube::core::Request,
+    selectors: ListParams,
+    /// For writes.
+    options: PostParams,
+}
+
+impl Api {
+    pub fn new(client: &Client, resource: Resource, namespace: Option<&str>) -> Self {
+        Self {
+            resource,
+            client: client.clone(),
+            requests: kube::core::Request::new(resource.path(namespace)),
+            selectors: ListParams::default(),
+            options: PostParams::default(),
+        }
+    }
+
+    pub fn with_fields(self, selector: &str) -> Self {
+        Self { selectors: self.selectors.fields(selector), ..self }
+    }
+
+    pub fn with_labels(self, selector: &str) -> Self {
+        Self { selectors: self.selectors.labels(selector), ..self }
+    }
+
+    /// Lists and watches one name, which lets RBAC grant that name alone.
+    pub fn only(self, name: &str) -> Self {
+        self.with_fields(&format!("metadata.name={name}"))
+    }
+
+    pub fn with_field_manager(mut self, manager: &str) -> Self {
+        self.options.field_manager = Some(manager.into());
+        self
+    }
+
+    /// Has creates and patches authorized, admitted and validated, but not stored.
+    pub fn dry_run(mut self, is_dry_run: bool) -> Self {
+        self.options.dry_run = is_dry_run;
+        self
+    }
+
+    /// Reads one object. `None` if it is known not to exist.
+    pub async fn get(&self, name: &str) -> Result<Option<Object>, ApiError> {
+        if !is_dns_subdomain(name) {
+            return Ok(None);
+        }
+        match self.client.call::<Object>(self.requests.get(name, &GetParams::default())?).await {
+            Ok(object) if object.name() == name => Ok(Some(object)),
+            Ok(_) => Err(ApiError::Garbled),
+            // A 404 that does not name the object is about its CRD, or from something in between.
+            Err(ApiError::Status { code: StatusCode::NOT_FOUND, name: named, .. })
+                if self.resource.is_optional || named.as_deref() == Some(name) =>
+            {
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Lists every object, holding only one at a time and keeping what `decode` makes of it.
+    pub async fn list<R: Send + Sync + 'static>(
+        &self,
+        decode: impl Fn(&Object) -> Option<R> + Send + Sync + 'static,
+    ) -> Result<Listed<R>, ApiError> {
+        let mut reader = ListReader::new(decode);
+        let mut params = self.selectors.clone().limit(PAGE_SIZE);
+        loop {
+            let body = self.client.open(self.requests.list(&params)?).await?;
+            (reader, params.continue_token) = reader.read_page(body).await?;
+            if params.continue_token.is_none() {
+                return Ok(reader.listed);
+            }
+        }
+    }
+
+    /// The first few objects, from a read that has to reach etcd.
+    pub async fn sample(&self, count: u32) -> Result<Vec<Object>, ApiError> {
+        #[derive(Deserialize)]
+        struct Page {
+            items: Option<Vec<Object>>,
+        }
+        let page: Page = self.client.call(self.requests.list(&self.selectors.clone().limit(count))?).await?;
+        Ok(page.items.unwrap_or_default())
+    }
+
+    /// Whether the apiserver knows the resource.
+    pub async fn is_served(&self) -> Result<bool, ApiError> {
+        match self.sample(1).await {
+            Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(false),
+            listed => listed.map(|_| true),
+        }
+    }
+
+    pub(super) async fn watch(&self, version: &str, period: Duration) -> Result<Body, ApiError> {
+        let params = WatchParams {
+            label_selector: self.selectors.label_selector.clone(),
+            field_selector: self.selectors.field_selector.clone(),
+            timeout: period.as_secs().try_into().ok(),
+            ..WatchParams::default()
+        };
+        self.client.open(self.requests.watch(&params, version)?).await
+    }
+
+    pub async fn create(&self, name: &str, fields: Value) -> Result<(), ApiError> {
+        let object = self.object(name, fields).to_string();
+        self.write(self.requests.create(&self.options, object.into())?).await
+    }
+
+    /// Creates by a server-side apply, which conflicts with any object that has other values.
+    pub async fn apply(&self, name: &str, fields: Value) -> Result<(), ApiError> {
+        let object = self.object(name, fields);
+        let request = self.requests.patch(name, &self.patch_options(), &Patch::Apply(()))?;
+        self.write(request.map(|_| ascii_json(&object).into())).await
+    }
+
+    /// Merges `fields` in (RFC 7386). That never brings back an object that was deleted.
+    pub async fn patch(&self, name: &str, fields: Value) -> Result<(), ApiError> {
+        self.write(self.requests.patch(name, &self.patch_options(), &Patch::Merge(fields))?).await
+    }
+
+    /// Deletes an object, only at `version` if that is given. Says whether there was one.
+    pub async fn delete(&self, name: &str, version: Option<&str>) -> Result<bool, ApiError> {
+        let preconditions = Preconditions { resource_version: version.map(String::from), uid: None };
+        let params = DeleteParams::default().preconditions(preconditions);
+        match self.write(self.requests.delete(name, &params)?).await {
+            Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(false),
+            deleted => deleted.map(|()| true),
+        }
+    }
+
+    async fn write(&self, request: Request<Vec<u8>>) -> Result<(), ApiError> {
+        self.client.call::<Object>(request).await.map(drop)
+    }
+
+    fn patch_options(&self) -> PatchParams {
+        let PostParams { dry_run, field_manager } = self.options.clone();
+        PatchParams { dry_run, field_manager, ..PatchParams::default() }
+    }
+
+    /// A whole object. Null fields, which in a patch remove a value, are left out.
+    fn object(&self, name: &str, mut fields: Value) -> Value {
+        if let Some(fields) = fields.as_object_mut() {
+            fields.retain(|_, value| !value.is_null());
+        }
+        fields["apiVersion"] = self.resource.api_version().into();
+        fields["kind"] = self.resource.kind.into();
+        fields["metadata"]["name"] = name.into();
+        fields
+    }
+}
+
+/// JSON that is also YAML, as which an apply is read. YAML refuses or folds some characters that JSON leaves bare.
+fn ascii_json(body: &Value) -> String {
+    let mut text = String::new();
+    for character in body.to_string().chars() {
+        match character {
+            '\u{7f}'..='\u{ffff}' => text.push_str(&format!("\\u{:04x}", u32::from(character))),
+            _ => text.push(character),
+        }
+    }
+    text
+}

@@ -1,0 +1,109 @@
+//! Sending a request: one deadline, and one backoff.
+
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder, Retryable};
+use bytes::Bytes;
+use http::{Request, StatusCode};
+use http_body_util::{BodyExt, Limited};
+use kube::{api::PostParams, client::Body};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+use tokio::{sync::watch, time::timeout};
+
+use super::error::ApiError;
+use crate::upstream::{Upstream, credential::Cluster};
+
+/// How long a request may take, retries included. A list or a watch gets it anew for each piece.
+pub const DEADLINE: Duration = Duration::from_secs(15);
+
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const LONGEST_BUSY_WAIT: Duration = Duration::from_millis(250);
+/// How long a 429 is retried. An apiserver sends it while it warms its cache for a new CRD.
+const BUSY_PATIENCE: Duration = Duration::from_secs(5);
+/// The longest object that is read. etcd stores objects of up to 1.5 MiB; as JSON they are larger.
+pub(super) const MAX_OBJECT_BYTES: usize = 16 << 20;
+
+/// Delays without end, which double up to about `longest`. Jitter keeps replicas out of step.
+pub fn backoff(longest: Duration) -> ExponentialBackoff {
+    doubling(longest).build()
+}
+
+fn doubling(longest: Duration) -> ExponentialBuilder {
+    // Jitter adds up to as much again.
+    ExponentialBuilder::new()
+        .with_min_delay(FIRST_RETRY)
+        .with_max_delay(longest / 2)
+        .with_jitter()
+        .without_max_times()
+}
+
+/// A client that acts as the kubeconfig's own user. Never give it a caller's request.
+#[derive(Clone)]
+pub struct Client {
+    service: kube::Client,
+    pub(super) moves: watch::Receiver<()>,
+}
+
+impl Client {
+    pub fn new(upstream: &Upstream) -> Self {
+        Self { service: upstream.own_service(), moves: upstream.moves() }
+    }
+
+    /// Waits for the cluster's credential. The apiserver is not yet contacted.
+    pub async fn connect(cluster: Cluster) -> Self {
+        let upstream = Upstream::start(cluster);
+        upstream.started().await;
+        Self::new(&upstream)
+    }
+
+    /// A client whose requests are never answered.
+    #[cfg(feature = "bench")]
+    pub fn detached() -> Self {
+        let silence = |_| std::future::pending::<Result<http::Response<Body>, std::convert::Infallible>>();
+        Self { service: kube::Client::new(tower::service_fn(silence), ""), moves: watch::channel(()).1 }
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Value, ApiError> {
+        self.call(Request::get(path).body(Vec::new()).map_err(ApiError::failed)?).await
+    }
+
+    pub async fn post<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        object: &impl Serialize,
+    ) -> Result<T, ApiError> {
+        let object = serde_json::to_vec(object).map_err(ApiError::failed)?;
+        self.call(kube::core::Request::new(path).create(&PostParams::default(), object)?).await
+    }
+
+    pub(super) async fn call<T: DeserializeOwned>(&self, request: Request<Vec<u8>>) -> Result<T, ApiError> {
+        let json = within(DEADLINE, async { whole(self.open(request).await?).await }).await??;
+        serde_json::from_slice(&json).map_err(|_| ApiError::Garbled)
+    }
+
+    /// The body of a successful response, still to be read.
+    pub(super) async fn open(&self, request: Request<Vec<u8>>) -> Result<Body, ApiError> {
+        let attempts = (|| self.attempt(request.clone()))
+            .retry(doubling(LONGEST_BUSY_WAIT).with_total_delay(Some(BUSY_PATIENCE)))
+            .when(|error| error.is(StatusCode::TOO_MANY_REQUESTS));
+        within(DEADLINE, attempts).await?
+    }
+
+    async fn attempt(&self, request: Request<Vec<u8>>) -> Result<Body, ApiError> {
+        let (head, body) = self.service.send(request.map(Body::from)).await?.into_parts();
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        Err(ApiError::from_status(head.status, &whole(body).await.unwrap_or_default()))
+    }
+}
+
+pub(super) async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Result<T, ApiError> {
+    timeout(limit, work).await.map_err(|_| ApiError::Silent(limit))
+}
+
+async fn whole(body: Body) -> Result<Bytes, ApiError> {
+    let collected = Limited::new(body, MAX_OBJECT_BYTES).collect().await;
+    collected.map(|body| body.to_bytes()).map_err(|_| ApiError::Garbled)
+}

@@ -1,0 +1,76 @@
+//! How far a followed copy can be trusted.
+
+use std::{
+    sync::atomic::{AtomicU64, Ordering},
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+
+use super::error::ApiError;
+
+const NOT_LOADED: u64 = u64::MAX;
+
+/// What [`follow()`](super::follow()) knows about one copy. Nothing else writes it.
+pub struct Freshness {
+    created: Instant,
+    /// Milliseconds from `created` to the last proof, or `NOT_LOADED`. Every request reads it.
+    confirmed: AtomicU64,
+    problem: Mutex<Option<ApiError>>,
+    last_silence: Mutex<Option<Instant>>,
+}
+
+impl Default for Freshness {
+    fn default() -> Self {
+        Self {
+            created: Instant::now(),
+            confirmed: AtomicU64::new(NOT_LOADED),
+            problem: Mutex::default(),
+            last_silence: Mutex::default(),
+        }
+    }
+}
+
+impl Freshness {
+    /// The time since the copy was last known to be current; `None` while there is no copy.
+    pub fn age(&self, now: Instant) -> Option<Duration> {
+        let confirmed = Some(self.confirmed.load(Ordering::Acquire)).filter(|&at| at != NOT_LOADED)?;
+        Some(now.saturating_duration_since(self.created + Duration::from_millis(confirmed)))
+    }
+
+    /// The age, or for a copy that is not loaded, the time since following began.
+    pub fn unconfirmed_for(&self) -> Duration {
+        self.age(Instant::now()).unwrap_or_else(|| self.created.elapsed())
+    }
+
+    /// Why the last list or watch failed, until the next one works.
+    pub fn problem(&self) -> Option<ApiError> {
+        self.problem.lock().clone()
+    }
+
+    pub fn went_silent_since(&self, moment: Instant) -> bool {
+        *self.last_silence.lock() > Some(moment)
+    }
+
+    /// Confirms a copy that nothing follows.
+    #[cfg(feature = "bench")]
+    pub fn assume_current(&self) {
+        self.confirm();
+    }
+
+    pub(super) fn confirm(&self) {
+        self.confirmed.store(self.created.elapsed().as_millis() as u64, Ordering::Release);
+    }
+
+    pub(super) fn unload(&self) {
+        self.confirmed.store(NOT_LOADED, Ordering::Release);
+    }
+
+    /// Records a failure, or its end, and returns the one before.
+    pub(super) fn replace_problem(&self, problem: Option<ApiError>) -> Option<ApiError> {
+        if matches!(problem, Some(ApiError::Silent(_))) {
+            *self.last_silence.lock() = Some(Instant::now());
+        }
+        std::mem::replace(&mut *self.problem.lock(), problem)
+    }
+}

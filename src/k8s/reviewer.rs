@@ -1,0 +1,33 @@
+//! SubjectAccessReviews.
+
+use k8s_openapi::api::authorization::v1::{SubjectAccessReview, SubjectAccessReviewSpec};
+
+use super::{client::Client, error::ApiError};
+use crate::identity::Authorizer;
+
+const REVIEWS_PATH: &str = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
+
+/// A client that can ask what somebody may do, and nothing else. Unlike a [`Client`], it is safe in a request's path.
+pub struct Reviewer(Client);
+
+impl Reviewer {
+    pub fn new(client: Client) -> Self {
+        Self(client)
+    }
+}
+
+impl Authorizer for Reviewer {
+    type Error = ApiError;
+
+    async fn allows(&self, spec: SubjectAccessReviewSpec) -> Result<bool, ApiError> {
+        let review = SubjectAccessReview { spec, ..Default::default() };
+        match self.0.post::<SubjectAccessReview>(REVIEWS_PATH, &review).await {
+            Ok(answer) => Ok(answer.status.is_some_and(|status| status.allowed)),
+            // This goes to the caller, and a plugin's own words are for the operator.
+            Err(ApiError::Credential(_)) => {
+                Err(ApiError::Failed("the proxy's own credential is at fault".into()))
+            }
+            Err(error) => Err(error),
+        }
+    }
+}

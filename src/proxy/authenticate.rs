@@ -1,0 +1,71 @@
+//! The first stages: who is calling, and whether they are calling too often.
+
+use http::Method;
+
+use super::exchange::Exchange;
+use crate::{
+    authn::Caller,
+    refusal::{Reason, Refusal},
+    request::bearer::bearer_token,
+};
+
+/// A request whose caller is known. Only [`authenticate`] makes one.
+pub(super) struct Authenticated {
+    exchange: Box<Exchange>,
+    caller: Caller,
+}
+
+impl Authenticated {
+    pub fn into_parts(self) -> (Box<Exchange>, Caller) {
+        (self.exchange, self.caller)
+    }
+}
+
+pub(super) async fn authenticate(exchange: Box<Exchange>) -> Result<Authenticated, Refusal> {
+    let Exchange { head, snapshot, peer, now, .. } = &*exchange;
+    check_form(&exchange)?;
+    let authenticator = snapshot.authenticator()?;
+    let certificate = peer.certificate.check(&snapshot.tls.clients, now.wall)?;
+    let token = bearer_token(&head.headers)?;
+    let caller = authenticator.authenticate(token.as_deref(), certificate, *now).await?;
+    if let Some(trail) = &exchange.trail {
+        trail.authenticated(&caller);
+    }
+    Ok(Authenticated { exchange, caller })
+}
+
+/// Checks what can be refused before anyone is known.
+fn check_form(Exchange { head, peer, snapshot, .. }: &Exchange) -> Result<(), Refusal> {
+    let limits = &snapshot.limits;
+    if peer.is_surplus {
+        let message =
+            format!("too many connections: the limit is {} (limits.maxConnections)", limits.max_connections);
+        return Err(Refusal::new(Reason::Overloaded, message));
+    }
+    if head.headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>()
+        > limits.max_header_bytes
+    {
+        let message =
+            format!("the headers are over {} bytes (limits.maxHeaderBytes)", limits.max_header_bytes);
+        return Err(Refusal::new(Reason::HeadersTooLarge, message));
+    }
+    // CONNECT asks for a tunnel to somewhere else, and TRACE would echo the proxy's credential.
+    if matches!(head.method, Method::CONNECT | Method::TRACE) {
+        return Err(Refusal::new(Reason::MethodNotAllowed, format!("{} is not forwarded", head.method)));
+    }
+    let is_escape =
+        |rest: &[u8]| rest.get(..2).is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit));
+    let path = head.uri.path().as_bytes();
+    if !path.starts_with(b"/") || !path.split(|&byte| byte == b'%').skip(1).all(is_escape) {
+        return Err(Refusal::new(Reason::BadRequest, "the request's target is not a well-formed path"));
+    }
+    Ok(())
+}
+
+pub(super) fn limit(request: Result<Authenticated, Refusal>) -> Result<Authenticated, Refusal> {
+    let request = request?;
+    if let Some(rate_limit) = &request.exchange.snapshot.rate_limit {
+        rate_limit.check(&request.caller, &request.exchange.peer)?;
+    }
+    Ok(request)
+}

@@ -1,0 +1,40 @@
+//! One version of everything that reloads.
+
+use std::{sync::Arc, time::Duration};
+
+use super::rate::RateLimit;
+use crate::{
+    audit::Auditor,
+    authn::{Authenticator, Caller},
+    config::Limits,
+    refusal::{Reason, Refusal},
+    request::Peer,
+    tls::ServerTls,
+    util::clock::Now,
+};
+
+/// The settings in force. A request sees one snapshot from start to finish.
+pub struct Snapshot {
+    /// `None` while ACE is switched off.
+    pub authenticator: Option<Authenticator>,
+    pub tls: Arc<ServerTls>,
+    pub limits: Limits,
+    pub rate_limit: Option<Arc<RateLimit>>,
+    pub auditor: Option<Auditor>,
+}
+
+impl Snapshot {
+    pub(super) fn authenticator(&self) -> Result<&Authenticator, Refusal> {
+        let message =
+            "the Authorized Cluster Endpoint (ACE) is switched off for this cluster (enabled: false)";
+        self.authenticator.as_ref().ok_or_else(|| Refusal::new(Reason::SwitchedOff, message))
+    }
+
+    /// Whether an open stream may go on, and if so for how long unless something changes.
+    pub(super) async fn recheck(&self, caller: &Caller, peer: &Peer, now: Now) -> Result<Duration, Refusal> {
+        let authenticator = self.authenticator()?;
+        let certificate = peer.certificate.check(&self.tls.clients, now.wall)?;
+        let valid_for = authenticator.recheck(caller, certificate, now).await?;
+        Ok(certificate.map_or(valid_for, |certificate| valid_for.min(now.until(certificate.expires_at))))
+    }
+}

@@ -1,0 +1,114 @@
+//! One open stream, and judging it again.
+
+use std::{
+    any::Any,
+    sync::{Arc, atomic::AtomicBool},
+    time::{Duration, Instant},
+};
+
+use futures_util::task::AtomicWaker;
+use parking_lot::Mutex;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+use tracing::info;
+
+use super::reply::Reply;
+use crate::{
+    authn::Caller,
+    proxy::snapshot::Snapshot,
+    refusal::{Reason, Refusal},
+    request::{Peer, RequestKind},
+    telemetry::{Counted, LogThrottle, Metrics},
+    util::clock::Now,
+};
+
+static ENDINGS: LogThrottle = LogThrottle::per_second(5);
+
+pub struct OpenStream {
+    caller: Caller,
+    peer: Arc<Peer>,
+    kind: RequestKind,
+    opened: Instant,
+    /// What it holds, or why it was ended.
+    pub held: Mutex<Result<Held, Refusal>>,
+    pub waker: AtomicWaker,
+    /// Set while a verdict on it is awaited.
+    pub is_being_judged: AtomicBool,
+    metrics: Arc<Metrics>,
+}
+
+pub struct Held {
+    pub reply: Reply,
+    pub guard: Option<Box<dyn Any + Send>>,
+    _permit: StreamPermit,
+}
+
+impl OpenStream {
+    pub fn new(
+        caller: Caller,
+        peer: Arc<Peer>,
+        kind: RequestKind,
+        permit: StreamPermit,
+        metrics: Arc<Metrics>,
+    ) -> Self {
+        let held = Held { reply: Reply::default(), guard: None, _permit: permit };
+        Self {
+            caller,
+            peer,
+            kind,
+            opened: Instant::now(),
+            held: Mutex::new(Ok(held)),
+            waker: AtomicWaker::new(),
+            is_being_judged: AtomicBool::new(false),
+            metrics,
+        }
+    }
+
+    /// Ends the stream, or says how long it needs no other look.
+    pub async fn judge(&self, snapshot: &Snapshot, now: Now) -> Duration {
+        let verdict = snapshot.recheck(&self.caller, &self.peer, now).await;
+        let verdict = verdict.and_then(|valid_for| Ok(valid_for.min(self.time_left(snapshot, now)?)));
+        verdict.map_err(|refusal| self.end(refusal)).unwrap_or(Duration::MAX)
+    }
+
+    fn time_left(&self, snapshot: &Snapshot, now: Now) -> Result<Duration, Refusal> {
+        match self.kind {
+            // The apiserver would not wait for a slower reader either.
+            RequestKind::Plain => {
+                let left =
+                    (self.opened + snapshot.limits.response_timeout).checked_duration_since(now.steady);
+                left.ok_or_else(|| {
+                    Refusal::new(Reason::SlowReply, "the reply outlasted limits.responseTimeout")
+                })
+            }
+            // A dead watch looks like a quiet one. When our own turns out dead, the callers' may be too.
+            RequestKind::Watch if snapshot.authenticator()?.tokens.cache.went_silent_since(self.opened) => {
+                Err(Refusal::new(Reason::UpstreamUnreachable, "the apiserver went silent; watch again"))
+            }
+            _ => Ok(Duration::MAX),
+        }
+    }
+
+    pub fn end(&self, refusal: Refusal) {
+        let mut state = self.held.lock();
+        let Ok(held) = &*state else { return };
+        if let Some(trail) = &held.reply.trail {
+            trail.refused(&refusal);
+        }
+        let reason = refusal.reason.label();
+        let cause = refusal.message.clone();
+        *state = Err(refusal);
+        drop(state);
+        self.waker.wake();
+        self.metrics.streams_ended.inc([reason]);
+        if let Some(suppressed) = ENDINGS.admit() {
+            let user = self.caller.identity().map(|identity| identity.user().as_str());
+            info!(reason, user, source = %self.peer.address, cause = &*cause, suppressed, "ended a stream");
+        }
+    }
+}
+
+/// A guard that counts a stream, for the limit and the metrics, while it lives.
+pub struct StreamPermit {
+    pub _limited: Option<TaskTrackerToken>,
+    pub _counted: Counted,
+}

@@ -1,0 +1,78 @@
+//! All the tokens of a namespace, for commands that run once.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{
+    api::{AceApi, TOKENS, USER_ATTRIBUTES, UnreadableResource},
+    judge::Entry,
+    secret::TokenSecret,
+    token::Token,
+    user::User,
+};
+use crate::{
+    k8s::{Api, Object, Records},
+    rancher::labels::MANAGED_BY,
+};
+
+/// A record, and what is known of it that the proxy has no use for.
+pub struct Stored<R> {
+    pub record: Arc<R>,
+    pub created_at: Option<Timestamp>,
+    pub last_used_at: Option<Timestamp>,
+    pub managed_by: Option<Box<str>>,
+}
+
+impl<R> Stored<R> {
+    fn new(record: R, object: &Object) -> Self {
+        Self {
+            record: Arc::new(record),
+            created_at: object.metadata.creation_timestamp,
+            last_used_at: Token::last_used(object),
+            managed_by: object.label(MANAGED_BY).map(Box::from),
+        }
+    }
+}
+
+/// The tokens, and the objects that they depend on.
+#[derive(Default)]
+pub struct Inventory {
+    pub tokens: Records<Stored<Token>>,
+    /// Only those that hold a hash.
+    pub secrets: Records<TokenSecret>,
+    pub users: Records<Stored<User>>,
+}
+
+impl Inventory {
+    /// Lists the tokens alone.
+    pub async fn of_tokens(api: &AceApi) -> Result<Self, UnreadableResource> {
+        let tokens = list(api.of(TOKENS), |object| Some(Stored::new(Token::decode(object)?, object))).await?;
+        Ok(Self { tokens, ..Self::default() })
+    }
+
+    /// Lists the rest, without which no token can be said to work.
+    pub async fn complete(&mut self, api: &AceApi) -> Result<(), UnreadableResource> {
+        self.secrets = list(api.opaque_secrets(), TokenSecret::decode_if_hash).await?;
+        self.users =
+            list(api.of(USER_ATTRIBUTES), |object| Some(Stored::new(User::decode(object), object))).await?;
+        Ok(())
+    }
+
+    pub fn entry(&self, token: &Arc<Token>) -> Entry {
+        Entry {
+            token: Some(token.clone()),
+            secret: self.secrets.get(token.name.as_str()).cloned(),
+            user: self.users.get(&token.user).map(|user| user.record.clone()),
+        }
+    }
+}
+
+async fn list<R: Send + Sync + 'static>(
+    api: Api,
+    decode: fn(&Object) -> Option<R>,
+) -> Result<Records<R>, UnreadableResource> {
+    let listed =
+        api.list(decode).await.map_err(|cause| UnreadableResource { resource: api.resource, cause })?;
+    Ok(listed.records)
+}

@@ -1,0 +1,204 @@
+//! Whether a token works. This is the only place that decides it.
+//!
+//! The proxy refuses with the first fault, `doctor` prints them all, `token list` names the state, and
+//! `sync` counts the tokens that have none.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{
+    secret::{SecretDefect, TokenSecret},
+    token::{Token, TokenDefect},
+    user::{User, UserDefect},
+};
+use crate::{
+    identity::{Identity, IdentityError},
+    rancher::hash::{Hash, HashError},
+};
+
+/// What is stored under one token's name.
+#[derive(Clone, Default)]
+pub struct Entry {
+    pub token: Option<Arc<Token>>,
+    pub secret: Option<Arc<TokenSecret>>,
+    pub user: Option<Arc<User>>,
+}
+
+/// One reason why a token lets nobody in, even with the right secret.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Fault {
+    #[error("it does not exist")]
+    NoToken,
+    /// A finalizer can keep a deleted object for ever, and must not keep it working.
+    #[error("it is being deleted")]
+    TokenTerminating,
+    #[error(transparent)]
+    MalformedToken(TokenDefect),
+    #[error("its hash is unusable: {0}")]
+    MalformedInlineHash(HashError),
+    #[error("it is disabled")]
+    TokenDisabled,
+    #[error("it expired at {0}")]
+    Expired(Timestamp),
+    #[error("it has no Secret with a usable hash")]
+    NoSecret,
+    #[error("its Secret is being deleted")]
+    SecretTerminating,
+    #[error("it has no Secret with a usable hash: {0}")]
+    MalformedSecret(SecretDefect),
+    #[error("its user has no ClusterUserAttribute")]
+    NoUser,
+    #[error("its user's ClusterUserAttribute is being deleted")]
+    UserTerminating,
+    #[error("its user's ClusterUserAttribute is malformed: {0}")]
+    MalformedUser(UserDefect),
+    #[error("its user is disabled")]
+    UserDisabled,
+    #[error(transparent)]
+    Reserved(IdentityError),
+}
+
+impl Fault {
+    /// The state of a token whose first fault this is, in `token list` and in metrics.
+    pub fn state(&self) -> &'static str {
+        match self {
+            Self::NoToken | Self::TokenTerminating | Self::SecretTerminating => "terminating",
+            Self::MalformedToken(_) | Self::MalformedInlineHash(_) => "malformed",
+            Self::TokenDisabled => "disabled",
+            Self::Expired(_) => "expired",
+            Self::NoSecret | Self::MalformedSecret(_) => "no-hash",
+            Self::NoUser | Self::UserTerminating => "no-user",
+            Self::MalformedUser(_) => "user-malformed",
+            Self::UserDisabled => "user-disabled",
+            Self::Reserved(_) => "reserved",
+        }
+    }
+}
+
+impl Entry {
+    /// Who the holder of the token's secret is. Or else every fault, the token's own first; there is at least one.
+    pub fn judge(&self, allow_reserved: &[String], now: Timestamp) -> Result<Identity, Vec<Fault>> {
+        let Some(token) = &self.token else { return Err(vec![Fault::NoToken]) };
+        let mut faults = token.faults(now);
+        if token.inline_hash.is_none() {
+            faults.extend(secret_fault(self.secret.as_deref()));
+        }
+        let identity = match &self.user {
+            Some(user) => user.judge(allow_reserved),
+            // That it names no user is a defect of its own.
+            None if token.user.is_empty() => Err(Vec::new()),
+            None => Err(vec![Fault::NoUser]),
+        };
+        match identity {
+            Ok(identity) if faults.is_empty() => Ok(identity.with_token_name(token.name.clone())),
+            Ok(_) => Err(faults),
+            Err(users_faults) => Err([faults, users_faults].concat()),
+        }
+    }
+
+    /// The hash that a caller's secret must match.
+    pub fn hash(&self) -> Option<&Arc<Hash>> {
+        match self.token.as_ref().and_then(|token| token.inline_hash.as_ref()) {
+            Some(inline) => inline.as_ref().ok(),
+            None => self.secret.as_ref()?.hash.as_ref().ok(),
+        }
+    }
+}
+
+impl Token {
+    /// The faults that need no other object to be seen.
+    pub fn faults(&self, now: Timestamp) -> Vec<Fault> {
+        let mut faults = Vec::new();
+        if self.is_terminating {
+            faults.push(Fault::TokenTerminating);
+        }
+        faults.extend(self.defect.map(Fault::MalformedToken));
+        if let Some(Err(error)) = self.inline_hash {
+            faults.push(Fault::MalformedInlineHash(error));
+        }
+        if !self.enabled && self.defect.is_none() {
+            faults.push(Fault::TokenDisabled);
+        }
+        faults.extend(self.expires_at.filter(|&end| end <= now).map(Fault::Expired));
+        faults
+    }
+}
+
+fn secret_fault(secret: Option<&TokenSecret>) -> Option<Fault> {
+    match secret {
+        None => Some(Fault::NoSecret),
+        Some(secret) if secret.is_terminating => Some(Fault::SecretTerminating),
+        Some(secret) => secret.hash.as_ref().err().copied().map(Fault::MalformedSecret),
+    }
+}
+
+impl User {
+    /// Who any sound token of this user's logs in as, or else the faults that stop them all.
+    pub fn judge(&self, allow_reserved: &[String]) -> Result<Identity, Vec<Fault>> {
+        let mut faults = Vec::new();
+        if self.is_terminating {
+            faults.push(Fault::UserTerminating);
+        }
+        let claims = match &self.claims {
+            Ok(claims) => claims,
+            Err(defect) => {
+                faults.push(Fault::MalformedUser(defect.clone()));
+                return Err(faults);
+            }
+        };
+        if !self.enabled {
+            faults.push(Fault::UserDisabled);
+        }
+        match Identity::admit(claims.clone(), allow_reserved) {
+            Ok(identity) if faults.is_empty() => return Ok(identity),
+            Ok(_) => {}
+            Err(error) => faults.push(Fault::Reserved(error)),
+        }
+        Err(faults)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::k8s::Object;
+    use serde_json::Value;
+    use serde_json::json;
+    use std::time::Duration;
+
+    fn entry(token: Value, secret: Option<Value>, user: Option<Value>) -> Entry {
+        Entry {
+            token: Token::decode(&Object::named("t", token)).map(Arc::new),
+            secret: secret.map(|fields| Arc::new(TokenSecret::decode(&Object::named("t", fields)))),
+            user: user.map(|fields| Arc::new(User::decode(&Object::named("u", fields)))),
+        }
+    }
+
+    #[test]
+    fn every_fault_is_found_and_the_tokens_own_come_first() {
+        let user = json!({"enabled": false, "groups": ["system:masters"]});
+        let entry = entry(Token::encode("u", false, "2001-01-01T00:00:00Z"), None, Some(user));
+        let faults = entry.judge(&[], Timestamp::now()).unwrap_err();
+        let states: Vec<_> = faults.iter().map(Fault::state).collect();
+        assert_eq!(states, ["disabled", "expired", "no-hash", "user-disabled", "reserved"]);
+    }
+
+    #[test]
+    fn a_token_ends_at_the_moment_of_its_expiry() {
+        let end: Timestamp = "2030-01-01T00:00:00Z".parse().unwrap();
+        let secret = TokenSecret::encode(&Hash::encode_sha3("secret"));
+        let entry =
+            entry(Token::encode("u", true, &end.to_string()), Some(secret), Some(json!({"enabled": true})));
+        assert!(entry.judge(&[], end - Duration::from_nanos(1)).is_ok());
+        assert_eq!(entry.judge(&[], end).unwrap_err(), [Fault::Expired(end)]);
+    }
+
+    #[test]
+    fn a_damaged_inline_hash_does_not_fall_back_on_the_secret() {
+        let secret = TokenSecret::encode(&Hash::encode_sha3("secret"));
+        let token = json!({"userName": "u", "enabled": true, "hash": "$9"});
+        let entry = entry(token, Some(secret), Some(json!({"enabled": true})));
+        assert!(entry.hash().is_none() && entry.judge(&[], Timestamp::now()).is_err());
+    }
+}

@@ -1,0 +1,156 @@
+//! A `ClusterAuthToken`.
+
+use std::sync::{Arc, atomic::AtomicI64};
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{
+    identity::Name,
+    k8s::{Object, field},
+    rancher::hash::{Hash, HashError},
+    util::clock::parse_time,
+};
+
+/// What is kept of a `ClusterAuthToken`.
+#[derive(Debug, PartialEq)]
+pub struct Token {
+    pub name: Name,
+    pub user: Box<str>,
+    pub enabled: bool,
+    pub expires_at: Option<Timestamp>,
+    /// The older layout. If present it wins over the Secret, even when it is damaged.
+    pub inline_hash: Option<Result<Arc<Hash>, HashError>>,
+    pub defect: Option<TokenDefect>,
+    pub is_terminating: bool,
+    pub use_noted: UseMark,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum TokenDefect {
+    #[error("it cannot be read")]
+    Unreadable,
+    #[error("its userName is missing or not text")]
+    UserName,
+    #[error("its field `enabled` is not true or false")]
+    Enabled,
+    #[error("its expiresAt is not an RFC 3339 time")]
+    ExpiresAt,
+}
+
+/// The second at which this replica last noted the token's use. It is no part of the record.
+#[derive(Debug, Default)]
+pub struct UseMark(pub AtomicI64);
+
+impl PartialEq for UseMark {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Token {
+    /// Reads any object. `None` only if it has no name that a token could have.
+    pub fn decode(object: &Object) -> Option<Self> {
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        struct Fields {
+            user_name: Value,
+            enabled: Value,
+            expires_at: Value,
+            hash: Value,
+        }
+        let fields = object.fields::<Fields>();
+        let is_readable = fields.is_some();
+        let fields = fields.unwrap_or_default();
+        let user = field::<Box<str>>(&fields.user_name).unwrap_or_default();
+        let enabled = field::<bool>(&fields.enabled);
+        let expires_at = field::<String>(&fields.expires_at).and_then(|text| match text.as_str() {
+            "" => Some(None),
+            text => parse_time(text).map(Some),
+        });
+        let defects = [
+            (!is_readable, TokenDefect::Unreadable),
+            (user.is_empty(), TokenDefect::UserName),
+            (enabled.is_none(), TokenDefect::Enabled),
+            (expires_at.is_none(), TokenDefect::ExpiresAt),
+        ];
+        Some(Self {
+            name: Name::new("token name", object.name()).ok()?,
+            user,
+            enabled: enabled.unwrap_or_default(),
+            expires_at: expires_at.flatten(),
+            inline_hash: match field::<String>(&fields.hash).as_deref() {
+                Some("") => None,
+                Some(hash) => Some(hash.parse().map(Arc::new)),
+                None => Some(Err(HashError::UnknownKind)),
+            },
+            defect: defects.into_iter().find_map(|(found, defect)| found.then_some(defect)),
+            is_terminating: object.is_terminating(),
+            use_noted: UseMark::default(),
+        })
+    }
+
+    /// A token's `lastUsedAt`. It is no part of the record, which would otherwise change with every use.
+    pub fn last_used(object: &Object) -> Option<Timestamp> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Fields {
+            last_used_at: String,
+        }
+        parse_time(&object.fields::<Fields>()?.last_used_at)
+    }
+
+    /// The fields that say whose a token is and whether it is in force. An empty `expires_at` is never.
+    pub fn encode(user: &str, enabled: bool, expires_at: &str) -> Value {
+        let expires_at = Some(expires_at).filter(|end| !end.is_empty());
+        json!({"userName": user, "enabled": enabled, "expiresAt": expires_at})
+    }
+
+    /// The field that records a use, in whole seconds.
+    pub fn encode_use(at: Timestamp) -> Value {
+        json!({"lastUsedAt": format!("{at:.0}")})
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::util::testing::any_json;
+
+    fn decode(fields: Value) -> Token {
+        Token::decode(&Object::named("name", fields)).unwrap()
+    }
+
+    #[test]
+    fn missing_and_null_fields_read_as_they_do_in_go() {
+        let token = decode(json!({"userName": "u", "expiresAt": null, "hash": ""}));
+        assert_eq!(
+            (token.enabled, token.expires_at, token.inline_hash, token.defect),
+            (false, None, None, None)
+        );
+    }
+
+    #[test]
+    fn fields_of_the_wrong_type_are_defects() {
+        for (field, value) in [("userName", json!(1)), ("enabled", json!("true")), ("expiresAt", json!(0))] {
+            let mut fields = Token::encode("u", true, "");
+            fields[field] = value;
+            assert!(decode(fields).defect.unwrap().to_string().contains(field));
+        }
+        assert!(decode(json!({"hash": 1})).inline_hash.unwrap().is_err());
+    }
+
+    proptest! {
+        #![proptest_config(crate::util::testing::seeded())]
+
+        #[test]
+        fn any_object_decodes_and_only_true_enables(enabled in any_json(), a in any_json(), b in any_json()) {
+            let token = decode(json!({"enabled": enabled, "userName": a, "expiresAt": b, "hash": a}));
+            prop_assert_eq!(token.enabled, enabled == true);
+            prop_assert!(!matches!(token.inline_hash, Some(Ok(_))));
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! A `ClusterUserAttribute`.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{
+    identity::{Claims, ExtraKey, IdentityError},
+    k8s::{Object, field},
+    util::clock::parse_time,
+};
+
+/// What the proxy keeps of a `ClusterUserAttribute`.
+#[derive(Debug, PartialEq)]
+pub struct User {
+    pub enabled: bool,
+    /// Who the user is, or why the record names nobody.
+    pub claims: Result<Arc<Claims>, UserDefect>,
+    pub last_refresh: Option<Timestamp>,
+    pub needs_refresh: bool,
+    pub is_terminating: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum UserDefect {
+    #[error("it cannot be read")]
+    Unreadable,
+    #[error("its field `enabled` is not true or false")]
+    Enabled,
+    #[error("its groups are not a list of text")]
+    Groups,
+    #[error("its extraByProvider does not map providers to lists of text")]
+    Extras,
+    #[error(transparent)]
+    Name(#[from] IdentityError),
+}
+
+/// The fields of a `ClusterUserAttribute`, as they are stored.
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct UserFields {
+    enabled: Value,
+    groups: Value,
+    extra_by_provider: Value,
+    last_refresh: Value,
+    needs_refresh: Value,
+}
+
+/// What a `ClusterUserAttribute` has in common with Rancher's `UserAttribute`.
+#[derive(Debug, Default, PartialEq, Hash)]
+pub struct Profile {
+    pub groups: Vec<String>,
+    pub extras: Extras,
+    pub last_refresh: String,
+    pub needs_refresh: bool,
+}
+
+/// Each provider's extras. Keys that nothing downstream reads, such as e-mail addresses, are left out.
+#[derive(Debug, Default, PartialEq, Hash, Serialize)]
+pub struct Extras(BTreeMap<String, Extra>);
+
+#[derive(Debug, Default, PartialEq, Hash, Deserialize, Serialize)]
+struct Extra {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    principalid: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    username: Option<Vec<String>>,
+}
+
+impl Extras {
+    pub fn decode(by_provider: &Value) -> Option<Self> {
+        let providers = field::<BTreeMap<String, Option<Extra>>>(by_provider)?.into_iter();
+        let providers = providers.filter_map(|(provider, extra)| Some((provider, extra?)));
+        Some(Self(providers.filter(|(_, extra)| *extra != Extra::default()).collect()))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn add_to(&self, mut claims: Claims) -> Result<Claims, IdentityError> {
+        for extra in self.0.values() {
+            for (key, values) in
+                [(ExtraKey::PRINCIPAL_ID, &extra.principalid), (ExtraKey::USERNAME, &extra.username)]
+            {
+                // These only describe the user, so a stray space in a directory must not lock anyone out.
+                let values = values.iter().flatten().map(|value| value.trim_matches(' '));
+                for value in values.filter(|value| !value.is_empty()) {
+                    claims = claims.with_extra(key.clone(), value)?;
+                }
+            }
+        }
+        Ok(claims)
+    }
+}
+
+impl User {
+    pub fn decode(object: &Object) -> Self {
+        let fields = object.fields::<UserFields>();
+        let claims =
+            fields.as_ref().ok_or(UserDefect::Unreadable).and_then(|fields| fields.claims(object.name()));
+        let fields = fields.unwrap_or_default();
+        Self {
+            enabled: fields.enabled == true,
+            claims: claims.map(Arc::new),
+            last_refresh: fields.last_refresh.as_str().and_then(parse_time),
+            needs_refresh: fields.needs_refresh == true,
+            is_terminating: object.is_terminating(),
+        }
+    }
+}
+
+impl UserFields {
+    /// The field `enabled`; `None` if it is of the wrong type.
+    pub fn enabled(&self) -> Option<bool> {
+        field(&self.enabled)
+    }
+
+    /// The profile; `None` if any of its fields is of the wrong type.
+    pub fn profile(&self) -> Option<Profile> {
+        Some(Profile {
+            groups: field(&self.groups)?,
+            extras: Extras::decode(&self.extra_by_provider)?,
+            last_refresh: field(&self.last_refresh)?,
+            needs_refresh: field(&self.needs_refresh)?,
+        })
+    }
+
+    /// The merge patch that turns these fields into those of `profile`. What is empty is left out, as
+    /// Rancher leaves it out.
+    pub fn changes_to(&self, enabled: bool, profile: &Profile) -> Value {
+        let extras =
+            (!profile.extras.is_empty()).then(|| replacing(&self.extra_by_provider, json!(profile.extras)));
+        json!({
+            "enabled": enabled,
+            "groups": Some(&profile.groups).filter(|groups| !groups.is_empty()),
+            "lastRefresh": Some(&profile.last_refresh).filter(|time| !time.is_empty()),
+            "needsRefresh": profile.needs_refresh,
+            "extraByProvider": extras,
+        })
+    }
+
+    fn claims(&self, name: &str) -> Result<Claims, UserDefect> {
+        self.enabled().ok_or(UserDefect::Enabled)?;
+        let groups: Vec<String> = field(&self.groups).ok_or(UserDefect::Groups)?;
+        let extras = Extras::decode(&self.extra_by_provider).ok_or(UserDefect::Extras)?;
+        Ok(extras.add_to(Claims::new(name, groups)?)?)
+    }
+}
+
+impl Profile {
+    /// The fields of a new `ClusterUserAttribute`.
+    pub fn encode(&self, enabled: bool) -> Value {
+        UserFields::default().changes_to(enabled, self)
+    }
+
+    /// The record that [`Self::encode`] would read back as.
+    pub fn to_user(&self, name: &str, enabled: bool) -> User {
+        let claims = Claims::new(name, &self.groups).and_then(|claims| self.extras.add_to(claims));
+        User {
+            enabled,
+            claims: claims.map(Arc::new).map_err(UserDefect::Name),
+            last_refresh: parse_time(&self.last_refresh),
+            needs_refresh: self.needs_refresh,
+            is_terminating: false,
+        }
+    }
+}
+
+/// The merge patch (RFC 7386) that turns `old` into `new`.
+fn replacing(old: &Value, mut new: Value) -> Value {
+    if let (Some(old), Some(new)) = (old.as_object(), new.as_object_mut()) {
+        for (key, old) in old {
+            let new = new.entry(key).or_insert(Value::Null);
+            *new = replacing(old, new.take());
+        }
+    }
+    new
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::util::testing::any_json;
+
+    fn decode(fields: Value) -> User {
+        User::decode(&Object::named("name", fields))
+    }
+
+    #[test]
+    fn missing_and_null_fields_read_as_they_do_in_go() {
+        let extra = json!({"a": null, "b": {"username": null, "principalid": [""], "other": 1}});
+        let user = decode(json!({"enabled": true, "groups": null, "extraByProvider": extra}));
+        assert_eq!(*user.claims.unwrap(), Claims::new("name", [""; 0]).unwrap());
+    }
+
+    #[test]
+    fn groups_that_are_not_names_are_a_defect() {
+        for groups in [json!("a"), json!([1]), json!([null]), json!(["a\n"])] {
+            assert!(decode(json!({"enabled": true, "groups": groups})).claims.is_err());
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::util::testing::seeded())]
+
+        #[test]
+        fn any_object_decodes_and_only_true_enables(enabled in any_json(), a in any_json(), b in any_json()) {
+            let user = decode(json!({"enabled": enabled, "groups": a, "extraByProvider": b}));
+            prop_assert_eq!(user.enabled, enabled == true);
+        }
+
+        #[test]
+        fn a_profile_reads_back_as_it_was_written(
+            enabled: bool, groups in prop::collection::vec("[ a\té]{0,3}", 0..3), login in "[ a\té]{0,3}",
+        ) {
+            let extras = Extras::decode(&json!({"github": {"username": [login]}})).unwrap();
+            let profile = Profile { groups, extras, ..Profile::default() };
+            prop_assert_eq!(decode(profile.encode(enabled)), profile.to_user("name", enabled));
+        }
+    }
+}

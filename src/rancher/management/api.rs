@@ -1,0 +1,32 @@
+//! Where Rancher keeps its objects.
+
+use serde_json::Value;
+
+use crate::k8s::{Api, Client, Object, Resource, SECRETS};
+
+pub const CLUSTERS: Resource = management("Cluster", "clusters");
+pub const RANCHER_TOKENS: Resource = management("Token", "tokens");
+pub const RANCHER_USERS: Resource = management("User", "users");
+pub const RANCHER_ATTRIBUTES: Resource = management("UserAttribute", "userattributes");
+pub const SETTINGS: Resource = management("Setting", "settings");
+
+const EXT_TOKEN_NAMESPACE: &str = "cattle-tokens";
+const KIND_LABEL: &str = "cattle.io/kind";
+
+const fn management(kind: &'static str, plural: &'static str) -> Resource {
+    Resource { group: "management.cattle.io", version: "v3", kind, plural, is_optional: false }
+}
+
+/// The Secrets behind `ext/` tokens, whose own API blanks their hashes.
+pub fn ext_token_secrets(client: &Client) -> Api {
+    Api::new(client, SECRETS, Some(EXT_TOKEN_NAMESPACE)).with_labels(&format!("{KIND_LABEL}=token"))
+}
+
+pub(super) fn is_ext_token(secret: &Object) -> bool {
+    secret.label(KIND_LABEL) == Some("token")
+}
+
+/// The fields of an object that is not being deleted.
+pub(super) fn live_fields(object: &Object) -> Option<Value> {
+    if object.is_terminating() { None } else { object.fields() }
+}

@@ -1,0 +1,250 @@
+//! Rancher's two kinds of token. A plain secret is hashed as it is decoded, and never kept.
+
+use aws_lc_rs::digest::{SHA256, digest};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use jiff::Timestamp;
+use secrecy::SecretString;
+use serde_json::{Value, json};
+
+use super::{
+    api::{is_ext_token, live_fields},
+    cluster::ClusterId,
+};
+use crate::{
+    k8s::{Object, field, secret_text},
+    rancher::hash::Hash,
+    util::{clock::parse_time, names::is_dns_subdomain},
+};
+
+const HASHED: &str = "authn.management.cattle.io/token-hashed";
+const SALT_BYTES: usize = 8;
+
+const BAD_ENABLED: Unusable = Unusable::Damaged("its field `enabled` is not true or false");
+const BAD_EXPIRY: Unusable = Unusable::Damaged("its expiresAt is not an RFC 3339 time");
+const BAD_TTL: Unusable = Unusable::Damaged("its ttl is not a whole number");
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TokenKind {
+    /// A `Token` of `management.cattle.io`.
+    Classic,
+    /// An `ext/` token, read from the Secret behind it.
+    Ext,
+}
+
+/// A token that is scoped to one cluster.
+#[derive(Clone, PartialEq)]
+pub struct RancherToken {
+    pub kind: TokenKind,
+    pub version: Box<str>,
+    pub created: Option<Timestamp>,
+    pub last_used: Option<Timestamp>,
+    pub grant: Result<Grant, Unusable>,
+    /// `None` if it names no valid user.
+    pub validity: Option<Validity>,
+}
+
+/// Whose a token is and whether it is in force, which is known even where its hash is of no use.
+#[derive(Clone, PartialEq, Hash)]
+pub struct Validity {
+    pub user: Box<str>,
+    /// False too if that, or the expiry, cannot be read.
+    pub enabled: bool,
+    /// Empty for never.
+    pub expires_at: Box<str>,
+}
+
+/// What the downstream cluster has to know of a token.
+#[derive(Clone, PartialEq, Hash)]
+pub struct Grant {
+    pub validity: Validity,
+    pub hash: Box<str>,
+    /// Rancher holds the secret itself, so a hash with another salt can be right too.
+    pub is_plain: bool,
+}
+
+/// Why no copy can be made of a token.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+pub enum Unusable {
+    #[error("Rancher keeps only an old kind of hash for it ($1 or $2), and only $3 is mirrored")]
+    OldHash,
+    #[error("it is damaged in Rancher: {0}")]
+    Damaged(&'static str),
+}
+
+/// Which cluster a token is for.
+#[derive(Debug, PartialEq)]
+pub enum Scope {
+    Unscoped,
+    Cluster(String),
+}
+
+/// What either kind of token says, before it is judged.
+struct Parts {
+    user: Result<Box<str>, Unusable>,
+    enabled: Result<bool, Unusable>,
+    expires_at: Result<Box<str>, Unusable>,
+    hash: Result<Box<str>, Unusable>,
+    is_plain: bool,
+    last_used: Option<Timestamp>,
+}
+
+impl RancherToken {
+    /// Decodes a token, if it is for cluster `id`.
+    pub fn decode(kind: TokenKind, object: &Object, id: &ClusterId) -> Option<Self> {
+        let fields = live_fields(object)?;
+        if Scope::read(kind, object, &fields)? != Scope::Cluster(id.to_string()) {
+            return None;
+        }
+        let parts = match kind {
+            TokenKind::Classic => Parts::of_classic(object, &fields),
+            TokenKind::Ext => Parts::of_ext(object, &fields["data"]),
+        };
+        Some(Self {
+            kind,
+            version: object.metadata.resource_version.as_str().into(),
+            created: object.metadata.creation_timestamp,
+            last_used: parts.last_used,
+            validity: parts.validity().ok().or_else(|| {
+                Some(Validity { user: parts.user.clone().ok()?, enabled: false, expires_at: Box::default() })
+            }),
+            grant: parts
+                .validity()
+                .and_then(|validity| Ok(Grant { validity, hash: parts.hash?, is_plain: parts.is_plain })),
+        })
+    }
+
+    pub fn user(&self) -> Option<&str> {
+        self.validity.as_ref().map(|validity| &*validity.user)
+    }
+
+    /// The fields that record a use.
+    pub fn encode_use(&self, at: Timestamp) -> Value {
+        match self.kind {
+            TokenKind::Classic => json!({"lastUsedAt": at}),
+            TokenKind::Ext => json!({"data": {"last-used-at": STANDARD.encode(at.to_string())}}),
+        }
+    }
+}
+
+impl Parts {
+    fn of_classic(object: &Object, fields: &Value) -> Self {
+        let expires_at = || {
+            let stated = field::<String>(&fields["expiresAt"]).ok_or(BAD_EXPIRY)?;
+            let ttl = field::<i64>(&fields["ttl"]).ok_or(BAD_TTL)?;
+            earlier(&stated, (ttl != 0).then(|| end_of(object.metadata.creation_timestamp, ttl)).transpose()?)
+        };
+        let plain = PlainSecret::of(object);
+        Self {
+            user: user_name(fields["userId"].as_str()),
+            enabled: field::<Option<bool>>(&fields["enabled"])
+                .map(|set| set.unwrap_or(true))
+                .ok_or(BAD_ENABLED),
+            expires_at: expires_at(),
+            is_plain: plain.is_some(),
+            hash: plain.map_or_else(|| copied_hash(fields["token"].as_str()), |plain| Ok(plain.hash)),
+            last_used: fields["lastUsedAt"].as_str().and_then(parse_time),
+        }
+    }
+
+    fn of_ext(object: &Object, data: &Value) -> Self {
+        let text = |key| secret_text(data, key).unwrap_or_default();
+        let expires_at = || {
+            let ttl: i64 = text("ttl").parse().map_err(|_| BAD_TTL)?;
+            earlier("", (ttl >= 0).then(|| end_of(object.metadata.creation_timestamp, ttl)).transpose()?)
+        };
+        Self {
+            user: user_name(Some(&text("user-id"))),
+            enabled: go_bool(&text("enabled")).ok_or(BAD_ENABLED),
+            expires_at: expires_at(),
+            hash: copied_hash(Some(&text("hash"))),
+            is_plain: false,
+            last_used: parse_time(&text("last-used-at")),
+        }
+    }
+
+    fn validity(&self) -> Result<Validity, Unusable> {
+        Ok(Validity {
+            expires_at: self.expires_at.clone()?,
+            enabled: self.enabled?,
+            user: self.user.clone()?,
+        })
+    }
+}
+
+impl Scope {
+    /// A token's scope; `None` if the object is no token, or is being deleted.
+    pub fn of(kind: TokenKind, object: &Object) -> Option<Self> {
+        Self::read(kind, object, &live_fields(object)?)
+    }
+
+    fn read(kind: TokenKind, object: &Object, fields: &Value) -> Option<Self> {
+        let cluster = match kind {
+            TokenKind::Classic => field(&fields["clusterName"]),
+            TokenKind::Ext if is_ext_token(object) => secret_text(&fields["data"], "cluster"),
+            TokenKind::Ext => return None,
+        };
+        Some(cluster.filter(|id| !id.is_empty()).map_or(Self::Unscoped, Self::Cluster))
+    }
+}
+
+/// The secret of a `Token` that Rancher has not hashed, and our hash of it.
+pub struct PlainSecret {
+    pub secret: SecretString,
+    pub hash: Box<str>,
+}
+
+impl PlainSecret {
+    /// The salt comes from the object's random UID. It is then unique, and yet every copy of `sync`
+    /// arrives at the same hash: they cannot race, and they know that hash again without the secret.
+    pub fn of(token: &Object) -> Option<Self> {
+        let fields: Value = token.fields().filter(|_| token.annotation(HASHED) != Some("true"))?;
+        let secret = fields["token"].as_str().filter(|secret| !secret.is_empty())?;
+        let seed = digest(&SHA256, token.metadata.uid.as_bytes());
+        Some(Self {
+            secret: secret.into(),
+            hash: Hash::encode_sha3_with(&seed.as_ref()[..SALT_BYTES], secret).into(),
+        })
+    }
+}
+
+/// A hash that can be copied. It is parsed first, so that a plain secret that is wrongly marked as hashed stays where it is.
+fn copied_hash(hash: Option<&str>) -> Result<Box<str>, Unusable> {
+    match hash.unwrap_or_default() {
+        hash if hash.starts_with("$1:") || hash.starts_with("$2:") => Err(Unusable::OldHash),
+        hash if hash.parse::<Hash>().is_ok() => Ok(hash.into()),
+        _ => Err(Unusable::Damaged("it has neither a secret nor a valid hash")),
+    }
+}
+
+/// The earlier of two ends. Rancher fills in `expiresAt` a moment after it creates a token, and itself goes by the ttl.
+fn earlier(stated: &str, by_ttl: Option<Timestamp>) -> Result<Box<str>, Unusable> {
+    let stated_time = (!stated.is_empty()).then(|| parse_time(stated).ok_or(BAD_EXPIRY)).transpose()?;
+    Ok(match by_ttl {
+        Some(end) if stated_time.is_none_or(|stated| end.as_second() < stated.as_second()) => {
+            end.to_string().into()
+        }
+        _ => stated.into(),
+    })
+}
+
+fn user_name(name: Option<&str>) -> Result<Box<str>, Unusable> {
+    name.filter(|name| is_dns_subdomain(name))
+        .map(Box::from)
+        .ok_or(Unusable::Damaged("it names no valid user"))
+}
+
+/// The end of a ttl, in whole seconds, as Rancher writes it.
+fn end_of(created: Option<Timestamp>, ttl_millis: i64) -> Result<Timestamp, Unusable> {
+    let created = created.ok_or(Unusable::Damaged("it has a ttl but no creation time"))?;
+    let second = created.as_second().saturating_add(ttl_millis.div_euclid(1000));
+    Ok(Timestamp::from_second(second.clamp(0, Timestamp::MAX.as_second())).unwrap_or(Timestamp::UNIX_EPOCH))
+}
+
+/// Go's `strconv.ParseBool`.
+fn go_bool(text: &str) -> Option<bool> {
+    match text {
+        "1" | "t" | "T" | "true" | "True" | "TRUE" => Some(true),
+        "0" | "f" | "F" | "false" | "False" | "FALSE" => Some(false),
+        _ => None,
+    }
+}

@@ -1,0 +1,60 @@
+//! A user in Rancher.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::api::live_fields;
+use crate::{
+    k8s::{Object, field},
+    rancher::ace::{Extras, Profile},
+};
+
+/// A `User`.
+#[derive(Debug, PartialEq, Hash)]
+pub struct RancherUser {
+    pub enabled: bool,
+}
+
+impl RancherUser {
+    pub fn decode(object: &Object) -> Option<Self> {
+        Some(Self { enabled: matches!(live_fields(object)?["enabled"], Value::Null | Value::Bool(true)) })
+    }
+}
+
+/// A `UserAttribute`.
+#[derive(Debug, PartialEq)]
+pub struct Attribute {
+    pub version: Box<str>,
+    /// `None` if the object is damaged.
+    pub profile: Option<Profile>,
+}
+
+impl Attribute {
+    pub fn decode(object: &Object) -> Option<Self> {
+        let fields = live_fields(object)?;
+        Some(Self { version: object.metadata.resource_version.as_str().into(), profile: profile(&fields) })
+    }
+}
+
+fn profile(fields: &Value) -> Option<Profile> {
+    Some(Profile {
+        groups: groups(&fields["GroupPrincipals"])?,
+        extras: Extras::decode(&fields["ExtraByProvider"])?,
+        last_refresh: field(&fields["LastRefresh"])?,
+        needs_refresh: field(&fields["NeedsRefresh"])?,
+    })
+}
+
+/// The groups' names, sorted and with any repeats, as Rancher has them, so that it finds nothing to correct.
+fn groups(principals: &Value) -> Option<Vec<String>> {
+    let mut groups = Vec::new();
+    for provider in field::<BTreeMap<String, Option<BTreeMap<String, Value>>>>(principals)?.into_values() {
+        let items = provider.and_then(|mut provider| provider.remove("Items")).unwrap_or_default();
+        for principal in field::<Vec<Value>>(&items)? {
+            groups.push(principal["metadata"]["name"].as_str()?.to_owned());
+        }
+    }
+    groups.sort();
+    Some(groups)
+}

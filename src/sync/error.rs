@@ -1,0 +1,21 @@
+//! Why `sync` could not do something.
+
+use super::collection::Collection;
+use crate::{
+    k8s::ApiError,
+    rancher::{ClusterId, ace::crds::InstallError},
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum SyncError {
+    #[error("cannot read {0}: {1}")]
+    Read(Collection, ApiError),
+    #[error("cannot {0}: {1}")]
+    Write(String, ApiError),
+    #[error(transparent)]
+    Install(#[from] InstallError),
+    #[error("it changed after it was read")]
+    Outdated,
+    #[error("Rancher has no cluster {0}, or is deleting it: check --cluster-id")]
+    NoCluster(ClusterId),
+}

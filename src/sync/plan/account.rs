@@ -1,0 +1,133 @@
+//! One user, as both clusters have them.
+
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, LazyLock},
+};
+
+use crate::{
+    rancher::{
+        Attribute, RancherUser,
+        ace::{Profile, User},
+    },
+    sync::{
+        clusters::Clusters,
+        copy::{Owner, UserCopy},
+        error::SyncError,
+        skip::Skip,
+        view::View,
+    },
+};
+
+/// The profile of a user with no `UserAttribute`, whom Rancher takes as one with no groups.
+static NO_PROFILE: LazyLock<Profile> = LazyLock::new(Profile::default);
+
+/// One user, on both sides.
+#[derive(Default)]
+pub struct Account {
+    pub name: Box<str>,
+    user: Option<Arc<RancherUser>>,
+    pub attribute: Option<Arc<Attribute>>,
+    pub copy: Option<Arc<UserCopy>>,
+    /// A token from `token create` depends on a copy that is not ours.
+    is_lent: bool,
+}
+
+impl Account {
+    pub fn from_view(view: &View, name: &str, on: bool) -> Self {
+        let copy = view.downstream.users.get(name);
+        let is_adoptable =
+            copy.as_ref().is_some_and(|copy| matches!(copy.meta.owner, Owner::Nobody | Owner::TokenCreate));
+        Self {
+            name: name.into(),
+            user: view.users.get(name).filter(|_| on),
+            attribute: view.attributes.get(name).filter(|_| on),
+            is_lent: is_adoptable && has_token(view, name, Owner::TokenCreate),
+            copy,
+        }
+    }
+
+    pub async fn reread_downstream(&mut self, clusters: &Clusters) -> Result<(), SyncError> {
+        let is_local = |copy: &Option<Arc<UserCopy>>| {
+            copy.as_ref().is_some_and(|copy| copy.meta.owner == Owner::TokenCreate)
+        };
+        let copy = clusters.get(&self.name).await?;
+        // `token create` writes its token first, so a user that the view lacks has one.
+        self.is_lent |= is_local(&copy) && !is_local(&self.copy);
+        self.copy = copy;
+        Ok(())
+    }
+
+    /// Reads the user again. `name` may differ from before, if a token has passed to another user.
+    pub async fn reread_management(&mut self, clusters: &Clusters, name: &str) -> Result<(), SyncError> {
+        if *self.name != *name {
+            *self = Self { name: name.into(), ..Self::default() };
+            self.reread_downstream(clusters).await?;
+        }
+        (self.user, self.attribute) = tokio::try_join!(clusters.get(name), clusters.get(name))?;
+        Ok(())
+    }
+
+    /// Whether the user is enabled, and the rest of what Rancher knows.
+    pub fn in_rancher(&self) -> Result<(bool, &Profile), Skip> {
+        let user = self.user.as_ref().ok_or(Skip::NoUser)?;
+        let Some(attribute) = &self.attribute else { return Ok((user.enabled, &NO_PROFILE)) };
+        Ok((user.enabled, attribute.profile.as_ref().ok_or(Skip::DamagedAttribute)?))
+    }
+
+    /// What the proxy finds of the user once they are mirrored.
+    pub fn mirrored(&self) -> Option<Arc<User>> {
+        if let Some(copy) = self.untouchable_copy() {
+            return Some(copy.user.clone());
+        }
+        let (enabled, profile) = self.in_rancher().ok()?;
+        let is_terminating = self.copy.as_ref().is_some_and(|copy| copy.meta.is_terminating);
+        Some(Arc::new(User { is_terminating, ..profile.to_user(&self.name, enabled) }))
+    }
+
+    /// Whether Rancher has the user, and lets them in.
+    pub fn is_enabled(&self) -> bool {
+        self.user.as_ref().is_some_and(|user| user.enabled)
+    }
+
+    /// Checks that the user's tokens may be mirrored. A copy that may not be written is good enough for as
+    /// long as it grants no more than Rancher.
+    pub fn admit(&self) -> Result<(), Skip> {
+        let (enabled, profile) = self.in_rancher()?;
+        let Some(copy) = self.untouchable_copy() else { return Ok(()) };
+        let has_no_more_groups = copy.fields.profile().is_some_and(|theirs| {
+            theirs.groups.iter().all(|group| profile.groups.binary_search(group).is_ok())
+        });
+        let is_harmless = copy.fields.enabled() == Some(false) || enabled && has_no_more_groups;
+        is_harmless.then_some(()).ok_or(Skip::UserInTheWay)
+    }
+
+    /// Whether a copy that may not be written makes the user someone other than Rancher says.
+    pub fn differs(&self) -> bool {
+        let (Some(copy), Ok((enabled, profile))) = (self.untouchable_copy(), self.in_rancher()) else {
+            return false;
+        };
+        copy.fields.enabled() != Some(enabled)
+            || copy.fields.profile().is_none_or(|theirs| {
+                BTreeSet::from_iter(&theirs.groups) != BTreeSet::from_iter(&profile.groups)
+                    || theirs.extras != profile.extras
+            })
+    }
+
+    /// The copy, if it is not ours to write.
+    pub fn untouchable_copy(&self) -> Option<&UserCopy> {
+        self.copy.as_deref().filter(|copy| match copy.meta.owner {
+            Owner::Sync => false,
+            Owner::Nobody | Owner::TokenCreate => self.is_lent,
+            Owner::Other => true,
+        })
+    }
+}
+
+/// Whether the user has a token downstream that belongs to `owner`.
+pub fn has_token(view: &View, user: &str, owner: Owner) -> bool {
+    view.downstream
+        .tokens
+        .records_of(user)
+        .any(|token| token.meta.owner == owner && !token.meta.is_terminating)
+}

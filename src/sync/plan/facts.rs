@@ -1,0 +1,60 @@
+//! What both clusters hold under one key.
+
+use super::{
+    debounce::DebounceFacts,
+    outcome::{Notes, Plan},
+    token::TokenFacts,
+    user::UserFacts,
+};
+use crate::sync::{clusters::Clusters, error::SyncError, key::Key, view::View};
+
+pub enum Facts {
+    Debounce(DebounceFacts),
+    User(Box<UserFacts>),
+    Token(Box<TokenFacts>),
+}
+
+impl Facts {
+    /// Collects the facts. With ACE off, Rancher counts as holding nothing.
+    pub fn from_view(view: &View, key: &Key, on: bool) -> Self {
+        match key {
+            Key::Debounce => Self::Debounce(DebounceFacts::from_view(view, on)),
+            Key::User(name) => Self::User(UserFacts::from_view(view, name, on).into()),
+            Key::Token(name) => Self::Token(TokenFacts::from_view(view, name, on).into()),
+        }
+    }
+
+    pub async fn reread_downstream(&mut self, clusters: &Clusters) -> Result<(), SyncError> {
+        match self {
+            Self::Debounce(facts) => facts.reread_downstream(clusters).await,
+            Self::User(facts) => facts.reread_downstream(clusters).await,
+            Self::Token(facts) => facts.reread_downstream(clusters).await,
+        }
+    }
+
+    pub async fn reread_management(&mut self, clusters: &Clusters) -> Result<(), SyncError> {
+        match self {
+            Self::Debounce(facts) => facts.reread_management(clusters).await,
+            Self::User(facts) => facts.reread_management(clusters).await,
+            Self::Token(facts) => facts.reread_management(clusters).await,
+        }
+    }
+
+    /// A value that changes when what Rancher wants downstream does. `None` if it wants nothing.
+    pub fn fingerprint(&self) -> Option<u64> {
+        match self {
+            Self::Debounce(facts) => facts.fingerprint(),
+            Self::User(facts) => facts.fingerprint(),
+            Self::Token(facts) => facts.fingerprint(),
+        }
+    }
+
+    /// Plans. It reads from Rancher only to check a hash that someone else has salted.
+    pub async fn plan(&self, clusters: &Clusters, notes: &mut Notes) -> Result<Plan, SyncError> {
+        Ok(match self {
+            Self::Debounce(facts) => facts.plan(),
+            Self::User(facts) => facts.plan(notes),
+            Self::Token(facts) => facts.plan(facts.stored_hash_is_right(clusters, notes).await?),
+        })
+    }
+}

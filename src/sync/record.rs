@@ -1,0 +1,119 @@
+//! Which record is kept of each collection.
+
+use super::{
+    collection::Collection,
+    copy::{SecretCopy, SettingCopy, TokenCopy, UserCopy},
+};
+use crate::{
+    k8s::Object,
+    rancher::{Attribute, ClusterId, RancherToken, RancherUser, Setting, Switch, TokenKind},
+};
+
+/// What is kept of the objects of one collection.
+pub trait Record: PartialEq + Send + Sync + Sized + 'static {
+    const COLLECTION: Collection;
+
+    /// Decodes an object. `None` if the object counts as absent for cluster `id`.
+    fn read(object: &Object, id: &ClusterId) -> Option<Self>;
+
+    /// Whose token it is.
+    fn owner(&self) -> Option<&str> {
+        None
+    }
+}
+
+/// An `ext/` token, which is in a collection of its own.
+#[derive(PartialEq)]
+pub struct ExtToken(pub RancherToken);
+
+impl Record for Switch {
+    const COLLECTION: Collection = Collection::Clusters;
+
+    fn read(object: &Object, _: &ClusterId) -> Option<Self> {
+        Self::decode(object)
+    }
+}
+
+impl Record for RancherToken {
+    const COLLECTION: Collection = Collection::Tokens;
+
+    fn read(object: &Object, id: &ClusterId) -> Option<Self> {
+        Self::decode(TokenKind::Classic, object, id)
+    }
+
+    fn owner(&self) -> Option<&str> {
+        self.user()
+    }
+}
+
+impl Record for ExtToken {
+    const COLLECTION: Collection = Collection::ExtTokens;
+
+    fn read(object: &Object, id: &ClusterId) -> Option<Self> {
+        RancherToken::decode(TokenKind::Ext, object, id).map(Self)
+    }
+
+    fn owner(&self) -> Option<&str> {
+        self.0.user()
+    }
+}
+
+impl Record for RancherUser {
+    const COLLECTION: Collection = Collection::Users;
+
+    fn read(object: &Object, _: &ClusterId) -> Option<Self> {
+        Self::decode(object)
+    }
+}
+
+impl Record for Attribute {
+    const COLLECTION: Collection = Collection::Attributes;
+
+    fn read(object: &Object, _: &ClusterId) -> Option<Self> {
+        Self::decode(object)
+    }
+}
+
+impl Record for Setting {
+    const COLLECTION: Collection = Collection::Settings;
+
+    fn read(object: &Object, _: &ClusterId) -> Option<Self> {
+        Self::decode(object)
+    }
+}
+
+impl Record for TokenCopy {
+    const COLLECTION: Collection = Collection::TokenCopies;
+
+    fn read(object: &Object, id: &ClusterId) -> Option<Self> {
+        Self::decode(object, id)
+    }
+
+    fn owner(&self) -> Option<&str> {
+        Some(&self.token.user)
+    }
+}
+
+impl Record for SecretCopy {
+    const COLLECTION: Collection = Collection::Secrets;
+
+    fn read(object: &Object, id: &ClusterId) -> Option<Self> {
+        Some(Self::decode(object, id))
+    }
+}
+
+impl Record for UserCopy {
+    const COLLECTION: Collection = Collection::UserCopies;
+
+    fn read(object: &Object, id: &ClusterId) -> Option<Self> {
+        Some(Self::decode(object, id))
+    }
+}
+
+impl Record for SettingCopy {
+    const COLLECTION: Collection = Collection::ConfigMaps;
+
+    fn read(object: &Object, id: &ClusterId) -> Option<Self> {
+        Some(Self::decode(object, id))
+    }
+}

@@ -1,0 +1,60 @@
+//! Metrics with labels. Label values are `&'static str`, so no user, token or path can become one.
+
+use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
+
+pub(super) type Labelled<M, const LABELS: usize> = Family<[(&'static str, &'static str); LABELS], M>;
+
+/// One counter for each combination of label values. Clones count together.
+#[derive(Clone)]
+pub struct Counters<const LABELS: usize = 1> {
+    names: [&'static str; LABELS],
+    pub(super) family: Labelled<Counter, LABELS>,
+}
+
+impl<const LABELS: usize> Counters<LABELS> {
+    pub fn new(names: [&'static str; LABELS]) -> Self {
+        Self { names, family: Family::default() }
+    }
+
+    pub fn inc(&self, values: [&'static str; LABELS]) {
+        self.add(values, 1);
+    }
+
+    /// Shows a series before its first count: one that first appears at 1 shows no increase.
+    pub fn start_at_zero(&self, values: [&'static str; LABELS]) {
+        self.add(values, 0);
+    }
+
+    pub fn add(&self, values: [&'static str; LABELS], count: u64) {
+        self.family
+            .get_or_create(&std::array::from_fn(|index| (self.names[index], values[index])))
+            .inc_by(count);
+    }
+}
+
+/// How many things are open, for each value of one label.
+pub struct OpenCounts {
+    name: &'static str,
+    pub(super) family: Labelled<Gauge, 1>,
+}
+
+impl OpenCounts {
+    pub fn new(name: &'static str) -> Self {
+        Self { name, family: Family::default() }
+    }
+
+    pub fn open(&self, value: &'static str) -> Counted {
+        let gauge = self.family.get_or_create_owned(&[(self.name, value)]);
+        gauge.inc();
+        Counted(gauge)
+    }
+}
+
+/// A guard that counts as open for as long as it lives.
+pub struct Counted(Gauge);
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        self.0.dec();
+    }
+}

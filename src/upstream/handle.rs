@@ -1,0 +1,129 @@
+//! What the rest of the process holds of an apiserver.
+
+use std::{sync::Arc, time::Duration};
+
+use http::{Response, StatusCode};
+use jiff::Timestamp;
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    time::timeout,
+};
+
+use super::{
+    credential::Cluster,
+    keeper::{Cause, Keeper, Message},
+    session::{CredentialState, Published, Session, UpstreamError},
+    transport::{Credentials, Lane, Outbound, Pool, ReplyBody},
+};
+use crate::{identity::Identity, telemetry::Reloads};
+
+/// How long a request waits for the credential to be fetched or looked into.
+const CREDENTIAL_PATIENCE: Duration = Duration::from_secs(10);
+const MAX_CREDENTIALS_TRIED: usize = 3;
+
+/// An apiserver, with a credential that is kept current until the last clone is dropped.
+#[derive(Clone)]
+pub struct Upstream {
+    published: Arc<Published>,
+    keeper: mpsc::UnboundedSender<Message>,
+}
+
+/// What the metrics say of an upstream.
+pub struct UpstreamStatus {
+    pub has_bad_credential: bool,
+    pub certificate_expiry: Option<Timestamp>,
+    pub reloads: Reloads,
+}
+
+impl Upstream {
+    pub fn start(cluster: Cluster) -> Self {
+        let published = Arc::new(Published::default());
+        let (keeper, inbox) = mpsc::unbounded_channel();
+        tokio::spawn(Keeper::new(cluster, published.clone()).run(inbox));
+        Self { published, keeper }
+    }
+
+    /// Goes over to another kubeconfig or identity, as soon as that yields a credential.
+    pub fn switch_to(&self, cluster: Cluster) {
+        let _ = self.keeper.send(Message::Switch(Box::new(cluster)));
+    }
+
+    /// A channel that changes when requests may reach another cluster than before.
+    pub fn moves(&self) -> watch::Receiver<()> {
+        self.published.moves.subscribe()
+    }
+
+    /// What keeps the credential from being ready.
+    pub fn problem(&self) -> Option<String> {
+        match &*self.published.state.borrow() {
+            CredentialState::Starting => Some("waiting for the proxy's own credential".into()),
+            state => state.fault().map(|why| format!("the proxy's own credential is at fault: {why}")),
+        }
+    }
+
+    pub fn status(&self) -> UpstreamStatus {
+        let state = self.published.state.borrow();
+        UpstreamStatus {
+            has_bad_credential: state.fault().is_some(),
+            certificate_expiry: state.session().and_then(|session| session.dialer.certificate_expiry),
+            reloads: *self.published.reloads.lock(),
+        }
+    }
+
+    /// Waits for the first attempt to get a credential, however long a plugin is allowed to take.
+    pub async fn started(&self) {
+        let mut state = self.published.state.subscribe();
+        let _ = state.wait_for(|state| !matches!(state, CredentialState::Starting)).await;
+    }
+
+    pub(super) async fn session(&self) -> Result<Arc<Session>, UpstreamError> {
+        if let Some(session) = self.published.state.borrow().session() {
+            return Ok(session.clone());
+        }
+        let _ = Box::pin(timeout(CREDENTIAL_PATIENCE, self.started())).await;
+        let state = self.published.state.borrow();
+        let why = || state.fault().cloned().unwrap_or_else(|| "it is still being fetched".into());
+        state.session().cloned().ok_or_else(|| UpstreamError::Credential(why()))
+    }
+
+    /// Sends with the proxy's credential. A 401 comes back only if that credential is known to be good.
+    pub(super) async fn send(
+        &self,
+        pool: &Pool,
+        on_behalf_of: Option<&Identity>,
+        request: &mut Outbound,
+    ) -> Result<Response<ReplyBody>, UpstreamError> {
+        // A pod behind the apiserver can answer 401 to a write that it has carried out.
+        let may_have_acted =
+            on_behalf_of.is_some() && request.lane == Lane::Dedicated && !request.method.is_safe();
+        for _ in 0..MAX_CREDENTIALS_TRIED {
+            let session = self.session().await?;
+            let credentials = match on_behalf_of {
+                Some(identity) => Credentials::OnBehalfOf(session.authorization.as_ref(), identity),
+                None => Credentials::Own(session.authorization.as_ref()),
+            };
+            let response = pool.send(&session.dialer, credentials, request).await?;
+            if response.status() != StatusCode::UNAUTHORIZED {
+                return Ok(response);
+            }
+            match Box::pin(self.investigate(session)).await? {
+                Cause::NotOurs => return Ok(response),
+                // The apiserver's 401 means that nothing was done, so even a write may be sent again.
+                Cause::Replaced if request.body.is_replayable() && !may_have_acted => {}
+                Cause::Replaced => break,
+            }
+        }
+        Err(UpstreamError::Credential("it was refused and has just been replaced; try again".into()))
+    }
+
+    async fn investigate(&self, session: Arc<Session>) -> Result<Cause, UpstreamError> {
+        let (reply, cause) = oneshot::channel();
+        let _ = self.keeper.send(Message::Unauthorized(session, reply));
+        match timeout(CREDENTIAL_PATIENCE, cause).await {
+            Ok(Ok(cause)) => cause,
+            _ => {
+                Err(UpstreamError::Credential("it was refused, and a new one is still being fetched".into()))
+            }
+        }
+    }
+}

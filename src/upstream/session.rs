@@ -1,0 +1,69 @@
+//! The proxy's credential, and how things stand with it.
+
+use std::sync::Arc;
+
+use http::HeaderValue;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::transport::SendError;
+use crate::{net::Dialer, telemetry::Reloads, util::text::chain};
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum UpstreamError {
+    #[error("the apiserver cannot be reached: {0}")]
+    Unreachable(String),
+    #[error("the proxy's own credential is at fault, not yours: {0}")]
+    Credential(Arc<str>),
+}
+
+impl From<SendError> for UpstreamError {
+    fn from(error: SendError) -> Self {
+        Self::Unreachable(chain(&error))
+    }
+}
+
+/// One credential, and the means to present it.
+pub(super) struct Session {
+    pub dialer: Arc<Dialer>,
+    /// Shows no client certificate.
+    pub anonymous: Arc<Dialer>,
+    pub authorization: Option<HeaderValue>,
+}
+
+/// The health of the credential. Requests, readiness and metrics all read this one value.
+#[derive(Clone, Default)]
+pub(super) enum CredentialState {
+    #[default]
+    Starting,
+    Ready(Arc<Session>),
+    /// None has been had yet, for this reason.
+    Unavailable(Arc<str>),
+    /// The apiserver turned down the last one that it saw. The next is tried on it before it is used.
+    Refused(Arc<str>),
+}
+
+impl CredentialState {
+    pub fn session(&self) -> Option<&Arc<Session>> {
+        match self {
+            Self::Ready(session) => Some(session),
+            _ => None,
+        }
+    }
+
+    pub fn fault(&self) -> Option<&Arc<str>> {
+        match self {
+            Self::Unavailable(why) | Self::Refused(why) => Some(why),
+            Self::Starting | Self::Ready(_) => None,
+        }
+    }
+}
+
+/// What the keeper publishes.
+#[derive(Default)]
+pub(super) struct Published {
+    pub state: watch::Sender<CredentialState>,
+    /// Signalled when requests start to take another route.
+    pub moves: watch::Sender<()>,
+    pub reloads: Mutex<Reloads>,
+}

@@ -1,0 +1,70 @@
+//! The body of a response from the apiserver.
+
+use std::{
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use http_body_util::Full;
+use tower::BoxError;
+
+use super::{body::PolledFrame, http1::Http1Body, http2::Http2Body};
+
+/// The body of a response. It holds its share of the connection until it is dropped.
+pub struct ReplyBody(pub(super) ReplySource);
+
+pub(super) enum ReplySource {
+    Whole(Full<Bytes>),
+    Http1(Http1Body),
+    Http2(Http2Body),
+}
+
+impl Default for ReplyBody {
+    fn default() -> Self {
+        Bytes::new().into()
+    }
+}
+
+impl From<Bytes> for ReplyBody {
+    fn from(bytes: Bytes) -> Self {
+        Self(ReplySource::Whole(Full::new(bytes)))
+    }
+}
+
+impl Body for ReplyBody {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> PolledFrame {
+        match &mut self.get_mut().0 {
+            ReplySource::Whole(body) => Pin::new(body).poll_frame(cx).map_err(Into::into),
+            ReplySource::Http1(Http1Body { body, .. }) => Pin::new(body).poll_frame(cx).map_err(Into::into),
+            ReplySource::Http2(Http2Body { stream, .. }) => {
+                Poll::Ready(ready!(stream.poll_data(cx)).map(|data| {
+                    let data = data?;
+                    // The window opens only as the caller reads: this is the backpressure.
+                    stream.flow_control().release_capacity(data.len())?;
+                    Ok(Frame::data(data))
+                }))
+            }
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match &self.0 {
+            ReplySource::Whole(body) => body.is_end_stream(),
+            ReplySource::Http1(Http1Body { body, .. }) => body.is_end_stream(),
+            ReplySource::Http2(Http2Body { stream, .. }) => stream.is_end_stream(),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match &self.0 {
+            ReplySource::Whole(body) => body.size_hint(),
+            ReplySource::Http1(Http1Body { body, .. }) => body.size_hint(),
+            ReplySource::Http2(_) => SizeHint::default(),
+        }
+    }
+}
