@@ -1,6 +1,10 @@
 //! What a credential says of its holder.
 
 use super::name::{ExtraKey, IdentityError, Name};
+use crate::util::text::{clipped, printable};
+
+const MAX_DESCRIPTIONS: usize = 32;
+const MAX_DESCRIPTION_BYTES: usize = 1024;
 
 /// Who a credential says its holder is. Well-formed, but not yet allowed anything.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,6 +39,19 @@ impl Claims {
         self.extra.reserve_exact(1);
         self.extra.push((key, Name::new("extra value", value)?));
         Ok(self)
+    }
+
+    /// Adds a value that only describes the user, and so must never cost them access. What a header cannot
+    /// carry is escaped, cut or left out.
+    pub fn with_description(mut self, key: ExtraKey, value: &str) -> Self {
+        let value = printable(clipped(value.trim(), MAX_DESCRIPTION_BYTES).trim_end());
+        if let Ok(value) = Name::new("extra value", &value)
+            && self.extra.len() < MAX_DESCRIPTIONS
+        {
+            self.extra.reserve_exact(1);
+            self.extra.push((key, value));
+        }
+        self
     }
 
     pub fn user(&self) -> &Name {

@@ -151,7 +151,13 @@ impl MappedUser {
             claims = claims.with_uid(&self.uid)?;
         }
         for (key, values) in self.extra {
-            claims = values.iter().try_fold(claims, |claims, value| claims.with_extra(key.clone(), value))?;
+            for value in &values {
+                // A mapped extra is the operator's, and an authorizer may depend on it.
+                claims = match key == ExtraKey::CREDENTIAL_ID {
+                    true => claims.with_description(key.clone(), value),
+                    false => claims.with_extra(key.clone(), value)?,
+                };
+            }
         }
         Ok(claims)
     }

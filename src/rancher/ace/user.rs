@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::{
     identity::{Claims, ExtraKey, IdentityError},
     k8s::{Object, field},
+    rancher::labels::{MANAGED_BY, TOKEN_CREATE},
     util::clock::parse_time,
 };
 
@@ -21,6 +22,8 @@ pub struct User {
     pub last_refresh: Option<Timestamp>,
     pub needs_refresh: bool,
     pub is_terminating: bool,
+    /// `token create` wrote it, and no mirror has since. A mirror leaves the label, but sets `lastRefresh`.
+    pub is_local: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -31,8 +34,7 @@ pub enum UserDefect {
     Enabled,
     #[error("its groups are not a list of text")]
     Groups,
-    #[error("its extraByProvider does not map providers to lists of text")]
-    Extras,
+
     #[error(transparent)]
     Name(#[from] IdentityError),
 }
@@ -61,7 +63,7 @@ pub struct Profile {
 #[derive(Debug, Default, PartialEq, Hash, Serialize)]
 pub struct Extras(BTreeMap<String, Extra>);
 
-#[derive(Debug, Default, PartialEq, Hash, Deserialize, Serialize)]
+#[derive(Debug, Default, PartialEq, Hash, Serialize)]
 struct Extra {
     #[serde(skip_serializing_if = "Option::is_none")]
     principalid: Option<Vec<String>>,
@@ -70,29 +72,35 @@ struct Extra {
 }
 
 impl Extras {
-    pub fn decode(by_provider: &Value) -> Option<Self> {
-        let providers = field::<BTreeMap<String, Option<Extra>>>(by_provider)?.into_iter();
-        let providers = providers.filter_map(|(provider, extra)| Some((provider, extra?)));
-        Some(Self(providers.filter(|(_, extra)| *extra != Extra::default()).collect()))
+    /// Reads whatever is text. Extras only describe a user, so the rest is left out and is no defect.
+    pub fn decode(by_provider: &Value) -> Self {
+        let texts = |values: &Value| {
+            Some(values.as_array()?.iter().filter_map(Value::as_str).map(String::from).collect())
+        };
+        let providers = by_provider.as_object().into_iter().flatten().map(|(provider, extra)| {
+            (
+                provider.clone(),
+                Extra { principalid: texts(&extra["principalid"]), username: texts(&extra["username"]) },
+            )
+        });
+        Self(providers.filter(|(_, extra)| *extra != Extra::default()).collect())
     }
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    fn add_to(&self, mut claims: Claims) -> Result<Claims, IdentityError> {
+    fn add_to(&self, mut claims: Claims) -> Claims {
         for extra in self.0.values() {
             for (key, values) in
                 [(ExtraKey::PRINCIPAL_ID, &extra.principalid), (ExtraKey::USERNAME, &extra.username)]
             {
-                // These only describe the user, so a stray space in a directory must not lock anyone out.
-                let values = values.iter().flatten().map(|value| value.trim_matches(' '));
-                for value in values.filter(|value| !value.is_empty()) {
-                    claims = claims.with_extra(key.clone(), value)?;
+                for value in values.iter().flatten() {
+                    claims = claims.with_description(key.clone(), value);
                 }
             }
         }
-        Ok(claims)
+        claims
     }
 }
 
@@ -108,6 +116,8 @@ impl User {
             last_refresh: fields.last_refresh.as_str().and_then(parse_time),
             needs_refresh: fields.needs_refresh == true,
             is_terminating: object.is_terminating(),
+            is_local: object.label(MANAGED_BY) == Some(TOKEN_CREATE)
+                && fields.last_refresh.as_str().is_none_or(str::is_empty),
         }
     }
 }
@@ -122,7 +132,7 @@ impl UserFields {
     pub fn profile(&self) -> Option<Profile> {
         Some(Profile {
             groups: field(&self.groups)?,
-            extras: Extras::decode(&self.extra_by_provider)?,
+            extras: Extras::decode(&self.extra_by_provider),
             last_refresh: field(&self.last_refresh)?,
             needs_refresh: field(&self.needs_refresh)?,
         })
@@ -145,8 +155,7 @@ impl UserFields {
     fn claims(&self, name: &str) -> Result<Claims, UserDefect> {
         self.enabled().ok_or(UserDefect::Enabled)?;
         let groups: Vec<String> = field(&self.groups).ok_or(UserDefect::Groups)?;
-        let extras = Extras::decode(&self.extra_by_provider).ok_or(UserDefect::Extras)?;
-        Ok(extras.add_to(Claims::new(name, groups)?)?)
+        Ok(Extras::decode(&self.extra_by_provider).add_to(Claims::new(name, groups)?))
     }
 }
 
@@ -158,13 +167,14 @@ impl Profile {
 
     /// The record that [`Self::encode`] would read back as.
     pub fn to_user(&self, name: &str, enabled: bool) -> User {
-        let claims = Claims::new(name, &self.groups).and_then(|claims| self.extras.add_to(claims));
+        let claims = Claims::new(name, &self.groups).map(|claims| self.extras.add_to(claims));
         User {
             enabled,
             claims: claims.map(Arc::new).map_err(UserDefect::Name),
             last_refresh: parse_time(&self.last_refresh),
             needs_refresh: self.needs_refresh,
             is_terminating: false,
+            is_local: false,
         }
     }
 }
@@ -205,6 +215,14 @@ mod tests {
         }
     }
 
+    #[test]
+    fn an_odd_login_name_is_escaped_and_not_refused() {
+        let extras = json!({"ad": {"username": ["\tJo\tDoe\n", 7, "é".repeat(5000)], "principalid": "no list"}, "b": 1});
+        let claims = decode(json!({"enabled": true, "extraByProvider": extras})).claims.unwrap();
+        let values: Vec<_> = claims.extra().iter().map(|(_, value)| value.as_str()).collect();
+        assert_eq!(values, ["Jo\\tDoe", &"é".repeat(512)]);
+    }
+
     proptest! {
         #![proptest_config(crate::util::testing::seeded())]
 
@@ -215,10 +233,18 @@ mod tests {
         }
 
         #[test]
+        fn no_extra_costs_access(odd in any_json(), login in "(?s).{0,40}") {
+            for extras in [odd.clone(), json!({"a": odd, "b": {"username": [login, odd], "principalid": odd}})] {
+                let user = decode(json!({"enabled": true, "extraByProvider": extras}));
+                prop_assert!(user.judge(&[]).is_ok());
+            }
+        }
+
+        #[test]
         fn a_profile_reads_back_as_it_was_written(
             enabled: bool, groups in prop::collection::vec("[ a\té]{0,3}", 0..3), login in "[ a\té]{0,3}",
         ) {
-            let extras = Extras::decode(&json!({"github": {"username": [login]}})).unwrap();
+            let extras = Extras::decode(&json!({"github": {"username": [login]}}));
             let profile = Profile { groups, extras, ..Profile::default() };
             prop_assert_eq!(decode(profile.encode(enabled)), profile.to_user("name", enabled));
         }

@@ -40,7 +40,7 @@ impl Attribute {
 fn profile(fields: &Value) -> Option<Profile> {
     Some(Profile {
         groups: groups(&fields["GroupPrincipals"])?,
-        extras: Extras::decode(&fields["ExtraByProvider"])?,
+        extras: Extras::decode(&fields["ExtraByProvider"]),
         last_refresh: field(&fields["LastRefresh"])?,
         needs_refresh: field(&fields["NeedsRefresh"])?,
     })
