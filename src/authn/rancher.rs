@@ -9,8 +9,9 @@ use super::{cache::TokenCache, slow_hash::SlowHashes};
 use crate::{
     identity::{Identity, Name},
     rancher::{
-        Bearer, Hash,
+        Bearer, CLEAR_PLUGIN_CACHE, Hash,
         ace::{Entry, Fault, Token},
+        missing_user,
     },
     refusal::{Reason, Refusal},
     util::{clock::Now, names::is_dns_subdomain},
@@ -53,7 +54,7 @@ impl RancherTokens {
         let mut entry = self.cache.get(bearer.name);
         let mut proven = self.matches(&entry, bearer.secret).await?;
         let mut looked_up = None;
-        if (!proven || entry.user.is_none()) && !self.was_just_revoked(bearer) {
+        if (!proven || !entry.has_user()) && !self.was_just_revoked(bearer) {
             looked_up = Some(now.steady);
             let cached = entry;
             entry = Box::pin(self.cache.look_further(bearer.name, &cached)).await?;
@@ -122,18 +123,24 @@ fn refusal(token: &Token, fault: &Fault) -> Refusal {
         | Fault::NoSecret
         | Fault::SecretTerminating
         | Fault::MalformedSecret(_) => {
-            (Reason::InvalidToken, format!("the token {name:?} was revoked: {fault}"))
+            (Reason::InvalidToken, format!("the token {name:?} was revoked: {fault}; {CLEAR_PLUGIN_CACHE}"))
         }
         Fault::MalformedToken(defect) => {
             (Reason::MalformedRecord, format!("the ClusterAuthToken {name:?} is malformed: {defect}"))
         }
-        Fault::TokenDisabled => (Reason::TokenDisabled, format!("the token {name:?} is disabled")),
+        Fault::TokenDisabled => {
+            (Reason::TokenDisabled, format!("the token {name:?} is disabled; {CLEAR_PLUGIN_CACHE}"))
+        }
         Fault::Expired(end) => {
-            (Reason::Expired, format!("the token {name:?} expired at {end}; get a new kubeconfig"))
+            (Reason::Expired, format!("the token {name:?} expired at {end}; get a new one"))
         }
-        Fault::NoUser | Fault::UserTerminating => {
-            (Reason::UserMissing, format!("the token's user {user:?} has no ClusterUserAttribute"))
-        }
+        Fault::NoUser | Fault::UserTerminating => (
+            Reason::UserMissing,
+            format!(
+                "the token's user {user:?} has no ClusterUserAttribute. {}",
+                missing_user(token.is_local)
+            ),
+        ),
         Fault::MalformedUser(defect) => {
             (Reason::MalformedRecord, format!("the ClusterUserAttribute {user:?} cannot be used: {defect}"))
         }
@@ -158,5 +165,5 @@ fn unproven(name: &str, entry: &Entry) -> Refusal {
             _ => format!("token {name:?} has no Secret with a usable hash"),
         },
     };
-    Refusal::new(Reason::InvalidToken, INVALID).with_detail(detail)
+    Refusal::new(Reason::InvalidToken, format!("{INVALID}; {CLEAR_PLUGIN_CACHE}")).with_detail(detail)
 }

@@ -15,7 +15,8 @@ use super::{
     token::{self, TokenFlags},
 };
 use crate::{
-    kubeconfig::write::{self, AceEndpoint, Addition, to_yaml},
+    kubeconfig::write::{self, AceEndpoint, Addition, Merged, to_yaml},
+    rancher::GET_SCOPED_TOKEN,
     tokens,
 };
 
@@ -82,9 +83,14 @@ impl Args {
             let from_context = self.from_context.as_deref();
             let addition =
                 Addition { endpoint: &endpoint, from_context, name, set_current: self.set_current };
-            let (config, name) = write::add_context(&file, &addition)?;
+            let Merged { config, context: name, is_unscoped } = write::add_context(&file, &addition)?;
             print(&to_yaml(&config)?)?;
             eprintln!("the ACE context is {name:?}");
+            if is_unscoped {
+                eprintln!(
+                    "warning: Rancher wrote no ACE context in this kubeconfig, so its token is probably not scoped to the cluster, and will be refused: {GET_SCOPED_TOKEN}"
+                );
+            }
         } else {
             let given = self.token.filter(|token| token.expose_secret() != "-");
             print(&standalone(&given.map_or_else(read_token, Ok)?)?)?;

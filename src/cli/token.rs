@@ -125,6 +125,11 @@ pub async fn issue(
         "created the token {} for {} with the groups {:?}; it {end}",
         issued.name, request.user, issued.groups
     );
+    if let Some(error) = issued.stale_tokens {
+        eprintln!(
+            "warning: the user's other tokens go back to their old groups if Rancher deletes the attribute; revoke them, or run this with the rights to list and patch tokens: {error}"
+        );
+    }
     Ok(())
 }
 

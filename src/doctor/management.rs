@@ -1,5 +1,7 @@
 //! What the management cluster knows about why a token is not downstream.
 
+use crate::rancher::GET_SCOPED_TOKEN;
+
 use std::{collections::BTreeSet, fmt::Display};
 
 use super::finding::{Finding, Outcome};
@@ -18,8 +20,6 @@ const EXAMPLES_SHOWN: usize = 3;
 const TOKENS_SAMPLED: u32 = 20;
 const RUN_SYNC: &str =
     "run `ace-proxy sync`, or restart Rancher; if sync is running, its /readyz and log say what holds it up";
-const NEW_TOKEN: &str =
-    "download this cluster's kubeconfig from Rancher, or create an API key with this cluster as its scope";
 
 /// Examines one token, or without a name, the switch and the mirror as a whole.
 pub async fn examine(
@@ -148,7 +148,7 @@ fn out_of_scope(name: &str, scope: Option<&Scope>, id: Option<&ClusterId>) -> Fi
             return Finding::warn(
                 "management.token",
                 message,
-                format!("unless `token create` made it, {NEW_TOKEN}"),
+                format!("unless `token create` made it, {GET_SCOPED_TOKEN}"),
             );
         }
         (Some(Scope::Unscoped), _) => {
@@ -161,7 +161,7 @@ fn out_of_scope(name: &str, scope: Option<&Scope>, id: Option<&ClusterId>) -> Fi
             format!("token {name} is for another cluster, {}", printable(other))
         }
     };
-    Finding::fail("management.token", message, NEW_TOKEN)
+    Finding::fail("management.token", message, GET_SCOPED_TOKEN)
 }
 
 /// Whether ACE is on. `None` if there is no such cluster.

@@ -2,6 +2,8 @@
 //!
 //! A bad record hurts only itself, so these are warnings. `--token-name` judges one token strictly.
 
+use crate::rancher::GET_SCOPED_TOKEN;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
@@ -25,6 +27,7 @@ enum Damage {
     Terminating,
     NoHash,
     NoUser,
+    Fragile,
     SecretAlone,
     UserAlone,
 }
@@ -71,6 +74,11 @@ impl Damage {
             }
             Self::NoHash => (ORPHANED, "orphaned tokens, with no usable hash in a Secret", EXAMINE),
             Self::NoUser => (ORPHANED, "orphaned tokens, whose user has no attribute", EXAMINE),
+            Self::Fragile => (
+                "records.fragile",
+                "local tokens that stop when Rancher deletes their user's attribute, as it does whenever its mirror runs",
+                "make them anew with `ace-proxy token create`, which keeps the groups in the token",
+            ),
             Self::SecretAlone => (ORPHANED, "orphaned Secrets, with a hash but no token", DELETE),
             Self::UserAlone => (ORPHANED, "orphaned user attributes, with no token", DELETE),
         };
@@ -111,7 +119,7 @@ pub async fn examine(ace: &AceApi, allow_reserved: &[String]) -> Vec<Finding> {
             format!(
                 "there are no tokens in {namespace}, so every Rancher token gets 401: none is scoped to this cluster, or Rancher is not mirroring"
             ),
-            "download a kubeconfig from Rancher; if no token then appears, restart Rancher or run `ace-proxy sync`",
+            format!("{GET_SCOPED_TOKEN}. If no token then appears, restart Rancher or run `ace-proxy sync`"),
         ),
         _ if census.usable == 0 => {
             Finding::warn(TOKENS_CHECK, summary, "`ace-proxy token list` shows their states")
@@ -128,8 +136,15 @@ impl Census {
         let mut census = Self { tokens: inventory.tokens.len(), ..Self::default() };
         let now = Timestamp::now();
         for (name, token) in &inventory.tokens {
-            match inventory.entry(&token.record).judge(allow_reserved, now) {
-                Ok(_) => census.usable += 1,
+            let entry = inventory.entry(&token.record);
+            let is_fragile = token.record.own_claims.is_none()
+                && token.record.is_local
+                && entry.user.as_ref().is_some_and(|user| user.is_local);
+            match entry.judge(allow_reserved, now) {
+                Ok(_) => {
+                    census.usable += 1;
+                    census.note(name, is_fragile.then_some(Damage::Fragile));
+                }
                 Err(faults) => census
                     .note(name, faults.iter().filter_map(Damage::of).find(|damage| !damage.is_of_a_user())),
             }

@@ -1,8 +1,5 @@
 //! One token, with every fault that the judge finds instead of the first.
 
-use crate::k8s::SECRETS;
-use crate::rancher::ace::TOKENS;
-
 use std::str::FromStr;
 
 use jiff::Timestamp;
@@ -11,9 +8,11 @@ use secrecy::{ExposeSecret, SecretString};
 use super::finding::{Finding, Outcome, some_of};
 use crate::{
     identity::Name,
+    k8s::SECRETS,
     rancher::{
-        Bearer,
-        ace::{AceApi, Entry, Fault, UnreadableResource},
+        Bearer, GET_SCOPED_TOKEN,
+        ace::{AceApi, Entry, Fault, TOKENS, UnreadableResource},
+        missing_user,
     },
     tokens::TokenName,
 };
@@ -22,9 +21,6 @@ const RECORD: &str = "token.record";
 const EXPIRY: &str = "token.expiry";
 const SECRET: &str = "token.secret";
 const USER: &str = "token.user";
-
-const NEW_TOKEN: &str =
-    "get a new token: download the kubeconfig from Rancher again, or run `ace-proxy token create`";
 
 const MIRROR_AGAIN: &str = "get a new token, or have this one mirrored again with `ace-proxy sync`";
 
@@ -49,9 +45,9 @@ pub async fn examine(ace: &AceApi, pasted: &PastedToken, allow_reserved: &[Strin
         Ok(entry) => entry,
         Err(error) => return vec![unreadable(ace, &error)],
     };
-    let user = entry.token.as_ref().map_or("", |token| &token.user);
+
     let faults = entry.judge(allow_reserved, Timestamp::now()).err().unwrap_or_default();
-    let mut findings: Vec<_> = faults.iter().map(|fault| failure(fault, ace, &pasted.name, user)).collect();
+    let mut findings: Vec<_> = faults.iter().map(|fault| failure(fault, ace, &pasted.name, &entry)).collect();
     // Of a check that found a fault, nothing good is said.
     let mut others = other_findings(&entry, pasted);
     others.retain(|other| {
@@ -62,6 +58,10 @@ pub async fn examine(ace: &AceApi, pasted: &PastedToken, allow_reserved: &[Strin
         [RECORD, EXPIRY, SECRET, USER].iter().take_while(|check| **check != finding.check).count()
     });
     findings
+}
+
+fn new_token() -> String {
+    format!("get a new token: run `ace-proxy token create`, or {GET_SCOPED_TOKEN}")
 }
 
 fn unreadable(ace: &AceApi, error: &UnreadableResource) -> Finding {
@@ -75,10 +75,12 @@ fn unreadable(ace: &AceApi, error: &UnreadableResource) -> Finding {
     Finding::fail(check, error.to_string(), remedy)
 }
 
-fn failure(fault: &Fault, ace: &AceApi, name: &TokenName, user: &str) -> Finding {
+fn failure(fault: &Fault, ace: &AceApi, name: &TokenName, entry: &Entry) -> Finding {
     const LET_GO: &str =
         "a finalizer holds it: remove that, and then have the token mirrored again or get a new one";
-    let token = |problem: &str, remedy| Finding::fail(RECORD, format!("the token {name} {problem}"), remedy);
+    let user = entry.token.as_ref().map_or("", |token| &token.user);
+    let token =
+        |problem: &str, remedy: &str| Finding::fail(RECORD, format!("the token {name} {problem}"), remedy);
     let attribute =
         |problem: &str, remedy| Finding::fail(USER, format!("the user attribute {user} {problem}"), remedy);
     let secret = |message: String, remedy| Finding::fail(SECRET, message, remedy);
@@ -91,13 +93,14 @@ fn failure(fault: &Fault, ace: &AceApi, name: &TokenName, user: &str) -> Finding
                  as when ACE was switched on after Rancher started",
                 ace.namespace
             ),
-            "use a token scoped to this cluster; if it is, restart Rancher or run `ace-proxy sync`; \
-             --management-kubeconfig tells which",
+            format!(
+                "if the token is scoped to this cluster, restart Rancher or run `ace-proxy sync` (--management-kubeconfig tells); if not, {GET_SCOPED_TOKEN}"
+            ),
         ),
         Fault::TokenTerminating => token("is being deleted", LET_GO),
         Fault::MalformedToken(defect) => token(&format!("is malformed: {defect}"), MIRROR_AGAIN),
-        Fault::TokenDisabled => token("is disabled", NEW_TOKEN),
-        Fault::Expired(end) => Finding::fail(EXPIRY, format!("the token expired at {end:.0}"), NEW_TOKEN),
+        Fault::TokenDisabled => token("is disabled", &new_token()),
+        Fault::Expired(end) => Finding::fail(EXPIRY, format!("the token expired at {end:.0}"), &new_token()),
         Fault::MalformedInlineHash(error) => {
             secret(format!("the hash in the token itself is unusable: {error}"), MIRROR_AGAIN)
         }
@@ -110,7 +113,7 @@ fn failure(fault: &Fault, ace: &AceApi, name: &TokenName, user: &str) -> Finding
         }
         Fault::NoUser => attribute(
             "is missing: no ClusterUserAttribute has that name",
-            "have the user log in to Rancher again, or run `ace-proxy sync`",
+            missing_user(entry.token.as_ref().is_some_and(|token| token.is_local)),
         ),
         Fault::UserTerminating => attribute("is being deleted", LET_GO),
         Fault::MalformedUser(defect) => attribute(
@@ -150,11 +153,11 @@ fn other_findings(entry: &Entry, pasted: &PastedToken) -> Vec<Finding> {
             Some(_) => Finding::fail(
                 SECRET,
                 format!("the secret does not match the hash in {place}"),
-                format!("check that it was copied whole, or {NEW_TOKEN}"),
+                format!("check that it was copied whole, or {}", new_token()),
             ),
         });
     }
-    if let Some(Ok(claims)) = entry.user.as_ref().map(|user| &user.claims) {
+    if let Some(claims) = entry.own_claims().or_else(|| entry.user.as_ref()?.claims.as_ref().ok()) {
         let groups: Vec<_> = claims.groups().iter().map(Name::as_str).collect();
         let groups =
             if groups.is_empty() { "no groups".into() } else { format!("the groups {}", some_of(&groups)) };

@@ -43,6 +43,19 @@ impl Kubeconfig {
         if namesakes.is_empty() { others } else { namesakes }
     }
 
+    /// Whether Rancher wrote `origin` with no ACE context beside it, other than the one that we `added`.
+    /// It scopes a kubeconfig's token to the cluster only when it writes one too.
+    pub fn looks_unscoped(&self, origin: &str, added: &str) -> bool {
+        let plugin =
+            self.context(origin).and_then(|context| self.user(context.user.as_deref()?)?.exec.as_ref());
+        let asks_for_scope =
+            plugin.is_some_and(|plugin| plugin.args.iter().any(|arg| arg.starts_with("--cluster")));
+        let is_ours = |name: &&str| *name == added || name.ends_with(ACE_SUFFIX);
+        self.goes_through_rancher(origin)
+            && !asks_for_scope
+            && self.ace_contexts_of(origin).iter().all(is_ours)
+    }
+
     /// Whether `context` has the user of `origin`, and does not go through Rancher.
     fn is_direct_twin(&self, context: &str, origin: &str) -> bool {
         let user = |name| self.context(name).map(|context| &context.user);

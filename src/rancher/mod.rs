@@ -1,12 +1,14 @@
 //! What Rancher keeps in a downstream cluster: its resources, their records, and token hashes.
 
 pub mod ace;
+mod advice;
 mod bearer;
 mod hash;
 mod labels;
 mod management;
 
 pub use self::{
+    advice::{CLEAR_PLUGIN_CACHE, GET_SCOPED_TOKEN, missing_user},
     bearer::{Bearer, object_name},
     hash::Hash,
     labels::{CLUSTER_LABEL, MANAGED_BY, SYNC, TOKEN_CREATE},

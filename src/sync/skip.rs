@@ -1,6 +1,6 @@
 //! Why a token of this cluster is not mirrored.
 
-use crate::rancher::Unusable;
+use crate::rancher::{GET_SCOPED_TOKEN, Unusable};
 
 /// Said of a user whose tokens may well be mirrored, but log in as the downstream copy has it.
 pub const USER_DIFFERS: &str = "the ClusterUserAttribute differs from Rancher, and is not written because a token \
@@ -48,7 +48,7 @@ impl Skip {
     pub fn remedy(self) -> &'static str {
         match self {
             Self::Unusable(_) | Self::TokenInTheWay | Self::SecretInTheWay | Self::Duplicate => {
-                "download a new kubeconfig from Rancher, or create a new API key scoped to this cluster"
+                GET_SCOPED_TOKEN
             }
             Self::NoUser => "use a token of a user who exists",
             Self::DamagedAttribute => "have the user log in to Rancher, which writes the UserAttribute",

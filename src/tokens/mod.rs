@@ -1,13 +1,16 @@
 //! Making, listing and revoking tokens by hand, in the form that Rancher gives them.
 
 mod create;
+mod error;
 mod list;
 mod name;
 mod request;
 mod revoke;
+mod user;
 
 pub use self::{
-    create::{CreateError, create, withdraw},
+    create::{create, withdraw},
+    error::CreateError,
     list::{Listing, Summary, list},
     name::TokenName,
     request::{Lifetime, TokenRequest, parse_group, parse_user},

@@ -31,7 +31,7 @@ static FAILURES: LogThrottle = LogThrottle::per_second(1);
 
 struct Use {
     token: Arc<Token>,
-    user: Arc<User>,
+    user: Option<Arc<User>>,
     at: Timestamp,
 }
 
@@ -60,13 +60,13 @@ impl Bookkeeper {
     }
 
     pub(super) fn note(&self, entry: &Entry, now: Timestamp) {
-        let Entry { token: Some(token), user: Some(user), .. } = entry else { return };
+        let Some(token) = &entry.token else { return };
         let noted = &token.use_noted.0;
         if now.as_second().abs_diff(noted.load(Relaxed)) <= INTERVAL_SECONDS {
             return;
         }
         // With the queue full the mark stays as it is, and the next request tries again.
-        if self.0.try_send(Use { token: token.clone(), user: user.clone(), at: now }).is_ok() {
+        if self.0.try_send(Use { token: token.clone(), user: entry.user.clone(), at: now }).is_ok() {
             noted.store(now.as_second(), Relaxed);
         }
     }
@@ -87,6 +87,7 @@ impl UsageWriter {
             return;
         }
         self.patch(&self.tokens, token.name.as_str(), Token::encode_use(at)).await;
+        let Some(user) = user else { return };
         let interval = self.debounce.get(DEBOUNCE_NAME).and_then(|debounce| debounce.interval());
         let is_due = interval
             .zip(user.last_refresh)

@@ -189,7 +189,7 @@ impl TokenCache {
 }
 
 fn is_whole(entry: &Entry) -> bool {
-    entry.token.is_some() && entry.hash().is_some() && entry.user.is_some()
+    entry.token.is_some() && entry.hash().is_some() && entry.has_user()
 }
 
 #[cfg(feature = "bench")]

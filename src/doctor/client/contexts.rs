@@ -2,6 +2,8 @@
 //!
 //! The file may also hold clusters that have nothing to do with this one; those are never contacted.
 
+use crate::rancher::GET_SCOPED_TOKEN;
+
 use crate::{
     doctor::finding::{Finding, some_of},
     kubeconfig::Kubeconfig,
@@ -29,10 +31,7 @@ pub fn choose<'a>(config: &'a Kubeconfig, asked: Option<&'a str>) -> (Finding, V
     let mut ace = config.ace_contexts_of(name);
     let remedy = match ace.first() {
         Some(first) => format!("for ACE, run kubectl with `--context {first}`"),
-        None => {
-            "download it again with ACE switched on, or add a context with `ace-proxy kubeconfig --merge`"
-                .into()
-        }
+        None => format!("add one with `ace-proxy kubeconfig`; for its token, {GET_SCOPED_TOKEN}"),
     };
     if asked.is_some() {
         return (Finding::warn(CHECK, format!("{name} goes through Rancher, not ACE"), remedy), vec![name]);

@@ -1,5 +1,7 @@
 //! Asking the endpoint who the user is, and reading who refused and why.
 
+use crate::rancher::CLEAR_PLUGIN_CACHE;
+
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -173,7 +175,7 @@ async fn with_plugin(target: &Target) -> Finding {
     };
     asked.await.map(|review| identity(&review)).unwrap_or_else(|error| {
         let remedy = format!(
-            "run `kubectl --context {} auth whoami`, which lets the plugin ask you to log in",
+            "run `kubectl --context {} auth whoami`, which lets the plugin ask you to log in; {CLEAR_PLUGIN_CACHE}",
             target.context
         );
         Finding::fail(CHECK, error.to_string(), remedy)

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 
 use super::{
     certificate, connection, contexts, login,
-    target::{Target, WRITE_CA},
+    target::{REMAKE, Target, WRITE_CA},
 };
 use crate::{
     doctor::{
@@ -34,7 +34,7 @@ impl ClientTrial {
                 return plan;
             }
             Err(error) => {
-                let remedy = "download the kubeconfig from Rancher again";
+                let remedy = REMAKE;
                 plan.findings.push(Finding::fail("client.kubeconfig", error.to_string(), remedy));
                 return plan;
             }

@@ -18,6 +18,7 @@ use crate::{
 };
 
 const SHORTEST_REAL_SECRET: usize = 12;
+pub const REMAKE: &str = "correct the kubeconfig, or get it again from Rancher or `ace-proxy kubeconfig`";
 pub const WRITE_CA: &str = "put the CA that signed the endpoint's certificate in the kubeconfig: Rancher takes it from the cluster's ACE setting \"CA Certificates\", and `ace-proxy kubeconfig` from --ca-file";
 
 pub struct Target {
@@ -68,6 +69,5 @@ impl Target {
 }
 
 fn broken(problem: impl fmt::Display) -> Finding {
-    let remedy = "correct the kubeconfig, or download it from Rancher again";
-    Finding::fail("client.kubeconfig", problem.to_string(), remedy)
+    Finding::fail("client.kubeconfig", problem.to_string(), REMAKE)
 }

@@ -44,8 +44,16 @@ pub struct Addition<'a> {
     pub set_current: bool,
 }
 
-/// The kubeconfig in `file` with the context added or brought up to date, and that context's name.
-pub fn add_context(file: &Path, addition: &Addition<'_>) -> Result<(Value, String), MergeError> {
+/// A kubeconfig with an ACE context in it.
+pub struct Merged {
+    pub config: Value,
+    pub context: String,
+    /// Rancher wrote it while ACE was off, so its token is scoped to no cluster and will be refused.
+    pub is_unscoped: bool,
+}
+
+/// Adds the context to the kubeconfig in `file`, or brings it up to date.
+pub fn add_context(file: &Path, addition: &Addition<'_>) -> Result<Merged, MergeError> {
     let document = Document::as_kubectl_reads(file, &Files::default().read(file)?);
     let mut config = document.parse::<Option<Value>>()?.ok_or_else(|| MergeError::Empty(file.into()))?;
     if !["clusters", "users", "contexts"].iter().all(|list| config[list].is_array()) {
@@ -73,7 +81,7 @@ pub fn add_context(file: &Path, addition: &Addition<'_>) -> Result<(Value, Strin
     if addition.set_current {
         config["current-context"] = name.as_str().into();
     }
-    Ok((config, name))
+    Ok(Merged { config, is_unscoped: known.looks_unscoped(origin, &name), context: name })
 }
 
 /// The name of the context to take the user from.

@@ -7,6 +7,6 @@ mod standalone;
 
 pub use self::{
     endpoint::{AceEndpoint, parse_server, parse_server_name, read_authorities},
-    merge::{Addition, add_context},
+    merge::{Addition, Merged, add_context},
     standalone::{parse_token, standalone, to_yaml},
 };

@@ -13,7 +13,7 @@ use super::{
     user::{User, UserDefect},
 };
 use crate::{
-    identity::{Identity, IdentityError},
+    identity::{Claims, Identity, IdentityError},
     rancher::hash::{Hash, HashError},
 };
 
@@ -84,17 +84,42 @@ impl Entry {
         if token.inline_hash.is_none() {
             faults.extend(secret_fault(self.secret.as_deref()));
         }
-        let identity = match &self.user {
-            Some(user) => user.judge(allow_reserved),
-            // That it names no user is a defect of its own.
-            None if token.user.is_empty() => Err(Vec::new()),
-            None => Err(vec![Fault::NoUser]),
+        let identity = match (self.own_claims(), &self.user) {
+            (Some(_), Some(user)) if !user.enabled => Err(vec![Fault::UserDisabled]),
+            (Some(claims), _) => {
+                Identity::admit(claims.clone(), allow_reserved).map_err(|error| vec![Fault::Reserved(error)])
+            }
+            (None, Some(user)) => user.judge(allow_reserved),
+            // The token's own defect has said it already.
+            (None, None)
+                if matches!(
+                    token.defect,
+                    Some(TokenDefect::Unreadable | TokenDefect::UserName | TokenDefect::OwnGroups)
+                ) =>
+            {
+                Err(Vec::new())
+            }
+            (None, None) => Err(vec![Fault::NoUser]),
         };
         match identity {
             Ok(identity) if faults.is_empty() => Ok(identity.with_token_name(token.name.clone())),
             Ok(_) => Err(faults),
             Err(users_faults) => Err([faults, users_faults].concat()),
         }
+    }
+
+    /// The token's own claims, if they are what counts.
+    ///
+    /// They stand in for the attribute that `token create` wrote with them, and yield to it while it
+    /// lasts, so that editing it still works. A mirror's attribute of that name can only disable them.
+    pub fn own_claims(&self) -> Option<&Arc<Claims>> {
+        let has_own_attribute = self.user.as_ref().is_some_and(|user| user.is_local && !user.is_terminating);
+        self.token.as_ref()?.own_claims.as_ref().filter(|_| !has_own_attribute)
+    }
+
+    /// Whether enough is known of the token's user to judge them.
+    pub fn has_user(&self) -> bool {
+        self.user.is_some() || self.own_claims().is_some()
     }
 
     /// The hash that a caller's secret must match.
@@ -163,6 +188,8 @@ impl User {
 mod tests {
     use super::*;
     use crate::k8s::Object;
+    use crate::rancher::labels::MANAGED_BY;
+    use crate::rancher::labels::TOKEN_CREATE;
     use serde_json::Value;
     use serde_json::json;
     use std::time::Duration;
@@ -182,6 +209,36 @@ mod tests {
         let faults = entry.judge(&[], Timestamp::now()).unwrap_err();
         let states: Vec<_> = faults.iter().map(Fault::state).collect();
         assert_eq!(states, ["disabled", "expired", "no-hash", "user-disabled", "reserved"]);
+    }
+
+    #[test]
+    fn own_groups_outlast_the_attribute_and_any_disabled_one_stops_them() {
+        let local = json!({"labels": {MANAGED_BY: TOKEN_CREATE}});
+        let groups = |own: Option<&str>, user: Option<Value>| {
+            let mut token =
+                json!({"metadata": local, "userName": "u", "enabled": true, "hash": Hash::encode_sha3("s")});
+            if let Some(json) = own {
+                token["metadata"]["annotations"]["ace-proxy/groups"] = json.into();
+            }
+            match entry(token, None, user).judge(&[], Timestamp::now()) {
+                Ok(identity) => format!("{:?}", identity.claims().groups()),
+                Err(faults) => faults[0].state().into(),
+            }
+        };
+        let own = Some(r#"["own"]"#);
+        let edited = json!({"metadata": local, "enabled": true, "groups": ["edited"]});
+        let rewritten = json!({"metadata": local, "enabled": true, "groups": ["theirs"], "lastRefresh": "2020-01-01T00:00:00Z"});
+        assert_eq!(groups(own, None), r#"["own"]"#);
+        assert_eq!(groups(own, Some(edited)), r#"["edited"]"#);
+        assert_eq!(groups(own, Some(rewritten)), r#"["own"]"#);
+        assert_eq!(groups(own, Some(json!({"enabled": true, "groups": 7}))), r#"["own"]"#);
+        assert_eq!(groups(own, Some(json!({"enabled": false}))), "user-disabled");
+        assert_eq!(groups(own, Some(json!({"metadata": local}))), "user-disabled");
+        assert_eq!(groups(None, None), "no-user");
+        assert_eq!(groups(Some(r#"["system:masters"]"#), None), "reserved");
+        for damaged in ["own", "null", r#"[" own"]"#] {
+            assert_eq!(groups(Some(damaged), None), "malformed");
+        }
     }
 
     #[test]

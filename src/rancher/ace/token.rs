@@ -7,11 +7,19 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    identity::Name,
+    identity::{Claims, Name},
     k8s::{Object, field},
-    rancher::hash::{Hash, HashError},
+    rancher::{
+        hash::{Hash, HashError},
+        labels::{MANAGED_BY, TOKEN_CREATE},
+    },
     util::clock::parse_time,
 };
+
+/// The annotation in which a token for a user of our own keeps its groups, as a JSON list.
+///
+/// Rancher deletes every user attribute that it does not know, and drops a token's unknown fields. It leaves annotations.
+const OWN_GROUPS: &str = "ace-proxy/groups";
 
 /// What is kept of a `ClusterAuthToken`.
 #[derive(Debug, PartialEq)]
@@ -24,6 +32,10 @@ pub struct Token {
     pub inline_hash: Option<Result<Arc<Hash>, HashError>>,
     pub defect: Option<TokenDefect>,
     pub is_terminating: bool,
+    /// `token create` made it.
+    pub is_local: bool,
+    /// Who it stands for without any attribute, if it was made for a user of our own.
+    pub own_claims: Option<Arc<Claims>>,
     pub use_noted: UseMark,
 }
 
@@ -37,6 +49,8 @@ pub enum TokenDefect {
     Enabled,
     #[error("its expiresAt is not an RFC 3339 time")]
     ExpiresAt,
+    #[error("its annotation {OWN_GROUPS} is not a JSON list of group names")]
+    OwnGroups,
 }
 
 /// The second at which this replica last noted the token's use. It is no part of the record.
@@ -69,11 +83,16 @@ impl Token {
             "" => Some(None),
             text => parse_time(text).map(Some),
         });
+        let is_local = object.label(MANAGED_BY) == Some(TOKEN_CREATE);
+        let own_groups = object.annotation(OWN_GROUPS).filter(|_| is_local);
+        let own_claims = own_groups
+            .and_then(|json| Claims::new(&user, serde_json::from_str::<Vec<String>>(json).ok()?).ok());
         let defects = [
             (!is_readable, TokenDefect::Unreadable),
             (user.is_empty(), TokenDefect::UserName),
             (enabled.is_none(), TokenDefect::Enabled),
             (expires_at.is_none(), TokenDefect::ExpiresAt),
+            (own_groups.is_some() && own_claims.is_none(), TokenDefect::OwnGroups),
         ];
         Some(Self {
             name: Name::new("token name", object.name()).ok()?,
@@ -87,6 +106,8 @@ impl Token {
             },
             defect: defects.into_iter().find_map(|(found, defect)| found.then_some(defect)),
             is_terminating: object.is_terminating(),
+            is_local,
+            own_claims: own_claims.map(Arc::new),
             use_noted: UseMark::default(),
         })
     }
@@ -105,6 +126,11 @@ impl Token {
     pub fn encode(user: &str, enabled: bool, expires_at: &str) -> Value {
         let expires_at = Some(expires_at).filter(|end| !end.is_empty());
         json!({"userName": user, "enabled": enabled, "expiresAt": expires_at})
+    }
+
+    /// The metadata that gives a token its own groups.
+    pub fn encode_own_groups(groups: &[String]) -> Value {
+        json!({"annotations": {OWN_GROUPS: json!(groups).to_string()}})
     }
 
     /// The field that records a use, in whole seconds.

@@ -150,6 +150,8 @@ impl TokenFacts {
             inline_hash: (hash_is_right && self.has_inline_hash()).then(|| Ok(hash.clone())),
             defect: None,
             is_terminating: self.copy.as_ref().is_some_and(|copy| copy.meta.is_terminating),
+            is_local: false,
+            own_claims: None,
             use_noted: Default::default(),
         };
         let is_terminating = self.secret.as_ref().is_some_and(|copy| copy.meta.is_terminating);
