@@ -1,3 +1,4 @@
+use crate::sync::UNPROVEN;
 use std::{net::SocketAddr, path::PathBuf, process::ExitCode};
 
 use anyhow::Context;
@@ -109,7 +110,7 @@ impl Tally {
     /// Counts an event, and gives the line to print for it.
     fn count(&mut self, event: Event, dry_run: bool) -> Option<String> {
         match event {
-            Event::AceIsOff => {}
+            Event::AceIsOff | Event::Forbidden(_) | Event::Unproven(_) => {}
             Event::Crd(_) | Event::Step(_) => self.writes += 1,
             Event::Active => self.active += 1,
             Event::Inactive => self.inactive += 1,
@@ -120,6 +121,10 @@ impl Tally {
         match event {
             Event::AceIsOff => {
                 Some("ACE is off in Rancher, so nothing is mirrored (--always ignores that)".into())
+            }
+            Event::Forbidden(what) => Some(format!("may not read {what}")),
+            Event::Unproven(count) => {
+                Some(format!("leave {count} of Rancher's copies that it can no longer revoke: {UNPROVEN}"))
             }
             Event::Crd(kind) => Some(format!("{would}install the CRD for {kind}")),
             Event::Step(step) => Some(format!("{would}{step}")),

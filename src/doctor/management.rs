@@ -1,18 +1,16 @@
 //! What the management cluster knows about why a token is not downstream.
 
-use crate::rancher::GET_SCOPED_TOKEN;
-
 use std::{collections::BTreeSet, fmt::Display};
 
 use super::finding::{Finding, Outcome};
 use crate::{
     k8s::Client,
     rancher::{
-        CLUSTER_LABEL, ClusterId, Scope,
+        CLUSTER_LABEL, ClusterId, GET_SCOPED_TOKEN, Scope,
         ace::{AceApi, TOKENS},
-        object_name,
+        is_from_rancher, object_name,
     },
-    sync::{self, Clusters, Survey, SyncError, USER_DIFFERS, USER_DIFFERS_REMEDY},
+    sync::{self, Clusters, Survey, SyncError, UNPROVEN, USER_DIFFERS, USER_DIFFERS_REMEDY},
     util::text::printable,
 };
 
@@ -38,6 +36,12 @@ pub async fn examine(
     let clusters = |id| Clusters::new(management.clone(), downstream.clone(), id);
     let mut findings = Vec::new();
     let examined = match (id, token_name.map(object_name)) {
+        (None, Some(name)) if is_unexplained(management, downstream, name).await => {
+            let finding = unknown_id(format!(
+                "token {name}, which Rancher's mirror wrote and Rancher does not have, could not be examined"
+            ));
+            return vec![Finding { status: Outcome::Fail, ..finding }];
+        }
         (id, Some(name)) => examine_token(management, clusters, id, name, &mut findings).await,
         (Some(id), None) => examine_cluster(&clusters(id), &mut findings).await,
         (None, None) => {
@@ -66,6 +70,12 @@ async fn inferred_id(management: &Client, downstream: &AceApi) -> Option<Cluster
     ids.first().filter(|_| ids.len() == 1)?.parse().ok()
 }
 
+/// Whether Rancher's mirror wrote a token that Rancher does not have.
+async fn is_unexplained(management: &Client, downstream: &AceApi, name: &str) -> bool {
+    downstream.of(TOKENS).get(name).await.is_ok_and(|token| token.as_ref().is_some_and(is_from_rancher))
+        && sync::scopes(management, name).await.is_ok_and(|scopes| scopes.is_empty())
+}
+
 fn unknown_id(consequence: impl Display) -> Finding {
     let message = format!("this cluster's id in Rancher is not known, so {consequence}");
     Finding::warn("management.cluster", message, "give --cluster-id")
@@ -84,7 +94,7 @@ async fn examine_cluster(clusters: &Clusters, findings: &mut Vec<Finding>) -> Re
             "give --token-name for each one's remedy",
         ));
     }
-    findings.extend(differing(&survey).into_iter().chain(strays(&survey)));
+    findings.extend([leftovers(&survey, on), differing(&survey), strays(&survey)].into_iter().flatten());
     Ok(())
 }
 
@@ -117,7 +127,7 @@ async fn examine_token(
     let survey = Survey::of_token(&clusters, name).await?;
     if scopes.is_empty() {
         findings.push(out_of_scope(&printable(name), None, Some(&clusters.id)));
-        findings.extend(stalled(&survey).into_iter().chain(strays(&survey)));
+        findings.extend([leftovers(&survey, true), stalled(&survey), strays(&survey)].into_iter().flatten());
         return Ok(());
     }
     findings.push(match survey.skipped.first() {
@@ -133,6 +143,7 @@ async fn examine_token(
     });
     findings.extend(differing(&survey));
     let Some(on) = switch(&clusters, findings).await? else { return Ok(()) };
+    findings.extend(leftovers(&survey, on));
     if survey.skipped.is_empty() || !on {
         findings.extend(mirror(&clusters, on, &survey));
     }
@@ -207,6 +218,22 @@ fn stalled(survey: &Survey) -> Option<Finding> {
     (!survey.overdue.is_empty()).then(|| Finding::fail("management.mirror", message, RUN_SYNC))
 }
 
+/// The tokens that Rancher's mirror wrote and that Rancher can no longer revoke.
+fn leftovers(survey: &Survey, on: bool) -> Option<Finding> {
+    let unadopted = if on { &[][..] } else { &survey.unadopted };
+    let names: Vec<_> = survey.revoked.iter().chain(unadopted).collect();
+    let what = if on { "were revoked in Rancher" } else { "were left behind when ACE went off" };
+    let message = format!(
+        "tokens that {what} are still downstream, where Rancher can no longer revoke them: {}",
+        some_of(names.iter())
+    );
+    let remedy = match survey.is_proven {
+        true => "run `ace-proxy sync`, which removes them".into(),
+        false => format!("sync leaves them: {UNPROVEN}"),
+    };
+    (!names.is_empty()).then(|| Finding::fail("management.leftovers", message, remedy))
+}
+
 fn differing(survey: &Survey) -> Option<Finding> {
     let message = format!("{}: {USER_DIFFERS}", some_of(survey.differing.iter()));
     (!survey.differing.is_empty()).then(|| Finding::warn("management.users", message, USER_DIFFERS_REMEDY))
@@ -217,7 +244,8 @@ fn strays(survey: &Survey) -> Option<Finding> {
         "downstream has tokens that Rancher does not, perhaps revoked ones: {}",
         some_of(survey.strays.iter())
     );
-    let remedy = "sync deletes only what it has labelled: remove each with `ace-proxy token revoke NAME`";
+    let remedy =
+        "no mirror has labelled them, so sync leaves them: remove each with `ace-proxy token revoke NAME`";
     (!survey.strays.is_empty()).then(|| Finding::warn("management.strays", message, remedy))
 }
 

@@ -11,10 +11,10 @@ pub use self::{
     advice::{CLEAR_PLUGIN_CACHE, GET_SCOPED_TOKEN, missing_user},
     bearer::{Bearer, object_name},
     hash::Hash,
-    labels::{CLUSTER_LABEL, MANAGED_BY, SYNC, TOKEN_CREATE},
+    labels::{CLUSTER_LABEL, MANAGED_BY, SYNC, TOKEN_CREATE, is_from_rancher},
     management::{
-        Attribute, CLUSTERS, ClusterId, Grant, PlainSecret, RANCHER_ATTRIBUTES, RANCHER_TOKENS,
-        RANCHER_USERS, RancherToken, RancherUser, SETTINGS, Scope, Setting, Switch, TokenKind, Unusable,
-        Validity, ext_token_secrets,
+        Attribute, CLUSTERS, ClusterId, Grant, HashLayout, PlainSecret, RANCHER_ATTRIBUTES, RANCHER_TOKENS,
+        RANCHER_USERS, RancherToken, RancherUser, SERVER_VERSION, SETTINGS, Scope, Setting, Switch,
+        TokenKind, USER_MAX_AGE, Unusable, Validity, ext_token_secrets,
     },
 };

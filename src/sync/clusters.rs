@@ -14,7 +14,7 @@ use super::{
 use crate::{
     k8s::{Api, ApiError, Client, Object, Records},
     rancher::{
-        ClusterId, RANCHER_TOKENS, SYNC, Scope, Switch, TokenKind,
+        ClusterId, RANCHER_TOKENS, SERVER_VERSION, SYNC, Scope, Switch, TokenKind, USER_MAX_AGE,
         ace::{AceApi, DEBOUNCE_NAME},
         ext_token_secrets,
     },
@@ -39,6 +39,8 @@ impl Clusters {
         let api = match collection {
             Collection::Clusters => in_rancher().only(self.id.as_str()),
             Collection::Settings => in_rancher().only(DEBOUNCE_NAME),
+            Collection::MaxAge => in_rancher().only(USER_MAX_AGE),
+            Collection::Version => in_rancher().only(SERVER_VERSION),
             Collection::Tokens | Collection::Users | Collection::Attributes => in_rancher(),
             Collection::ExtTokens => ext_token_secrets(&self.management),
             Collection::ConfigMaps => self.downstream.debounce(),
@@ -101,8 +103,11 @@ impl Clusters {
     }
 
     fn failed_read(&self, collection: Collection, error: ApiError) -> SyncError {
-        self.counters.failed(collection.side(), "read");
-        SyncError::Read(collection, error)
+        let error = SyncError::Read(collection, error);
+        if !error.is_bearable() {
+            self.counters.failed(collection.side(), "read");
+        }
+        error
     }
 }
 

@@ -93,7 +93,12 @@ impl Controller {
         let crds = if on { Presence::Required } else { Presence::MayBeMissing };
         let writer = Writer::new(&self.feeds.clusters, on, self.always);
         let workers = join_all((0..CONCURRENCY).map(|_| self.work(&writer, on)));
-        tokio::join!(workers, self.feeds.follow_downstream(crds), self.feeds.queue_all(on));
+        tokio::join!(
+            workers,
+            self.feeds.follow_downstream(crds),
+            self.feeds.seek_evidence(on),
+            self.feeds.queue_all(on)
+        );
     }
 
     async fn work(&self, writer: &Writer<'_>, on: bool) {
@@ -131,6 +136,7 @@ impl Health for Controller {
     }
 
     fn export(&self, scrape: &mut Scrape) {
+        let on = self.position() == Some(Position::On);
         let mut active = 0;
         let mut inactive = BTreeMap::new();
         for fault in self.feeds.view().downstream.faults(&self.allow_reserved) {
@@ -139,11 +145,7 @@ impl Health for Controller {
                 Some(fault) => *inactive.entry(fault.state()).or_default() += 1,
             }
         }
-        scrape.gauge(
-            "sync_enabled",
-            "1 while tokens are being mirrored",
-            self.position() == Some(Position::On),
-        );
+        scrape.gauge("sync_enabled", "1 while tokens are being mirrored", on);
         scrape.gauge("sync_tokens_mirrored", "Mirrored tokens that the proxy takes", active);
         scrape.gauges("sync_tokens_inactive", "Mirrored tokens that the proxy refuses", "state", inactive);
         scrape.gauges(
@@ -151,6 +153,11 @@ impl Health for Controller {
             "Tokens that cannot be mirrored",
             "reason",
             self.ledger.skipped(),
+        );
+        scrape.gauge(
+            "sync_tokens_unproven",
+            "Copies that Rancher can no longer revoke, left for want of evidence",
+            self.feeds.view().unproven_leftovers(on) as i64,
         );
         scrape.seconds(
             "sync_lag_seconds",

@@ -1,7 +1,5 @@
 //! What is kept of the downstream cluster's objects, and who they belong to.
 
-use crate::rancher::{SYNC, TOKEN_CREATE};
-
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -9,8 +7,9 @@ use jiff::Timestamp;
 use crate::{
     k8s::Object,
     rancher::{
-        CLUSTER_LABEL, ClusterId, MANAGED_BY, Validity,
+        CLUSTER_LABEL, ClusterId, MANAGED_BY, SYNC, TOKEN_CREATE, Validity,
         ace::{Debounce, Token, TokenSecret, User, UserFields},
+        is_from_rancher,
     },
     util::clock::parse_time,
 };
@@ -34,6 +33,8 @@ pub struct Meta {
     pub version: Box<str>,
     pub owner: Owner,
     pub is_terminating: bool,
+    /// It bears the label of Rancher's mirror, and perhaps ours too.
+    pub is_from_rancher: bool,
 }
 
 impl Meta {
@@ -48,7 +49,13 @@ impl Meta {
             version: object.metadata.resource_version.as_str().into(),
             owner,
             is_terminating: object.is_terminating(),
+            is_from_rancher: is_from_rancher(object),
         }
+    }
+
+    /// Whether Rancher's mirror wrote it, and `sync` has not adopted it.
+    pub fn is_only_ranchers(&self) -> bool {
+        self.is_from_rancher && self.owner == Owner::Nobody
     }
 }
 

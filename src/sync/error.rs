@@ -1,5 +1,7 @@
 //! Why `sync` could not do something.
 
+use http::StatusCode;
+
 use super::collection::Collection;
 use crate::{
     k8s::ApiError,
@@ -18,4 +20,11 @@ pub enum SyncError {
     Outdated,
     #[error("Rancher has no cluster {0}, or is deleting it: check --cluster-id")]
     NoCluster(ClusterId),
+}
+
+impl SyncError {
+    /// Whether it is only the lack of a right that `sync` can do without.
+    pub(super) fn is_bearable(&self) -> bool {
+        matches!(self, Self::Read(of, error) if of.cost_if_forbidden().is_some() && error.is(StatusCode::FORBIDDEN))
+    }
 }

@@ -2,16 +2,23 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use http::StatusCode;
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::watch;
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+use tracing::{debug, warn};
 
 use super::{
     clusters::Clusters,
     collection::{Collection, Side},
     error::SyncError,
+    evidence::Verdict,
     key::Key,
     queue::Queue,
     record::Record,
+    skip::UNPROVEN,
     view::{Downstream, Table, View},
 };
 use crate::{
@@ -21,6 +28,11 @@ use crate::{
 
 /// How old a watch's last confirmation may be. It sets how often that is asked for.
 const MAX_AGE: Duration = Duration::from_secs(90);
+
+/// How often evidence is looked for while there is none.
+const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
+/// How often a right that `sync` can do without is tried again.
+const FORBIDDEN_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct Feeds {
     pub clusters: Clusters,
@@ -58,6 +70,8 @@ impl Feeds {
             self.follow(|view| &mut view.users, Presence::Required),
             self.follow(|view| &mut view.attributes, Presence::Required),
             self.follow(|view| &mut view.settings, Presence::Required),
+            self.follow(|view| &mut view.max_age, Presence::Required),
+            self.follow(|view| &mut view.version, Presence::Required),
         );
     }
 
@@ -101,20 +115,55 @@ impl Feeds {
         }
     }
 
+    /// Looks for evidence whenever there is none, and has everything gone over when the verdict changes.
+    pub async fn seek_evidence(&self, on: bool) {
+        let mut reported = 0;
+        loop {
+            self.until(|| {
+                let downstream = &self.view().downstream;
+                downstream.tokens.is_listed()
+                    && downstream.secrets.is_listed()
+                    && downstream.evidence.verdict() != Verdict::Found
+            })
+            .await;
+            // A search that outlasts a move to another cluster ends up in evidence that is no longer used.
+            let (evidence, witnesses) = {
+                let view = self.view();
+                (view.downstream.evidence.clone(), view.witnesses())
+            };
+            let before = evidence.verdict();
+            if let Err(error) = evidence.search(&self.clusters, witnesses).await {
+                debug!(%error, "cannot look for a token in common");
+            }
+            if evidence.verdict() != before {
+                self.lists.send_modify(|lists| *lists += 1);
+            }
+            let count = self.view().unproven_leftovers(on);
+            if count > std::mem::replace(&mut reported, count) {
+                warn!(count, "leaving copies that Rancher can no longer revoke: {UNPROVEN}");
+            }
+            let _ = timeout(
+                SEARCH_INTERVAL,
+                self.until(|| !Arc::ptr_eq(&self.view().downstream.evidence, &evidence)),
+            )
+            .await;
+        }
+    }
+
     pub fn problems(&self) -> Vec<SyncError> {
         let followed = self.followed.lock();
-        followed
-            .iter()
-            .filter_map(|(of, freshness)| Some(SyncError::Read(*of, freshness.problem()?)))
-            .collect()
+        let failures =
+            followed.iter().filter_map(|(of, freshness)| Some(SyncError::Read(*of, freshness.problem()?)));
+        failures.filter(|error| !error.is_bearable()).collect()
     }
 
     /// The time since the quietest of a side's watches was last known to be current.
     pub fn age(&self, side: Side) -> Duration {
+        let forbidden: Vec<_> = self.view().forbidden().collect();
         let followed = self.followed.lock();
         let ages = followed
             .iter()
-            .filter(|(of, _)| of.side() == side)
+            .filter(|(of, _)| of.side() == side && !forbidden.contains(of))
             .map(|(_, freshness)| freshness.unconfirmed_for());
         ages.max().unwrap_or_default()
     }
@@ -135,7 +184,8 @@ impl<R: Record> Feed<'_, R> {
         let queue = &self.feeds.queue;
         match R::COLLECTION {
             Collection::Clusters => self.feeds.lists.send_modify(|_| {}),
-            Collection::Settings | Collection::ConfigMaps => queue.push(Key::Debounce),
+            Collection::Version => self.feeds.lists.send_modify(|lists| *lists += 1),
+            Collection::Settings | Collection::MaxAge | Collection::ConfigMaps => queue.push(Key::Debounce),
             Collection::Tokens | Collection::ExtTokens | Collection::TokenCopies | Collection::Secrets => {
                 queue.push(Key::Token(name.into()));
                 for user in old.into_iter().chain(new).filter_map(|token| token.owner()) {
@@ -159,6 +209,9 @@ impl<R: Record> Sink for Feed<'_, R> {
     }
 
     async fn prepare(&self) -> Result<Presence, ApiError> {
+        if (self.table)(&mut self.feeds.view()).is_forbidden {
+            sleep(FORBIDDEN_INTERVAL).await;
+        }
         match self.presence {
             Presence::Required => {
                 crds::ensure(&self.feeds.clusters.downstream, R::COLLECTION.resource()).await
@@ -169,6 +222,9 @@ impl<R: Record> Sink for Feed<'_, R> {
 
     fn replace(&self, all: Records<R>) {
         let mut view = self.feeds.view();
+        if R::COLLECTION == Collection::TokenCopies {
+            view.downstream.evidence = Arc::default();
+        }
         if let Some(old) = (self.table)(&mut view).replace(all.clone()) {
             for name in old.keys().chain(all.keys().filter(|name| !old.contains_key(*name))) {
                 self.changed(&view, name, old.get(name), all.get(name));
@@ -185,11 +241,19 @@ impl<R: Record> Sink for Feed<'_, R> {
     }
 
     fn clear(&self) {
-        *(self.table)(&mut self.feeds.view()) = Table::default();
+        let mut view = self.feeds.view();
+        *(self.table)(&mut view) = Table::default();
+        view.downstream.evidence = Arc::default();
         self.feeds.lists.send_modify(|_| {});
     }
 
-    fn failed(&self, _: &ApiError) {
-        self.feeds.clusters.counters.failed(R::COLLECTION.side(), "read");
+    fn failed(&self, error: &ApiError) {
+        let Some(cost) = R::COLLECTION.cost_if_forbidden().filter(|_| error.is(StatusCode::FORBIDDEN)) else {
+            return self.feeds.clusters.counters.failed(R::COLLECTION.side(), "read");
+        };
+        if !std::mem::replace(&mut (self.table)(&mut self.feeds.view()).is_forbidden, true) {
+            warn!("may not read {}, so {cost}; upgrade the chart to grant it", R::COLLECTION);
+            self.feeds.lists.send_modify(|lists| *lists += 1);
+        }
     }
 }

@@ -10,6 +10,7 @@ mod collection;
 mod controller;
 mod copy;
 mod error;
+mod evidence;
 mod feed;
 mod key;
 mod metrics;
@@ -29,6 +30,6 @@ pub use self::{
     controller::Controller,
     error::SyncError,
     once::{Event, Pass},
-    skip::{USER_DIFFERS, USER_DIFFERS_REMEDY},
+    skip::{UNPROVEN, USER_DIFFERS, USER_DIFFERS_REMEDY},
     survey::Survey,
 };

@@ -24,6 +24,10 @@ const ATTEMPTS: usize = 3;
 
 pub enum Event {
     AceIsOff,
+    /// Something may not be read, and this is what that costs.
+    Forbidden(String),
+    /// This many of Rancher's copies look revoked, and are left for want of evidence.
+    Unproven(usize),
     /// The kind of a CRD that was missing.
     Crd(&'static str),
     Step(Step),
@@ -53,6 +57,16 @@ impl Pass {
             report(Event::AceIsOff);
         }
         let view = View::list(&self.clusters, on).await?;
+        for collection in view.forbidden() {
+            report(Event::Forbidden(format!(
+                "{collection}, so {}",
+                collection.cost_if_forbidden().unwrap_or_default()
+            )));
+        }
+        match view.unproven_leftovers(on) {
+            0 => {}
+            count => report(Event::Unproven(count)),
+        }
         if on {
             self.install_crds(&mut report).await?;
         }
@@ -88,7 +102,7 @@ impl Pass {
         let outcome = self.carry_out(writer, &mut facts, &mut written).await;
         let mut events: Vec<_> = written.into_iter().map(Event::Step).collect();
         match outcome {
-            Ok(Plan { steps, mirrored, skip, user_differs }) => {
+            Ok(Plan { steps, mirrored, skip, user_differs, .. }) => {
                 if user_differs {
                     warn_of_difference(&key);
                 }

@@ -65,7 +65,9 @@ impl Ledger {
     /// How many tokens are skipped for each reason.
     pub fn skipped(&self) -> HashMap<&'static str, i64> {
         let mut skipped = HashMap::from(Skip::REASONS.map(|reason| (reason, 0)));
-        for skip in self.0.lock().values().filter_map(|entry| entry.skip) {
+        let entries = self.0.lock();
+        let tokens = entries.iter().filter(|(key, _)| matches!(key, Key::Token(_)));
+        for skip in tokens.filter_map(|(_, entry)| entry.skip) {
             *skipped.entry(skip.reason()).or_default() += 1;
         }
         skipped
@@ -96,6 +98,7 @@ impl Progress {
         let outcome = writer.write(facts, trusted, &mut self.notes, &mut written).await;
         for step in written {
             self.wrote_at = Some(Instant::now());
+            self.notes.wrote(&step);
             if step.is_report() { debug!(%step, "wrote") } else { info!(%step, "wrote") }
         }
         match outcome {

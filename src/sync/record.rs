@@ -6,7 +6,10 @@ use super::{
 };
 use crate::{
     k8s::Object,
-    rancher::{Attribute, ClusterId, RancherToken, RancherUser, Setting, Switch, TokenKind},
+    rancher::{
+        Attribute, ClusterId, HashLayout, RancherToken, RancherUser, Setting, Switch, TokenKind,
+        ace::Debounce,
+    },
 };
 
 /// What is kept of the objects of one collection.
@@ -25,6 +28,26 @@ pub trait Record: PartialEq + Send + Sync + Sized + 'static {
 /// An `ext/` token, which is in a collection of its own.
 #[derive(PartialEq)]
 pub struct ExtToken(pub RancherToken);
+
+/// The `Setting` for the age at which a user is refreshed.
+#[derive(PartialEq)]
+pub struct MaxAge(pub Option<Debounce>);
+
+impl Record for MaxAge {
+    const COLLECTION: Collection = Collection::MaxAge;
+
+    fn read(object: &Object, _: &ClusterId) -> Option<Self> {
+        Some(Self(Setting::decode(object)?.as_debounce()))
+    }
+}
+
+impl Record for HashLayout {
+    const COLLECTION: Collection = Collection::Version;
+
+    fn read(object: &Object, _: &ClusterId) -> Option<Self> {
+        Some(Setting::decode(object).map_or(Self::Both, |version| version.as_layout()))
+    }
+}
 
 impl Record for Switch {
     const COLLECTION: Collection = Collection::Clusters;

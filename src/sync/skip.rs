@@ -2,6 +2,9 @@
 
 use crate::rancher::{GET_SCOPED_TOKEN, Unusable};
 
+/// Said of the tokens of Rancher's mirror that are left for want of evidence.
+pub const UNPROVEN: &str = "no token in common shows that this is that Rancher's cluster of that id. Check both; if they are right, remove each with `ace-proxy token revoke NAME`";
+
 /// Said of a user whose tokens may well be mirrored, but log in as the downstream copy has it.
 pub const USER_DIFFERS: &str = "the ClusterUserAttribute differs from Rancher, and is not written because a token \
     from `ace-proxy token create` needs it or it has another owner";
@@ -27,6 +30,12 @@ pub enum Skip {
     UserInTheWay,
     #[error("a Token and an ext/ token share the name, and only the older one is mirrored")]
     Duplicate,
+    #[error(
+        "Rancher's mirror wrote a token of this name with another secret, and no token in common shows that this is the right cluster"
+    )]
+    Unproven,
+    #[error("Rancher has no UserAttribute for the user, and its own mirror keeps no copy of such a user")]
+    NoAttribute,
 }
 
 impl Skip {
@@ -38,8 +47,8 @@ impl Skip {
         match self {
             Self::Unusable(Unusable::OldHash) => "old_hash",
             Self::Unusable(Unusable::Damaged(_)) | Self::DamagedAttribute => "damaged",
-            Self::NoUser => "no_user",
-            Self::TokenInTheWay | Self::SecretInTheWay => "name_taken",
+            Self::NoUser | Self::NoAttribute => "no_user",
+            Self::TokenInTheWay | Self::SecretInTheWay | Self::Unproven => "name_taken",
             Self::UserInTheWay => "user_taken",
             Self::Duplicate => "duplicate",
         }
@@ -51,7 +60,12 @@ impl Skip {
                 GET_SCOPED_TOKEN
             }
             Self::NoUser => "use a token of a user who exists",
-            Self::DamagedAttribute => "have the user log in to Rancher, which writes the UserAttribute",
+            Self::Unproven => {
+                "check --cluster-id and --management-kubeconfig; if they are right, `ace-proxy token revoke` the old copy"
+            }
+            Self::DamagedAttribute | Self::NoAttribute => {
+                "have the user log in to Rancher, which writes the UserAttribute"
+            }
             Self::UserInTheWay => USER_DIFFERS_REMEDY,
         }
     }

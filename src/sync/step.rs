@@ -21,6 +21,8 @@ pub struct Step {
     /// The `resourceVersion` that was read.
     version: Box<str>,
     fields: Value,
+    /// Leaving it out changes nobody's access.
+    is_cosmetic: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,7 +49,7 @@ impl Verb {
 
 impl Step {
     fn new(verb: Verb, collection: Collection, name: &str, version: &str, fields: Value) -> Self {
-        Self { collection, name: name.into(), verb, version: version.into(), fields }
+        Self { collection, name: name.into(), verb, version: version.into(), fields, is_cosmetic: false }
     }
 
     pub(super) fn create(collection: Collection, name: &str, fields: Value) -> Self {
@@ -74,10 +76,19 @@ impl Step {
         self
     }
 
-    /// The only way to delete: `None` unless the object bears our label.
+    /// Deletes an object that bears our label; `None` for any other.
     pub(super) fn delete(collection: Collection, name: &str, meta: &Meta) -> Option<Self> {
         (meta.owner == Owner::Sync && !meta.is_terminating)
             .then(|| Self::new(Verb::Delete, collection, name, &meta.version, Value::Null))
+    }
+
+    /// Deletes an object of Rancher's mirror. Only [`super::evidence`] allows that.
+    pub(super) fn delete_leftover(collection: Collection, name: &str, meta: &Meta) -> Option<Self> {
+        (!meta.is_terminating).then(|| Self::new(Verb::Delete, collection, name, &meta.version, Value::Null))
+    }
+
+    pub(super) fn cosmetic(self, is_cosmetic: bool) -> Self {
+        Self { is_cosmetic, ..self }
     }
 
     /// Tells Rancher of something that happened downstream.
@@ -91,7 +102,7 @@ impl Step {
 
     /// Whether it changes who gets in, or as whom.
     pub fn matters_to_users(&self) -> bool {
-        !self.is_report() && self.verb != Verb::Adopt
+        !self.is_report() && self.verb != Verb::Adopt && !self.is_cosmetic
     }
 
     /// Makes the write. Says whether there was anything to write to: what is to be deleted may be gone.

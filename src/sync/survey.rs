@@ -7,14 +7,14 @@ use tokio::time::sleep;
 
 use super::{
     clusters::Clusters,
-    copy::Owner,
+    copy::{Owner, TokenCopy},
     error::SyncError,
     key::Key,
     plan::{Facts, Notes, Plan},
     record::{ExtToken, Record},
     skip::Skip,
-    step::Step,
-    view::{Downstream, View},
+    step::{Step, Verb},
+    view::{Downstream, Table, View},
     writer::CONCURRENCY,
 };
 use crate::{k8s::Records, rancher::RancherToken};
@@ -32,7 +32,13 @@ pub struct Survey {
     pub differing: Vec<Key>,
     /// The writes that a mirror should have made.
     pub overdue: Vec<Step>,
-    /// Tokens downstream that Rancher does not have, and that neither `token create` made nor `sync` would remove.
+    /// Tokens that Rancher's mirror wrote, and that Rancher no longer has.
+    pub revoked: Vec<Box<str>>,
+    /// The other tokens that only Rancher's mirror looks after. With ACE off, nothing can revoke them.
+    pub unadopted: Vec<Box<str>>,
+    /// Whether there is evidence that lets `sync` remove those two kinds.
+    pub is_proven: bool,
+    /// Tokens that Rancher does not have, and that no mirror or `token create` has labelled.
     pub strays: Vec<Box<str>>,
 }
 
@@ -46,6 +52,7 @@ impl Survey {
     /// Surveys one token and its user, without listing Rancher's tokens.
     pub async fn of_token(clusters: &Clusters, name: &str) -> Result<Self, SyncError> {
         let mut view = View::list(clusters, false).await?;
+        view.version = Table::list(clusters).await?;
         let tokens = only::<RancherToken>(clusters, name).await?;
         let ext_tokens = only::<ExtToken>(clusters, name).await?;
         let both = tokens.values().map(|token| &**token).chain(ext_tokens.values().map(|ext| &ext.0));
@@ -68,11 +75,11 @@ impl Survey {
     }
 
     async fn of(clusters: &Clusters, mut view: View, keys: BTreeSet<Key>) -> Result<Self, SyncError> {
-        let mut survey = Self::default();
+        let mut survey = Self { is_proven: view.is_proven(), ..Self::default() };
         let mut suspects = Vec::new();
         for (key, plan) in plans(clusters, &view, keys).await {
             match plan {
-                Ok(plan) if plan.steps.is_empty() && stray(&view, &key).is_none() => {
+                Ok(plan) if plan.steps.is_empty() && unknown_copy(&view, &key).is_none() => {
                     survey.add(&view, key, plan)
                 }
                 Ok(_) | Err(SyncError::Outdated) => suspects.push(key),
@@ -81,7 +88,8 @@ impl Survey {
         }
         if !suspects.is_empty() {
             sleep(GRACE).await;
-            view.downstream = Downstream::list(clusters).await?;
+            view.downstream =
+                Downstream { evidence: view.downstream.evidence, ..Downstream::list(clusters).await? };
             for (key, plan) in plans(clusters, &view, suspects).await {
                 survey.add(&view, key, plan?);
             }
@@ -89,10 +97,24 @@ impl Survey {
         Ok(survey)
     }
 
-    fn add(&mut self, view: &View, key: Key, plan: Plan) {
+    fn add(&mut self, view: &View, key: Key, mut plan: Plan) {
+        if let Key::Token(name) = &key {
+            match (unknown_copy(view, &key), view.downstream.tokens.get(name)) {
+                (Some(copy), _) if copy.meta.is_only_ranchers() => return self.revoked.push(name.clone()),
+                (Some(_), _) => self.strays.push(name.clone()),
+                (None, Some(copy)) if copy.meta.is_only_ranchers() => self.unadopted.push(name.clone()),
+                (None, _) => {}
+            }
+        }
+        if plan.lacks_attribute
+            && !plan.steps.is_empty()
+            && plan.steps.iter().all(|step| step.verb == Verb::Create)
+        {
+            plan = Plan { skip: Some(Skip::NoAttribute), ..Plan::default() };
+        }
         self.current += usize::from(plan.mirrored.is_some() && plan.steps.is_empty());
         self.overdue.extend(plan.steps);
-        self.strays.extend(stray(view, &key));
+
         self.differing.extend(plan.user_differs.then(|| key.clone()));
         self.skipped.extend(plan.skip.map(|skip| (key, skip)));
     }
@@ -114,11 +136,11 @@ async fn plans(
     plans.buffered(CONCURRENCY).collect().await
 }
 
-fn stray(view: &View, key: &Key) -> Option<Box<str>> {
+/// The copy of a token that Rancher does not have, unless `sync` or `token create` has labelled it.
+fn unknown_copy(view: &View, key: &Key) -> Option<Arc<TokenCopy>> {
     let Key::Token(name) = key else { return None };
-    let is_unclaimed = matches!(view.downstream.tokens.get(name)?.meta.owner, Owner::Nobody | Owner::Other);
-    (is_unclaimed && view.tokens.get(name).is_none() && view.ext_tokens.get(name).is_none())
-        .then(|| name.clone())
+    let copy = view.downstream.tokens.get(name).filter(|_| !view.has_in_rancher(name))?;
+    (matches!(copy.meta.owner, Owner::Nobody | Owner::Other) && !copy.meta.is_terminating).then_some(copy)
 }
 
 async fn only<R: Record>(clusters: &Clusters, name: &str) -> Result<Records<R>, SyncError> {

@@ -16,7 +16,7 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [management.cattle.io]
     resources: [settings]
-    resourceNames: [auth-provider-refresh-debounce-seconds]
+    resourceNames: [auth-provider-refresh-debounce-seconds, auth-user-info-max-age-seconds, server-version]
     verbs: [get, list, watch]
 ---
 {{ include "ace-proxy-sync.boundRole" (dict "root" . "namespace" "cattle-tokens") }}

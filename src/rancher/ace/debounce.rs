@@ -8,7 +8,7 @@ use crate::k8s::{Object, field};
 pub const DEBOUNCE_NAME: &str = "auth-provider-refresh-debounce-seconds";
 
 /// The ConfigMap's value, as it is stored.
-#[derive(Debug, PartialEq, Hash)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Debounce(pub String);
 
 impl Debounce {

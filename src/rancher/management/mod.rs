@@ -11,7 +11,7 @@ mod user;
 pub use self::{
     api::{CLUSTERS, RANCHER_ATTRIBUTES, RANCHER_TOKENS, RANCHER_USERS, SETTINGS, ext_token_secrets},
     cluster::{ClusterId, Switch},
-    setting::Setting,
+    setting::{HashLayout, SERVER_VERSION, Setting, USER_MAX_AGE},
     token::{Grant, PlainSecret, RancherToken, Scope, TokenKind, Unusable, Validity},
     user::{Attribute, RancherUser},
 };

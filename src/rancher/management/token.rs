@@ -1,10 +1,13 @@
 //! Rancher's two kinds of token. A plain secret is hashed as it is decoded, and never kept.
 
+use std::sync::Arc;
+
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 
 use super::{
     api::{is_ext_token, live_fields},
@@ -18,6 +21,9 @@ use crate::{
 
 const HASHED: &str = "authn.management.cattle.io/token-hashed";
 const SALT_BYTES: usize = 8;
+
+/// One check at a time, since a scrypt one takes 32 MiB.
+static HASH_CHECKS: Semaphore = Semaphore::const_new(1);
 
 const BAD_ENABLED: Unusable = Unusable::Damaged("its field `enabled` is not true or false");
 const BAD_EXPIRY: Unusable = Unusable::Damaged("its expiresAt is not an RFC 3339 time");
@@ -91,7 +97,12 @@ struct Parts {
 impl RancherToken {
     /// Decodes a token, if it is for cluster `id`.
     pub fn decode(kind: TokenKind, object: &Object, id: &ClusterId) -> Option<Self> {
-        let fields = live_fields(object)?;
+        if object.is_terminating() { None } else { Self::decode_even_if_deleted(kind, object, id) }
+    }
+
+    /// Decodes also a token that was revoked, and that the finalizer of a stuck mirror still holds.
+    pub fn decode_even_if_deleted(kind: TokenKind, object: &Object, id: &ClusterId) -> Option<Self> {
+        let fields: Value = object.fields()?;
         if Scope::read(kind, object, &fields)? != Scope::Cluster(id.to_string()) {
             return None;
         }
@@ -189,7 +200,7 @@ impl Scope {
 
 /// The secret of a `Token` that Rancher has not hashed, and our hash of it.
 pub struct PlainSecret {
-    pub secret: SecretString,
+    secret: SecretString,
     pub hash: Box<str>,
 }
 
@@ -204,6 +215,14 @@ impl PlainSecret {
             secret: secret.into(),
             hash: Hash::encode_sha3_with(&seed.as_ref()[..SALT_BYTES], secret).into(),
         })
+    }
+
+    /// Whether `stored` is a hash of this secret, whatever its salt.
+    pub async fn matches(self, stored: Arc<Hash>) -> bool {
+        let _turn = HASH_CHECKS.acquire().await;
+        tokio::task::spawn_blocking(move || stored.matches(self.secret.expose_secret()))
+            .await
+            .unwrap_or(false)
     }
 }
 

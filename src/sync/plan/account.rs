@@ -85,6 +85,10 @@ impl Account {
         Some(Arc::new(User { is_terminating, ..profile.to_user(&self.name, enabled) }))
     }
 
+    pub fn lacks_attribute(&self) -> bool {
+        self.user.is_some() && self.attribute.is_none()
+    }
+
     /// Whether Rancher has the user, and lets them in.
     pub fn is_enabled(&self) -> bool {
         self.user.as_ref().is_some_and(|user| user.enabled)
@@ -110,7 +114,8 @@ impl Account {
         copy.fields.enabled() != Some(enabled)
             || copy.fields.profile().is_none_or(|theirs| {
                 BTreeSet::from_iter(&theirs.groups) != BTreeSet::from_iter(&profile.groups)
-                    || theirs.extras != profile.extras
+                    // Rancher first writes a user with no extras.
+|| !theirs.extras.is_empty() && theirs.extras != profile.extras
             })
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::outcome::{Plan, fingerprint};
 use crate::{
     rancher::{
-        Setting,
+        Setting, USER_MAX_AGE,
         ace::{DEBOUNCE_NAME, Debounce},
     },
     sync::{
@@ -13,20 +13,21 @@ use crate::{
         collection::Collection::ConfigMaps,
         copy::{Owner, SettingCopy},
         error::SyncError,
+        record::MaxAge,
         step::Step,
         view::View,
     },
 };
 
 pub struct DebounceFacts {
-    setting: Option<Arc<Setting>>,
+    wanted: Option<Debounce>,
     copy: Option<Arc<SettingCopy>>,
 }
 
 impl DebounceFacts {
     pub fn from_view(view: &View, on: bool) -> Self {
         Self {
-            setting: view.settings.get(DEBOUNCE_NAME).filter(|_| on),
+            wanted: wanted(view.settings.get(DEBOUNCE_NAME), view.max_age.get(USER_MAX_AGE)).filter(|_| on),
             copy: view.downstream.settings.get(DEBOUNCE_NAME),
         }
     }
@@ -37,26 +38,36 @@ impl DebounceFacts {
     }
 
     pub async fn reread_management(&mut self, clusters: &Clusters) -> Result<(), SyncError> {
-        self.setting = clusters.get(DEBOUNCE_NAME).await?;
+        let max_age = match clusters.get(USER_MAX_AGE).await {
+            Err(error) if error.is_bearable() => None,
+            read => read?,
+        };
+        self.wanted = wanted(clusters.get(DEBOUNCE_NAME).await?, max_age);
         Ok(())
     }
 
     pub fn fingerprint(&self) -> Option<u64> {
-        self.setting.as_ref().map(fingerprint)
+        self.wanted.as_ref().map(fingerprint)
     }
 
     pub fn plan(&self) -> Plan {
-        let fields = |setting: &Setting| Debounce(setting.value.clone()).encode();
-        let step = match (&self.setting, &self.copy) {
+        let step = match (&self.wanted, &self.copy) {
             (None, None) => None,
             (None, Some(copy)) => Step::delete(ConfigMaps, DEBOUNCE_NAME, &copy.meta),
-            (Some(setting), None) => Some(Step::create(ConfigMaps, DEBOUNCE_NAME, fields(setting))),
+            (Some(wanted), None) => Some(Step::create(ConfigMaps, DEBOUNCE_NAME, wanted.encode())),
             (Some(_), Some(copy)) if !matches!(copy.meta.owner, Owner::Sync | Owner::Nobody) => None,
-            (Some(setting), Some(copy)) => {
-                let fields = (copy.debounce.0 != setting.value).then(|| fields(setting));
+            (Some(wanted), Some(copy)) => {
+                let fields = (copy.debounce != *wanted).then(|| wanted.encode());
                 Step::amend(ConfigMaps, DEBOUNCE_NAME, &copy.meta, fields)
             }
         };
-        Plan { steps: Vec::from_iter(step), ..Plan::default() }
+        // Rancher's own mirror never writes it, and is not stalled for that.
+        Plan { steps: Vec::from_iter(step.map(|step| step.cosmetic(true))), ..Plan::default() }
     }
+}
+
+/// The debounce to mirror. No release of Rancher defines the `Setting` that its mirror reads, so this falls
+/// back on the age that its own proxy goes by.
+fn wanted(setting: Option<Arc<Setting>>, max_age: Option<Arc<MaxAge>>) -> Option<Debounce> {
+    setting.map(|setting| Debounce(setting.value.clone())).or_else(|| max_age?.0.clone())
 }

@@ -11,8 +11,9 @@ use super::{
 };
 use crate::{
     k8s::{Object, Records},
-    rancher::{Hash, MANAGED_BY, SYNC, TOKEN_CREATE, ace::TokenSecret},
+    rancher::{Hash, MANAGED_BY, SERVER_VERSION, SYNC, TOKEN_CREATE, ace::TokenSecret},
     sync::{
+        evidence::Evidence,
         record::Record,
         skip::Skip,
         step::Step,
@@ -27,8 +28,13 @@ struct World(View);
 
 impl World {
     fn new() -> Self {
-        let downstream =
-            Downstream { tokens: listed(), secrets: listed(), users: listed(), settings: listed() };
+        let downstream = Downstream {
+            tokens: listed(),
+            secrets: listed(),
+            users: listed(),
+            settings: listed(),
+            ..Downstream::default()
+        };
         Self(View { tokens: listed(), users: listed(), attributes: listed(), downstream, ..View::default() })
     }
 
@@ -63,6 +69,17 @@ impl World {
     fn user_copy(mut self, owner: Option<&str>, groups: &[&str]) -> Self {
         let fields = json!({"metadata": {"labels": labels(owner)}, "enabled": true, "groups": groups});
         put(&mut self.0.downstream.users, "u", fields);
+        self
+    }
+
+    fn proven(mut self) -> Self {
+        self.0.downstream.evidence = Arc::new(Evidence::found());
+        self
+    }
+
+    fn version(mut self, value: &str) -> Self {
+        self.0.version = listed();
+        put(&mut self.0.version, SERVER_VERSION, json!({"value": value}));
         self
     }
 
@@ -132,6 +149,39 @@ fn only_what_sync_labelled_is_deleted() {
     ] {
         let world = World::new().token_copy("t", owner, json!({})).secret(owner, &hash());
         assert_eq!(steps(&world.token_plan(false)), expected, "{owner:?}");
+    }
+}
+
+#[test]
+fn ranchers_copies_are_deleted_or_rekeyed_only_on_evidence() {
+    let left = || {
+        let labelled = json!({"metadata": {"labels": {"cattle.io/creator": "norman"}}});
+        World::new().token_copy("t", None, labelled).secret(None, &Hash::encode_sha3("other"))
+    };
+    assert_eq!(steps(&left().token_plan(false)), "");
+    assert_eq!(steps(&left().proven().token_plan(false)), "delete ClusterAuthToken t, delete Secret t");
+    assert_eq!(steps(&World::new().token_copy("t", None, json!({})).proven().token_plan(false)), "");
+
+    let namesake = || left().user().token(json!({}));
+    let plan = namesake().token_plan(false);
+    assert_eq!((steps(&plan).as_str(), plan.skip), ("", Some(Skip::Unproven)));
+    assert_eq!(steps(&namesake().proven().token_plan(false)), "update Secret t, adopt ClusterAuthToken t");
+}
+
+#[test]
+fn a_hash_is_moved_only_for_a_rancher_that_could_not_find_it() {
+    for (version, when_new, when_in_a_secret) in [
+        ("v2.12.12", "create ClusterAuthToken t", "update ClusterAuthToken t"),
+        ("v2.13.0", "create Secret t, create ClusterAuthToken t", ""),
+        ("dev", "create Secret t, create ClusterAuthToken t", ""),
+    ] {
+        let world = || World::new().user().token(json!({})).version(version);
+        assert_eq!(steps(&world().token_plan(false)), when_new, "{version}");
+        let in_a_secret =
+            world().token_copy("t", Some(SYNC), json!({"hash": ""})).secret(Some(SYNC), &hash());
+        assert_eq!(steps(&in_a_secret.token_plan(true)), when_in_a_secret, "{version}");
+        let inline = world().token_copy("t", Some(SYNC), json!({"hash": hash()}));
+        assert_eq!(steps(&inline.token_plan(true)), "", "{version}");
     }
 }
 

@@ -3,9 +3,7 @@
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use secrecy::ExposeSecret;
 use serde_json::json;
-use tokio::sync::Semaphore;
 
 use super::{
     account::Account,
@@ -14,7 +12,7 @@ use super::{
 use crate::{
     identity::Name,
     rancher::{
-        Grant, Hash, PlainSecret, RancherToken, Validity,
+        Grant, Hash, HashLayout, PlainSecret, RancherToken, Validity,
         ace::{Entry, Token, TokenSecret},
     },
     sync::{
@@ -33,9 +31,6 @@ use crate::{
 /// A `lastUsedAt` further ahead than this is not passed on: no later use could ever replace it.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(5);
 
-/// One check at a time, since a scrypt one takes 32 MiB.
-static HASH_CHECKS: Semaphore = Semaphore::const_new(1);
-
 pub struct TokenFacts {
     name: Box<str>,
     source: Option<RancherToken>,
@@ -43,6 +38,8 @@ pub struct TokenFacts {
     account: Account,
     copy: Option<Arc<TokenCopy>>,
     secret: Option<Arc<SecretCopy>>,
+    layout: HashLayout,
+    is_proven: bool,
 }
 
 impl TokenFacts {
@@ -55,6 +52,8 @@ impl TokenFacts {
             account: user.map(|user| Account::from_view(view, user, on)).unwrap_or_default(),
             copy: view.downstream.tokens.get(name),
             secret: view.downstream.secrets.get(name),
+            layout: view.layout(),
+            is_proven: view.is_proven(),
             source,
             is_duplicate,
         }
@@ -98,7 +97,7 @@ impl TokenFacts {
                 self.account.admit()?;
                 let is_same_token = |copy: &TokenCopy| match copy.meta.owner {
                     Owner::Sync => true,
-                    Owner::Nobody => copy.token.user == grant.validity.user,
+                    Owner::Nobody => copy.token.user == grant.validity.user || self.may_remove(copy),
                     Owner::TokenCreate | Owner::Other => false,
                 };
                 let is_its_secret = |secret| self.is_its_secret(secret);
@@ -127,6 +126,34 @@ impl TokenFacts {
         (is_ranchers && copy.token.user == validity.user).then_some((validity, copy))
     }
 
+    /// Whether the copy is one of Rancher's mirror that may be deleted without having been adopted.
+    fn may_remove(&self, copy: &TokenCopy) -> bool {
+        self.is_proven && copy.meta.is_only_ranchers()
+    }
+
+    /// Whether somebody may be using the copy, with a secret from another Rancher.
+    fn may_be_another_ranchers(&self) -> bool {
+        !self.is_proven
+            && self.copy.as_ref().is_some_and(|copy| copy.meta.is_only_ranchers())
+            && self.stored().hash().is_some()
+    }
+
+    fn delete_copy(&self) -> Option<Step> {
+        let copy = self.copy.as_ref()?;
+        let delete = if self.may_remove(copy) { Step::delete_leftover } else { Step::delete };
+        delete(TokenCopies, &self.name, &copy.meta)
+    }
+
+    /// Whether the token is to hold its hash itself. A right hash is never moved out of it, nor back into it
+    /// unless the version calls for that: a newer kube-api-auth moves it to the Secret.
+    fn wants_inline_hash(&self, hash_is_right: bool) -> bool {
+        match self.layout {
+            HashLayout::Inline => true,
+            HashLayout::Both => self.copy.is_none() || self.has_inline_hash(),
+            HashLayout::Secret => hash_is_right && self.has_inline_hash(),
+        }
+    }
+
     fn has_inline_hash(&self) -> bool {
         self.copy.as_ref().is_some_and(|copy| copy.token.inline_hash.is_some())
     }
@@ -147,7 +174,7 @@ impl TokenFacts {
             user: grant.validity.user.clone(),
             enabled: grant.validity.enabled,
             expires_at: parse_time(&grant.validity.expires_at),
-            inline_hash: (hash_is_right && self.has_inline_hash()).then(|| Ok(hash.clone())),
+            inline_hash: self.wants_inline_hash(hash_is_right).then(|| Ok(hash.clone())),
             defect: None,
             is_terminating: self.copy.as_ref().is_some_and(|copy| copy.meta.is_terminating),
             is_local: false,
@@ -181,22 +208,28 @@ impl TokenFacts {
         }
         // The secret was not kept, so it is fetched for this one check.
         let plain = clusters.object(Tokens, &self.name).await?.as_ref().and_then(PlainSecret::of);
-        let secret = plain.filter(|plain| plain.hash == grant.hash).ok_or(SyncError::Outdated)?.secret;
-        let _turn = HASH_CHECKS.acquire().await;
-        let is_right = tokio::task::spawn_blocking(move || stored.matches(secret.expose_secret()))
-            .await
-            .unwrap_or(false);
+        let is_right =
+            plain.filter(|plain| plain.hash == grant.hash).ok_or(SyncError::Outdated)?.matches(stored).await;
         notes.same_secret = is_right.then_some(pair);
         Ok(is_right)
     }
 
     pub fn plan(&self, hash_is_right: bool) -> Plan {
         match self.admit() {
+            Some(Ok(_)) if !hash_is_right && self.may_be_another_ranchers() => {
+                Plan { skip: Some(Skip::Unproven), ..Plan::default() }
+            }
             Some(Ok(grant)) => {
                 let mut steps = self.mirror(grant, hash_is_right);
                 steps.extend(self.report_use(grant));
                 let skip = self.is_duplicate.then_some(Skip::Duplicate);
-                Plan { steps, mirrored: self.mirrored(grant, hash_is_right), skip, ..Plan::default() }
+                Plan {
+                    steps,
+                    mirrored: self.mirrored(grant, hash_is_right),
+                    skip,
+                    lacks_attribute: self.account.lacks_attribute(),
+                    ..Plan::default()
+                }
             }
             refused => {
                 let steps = self
@@ -213,24 +246,25 @@ impl TokenFacts {
         let hash = (!hash_is_right).then(|| TokenSecret::encode(&grant.hash));
         let secret = match &self.secret {
             Some(secret) => Step::amend(Secrets, name, &secret.meta, hash),
+            None if self.layout == HashLayout::Inline => None,
             None => hash.map(|hash| Step::create(Secrets, name, hash)),
         };
         let mut fields = Token::encode(user, *enabled, expires_at);
-        let keeps_inline_hash = hash_is_right && self.has_inline_hash();
-        if !keeps_inline_hash {
-            fields["hash"] = "".into();
+        let wants_inline_hash = self.wants_inline_hash(hash_is_right);
+        let is_hash_in_place = if self.has_inline_hash() { hash_is_right } else { !wants_inline_hash };
+        if !(is_hash_in_place && self.has_inline_hash()) {
+            fields["hash"] = if wants_inline_hash { &grant.hash } else { "" }.into();
         }
 
         let Some(copy) = self.copy.as_deref().filter(|copy| copy.token.user == *user || hash_is_right) else {
             // With a new user and a new secret, the old token goes first: neither secret may open the other's door.
-            let replaced = self.copy.as_ref().and_then(|copy| Step::delete(TokenCopies, name, &copy.meta));
-            return [replaced, secret, Some(Step::create(TokenCopies, name, fields))]
+
+            return [self.delete_copy(), secret, Some(Step::create(TokenCopies, name, fields))]
                 .into_iter()
                 .flatten()
                 .collect();
         };
-        let is_current =
-            copy.agrees_with(&grant.validity) && self.has_inline_hash() == keeps_inline_hash && !copy.is_kept;
+        let is_current = copy.agrees_with(&grant.validity) && is_hash_in_place && !copy.is_kept;
         let token = Step::amend(TokenCopies, name, &copy.meta, (!is_current).then_some(fields))
             .map(|step| if copy.is_kept { step.marking_kept(false) } else { step });
         // Disabling must not wait on a Secret that cannot be written.
@@ -252,14 +286,21 @@ impl TokenFacts {
     }
 
     fn withdraw(&self) -> Vec<Step> {
-        let token = self.copy.as_ref().and_then(|copy| {
-            // Someone's finalizer must not keep a revoked token working.
-            if copy.meta.owner == Owner::Sync && copy.meta.is_terminating && copy.token.enabled {
-                return Step::amend(TokenCopies, &self.name, &copy.meta, Some(json!({"enabled": false})));
+        let is_leftover = self.copy.as_ref().is_some_and(|copy| self.may_remove(copy));
+        let token = match self.copy.as_deref() {
+            // Someone's finalizer must not keep a revoked token working for kube-api-auth.
+            Some(TokenCopy { meta, token, .. })
+                if meta.is_terminating && token.enabled && (is_leftover || meta.owner == Owner::Sync) =>
+            {
+                Step::amend(TokenCopies, &self.name, meta, Some(json!({"enabled": false})))
             }
-            Step::delete(TokenCopies, &self.name, &copy.meta)
+            _ => self.delete_copy(),
+        };
+        let secret = self.secret.as_deref().and_then(|copy| {
+            let is_its_own = is_leftover && copy.secret.hash.is_ok() && self.is_its_secret(copy);
+            let delete = if is_its_own { Step::delete_leftover } else { Step::delete };
+            delete(Secrets, &self.name, &copy.meta)
         });
-        let secret = self.secret.as_ref().and_then(|secret| Step::delete(Secrets, &self.name, &secret.meta));
         token.into_iter().chain(secret).collect()
     }
 

@@ -15,6 +15,7 @@ use crate::{
         collection::Collection::{Attributes, UserCopies},
         copy::{Owner, UserCopy},
         error::SyncError,
+        skip::Skip,
         step::Step,
         view::View,
     },
@@ -31,6 +32,7 @@ pub struct UserFacts {
     dependents: Dependents,
     has_token_in_rancher: bool,
     has_mirrored_token: bool,
+    is_proven: bool,
 }
 
 /// The tokens that depend on a user's copy.
@@ -112,6 +114,7 @@ impl UserFacts {
             },
             has_token_in_rancher: on && view.tokens_of(name).next().is_some(),
             has_mirrored_token: has_token(view, name, Owner::Sync),
+            is_proven: view.is_proven(),
             account,
             on,
             witness,
@@ -151,7 +154,14 @@ impl UserFacts {
 
     pub fn plan(&self, notes: &mut Notes) -> Plan {
         let user_differs = self.has_token_in_rancher && self.account.differs();
-        Plan { steps: self.steps(notes), user_differs, ..Plan::default() }
+        let lacks_attribute = self.account.lacks_attribute();
+        // Rancher's mirror deletes such a user as often as we create them.
+        notes.has_yielded =
+            lacks_attribute && self.account.copy.is_none() && (notes.has_yielded || notes.is_contested());
+        if notes.has_yielded {
+            return Plan { skip: Some(Skip::NoAttribute), ..Plan::default() };
+        }
+        Plan { steps: self.steps(notes), user_differs, lacks_attribute, ..Plan::default() }
     }
 
     fn steps(&self, notes: &mut Notes) -> Vec<Step> {
@@ -172,6 +182,9 @@ impl UserFacts {
             (Fate::Mirror, Some((enabled, profile)), Some(copy)) => {
                 self.follow(enabled, profile, copy, notes)
             }
+            (Fate::Delete, _, Some(copy)) if self.is_leftover(copy) => Vec::from_iter(
+                Step::delete_leftover(UserCopies, name, &copy.meta).map(|step| step.cosmetic(true)),
+            ),
             (_, _, Some(copy)) if copy.meta.owner != Owner::Sync => Vec::new(),
             (Fate::Follow, Some((enabled, profile)), Some(copy)) => {
                 self.follow(enabled, profile, copy, notes)
@@ -182,6 +195,15 @@ impl UserFacts {
             (Fate::Delete, _, Some(copy)) => Vec::from_iter(Step::delete(UserCopies, name, &copy.meta)),
             _ => Vec::new(),
         }
+    }
+
+    /// Whether Rancher's mirror would have deleted the copy with its last token.
+    fn is_leftover(&self, copy: &UserCopy) -> bool {
+        self.is_proven
+            && copy.meta.is_only_ranchers()
+            && self.dependents == Dependents::None
+            && !self.has_token_in_rancher
+            && !self.has_mirrored_token
     }
 
     fn follow(&self, enabled: bool, wanted: &Profile, copy: &UserCopy, notes: &mut Notes) -> Vec<Step> {
@@ -207,6 +229,13 @@ impl UserFacts {
         let request = self.account.attribute.as_ref().filter(|_| is_new_request).map(|attribute| {
             Step::report(Attributes, name, &attribute.version, json!({"NeedsRefresh": true}))
         });
-        Step::amend(UserCopies, name, &copy.meta, changes).into_iter().chain(request).collect()
+        // Rancher's mirror adds the extras only at the user's next login.
+        let grants_the_same = copy.fields.enabled() == Some(enabled)
+            && copy.fields.profile().is_some_and(|stored| stored.groups == wanted.groups);
+        Step::amend(UserCopies, name, &copy.meta, changes)
+            .map(|step| step.cosmetic(grants_the_same))
+            .into_iter()
+            .chain(request)
+            .collect()
     }
 }
