@@ -6,7 +6,7 @@ use super::{
     invoke::assert_fails,
     kubeconfig::{kubeconfig, save, view},
 };
-use crate::support::{Cluster, Finished, run, wrapped_base64};
+use crate::support::{Cluster, Finished, ace_proxy, run, unique, wrapped_base64};
 
 /// A kubeconfig laid out as Rancher does, with fields that no client knows, and saved on Windows.
 fn from_rancher(cluster: &Cluster) -> String {
@@ -128,4 +128,31 @@ fn an_unquoted_value_is_kept_as_it_is_spelled_or_refused_by_its_key() {
         tree(&plain)["x-more"][0]["args"],
         json!(["a", -12, 1.5, true, null, "2024-01-01", {"k": 1}, {"k": 1}])
     );
+}
+
+#[test]
+fn a_kubeconfig_whose_token_rancher_did_not_scope_gets_a_warning() {
+    let cluster = Cluster::shared();
+    let warns = |user: Value, contexts: &[&str]| {
+        let server = |name: &str| {
+            if name == "prod" { "https://r.invalid/k8s/clusters/c-1" } else { "https://a.invalid" }
+        };
+        let config = json!({
+            "current-context": "prod",
+            "clusters": Vec::from_iter(contexts.iter().map(|name| json!({"name": name, "cluster": {"server": server(name)}}))),
+            "contexts": Vec::from_iter(contexts.iter().map(|name| json!({"name": name, "context": {"cluster": name, "user": "prod"}}))),
+            "users": [{"name": "prod", "user": user}],
+        });
+        let file = cluster.folder().join(unique("hosted"));
+        std::fs::write(&file, config.to_string()).unwrap();
+        let mut merge = ace_proxy();
+        let merged =
+            run(merge.args(["kubeconfig", "--server", "https://ace.invalid", "--merge"]).arg(file), "");
+        assert_eq!(merged.code, Some(0), "{merged:?}");
+        merged.stderr.contains("create an API key")
+    };
+    let token = json!({"token": "kubeconfig-u-a:hush"});
+    assert!(warns(token.clone(), &["prod"]) && warns(token.clone(), &["prod", "prod-ace"]));
+    assert!(!warns(token, &["prod", "prod-fqdn"]));
+    assert!(!warns(json!({"exec": {"command": "rancher", "args": ["token", "--cluster=c-1"]}}), &["prod"]));
 }

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use crate::support::{CRDS, Cluster, Login, Space, sha3_hash, unique};
 
 pub const SETTING: &str = "auth-provider-refresh-debounce-seconds";
+pub const MAX_AGE: &str = "auth-user-info-max-age-seconds";
 pub const LAST_REFRESH: &str = "2026-01-02T03:04:05Z";
 const EXT_TOKENS: &str = "/api/v1/namespaces/cattle-tokens/secrets";
 
@@ -34,6 +35,23 @@ impl Rancher {
         let cluster = Cluster::start(&[]);
         install(&cluster);
         Self::register(cluster)
+    }
+
+    /// A Rancher of this `version` in an apiserver of its own, with the `Setting`s that a real one has,
+    /// and a namespace to mirror into.
+    pub fn release(version: &str) -> (Self, Space) {
+        let rancher = Self::start();
+        rancher.delete("settings", SETTING);
+        rancher.add("Setting", "server-version", json!({"value": version, "default": "dev"}));
+        rancher.add("Setting", MAX_AGE, json!({"value": "", "default": "3600"}));
+        rancher.cluster.define_ace();
+        let space = rancher.cluster.space();
+        (rancher, space)
+    }
+
+    /// Another cluster of the same Rancher.
+    pub fn neighbour(&self) -> Self {
+        Self::register(self.cluster.clone())
     }
 
     fn register(cluster: Arc<Cluster>) -> Self {

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use super::{downstream::Downstream, rancher::Rancher};
-use crate::support::{Endpoint, Finished, Process, Space, eventually_eq, free_port, run};
+use crate::support::{Endpoint, Finished, Process, Report, Space, doctor, eventually_eq, free_port, run};
 
 pub struct Sync {
     pub process: Process,
@@ -17,6 +17,13 @@ impl Sync {
             .args(["sync", "--cluster-id", &rancher.id, "--management-kubeconfig"])
             .arg(&rancher.kubeconfig);
         command
+    }
+
+    /// Runs `doctor` on both clusters.
+    pub fn doctor(rancher: &Rancher, space: &Space, flags: &[&str]) -> Report {
+        let both =
+            ["--management-kubeconfig", rancher.kubeconfig.to_str().unwrap(), "--cluster-id", &rancher.id];
+        doctor(space.ace_proxy(), &[&both, flags].concat())
     }
 
     pub fn once(rancher: &Rancher, space: &Space, flags: &[&str]) -> Finished {
