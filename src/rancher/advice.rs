@@ -2,8 +2,8 @@
 
 /// How to get a token from Rancher that works through ACE.
 pub const GET_SCOPED_TOKEN: &str = "create an API key in Rancher with this cluster as its scope, and give it to \
-    `ace-proxy kubeconfig --token`; a downloaded kubeconfig works only if the cluster's ACE switch is on, and so \
-    never on a hosted cluster";
+    `ace-proxy kubeconfig --token`; a downloaded kubeconfig works only if the cluster's ACE switch is on, \
+    and so never on a hosted cluster";
 
 /// Rancher's plugin goes on giving a refused token until it expires.
 pub const CLEAR_PLUGIN_CACHE: &str =

@@ -251,7 +251,10 @@ impl<R: Record> Sink for Feed<'_, R> {
         let Some(cost) = R::COLLECTION.cost_if_forbidden().filter(|_| error.is(StatusCode::FORBIDDEN)) else {
             return self.feeds.clusters.counters.failed(R::COLLECTION.side(), "read");
         };
-        if !std::mem::replace(&mut (self.table)(&mut self.feeds.view()).is_forbidden, true) {
+        let mut view = self.feeds.view();
+        let table = (self.table)(&mut view);
+        if !table.is_forbidden {
+            table.is_forbidden = true;
             warn!("may not read {}, so {cost}; upgrade the chart to grant it", R::COLLECTION);
             self.feeds.lists.send_modify(|lists| *lists += 1);
         }

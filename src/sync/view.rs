@@ -149,7 +149,7 @@ impl Downstream {
 impl View {
     /// Lists both clusters once, and looks for evidence. With ACE off, Rancher is listed only for that.
     pub async fn list(clusters: &Clusters, on: bool) -> Result<Self, SyncError> {
-        // Downstream first, so that a token that someone mirrors meanwhile is never mistaken for a revoked one.
+        // Downstream first, so that a token that is mirrored meanwhile never looks revoked.
         let mut view = Self { downstream: Downstream::list(clusters).await?, ..Self::default() };
         if on || view.downstream.tokens.iter().any(|(_, copy)| copy.meta.is_only_ranchers()) {
             (view.tokens, view.ext_tokens) = tokio::try_join!(Table::list(clusters), Table::list(clusters))?;
@@ -229,11 +229,11 @@ impl View {
         self.downstream.tokens.iter().filter(is_leftover).count()
     }
 
-    /// The tokens to try next as evidence, those whose names Rancher is known to have first.
+    /// The tokens to try next as evidence, first those whose names Rancher has or had.
     pub fn witnesses(&self) -> Vec<Witness> {
         let from_rancher = self.downstream.tokens.iter().filter(|(_, copy)| copy.meta.is_from_rancher);
-        let (likely, others): (Vec<_>, Vec<_>) =
-            from_rancher.partition(|(name, _)| self.has_in_rancher(name));
+        let (likely, others): (Vec<_>, Vec<_>) = from_rancher
+            .partition(|(name, copy)| copy.meta.owner == Owner::Sync || self.has_in_rancher(name));
         let witnesses = likely.into_iter().chain(others).filter_map(|(name, copy)| {
             let hash = self.downstream.entry(name).hash()?.clone();
             Some(Witness { name: name.into(), user: copy.token.user.clone(), hash })

@@ -50,6 +50,7 @@ pub async fn create(ace: &AceApi, request: &TokenRequest) -> Result<Issued, Crea
         Err(error) => return Err(CreateError::Api("list", TOKENS.kind, error.clone())),
     };
     let planned = plan_user(ace, request, remembered).await?;
+    let remembered = remembered.or(planned.is_local.then_some(&planned.groups));
     let name = format!("{NAME_PREFIX}{}", random_hex::<6>());
     let secret = random_hex::<27>();
     let expires_at = request.lifetime.end(Timestamp::now());
@@ -135,8 +136,9 @@ async fn settle_user(
     }
 }
 
+/// Whether somebody else wrote the user first, or Rancher deleted them.
 fn is_race(error: &CreateError) -> bool {
-    matches!(error, CreateError::Api(_, _, error) if error.is(StatusCode::CONFLICT))
+    matches!(error, CreateError::Api(_, _, error) if error.is(StatusCode::CONFLICT) || error.is(StatusCode::NOT_FOUND))
 }
 
 async fn apply(

@@ -257,12 +257,9 @@ impl TokenFacts {
         }
 
         let Some(copy) = self.copy.as_deref().filter(|copy| copy.token.user == *user || hash_is_right) else {
-            // With a new user and a new secret, the old token goes first: neither secret may open the other's door.
-
-            return [self.delete_copy(), secret, Some(Step::create(TokenCopies, name, fields))]
-                .into_iter()
-                .flatten()
-                .collect();
+            // With a new user and a new secret, the old token goes first: neither may open the other's door.
+            let steps = [self.delete_copy(), secret, Some(Step::create(TokenCopies, name, fields))];
+            return steps.into_iter().flatten().collect();
         };
         let is_current = copy.agrees_with(&grant.validity) && is_hash_in_place && !copy.is_kept;
         let token = Step::amend(TokenCopies, name, &copy.meta, (!is_current).then_some(fields))
