@@ -57,7 +57,7 @@ fn a_refusal_says_why_only_to_the_holder_of_a_signed_token() {
         (json!({"sub": "root"}), "user.username != 'root'"),
         (json!({"sub": ""}), "user name is empty"),
         (json!({"groups": " system:masters"}), "white space"),
-        (json!({"jti": "a\r\nb"}), "control character"),
+        (json!({"groups": "a\r\nb"}), "control character"),
         (json!({"groups": "system:masters"}), "allowReserved"),
         (
             json!({"_claim_names": {"groups": "s"}, "_claim_sources": {"s": {"JWT": "x"}}}),
@@ -71,6 +71,8 @@ fn a_refusal_says_why_only_to_the_holder_of_a_signed_token() {
     }
     assert_eq!(proxy.admin.metric(r#"ace_proxy_refusals_total{reason="expired"}"#), Some(1.0));
     assert_eq!(proxy.whoami(&issuer.sign(json!({"groups": ["", "a"]}))).user()["groups"][0], "a");
+    let odd_id = proxy.whoami(&issuer.sign(json!({"jti": "a\r\nb"}))).user();
+    assert_eq!(odd_id["extra"]["authentication.kubernetes.io/credential-id"], json!([r"JTI=a\r\nb"]));
 }
 
 #[test]

@@ -59,11 +59,7 @@ fn a_malformed_record_hurts_only_itself_whether_listed_or_watched() {
         (json!({}), json!({"userName": ["u"]}), "userName"),
         (json!({}), json!({"userName": "../secrets/x"}), "has no ClusterUserAttribute"),
         (json!({"groups": "a"}), json!({}), "groups"),
-        (
-            json!({"extraByProvider": {"p": {"username": ["a\r\nImpersonate-Group: g"]}}}),
-            json!({}),
-            "control character",
-        ),
+        (json!({"groups": ["a\r\nImpersonate-Group: g"]}), json!({}), "control character"),
     ];
     let listed = cases.clone().map(|(user, token, _)| space.login_with(user, token));
     let bystander = space.login();
@@ -169,4 +165,14 @@ fn use_is_recorded_once_and_a_refresh_asked_for_only_when_due() {
         |login: &Login| space.cluster.get(&space.user_path(&login.user))["needsRefresh"].take();
     assert_eq!([needs_refresh(&recent), needs_refresh(&overdue)], [false, true]);
     assert_eq!(front.seen(&format!("clusterauthtokens/{}", recent.name)).len(), 1);
+}
+
+#[test]
+fn a_login_name_with_control_characters_gets_in_and_stays_text() {
+    let space = Space::new();
+    let extras = json!({"p": {"username": ["a\r\nImpersonate-Group: g"]}});
+    let login = space.login_with(json!({"extraByProvider": extras}), json!({}));
+    let user = Proxy::start(&space, json!({})).whoami(&login.token).user();
+    assert_eq!(user["extra"]["username"], json!([r"a\r\nImpersonate-Group: g"]));
+    assert_eq!(user["groups"], json!(["system:authenticated"]));
 }
