@@ -110,16 +110,16 @@ impl RancherToken {
             TokenKind::Classic => Parts::of_classic(object, &fields),
             TokenKind::Ext => Parts::of_ext(object, &fields["data"]),
         };
+        let validity = parts.validity();
         Some(Self {
             kind,
             version: object.metadata.resource_version.as_str().into(),
             created: object.metadata.creation_timestamp,
             last_used: parts.last_used,
-            validity: parts.validity().ok().or_else(|| {
-                Some(Validity { user: parts.user.clone().ok()?, enabled: false, expires_at: Box::default() })
+            validity: validity.clone().ok().or_else(|| {
+                Some(Validity { user: parts.user.ok()?, enabled: false, expires_at: Box::default() })
             }),
-            grant: parts
-                .validity()
+            grant: validity
                 .and_then(|validity| Ok(Grant { validity, hash: parts.hash?, is_plain: parts.is_plain })),
         })
     }
@@ -144,7 +144,7 @@ impl Parts {
             let ttl = field::<i64>(&fields["ttl"]).ok_or(BAD_TTL)?;
             earlier(&stated, (ttl != 0).then(|| end_of(object.metadata.creation_timestamp, ttl)).transpose()?)
         };
-        let plain = PlainSecret::of(object);
+        let plain = PlainSecret::read(object, fields);
         Self {
             user: user_name(fields["userId"].as_str()),
             enabled: field::<Option<bool>>(&fields["enabled"])
@@ -208,7 +208,13 @@ impl PlainSecret {
     /// The salt comes from the object's random UID. It is then unique, and yet every copy of `sync`
     /// arrives at the same hash: they cannot race, and they know that hash again without the secret.
     pub fn of(token: &Object) -> Option<Self> {
-        let fields: Value = token.fields().filter(|_| token.annotation(HASHED) != Some("true"))?;
+        Self::read(token, &token.fields()?)
+    }
+
+    fn read(token: &Object, fields: &Value) -> Option<Self> {
+        if token.annotation(HASHED) == Some("true") {
+            return None;
+        }
         let secret = fields["token"].as_str().filter(|secret| !secret.is_empty())?;
         let seed = digest(&SHA256, token.metadata.uid.as_bytes());
         Some(Self {
