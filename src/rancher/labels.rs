@@ -17,3 +17,8 @@ pub const CLUSTER_LABEL: &str = "ace-proxy/cluster-id";
 pub fn is_from_rancher(object: &Object) -> bool {
     object.label("cattle.io/creator") == Some("norman")
 }
+
+/// Whether `token create` made the object.
+pub fn is_from_token_create(object: &Object) -> bool {
+    object.label(MANAGED_BY) == Some(TOKEN_CREATE)
+}

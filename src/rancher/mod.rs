@@ -11,7 +11,7 @@ pub use self::{
     advice::{CLEAR_PLUGIN_CACHE, GET_SCOPED_TOKEN, missing_user},
     bearer::{Bearer, object_name},
     hash::Hash,
-    labels::{CLUSTER_LABEL, MANAGED_BY, SYNC, TOKEN_CREATE, is_from_rancher},
+    labels::{CLUSTER_LABEL, MANAGED_BY, SYNC, TOKEN_CREATE, is_from_rancher, is_from_token_create},
     management::{
         Attribute, CLUSTERS, ClusterId, Grant, HashLayout, PlainSecret, RANCHER_ATTRIBUTES, RANCHER_TOKENS,
         RANCHER_USERS, RancherToken, RancherUser, SERVER_VERSION, SETTINGS, Scope, Setting, Switch,

@@ -5,8 +5,8 @@ use crate::{
     config::Namespace,
     k8s::{ApiError, Object, SECRETS},
     rancher::{
-        MANAGED_BY, TOKEN_CREATE,
         ace::{AceApi, TOKENS, TokenSecret},
+        is_from_token_create,
     },
 };
 
@@ -57,8 +57,4 @@ pub async fn revoke(ace: &AceApi, name: &TokenName) -> Result<Revoked, RevokeErr
 fn holds_only_a_hash(object: &Object) -> bool {
     let secret = TokenSecret::decode(object);
     secret.has_ranchers_shape && (secret.hash.is_ok() || is_from_token_create(object))
-}
-
-fn is_from_token_create(object: &Object) -> bool {
-    object.label(MANAGED_BY) == Some(TOKEN_CREATE)
 }

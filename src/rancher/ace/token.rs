@@ -11,7 +11,7 @@ use crate::{
     k8s::{Object, field},
     rancher::{
         hash::{Hash, HashError},
-        labels::{MANAGED_BY, TOKEN_CREATE},
+        labels::is_from_token_create,
     },
     util::clock::parse_time,
 };
@@ -83,7 +83,7 @@ impl Token {
             "" => Some(None),
             text => parse_time(text).map(Some),
         });
-        let is_local = object.label(MANAGED_BY) == Some(TOKEN_CREATE);
+        let is_local = is_from_token_create(object);
         let own_groups = object.annotation(OWN_GROUPS).filter(|_| is_local);
         let own_claims = own_groups
             .and_then(|json| Claims::new(&user, serde_json::from_str::<Vec<String>>(json).ok()?).ok());

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::{
     identity::{Claims, ExtraKey, IdentityError},
     k8s::{Object, field},
-    rancher::labels::{MANAGED_BY, TOKEN_CREATE},
+    rancher::labels::is_from_token_create,
     util::clock::parse_time,
 };
 
@@ -116,8 +116,7 @@ impl User {
             last_refresh: fields.last_refresh.as_str().and_then(parse_time),
             needs_refresh: fields.needs_refresh == true,
             is_terminating: object.is_terminating(),
-            is_local: object.label(MANAGED_BY) == Some(TOKEN_CREATE)
-                && fields.last_refresh.as_str().is_none_or(str::is_empty),
+            is_local: is_from_token_create(object) && fields.last_refresh.as_str().is_none_or(str::is_empty),
         }
     }
 }
