@@ -1,7 +1,5 @@
 //! The three tables as one cache, with what is asked of the apiserver when they miss.
 
-use crate::rancher::Hash;
-
 use std::{
     sync::Arc,
     time::{Duration, Instant},
@@ -10,9 +8,14 @@ use std::{
 use tokio::{sync::watch, task::JoinSet, time::timeout};
 
 use super::{bookkeeping::Bookkeeper, lookup::Lookups, table::CacheTable};
+#[cfg(feature = "bench")]
+use crate::k8s::{Client, Object, Sink};
 use crate::{
-    k8s::{Api, CONFIG_MAPS, Client, Freshness, Object, Resource, SECRETS, Sink, follow},
-    rancher::ace::{AceApi, Debounce, Entry, TOKENS, Token, TokenSecret, USER_ATTRIBUTES, User},
+    k8s::{Api, CONFIG_MAPS, Freshness, Resource, SECRETS, follow},
+    rancher::{
+        Hash,
+        ace::{AceApi, Debounce, Entry, TOKENS, Token, TokenSecret, USER_ATTRIBUTES, User},
+    },
     refusal::{Reason, Refusal},
     telemetry::Metrics,
     util::clock::Now,
