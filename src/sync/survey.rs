@@ -49,7 +49,7 @@ impl Survey {
         Self::of(clusters, view, keys).await
     }
 
-    /// Surveys one token and its user, without listing Rancher's tokens.
+    /// Surveys one token and its user. Rancher's tokens are listed only if evidence has to be looked for.
     pub async fn of_token(clusters: &Clusters, name: &str) -> Result<Self, SyncError> {
         let mut view = View::list(clusters, false).await?;
         view.version = Table::list(clusters).await?;
