@@ -1,20 +1,21 @@
 //! The verbs of one collection.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use http::{Request, StatusCode};
 use kube::{
     api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions, WatchParams},
     client::Body,
 };
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
 use super::{
     client::Client,
     error::ApiError,
-    list::{ListReader, Listed},
+    list::{ListMetadata, ListReader, Listed},
     object::Object,
+    proof::{Census, Checkpoint, Revision},
     resource::Resource,
 };
 use crate::util::names::is_dns_subdomain;
@@ -25,7 +26,7 @@ const PAGE_SIZE: u32 = 1000;
 #[derive(Clone)]
 pub struct Api {
     pub resource: Resource,
-    pub(super) client: Client,
+    pub client: Client,
     requests: kube::core::Request,
     selectors: ListParams,
     /// For writes.
@@ -49,6 +50,11 @@ impl Api {
 
     pub fn with_labels(self, selector: &str) -> Self {
         Self { selectors: self.selectors.labels(selector), ..self }
+    }
+
+    /// The same collection, over a connection that nothing else uses.
+    pub(super) fn on_own_connection(&self) -> Self {
+        Self { client: self.client.with_own_connections(), ..self.clone() }
     }
 
     /// Lists and watches one name, which lets RBAC grant that name alone.
@@ -90,10 +96,23 @@ impl Api {
         &self,
         decode: impl Fn(&Object) -> Option<R> + Send + Sync + 'static,
     ) -> Result<Listed<R>, ApiError> {
-        let mut reader = ListReader::new(decode);
+        self.read_pages(ListReader::new(decode), kube::core::Request::list).await
+    }
+
+    /// Lists every object's revision.
+    pub(super) async fn census(&self) -> Result<Census, ApiError> {
+        let reader = ListReader::new(|_| None::<()>);
+        Ok(self.read_pages(reader, kube::core::Request::list_metadata).await?.census)
+    }
+
+    async fn read_pages<R: Send + Sync + 'static>(
+        &self,
+        mut reader: ListReader<R>,
+        page: fn(&kube::core::Request, &ListParams) -> Result<Request<Vec<u8>>, kube::core::request::Error>,
+    ) -> Result<Listed<R>, ApiError> {
         let mut params = self.selectors.clone().limit(PAGE_SIZE);
         loop {
-            let body = self.client.open(self.requests.list(&params)?).await?;
+            let body = self.client.open(page(&self.requests, &params)?).await?;
             (reader, params.continue_token) = reader.read_page(body).await?;
             if params.continue_token.is_none() {
                 return Ok(reader.listed);
@@ -101,7 +120,24 @@ impl Api {
         }
     }
 
-    /// The first few objects, from a read that has to reach etcd.
+    /// Reads etcd's revision. An apiserver that has lost etcd goes on serving watches from memory, but not this.
+    pub(super) async fn checkpoint(&self) -> Result<Checkpoint, ApiError> {
+        #[derive(Deserialize)]
+        struct Page {
+            metadata: ListMetadata,
+            items: Option<Vec<IgnoredAny>>,
+        }
+        let asked_at = Instant::now();
+        let request = self.requests.list_metadata(&self.selectors.clone().limit(1))?;
+        let Page { metadata, items } = self.client.call(request).await.map_err(|error| match error {
+            ApiError::Silent(_) => ApiError::Failed("the apiserver does not answer a consistent read".into()),
+            error => error,
+        })?;
+        let count = metadata.remaining().map(|rest| rest + items.map_or(0, |items| items.len()));
+        Ok(Checkpoint { asked_at, revision: metadata.revision()?, count })
+    }
+
+    /// The first few objects.
     pub async fn sample(&self, count: u32) -> Result<Vec<Object>, ApiError> {
         #[derive(Deserialize)]
         struct Page {
@@ -113,20 +149,20 @@ impl Api {
 
     /// Whether the apiserver knows the resource.
     pub async fn is_served(&self) -> Result<bool, ApiError> {
-        match self.sample(1).await {
+        match self.checkpoint().await {
             Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(false),
             listed => listed.map(|_| true),
         }
     }
 
-    pub(super) async fn watch(&self, version: &str, period: Duration) -> Result<Body, ApiError> {
+    pub(super) async fn watch(&self, after: Revision, period: Duration) -> Result<Body, ApiError> {
         let params = WatchParams {
             label_selector: self.selectors.label_selector.clone(),
             field_selector: self.selectors.field_selector.clone(),
             timeout: period.as_secs().try_into().ok(),
             ..WatchParams::default()
         };
-        self.client.open(self.requests.watch(&params, version)?).await
+        self.client.open(self.requests.watch(&params, &after.to_string())?).await
     }
 
     pub async fn create(&self, name: &str, fields: Value) -> Result<(), ApiError> {

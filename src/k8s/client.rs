@@ -12,7 +12,7 @@ use serde_json::Value;
 use tokio::{sync::watch, time::timeout};
 
 use super::error::ApiError;
-use crate::upstream::{Upstream, credential::Cluster};
+use crate::upstream::{OwnService, Upstream, credential::Cluster};
 
 /// How long a request may take, retries included. A list or a watch gets it anew for each piece.
 pub const DEADLINE: Duration = Duration::from_secs(15);
@@ -41,13 +41,25 @@ fn doubling(longest: Duration) -> ExponentialBuilder {
 /// A client that acts as the kubeconfig's own user. Never give it a caller's request.
 #[derive(Clone)]
 pub struct Client {
-    service: kube::Client,
-    pub(super) moves: watch::Receiver<()>,
+    service: OwnService,
 }
 
 impl Client {
     pub fn new(upstream: &Upstream) -> Self {
-        Self { service: upstream.own_service(), moves: upstream.moves() }
+        Self { service: upstream.own_service() }
+    }
+
+    /// A client of the same apiserver that shares no connection with this one.
+    pub(super) fn with_own_connections(&self) -> Self {
+        Self::new(&self.service.upstream)
+    }
+
+    pub(super) fn connections_made(&self) -> usize {
+        self.service.connections_made()
+    }
+
+    pub(super) fn moves(&self) -> watch::Receiver<()> {
+        self.service.upstream.moves()
     }
 
     /// Waits for the cluster's credential. The apiserver is not yet contacted.
@@ -55,13 +67,6 @@ impl Client {
         let upstream = Upstream::start(cluster);
         upstream.started().await;
         Self::new(&upstream)
-    }
-
-    /// A client whose requests are never answered.
-    #[cfg(feature = "bench")]
-    pub fn detached() -> Self {
-        let silence = |_| std::future::pending::<Result<http::Response<Body>, std::convert::Infallible>>();
-        Self { service: kube::Client::new(tower::service_fn(silence), ""), moves: watch::channel(()).1 }
     }
 
     pub async fn get(&self, path: &str) -> Result<Value, ApiError> {
@@ -91,7 +96,7 @@ impl Client {
     }
 
     async fn attempt(&self, request: Request<Vec<u8>>) -> Result<Body, ApiError> {
-        let (head, body) = self.service.send(request.map(Body::from)).await?.into_parts();
+        let (head, body) = self.service.client.send(request.map(Body::from)).await?.into_parts();
         if head.status.is_success() {
             return Ok(body);
         }

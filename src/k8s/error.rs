@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use http::StatusCode;
 use serde_json::Value;
 
+use super::proof::Contradiction;
 use crate::{
     upstream::UpstreamError,
     util::text::{chain, clipped, printable},
@@ -28,6 +29,8 @@ pub enum ApiError {
     Silent(Duration),
     #[error("the answer is cut short, or not the JSON that Kubernetes sends")]
     Garbled,
+    #[error(transparent)]
+    Contradicted(#[from] Contradiction),
     #[error("{0}")]
     Failed(String),
 }

@@ -1,7 +1,7 @@
 //! How far a followed copy can be trusted.
 
 use std::{
-    sync::atomic::{AtomicU64, Ordering},
+    sync::atomic::{AtomicBool, AtomicU64, Ordering},
     time::{Duration, Instant},
 };
 
@@ -18,6 +18,8 @@ pub struct Freshness {
     confirmed: AtomicU64,
     problem: Mutex<Option<ApiError>>,
     last_silence: Mutex<Option<Instant>>,
+    /// Set from a contradiction until the next proof.
+    is_contradicted: AtomicBool,
 }
 
 impl Default for Freshness {
@@ -27,6 +29,7 @@ impl Default for Freshness {
             confirmed: AtomicU64::new(NOT_LOADED),
             problem: Mutex::default(),
             last_silence: Mutex::default(),
+            is_contradicted: AtomicBool::new(false),
         }
     }
 }
@@ -55,21 +58,36 @@ impl Freshness {
     /// Confirms a copy that nothing follows.
     #[cfg(feature = "bench")]
     pub fn assume_current(&self) {
-        self.confirm();
+        self.confirm(Instant::now());
     }
 
-    pub(super) fn confirm(&self) {
-        self.confirmed.store(self.created.elapsed().as_millis() as u64, Ordering::Release);
+    pub(super) fn is_contradicted(&self) -> bool {
+        self.is_contradicted.load(Ordering::Relaxed)
+    }
+
+    /// Records that the copy has every change from before `as_of`.
+    pub(super) fn confirm(&self, as_of: Instant) {
+        let proven = as_of.saturating_duration_since(self.created).as_millis() as u64;
+        // A slow census can finish after a later checkpoint.
+        let latest = match self.confirmed.load(Ordering::Acquire) {
+            NOT_LOADED => proven,
+            earlier => earlier.max(proven),
+        };
+        self.confirmed.store(latest, Ordering::Release);
+        self.is_contradicted.store(false, Ordering::Relaxed);
     }
 
     pub(super) fn unload(&self) {
         self.confirmed.store(NOT_LOADED, Ordering::Release);
+        self.is_contradicted.store(false, Ordering::Relaxed);
     }
 
     /// Records a failure, or its end, and returns the one before.
     pub(super) fn replace_problem(&self, problem: Option<ApiError>) -> Option<ApiError> {
-        if matches!(problem, Some(ApiError::Silent(_))) {
-            *self.last_silence.lock() = Some(Instant::now());
+        match problem {
+            Some(ApiError::Silent(_)) => *self.last_silence.lock() = Some(Instant::now()),
+            Some(ApiError::Contradicted(_)) => self.is_contradicted.store(true, Ordering::Relaxed),
+            _ => {}
         }
         std::mem::replace(&mut *self.problem.lock(), problem)
     }

@@ -22,6 +22,7 @@ use super::{
     client::{DEADLINE, within},
     error::ApiError,
     object::Object,
+    proof::{Census, Revision},
 };
 
 const PIPE_BYTES: usize = 64 << 10;
@@ -35,8 +36,7 @@ pub type Decode<R> = dyn Fn(&Object) -> Option<R> + Send + Sync;
 /// A whole list.
 pub struct Listed<R> {
     pub records: Records<R>,
-    /// The resourceVersion to watch from.
-    pub(super) version: String,
+    pub(super) census: Census,
 }
 
 #[derive(Default, Deserialize)]
@@ -44,6 +44,22 @@ pub struct Listed<R> {
 pub(super) struct ListMetadata {
     resource_version: String,
     r#continue: Option<String>,
+    remaining_item_count: Option<usize>,
+}
+
+impl ListMetadata {
+    pub fn revision(&self) -> Result<Revision, ApiError> {
+        self.resource_version.parse().map_err(|_| ApiError::Garbled)
+    }
+
+    /// How many objects come after this page, if that is known.
+    pub fn remaining(&self) -> Option<usize> {
+        if self.next_page().is_some() { self.remaining_item_count } else { Some(0) }
+    }
+
+    fn next_page(&self) -> Option<&str> {
+        self.r#continue.as_deref().filter(|token| !token.is_empty())
+    }
 }
 
 /// Adds up the pages of a list.
@@ -55,7 +71,7 @@ pub(super) struct ListReader<R> {
 impl<R: Send + Sync + 'static> ListReader<R> {
     pub fn new(decode: impl Fn(&Object) -> Option<R> + Send + Sync + 'static) -> Self {
         Self {
-            listed: Listed { records: Records::default(), version: String::new() },
+            listed: Listed { records: Records::default(), census: Census::default() },
             decode: Box::new(decode),
         }
     }
@@ -78,12 +94,12 @@ impl<R: Send + Sync + 'static> ListReader<R> {
         decoding.await.map_err(ApiError::failed)?
     }
 
-    fn read(&mut self, page: impl Read) -> Result<Option<String>, ApiError> {
+    pub fn read(&mut self, page: impl Read) -> Result<Option<String>, ApiError> {
         let mut json = serde_json::Deserializer::from_reader(BufReader::new(page));
         let metadata = json.deserialize_map(&mut *self).map_err(|_| ApiError::Garbled)?;
         json.end().map_err(|_| ApiError::Garbled)?;
-        self.listed.version = metadata.resource_version;
-        Ok(metadata.r#continue.filter(|token| !token.is_empty()))
+        self.listed.census.revision = metadata.revision()?;
+        Ok(metadata.next_page().map(String::from))
     }
 }
 
@@ -135,9 +151,9 @@ impl<'de, R> Visitor<'de> for Items<'_, R> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
         while let Some(item) = items.next_element::<Box<RawValue>>()? {
-            if let Some(object) = Object::new(item)
-                && let Some(record) = (self.0.decode)(&object)
-            {
+            let Some(object) = Object::new(item) else { continue };
+            self.0.listed.census.objects.insert(object.name(), object.revision().unwrap_or_default());
+            if let Some(record) = (self.0.decode)(&object) {
                 self.0.listed.records.insert(object.metadata.name.into(), Arc::new(record));
             }
         }
@@ -170,8 +186,8 @@ mod tests {
 
     #[test]
     fn only_a_list_is_an_empty_list() {
-        assert_eq!(names(r#"{"metadata":{},"items":null}"#), Some(vec![]));
-        assert_eq!(names(r#"{"kind":"Status","metadata":{}}"#), None);
+        assert_eq!(names(r#"{"metadata":{"resourceVersion":"1"},"items":null}"#), Some(vec![]));
+        assert_eq!(names(r#"{"kind":"Status","metadata":{"resourceVersion":"1"}}"#), None);
     }
 
     proptest! {

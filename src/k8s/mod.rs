@@ -7,21 +7,26 @@
 mod api;
 mod client;
 mod error;
+mod events;
 mod follow;
 mod freshness;
 mod list;
 mod object;
+mod proof;
 mod resource;
 mod reviewer;
+mod rounds;
+mod sink;
 
 pub use self::{
     api::Api,
     client::{Client, backoff},
     error::ApiError,
-    follow::{Presence, Sink, follow},
+    follow::follow,
     freshness::Freshness,
     list::{Decode, Records},
     object::{Object, field, secret_text},
     resource::{CONFIG_MAPS, Resource, SECRETS},
     reviewer::Reviewer,
+    sink::{Presence, Sink},
 };

@@ -10,6 +10,8 @@ use serde::{
 };
 use serde_json::{Value, value::RawValue};
 
+use super::proof::Revision;
+
 /// An object whose metadata has been read. It has no `Debug`, as its JSON can hold a hash.
 pub struct Object {
     pub metadata: Metadata,
@@ -48,6 +50,10 @@ impl Object {
 
     pub fn name(&self) -> &str {
         &self.metadata.name
+    }
+
+    pub(super) fn revision(&self) -> Option<Revision> {
+        self.metadata.resource_version.parse().ok()
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {

@@ -22,12 +22,12 @@ use super::{
     view::{Downstream, Table, View},
 };
 use crate::{
-    k8s::{ApiError, Decode, Freshness, Presence, Records, Sink, follow},
+    k8s::{Api, ApiError, Decode, Freshness, Presence, Records, Sink, follow},
     rancher::ace::crds,
 };
 
 /// How old a watch's last confirmation may be. It sets how often that is asked for.
-const MAX_AGE: Duration = Duration::from_secs(90);
+const MAX_AGE: Duration = Duration::from_secs(300);
 
 /// How often evidence is looked for while there is none.
 const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
@@ -208,14 +208,12 @@ impl<R: Record> Sink for Feed<'_, R> {
         Arc::new(move |object| R::read(object, &id))
     }
 
-    async fn prepare(&self) -> Result<Presence, ApiError> {
+    async fn prepare(&self, api: &Api) -> Result<Presence, ApiError> {
         if (self.table)(&mut self.feeds.view()).is_forbidden {
             sleep(FORBIDDEN_INTERVAL).await;
         }
         match self.presence {
-            Presence::Required => {
-                crds::ensure(&self.feeds.clusters.downstream, R::COLLECTION.resource()).await
-            }
+            Presence::Required => crds::ensure(api).await,
             Presence::MayBeMissing => Ok(Presence::MayBeMissing),
         }
     }

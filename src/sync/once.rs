@@ -89,7 +89,7 @@ impl Pass {
             let is_served = downstream.of(resource).is_served().await;
             if !is_served.map_err(|error| InstallError::List(resource.plural, error))? {
                 if !self.dry_run {
-                    crds::install_one(downstream, resource).await?;
+                    crds::install_one(&downstream.of(resource)).await?;
                 }
                 report(Event::Crd(resource.kind));
             }

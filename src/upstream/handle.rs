@@ -43,6 +43,12 @@ impl Upstream {
         Self { published, keeper }
     }
 
+    /// An upstream that never has a credential.
+    #[cfg(feature = "bench")]
+    pub fn detached() -> Self {
+        Self { published: Arc::default(), keeper: mpsc::unbounded_channel().0 }
+    }
+
     /// Goes over to another kubeconfig or identity, as soon as that yields a credential.
     pub fn switch_to(&self, cluster: Cluster) {
         let _ = self.keeper.send(Message::Switch(Box::new(cluster)));

@@ -13,6 +13,7 @@ mod session;
 mod transport;
 
 pub use self::{
+    client::OwnService,
     forwarder::Forwarder,
     handle::Upstream,
     session::UpstreamError,

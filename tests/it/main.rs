@@ -5,6 +5,7 @@
 mod azure;
 mod commands;
 mod doctor;
+mod freshness;
 mod jwt;
 mod layers;
 mod serve;

@@ -8,8 +8,6 @@ use std::{
 use tokio::{sync::watch, task::JoinSet, time::timeout};
 
 use super::{bookkeeping::Bookkeeper, lookup::Lookups, table::CacheTable};
-#[cfg(feature = "bench")]
-use crate::k8s::{Client, Object, Sink};
 use crate::{
     k8s::{Api, CONFIG_MAPS, Freshness, Resource, SECRETS, follow},
     rancher::{
@@ -56,17 +54,12 @@ impl TokenCache {
 
     fn new(ace: &AceApi, max_age: Duration, changes: watch::Sender<()>, metrics: &Arc<Metrics>) -> Self {
         let debounce =
-            Arc::new(CacheTable::new(ace, CONFIG_MAPS, |object| Some(Debounce::decode(object)), &changes));
+            Arc::new(CacheTable::new(CONFIG_MAPS, |object| Some(Debounce::decode(object)), &changes));
         let (bookkeeper, writer) = Bookkeeper::new(ace, debounce.clone(), metrics.clone());
         Self {
-            tokens: Arc::new(CacheTable::new(ace, TOKENS, Token::decode, &changes)),
-            secrets: Arc::new(CacheTable::new(ace, SECRETS, TokenSecret::decode_if_hash, &changes)),
-            users: Arc::new(CacheTable::new(
-                ace,
-                USER_ATTRIBUTES,
-                |object| Some(User::decode(object)),
-                &changes,
-            )),
+            tokens: Arc::new(CacheTable::new(TOKENS, Token::decode, &changes)),
+            secrets: Arc::new(CacheTable::new(SECRETS, TokenSecret::decode_if_hash, &changes)),
+            users: Arc::new(CacheTable::new(USER_ATTRIBUTES, |object| Some(User::decode(object)), &changes)),
             debounce,
             lookups: Lookups::new(ace.clone(), metrics.clone()),
             bookkeeper,
@@ -196,20 +189,28 @@ fn is_whole(entry: &Entry) -> bool {
 }
 
 #[cfg(feature = "bench")]
-impl TokenCache {
-    /// A cache with no apiserver behind it.
-    pub fn detached() -> Self {
-        let ace = AceApi { client: Client::detached(), namespace: Default::default() };
-        let cache = Self::new(&ace, Duration::MAX, watch::Sender::new(()), &Arc::default());
-        for (_, table) in cache.freshness() {
-            table.assume_current();
-        }
-        cache
-    }
+mod detached {
+    use super::*;
+    use crate::{
+        k8s::{Client, Object, Sink},
+        upstream::Upstream,
+    };
 
-    pub fn insert(&self, token: &Object, secret: &Object, user: &Object) {
-        self.tokens.apply(token.name(), Token::decode(token));
-        self.secrets.apply(secret.name(), Some(TokenSecret::decode(secret)));
-        self.users.apply(user.name(), Some(User::decode(user)));
+    impl TokenCache {
+        /// A cache with no apiserver behind it.
+        pub fn detached() -> Self {
+            let ace = AceApi { client: Client::new(&Upstream::detached()), namespace: Default::default() };
+            let cache = Self::new(&ace, Duration::MAX, watch::Sender::new(()), &Arc::default());
+            for (_, table) in cache.freshness() {
+                table.assume_current();
+            }
+            cache
+        }
+
+        pub fn insert(&self, token: &Object, secret: &Object, user: &Object) {
+            self.tokens.apply(token.name(), Token::decode(token));
+            self.secrets.apply(secret.name(), Some(TokenSecret::decode(secret)));
+            self.users.apply(user.name(), Some(User::decode(user)));
+        }
     }
 }

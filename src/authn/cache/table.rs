@@ -11,8 +11,8 @@ use tokio::sync::watch;
 use tracing::info;
 
 use crate::{
-    k8s::{ApiError, Decode, Freshness, Object, Presence, Records, Resource, Sink},
-    rancher::ace::{AceApi, crds},
+    k8s::{Api, ApiError, Decode, Freshness, Object, Presence, Records, Resource, Sink},
+    rancher::ace::crds,
 };
 
 const REMOVED_FOR: Duration = Duration::from_secs(1);
@@ -27,7 +27,7 @@ struct Removed<R> {
 pub(super) struct CacheTable<R> {
     pub resource: Resource,
     pub freshness: Freshness,
-    ace: AceApi,
+
     decode: fn(&Object) -> Option<R>,
     records: RwLock<Records<R>>,
     /// The latest deletions, oldest first.
@@ -36,16 +36,11 @@ pub(super) struct CacheTable<R> {
 }
 
 impl<R> CacheTable<R> {
-    pub fn new(
-        ace: &AceApi,
-        resource: Resource,
-        decode: fn(&Object) -> Option<R>,
-        changes: &watch::Sender<()>,
-    ) -> Self {
+    pub fn new(resource: Resource, decode: fn(&Object) -> Option<R>, changes: &watch::Sender<()>) -> Self {
         Self {
             resource,
             freshness: Freshness::default(),
-            ace: ace.clone(),
+
             decode,
             records: RwLock::default(),
             removed: Mutex::default(),
@@ -82,8 +77,8 @@ impl<R: PartialEq + Send + Sync + 'static> Sink for CacheTable<R> {
         Arc::new(self.decode)
     }
 
-    async fn prepare(&self) -> Result<Presence, ApiError> {
-        crds::ensure(&self.ace, self.resource).await
+    async fn prepare(&self, api: &Api) -> Result<Presence, ApiError> {
+        crds::ensure(api).await
     }
 
     fn replace(&self, all: Records<R>) {

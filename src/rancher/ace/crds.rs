@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use tracing::info;
 
 use super::api::{AceApi, TOKENS, USER_ATTRIBUTES};
-use crate::k8s::{ApiError, Presence, Resource};
+use crate::k8s::{Api, ApiError, Presence, Resource};
 
 const CRDS_PATH: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const SERVED_POLL: Duration = Duration::from_millis(50);
@@ -62,21 +62,22 @@ fn definition(resource: Resource) -> Value {
 
 /// Creates whichever CRD is missing, and returns once both are served.
 pub async fn install(api: &AceApi) -> Result<(), InstallError> {
-    tokio::try_join!(install_one(api, TOKENS), install_one(api, USER_ATTRIBUTES))?;
+    let [tokens, users] = [TOKENS, USER_ATTRIBUTES].map(|resource| api.of(resource));
+    tokio::try_join!(install_one(&tokens), install_one(&users))?;
     Ok(())
 }
 
 /// Creates one CRD if it is missing, and returns once it is served.
 ///
 /// A CRD that exists is never changed, so replicas may race, and no right on CRDs is then needed at all.
-pub async fn install_one(api: &AceApi, resource: Resource) -> Result<(), InstallError> {
-    let collection = api.of(resource);
+pub async fn install_one(collection: &Api) -> Result<(), InstallError> {
+    let resource = collection.resource;
     let is_served =
         async || collection.is_served().await.map_err(|error| InstallError::List(resource.plural, error));
     if is_served().await? {
         return Ok(());
     }
-    match api.client.post::<Value>(CRDS_PATH, &definition(resource)).await {
+    match collection.client.post::<Value>(CRDS_PATH, &definition(resource)).await {
         Ok(_) => info!(resource = resource.plural, "installed the CRD"),
         Err(error) if error.is(StatusCode::CONFLICT) => {}
         Err(error) => return Err(InstallError::Create(resource.plural, error)),
@@ -90,10 +91,10 @@ pub async fn install_one(api: &AceApi, resource: Resource) -> Result<(), Install
     Err(InstallError::NotServed(resource.plural))
 }
 
-/// What a follower of `resource` does before each list, so that a deleted CRD comes back.
-pub async fn ensure(api: &AceApi, resource: Resource) -> Result<Presence, ApiError> {
-    if resource.is_optional {
-        install_one(api, resource).await.map_err(|error| match error {
+/// What a follower does before each list, so that a deleted CRD comes back.
+pub async fn ensure(collection: &Api) -> Result<Presence, ApiError> {
+    if collection.resource.is_optional {
+        install_one(collection).await.map_err(|error| match error {
             InstallError::List(_, cause) => cause,
             other => ApiError::failed(other),
         })?;

@@ -1,7 +1,10 @@
 //! HTTP/1.1 connections: one request at a time, so a stalled reader holds up nobody else.
 
 use std::{
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -30,12 +33,17 @@ pub struct Http1Body {
     _connection: Option<Checkout>,
 }
 
-#[derive(Default)]
 pub struct Http1 {
     idle: Arc<Idle>,
+    dials: Arc<AtomicUsize>,
 }
 
 impl Http1 {
+    /// An empty pool, which counts each connection that it opens in `dials`.
+    pub fn new(dials: Arc<AtomicUsize>) -> Self {
+        Self { idle: Arc::default(), dials }
+    }
+
     pub async fn send(
         &self,
         dialer: &Dialer,
@@ -44,7 +52,10 @@ impl Http1 {
     ) -> Result<Response<Http1Body>, SendError> {
         let mut sender = match may_reuse.then(|| self.take_idle()).flatten() {
             Some(sender) => sender,
-            None => connect(dialer).await?,
+            None => {
+                self.dials.fetch_add(1, Relaxed);
+                connect(dialer).await?
+            }
         };
         let response = exchange(&mut sender, request).await?;
         let checkout = Checkout { sender: Some(sender), pool: Arc::downgrade(&self.idle) };

@@ -1,6 +1,12 @@
 //! Choosing a connection for a request, and trying again where that is safe.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use http::{Method, Request, Response, header, uri::PathAndQuery};
 use parking_lot::Mutex;
@@ -44,7 +50,10 @@ pub struct Outbound {
 
 /// Connections for one thread. They all come from one dialer, and are let go when another is asked for.
 #[derive(Default)]
-pub struct Pool(Mutex<Option<Arc<Connections>>>);
+pub struct Pool {
+    current: Mutex<Option<Arc<Connections>>>,
+    http1_dials: Arc<AtomicUsize>,
+}
 
 struct Connections {
     dialer: Arc<Dialer>,
@@ -68,10 +77,18 @@ impl Pool {
         }
     }
 
+    pub fn http1_connections_made(&self) -> usize {
+        self.http1_dials.load(Relaxed)
+    }
+
     fn connections(&self, dialer: &Arc<Dialer>) -> Arc<Connections> {
-        let mut current = self.0.lock();
+        let mut current = self.current.lock();
         current.take_if(|connections| !Arc::ptr_eq(&connections.dialer, dialer));
-        let new = || Connections { dialer: dialer.clone(), http1: Http1::default(), http2: Http2::default() };
+        let new = || Connections {
+            dialer: dialer.clone(),
+            http1: Http1::new(self.http1_dials.clone()),
+            http2: Http2::default(),
+        };
         current.get_or_insert_with(|| Arc::new(new())).clone()
     }
 }

@@ -12,6 +12,7 @@ use tempfile::TempDir;
 
 use super::{
     client::Endpoint,
+    etcd::Etcd,
     pki::{Authority, Pair},
     process::{Process, free_port, tool, when_the_tests_end},
     scratch::{replace_file, unique},
@@ -23,8 +24,7 @@ const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
 
 pub struct Cluster {
     apiserver: Mutex<Option<Process>>,
-    pub etcd: Process,
-    etcd_url: String,
+    pub etcd: Etcd,
     pub port: u16,
     /// The authority behind the apiserver's certificate, and the client certificates that it accepts.
     pub ca: Authority,
@@ -52,6 +52,10 @@ impl Cluster {
 
     /// A cluster for one test, with no CRDs. It costs seconds.
     pub fn start(flags: &[&str]) -> Arc<Self> {
+        Self::start_with_etcd(&[], flags)
+    }
+
+    pub fn start_with_etcd(etcd_flags: &[&str], flags: &[&str]) -> Arc<Self> {
         let folder = tempfile::Builder::new().prefix("ace-test-").tempdir().unwrap();
         let path = folder.path();
         let users = format!(
@@ -62,18 +66,12 @@ impl Cluster {
         fs::write(path.join("tokens.csv"), users).unwrap();
         let ca = Authority::new(path);
         let port = free_port();
-        let etcd_url = format!("http://127.0.0.1:{}", free_port());
-        let mut etcd = tool("etcd");
-        etcd.arg("--data-dir").arg(path.join("etcd")).arg("--unsafe-no-fsync");
-        etcd.args(["--listen-client-urls", &etcd_url, "--advertise-client-urls", &etcd_url]);
-        etcd.arg(format!("--listen-peer-urls=http://127.0.0.1:{}", free_port()));
         let mut cluster = Self {
             apiserver: Mutex::new(None),
-            etcd: Process::spawn(&mut etcd, path),
+            etcd: Etcd::start(path, etcd_flags),
             server: ca.issue("apiserver"),
             api: Endpoint::http1(port, ca.client_config(None)),
             admin_kubeconfig: PathBuf::new(),
-            etcd_url,
             port,
             ca,
             folder,
@@ -93,8 +91,15 @@ impl Cluster {
 
     pub fn restart_apiserver(&self, flags: &[&str]) {
         self.stop_apiserver();
+        *self.apiserver.lock().unwrap() = Some(self.start_apiserver(self.port, self.etcd.port, flags));
+    }
+
+    /// Starts an apiserver on `port`, and waits until it is ready.
+    pub(super) fn start_apiserver(&self, port: u16, etcd_port: u16, flags: &[&str]) -> Process {
         let mut command = tool("kube-apiserver");
-        command.args(["--etcd-servers", &self.etcd_url, "--secure-port", &self.port.to_string()]).args([
+        command.args([
+            &format!("--etcd-servers=http://127.0.0.1:{etcd_port}"),
+            &format!("--secure-port={port}"),
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
@@ -116,12 +121,13 @@ impl Cluster {
             command.arg(flag).arg(file);
         }
         let mut apiserver = Process::spawn(command.args(flags), self.folder());
+        let api = Endpoint::http1(port, self.ca.client_config(None));
         let readiness = || {
             assert!(apiserver.exit_status().is_none(), "the apiserver exited");
-            self.api.get("/readyz", Self::ADMIN).status
+            api.get("/readyz", Self::ADMIN).status
         };
         eventually_eq("the apiserver is ready", readiness, 200);
-        *self.apiserver.lock().unwrap() = Some(apiserver);
+        apiserver
     }
 
     #[track_caller]
@@ -129,6 +135,18 @@ impl Cluster {
         let reply = self.api.send(method, path, Self::ADMIN, &body);
         assert!((200..300).contains(&reply.status), "{method} {path}: {reply:?}");
         reply.json()
+    }
+
+    /// Writes until etcd's revision is past `revision`, and returns the one that it has then.
+    pub fn write_past(&self, revision: u64) -> u64 {
+        loop {
+            let filler = json!({"metadata": {"name": unique("filler")}});
+            let written = self.post("/api/v1/namespaces/default/configmaps", filler);
+            let current = written["metadata"]["resourceVersion"].as_str().unwrap().parse().unwrap();
+            if current > revision {
+                return current;
+            }
+        }
     }
 
     /// The object at `path`, or `Null` if there is none.

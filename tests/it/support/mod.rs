@@ -1,8 +1,11 @@
 //! Real control planes on loopback, and ace-proxy as a black box in front of them.
 
+mod balanced;
 mod client;
 mod cluster;
+mod dice;
 mod doctor;
+mod etcd;
 mod helm;
 mod mounts;
 mod pki;
@@ -16,9 +19,12 @@ mod stream;
 mod wait;
 
 pub use self::{
+    balanced::Balanced,
     client::{Endpoint, Reply, WHOAMI},
     cluster::{CRDS, Cluster},
+    dice::{Dice, setting},
     doctor::{Report, config_findings, doctor},
+    etcd::REPORT_PROGRESS,
     helm::helm_install,
     mounts::with_mounts,
     pki::{Authority, Pair, wrapped_base64},

@@ -1,10 +1,11 @@
-//! A TCP relay to the apiserver whose connections can go silent, as behind a NAT that forgot them.
+//! A TCP relay, as a load balancer or a network that fails.
 
 use std::{
+    collections::VecDeque,
     io::{Read, Write},
     net::{Shutdown, TcpListener, TcpStream},
     sync::{
-        Arc,
+        Arc, Mutex, Weak,
         atomic::{AtomicU32, Ordering::SeqCst},
     },
     thread,
@@ -12,34 +13,66 @@ use std::{
 
 pub struct Relay {
     pub port: u16,
-    generation: Arc<AtomicU32>,
+    shared: Arc<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    targets: Mutex<VecDeque<u16>>,
+    generation: AtomicU32,
+    sockets: Mutex<Vec<Weak<TcpStream>>>,
 }
 
 impl Relay {
     pub fn to(target: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let relay = Self { port: listener.local_addr().unwrap().port(), generation: Arc::default() };
-        let generation = relay.generation.clone();
+        let relay = Self { port: listener.local_addr().unwrap().port(), shared: Arc::default() };
+        relay.lead_to(&[target]);
+        let shared = relay.shared.clone();
         thread::spawn(move || {
             for near in listener.incoming().flatten() {
-                let far = TcpStream::connect(("127.0.0.1", target)).unwrap();
-                for (from, to) in [(near.try_clone().unwrap(), far.try_clone().unwrap()), (far, near)] {
-                    let generation = generation.clone();
-                    let born = generation.load(SeqCst);
-                    thread::spawn(move || carry(from, to, || generation.load(SeqCst) == born));
-                }
+                shared.join(near);
             }
         });
         relay
     }
 
-    /// Silences the open connections: they stay open, and carry nothing more. New ones work.
+    /// Sends new connections to these ports in turn. Open ones stay where they are.
+    pub fn lead_to(&self, targets: &[u16]) {
+        *self.shared.targets.lock().unwrap() = targets.iter().copied().collect();
+    }
+
+    /// Silences the open connections, as a NAT that forgot them: they stay open, and carry nothing more.
     pub fn silence(&self) {
-        self.generation.fetch_add(1, SeqCst);
+        self.shared.generation.fetch_add(1, SeqCst);
+    }
+
+    /// Closes the open connections.
+    pub fn cut(&self) {
+        for socket in self.shared.sockets.lock().unwrap().drain(..).filter_map(|socket| socket.upgrade()) {
+            let _ = socket.shutdown(Shutdown::Both);
+        }
     }
 }
 
-fn carry(mut from: TcpStream, mut to: TcpStream, is_alive: impl Fn() -> bool) {
+impl Shared {
+    fn join(self: &Arc<Self>, near: TcpStream) {
+        let mut targets = self.targets.lock().unwrap();
+        let Some(target) = targets.pop_front() else { return };
+        targets.push_back(target);
+        let Ok(far) = TcpStream::connect(("127.0.0.1", target)) else { return };
+        let [near, far] = [near, far].map(Arc::new);
+        for (from, to) in [(near.clone(), far.clone()), (far, near)] {
+            let _ = to.set_nodelay(true);
+            self.sockets.lock().unwrap().push(Arc::downgrade(&from));
+            let shared = self.clone();
+            let born = self.generation.load(SeqCst);
+            thread::spawn(move || carry(&from, &to, || shared.generation.load(SeqCst) == born));
+        }
+    }
+}
+
+fn carry(mut from: &TcpStream, mut to: &TcpStream, is_alive: impl Fn() -> bool) {
     let mut buffer = [0; 16 << 10];
     while let Ok(count @ 1..) = from.read(&mut buffer) {
         if is_alive() && to.write_all(&buffer[..count]).is_err() {

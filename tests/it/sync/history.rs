@@ -2,10 +2,6 @@
 //!
 //! `ACE_TEST_SEED` and `ACE_TEST_STEPS` choose another history, or a longer one.
 
-use proptest::{
-    prelude::Rng,
-    test_runner::{RngAlgorithm, TestRng},
-};
 use serde_json::{Value, json};
 
 use super::{
@@ -13,7 +9,7 @@ use super::{
     rancher::{Rancher, principals},
     running::Sync,
 };
-use crate::support::{Login, Proxy, Space, eventually_eq, run, sha3_hash};
+use crate::support::{Dice, Login, Proxy, Space, eventually_eq, run, setting, sha3_hash};
 
 struct Person {
     name: String,
@@ -32,7 +28,7 @@ struct Issued {
 struct History {
     rancher: Rancher,
     space: Space,
-    random: TestRng,
+    dice: Dice,
     people: Vec<Person>,
     tokens: Vec<Issued>,
     is_ace_on: bool,
@@ -46,7 +42,7 @@ impl History {
         let person = |_| Person { name: rancher.user(&["first"]), group: "first".into(), is_enabled: true };
         Self {
             people: (0..3).map(person).collect(),
-            random: TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]),
+            dice: Dice::new(seed),
             mirror: Some(Mirror::start(&rancher, &space)),
             tokens: Vec::new(),
             is_ace_on: true,
@@ -56,16 +52,12 @@ impl History {
         }
     }
 
-    fn below(&mut self, limit: usize) -> usize {
-        self.random.next_u32() as usize % limit
-    }
-
     /// Does one thing, and names it.
     fn step(&mut self) -> &'static str {
-        let holder = self.below(self.people.len());
+        let holder = self.dice.below(self.people.len());
         let live: Vec<_> = (0..self.tokens.len()).filter(|&index| !self.tokens[index].is_revoked).collect();
-        let chosen = live.get(self.below(live.len().max(1))).copied();
-        match (self.below(16), chosen) {
+        let chosen = live.get(self.dice.below(live.len().max(1))).copied();
+        match (self.dice.below(16), chosen) {
             (0..3, Some(index)) => {
                 self.tokens[index].is_revoked = true;
                 self.rancher.delete("tokens", &self.tokens[index].login.name);
@@ -84,7 +76,7 @@ impl History {
                 "switch a user"
             }
             (5, _) => {
-                self.people[holder].group = format!("group-{}", self.below(100));
+                self.people[holder].group = format!("group-{}", self.dice.below(100));
                 let Person { name, group, .. } = &self.people[holder];
                 self.rancher.patch("userattributes", name, json!({"GroupPrincipals": principals(&[group])}));
                 "change groups"
@@ -139,10 +131,6 @@ fn answer(proxy: &Proxy, token: &str) -> Value {
         reply if reply.status == 201 => reply.user()["groups"][0].take(),
         reply => reply.status.into(),
     }
-}
-
-fn setting<T: std::str::FromStr>(name: &str, default: T) -> T {
-    std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} is not valid")))
 }
 
 fn play(version: &str, seed: u8) {

@@ -11,7 +11,8 @@ use super::{
     running::Sync,
 };
 use crate::support::{
-    Answer, Cluster, Proxy, Space, StandIn, eventually, eventually_eq, is_watch, replace_file, unique,
+    Answer, Balanced, Cluster, Proxy, Space, StandIn, eventually, eventually_eq, is_watch, replace_file,
+    unique,
 };
 
 const MANAGEMENT: &str = "management.cattle.io";
@@ -235,4 +236,22 @@ fn a_write_that_keeps_failing_holds_up_neither_other_tokens_nor_disabling() {
         || space.cluster.get(&space.token_path(&stuck.name))["enabled"].take(),
         false,
     );
+}
+
+#[test]
+fn after_a_restore_of_ranchers_etcd_lost_and_revoked_tokens_are_removed() {
+    let mut rancher = Rancher::start();
+    let space = Space::new();
+    let mut apiservers = Balanced::start(&rancher.cluster, 1);
+    rancher.kubeconfig = apiservers.kubeconfig();
+    let [kept, revoked] = [(); 2].map(|()| rancher.login());
+    let backup = rancher.cluster.etcd.back_up();
+    let lost = rancher.login();
+    rancher.cluster.write_past(rancher.cluster.write_past(0) + 200);
+    let _sync = Sync::start(&rancher, &space);
+    space.await_token(&lost.name);
+    apiservers.restore(&backup, || rancher.delete("tokens", &revoked.name));
+    space.await_removal(&revoked.name);
+    space.await_removal(&lost.name);
+    assert!(space.takes(&kept.name, &kept.secret));
 }

@@ -1,0 +1,299 @@
+//! What shows that a watched copy has missed no change.
+//!
+//! A quiet watch shows nothing. An apiserver that has lost etcd, or whose watch cache is stuck, ends its
+//! watches cleanly and sends bookmarks; so does one whose etcd was restored to before the watch's revision.
+//! So a copy counts as current as of a moment `t` only after one of these, each begun at `t`:
+//!
+//! 1. **A list.** It is a consistent read, and it replaces the copy.
+//! 2. **A checkpoint that the watch reaches.** A consistent read gives etcd's revision `R`, so every change
+//!    before `t` has a revision of at most `R`. A watch delivers changes in order, and leaves none out. Once an
+//!    event or a bookmark has brought it to `R`, the copy has them all, whichever apiserver sent them.
+//! 3. **A census that agrees.** A consistent list of metadata gives each object's revision as of `t`. Any change
+//!    that the copy lacks shows as a name or a revision that differs.
+//!
+//! A checkpoint costs one object however many there are. But a quiet watch reaches it only if etcd reports
+//! progress, and revisions can be compared only within one history, which a restore ends. A census needs
+//! neither. So a census is taken when the checkpoint was not reached, and nothing else will do while the history
+//! is in doubt. A restore replaces the apiservers, so a new connection is enough for doubt.
+//!
+//! A revision that goes back, or a census that disagrees, is a contradiction, and leads to a new list.
+
+use std::{
+    collections::HashMap,
+    hash::{BuildHasher, RandomState},
+    sync::LazyLock,
+    time::{Duration, Instant},
+};
+
+/// The most objects of which a census is taken whenever a checkpoint was missed. That is one page.
+const CHEAP_CENSUS: usize = 1000;
+/// After this many checkpoints in a row etcd is taken to report progress, so that missing one is suspicious.
+const RELIABLE_STREAK: u32 = 2;
+
+/// A `resourceVersion`, which is a revision of etcd.
+pub type Revision = u64;
+
+/// The revision of each object of a collection. Names are kept as keyed hashes, to save memory.
+#[derive(Default)]
+pub(super) struct Revisions(HashMap<u64, Revision, foldhash::fast::RandomState>);
+
+impl Revisions {
+    pub fn insert(&mut self, name: &str, revision: Revision) {
+        self.0.insert(hashed(name), revision);
+    }
+}
+
+fn hashed(name: &str) -> u64 {
+    static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    KEY.hash_one(name)
+}
+
+/// A consistent list, without its objects.
+#[derive(Default)]
+pub(super) struct Census {
+    pub revision: Revision,
+    pub objects: Revisions,
+}
+
+/// A consistent read of one object.
+pub(super) struct Checkpoint {
+    pub asked_at: Instant,
+    pub revision: Revision,
+    /// How many objects there are. With a selector, the apiserver does not count past the page.
+    pub count: Option<usize>,
+}
+
+/// Why the copy cannot be right.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Contradiction {
+    #[error("etcd's revision went back from {seen} to {current}, as after a restore")]
+    Rewound { seen: Revision, current: Revision },
+    #[error("the watch has missed a change: that apiserver's watch cache is stuck, or etcd was restored")]
+    MissedChange,
+}
+
+/// The evidence on one copy, from one list until the next.
+pub(super) struct Proof {
+    objects: Revisions,
+    /// The revision that the watch has come to.
+    position: Revision,
+    checkpoint: Option<Checkpoint>,
+    /// How many checkpoints in a row the watch has reached.
+    streak: u32,
+    has_missed_checkpoint: bool,
+    doubted_at: Option<Instant>,
+    census: Option<CensusUnderWay>,
+}
+
+struct CensusUnderWay {
+    asked_at: Instant,
+    position: Revision,
+    /// What the watch has deleted since, and at which revision.
+    deleted: Revisions,
+}
+
+impl Proof {
+    pub fn new(list: Census) -> Self {
+        Self {
+            objects: list.objects,
+            position: list.revision,
+            checkpoint: None,
+            streak: 0,
+            has_missed_checkpoint: false,
+            doubted_at: None,
+            census: None,
+        }
+    }
+
+    pub fn position(&self) -> Revision {
+        self.position
+    }
+
+    pub fn written(&mut self, name: &str, revision: Revision) {
+        self.objects.insert(name, revision);
+    }
+
+    pub fn deleted(&mut self, name: &str, revision: Revision) {
+        self.objects.0.remove(&hashed(name));
+        if let Some(census) = &mut self.census {
+            census.deleted.insert(name, revision);
+        }
+    }
+
+    /// Moves the watch on. Gives the moment as of which that proves the copy current, if it does.
+    pub fn advance(&mut self, revision: Revision) -> Option<Instant> {
+        self.position = self.position.max(revision);
+        let reached = self.checkpoint.take_if(|checkpoint| checkpoint.revision <= self.position)?;
+        self.streak = self.streak.saturating_add(1);
+        self.doubted_at.is_none().then_some(reached.asked_at)
+    }
+
+    /// Accepts nothing but a census that is begun after `now`.
+    pub fn doubt(&mut self, now: Instant) {
+        self.doubted_at = Some(now);
+    }
+
+    /// Ends a round, in which the watch had a whole period to reach its checkpoint.
+    pub fn end_round(&mut self, now: Instant) {
+        let missed = self.checkpoint.take();
+        self.has_missed_checkpoint = missed.is_some();
+        let Some(missed) = missed else { return };
+        let is_miscounted = missed.count.is_some_and(|count| count != self.objects.0.len());
+        if is_miscounted || self.streak >= RELIABLE_STREAK {
+            self.doubt(now);
+        }
+        self.streak = 0;
+    }
+
+    /// Begins a round. No event may have been taken since `checkpoint` was asked for.
+    pub fn begin_round(&mut self, checkpoint: Checkpoint) -> Result<Option<Instant>, Contradiction> {
+        not_rewound(self.position, checkpoint.revision)?;
+        self.checkpoint = Some(checkpoint);
+        Ok(self.advance(self.position))
+    }
+
+    /// Whether a census is due. A large one is put off while nothing is amiss, until `age` nears `max_age`.
+    pub fn needs_census(&self, age: Duration, max_age: Duration) -> bool {
+        let is_worth_it = self.objects.0.len() <= CHEAP_CENSUS || age >= max_age / 3;
+        self.census.is_none() && (self.doubted_at.is_some() || self.has_missed_checkpoint && is_worth_it)
+    }
+
+    pub fn begin_census(&mut self, now: Instant) {
+        self.census =
+            Some(CensusUnderWay { asked_at: now, position: self.position, deleted: Revisions::default() });
+    }
+
+    pub fn end_census(&mut self) {
+        self.census = None;
+    }
+
+    /// Compares the census that was begun. Gives the moment as of which it proves the copy current.
+    ///
+    /// The watch runs on meanwhile, so an object may differ by a change that is newer than the census.
+    pub fn compare(&mut self, census: &Census) -> Result<Instant, Contradiction> {
+        let begun = self.census.as_ref().ok_or(Contradiction::MissedChange)?;
+        not_rewound(begun.position, census.revision)?;
+        let is_newer = |revision: &Revision| *revision > census.revision;
+        let has_all = census.objects.0.iter().all(|(name, listed)| match self.objects.0.get(name) {
+            Some(held) => held == listed || is_newer(held),
+            None => begun.deleted.0.get(name).is_some_and(is_newer),
+        });
+        let has_no_more =
+            self.objects.0.iter().all(|(name, held)| is_newer(held) || census.objects.0.contains_key(name));
+        if !(has_all && has_no_more) {
+            return Err(Contradiction::MissedChange);
+        }
+        self.doubted_at.take_if(|doubted_at| *doubted_at <= begun.asked_at);
+        Ok(begun.asked_at)
+    }
+}
+
+fn not_rewound(seen: Revision, current: Revision) -> Result<(), Contradiction> {
+    if current < seen { Err(Contradiction::Rewound { seen, current }) } else { Ok(()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const MAX_AGE: Duration = Duration::from_secs(300);
+
+    fn census<N: ToString>(revision: Revision, objects: impl IntoIterator<Item = (N, Revision)>) -> Census {
+        let mut census = Census { revision, ..Census::default() };
+        for (name, revision) in objects {
+            census.objects.insert(&name.to_string(), revision);
+        }
+        census
+    }
+
+    fn checkpoint(revision: Revision, count: usize) -> Checkpoint {
+        Checkpoint { asked_at: Instant::now(), revision, count: Some(count) }
+    }
+
+    fn large() -> Proof {
+        Proof::new(census(10, (0..=CHEAP_CENSUS).map(|name| (name, 1))))
+    }
+
+    #[test]
+    fn a_bookmark_from_memory_proves_nothing_and_one_past_the_checkpoint_does() {
+        let mut proof = Proof::new(census(10, [("a", 5)]));
+        let checkpoint = checkpoint(20, 1);
+        let asked_at = checkpoint.asked_at;
+        assert_eq!(proof.begin_round(checkpoint), Ok(None));
+        assert_eq!([19, 20].map(|revision| proof.advance(revision)), [None, Some(asked_at)]);
+        proof.end_round(Instant::now());
+        assert!(!proof.needs_census(MAX_AGE, MAX_AGE));
+    }
+
+    #[test]
+    fn a_revision_that_goes_back_is_a_contradiction() {
+        let mut proof = Proof::new(census(10, [("a", 5)]));
+        let rewound = Contradiction::Rewound { seen: 10, current: 9 };
+        assert_eq!(proof.begin_round(checkpoint(9, 1)), Err(rewound));
+        proof.begin_census(Instant::now());
+        assert_eq!(proof.compare(&census(9, [("a", 5)])), Err(rewound));
+    }
+
+    #[test]
+    fn only_a_later_census_ends_a_doubt() {
+        let start = Instant::now();
+        let mut proof = Proof::new(census(10, [("a", 5)]));
+        proof.doubt(start + Duration::from_secs(1));
+        for (seconds, is_ended) in [(0, false), (2, true)] {
+            assert!(proof.needs_census(Duration::ZERO, MAX_AGE));
+            proof.begin_census(start + Duration::from_secs(seconds));
+            assert!(proof.compare(&census(10, [("a", 5)])).is_ok());
+            proof.end_census();
+            assert_eq!(proof.begin_round(checkpoint(10, 1)).unwrap().is_some(), is_ended);
+        }
+    }
+
+    #[test]
+    fn a_large_census_waits_unless_the_count_is_off_or_progress_has_stopped() {
+        let is_due_after = |reached: u32, count, age| {
+            let mut proof = large();
+            for _ in 0..reached {
+                proof.begin_round(checkpoint(10, count)).unwrap();
+            }
+            proof.begin_round(checkpoint(11, count)).unwrap();
+            proof.end_round(Instant::now());
+            proof.needs_census(Duration::from_secs(age), MAX_AGE)
+        };
+        let count = CHEAP_CENSUS + 1;
+        assert!(!is_due_after(0, count, 99));
+        assert!(is_due_after(0, count, 100));
+        assert!(is_due_after(0, count - 1, 0));
+        assert!(is_due_after(RELIABLE_STREAK, count, 0));
+    }
+
+    proptest! {
+        #![proptest_config(crate::util::testing::seeded())]
+
+        /// The watch may be anywhere in the history when the census comes back.
+        #[test]
+        fn a_census_agrees_exactly_when_the_copy_lacks_nothing_that_it_holds(
+            history in prop::collection::vec((0..4u8, any::<bool>()), 1..12),
+            cuts in [0..12usize, 0..12usize],
+        ) {
+            let [listed, watched] = cuts.map(|cut| cut.min(history.len()));
+            let state = |length: usize| {
+                let mut objects = BTreeMap::new();
+                for (revision, &(name, exists)) in (1..).zip(&history[..length]) {
+                    if exists { objects.insert(name, revision) } else { objects.remove(&name) };
+                }
+                objects
+            };
+            let mut proof = Proof::new(Census::default());
+            proof.begin_census(Instant::now());
+            for (revision, &(name, exists)) in (1..).zip(&history[..watched]) {
+                if exists { proof.written(&name.to_string(), revision) } else { proof.deleted(&name.to_string(), revision) }
+            }
+            let agrees = proof.compare(&census(listed as Revision, state(listed))).is_ok();
+            prop_assert_eq!(agrees, watched >= listed || state(watched) == state(listed));
+        }
+    }
+}

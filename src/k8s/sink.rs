@@ -1,0 +1,40 @@
+//! What a follower keeps current.
+
+use std::sync::Arc;
+
+use super::{
+    api::Api,
+    error::ApiError,
+    list::{Decode, Records},
+};
+
+/// The copy that [`follow()`] keeps current.
+pub trait Sink: Sync {
+    type Record: Send + Sync + 'static;
+
+    /// What makes a record of an object.
+    fn decoder(&self) -> Arc<Decode<Self::Record>>;
+
+    /// Runs before each list, perhaps on several connections at once. It may say that the resource is not served, and that this is in order.
+    fn prepare(&self, api: &Api) -> impl Future<Output = Result<Presence, ApiError>> + Send;
+
+    /// Takes a whole list, which is given only once a watch is open to follow it.
+    fn replace(&self, all: Records<Self::Record>);
+
+    fn apply(&self, name: &str, record: Option<Self::Record>);
+
+    /// Forgets everything: the records are of another cluster, or of a resource that is gone.
+    fn clear(&self);
+
+    /// Hears of each failure, after the [`Freshness`] has.
+    fn failed(&self, error: &ApiError);
+}
+
+/// What a 404 for the whole collection means.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Presence {
+    /// It is a failure.
+    Required,
+    /// It reads as an empty list.
+    MayBeMissing,
+}

@@ -1,0 +1,6 @@
+//! A revocation is never missed unnoticed.
+
+mod chaos;
+mod checker;
+mod cost;
+mod faults;
