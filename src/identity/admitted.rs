@@ -2,12 +2,15 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use http::HeaderMap;
+use http::{HeaderMap, HeaderValue};
 use serde::{Serialize, Serializer, ser::SerializeMap};
 
 use super::{
     claims::Claims,
-    name::{ExtraKey, IMPERSONATE_GROUP, IMPERSONATE_UID, IMPERSONATE_USER, IdentityError, Name},
+    name::{
+        AUTHENTICATED_GROUP, ExtraKey, IMPERSONATE_GROUP, IMPERSONATE_UID, IMPERSONATE_USER, IdentityError,
+        Name, service_account,
+    },
 };
 
 /// Somebody the proxy may act for. Nothing is forwarded with its credential without one.
@@ -16,6 +19,9 @@ pub struct Identity {
     claims: Arc<Claims>,
     /// Apart from the claims, so that all of a user's tokens can share them.
     own_extra: Option<(ExtraKey, Name)>,
+    /// Set for a service account's name with no groups. Unless it is told of some group, the apiserver would
+    /// add those of a real service account.
+    names_a_default_group: bool,
 }
 
 impl Identity {
@@ -28,7 +34,10 @@ impl Identity {
                 return Err(IdentityError::Reserved(name.as_str().into()));
             }
         }
-        Ok(Self { claims, own_extra: None })
+        let names_a_default_group = claims.has_reserved_name
+            && claims.groups().is_empty()
+            && service_account(claims.user().as_str()).is_some();
+        Ok(Self { claims, own_extra: None, names_a_default_group })
     }
 
     pub fn with_token_name(mut self, name: Name) -> Self {
@@ -38,7 +47,11 @@ impl Identity {
 
     /// The identity behind `--as`. Only the review may call this.
     pub(super) fn acting_as(&self, target: Claims) -> Self {
-        Self { claims: Arc::new(target), own_extra: Some((ExtraKey::IMPERSONATOR, self.user().clone())) }
+        Self {
+            claims: Arc::new(target),
+            own_extra: Some((ExtraKey::IMPERSONATOR, self.user().clone())),
+            names_a_default_group: false,
+        }
     }
 
     pub fn claims(&self) -> &Arc<Claims> {
@@ -63,7 +76,8 @@ impl Identity {
 
     /// How many header lines [`Self::write_headers`] adds.
     pub fn header_count(&self) -> usize {
-        1 + usize::from(self.claims.uid().is_some()) + self.claims.groups().len() + self.extra().count()
+        let groups = self.claims.groups().len() + usize::from(self.names_a_default_group);
+        1 + usize::from(self.claims.uid().is_some()) + groups + self.extra().count()
     }
 
     /// Adds the `Impersonate-*` headers. Fails only if `headers` cannot hold that many.
@@ -71,6 +85,9 @@ impl Identity {
         headers.try_insert(IMPERSONATE_USER, self.user().0.clone())?;
         if let Some(uid) = self.claims.uid() {
             headers.try_insert(IMPERSONATE_UID, uid.0.clone())?;
+        }
+        if self.names_a_default_group {
+            headers.try_append(IMPERSONATE_GROUP, HeaderValue::from_static(AUTHENTICATED_GROUP))?;
         }
         for group in self.claims.groups() {
             headers.try_append(IMPERSONATE_GROUP, group.0.clone())?;

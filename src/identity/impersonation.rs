@@ -14,13 +14,10 @@ use super::{
     claims::Claims,
     name::{
         AUTHENTICATED_GROUP, ExtraKey, IMPERSONATE_GROUP, IMPERSONATE_UID, IMPERSONATE_USER, IdentityError,
-        Name, is_impersonation,
+        Name, is_impersonation, service_account,
     },
 };
-use crate::{
-    refusal::{Reason, Refusal},
-    util::names::{is_dns_label, is_dns_subdomain},
-};
+use crate::refusal::{Reason, Refusal};
 
 const MAX_VALUES: usize = 1000;
 const REVIEWS_IN_FLIGHT: usize = 8;
@@ -45,8 +42,7 @@ pub enum BadImpersonation {
     TooMany,
     #[error("a group, uid or extra needs a user too (--as)")]
     NoUser,
-    #[error("there is more than one {0}")]
-    Repeated(&'static str),
+
     #[error("the extra \"impersonator\" is set by the proxy alone")]
     ForgedImpersonator,
     #[error("the header {0} is not known")]
@@ -72,12 +68,12 @@ impl Claims {
         let mut claims = match all(IMPERSONATE_USER)?[..] {
             [user] => Self::new(user, all(IMPERSONATE_GROUP)?)?,
             [] => return Err(BadImpersonation::NoUser),
-            _ => return Err(BadImpersonation::Repeated("Impersonate-User")),
+            _ => return Err(IdentityError::Repeated("Impersonate-User").into()),
         };
         match all(IMPERSONATE_UID)?[..] {
             [] => {}
             [uid] => claims = claims.with_uid(uid)?,
-            _ => return Err(BadImpersonation::Repeated("Impersonate-Uid")),
+            _ => return Err(IdentityError::Repeated("Impersonate-Uid").into()),
         }
         for (name, value) in asked() {
             match ExtraKey::from_header(name).transpose()? {
@@ -142,12 +138,6 @@ fn questions(target: &Claims) -> Vec<ResourceAttributes> {
         ..question(AUTHENTICATION_GROUP, "userextras", value.as_str())
     });
     [user].into_iter().chain(groups).chain(uid).chain(extra).collect()
-}
-
-/// A service account's namespace and name. A name that the apiserver would not split is an ordinary user's.
-fn service_account(user: &str) -> Option<(&str, &str)> {
-    let (namespace, name) = user.strip_prefix("system:serviceaccount:")?.split_once(':')?;
-    (is_dns_label(namespace) && is_dns_subdomain(name)).then_some((namespace, name))
 }
 
 async fn review(

@@ -6,6 +6,8 @@ use http::{HeaderName, HeaderValue};
 use percent_encoding::percent_decode_str;
 use serde::{Serialize, Serializer};
 
+use crate::util::names::{is_dns_label, is_dns_subdomain};
+
 pub const IMPERSONATE_USER: HeaderName = HeaderName::from_static("impersonate-user");
 pub const IMPERSONATE_GROUP: HeaderName = HeaderName::from_static("impersonate-group");
 pub const IMPERSONATE_UID: HeaderName = HeaderName::from_static("impersonate-uid");
@@ -18,6 +20,8 @@ pub(super) const ALWAYS_ALLOWED: [&str; 2] = [AUTHENTICATED_GROUP, "system:cattl
 pub enum IdentityError {
     #[error("the {0} is empty")]
     Empty(&'static str),
+    #[error("there is more than one {0}")]
+    Repeated(&'static str),
     #[error("the {0} {1:?} holds a control character")]
     Control(&'static str, Box<str>),
     #[error("the {0} {1:?} begins or ends with white space")]
@@ -112,4 +116,10 @@ impl ExtraKey {
 
 pub fn is_impersonation(header: &HeaderName) -> bool {
     header.as_str().starts_with("impersonate-")
+}
+
+/// A service account's namespace and name. A name that the apiserver would not split is an ordinary user's.
+pub(super) fn service_account(user: &str) -> Option<(&str, &str)> {
+    let (namespace, name) = user.strip_prefix("system:serviceaccount:")?.split_once(':')?;
+    (is_dns_label(namespace) && is_dns_subdomain(name)).then_some((namespace, name))
 }

@@ -92,7 +92,12 @@ impl Dialer {
         }
         let handshake = tls.connect(self.endpoint.server_name.clone(), tcp);
         let stream = timeout_at(deadline, handshake).await.map_err(|_| DialError::TlsTimeout)?;
-        stream.map(Either::Left).map_err(DialError::Tls)
+        let stream = stream.map_err(DialError::Tls)?;
+        self.endpoint
+            .trust
+            .check_resumed(stream.get_ref().1)
+            .map_err(|distrust| DialError::Tls(io::Error::other(distrust)))?;
+        Ok(Either::Left(stream))
     }
 }
 

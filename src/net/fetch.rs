@@ -1,5 +1,7 @@
 //! Small documents from other people's servers, bounded in time and size.
 
+use rustls::client::Resumption;
+
 use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
@@ -39,9 +41,12 @@ pub fn client(trust: &Trust) -> ClientBuilder {
         "https" => https_proxy_for(url.host_str()?, url.port_or_known_default()?),
         _ => None,
     };
+    let mut tls = trust.config(None);
+    // A resumed session is not verified, and would outlast the certificate.
+    tls.resumption = Resumption::disabled();
     Client::builder()
         .proxy(reqwest::Proxy::custom(proxy_for))
-        .tls_backend_preconfigured(trust.config(None))
+        .tls_backend_preconfigured(tls)
         .user_agent(concat!("ace-proxy/", env!("CARGO_PKG_VERSION")))
         .redirect(Policy::none())
         .timeout(TIMEOUT)

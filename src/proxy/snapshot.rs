@@ -35,6 +35,6 @@ impl Snapshot {
         let authenticator = self.authenticator()?;
         let certificate = peer.certificate.check(&self.tls.clients, now.wall)?;
         let valid_for = authenticator.recheck(caller, certificate, now).await?;
-        Ok(certificate.map_or(valid_for, |certificate| valid_for.min(now.until(certificate.expires_at))))
+        Ok(certificate.map_or(valid_for, |certificate| valid_for.min(now.until(certificate.expires_at()))))
     }
 }

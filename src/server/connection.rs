@@ -40,7 +40,7 @@ use crate::{
     refusal::{Reason, Refusal},
     request::Peer,
     telemetry::LogThrottle,
-    tls::{ALPN_HTTP2, PeerCertificate},
+    tls::{ALPN_HTTP2, PeerCertificate, handshake_cause},
 };
 
 /// Room for `--as-group` several hundred times over.
@@ -123,7 +123,7 @@ impl Accepted {
             _ => "handshake",
         });
         if let Some(suppressed) = HANDSHAKE_FAILURES.admit() {
-            info!(source = %self.address, error = cause.to_string(), suppressed, "a TLS handshake failed");
+            info!(source = %self.address, error = handshake_cause(cause), suppressed, "a TLS handshake failed");
         }
         close_gently(stream).await;
         None

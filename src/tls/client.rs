@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    ClientConfig, ClientConnection, DigitallySignedStruct, HandshakeKind, SignatureScheme,
     client::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-        verify_server_cert_signed_by_trust_anchor, verify_server_name,
+        verify_server_name,
     },
     crypto::{verify_tls12_signature, verify_tls13_signature},
     pki_types::{CertificateDer, ServerName, UnixTime},
@@ -15,24 +16,18 @@ use rustls::{
 };
 
 use super::{
-    pem::{Certificates, PemError, inspect},
+    authorities::Authorities,
+    distrust::{Distrust, Purpose},
+    pem::{Certificates, PemError},
     provider::PROVIDER,
 };
 
 /// Whose signature on the server's certificate is good enough.
 #[derive(Clone, Debug)]
 pub enum Trust {
-    Roots(Arc<Roots>),
+    Roots(Arc<Authorities>),
     /// A kubeconfig's `insecure-skip-tls-verify`.
     Anyone,
-}
-
-/// The trusted authorities. Only those of the system are not `listed`.
-#[derive(Debug)]
-pub struct Roots {
-    pub store: RootCertStore,
-    /// Go, and so kubectl, also takes a server certificate that is itself listed, though it be a CA's.
-    pub listed: Vec<CertificateDer<'static>>,
 }
 
 impl Trust {
@@ -41,13 +36,21 @@ impl Trust {
     }
 
     pub fn listed(authorities: Certificates) -> Result<Self, PemError> {
-        Ok(Self::Roots(Arc::new(Roots { store: authorities.to_roots()?, listed: authorities.into_vec() })))
+        Ok(Self::Roots(Arc::new(Authorities::listed(authorities)?)))
     }
 
     pub fn system() -> Self {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        Self::Roots(Arc::new(Roots { store: roots, listed: Vec::new() }))
+        Self::Roots(Arc::new(Authorities::system()))
+    }
+
+    /// Checks the chain of a session that was resumed, and so not verified: it may have expired since.
+    pub fn check_resumed(&self, session: &ClientConnection) -> Result<(), Distrust> {
+        let (Self::Roots(roots), Some(HandshakeKind::Resumed)) = (self, session.handshake_kind()) else {
+            return Ok(());
+        };
+        let (leaf, intermediates) =
+            session.peer_certificates().and_then(<[_]>::split_first).ok_or(Distrust::UnknownIssuer)?;
+        roots.verify(leaf, intermediates, Purpose::Server, Timestamp::now()).map(drop)
     }
 
     /// A client's TLS config. Each config has its own session cache, so one without `identity` never resumes
@@ -72,17 +75,14 @@ impl ServerCertVerifier for Trust {
         intermediates: &[CertificateDer<'_>],
         name: &ServerName<'_>,
         _ocsp: &[u8],
-        now: UnixTime,
+        _now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
         let Self::Roots(roots) = self else { return Ok(ServerCertVerified::assertion()) };
-        let parsed = ParsedCertificate::try_from(leaf)?;
-        if !roots.listed.contains(leaf) {
-            let algorithms = PROVIDER.signature_verification_algorithms.all;
-            verify_server_cert_signed_by_trust_anchor(&parsed, &roots.store, intermediates, now, algorithms)?;
-        } else if !inspect(leaf).is_some_and(|fields| fields.validity().is_valid()) {
-            return Err(CertificateError::Expired.into());
-        }
-        verify_server_name(&parsed, name).map(|()| ServerCertVerified::assertion())
+        roots
+            .verify(leaf, intermediates, Purpose::Server, Timestamp::now())
+            .map_err(|distrust| distrust.into_tls_error(Purpose::Server))?;
+        verify_server_name(&ParsedCertificate::try_from(leaf)?, name)
+            .map(|()| ServerCertVerified::assertion())
     }
 
     fn verify_tls12_signature(

@@ -3,12 +3,13 @@
 use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 use jiff::Timestamp;
-use rustls::{RootCertStore, server::WebPkiClientVerifier, sign::CertifiedKey};
+use rustls::sign::CertifiedKey;
 
 use super::{
-    peer::ClientPolicy,
-    pem::{Certificates, PemError},
-    provider::PROVIDER,
+    authorities::Authorities,
+    distrust::Purpose,
+    pem::{Certificates, PemError, earliest_expiry},
+    policy::ClientPolicy,
 };
 use crate::{config::Requirement, util::files::Files};
 
@@ -33,7 +34,7 @@ pub struct TlsLoader<'a> {
 #[derive(Default)]
 pub struct TlsContents {
     pairs: HashMap<[Option<PathBuf>; 2], Arc<CertifiedKey>>,
-    authorities: HashMap<Option<PathBuf>, (Arc<RootCertStore>, Timestamp)>,
+    authorities: HashMap<Option<PathBuf>, Arc<Authorities>>,
 }
 
 impl<'a> TlsLoader<'a> {
@@ -64,24 +65,19 @@ impl<'a> TlsLoader<'a> {
         file: &Option<PathBuf>,
     ) -> Result<(ClientPolicy, Option<Timestamp>), TlsError> {
         if requirement == Requirement::None {
-            return Ok((
-                ClientPolicy { requirement, verifier: WebPkiClientVerifier::no_client_auth() },
-                None,
-            ));
+            return Ok((ClientPolicy::new(requirement, Arc::default()), None));
         }
-        let loaded = self.load(format!("{section}.clientCAFile"), file, |pem| {
-            let authorities = Certificates::parse(pem)?;
-            Ok((Arc::new(authorities.to_roots()?), authorities.earliest_expiry()))
-        });
-        let (roots, expires) =
+        let key = format!("{section}.clientCAFile");
+        let loaded =
+            self.load(key.clone(), file, |pem| Authorities::listed(Certificates::parse(pem)?).map(Arc::new));
+        let authorities =
             self.or_last_good(loaded, self.last_good.and_then(|good| good.authorities.get(file)))?;
-        self.contents.authorities.insert(file.clone(), (roots.clone(), expires));
-        let mut verifier = WebPkiClientVerifier::builder_with_provider(roots, PROVIDER.clone());
-        if requirement == Requirement::Optional {
-            verifier = verifier.allow_unauthenticated();
+        self.contents.authorities.insert(file.clone(), authorities.clone());
+        for (subject, defect) in authorities.unfit(Purpose::Client, Timestamp::now()) {
+            self.warnings.push(format!("{key}: {subject:?} {defect}, so it vouches for nobody else"));
         }
-        let verifier = verifier.build().expect("there is a root, and no revocation list to parse");
-        Ok((ClientPolicy { requirement, verifier }, Some(expires)))
+        let expires = earliest_expiry(authorities.in_file());
+        Ok((ClientPolicy::new(requirement, authorities), Some(expires)))
     }
 
     fn load<T>(

@@ -6,17 +6,21 @@ use std::sync::Arc;
 use aws_lc_rs::digest::{SHA256, digest};
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use rustls::{
-    pki_types::{CertificateDer, UnixTime},
-    server::danger::ClientCertVerifier,
-};
+use rustls::pki_types::CertificateDer;
 
-use super::pem;
+use super::{
+    distrust::{Distrust, Purpose},
+    pem,
+    policy::ClientPolicy,
+};
 use crate::{
     config::Requirement,
     identity::{Claims, ExtraKey, IdentityError},
     refusal::{Reason, Refusal},
 };
+
+/// The attribute of a subject that Kubernetes reads as the uid.
+const UID_OID: &str = "1.3.6.1.4.1.57683.2";
 
 pub struct PeerCertificate {
     certificate: Option<ClientCertificate>,
@@ -25,33 +29,47 @@ pub struct PeerCertificate {
 
 /// Whoever showed a certificate.
 pub struct ClientCertificate {
-    pub expires_at: Timestamp,
-    /// The common name and the organizations, as the apiserver reads them.
+    /// The common name, the organizations and the uid, as the apiserver reads them.
     pub claims: Result<Arc<Claims>, IdentityError>,
     leaf: CertificateDer<'static>,
     intermediates: Vec<CertificateDer<'static>>,
-    /// The last policy that verified the chain; signatures are checked again only under another.
-    verified_by: Mutex<Arc<ClientPolicy>>,
+    /// Signatures are checked again only under another policy, or once a certificate on the path has expired.
+    verified: Mutex<Option<Verified>>,
+}
+
+struct Verified {
+    by: Arc<ClientPolicy>,
+    until: Timestamp,
+}
+
+impl ClientCertificate {
+    /// When the first certificate on its path expires.
+    pub fn expires_at(&self) -> Timestamp {
+        self.verified.lock().as_ref().map_or(Timestamp::MIN, |verified| verified.until)
+    }
+
+    fn verify(&self, policy: &Arc<ClientPolicy>, now: Timestamp) -> Result<(), Distrust> {
+        let mut verified = self.verified.lock();
+        if !verified.as_ref().is_some_and(|last| Arc::ptr_eq(&last.by, policy) && now <= last.until) {
+            let until = policy.authorities.verify(&self.leaf, &self.intermediates, Purpose::Client, now)?;
+            *verified = Some(Verified { by: policy.clone(), until });
+        }
+        Ok(())
+    }
 }
 
 impl PeerCertificate {
-    /// Takes the `chain` from a handshake that `policy` completed.
+    /// Takes the `chain` from a handshake that `policy` completed. It does not count as verified: a resumed
+    /// session brings its chain along unchecked.
     pub fn new(chain: Option<&[CertificateDer<'static>]>, policy: &Arc<ClientPolicy>) -> Self {
         let certificate = chain.and_then(|chain| {
             let (leaf, intermediates) = chain.split_first()?;
-            let now = Timestamp::now();
+
             Some(ClientCertificate {
-                // One that had already expired was a spare, which the handshake cannot have used.
-                expires_at: chain
-                    .chunks(1)
-                    .map(pem::earliest_expiry)
-                    .filter(|&end| end >= now)
-                    .min()
-                    .unwrap_or(now),
                 claims: subject(leaf).map(Arc::new),
                 leaf: leaf.clone(),
                 intermediates: intermediates.to_vec(),
-                verified_by: Mutex::new(policy.clone()),
+                verified: Mutex::default(),
             })
         });
         Self { certificate, was_asked_for: policy.requirement != Requirement::None }
@@ -82,16 +100,9 @@ impl PeerCertificate {
             }
             (_, Some(certificate)) => certificate,
         };
-        if certificate.expires_at < now {
-            return Err(refusal(format!("the client certificate expired at {}", certificate.expires_at)));
-        }
-        let mut verified_by = certificate.verified_by.lock();
-        if !Arc::ptr_eq(&verified_by, policy) {
-            let verdict = policy.verify(&certificate.leaf, &certificate.intermediates);
-            verdict
-                .map_err(|error| refusal(format!("the client certificate is no longer trusted: {error}")))?;
-            *verified_by = policy.clone();
-        }
+        certificate.verify(policy, now).map_err(|distrust| {
+            refusal(format!("the client certificate is no longer trusted: {distrust}"))
+        })?;
         Ok(Some(certificate))
     }
 }
@@ -102,21 +113,14 @@ fn subject(leaf: &CertificateDer<'_>) -> Result<Claims, IdentityError> {
     let user = parsed.subject().iter_common_name().last().and_then(|name| name.as_str().ok());
     let groups = parsed.subject().iter_organization().map(|group| group.as_str().unwrap_or_default());
     let id = format!("X509SHA256={}", hex::encode(digest(&SHA256, leaf)));
-    Claims::new(user.unwrap_or_default(), groups)?.with_extra(ExtraKey::CREDENTIAL_ID, &id)
-}
-
-/// What is asked of client certificates; kept so that open connections can be judged again.
-pub struct ClientPolicy {
-    pub requirement: Requirement,
-    pub(super) verifier: Arc<dyn ClientCertVerifier>,
-}
-
-impl ClientPolicy {
-    pub fn verify(
-        &self,
-        leaf: &CertificateDer<'_>,
-        rest: &[CertificateDer<'_>],
-    ) -> Result<(), rustls::Error> {
-        self.verifier.verify_client_cert(leaf, rest, UnixTime::now()).map(drop)
+    let claims = Claims::new(user.unwrap_or_default(), groups)?.with_extra(ExtraKey::CREDENTIAL_ID, &id)?;
+    let mut uids = parsed
+        .subject()
+        .iter_attributes()
+        .filter(|attribute| attribute.attr_type().to_id_string() == UID_OID);
+    match (uids.next(), uids.next()) {
+        (None, _) => Ok(claims),
+        (Some(uid), None) => claims.with_uid(uid.as_str().unwrap_or_default()),
+        (Some(_), Some(_)) => Err(IdentityError::Repeated("uid")),
     }
 }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use rustls::{
-    RootCertStore,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     sign::CertifiedKey,
 };
@@ -46,25 +45,15 @@ impl Certificates {
     /// Leaves out the damaged certificates, as Go does with a client's authorities.
     pub fn parse_intact(pem: &str) -> Result<Self, PemError> {
         let is_intact = |certificate: &CertificateDer<'_>| {
-            inspect(certificate).is_some() && RootCertStore::empty().add(certificate.clone()).is_ok()
+            inspect(certificate).is_some() && webpki::anchor_from_trusted_cert(certificate).is_ok()
         };
         let intact: Vec<_> =
             CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().filter(is_intact).collect();
         if intact.is_empty() { Self::parse(pem) } else { Ok(Self(intact)) }
     }
 
-    pub fn earliest_expiry(&self) -> Timestamp {
-        earliest_expiry(&self.0)
-    }
-
     pub fn into_vec(self) -> Vec<CertificateDer<'static>> {
         self.0
-    }
-
-    pub fn to_roots(&self) -> Result<RootCertStore, PemError> {
-        let mut roots = RootCertStore::empty();
-        let (_, refused) = roots.add_parsable_certificates(self.0.iter().cloned());
-        if refused > 0 { Err(PemError::DamagedCertificate) } else { Ok(roots) }
     }
 
     /// Pairs this chain with its key.
@@ -85,6 +74,16 @@ pub fn inspect<'a>(certificate: &'a CertificateDer<'_>) -> Option<X509Certificat
 }
 
 pub fn earliest_expiry(chain: &[CertificateDer<'_>]) -> Timestamp {
-    let expiries = chain.iter().filter_map(inspect).map(|parsed| parsed.validity().not_after.timestamp());
-    expiries.filter_map(|seconds| Timestamp::from_second(seconds).ok()).min().unwrap_or(Timestamp::MAX)
+    chain.iter().filter_map(inspect).map(|fields| dates(&fields).1).min().unwrap_or(Timestamp::MAX)
+}
+
+/// When a certificate begins and ends.
+pub fn dates(fields: &X509Certificate<'_>) -> (Timestamp, Timestamp) {
+    let validity = fields.validity();
+    (timestamp(validity.not_before.timestamp()), timestamp(validity.not_after.timestamp()))
+}
+
+/// A certificate's time. The customary "never", the end of 9999, is just past jiff's range.
+pub(super) fn timestamp(seconds: i64) -> Timestamp {
+    Timestamp::from_second(seconds).unwrap_or(Timestamp::MAX)
 }

@@ -12,14 +12,13 @@ use rustls::{
 
 use super::{
     loader::{TlsError, TlsLoader},
-    peer::ClientPolicy,
+    policy::ClientPolicy,
     provider::{ALPN_HTTP1, ALPN_HTTP2, PROVIDER},
     suites,
 };
 use crate::config::{Config, Requirement, TlsVersion};
 
-/// Built anew on every reload, session cache included: resumption skips client verification,
-/// so no session may outlive the authorities that admitted it.
+/// Built anew on every reload, session cache included.
 pub struct ServerTls {
     pub config: Arc<ServerConfig>,
     pub clients: Arc<ClientPolicy>,
@@ -84,13 +83,14 @@ impl ServerTls {
             _ => &[&TLS13, &TLS12],
         };
         let expires = super::pem::earliest_expiry(&pair.cert);
+        let clients = Arc::new(clients);
         let mut server = ServerConfig::builder_with_provider(Arc::new(provider))
             .with_protocol_versions(versions)
             .expect("TLS 1.3 suites are always kept")
-            .with_client_cert_verifier(clients.verifier.clone())
+            .with_client_cert_verifier(clients.clone())
             .with_cert_resolver(Arc::new(SingleCertAndKey::from(pair)));
         server.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
-        Self { config: Arc::new(server), clients: Arc::new(clients), expires, client_ca_expires }
+        Self { config: Arc::new(server), clients, expires, client_ca_expires }
     }
 }
 

@@ -3,21 +3,16 @@
 use std::net::IpAddr;
 
 use jiff::Timestamp;
-use rustls::{
-    CertificateError,
-    client::{verify_server_cert_signed_by_trust_anchor, verify_server_name},
-    crypto::aws_lc_rs::default_provider,
-    pki_types::{CertificateDer, UnixTime},
-    server::ParsedCertificate,
-};
+use rustls::{client::verify_server_name, pki_types::CertificateDer, server::ParsedCertificate};
 use x509_parser::prelude::{GeneralName, X509Certificate};
 
 use super::target::{Target, WRITE_CA};
 use crate::{
     doctor::finding::{Finding, expiry, some_of},
     tls::{
-        client::{Roots, Trust},
-        pem::inspect,
+        Authorities, Distrust, Purpose,
+        client::Trust,
+        pem::{dates, inspect},
     },
 };
 
@@ -45,15 +40,26 @@ pub fn examine(target: &Target, chain: &[CertificateDer<'_>]) -> Vec<Finding> {
 }
 
 impl Shown<'_> {
-    fn signer(&self, roots: &Roots) -> Finding {
+    fn signer(&self, roots: &Authorities) -> Finding {
         let issuer = self.fields.issuer();
 
-        let message = match (self.verify(roots), roots.listed.as_slice()) {
+        let message = match (self.verify(roots), roots.in_file()) {
             (Ok(()), _) => {
                 return Finding::ok(CA, format!("the certificate is signed by a trusted CA, {issuer}"));
             }
-            (Err(rustls::Error::InvalidCertificate(error)), _) if !is_distrust(&error) => {
-                return Finding::fail(CA, format!("the certificate chain is refused: {error}"), REISSUE);
+            (Err(distrust @ Distrust::Signer { .. }), _) => {
+                return Finding::fail(
+                    CA,
+                    distrust.to_string(),
+                    "have a valid CA sign the serving certificate, and put that CA in the kubeconfig",
+                );
+            }
+            // What is marked as a CA and signs itself is only missing from the kubeconfig.
+            (Err(Distrust::MarkedAsCa), _) if issuer != self.fields.subject() => {
+                return Finding::fail(CA, Distrust::MarkedAsCa.to_string(), REISSUE);
+            }
+            (Err(distrust), _) if !matches!(distrust, Distrust::UnknownIssuer | Distrust::MarkedAsCa) => {
+                return Finding::fail(CA, format!("the certificate chain is refused: {distrust}"), REISSUE);
             }
             (Err(_), []) => {
                 format!(
@@ -72,19 +78,12 @@ impl Shown<'_> {
         Finding::fail(CA, message, WRITE_CA)
     }
 
-    fn verify(&self, roots: &Roots) -> Result<(), rustls::Error> {
-        // Go, and so kubectl, takes a certificate that is itself among the trusted ones.
-        if roots.listed.contains(&self.chain[0]) {
-            return Ok(());
-        }
-
+    fn verify(&self, roots: &Authorities) -> Result<(), Distrust> {
         // The leaf's own dates have a finding of their own, and must not hide a wrong CA.
-        let (start, end) = self.dates();
-        let at = Timestamp::now().min(end).max(start).as_second().try_into().unwrap_or_default();
-        let at = UnixTime::since_unix_epoch(std::time::Duration::from_secs(at));
-        let algorithms = default_provider();
-        let algorithms = algorithms.signature_verification_algorithms.all;
-        verify_server_cert_signed_by_trust_anchor(&self.leaf, &roots.store, &self.chain[1..], at, algorithms)
+        let (start, end) = dates(&self.fields);
+        roots
+            .verify(&self.chain[0], &self.chain[1..], Purpose::Server, Timestamp::now().min(end).max(start))
+            .map(drop)
     }
 
     fn name(&self, target: &Target) -> Finding {
@@ -106,7 +105,7 @@ impl Shown<'_> {
 
     fn validity(&self) -> Finding {
         const CHECK: &str = "client.expiry";
-        let (start, end) = self.dates();
+        let (start, end) = dates(&self.fields);
         if Timestamp::now() < start {
             return Finding::fail(
                 CHECK,
@@ -116,20 +115,6 @@ impl Shown<'_> {
         }
         expiry(CHECK, "the certificate", end, REISSUE)
     }
-
-    fn dates(&self) -> (Timestamp, Timestamp) {
-        let validity = self.fields.validity();
-        let time = |seconds| Timestamp::from_second(seconds).unwrap_or(Timestamp::MAX);
-        (time(validity.not_before.timestamp()), time(validity.not_after.timestamp()))
-    }
-}
-
-/// A signature fails where a CA was made anew under its old name. `Other` is a self-signed CA used as a leaf.
-fn is_distrust(error: &CertificateError) -> bool {
-    matches!(
-        error,
-        CertificateError::UnknownIssuer | CertificateError::BadSignature | CertificateError::Other(_)
-    )
 }
 
 fn host(name: &GeneralName<'_>) -> Option<String> {

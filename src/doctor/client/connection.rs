@@ -2,6 +2,7 @@
 
 use std::{io, sync::Arc};
 
+use jiff::Timestamp;
 use rustls::AlertDescription;
 use tokio::net::TcpStream;
 use tokio_rustls::client::TlsStream;
@@ -11,7 +12,7 @@ use super::target::Target;
 use crate::{
     doctor::finding::Finding,
     net::{DialError, Dialer},
-    tls::client::Trust,
+    tls::{Authorities, Distrust, Purpose, client::Trust},
     util::text::chain,
 };
 
@@ -67,7 +68,18 @@ pub fn broken(target: &Target, error: &(dyn std::error::Error + 'static)) -> Fin
             | DecryptError
             | UnknownCA
             | UnsupportedCertificate),
-        )) => certificate(&format!("refuses the client certificate ({alert:?})")),
+        )) => {
+            let cause =
+                own_fault(target).map_or_else(|| format!(" ({alert:?})"), |distrust| format!(": {distrust}"));
+            certificate(&format!("refuses the client certificate{cause}"))
+        }
         _ => Finding::fail(CHECK, format!("the connection to {address} broke: {}", chain(error)), FIX_PORT),
     }
+}
+
+/// What is wrong with the user's certificate whoever signed it. An alert does not say.
+fn own_fault(target: &Target) -> Option<Distrust> {
+    let (leaf, intermediates) = target.certificate.as_ref()?.cert.split_first()?;
+    let verdict = Authorities::default().verify(leaf, intermediates, Purpose::Client, Timestamp::now());
+    verdict.err().filter(|distrust| *distrust != Distrust::UnknownIssuer)
 }

@@ -3,6 +3,7 @@
 mod audit;
 mod cache;
 mod callers;
+mod certificates;
 mod forwarding;
 mod impersonation;
 mod in_cluster;
