@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use http::{HeaderMap, request::Parts};
+use http::HeaderMap;
 use serde::{Serialize, Serializer, ser::SerializeMap};
 
-use crate::request::{RequestKind, decoded_path};
+use crate::request::RequestInfo;
 
 /// A header whose name holds one of these is recorded without its value.
 const SECRET_HEADER_WORDS: [&str; 9] =
     ["auth", "cookie", "credential", "key", "password", "secret", "session", "token", "websocket-protocol"];
 
 /// Resources and subresources whose bodies hold secrets or hashes.
-const SECRET_SEGMENTS: [&str; 7] =
+const SECRET_RESOURCES: [&str; 7] =
     ["secrets", "token", "tokens", "tokenreviews", "tokenrequests", "clusterauthtokens", "kubeconfigs"];
 
 #[derive(Serialize)]
@@ -40,12 +40,8 @@ pub struct CapturedBody {
 }
 
 impl CapturedBody {
-    pub fn new(head: &Parts, kind: RequestKind, limit: usize) -> Self {
-        // Any segment counts, wherever it stands: too much left out is better than one secret let in.
-        let is_secret =
-            |segment: &str| SECRET_SEGMENTS.iter().any(|secret| segment.eq_ignore_ascii_case(secret));
-        let holds_secrets = decoded_path(&head.uri).split('/').any(is_secret);
-        let omitted = holds_secrets.then_some("secret").or(kind.is_stream().then_some("stream"));
+    pub fn new(info: &RequestInfo, limit: usize) -> Self {
+        let omitted = holds_secrets(info).then_some("secret").or(info.is_long_running().then_some("stream"));
         Self { omitted, kept: Vec::new(), limit: if omitted.is_some() { 0 } else { limit }, size: 0 }
     }
 
@@ -56,6 +52,17 @@ impl CapturedBody {
     pub fn push(&mut self, data: &[u8]) {
         self.size += data.len();
         self.kept.extend_from_slice(&data[..data.len().min(self.limit - self.kept.len())]);
+    }
+}
+
+/// Whether the bodies are left out. No name or namespace that a caller chooses can make that so.
+fn holds_secrets(info: &RequestInfo) -> bool {
+    let is_secret =
+        |segment: &str| SECRET_RESOURCES.iter().any(|secret| segment.eq_ignore_ascii_case(secret));
+    match info.object().filter(|object| !object.api_version.is_empty() && !object.resource.is_empty()) {
+        Some(object) => is_secret(object.resource) || is_secret(object.subresource),
+        // Nothing is stored by such a path, but a mistaken client may still send a secret to it.
+        None => info.path.split('/').any(is_secret),
     }
 }
 
@@ -90,8 +97,7 @@ mod tests {
     use super::*;
 
     fn record(path: &str, data: &[u8]) -> Value {
-        let head = http::Request::post(path).body(()).unwrap().into_parts().0;
-        let mut body = CapturedBody::new(&head, RequestKind::of(&head), 4);
+        let mut body = CapturedBody::new(&RequestInfo::of(&http::Method::POST, &path.parse().unwrap()), 4);
         data.chunks(3).for_each(|chunk| body.push(chunk));
         json!(body)
     }
@@ -103,6 +109,18 @@ mod tests {
             json!({"bytes": 6, "text": "abc", "truncated": true})
         );
         assert_eq!(record("/api/v1/x", b"\xff"), json!({"bytes": 1, "base64": "/w=="}));
+    }
+
+    #[test]
+    fn no_choice_of_names_keeps_a_body_out() {
+        for path in [
+            "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/token",
+            "/apis/rbac.authorization.k8s.io/v1/namespaces/secrets/rolebindings?watch=1",
+            "/apis/example.com/v1/things/a/status/secrets",
+            "/apis/example.com/v1/things/log//secrets",
+        ] {
+            assert_eq!(record(path, b"seen"), json!({"bytes": 4, "text": "seen"}), "{path}");
+        }
     }
 
     #[test]

@@ -1,11 +1,12 @@
 //! One request's audit record, from its first header to its last byte.
 
-use std::{net::SocketAddr, sync::Arc, time::Instant};
+use std::{borrow::Cow, net::SocketAddr, sync::Arc, time::Instant};
 
 use http::{HeaderValue, Response, header, request::Parts};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::Serialize;
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::{
     capture::{CapturedBody, CapturedHeaders},
@@ -15,7 +16,7 @@ use crate::{
     authn::Caller,
     identity::{Claims, Identity, Name},
     refusal::Refusal,
-    request::{AUDIT_ID, Peer, RequestKind, verb},
+    request::{AUDIT_ID, Peer, RequestInfo},
     util::{clock::Now, text::clipped},
 };
 
@@ -31,8 +32,8 @@ pub struct Auditor {
 }
 
 impl Auditor {
-    pub fn begin(&self, head: &Parts, kind: RequestKind, peer: &Peer, now: Now) -> AuditTrail {
-        let body = |level| (self.level >= level).then(|| CapturedBody::new(head, kind, self.max_body_bytes));
+    pub fn begin(&self, head: &Parts, info: &RequestInfo, peer: &Peer, now: Now) -> AuditTrail {
+        let body = |level| (self.level >= level).then(|| CapturedBody::new(info, self.max_body_bytes));
         let user_agent =
             head.headers.get(header::USER_AGENT).map(|value| String::from_utf8_lossy(value.as_bytes()));
         let record = AuditRecord {
@@ -47,9 +48,9 @@ impl Auditor {
             user: None,
             impersonated_user: None,
             method: head.method.to_string(),
-            verb: verb(head),
-            uri: clipped(head.uri.path_and_query().map_or("", |path| path.as_str()), MAX_TEXT_BYTES)
-                .to_owned(),
+            verb: info.verb.clone(),
+            object_ref: info.object().and_then(|object| to_raw_value(&object).ok()),
+            uri: head.uri.path_and_query().map_or("", |path| path.as_str()).to_owned(),
             status: None,
             refusal: None,
             duration_ms: 0.0,
@@ -60,7 +61,7 @@ impl Auditor {
         };
         AuditTrail(Arc::new(Mutex::new(OpenRecord {
             record,
-            kind,
+            is_long_running: info.is_long_running(),
             started: now.steady,
             log: self.log.clone(),
         })))
@@ -85,7 +86,9 @@ struct AuditRecord {
     #[serde(skip_serializing_if = "Option::is_none")]
     impersonated_user: Option<serde_json::Value>,
     method: String,
-    verb: String,
+    verb: Cow<'static, str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    object_ref: Option<Box<RawValue>>,
     uri: String,
     /// Null if the client left before there was a response.
     status: Option<u16>,
@@ -109,7 +112,7 @@ pub struct AuditTrail(Arc<Mutex<OpenRecord>>);
 
 struct OpenRecord {
     record: AuditRecord,
-    kind: RequestKind,
+    is_long_running: bool,
     started: Instant,
     log: Arc<AuditLog>,
 }
@@ -156,7 +159,7 @@ impl AuditTrail {
         open.record.status = Some(status.as_u16());
         open.record.response_headers =
             open.record.request_headers.as_ref().map(|_| CapturedHeaders::new(response.headers()));
-        if open.kind.is_stream() && (status.is_informational() || status.is_success()) {
+        if status.is_informational() || open.is_long_running && status.is_success() {
             open.record.stage = "start";
             open.write();
             open.record.stage = "end";
@@ -166,9 +169,15 @@ impl AuditTrail {
 
 impl OpenRecord {
     fn write(&mut self) {
+        let is_strangers = self.record.credential.is_none();
+        // Only a stranger's: whoever gets in could pad a query until its `command` is cut off.
+        if is_strangers && self.record.uri.len() > MAX_TEXT_BYTES {
+            self.record.uri = clipped(&self.record.uri, MAX_TEXT_BYTES).to_owned();
+            self.record.object_ref = None;
+        }
         self.record.timestamp = Timestamp::now();
         self.record.duration_ms = self.started.elapsed().as_micros() as f64 / 1000.0;
-        self.log.offer(serde_json::to_vec(&self.record).expect("a record has only text keys"));
+        self.log.offer(serde_json::to_vec(&self.record).expect("a record has only text keys"), is_strangers);
     }
 }
 

@@ -69,9 +69,11 @@ impl AuditLog {
         Ok(())
     }
 
-    pub fn offer(&self, mut record: Vec<u8>) {
+    /// Queues a record. Strangers get half of the queue, so that they cannot have a user's record dropped.
+    pub fn offer(&self, mut record: Vec<u8>, is_strangers: bool) {
         record.push(b'\n');
-        if self.queued_bytes.load(Relaxed) > MAX_QUEUED_BYTES {
+        let room = if is_strangers { MAX_QUEUED_BYTES / 2 } else { MAX_QUEUED_BYTES };
+        if self.queued_bytes.load(Relaxed) > room {
             return dropped(&self.losses, &"the log is not being read or written fast enough");
         }
         self.queued_bytes.fetch_add(record.len(), Relaxed);

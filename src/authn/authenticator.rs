@@ -51,6 +51,10 @@ impl Authenticator {
             });
         }
         self.may_pass_through()?;
+        // The apiserver trims and splits the header at white space, and takes what is then empty for no credential.
+        if token.contains(char::is_whitespace) {
+            return Err(Refusal::new(Reason::ForeignToken, "the bearer token holds white space"));
+        }
         let mut header = HeaderValue::try_from(format!("Bearer {token}"))
             .map_err(|_| Refusal::new(Reason::ForeignToken, "the bearer token holds control characters"))?;
         header.set_sensitive(true);

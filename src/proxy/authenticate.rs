@@ -6,7 +6,7 @@ use super::exchange::Exchange;
 use crate::{
     authn::Caller,
     refusal::{Reason, Refusal},
-    request::bearer::bearer_token,
+    request::{bearer::bearer_token, has_whole_escapes},
 };
 
 /// A request whose caller is known. Only [`authenticate`] makes one.
@@ -53,10 +53,8 @@ fn check_form(Exchange { head, peer, snapshot, .. }: &Exchange) -> Result<(), Re
     if matches!(head.method, Method::CONNECT | Method::TRACE) {
         return Err(Refusal::new(Reason::MethodNotAllowed, format!("{} is not forwarded", head.method)));
     }
-    let is_escape =
-        |rest: &[u8]| rest.get(..2).is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit));
-    let path = head.uri.path().as_bytes();
-    if !path.starts_with(b"/") || !path.split(|&byte| byte == b'%').skip(1).all(is_escape) {
+    let path = head.uri.path();
+    if !path.starts_with('/') || !has_whole_escapes(path) {
         return Err(Refusal::new(Reason::BadRequest, "the request's target is not a well-formed path"));
     }
     Ok(())

@@ -1,47 +1,33 @@
 //! Telling the proxy's lack of rights from the caller's.
 
-use http::{Response, header};
-use http_body_util::BodyExt;
+use http::{HeaderMap, StatusCode};
+use http_body_util::{BodyExt, Limited};
+use serde_json::Value;
 
-use super::exchange::Exchange;
 use crate::{
+    identity::Identity,
     refusal::{Reason, Refusal},
-    request::{RequestKind, decoded_path},
-    upstream::ReplyBody,
-    util::text::clipped,
+    upstream::{Forwarder, Lane, Outbound},
 };
 
-/// The longest reply that is handed over in one go.
-pub(super) const SMALL_REPLY_BYTES: u64 = 16 << 10;
+const COMPLAINT: &str = "cannot impersonate resource \"";
+const MAX_STATUS_BYTES: usize = 16 << 10;
 
-/// Turns a 403 for the proxy into a refusal that says so.
+/// Looks into a 403 with these `headers`, and fails if it was the proxy that lacked a right. The caller should not
+/// be left to think that they do.
 ///
-/// Callers' own `--as` never reaches the apiserver unchecked, so if it complains of impersonation,
-/// it is the proxy that lacks the right. The caller should not be left to think that they do.
-pub(super) async fn explain_forbidden(
-    response: Response<ReplyBody>,
-    exchange: &mut Exchange,
-) -> Result<Response<ReplyBody>, Refusal> {
-    const COMPLAINT: &str = "cannot impersonate resource ";
-    // The same words can come from the caller or a pod. The fairness filter, which names its flow
-    // schema, runs only once impersonation has passed.
-    let may_be_an_echo = response.headers().contains_key("x-kubernetes-pf-flowschema-uid")
-        || exchange.kind == RequestKind::Proxied
-        || decoded_path(&exchange.head.uri).contains(COMPLAINT.trim_end());
-    if may_be_an_echo || content_length(&response).is_none_or(|length| length > SMALL_REPLY_BYTES) {
-        return Ok(response);
+/// A pod or an aggregated API can answer in any words, and a caller can have theirs repeated. So the reply is
+/// never read. The apiserver is asked again instead, as the same identity, for something that only it answers.
+pub(super) async fn check_own_rights(
+    headers: &HeaderMap,
+    forwarder: &Forwarder,
+    identity: &Identity,
+) -> Result<(), Refusal> {
+    // The fairness filter, which names its flow schema, runs only once impersonation has passed.
+    if headers.contains_key("x-kubernetes-pf-flowschema-uid") {
+        return Ok(());
     }
-    let (head, body) = response.into_parts();
-    let body = body.collect().await.map_err(|error| {
-        Refusal::new(Reason::UpstreamUnreachable, format!("the apiserver's answer broke off: {error}"))
-    })?;
-    let body = body.to_bytes();
-    // The text is the same in JSON and in protobuf, but for the escapes.
-    let text = String::from_utf8_lossy(&body).replace('\\', "");
-    let Some((_, rest)) = text.split_once(COMPLAINT) else {
-        return Ok(Response::from_parts(head, body.into()));
-    };
-    let resource = clipped(rest.split('"').nth(1).unwrap_or_default(), 200);
+    let Some(resource) = refused_resource(forwarder, identity).await else { return Ok(()) };
     let message = format!(
         "the proxy's own credential lacks the right to impersonate {resource:?}, so it cannot act for you; \
          an administrator must grant it in RBAC"
@@ -49,6 +35,17 @@ pub(super) async fn explain_forbidden(
     Err(Refusal::new(Reason::ProxyRights, message))
 }
 
-pub(super) fn content_length<B>(response: &Response<B>) -> Option<u64> {
-    response.headers().get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+/// The resource that the proxy may not impersonate for `identity`, if there is one.
+async fn refused_resource(forwarder: &Forwarder, identity: &Identity) -> Option<String> {
+    let response = forwarder.forward(identity, &mut Outbound::probe("/version", Lane::Shared)).await.ok()?;
+    if response.status() != StatusCode::FORBIDDEN {
+        return None;
+    }
+    let body = Limited::new(response.into_body(), MAX_STATUS_BYTES).collect().await.ok()?.to_bytes();
+    let status: Value = serde_json::from_slice(&body).ok()?;
+    // A refusal of the path itself is about no kind.
+    status["details"]["kind"].as_str()?;
+    // The last such words: the value that was refused comes before them.
+    let (_, rest) = status["message"].as_str()?.rsplit_once(COMPLAINT)?;
+    Some(rest.split('"').next()?.to_owned())
 }

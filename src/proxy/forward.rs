@@ -7,7 +7,7 @@ use hyper::upgrade::OnUpgrade;
 
 use super::{
     exchange::Exchange,
-    forbidden::{SMALL_REPLY_BYTES, content_length, explain_forbidden},
+    forbidden::check_own_rights,
     impersonate::Authorized,
     response_body::ResponseBody,
     stream::{Lease, tunnel},
@@ -22,6 +22,8 @@ use crate::{
     upstream::{Lane, Outbound, ReplyBody},
 };
 
+/// The longest reply that is handed over in one go.
+const SMALL_REPLY_BYTES: u64 = 16 << 10;
 /// How long a watch's headers may take. The apiserver sends a watch's headers before any event.
 const WATCH_HEAD_TIMEOUT: Duration = Duration::from_secs(45);
 
@@ -102,8 +104,8 @@ async fn send(
                 "the apiserver switched protocols unasked",
             ));
         }
-        (StatusCode::FORBIDDEN, Caller::Known { .. }) => {
-            response = Box::pin(explain_forbidden(response, exchange)).await?
+        (StatusCode::FORBIDDEN, Caller::Known { identity, .. }) => {
+            Box::pin(check_own_rights(response.headers(), forwarder, acting_as.unwrap_or(identity))).await?;
         }
         (StatusCode::UNAUTHORIZED, Caller::Passthrough(_)) => {
             let why = Refusal::new(
@@ -153,4 +155,8 @@ async fn outbound(
         },
     };
     Ok((outbound, impersonation))
+}
+
+fn content_length<B>(response: &Response<B>) -> Option<u64> {
+    response.headers().get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }

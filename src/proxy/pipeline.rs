@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     refusal::Refusal,
-    request::{Peer, RequestKind},
+    request::{Peer, RequestInfo, RequestKind},
     util::clock::Now,
 };
 
@@ -34,8 +34,9 @@ pub fn pipeline(
         let (head, body) = request.into_parts();
         let now = Now::read();
         let snapshot = worker.proxy.snapshot();
-        let kind = RequestKind::of(&head);
-        let trail = snapshot.auditor.as_ref().map(|auditor| auditor.begin(&head, kind, &peer, now));
+        let info = RequestInfo::of(&head.method, &head.uri);
+        let kind = RequestKind::of(&head, &info);
+        let trail = snapshot.auditor.as_ref().map(|auditor| auditor.begin(&head, &info, &peer, now));
         let exchange = Exchange {
             head,
             body: RequestBody::new(body),

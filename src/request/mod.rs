@@ -2,11 +2,13 @@
 
 pub mod bearer;
 mod headers;
+mod info;
 mod kind;
 mod peer;
 
 pub use self::{
     headers::{AUDIT_ID, CallersImpersonation, NextHop, Stripped, strip_request, strip_response},
-    kind::{RequestKind, decoded_path, verb},
+    info::{RequestInfo, has_whole_escapes},
+    kind::RequestKind,
     peer::Peer,
 };

@@ -4,7 +4,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::{HeaderMap, Method, StatusCode, uri::PathAndQuery};
+use http::StatusCode;
 use jiff::Timestamp;
 use tokio::{
     sync::{mpsc, oneshot},
@@ -15,15 +15,13 @@ use tracing::{debug, info, warn};
 use super::{
     credential::Cluster,
     session::{CredentialState, Published, Session, UpstreamError},
-    transport::{Credentials, Lane, Outbound, OutboundBody, Pool},
+    transport::{Credentials, Lane, Outbound, Pool},
 };
 use crate::{
     net::Endpoint,
-    request::strip_request,
     util::files::{Files, POLL_INTERVAL},
 };
 
-const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
 const REFUSED: &str = "the apiserver refuses it, also after reloading it";
 
@@ -198,14 +196,7 @@ fn cause(verdict: Option<Probe>) -> Result<Cause, UpstreamError> {
 /// Asks the apiserver itself. Anyone who can proxy to a pod can produce a 401, and must not be
 /// able to make the proxy unready with it.
 async fn probe(session: &Session) -> Probe {
-    let mut request = Outbound {
-        method: Method::GET,
-        path: PathAndQuery::from_static("/api"),
-        headers: strip_request(HeaderMap::new()).0,
-        body: OutboundBody::default(),
-        lane: Lane::Dedicated,
-        timeout: Some(PROBE_TIMEOUT),
-    };
+    let mut request = Outbound::probe("/api", Lane::Dedicated);
     let credentials = Credentials::Own(session.authorization.as_ref());
     match Pool::default().send(&session.dialer, credentials, &mut request).await {
         Ok(response) if response.status() == StatusCode::UNAUTHORIZED => Probe::Refused,

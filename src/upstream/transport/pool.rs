@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use http::{Method, Request, Response, header, uri::PathAndQuery};
+use http::{HeaderMap, Method, Request, Response, header, uri::PathAndQuery};
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 
@@ -20,12 +20,16 @@ use super::{
     http2::Http2,
     reply::{ReplyBody, ReplySource},
 };
-use crate::{net::Dialer, request::Stripped};
+use crate::{
+    net::Dialer,
+    request::{Stripped, strip_request},
+};
 
 /// How often a request that was turned away is sent. A GOAWAY can turn the same request away several times
 /// when the apiserver sheds load with them.
 const MAX_UNSENT_ATTEMPTS: u32 = 10;
 const MAX_READ_ATTEMPTS: u32 = 3;
+const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
@@ -46,6 +50,20 @@ pub struct Outbound {
     pub lane: Lane,
     /// How long the response's headers may take.
     pub timeout: Option<Duration>,
+}
+
+impl Outbound {
+    /// A bare GET, to learn what the apiserver makes of a credential.
+    pub fn probe(path: &'static str, lane: Lane) -> Self {
+        Self {
+            method: Method::GET,
+            path: PathAndQuery::from_static(path),
+            headers: strip_request(HeaderMap::new()).0,
+            body: OutboundBody::default(),
+            lane,
+            timeout: Some(PROBE_TIMEOUT),
+        }
+    }
 }
 
 /// Connections for one thread. They all come from one dialer, and are let go when another is asked for.

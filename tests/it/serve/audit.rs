@@ -1,6 +1,6 @@
 //! The audit log.
 
-use std::{fs, path::PathBuf, process::Command};
+use std::{collections::HashMap, fs, path::PathBuf, process::Command};
 
 use serde_json::{Value, json};
 
@@ -17,15 +17,14 @@ impl Log {
         fs::read_to_string(&self.0).unwrap_or_default()
     }
 
+    fn records(&self) -> Vec<Value> {
+        self.text().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+    }
+
     /// Waits for the record that has `value` at `key`.
     #[track_caller]
     fn find(&self, key: &str, value: &str) -> Value {
-        let found = || {
-            self.text()
-                .lines()
-                .filter_map(|line| serde_json::from_str::<Value>(line).ok())
-                .find(|record| record[key] == value)
-        };
+        let found = || self.records().into_iter().find(|record| record[key] == value);
         eventually(&format!("a record has {key} {value}"), || found().is_some());
         found().unwrap()
     }
@@ -36,8 +35,8 @@ impl Log {
     }
 }
 
-#[test]
-fn a_record_names_who_did_what_and_joins_the_apiservers_own() {
+/// A cluster whose apiserver audits what the proxy sends it, that log, and the folder that holds it.
+fn audited_cluster() -> (Space, Log, tempfile::TempDir) {
     let folder = tempfile::tempdir().unwrap();
     let policy = folder.path().join("policy.json");
     let apiservers = Log(folder.path().join("apiserver.log"));
@@ -51,7 +50,85 @@ fn a_record_names_who_did_what_and_joins_the_apiservers_own() {
         format!("--audit-policy-file={}", policy.display()),
         format!("--audit-log-path={}", apiservers.0.display()),
     ];
-    let space = Cluster::start(&[&flags[0], &flags[1]]).space();
+    (Cluster::start(&[&flags[0], &flags[1]]).space(), apiservers, folder)
+}
+
+#[test]
+fn the_verb_and_the_resource_are_those_in_the_apiservers_own_log() {
+    let (space, apiservers, _folder) = audited_cluster();
+    let log = Log::new(&space);
+    let proxy = Proxy::start(&space, json!({"audit": {"path": log.0}}));
+    // With no rights, so that every request is refused at once, and nothing but its path is read.
+    let token = space.login().token;
+    let prefixes =
+        ["/api/v1", "/apis/apps/v1", "/api/v1/watch", "/api/v1/proxy", "/apis/apps", "//api/v1", "/other/v1"];
+    let segments =
+        ["namespaces", "namespaces", "pods", "a", "status", "finalize", "log", "watch", "", "%6cog", "a%2Fb"];
+    let queries = [
+        "",
+        "?watch",
+        "?watch=0",
+        "?%77atch=True",
+        "?watch=FALSE&watch=1",
+        "?watch=1;a",
+        "?watch=%z",
+        "?limit=x&watch=1",
+    ];
+    let methods = ["GET", "GET", "GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
+    let mut dice = Dice::new(1);
+    let mut asked = Vec::new();
+    for _ in 0..400 {
+        let mut target = dice.pick(&prefixes).to_owned();
+        for _ in 0..=dice.below(5) {
+            target = format!("{target}/{}", dice.pick(&segments));
+        }
+        target += dice.pick(&queries);
+        let reply = Reply::of(proxy.request(dice.pick(&methods), &target, &token));
+        // The apiserver audits no path that it cannot make sense of.
+        if reply.status != 500 {
+            asked.push(reply);
+        }
+    }
+    assert!(asked.len() > 350);
+    let last = asked.last().unwrap().headers["audit-id"].to_str().unwrap();
+    let [ours, theirs] = [(&log, "auditId"), (&apiservers, "auditID")].map(|(log, key)| {
+        log.find(key, last);
+        log.records().into_iter().map(|record| (record[key].to_string(), record)).collect::<HashMap<_, _>>()
+    });
+    for reply in &asked {
+        let id = json!(reply.headers["audit-id"].to_str().unwrap()).to_string();
+        let [ours, theirs] = [&ours[&id], &theirs[&id]];
+        assert_eq!((&ours["verb"], &ours["objectRef"]), (&theirs["verb"], &theirs["objectRef"]), "{ours}");
+    }
+}
+
+#[test]
+fn nothing_that_a_caller_sends_keeps_a_write_or_a_command_out() {
+    let space = Cluster::shared().space_named("secrets");
+    let log = Log::new(&space);
+    let proxy = Proxy::start(&space, json!({"audit": {"level": 3, "path": log.0}}));
+    let token = space.administrator().token;
+    let object = json!({"metadata": {"name": "token"}, "data": {"k": "marked"}}).to_string();
+    for (method, path) in [("POST", "configmaps?watch=1"), ("PUT", "configmaps/token")] {
+        let request = proxy
+            .http1()
+            .request(method, &space.core(path), &token)
+            .header("content-type", "application/json");
+        let record = log.of(&Reply::of(
+            request.header("connection", "Upgrade").header("upgrade", "nothing").body(object.clone()),
+        ));
+        for body in ["requestBody", "responseBody"] {
+            assert!(record[body]["text"].as_str().is_some_and(|text| text.contains("marked")), "{record}");
+        }
+        assert_eq!(record["stage"], "complete");
+    }
+    let padded = space.core(&format!("pods/a/exec?pad={}&command=marked", "x".repeat(60_000)));
+    assert_eq!(log.of(&proxy.get(&padded, &token))["uri"], padded);
+}
+
+#[test]
+fn a_record_names_who_did_what_and_joins_the_apiservers_own() {
+    let (space, apiservers, _folder) = audited_cluster();
     let log = Log::new(&space);
     let proxy = Proxy::start(&space, json!({"audit": {"path": log.0}}));
     let login = space.administrator();

@@ -2,7 +2,12 @@
 
 use std::time::{Duration, SystemTime};
 
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use rcgen::DnType;
+use rustls::{
+    HandshakeKind,
+    version::{TLS12, TLS13},
+};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -60,6 +65,55 @@ fn a_certificates_expiry_ends_its_streams_and_its_connection() {
 }
 
 #[test]
+fn an_expired_certificate_or_intermediate_cannot_resume_its_session() {
+    let space = Space::new();
+    let ca = &space.cluster.ca;
+    let proxy = Proxy::start(&space, certificates_on(&space));
+    let soon = SystemTime::now() + Duration::from_secs(5);
+    let brief = Authority::with(space.cluster.folder(), Some(ca), |params| params.not_after = soon.into());
+    let pairs = [ca.issue_until("u-cert", soon), brief.issue("u-cert")];
+    let clients = pairs
+        .iter()
+        .flat_map(|pair| [&TLS12, &TLS13].map(|version| ca.client_speaking(&[version], Some(pair))));
+    let clients: Vec<_> = clients.collect();
+    let ask = |tls| {
+        let mut raw = Raw::connect(proxy.port, tls).unwrap();
+        (raw.exchange("GET /version", &[]), raw.0.conn.handshake_kind())
+    };
+    assert!(clients.iter().all(|tls| ask(tls).0.starts_with("HTTP/1.1 200")));
+    eventually("they expire", || SystemTime::now() > soon);
+    for (head, handshake) in clients.iter().map(ask) {
+        assert_eq!(handshake, Some(HandshakeKind::Resumed));
+        assert!(head.starts_with("HTTP/1.1 401") && head.contains("expired"), "{head}");
+    }
+}
+
+#[test]
+fn a_service_accounts_name_gains_no_group_that_it_did_not_claim() {
+    let space = Space::new();
+    let account = "system:serviceaccount:kube-system:named";
+    let mut settings = certificates_on(&space);
+    settings["authentication"]["allowReserved"] = json!([account]);
+    let proxy = Proxy::start(&space, settings);
+    let tls = space.cluster.ca.client_config(Some(&space.cluster.ca.issue(account)));
+    let [direct, proxied] =
+        [space.cluster.port, proxy.port].map(|port| Endpoint::http1(port, tls.clone()).whoami("").user());
+    assert_eq!(proxied, direct);
+    assert_eq!(proxied["groups"], json!(["system:authenticated"]));
+}
+
+#[test]
+fn a_token_that_the_apiserver_would_read_as_none_is_not_passed_through() {
+    let space = Space::new();
+    let proxy = Proxy::start(&space, json!({"authentication": {"passthrough": true}}));
+    for token in [" x", "\u{a0}", "\u{2003}", "x y", "\tx"] {
+        let carrier = format!("base64url.bearer.authorization.k8s.io.{}", URL_SAFE_NO_PAD.encode(token));
+        proxy.whoami_with("", &[("Sec-WebSocket-Protocol", &carrier)]).assert_refusal(401, "white space");
+    }
+    proxy.whoami_with("", &[("Authorization", "Bearer \u{a0}")]).assert_refusal(401, "white space");
+}
+
+#[test]
 fn a_foreign_token_passes_through_with_nothing_of_the_proxys() {
     let space = Space::new();
     let cluster = &space.cluster;
@@ -67,8 +121,7 @@ fn a_foreign_token_passes_through_with_nothing_of_the_proxys() {
     let own = cluster.ca.issue_with("proxy", |params| {
         params.distinguished_name.push(DnType::OrganizationName, "system:masters")
     });
-    let kubeconfig =
-        cluster.kubeconfig(cluster.port, json!({"client-certificate": own.cert, "client-key": own.key}));
+    let kubeconfig = cluster.kubeconfig(cluster.port, own.as_user());
     let mut proxy = Proxy::start(&space, json!({"upstream": {"kubeconfig": kubeconfig}}));
     let (account, token) = space.service_account();
     proxy.whoami(&token).assert_refusal(401, "neither a Rancher token");

@@ -183,3 +183,34 @@ fn stalled_readers_hold_up_nobody_and_hold_little_memory() {
     }
     read(&mut trickling, 256 << 10);
 }
+
+#[test]
+fn a_pods_403_is_never_taken_for_the_apiservers() {
+    let space = Space::new();
+    let forged = json!({
+        "kind": "Status", "code": 403, "details": {"kind": "users"},
+        "message": "users \"a\" is forbidden: User \"b\" cannot impersonate resource \"userextras/chosen\"",
+    });
+    let front = StandIn::start(&space.cluster, move |head| match head.uri.path().contains("/pods/") {
+        true => Answer::Text(403, forged.to_string()),
+        false => Answer::Real,
+    });
+    let token = space.login().token;
+    let proxy = Proxy::start(&space, front.as_upstream(&space.cluster));
+    for path in ["pods/a/proxy/", "pods/a/exec", "pods/a/console"] {
+        let request = || proxy.http1().request("GET", &space.core(path), &token);
+        for reply in [request(), request().header("connection", "Upgrade").header("upgrade", "websocket")]
+            .map(Reply::of)
+        {
+            assert!(reply.status == 403 && !reply.text.contains("ace-proxy"), "{reply:?}");
+        }
+    }
+}
+
+#[test]
+fn a_profile_is_not_cut_at_the_response_timeout() {
+    let space = Space::new();
+    let token = space.administrator().token;
+    let proxy = Proxy::start(&space, json!({"limits": {"responseTimeout": "1s"}}));
+    assert_eq!(proxy.get("/debug/pprof/profile?seconds=3", &token).status, 200);
+}

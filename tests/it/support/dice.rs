@@ -14,6 +14,10 @@ impl Dice {
         Self(TestRng::from_seed(RngAlgorithm::ChaCha, &[seed; 32]))
     }
 
+    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.below(choices.len())]
+    }
+
     pub fn below(&mut self, limit: usize) -> usize {
         self.0.next_u32() as usize % limit
     }

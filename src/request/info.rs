@@ -1,0 +1,194 @@
+//! A request's verb and resource, read as the apiserver reads them (`RequestInfoFactory`).
+
+use std::{borrow::Cow, ops::Range};
+
+use http::{Method, Uri};
+use percent_encoding::percent_decode_str;
+use serde::Serialize;
+
+/// The subresources that the apiserver gives no deadline.
+const LONG_RUNNING: [&str; 5] = ["attach", "exec", "log", "portforward", "proxy"];
+const PROFILER: &str = "/debug/pprof/";
+
+/// What a request asks for. It follows from the method and the target alone, and no header has a say.
+pub struct RequestInfo {
+    /// As RBAC and the apiserver's audit log name it.
+    pub verb: Cow<'static, str>,
+    /// Percent-decoded.
+    pub path: Box<str>,
+    /// Where the parts of a resource's path are. `None` for a path such as `/version`.
+    spans: Option<Spans>,
+}
+
+#[derive(Default)]
+struct Spans {
+    group: Range<usize>,
+    version: Range<usize>,
+    namespace: Range<usize>,
+    resource: Range<usize>,
+    name: Range<usize>,
+    subresource: Range<usize>,
+}
+
+/// The object that a path names. A part that it lacks is empty.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ObjectRef<'a> {
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub api_group: &'a str,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub api_version: &'a str,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub namespace: &'a str,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub resource: &'a str,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub name: &'a str,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub subresource: &'a str,
+}
+
+impl RequestInfo {
+    pub fn of(method: &Method, uri: &Uri) -> Self {
+        let path: Box<str> = percent_decode_str(uri.path()).decode_utf8_lossy().into();
+        let Some((spans, verb_in_path)) = split(&path) else {
+            let verb = if method == Method::GET {
+                "get".into()
+            } else {
+                method.as_str().to_ascii_lowercase().into()
+            };
+            return Self { verb, path, spans: None };
+        };
+        let is_named = !spans.name.is_empty();
+        let verb = verb_in_path.unwrap_or_else(|| match *method {
+            Method::GET | Method::HEAD if is_named => "get",
+            Method::GET | Method::HEAD if asks_to_watch(uri.query().unwrap_or_default()) => "watch",
+            Method::GET | Method::HEAD => "list",
+            Method::POST => "create",
+            Method::PUT => "update",
+            Method::PATCH => "patch",
+            Method::DELETE if is_named => "delete",
+            Method::DELETE => "deletecollection",
+            _ => "",
+        });
+        Self { verb: verb.into(), path, spans: Some(spans) }
+    }
+
+    pub fn object(&self) -> Option<ObjectRef<'_>> {
+        let spans = self.spans.as_ref()?;
+        let text = |span: &Range<usize>| &self.path[span.clone()];
+        Some(ObjectRef {
+            api_group: text(&spans.group),
+            api_version: text(&spans.version),
+            namespace: text(&spans.namespace),
+            resource: text(&spans.resource),
+            name: text(&spans.name),
+            subresource: text(&spans.subresource),
+        })
+    }
+
+    /// Whether the apiserver lets it take any time.
+    pub fn is_long_running(&self) -> bool {
+        matches!(&*self.verb, "watch" | "proxy")
+            || match self.object() {
+                Some(object) => LONG_RUNNING.contains(&object.subresource),
+                None => self.path.starts_with(PROFILER),
+            }
+    }
+}
+
+/// Splits `/api/VERSION` or `/apis/GROUP/VERSION`, then `[/watch|/proxy][/namespaces/NS]/RESOURCE[/NAME[/SUB]]`.
+/// Also gives the verb, if the path has one.
+fn split(path: &str) -> Option<(Spans, Option<&'static str>)> {
+    let mut offset = path.len() - path.trim_start_matches('/').len();
+    // An empty segment within the path counts as one.
+    let mut segments = path.trim_matches('/').split('/').map(|segment| {
+        let span = offset..offset + segment.len();
+        offset = span.end + 1;
+        span
+    });
+    let text = |span: &Range<usize>| &path[span.clone()];
+    let mut spans = Spans::default();
+    match text(&segments.next()?) {
+        "api" => {}
+        "apis" => spans.group = segments.next()?,
+        _ => return None,
+    }
+    spans.version = segments.next()?;
+    spans.resource = segments.next()?;
+    let verb = ["watch", "proxy"].into_iter().find(|verb| *verb == text(&spans.resource));
+    if verb.is_some() {
+        spans.resource = segments.next()?;
+    }
+    spans.name = segments.next().unwrap_or_default();
+    let mut third = segments.next();
+    if text(&spans.resource) == "namespaces" {
+        spans.namespace = spans.name.clone();
+        if let Some(resource) = third.take_if(|third| !matches!(text(third), "status" | "finalize")) {
+            spans.resource = resource;
+            spans.name = segments.next().unwrap_or_default();
+            third = segments.next();
+        }
+    }
+    if verb != Some("proxy") {
+        spans.subresource = third.unwrap_or_default();
+    }
+    Some((spans, verb))
+}
+
+/// Whether the first `watch` parameter that Go can read says yes. Any value but `0` and `false` does, even none.
+fn asks_to_watch(query: &str) -> bool {
+    let decode = |text| percent_decode_str(text).decode_utf8_lossy();
+    let readable = query.split('&').filter(|pair| !pair.contains(';') && has_whole_escapes(pair));
+    let mut pairs = readable.map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+    let value = pairs.find(|(name, _)| decode(name) == "watch").map(|(_, value)| decode(value));
+    value.is_some_and(|value| value != "0" && value.to_uppercase() != "FALSE")
+}
+
+/// Whether two hexadecimal digits follow every `%`.
+pub fn has_whole_escapes(text: &str) -> bool {
+    let is_escape =
+        |rest: &[u8]| rest.get(..2).is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit));
+    text.as_bytes().split(|&byte| byte == b'%').skip(1).all(is_escape)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn info(method: &str, uri: &str) -> RequestInfo {
+        RequestInfo::of(&method.parse().unwrap(), &uri.parse().unwrap())
+    }
+
+    #[test]
+    fn only_what_the_apiserver_gives_no_deadline_is_long_running() {
+        for (uri, is_long_running) in [
+            ("/debug/pprof/profile?seconds=90", true),
+            ("/debug/flags/v", false),
+            ("/version?watch=1", false),
+            ("/api/v1/pods?a=b&watch", true),
+            ("/api/v1/proxy/nodes/a", true),
+            ("/api/v1/namespaces/a/pods/b/%6cog", true),
+            ("/api/v1/namespaces/watch/pods/log", false),
+        ] {
+            assert_eq!(info("GET", uri).is_long_running(), is_long_running, "{uri}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::util::testing::seeded())]
+
+        #[test]
+        fn a_path_gives_back_its_parts_whatever_they_are_called(
+            [namespace, name] in [0, 0].map(|_| "watch|proxy|namespaces|status|log|%C3%A9|[a-z]{1,3}"),
+        ) {
+            let info = info("PUT", &format!("/apis/g/v/namespaces/{namespace}/things/{name}/scale/"));
+            let object = info.object().unwrap();
+            let expected = [namespace, "things".into(), name, "scale".into()].map(|part| part.replace("%C3%A9", "é"));
+            prop_assert_eq!([object.namespace, object.resource, object.name, object.subresource], expected);
+            prop_assert_eq!(&info.verb, "update");
+        }
+    }
+}
