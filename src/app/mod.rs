@@ -2,6 +2,8 @@
 
 mod error;
 mod reload;
+mod rights;
+mod rights_monitor;
 mod serve;
 mod services;
 mod settings;
@@ -11,6 +13,7 @@ mod sync;
 mod webhook;
 
 pub use self::{
+    rights::{Loss, missing_rights, rights},
     serve::serve,
     settings::{Inputs, Settings, check},
     sync::{SyncOptions, sync, sync_once},

@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use tracing::{error, info, warn};
 
 use super::{
+    rights_monitor::RightsMonitor,
     services::Services,
     settings::{Inputs, Settings},
     status::ConfigStatus,
@@ -28,6 +29,7 @@ pub(super) struct Reloader {
     pub proxy: Arc<Proxy>,
     pub admin: Arc<Admin>,
     pub status: Arc<Mutex<ConfigStatus>>,
+    pub rights: Arc<RightsMonitor>,
 }
 
 impl Reloader {
@@ -98,6 +100,7 @@ impl Reloader {
     pub(super) fn announce(&self, previous: Option<&Settings>) {
         let Settings { config, admin_tls, issuers, warnings, .. } = &self.settings;
         self.admin.set_tls(AdminTlsState { mode: config.admin.tls.mode, tls: admin_tls.clone() });
+        self.rights.configure(config);
         if previous.is_none_or(|previous| !Arc::ptr_eq(&previous.issuers, issuers)) {
             issuers.start(&self.services.changes);
         }

@@ -17,6 +17,7 @@ use tracing::{info, warn};
 use super::{
     error::AppError,
     reload::Reloader,
+    rights_monitor::RightsMonitor,
     services::Services,
     settings::{Inputs, Settings},
     signals::{Stop, StopSignals},
@@ -59,14 +60,17 @@ pub async fn serve(inputs: Inputs, workers: NonZeroUsize) -> Result<(), AppError
     let server = Server::start(config.listen, workers, proxy.clone(), errors)?;
     let is_stopping = Arc::new(AtomicBool::new(false));
     let status = Arc::new(Mutex::default());
+    let rights = RightsMonitor::start(Client::new(&upstream));
     let health = ServeHealth {
         proxy: proxy.clone(),
+        rights: rights.clone(),
         upstream,
         config: status.clone(),
         is_stopping: is_stopping.clone(),
     };
     let admin = Admin::spawn(admin_listener, health);
-    let reloader = Reloader { inputs, files, settings, services, proxy: proxy.clone(), admin, status };
+    let reloader =
+        Reloader { inputs, files, settings, services, proxy: proxy.clone(), admin, status, rights };
     reloader.announce(None);
     tokio::spawn(reloader.run());
 
@@ -109,6 +113,7 @@ struct ServeHealth {
     proxy: Arc<Proxy>,
     config: Arc<Mutex<ConfigStatus>>,
     upstream: Upstream,
+    rights: Arc<RightsMonitor>,
     is_stopping: Arc<AtomicBool>,
 }
 
@@ -124,6 +129,7 @@ impl Health for ServeHealth {
 
     fn export(&self, scrape: &mut Scrape) {
         export_sources(scrape, &[&self.upstream], Some(self.config.lock().clone()));
+        self.rights.export(scrape);
         let snapshot = self.proxy.snapshot();
         let cache = snapshot.authenticator.as_ref().map(|authenticator| &*authenticator.tokens.cache);
         export_authentication(scrape, &self.proxy.metrics, cache);

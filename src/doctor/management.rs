@@ -49,7 +49,13 @@ pub async fn examine(
             return vec![Finding { status: Outcome::Fail, ..finding }];
         }
     };
-    if let Err(error) = examined {
+    if let Err(SyncError::WrongCluster(sign)) = examined {
+        findings.push(Finding::fail(
+            "management.cluster",
+            sign.to_string(),
+            "give the --cluster-id of this cluster",
+        ));
+    } else if let Err(error) = examined {
         let remedy =
             "check the kubeconfigs, and that they have the rights to read what `ace-proxy sync` reads";
         findings.push(Finding::fail("management.access", error.to_string(), remedy));

@@ -16,5 +16,5 @@ pub use self::{
     admitted::Identity,
     claims::Claims,
     impersonation::Authorizer,
-    name::{ExtraKey, IMPERSONATE_USER, IdentityError, Name, is_impersonation},
+    name::{ExtraKey, IMPERSONATE_USER, IdentityError, Name, is_impersonation, service_account},
 };

@@ -119,7 +119,7 @@ pub fn is_impersonation(header: &HeaderName) -> bool {
 }
 
 /// A service account's namespace and name. A name that the apiserver would not split is an ordinary user's.
-pub(super) fn service_account(user: &str) -> Option<(&str, &str)> {
+pub fn service_account(user: &str) -> Option<(&str, &str)> {
     let (namespace, name) = user.strip_prefix("system:serviceaccount:")?.split_once(':')?;
     (is_dns_label(namespace) && is_dns_subdomain(name)).then_some((namespace, name))
 }

@@ -149,7 +149,7 @@ impl Api {
 
     /// Whether the apiserver knows the resource.
     pub async fn is_served(&self) -> Result<bool, ApiError> {
-        match self.checkpoint().await {
+        match self.sample(1).await {
             Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(false),
             listed => listed.map(|_| true),
         }

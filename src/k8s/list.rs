@@ -98,7 +98,7 @@ impl<R: Send + Sync + 'static> ListReader<R> {
         let mut json = serde_json::Deserializer::from_reader(BufReader::new(page));
         let metadata = json.deserialize_map(&mut *self).map_err(|_| ApiError::Garbled)?;
         json.end().map_err(|_| ApiError::Garbled)?;
-        self.listed.census.revision = metadata.revision()?;
+        self.listed.census.revision = metadata.revision().unwrap_or_default();
         Ok(metadata.next_page().map(String::from))
     }
 }

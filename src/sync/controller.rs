@@ -97,6 +97,7 @@ impl Controller {
             workers,
             self.feeds.follow_downstream(crds),
             self.feeds.seek_evidence(on),
+            self.feeds.report_wrong_cluster(),
             self.feeds.queue_all(on)
         );
     }
@@ -117,7 +118,8 @@ impl Controller {
 
     fn facts(&self, key: &Key, on: bool) -> Option<Facts> {
         let view = self.feeds.view();
-        view.covers(key, on).then(|| Facts::from_view(&view, key, on))
+        let may_work = view.covers(key, on) && view.downstream.may_claim(key, &self.feeds.clusters);
+        may_work.then(|| Facts::from_view(&view, key, on))
     }
 }
 

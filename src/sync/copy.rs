@@ -35,12 +35,17 @@ pub struct Meta {
     pub is_terminating: bool,
     /// It bears the label of Rancher's mirror, and perhaps ours too.
     pub is_from_rancher: bool,
+    /// The id that `sync` mirrored it for, if that is not ours.
+    pub other_cluster: Option<Box<str>>,
 }
 
 impl Meta {
     fn decode(object: &Object, id: &ClusterId) -> Self {
+        let other_cluster = object
+            .label(CLUSTER_LABEL)
+            .filter(|label| object.label(MANAGED_BY) == Some(SYNC) && *label != id.as_str());
         let owner = match object.label(MANAGED_BY) {
-            Some(SYNC) if object.label(CLUSTER_LABEL).is_none_or(|label| label == id.as_str()) => Owner::Sync,
+            Some(SYNC) if other_cluster.is_none() => Owner::Sync,
             Some(TOKEN_CREATE) => Owner::TokenCreate,
             None if !object.has_owner() => Owner::Nobody,
             _ => Owner::Other,
@@ -50,6 +55,7 @@ impl Meta {
             owner,
             is_terminating: object.is_terminating(),
             is_from_rancher: is_from_rancher(object),
+            other_cluster: other_cluster.filter(|_| !object.is_terminating()).map(Into::into),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use http::StatusCode;
 
-use super::collection::Collection;
+use super::{collection::Collection, wrong_cluster::WrongCluster};
 use crate::{
     k8s::ApiError,
     rancher::{ClusterId, ace::crds::InstallError},
@@ -20,6 +20,8 @@ pub enum SyncError {
     Outdated,
     #[error("Rancher has no cluster {0}, or is deleting it: check --cluster-id")]
     NoCluster(ClusterId),
+    #[error(transparent)]
+    WrongCluster(#[from] Box<WrongCluster>),
 }
 
 impl SyncError {

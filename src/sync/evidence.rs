@@ -10,7 +10,10 @@ use std::{collections::HashSet, sync::Arc};
 use parking_lot::Mutex;
 
 use super::{clusters::Clusters, error::SyncError};
-use crate::rancher::{Hash, PlainSecret, RancherToken, TokenKind};
+use crate::{
+    k8s::Object,
+    rancher::{ClusterId, Hash, PlainSecret, RancherToken, Scope, TokenKind},
+};
 
 /// The most tokens that one search asks Rancher about.
 pub const MAX_WITNESSES: usize = 500;
@@ -37,6 +40,8 @@ pub struct Evidence {
     verdict: Mutex<Verdict>,
     /// Rancher makes a token before its mirror copies it, so one that it did not share it never will.
     dismissed: Mutex<HashSet<Witness>>,
+    /// The witnesses that Rancher has for another cluster, with its id.
+    of_others: Mutex<Vec<(Box<str>, Box<str>)>>,
 }
 
 impl Evidence {
@@ -46,6 +51,14 @@ impl Evidence {
 
     pub fn has_dismissed(&self, witness: &Witness) -> bool {
         self.dismissed.lock().contains(witness)
+    }
+
+    /// A token that Rancher has for another cluster and that `is_downstream` still, with that cluster's id.
+    /// A token in common outweighs it: the cluster was then imported anew.
+    pub fn token_of_another(&self, is_downstream: impl Fn(&str) -> bool) -> Option<(Box<str>, Box<str>)> {
+        let mut of_others = self.of_others.lock();
+        while of_others.pop_if(|(token, _)| !is_downstream(token)).is_some() {}
+        of_others.last().filter(|_| self.verdict() != Verdict::Found).cloned()
     }
 
     /// Asks Rancher about each witness, until it shares one.
@@ -58,8 +71,16 @@ impl Evidence {
     async fn any_shared(&self, clusters: &Clusters, witnesses: Vec<Witness>) -> Result<bool, SyncError> {
         for witness in witnesses {
             for kind in [TokenKind::Classic, TokenKind::Ext] {
-                if is_shared(clusters, kind, &witness).await? {
+                let Some(object) = clusters.object(kind.into(), &witness.name).await? else { continue };
+                if is_shared(kind, &object, &clusters.id, &witness).await {
                     return Ok(true);
+                }
+                if let Some(Scope::Cluster(other)) = Scope::of(kind, &object)
+                    && let Ok(other_id) = other.parse::<ClusterId>()
+                    && other != clusters.id.as_str()
+                    && is_shared(kind, &object, &other_id, &witness).await
+                {
+                    self.of_others.lock().push((witness.name.clone(), other.into()));
                 }
             }
             self.dismissed.lock().insert(witness);
@@ -73,13 +94,12 @@ impl Evidence {
     }
 }
 
-async fn is_shared(clusters: &Clusters, kind: TokenKind, witness: &Witness) -> Result<bool, SyncError> {
-    let Some(object) = clusters.object(kind.into(), &witness.name).await? else { return Ok(false) };
-    let grant =
-        RancherToken::decode_even_if_deleted(kind, &object, &clusters.id).and_then(|token| token.grant.ok());
-    let Some(grant) = grant.filter(|grant| grant.validity.user == witness.user) else { return Ok(false) };
-    Ok(match PlainSecret::of(&object) {
+/// Whether Rancher's `object` is the witness, for cluster `id`.
+async fn is_shared(kind: TokenKind, object: &Object, id: &ClusterId, witness: &Witness) -> bool {
+    let grant = RancherToken::decode_even_if_deleted(kind, object, id).and_then(|token| token.grant.ok());
+    let Some(grant) = grant.filter(|grant| grant.validity.user == witness.user) else { return false };
+    match PlainSecret::of(object) {
         Some(plain) => plain.matches(witness.hash.clone()).await,
         None => grant.hash.parse().as_ref() == Ok(&*witness.hash),
-    })
+    }
 }

@@ -8,7 +8,7 @@ use tokio::{
     sync::watch,
     time::{sleep, timeout},
 };
-use tracing::{debug, warn};
+use tracing::{debug, error, warn};
 
 use super::{
     clusters::Clusters,
@@ -20,6 +20,7 @@ use super::{
     record::Record,
     skip::UNPROVEN,
     view::{Downstream, Table, View},
+    wrong_cluster::WrongCluster,
 };
 use crate::{
     k8s::{Api, ApiError, Decode, Freshness, Presence, Records, Sink, follow},
@@ -34,13 +35,16 @@ const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
 /// How often a right that `sync` can do without is tried again.
 const FORBIDDEN_INTERVAL: Duration = Duration::from_secs(30);
 
+/// How often a wrong cluster id is logged.
+const REMINDER_INTERVAL: Duration = Duration::from_secs(300);
+
 pub struct Feeds {
     pub clusters: Clusters,
     pub queue: Queue,
     view: Mutex<View>,
     /// The collections that are being followed.
     followed: Mutex<BTreeMap<Collection, Arc<Freshness>>>,
-    /// Counts lists. It is also touched by any change to the switch.
+    /// Counts lists. It is also touched by any change to the switch, or downstream.
     lists: watch::Sender<u64>,
 }
 
@@ -135,9 +139,7 @@ impl Feeds {
             if let Err(error) = evidence.search(&self.clusters, witnesses).await {
                 debug!(%error, "cannot look for a token in common");
             }
-            if evidence.verdict() != before {
-                self.lists.send_modify(|lists| *lists += 1);
-            }
+            self.lists.send_modify(|lists| *lists += u64::from(evidence.verdict() != before));
             let count = self.view().unproven_leftovers(on);
             if count > std::mem::replace(&mut reported, count) {
                 warn!(count, "leaving copies that Rancher can no longer revoke: {UNPROVEN}");
@@ -150,11 +152,28 @@ impl Feeds {
         }
     }
 
+    /// Says when the downstream cluster seems to be another, and has everything gone over once it no longer does.
+    pub async fn report_wrong_cluster(&self) {
+        loop {
+            self.until(|| self.wrong_cluster().is_some()).await;
+            while let Some(sign) = self.wrong_cluster() {
+                error!("{sign}");
+                let _ = timeout(REMINDER_INTERVAL, self.until(|| self.wrong_cluster().is_none())).await;
+            }
+            self.lists.send_modify(|lists| *lists += 1);
+        }
+    }
+
+    fn wrong_cluster(&self) -> Option<WrongCluster> {
+        self.view().downstream.wrong_cluster(&self.clusters)
+    }
+
     pub fn problems(&self) -> Vec<SyncError> {
+        let wrong_cluster = self.wrong_cluster().map(|sign| Box::new(sign).into());
         let followed = self.followed.lock();
         let failures =
             followed.iter().filter_map(|(of, freshness)| Some(SyncError::Read(*of, freshness.problem()?)));
-        failures.filter(|error| !error.is_bearable()).collect()
+        failures.filter(|error| !error.is_bearable()).chain(wrong_cluster).collect()
     }
 
     /// The time since the quietest of a side's watches was last known to be current.
@@ -180,6 +199,10 @@ impl<R: Record> Feed<'_, R> {
     fn changed(&self, view: &View, name: &str, old: Option<&Arc<R>>, new: Option<&Arc<R>>) {
         if old == new {
             return;
+        }
+        if R::COLLECTION.side() == Side::Downstream {
+            // It may have been a sign of a wrong cluster id, or be one now.
+            self.feeds.lists.send_modify(|_| {});
         }
         let queue = &self.feeds.queue;
         match R::COLLECTION {

@@ -24,6 +24,7 @@ mod step;
 mod survey;
 mod view;
 mod writer;
+mod wrong_cluster;
 
 pub use self::{
     clusters::{Clusters, scopes},

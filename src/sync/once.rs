@@ -67,10 +67,12 @@ impl Pass {
             0 => {}
             count => report(Event::Unproven(count)),
         }
-        if on {
+        let wrong_cluster = view.downstream.wrong_cluster(&self.clusters);
+        if on && wrong_cluster.is_none() {
             self.install_crds(&mut report).await?;
         }
-        let outcomes = stream::iter(view.keys(on)).map(|key| {
+        let keys = view.keys(on).into_iter().filter(|key| view.downstream.may_claim(key, &self.clusters));
+        let outcomes = stream::iter(keys).map(|key| {
             let facts = Facts::from_view(&view, &key, on);
             self.settle(&writer, key, facts)
         });
@@ -80,7 +82,11 @@ impl Pass {
                 report(event);
             }
         }
-        switch.map(drop).ok_or_else(|| SyncError::NoCluster(self.clusters.id.clone()))
+        match (switch, wrong_cluster) {
+            (None, _) => Err(SyncError::NoCluster(self.clusters.id.clone())),
+            (_, Some(sign)) => Err(Box::new(sign).into()),
+            _ => Ok(()),
+        }
     }
 
     async fn install_crds(&self, report: &mut impl FnMut(Event)) -> Result<(), SyncError> {

@@ -19,6 +19,11 @@ pub trait Record: PartialEq + Send + Sync + Sized + 'static {
     /// Decodes an object. `None` if the object counts as absent for cluster `id`.
     fn read(object: &Object, id: &ClusterId) -> Option<Self>;
 
+    /// The other cluster that `sync` mirrored it for.
+    fn other_cluster(&self) -> Option<&str> {
+        None
+    }
+
     /// Whose token it is.
     fn owner(&self) -> Option<&str> {
         None
@@ -115,6 +120,10 @@ impl Record for TokenCopy {
     fn owner(&self) -> Option<&str> {
         Some(&self.token.user)
     }
+
+    fn other_cluster(&self) -> Option<&str> {
+        self.meta.other_cluster.as_deref()
+    }
 }
 
 impl Record for SecretCopy {
@@ -122,6 +131,10 @@ impl Record for SecretCopy {
 
     fn read(object: &Object, id: &ClusterId) -> Option<Self> {
         Some(Self::decode(object, id))
+    }
+
+    fn other_cluster(&self) -> Option<&str> {
+        self.meta.other_cluster.as_deref()
     }
 }
 
@@ -131,6 +144,10 @@ impl Record for UserCopy {
     fn read(object: &Object, id: &ClusterId) -> Option<Self> {
         Some(Self::decode(object, id))
     }
+
+    fn other_cluster(&self) -> Option<&str> {
+        self.meta.other_cluster.as_deref()
+    }
 }
 
 impl Record for SettingCopy {
@@ -138,5 +155,9 @@ impl Record for SettingCopy {
 
     fn read(object: &Object, id: &ClusterId) -> Option<Self> {
         Some(Self::decode(object, id))
+    }
+
+    fn other_cluster(&self) -> Option<&str> {
+        self.meta.other_cluster.as_deref()
     }
 }

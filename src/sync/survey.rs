@@ -75,6 +75,9 @@ impl Survey {
     }
 
     async fn of(clusters: &Clusters, mut view: View, keys: BTreeSet<Key>) -> Result<Self, SyncError> {
+        if let Some(sign) = view.downstream.wrong_cluster(clusters) {
+            return Err(Box::new(sign).into());
+        }
         let mut survey = Self { is_proven: view.is_proven(), ..Self::default() };
         let mut suspects = Vec::new();
         for (key, plan) in plans(clusters, &view, keys).await {

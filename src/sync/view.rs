@@ -29,11 +29,18 @@ pub struct Table<R> {
     pub is_forbidden: bool,
     /// (user, token) for each token.
     by_user: BTreeSet<(Box<str>, Box<str>)>,
+    /// The names of the copies that were mirrored for another cluster.
+    of_other_clusters: BTreeSet<Box<str>>,
 }
 
 impl<R> Default for Table<R> {
     fn default() -> Self {
-        Self { records: None, is_forbidden: false, by_user: BTreeSet::new() }
+        Self {
+            records: None,
+            is_forbidden: false,
+            by_user: BTreeSet::new(),
+            of_other_clusters: BTreeSet::new(),
+        }
     }
 }
 
@@ -75,6 +82,11 @@ impl<R: Record> Table<R> {
         self.names_of(user).filter_map(|name| self.get(name))
     }
 
+    /// The id of another cluster that one of the records was mirrored for.
+    pub fn other_cluster(&self) -> Option<&str> {
+        self.records.as_ref()?.get(self.of_other_clusters.first()?)?.other_cluster()
+    }
+
     /// Sets or removes one record, and returns what was there before.
     pub fn set(&mut self, name: &str, record: Option<Arc<R>>) -> Option<Arc<R>> {
         let records = self.records.as_mut()?;
@@ -87,6 +99,11 @@ impl<R: Record> Table<R> {
             self.by_user.remove(&entry);
         }
         self.by_user.extend(entry(&record));
+        if record.is_some_and(|record| record.other_cluster().is_some()) {
+            self.of_other_clusters.insert(name.into());
+        } else {
+            self.of_other_clusters.remove(name);
+        }
         old
     }
 
@@ -94,6 +111,8 @@ impl<R: Record> Table<R> {
     pub fn replace(&mut self, all: Records<R>) -> Option<Records<R>> {
         self.by_user =
             all.iter().filter_map(|(name, record)| Some((record.owner()?.into(), name.clone()))).collect();
+        let others = all.iter().filter(|(_, record)| record.other_cluster().is_some());
+        self.of_other_clusters = others.map(|(name, _)| name.clone()).collect();
         self.is_forbidden = false;
         self.records.replace(all)
     }

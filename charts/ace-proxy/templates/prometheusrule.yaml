@@ -19,6 +19,12 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: The apiserver refuses ace-proxy's own credential.
+        - alert: AceProxyRightsMissing
+          expr: ace_proxy_upstream_rights_missing{ {{- $ours -}} } > 0
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: ace-proxy lacks a right in RBAC, and would turn callers away. The log names it.
         - alert: AceProxyCacheStale
           expr: ace_proxy_cache_age_seconds{ {{- $ours -}} } > 120 and on (pod) ace_proxy_enabled{ {{- $ours -}} } == 1
           for: 1m

@@ -158,6 +158,24 @@ fn missing_impersonation_rights_are_the_proxys_fault_and_are_named() {
 }
 
 #[test]
+fn rights_that_are_lost_show_with_no_traffic() {
+    let space = Space::new();
+    let (account, token) = space.service_account();
+    let allow = |verbs: &[&str]| {
+        space.cluster.grant(&account, json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": verbs}]))
+    };
+    allow(&["get", "list", "watch"]);
+    let proxy = Proxy::start(&space, with_user(&space, json!({"token": token})));
+    proxy.await_metric("upstream_rights_missing", 5.0);
+    proxy.process.await_log("impersonate users, impersonate groups");
+    let binding = allow(&["impersonate"]);
+    proxy.await_metric("upstream_rights_missing", 0.0);
+    space.cluster.delete(&binding);
+    proxy.await_metric("upstream_rights_missing", 5.0);
+    assert_eq!(proxy.readiness(), "ok\n", "callers must reach it to be told why");
+}
+
+#[test]
 fn a_kubeconfig_that_impersonates_is_refused_at_the_start() {
     let space = Space::new();
     let user = json!({"token": Cluster::PROXY, "as-groups": ["system:masters"]});

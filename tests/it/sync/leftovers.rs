@@ -4,19 +4,11 @@ use serde_json::json;
 
 use super::{
     downstream::Downstream,
-    mirror::{Mirror, VERSIONS},
+    mirror::{VERSIONS, mirrored},
     rancher::Rancher,
     running::Sync,
 };
 use crate::support::{Login, Space, eventually};
-
-/// Has Rancher's mirror copy a token each for new users, and then get stuck.
-fn mirrored<const N: usize>(rancher: &Rancher, space: &Space) -> [Login; N] {
-    let _mirror = Mirror::start(rancher, space);
-    let logins = std::array::from_fn(|_| rancher.login());
-    eventually("all are mirrored", || logins.iter().all(|login: &Login| space.has_token(&login.name)));
-    logins
-}
 
 /// Removes a token from Rancher altogether, as whoever clears a stuck finalizer does.
 fn purge(rancher: &Rancher, login: &Login) {
@@ -77,7 +69,7 @@ fn what_rancher_left_when_ace_went_off_is_removed_by_one_pass_or_by_a_running_sy
 }
 
 #[test]
-fn a_wrong_id_or_the_wrong_rancher_costs_nobody_their_access() {
+fn the_wrong_rancher_costs_nobody_their_access() {
     let (rancher, space) = Rancher::release(VERSIONS[1]);
     let [first, second] = mirrored(&rancher, &space);
     let assert_unharmed = |wrong: &Rancher| {
@@ -95,7 +87,6 @@ fn a_wrong_id_or_the_wrong_rancher_costs_nobody_their_access() {
             assert!(space.cluster.exists(&space.user_path(&login.user)));
         }
     };
-    assert_unharmed(&rancher.neighbour());
 
     // Another Rancher with the same id, the same user and a token of the same name.
     let mut other = Rancher::start();

@@ -16,7 +16,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
 use super::{downstream::Downstream, rancher::Rancher};
-use crate::support::{Cluster, Space, eventually, sha3_hash};
+use crate::support::{Cluster, Login, Space, eventually, sha3_hash};
 
 /// The last Rancher that keeps a hash in the token, and one that keeps it in a Secret.
 pub const VERSIONS: [&str; 2] = ["v2.12.12", "v2.14.4"];
@@ -95,6 +95,14 @@ impl Drop for Mirror {
         let ended = self.thread.take().unwrap().join();
         assert!(ended.is_ok() || thread::panicking(), "the mirror crashed");
     }
+}
+
+/// Has Rancher's mirror copy a token each for new users, and then get stuck.
+pub fn mirrored<const N: usize>(rancher: &Rancher, space: &Space) -> [Login; N] {
+    let _mirror = Mirror::start(rancher, space);
+    let logins = std::array::from_fn(|_| rancher.login());
+    eventually("all are mirrored", || logins.iter().all(|login: &Login| space.has_token(&login.name)));
+    logins
 }
 
 /// `None` is a failure, which the next pass tries again.

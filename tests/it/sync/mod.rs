@@ -20,3 +20,4 @@ mod running;
 mod switch;
 mod upward;
 mod users;
+mod wrong_id;

@@ -141,8 +141,9 @@ fn a_mistyped_cluster_id_deletes_nothing() {
     Sync::once(&rancher, &space, &["--once"]).ok();
     let before = space.versions();
     rancher.id.push('x');
-    let refused = Sync::once(&rancher, &space, &["--once"]);
-    assert!(refused.code == Some(1) && refused.stderr.contains("check --cluster-id"), "{refused:?}");
-    Sync::once(&rancher, &space, &["--once", "--always"]).ok();
+    for flags in [&["--once"][..], &["--once", "--always"]] {
+        let refused = Sync::once(&rancher, &space, flags);
+        assert!(refused.code == Some(1) && refused.stderr.contains("check --cluster-id"), "{refused:?}");
+    }
     assert_eq!(space.versions(), before);
 }

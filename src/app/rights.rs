@@ -1,0 +1,115 @@
+//! The rights that `serve` uses, and whether its credential has them, as the apiserver's authorizer sees it.
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde_json::{Value, json};
+
+use crate::{
+    config::Config,
+    identity::service_account,
+    k8s::{ApiError, CONFIG_MAPS, Client, Resource, SECRETS},
+    rancher::ace::{DEBOUNCE_NAME, TOKENS, USER_ATTRIBUTES},
+    util::{files::Files, yaml::Document},
+};
+
+const REVIEWS_PATH: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+const AUTHENTICATION: &str = "authentication.k8s.io";
+const REVIEWS_IN_FLIGHT: usize = 4;
+
+/// What goes wrong without a right.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Loss {
+    Cache,
+    Forwarding,
+    As,
+    Bookkeeping,
+    Crds,
+}
+
+impl Loss {
+    /// Whether callers are turned away.
+    pub fn is_fatal(self) -> bool {
+        matches!(self, Self::Cache | Self::Forwarding)
+    }
+}
+
+/// One thing that the credential must be allowed.
+#[derive(Clone, PartialEq)]
+pub struct Right {
+    pub loss: Loss,
+    /// A review's `resourceAttributes`.
+    attributes: Value,
+    pub description: String,
+}
+
+/// Those of `rights` that the client's credential lacks.
+pub async fn missing_rights(client: &Client, rights: Vec<Right>) -> Result<Vec<Right>, ApiError> {
+    let reviews = stream::iter(rights).map(|right| async move {
+        let question = json!({"spec": {"resourceAttributes": right.attributes}});
+        let answer = client.post::<Value>(REVIEWS_PATH, &question).await?;
+        Ok::<_, ApiError>((answer["status"]["allowed"] != true).then_some(right))
+    });
+    let verdicts: Vec<_> = reviews.buffered(REVIEWS_IN_FLIGHT).try_collect().await?;
+    Ok(verdicts.into_iter().flatten().collect())
+}
+
+/// Every right that `serve` uses under `config`.
+pub fn rights(config: &Config) -> Vec<Right> {
+    let namespace = config.namespace.as_str();
+    let namespaced = |loss, verb, Resource { group, plural, .. }, name: Option<&str>| Right {
+        loss,
+        attributes: json!({"verb": verb, "group": group, "resource": plural, "namespace": namespace, "name": name}),
+        description: format!(
+            "{verb} {plural}{} in {namespace}",
+            name.map(|name| format!("/{name}")).unwrap_or_default()
+        ),
+    };
+    let global = |loss, verb, group, path: &str| {
+        let (resource, subresource) = path.split_once('/').unwrap_or((path, ""));
+        let attributes =
+            json!({"verb": verb, "group": group, "resource": resource, "subresource": subresource});
+        Right { loss, attributes, description: format!("{verb} {path}") }
+    };
+    let extra = |loss, key: &str| global(loss, "impersonate", AUTHENTICATION, &format!("userextras/{key}"));
+    let needed_if = |needed| if needed { Loss::Forwarding } else { Loss::As };
+    let mappings = claim_mappings(config);
+    let certificates = config.authentication.client_certificates;
+
+    let admits_accounts =
+        config.authentication.allow_reserved.iter().any(|name| service_account(name).is_some());
+
+    let mut rights = Vec::new();
+    for resource in [TOKENS, USER_ATTRIBUTES, SECRETS] {
+        rights.extend(["get", "list", "watch"].map(|verb| namespaced(Loss::Cache, verb, resource, None)));
+    }
+    rights.extend(
+        ["list", "watch"].map(|verb| namespaced(Loss::Bookkeeping, verb, CONFIG_MAPS, Some(DEBOUNCE_NAME))),
+    );
+    rights.extend(
+        [TOKENS, USER_ATTRIBUTES].map(|resource| namespaced(Loss::Bookkeeping, "patch", resource, None)),
+    );
+    rights.extend(["users", "groups"].map(|resource| global(Loss::Forwarding, "impersonate", "", resource)));
+    rights.extend(["principalid", "username", "requesttokenid"].map(|key| extra(Loss::Forwarding, key)));
+    let mapped = mappings.iter().filter_map(|mapping| mapping["extra"].as_array()).flatten();
+    rights.extend(mapped.filter_map(|entry| entry["key"].as_str()).map(|key| extra(Loss::Forwarding, key)));
+    rights.extend([
+        global(
+            needed_if(mappings.iter().any(|it| it["uid"].is_object())),
+            "impersonate",
+            AUTHENTICATION,
+            "uids",
+        ),
+        extra(needed_if(certificates || !mappings.is_empty()), "authentication.kubernetes.io/credential-id"),
+        extra(Loss::As, "impersonator"),
+        global(needed_if(admits_accounts), "impersonate", "", "serviceaccounts"),
+        global(Loss::As, "create", "authorization.k8s.io", "subjectaccessreviews"),
+        global(Loss::Crds, "create", "apiextensions.k8s.io", "customresourcedefinitions"),
+    ]);
+    rights
+}
+
+/// Each JWT issuer's `claimMappings`. What is wrong with that file is for another check to say.
+fn claim_mappings(config: &Config) -> Vec<Value> {
+    let read = |file| Document::new(file, Files::default().read(file).ok()?).parse::<Value>().ok();
+    let document = config.authentication.config_file.as_deref().and_then(read).unwrap_or_default();
+    document["jwt"].as_array().into_iter().flatten().map(|issuer| issuer["claimMappings"].clone()).collect()
+}
