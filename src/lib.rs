@@ -14,6 +14,9 @@ pub mod bench;
 mod cli;
 mod config;
 mod doctor;
+#[cfg(feature = "fuzz")]
+#[doc(hidden)]
+pub mod fuzz;
 mod identity;
 mod k8s;
 mod kubeconfig;

@@ -10,6 +10,8 @@ mod error;
 mod events;
 mod follow;
 mod freshness;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod list;
 mod object;
 mod proof;

@@ -9,8 +9,9 @@ use std::{
 use syn::{UseTree, visit::Visit};
 
 /// From the top down. A module uses only those that come after it.
-const LAYERS: [&str; 23] = [
+const LAYERS: [&str; 24] = [
     "bench",
+    "fuzz",
     "cli",
     "doctor",
     "app",

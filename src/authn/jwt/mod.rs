@@ -10,6 +10,8 @@ mod cel;
 mod discovery;
 mod error;
 mod file;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod issuers;
 mod key;
 mod keyring;

@@ -8,7 +8,7 @@ use super::{
     rancher::Rancher,
     running::Sync,
 };
-use crate::support::{Login, Space, eventually};
+use crate::support::{Login, eventually};
 
 /// Removes a token from Rancher altogether, as whoever clears a stuck finalizer does.
 fn purge(rancher: &Rancher, login: &Login) {

@@ -1,0 +1,82 @@
+//! What the targets in `fuzz/` run. Behind the `fuzz` feature, and no part of the API.
+//!
+//! Each function takes any bytes, and panics only if a parser does, or breaks the rule that is asserted.
+
+use http::{HeaderMap, HeaderValue, Method, Uri, header};
+
+use crate::{
+    authn, k8s,
+    rancher::{
+        Bearer, Hash,
+        ace::{Token, TokenSecret, User},
+    },
+    request::{RequestInfo, bearer, strip_request},
+};
+
+/// Header lines, each a letter for its name and then its value.
+pub fn bearer_token(input: &[u8]) {
+    let mut headers = HeaderMap::new();
+    for (letter, value) in input.split(|&byte| byte == b'\n').filter_map(<[u8]>::split_first) {
+        let name = match letter {
+            b'A' => header::AUTHORIZATION,
+            b'C' => header::CONNECTION,
+            _ => header::SEC_WEBSOCKET_PROTOCOL,
+        };
+        if let Ok(value) = HeaderValue::from_bytes(value) {
+            headers.append(name, value);
+        }
+    }
+    match bearer::bearer_token(&headers) {
+        Ok(Some(token)) => {
+            assert!(!token.trim_ascii().is_empty());
+            assert_eq!(Bearer::parse(&token).is_some(), token.contains(':'));
+        }
+        Ok(None) => assert!(!headers.contains_key(header::AUTHORIZATION)),
+        Err(refusal) => drop(refusal.to_response()),
+    }
+    let (stripped, _) = strip_request(headers);
+    assert!(matches!(bearer::bearer_token(stripped.headers()), Ok(None)), "a credential survived stripping");
+}
+
+/// A stored hash. Its secret can only be found by breaking the hash function.
+pub fn hash(input: &[u8]) {
+    let Ok(text) = str::from_utf8(input) else { return };
+    if let Ok(hash) = text.parse::<Hash>() {
+        assert!(hash.is_slow() || !hash.matches(text));
+    }
+    let encoded = Hash::encode_sha3_with(b"salt", text);
+    assert!(encoded.parse::<Hash>().is_ok_and(|hash| hash.matches(text)));
+}
+
+/// A method, a space and a request's target.
+pub fn request_target(input: &[u8]) {
+    let Some((method, target)) = str::from_utf8(input).ok().and_then(|line| line.split_once(' ')) else {
+        return;
+    };
+    let (Ok(method), Ok(uri)) = (method.parse::<Method>(), target.parse::<Uri>()) else { return };
+    let info = RequestInfo::of(&method, &uri);
+    assert!(info.verb != "watch" || info.is_long_running());
+    if let Some(object) = info.object() {
+        let parts = [
+            object.api_group,
+            object.api_version,
+            object.namespace,
+            object.resource,
+            object.name,
+            object.subresource,
+        ];
+        assert!(parts.iter().all(|part| info.path.split('/').chain([""]).any(|segment| segment == *part)));
+    }
+}
+
+/// A JWT, and also the payload of one.
+pub fn jwt(input: &[u8]) {
+    authn::jwt::fuzz::read(input);
+}
+
+/// A page of a list, and also a line of a watch.
+pub fn kubernetes_json(input: &[u8]) {
+    k8s::fuzz::read(input, Token::decode);
+    k8s::fuzz::read(input, TokenSecret::decode_if_hash);
+    k8s::fuzz::read(input, |object| Some(User::decode(object)));
+}
