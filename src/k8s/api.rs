@@ -22,6 +22,10 @@ use crate::util::names::is_dns_subdomain;
 
 const PAGE_SIZE: u32 = 1000;
 
+/// What builds the request for one page of a list.
+type PageRequest =
+    fn(&kube::core::Request, &ListParams) -> Result<Request<Vec<u8>>, kube::core::request::Error>;
+
 /// One collection of one cluster, and the selectors for its lists and watches.
 #[derive(Clone)]
 pub struct Api {
@@ -108,7 +112,7 @@ impl Api {
     async fn read_pages<R: Send + Sync + 'static>(
         &self,
         mut reader: ListReader<R>,
-        page: fn(&kube::core::Request, &ListParams) -> Result<Request<Vec<u8>>, kube::core::request::Error>,
+        page: PageRequest,
     ) -> Result<Listed<R>, ApiError> {
         let mut params = self.selectors.clone().limit(PAGE_SIZE);
         loop {

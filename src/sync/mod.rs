@@ -5,6 +5,7 @@
 //! the view can be trusted for them, and [`writer`] makes them. [`controller`] does so for ever and
 //! [`once`] one time; [`survey`] only compares.
 
+mod claim;
 mod clusters;
 mod collection;
 mod controller;
