@@ -2,6 +2,8 @@
 //!
 //! Each function takes any bytes, and panics only if a parser does, or breaks the rule that is asserted.
 
+use crate::server::framing::Framing;
+
 use http::{HeaderMap, HeaderValue, Method, Uri, header};
 
 use crate::{
@@ -45,7 +47,7 @@ pub fn hash(input: &[u8]) {
         assert!(hash.is_slow() || !hash.matches(text));
     }
     let encoded = Hash::encode_sha3_with(b"salt", text);
-    assert!(encoded.parse::<Hash>().is_ok_and(|hash| hash.matches(text)));
+    assert!(encoded.parse::<Hash>().is_ok_and(|hash| hash.matches(text) != text.is_empty()));
 }
 
 /// A method, a space and a request's target.
@@ -72,6 +74,17 @@ pub fn request_target(input: &[u8]) {
 /// A JWT, and also the payload of one.
 pub fn jwt(input: &[u8]) {
     authn::jwt::fuzz::read(input);
+}
+
+/// What a client sends on an HTTP/2 connection. The first byte says where it is cut into reads.
+pub fn http2_frames(input: &[u8]) {
+    let Some((&piece, bytes)) = input.split_first() else { return };
+    let follow = |piece: usize| {
+        let mut framing = Framing::default();
+        let data_frames: usize = bytes.chunks(piece).map(|piece| framing.advance(piece)).sum();
+        (data_frames, framing.open_block_bytes())
+    };
+    assert_eq!(follow(usize::from(piece) + 1), follow(usize::MAX));
 }
 
 /// A page of a list, and also a line of a watch.

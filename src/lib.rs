@@ -11,6 +11,7 @@ mod authn;
 #[cfg(feature = "bench")]
 #[doc(hidden)]
 pub mod bench;
+mod budget;
 mod cli;
 mod config;
 mod doctor;

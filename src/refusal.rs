@@ -6,12 +6,10 @@ use bytes::Bytes;
 use http::{HeaderValue, Response, StatusCode, header};
 use serde_json::{Value, json};
 
-use crate::util::text::{clipped, printable};
+use crate::util::text::{abridged, printable};
 
 /// How the message of every refusal begins.
 pub const REFUSAL_PREFIX: &str = "ace-proxy: ";
-
-const MAX_MESSAGE_BYTES: usize = 1024;
 
 macro_rules! reasons {
     ($($variant:ident => $status:ident, $label:literal;)*) => {
@@ -78,11 +76,19 @@ pub struct Refusal {
 
 impl Refusal {
     pub fn new(reason: Reason, message: impl Into<Cow<'static, str>>) -> Self {
-        Self { reason, message: message.into(), detail: None, retry_soon: false }
+        let mut message = message.into();
+        if let Cow::Owned(shorter) = abridged(&message) {
+            message = shorter.into();
+        }
+        Self { reason, message, detail: None, retry_soon: false }
     }
 
-    pub fn with_detail(mut self, detail: impl Into<Box<str>>) -> Self {
-        self.detail = Some(detail.into());
+    pub fn cut_short() -> Self {
+        Self::new(Reason::BadRequest, "the request's body did not arrive whole")
+    }
+
+    pub fn with_detail(mut self, detail: impl AsRef<str>) -> Self {
+        self.detail = Some(abridged(detail.as_ref()).into());
         self
     }
 
@@ -93,7 +99,7 @@ impl Refusal {
     }
 
     fn line(&self) -> String {
-        format!("{REFUSAL_PREFIX}{}", printable(clipped(&self.message, MAX_MESSAGE_BYTES)))
+        format!("{REFUSAL_PREFIX}{}", printable(&self.message))
     }
 
     /// A Kubernetes `Status`.
@@ -153,6 +159,15 @@ mod tests {
     }
 
     #[test]
+    fn a_long_value_is_cut_out_of_the_message_and_the_detail_and_its_cause_stays() {
+        let long = format!("the group {:?} holds a control character", "é".repeat(100_000));
+        let refusal = Refusal::new(Reason::BadIdentity, long.clone()).with_detail(long);
+        for text in [&*refusal.message, refusal.detail.as_deref().unwrap()] {
+            assert!(text.len() < 320 && text.starts_with("the group") && text.ends_with("control character"));
+        }
+    }
+
+    #[test]
     fn the_detail_is_not_told_to_the_caller() {
         let response = Refusal::new(Reason::InvalidToken, "no").with_detail("wrong secret").to_response();
         assert!(!format!("{response:?}").contains("wrong secret"));
@@ -164,7 +179,7 @@ mod tests {
         #[test]
         fn any_message_makes_a_bounded_response(message in "(?s).{0,2000}") {
             let response = Refusal::new(Reason::BadRequest, message).to_response();
-            prop_assert!(response.headers()[header::WARNING].len() < 8 * MAX_MESSAGE_BYTES);
+            prop_assert!(response.headers()[header::WARNING].len() < 8 << 10);
             prop_assert!(serde_json::from_slice::<Value>(response.body()).is_ok());
         }
     }

@@ -37,6 +37,7 @@ class Proxy:
 
     process: Process
     port: int
+    admin_port: int = 0  # A peer has none.
 
 
 class Bench:
@@ -87,7 +88,7 @@ class Bench:
         config = lab.proxy.Config(self.folder / f"{port}.yaml", namespace=namespace, port=port)
         log = self.folder / f"ace-proxy-{port}.log"
         with lab.proxy.start(binary or self.options.binary, config, upstream_port, log, cores, flags) as process:
-            yield Proxy(process, port)
+            yield Proxy(process, port, config.admin_port)
 
     @contextlib.contextmanager
     def peer(self, name: str, large_replies: bool) -> Iterator[Proxy]:

@@ -10,6 +10,7 @@ from lab.errors import Failure
 from lab.process import running
 
 from . import generated, rancher
+from .abuse import QUIET_WATCH
 from .bench import Bench, Proxy
 from .load import AS_FIRST_USER, Work, h2load
 from .origin import SMALL
@@ -115,14 +116,13 @@ def idle_watches(bench: Bench) -> Result:
 
 
 def bytes_a_watch(bench: Bench, shape: Work) -> float:
-    path = "/api/v1/podtemplates?watch=true&resourceVersion=0"
     with bench.ace_proxy(bench.cluster.port, bench.namespace) as proxy, contextlib.ExitStack() as clients:
         bench.cluster.process.wait_until("earlier watches to end", lambda: open_watches(bench) == 0)
         use_token(bench, proxy, 0)
         before = settled_bytes(proxy)
         # In steps, because the apiserver turns away thousands that arrive together.
         for opened in range(WATCHES_AT_ONCE, WATCHES + 1, WATCHES_AT_ONCE):
-            argv = h2load(proxy.port, path, shape, WATCHES_AT_ONCE, AS_FIRST_USER)
+            argv = h2load(proxy.port, QUIET_WATCH, shape, WATCHES_AT_ONCE, AS_FIRST_USER)
             client_process = clients.enter_context(running(argv, bench.folder / "h2load.log"))
             client_process.wait_until(f"{opened} watches", lambda: open_watches(bench) >= opened)  # noqa: B023
         after = settled_bytes(proxy)

@@ -130,6 +130,7 @@ impl Health for ServeHealth {
     fn export(&self, scrape: &mut Scrape) {
         export_sources(scrape, &[&self.upstream], Some(self.config.lock().clone()));
         self.rights.export(scrape);
+        self.proxy.budget.export(scrape);
         let snapshot = self.proxy.snapshot();
         let cache = snapshot.authenticator.as_ref().map(|authenticator| &*authenticator.tokens.cache);
         export_authentication(scrape, &self.proxy.metrics, cache);

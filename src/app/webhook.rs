@@ -13,8 +13,13 @@ use super::{
 };
 use crate::{
     authn::{Authenticator, TokenCache},
+    budget::Budget,
     config::{Authentication, Limits, Namespace},
-    server::{ConnectionErrors, Listener, admin::Admin, webhook::Webhook},
+    server::{
+        ConnectionErrors, Listener,
+        admin::Admin,
+        webhook::{WEBHOOK_CAPACITY, Webhook},
+    },
     telemetry::{Health, Scrape},
     upstream::credential::{Cluster, ClusterSource},
 };
@@ -40,8 +45,12 @@ pub async fn webhook(options: WebhookOptions) -> Result<(), AppError> {
     let services = Services::new(cluster, &limits);
     let tokens = services.tokens(&options.namespace, &limits, None);
     let metrics = services.metrics.clone();
+    let budget = Budget::new("webhook", WEBHOOK_CAPACITY);
     if let Some(listener) = admin_listener {
-        Admin::spawn(listener, WebhookHealth { services, cache: tokens.cache.clone() });
+        Admin::spawn(
+            listener,
+            WebhookHealth { services, cache: tokens.cache.clone(), budget: budget.clone() },
+        );
     }
     let authenticator = Authenticator {
         tokens,
@@ -49,7 +58,7 @@ pub async fn webhook(options: WebhookOptions) -> Result<(), AppError> {
         settings: Authentication { allow_reserved: options.allow_reserved, ..Authentication::default() },
     };
     let stop = CancellationToken::new();
-    let served = Arc::new(Webhook { authenticator, metrics }).serve(listener, &stop);
+    let served = Arc::new(Webhook { authenticator, metrics, budget }).serve(listener, &stop);
     tokio::join!(served, async {
         signals.next().await;
         stop.cancel();
@@ -61,6 +70,7 @@ pub async fn webhook(options: WebhookOptions) -> Result<(), AppError> {
 struct WebhookHealth {
     services: Services,
     cache: Arc<TokenCache>,
+    budget: Arc<Budget>,
 }
 
 impl Health for WebhookHealth {
@@ -71,5 +81,6 @@ impl Health for WebhookHealth {
     fn export(&self, scrape: &mut Scrape) {
         export_sources(scrape, &[&self.services.upstream], None);
         export_authentication(scrape, &self.services.metrics, Some(&self.cache));
+        self.budget.export(scrape);
     }
 }

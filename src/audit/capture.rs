@@ -49,9 +49,12 @@ impl CapturedBody {
         body.as_ref().is_none_or(|body| body.size == 0)
     }
 
-    pub fn push(&mut self, data: &[u8]) {
+    /// Adds a piece, and says how many more bytes are held.
+    pub fn push(&mut self, data: &[u8]) -> usize {
+        let before = self.kept.capacity();
         self.size += data.len();
         self.kept.extend_from_slice(&data[..data.len().min(self.limit - self.kept.len())]);
+        self.kept.capacity() - before
     }
 }
 
@@ -98,7 +101,9 @@ mod tests {
 
     fn record(path: &str, data: &[u8]) -> Value {
         let mut body = CapturedBody::new(&RequestInfo::of(&http::Method::POST, &path.parse().unwrap()), 4);
-        data.chunks(3).for_each(|chunk| body.push(chunk));
+        for chunk in data.chunks(3) {
+            body.push(chunk);
+        }
         json!(body)
     }
 

@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     authn::Caller,
+    budget::{Charge, costs},
     identity::{Claims, Identity, Name},
     refusal::Refusal,
     request::{AUDIT_ID, Peer, RequestInfo},
@@ -24,6 +25,8 @@ const HEADERS_LEVEL: usize = 1;
 const REQUEST_BODY_LEVEL: usize = 2;
 const RESPONSE_BODY_LEVEL: usize = 3;
 const MAX_TEXT_BYTES: usize = 8 << 10;
+/// What an open record holds, beside the request's own text.
+const RECORD_BYTES: usize = 2 << 10;
 
 pub struct Auditor {
     pub log: Arc<AuditLog>,
@@ -59,7 +62,11 @@ impl Auditor {
             request_body: body(REQUEST_BODY_LEVEL),
             response_body: body(RESPONSE_BODY_LEVEL),
         };
+        let headers = record.request_headers.as_ref().map_or(0, |_| costs::headers(&head.headers));
+        // A byte that is not UTF-8 becomes three.
+        let charge = peer.account.charge(RECORD_BYTES + 2 * record.uri.len() + 3 * headers);
         AuditTrail(Arc::new(Mutex::new(OpenRecord {
+            charge,
             record,
             is_long_running: info.is_long_running(),
             started: now.steady,
@@ -114,6 +121,7 @@ struct OpenRecord {
     record: AuditRecord,
     is_long_running: bool,
     started: Instant,
+    charge: Charge,
     log: Arc<AuditLog>,
 }
 
@@ -135,20 +143,23 @@ impl AuditTrail {
 
     pub fn refused(&self, refusal: &Refusal) {
         let reason = refusal.reason.label();
-        let message = clipped(&refusal.message, MAX_TEXT_BYTES);
-        let told = serde_json::json!({"reason": reason, "message": message, "detail": refusal.detail});
+
+        let told =
+            serde_json::json!({"reason": reason, "message": refusal.message, "detail": refusal.detail});
         self.0.lock().record.refusal = Some(told);
     }
 
     pub fn request_data(&self, data: &[u8]) {
-        if let Some(body) = &mut self.0.lock().record.request_body {
-            body.push(data);
+        let OpenRecord { record, charge, .. } = &mut *self.0.lock();
+        if let Some(body) = &mut record.request_body {
+            charge.grow(body.push(data));
         }
     }
 
     pub fn response_data(&self, data: &[u8]) {
-        if let Some(body) = &mut self.0.lock().record.response_body {
-            body.push(data);
+        let OpenRecord { record, charge, .. } = &mut *self.0.lock();
+        if let Some(body) = &mut record.response_body {
+            charge.grow(body.push(data));
         }
     }
 

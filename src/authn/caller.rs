@@ -1,11 +1,14 @@
 //! A caller who has been let in.
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 use http::HeaderValue;
 
 use super::{jwt::Verified, rancher::TokenProof};
-use crate::identity::{Identity, Name};
+use crate::{
+    budget::Holder,
+    identity::{Identity, Name},
+};
 
 #[derive(Clone)]
 pub enum Caller {
@@ -31,6 +34,11 @@ impl Caller {
             Self::Known { identity, .. } => Some(identity),
             Self::Passthrough(_) => None,
         }
+    }
+
+    /// Whose share of a limit the caller uses.
+    pub fn holder(&self, address: IpAddr) -> Holder {
+        self.identity().map_or(Holder::Address(address), |identity| Holder::User(identity.user().clone()))
     }
 
     pub fn token_name(&self) -> Option<&Name> {

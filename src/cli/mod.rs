@@ -20,7 +20,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use self::logging::LogFormat;
-use crate::util::text::printable;
+use crate::util::text::{abridged, chain, printable};
 
 /// Serves Rancher's Authorized Cluster Endpoint: kubectl reaches a downstream cluster directly,
 /// even while Rancher is down.
@@ -60,7 +60,7 @@ pub fn main() -> ExitCode {
     let (command, log_format, log_level) = match kube_api_auth::parse() {
         Some((args, log_level)) => (Command::Webhook(args), LogFormat::Text, log_level),
         None => {
-            let Cli { command, log_format } = Cli::parse();
+            let Cli { command, log_format } = Cli::try_parse().unwrap_or_else(|error| exit_for_usage(&error));
             let runs_on = matches!(command, Command::Serve(_) | Command::Webhook(_) | Command::Sync(_));
             (command, log_format, if runs_on { "info" } else { "error" })
         }
@@ -69,9 +69,21 @@ pub fn main() -> ExitCode {
     let finished = run(command);
     drop(log);
     finished.unwrap_or_else(|error| {
-        eprintln!("error: {}", printable(&crate::util::text::chain(error.as_ref())));
+        eprintln!("error: {}", printable(&chain(error.as_ref())));
         ExitCode::FAILURE
     })
+}
+
+/// Exits as clap would, but does not repeat a huge argument.
+fn exit_for_usage(error: &clap::Error) -> ! {
+    let text = error.to_string();
+    if !error.use_stderr() || text.lines().all(|line| abridged(line) == line) {
+        error.exit();
+    }
+    for line in text.lines() {
+        eprintln!("{}", printable(&abridged(line)));
+    }
+    std::process::exit(error.exit_code())
 }
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {

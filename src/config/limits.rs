@@ -13,6 +13,8 @@ pub struct Limits {
     pub max_connections: usize,
     #[serde(deserialize_with = "within::<_, 1, 1_000_000>")]
     pub max_streams: usize,
+    #[serde(rename = "memoryBudgetMiB", deserialize_with = "within::<_, 16, 1_000_000>")]
+    pub memory_budget_mib: usize,
     /// The apiserver takes no more than 1 MiB.
     #[serde(deserialize_with = "within::<_, { 8 << 10 }, { 1 << 20 }>")]
     pub max_header_bytes: usize,
@@ -45,6 +47,8 @@ impl Default for Limits {
         Self {
             max_connections: 16_384,
             max_streams: 16_384,
+            // With all else that callers can fill, such as scrypt and the cache of JWTs, that is under 512 MiB.
+            memory_budget_mib: 320,
             max_header_bytes: 256 << 10,
             handshake_timeout: Duration::from_secs(10),
             header_timeout: Duration::from_secs(10),

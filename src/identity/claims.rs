@@ -1,5 +1,7 @@
 //! What a credential says of its holder.
 
+use std::collections::HashSet;
+
 use super::name::{ExtraKey, IdentityError, Name};
 use crate::util::text::{clipped, printable};
 
@@ -72,8 +74,12 @@ impl Claims {
 
     /// Whether these claims still give everything that `earlier` gave.
     pub fn covers(&self, earlier: &Self) -> bool {
-        self.user == earlier.user
-            && (self.groups == earlier.groups
-                || earlier.groups.iter().all(|group| self.groups.contains(group)))
+        if self.user != earlier.user {
+            return false;
+        }
+        self.groups == earlier.groups || {
+            let held: HashSet<_> = self.groups.iter().collect();
+            earlier.groups.iter().all(|group| held.contains(group))
+        }
     }
 }

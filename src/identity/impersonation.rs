@@ -20,7 +20,7 @@ use super::{
 use crate::refusal::{Reason, Refusal};
 
 const MAX_VALUES: usize = 1000;
-const REVIEWS_IN_FLIGHT: usize = 8;
+pub const REVIEWS_IN_FLIGHT: usize = 8;
 const AUTHENTICATION_GROUP: &str = "authentication.k8s.io";
 
 /// Whoever answers SubjectAccessReviews.

@@ -15,6 +15,6 @@ mod tests;
 pub use self::{
     admitted::Identity,
     claims::Claims,
-    impersonation::Authorizer,
+    impersonation::{Authorizer, REVIEWS_IN_FLIGHT},
     name::{ExtraKey, IMPERSONATE_USER, IdentityError, Name, is_impersonation, service_account},
 };

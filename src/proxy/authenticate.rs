@@ -1,4 +1,4 @@
-//! The first stages: who is calling, and whether they are calling too often.
+//! The first stages: who is calling, and whether there is room for them.
 
 use http::Method;
 
@@ -8,6 +8,9 @@ use crate::{
     refusal::{Reason, Refusal},
     request::{bearer::bearer_token, has_whole_escapes},
 };
+
+/// Room for `--as-group` several hundred times over.
+pub const MAX_HEADER_LINES: usize = 1100;
 
 /// A request whose caller is known. Only [`authenticate`] makes one.
 pub(super) struct Authenticated {
@@ -37,10 +40,15 @@ pub(super) async fn authenticate(exchange: Box<Exchange>) -> Result<Authenticate
 /// Checks what can be refused before anyone is known.
 fn check_form(Exchange { head, peer, snapshot, .. }: &Exchange) -> Result<(), Refusal> {
     let limits = &snapshot.limits;
-    if peer.is_surplus {
-        let message =
-            format!("too many connections: the limit is {} (limits.maxConnections)", limits.max_connections);
-        return Err(Refusal::new(Reason::Overloaded, message));
+    if peer.account.is_crowding() {
+        let message = "too many requests at once on a connection on which nobody has logged in";
+        return Err(Refusal::new(Reason::Overloaded, message).retry_soon());
+    }
+    if head.headers.len() > MAX_HEADER_LINES {
+        return Err(Refusal::new(
+            Reason::HeadersTooLarge,
+            format!("there are more than {MAX_HEADER_LINES} headers"),
+        ));
     }
     if head.headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>()
         > limits.max_header_bytes
@@ -62,8 +70,16 @@ fn check_form(Exchange { head, peer, snapshot, .. }: &Exchange) -> Result<(), Re
 
 pub(super) fn limit(request: Result<Authenticated, Refusal>) -> Result<Authenticated, Refusal> {
     let request = request?;
-    if let Some(rate_limit) = &request.exchange.snapshot.rate_limit {
-        rate_limit.check(&request.caller, &request.exchange.peer)?;
+    let Authenticated { exchange, caller } = &request;
+    let peer = &exchange.peer;
+    let holder = || caller.holder(peer.address.ip());
+    peer.account.check_room(holder)?;
+    // Anybody can have a token passed through. Such a caller logs in when the apiserver takes it.
+    if caller.identity().is_some() {
+        peer.account.log_in(holder)?;
+    }
+    if let Some(rate_limit) = &exchange.snapshot.rate_limit {
+        rate_limit.check(caller, peer)?;
     }
     Ok(request)
 }

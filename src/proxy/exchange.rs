@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use http::request::Parts;
+use http::{Request, request::Parts};
+use hyper::body::Incoming;
 
 use super::{request_body::RequestBody, shared::Proxy, snapshot::Snapshot};
 use crate::{
     audit::AuditTrail,
-    request::{Peer, RequestKind},
+    budget::{Charge, costs},
+    request::{Peer, RequestInfo, RequestKind},
     upstream::Forwarder,
     util::clock::Now,
 };
@@ -34,4 +36,26 @@ pub(super) struct Exchange {
     pub worker: Arc<Worker>,
     pub snapshot: Arc<Snapshot>,
     pub trail: Option<AuditTrail>,
+    pub charge: Charge,
+}
+
+impl Exchange {
+    pub fn new(request: Request<Incoming>, worker: &Arc<Worker>, peer: &Arc<Peer>) -> Self {
+        let (head, body) = request.into_parts();
+        let now = Now::read();
+        let snapshot = worker.proxy.snapshot();
+        let info = RequestInfo::of(&head.method, &head.uri);
+        let target_bytes = head.uri.path_and_query().map_or(0, |target| target.as_str().len());
+        Self {
+            charge: peer.account.charge(costs::REQUEST + costs::headers(&head.headers) + 2 * target_bytes),
+            kind: RequestKind::of(&head, &info),
+            trail: snapshot.auditor.as_ref().map(|auditor| auditor.begin(&head, &info, peer, now)),
+            body: RequestBody::new(body, peer),
+            head,
+            now,
+            peer: peer.clone(),
+            worker: worker.clone(),
+            snapshot,
+        }
+    }
 }

@@ -18,7 +18,7 @@ use crate::{
     authn::Caller,
     identity::Identity,
     refusal::{Reason, Refusal},
-    request::{CallersImpersonation, NextHop, RequestKind, strip_request, strip_response},
+    request::{CallersImpersonation, NextHop, RequestKind, content_length, strip_request, strip_response},
     upstream::{Lane, Outbound, ReplyBody},
 };
 
@@ -33,12 +33,12 @@ pub(super) async fn forward(request: Authorized) -> Result<Response<ResponseBody
         return Box::pin(open_stream(exchange, caller, acting_as)).await;
     }
     let response = send(&mut exchange, &caller, acting_as.as_ref()).await?;
-    if content_length(&response).is_some_and(|length| length <= SMALL_REPLY_BYTES) {
-        return Ok(response.map(ResponseBody::small));
+    if content_length(response.headers()).is_some_and(|length| length <= SMALL_REPLY_BYTES) {
+        return Ok(response.map(|body| ResponseBody::small(body, &exchange.peer)));
     }
     // The request has been carried out. If its caller lost access meanwhile, the body is cut.
-    let lease = Lease::new(&exchange.worker.proxy.streams, caller, &exchange.peer, exchange.kind);
-    Ok(response.map(|body| ResponseBody::leased(body, lease, false)))
+    let lease = Lease::new(&exchange.worker.proxy.streams, caller, &exchange.peer, exchange.kind)?;
+    Ok(response.map(|body| ResponseBody::leased(body, &exchange.peer, lease, false)))
 }
 
 async fn open_stream(
@@ -48,8 +48,8 @@ async fn open_stream(
 ) -> Result<Response<ResponseBody>, Refusal> {
     let kind = exchange.kind;
     let streams = &exchange.worker.proxy.streams;
-    streams.check_room(exchange.snapshot.limits.max_streams)?;
-    let lease = Lease::new(streams, caller.clone(), &exchange.peer, kind);
+
+    let lease = Lease::new(streams, caller.clone(), &exchange.peer, kind)?;
     let client_upgrade = exchange.head.extensions.remove::<OnUpgrade>();
     let mut response = tokio::select! {
         biased;
@@ -60,8 +60,13 @@ async fn open_stream(
         if let Some(trail) = exchange.trail.take() {
             lease.record_in(trail);
         }
-        tokio::spawn(tunnel::run(client, hyper::upgrade::on(&mut response), lease));
-        return Ok(response.map(ResponseBody::small));
+        tokio::spawn(tunnel::run(
+            client,
+            hyper::upgrade::on(&mut response),
+            lease,
+            exchange.peer.account.clone(),
+        ));
+        return Ok(response.map(|body| ResponseBody::small(body, &exchange.peer)));
     }
     let headers = response.headers();
     let is_json_watch = kind == RequestKind::Watch
@@ -70,7 +75,7 @@ async fn open_stream(
         && headers
             .get(header::CONTENT_TYPE)
             .is_some_and(|value| value.as_bytes().starts_with(b"application/json"));
-    Ok(response.map(|body| ResponseBody::leased(body, lease, is_json_watch)))
+    Ok(response.map(|body| ResponseBody::leased(body, &exchange.peer, lease, is_json_watch)))
 }
 
 async fn send(
@@ -96,6 +101,10 @@ async fn send(
             return Err(failure);
         }
     };
+    if caller.identity().is_none() && response.status() != StatusCode::UNAUTHORIZED {
+        // The request has been carried out. If there is no room, the connection stays a stranger's.
+        let _ = exchange.peer.account.log_in(|| caller.holder(exchange.peer.address.ip()));
+    }
     match (response.status(), caller) {
         (StatusCode::SWITCHING_PROTOCOLS, _) if exchange.kind == RequestKind::Tunnel => return Ok(response),
         (StatusCode::SWITCHING_PROTOCOLS, _) => {
@@ -148,6 +157,7 @@ async fn outbound(
         headers,
         body,
         lane,
+        charge: Some(peer.account.charge(0)),
         timeout: match kind {
             RequestKind::Plain => Some(snapshot.limits.response_timeout),
             RequestKind::Watch => Some(WATCH_HEAD_TIMEOUT),
@@ -155,8 +165,4 @@ async fn outbound(
         },
     };
     Ok((outbound, impersonation))
-}
-
-fn content_length<B>(response: &Response<B>) -> Option<u64> {
-    response.headers().get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }

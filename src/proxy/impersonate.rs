@@ -3,7 +3,8 @@
 use super::{authenticate::Authenticated, exchange::Exchange};
 use crate::{
     authn::Caller,
-    identity::{Claims, Identity, is_impersonation},
+    budget::costs,
+    identity::{Claims, Identity, REVIEWS_IN_FLIGHT, is_impersonation},
     refusal::{Reason, Refusal},
 };
 
@@ -22,7 +23,7 @@ impl Authorized {
 }
 
 pub(super) async fn impersonate(request: Authenticated) -> Result<Authorized, Refusal> {
-    let (exchange, caller) = request.into_parts();
+    let (mut exchange, caller) = request.into_parts();
     let headers = &exchange.head.headers;
     let Some(identity) = caller.identity().filter(|_| headers.keys().any(is_impersonation)) else {
         return Ok(Authorized { exchange, caller, acting_as: None });
@@ -32,6 +33,11 @@ pub(super) async fn impersonate(request: Authenticated) -> Result<Authorized, Re
     if let Some(trail) = &exchange.trail {
         trail.impersonating(identity, &target);
     }
+    // Each review has a connection, and several copies of the caller's groups.
+    let review = costs::UPSTREAM_CONNECTION + 4 * identity.header_count() * costs::HEADER_LINE;
+    let values = 1 + target.groups().len() + target.extra().len() + usize::from(target.uid().is_some());
+    let _reviews = exchange.peer.account.charge(review * values.min(REVIEWS_IN_FLIGHT));
+    exchange.charge.grow(2 * costs::headers(headers));
     let acting_as = Box::pin(identity.impersonate(target, &exchange.worker.proxy.reviewer)).await?;
     Ok(Authorized { exchange, caller, acting_as: Some(acting_as) })
 }

@@ -1,6 +1,7 @@
 //! What happens to a request: a tower pipeline from the caller's connection to the apiserver.
 
 mod authenticate;
+mod chunk;
 mod exchange;
 mod forbidden;
 mod forward;
@@ -16,6 +17,12 @@ mod stream;
 mod upload;
 
 pub use self::{
-    exchange::Worker, pipeline::pipeline, rate::RateLimit, report::report, response_body::ResponseBody,
-    shared::Proxy, snapshot::Snapshot,
+    authenticate::MAX_HEADER_LINES,
+    exchange::Worker,
+    pipeline::{Crowded, pipeline},
+    rate::RateLimit,
+    report::report,
+    response_body::ResponseBody,
+    shared::Proxy,
+    snapshot::Snapshot,
 };

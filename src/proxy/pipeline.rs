@@ -12,13 +12,11 @@ use super::{
     forward::forward,
     impersonate::impersonate,
     report::report,
-    request_body::RequestBody,
     response_body::ResponseBody,
 };
 use crate::{
-    refusal::Refusal,
-    request::{Peer, RequestInfo, RequestKind},
-    util::clock::Now,
+    refusal::{Reason, Refusal},
+    request::Peer,
 };
 
 /// The service for one connection.
@@ -30,43 +28,36 @@ pub fn pipeline(
     // By far the largest future. Unboxed, it would be copied at every step on the way to its task.
     let forward = |request| Box::pin(forward(request));
     let stages = service_fn(authenticate).map_result(limit).and_then(impersonate).and_then(forward);
-    service_fn(move |request: Request<Incoming>| {
-        let (head, body) = request.into_parts();
-        let now = Now::read();
-        let snapshot = worker.proxy.snapshot();
-        let info = RequestInfo::of(&head.method, &head.uri);
-        let kind = RequestKind::of(&head, &info);
-        let trail = snapshot.auditor.as_ref().map(|auditor| auditor.begin(&head, &info, &peer, now));
-        let exchange = Exchange {
-            head,
-            body: RequestBody::new(body),
-            kind,
-            now,
-            peer: peer.clone(),
-            worker: worker.clone(),
-            snapshot,
-            trail,
-        };
-        observe(stages.clone(), Box::new(exchange))
-    })
+    service_fn(move |request| observe(stages.clone(), request, worker.clone(), peer.clone()))
 }
 
 /// Runs the stages, turns a refusal into a response, and counts and records either.
-async fn observe<S>(stages: S, exchange: Box<Exchange>) -> Result<Response<ResponseBody>, Infallible>
+///
+/// Nothing is charged before this is first polled. hyper calls for a whole burst of requests before it polls any,
+/// and the first of them may well log in.
+async fn observe<S>(
+    stages: S,
+    request: Request<Incoming>,
+    worker: Arc<Worker>,
+    peer: Arc<Peer>,
+) -> Result<Response<ResponseBody>, Infallible>
 where
     S: Service<Box<Exchange>, Response = Response<ResponseBody>, Error = Refusal>,
 {
+    let exchange = Box::new(Exchange::new(request, &worker, &peer));
     let started = exchange.now.steady;
-    let source = exchange.peer.address;
-    let worker = exchange.worker.clone();
     let trail = exchange.trail.clone();
     let metrics = &worker.proxy.metrics;
     let mut response = stages.oneshot(exchange).await.unwrap_or_else(|refusal| {
-        report(&refusal, source, metrics);
+        report(&refusal, peer.address, metrics);
         if let Some(trail) = &trail {
             trail.refused(&refusal);
         }
-        refusal.to_response().map(|status| ResponseBody::small(status.into()))
+        let mut response = refusal.to_response().map(|status| ResponseBody::small(status.into(), &peer));
+        if refusal.reason == Reason::Overloaded {
+            response.extensions_mut().insert(Crowded);
+        }
+        response
     });
     metrics.requests.observe(response.status(), started.elapsed());
     if let Some(trail) = trail {
@@ -75,3 +66,7 @@ where
     }
     Ok(response)
 }
+
+/// The extension of a response that refuses for want of room.
+#[derive(Clone)]
+pub struct Crowded;

@@ -1,28 +1,21 @@
 //! The optional limit on requests per user.
 
-use std::{net::IpAddr, num::NonZeroU32};
+use std::num::NonZeroU32;
 
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter};
 
 use crate::{
     authn::Caller,
+    budget::Holder,
     config::Limits,
-    identity::Name,
     refusal::{Reason, Refusal},
     request::Peer,
 };
 
-#[derive(Clone, PartialEq, Eq, Hash)]
-enum Bucket {
-    User(Name),
-    /// A token that is passed through names nobody that we know.
-    Address(IpAddr),
-}
-
 pub struct RateLimit {
     per_second: NonZeroU32,
     burst: NonZeroU32,
-    buckets: DefaultKeyedRateLimiter<Bucket>,
+    buckets: DefaultKeyedRateLimiter<Holder>,
 }
 
 impl RateLimit {
@@ -46,10 +39,7 @@ impl RateLimit {
     }
 
     pub(super) fn check(&self, caller: &Caller, peer: &Peer) -> Result<(), Refusal> {
-        let key = caller
-            .identity()
-            .map_or(Bucket::Address(peer.address.ip()), |who| Bucket::User(who.user().clone()));
-        self.buckets.check_key(&key).map_err(|_| {
+        self.buckets.check_key(&caller.holder(peer.address.ip())).map_err(|_| {
             let message =
                 format!("too many requests: the rate limit is {} a second for each user", self.per_second);
             Refusal::new(Reason::RateLimited, message).retry_soon()

@@ -11,14 +11,22 @@ use http_body::{Body, Frame, SizeHint};
 use serde_json::json;
 use tower::BoxError;
 
-use super::stream::{Lease, Reply, data_of};
+use super::{
+    chunk::Chunk,
+    stream::{Lease, Reply, data_of},
+};
 use crate::{
     audit::AuditTrail,
+    budget::Account,
     refusal::{Reason, Refusal},
+    request::Peer,
     upstream::{PolledFrame, ReplyBody},
 };
 
-pub struct ResponseBody(Delivery);
+pub struct ResponseBody {
+    delivery: Delivery,
+    account: Account,
+}
 
 enum Delivery {
     /// Handed over in one go, so there is nothing left to revoke.
@@ -31,18 +39,19 @@ enum Delivery {
 }
 
 impl ResponseBody {
-    pub(super) fn small(body: ReplyBody) -> Self {
-        Self(Delivery::Small(Reply { body, trail: None }))
+    pub(super) fn small(body: ReplyBody, peer: &Peer) -> Self {
+        Self { delivery: Delivery::Small(Reply::new(body, &peer.account)), account: peer.account.clone() }
     }
 
     /// A body that ends when `lease` does.
-    pub(super) fn leased(body: ReplyBody, lease: Lease, is_json_watch: bool) -> Self {
-        let _ = lease.with(|held| held.reply.body = body);
-        Self(Delivery::Leased { lease, between_events: is_json_watch.then_some(true) })
+    pub(super) fn leased(body: ReplyBody, peer: &Peer, lease: Lease, is_json_watch: bool) -> Self {
+        let _ = lease.with(|held| held.reply = Reply::new(body, &peer.account));
+        let delivery = Delivery::Leased { lease, between_events: is_json_watch.then_some(true) };
+        Self { delivery, account: peer.account.clone() }
     }
 
     pub fn record_in(&mut self, trail: AuditTrail) {
-        match &mut self.0 {
+        match &mut self.delivery {
             Delivery::Small(reply) => reply.trail = Some(trail),
             Delivery::Leased { lease, .. } => lease.record_in(trail),
         }
@@ -50,7 +59,7 @@ impl ResponseBody {
 
     /// Keeps `guard` for as long as this is a stream that may go on.
     pub fn keep_while_streaming(&self, guard: impl Any + Send) {
-        if let Delivery::Leased { lease, .. } = &self.0 {
+        if let Delivery::Leased { lease, .. } = &self.delivery {
             let _ = lease.with(|held| held.guard = Some(Box::new(guard)));
         }
     }
@@ -68,12 +77,9 @@ fn last_frame(refusal: Refusal, takes_an_event: bool) -> Option<Result<Frame<Byt
     }
 }
 
-impl Body for ResponseBody {
-    type Data = Bytes;
-    type Error = BoxError;
-
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> PolledFrame {
-        let (lease, between_events) = match &mut self.0 {
+impl Delivery {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> PolledFrame {
+        let (lease, between_events) = match self {
             Delivery::Small(reply) => return reply.poll_frame(cx),
             Delivery::Leased { lease, between_events } => (lease, between_events),
         };
@@ -88,14 +94,26 @@ impl Body for ResponseBody {
             }
             Err(refusal) => {
                 let frame = last_frame(refusal, *between_events == Some(true));
-                self.0 = Delivery::Small(Reply::default());
+                *self = Delivery::Small(Reply::default());
                 Poll::Ready(frame)
             }
         }
     }
+}
+
+impl Body for ResponseBody {
+    type Data = Chunk;
+    type Error = BoxError;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Chunk>, BoxError>>> {
+        self.delivery.poll_frame(cx).map_ok(|frame| frame.map_data(|data| Chunk::new(data, &self.account)))
+    }
 
     fn is_end_stream(&self) -> bool {
-        match &self.0 {
+        match &self.delivery {
             Delivery::Small(reply) => reply.body.is_end_stream(),
             Delivery::Leased { lease, .. } => {
                 lease.with(|held| held.reply.body.is_end_stream()).unwrap_or(false)
@@ -104,7 +122,7 @@ impl Body for ResponseBody {
     }
 
     fn size_hint(&self) -> SizeHint {
-        match &self.0 {
+        match &self.delivery {
             Delivery::Small(reply) => reply.body.size_hint(),
             Delivery::Leased { .. } => SizeHint::default(),
         }

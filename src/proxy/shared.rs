@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use super::{snapshot::Snapshot, stream::Streams};
 use crate::{
     authn::Caller,
+    budget::{Budget, Capacity},
     config::Requirement,
     k8s::Reviewer,
     refusal::{Reason, Refusal},
@@ -21,6 +22,7 @@ use crate::{
 /// The running proxy. It can forward for a caller and ask what they may do; it cannot act as itself.
 pub struct Proxy {
     pub metrics: Arc<Metrics>,
+    pub budget: Arc<Budget>,
     pub(super) streams: Arc<Streams>,
     pub(super) reviewer: Reviewer,
     /// Each worker makes its own from this.
@@ -38,10 +40,11 @@ impl Proxy {
         changes: watch::Sender<()>,
         metrics: Arc<Metrics>,
     ) -> Arc<Self> {
+        let budget = Budget::new("proxy", Capacity::from(&snapshot.limits));
         let snapshot = Arc::new(ArcSwap::from_pointee(snapshot));
-        let streams = Arc::new(Streams::new(snapshot.clone(), metrics.clone()));
+        let streams = Arc::new(Streams::new(snapshot.clone(), budget.clone(), metrics.clone()));
         tokio::spawn(streams.clone().enforce(changes.subscribe()));
-        Arc::new(Self { metrics, streams, reviewer, forwarder, snapshot, changes })
+        Arc::new(Self { metrics, budget, streams, reviewer, forwarder, snapshot, changes })
     }
 
     /// Checks that a caller who was let in still would be.
@@ -70,6 +73,7 @@ impl Proxy {
     }
 
     pub fn replace(&self, snapshot: Snapshot) {
+        self.budget.set_capacity(Capacity::from(&snapshot.limits));
         self.snapshot.store(Arc::new(snapshot));
         self.changes.send_replace(());
     }

@@ -139,6 +139,10 @@ fn is_token_carrier(protocol: &[u8]) -> bool {
     protocol.starts_with(WEBSOCKET_PREFIX)
 }
 
+pub fn content_length(headers: &HeaderMap) -> Option<u64> {
+    headers.get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -1,5 +1,6 @@
 //! What can be read from a caller's request before anyone is known.
 
+mod backlog;
 pub mod bearer;
 mod headers;
 mod info;
@@ -7,7 +8,9 @@ mod kind;
 mod peer;
 
 pub use self::{
-    headers::{AUDIT_ID, CallersImpersonation, NextHop, Stripped, strip_request, strip_response},
+    headers::{
+        AUDIT_ID, CallersImpersonation, NextHop, Stripped, content_length, strip_request, strip_response,
+    },
     info::{RequestInfo, has_whole_escapes},
     kind::RequestKind,
     peer::Peer,

@@ -4,21 +4,22 @@ use std::net::SocketAddr;
 
 use http::HeaderValue;
 
-use crate::tls::PeerCertificate;
+use super::backlog::Backlog;
+use crate::{budget::Account, tls::PeerCertificate};
 
 pub struct Peer {
     pub address: SocketAddr,
     pub certificate: PeerCertificate,
     pub forwarded_for: HeaderValue,
-    /// Let in past `limits.maxConnections`, only to be told so.
-    pub is_surplus: bool,
+    pub account: Account,
+    pub backlog: Backlog,
 }
 
 impl Peer {
-    pub fn new(mut address: SocketAddr, certificate: PeerCertificate, is_surplus: bool) -> Self {
+    pub fn new(mut address: SocketAddr, certificate: PeerCertificate, account: Account) -> Self {
         // An IPv4 client of a dual-stack socket arrives as ::ffff:a.b.c.d.
         address.set_ip(address.ip().to_canonical());
         let forwarded_for = address.ip().to_string().try_into().expect("an IP address is ASCII");
-        Self { address, certificate, forwarded_for, is_surplus }
+        Self { address, certificate, forwarded_for, account, backlog: Backlog::default() }
     }
 }

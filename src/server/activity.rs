@@ -5,20 +5,16 @@
 
 use std::{
     future::poll_fn,
-    io,
     pin::{Pin, pin},
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
-    task::{Context, Poll, ready},
+    task::{Poll, ready},
     time::Duration,
 };
 
-use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
-    time::{Instant, sleep},
-};
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 /// How long a connection that was asked to close may take over it, once its requests are done.
@@ -34,7 +30,8 @@ pub(super) struct Timeouts {
 pub(super) struct Activity {
     begun: AtomicUsize,
     in_flight: AtomicUsize,
-    has_part_of_a_head: AtomicBool,
+    /// What has come of the next HTTP/1 request.
+    head_bytes: AtomicUsize,
     is_retired: AtomicBool,
 }
 
@@ -49,8 +46,17 @@ impl Activity {
     pub(super) fn begin(self: &Arc<Self>) -> InFlight {
         self.begun.fetch_add(1, Relaxed);
         self.in_flight.fetch_add(1, Relaxed);
-        self.has_part_of_a_head.store(false, Relaxed);
+        self.head_bytes.store(0, Relaxed);
         InFlight(self.clone())
+    }
+
+    /// Notes a read, and says how much has come of a request that is yet to begin.
+    pub(super) fn read_http1(&self, bytes: usize) -> usize {
+        if self.in_flight.load(Relaxed) > 0 { 0 } else { self.head_bytes.fetch_add(bytes, Relaxed) + bytes }
+    }
+
+    pub(super) fn answered(&self) -> usize {
+        self.begun.load(Relaxed).saturating_sub(self.in_flight.load(Relaxed))
     }
 
     /// Has the connection closed gracefully.
@@ -61,7 +67,7 @@ impl Activity {
     fn phase(&self) -> Phase {
         match self.begun.load(Relaxed) {
             _ if self.in_flight.load(Relaxed) > 0 => Phase::Busy,
-            _ if self.has_part_of_a_head.load(Relaxed) => Phase::AwaitingHead,
+            _ if self.head_bytes.load(Relaxed) > 0 => Phase::AwaitingHead,
             0 => Phase::AwaitingHead,
             after_requests => Phase::Idle { after_requests },
         }
@@ -73,10 +79,11 @@ pub(super) async fn supervise<C: Future>(
     mut connection: Pin<&mut C>,
     close_gracefully: fn(Pin<&mut C>),
     activity: &Activity,
-    timeouts: Timeouts,
+    // They change when somebody logs in.
+    timeouts: impl Fn() -> Timeouts,
     draining: &CancellationToken,
 ) -> Result<C::Output, &'static str> {
-    let mut timer = pin!(sleep(timeouts.header));
+    let mut timer = pin!(sleep(timeouts().header));
     let mut drain = pin!(draining.cancelled());
     let mut phase = Phase::AwaitingHead;
     let mut since = Instant::now();
@@ -99,6 +106,7 @@ pub(super) async fn supervise<C: Future>(
                 phase = activity.phase();
                 since = Instant::now();
             }
+            let timeouts = timeouts();
             let deadline = since
                 + match phase {
                     Phase::AwaitingHead => timeouts.header,
@@ -124,63 +132,15 @@ pub(super) async fn supervise<C: Future>(
 /// Keeps the connection busy while it lives.
 pub(super) struct InFlight(Arc<Activity>);
 
+impl InFlight {
+    pub(super) fn retire(&self) {
+        self.0.retire();
+    }
+}
+
 impl Drop for InFlight {
     fn drop(&mut self) {
         self.0.in_flight.fetch_sub(1, Relaxed);
-    }
-}
-
-/// A connection's stream. It notes the first bytes of an HTTP/1 request, and holds `guards` for
-/// as long as the socket is open, also after an upgrade.
-pub(super) struct Socket<S, G> {
-    stream: S,
-    http1: Option<Arc<Activity>>,
-    _guards: G,
-}
-
-impl<S, G> Socket<S, G> {
-    pub(super) fn new(stream: S, http1: Option<Arc<Activity>>, guards: G) -> Self {
-        Self { stream, http1, _guards: guards }
-    }
-}
-
-impl<S: AsyncRead + Unpin, G: Unpin> AsyncRead for Socket<S, G> {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
-        if let Some(activity) = self.http1.as_ref().filter(|activity| activity.in_flight.load(Relaxed) == 0) {
-            activity.has_part_of_a_head.store(true, Relaxed);
-        }
-        Poll::Ready(Ok(()))
-    }
-}
-
-impl<S: AsyncWrite + Unpin, G: Unpin> AsyncWrite for Socket<S, G> {
-    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, data)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        data: &[io::IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(cx, data)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.stream.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }
 
@@ -197,7 +157,7 @@ mod tests {
             client.await;
             std::future::pending::<()>().await;
         });
-        let ended = supervise(connection, |_| {}, activity, TIMEOUTS, &CancellationToken::new()).await;
+        let ended = supervise(connection, |_| {}, activity, || TIMEOUTS, &CancellationToken::new()).await;
         (ended.unwrap_err(), started.elapsed().as_secs())
     }
 
@@ -223,7 +183,7 @@ mod tests {
             drop(activity.begin());
             sleep(Duration::from_secs(20)).await;
             loop {
-                activity.has_part_of_a_head.store(true, Relaxed);
+                activity.read_http1(1);
                 sleep(Duration::from_secs(1)).await;
             }
         };

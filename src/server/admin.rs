@@ -16,10 +16,11 @@ use tokio_util::sync::CancellationToken;
 use tracing::debug;
 
 use super::{
-    listener::{ConnectionErrors, Listener, begins_with_tls},
-    simple::{accept_until, answer_requests, typed},
+    listener::{ConnectionErrors, Listener},
+    simple::{accept_until, answer_requests, await_speech, typed},
 };
 use crate::{
+    budget::{Account, Budget, Capacity},
     config::Requirement,
     refusal::{Reason, Refusal},
     telemetry::{Health, Scrape},
@@ -27,7 +28,9 @@ use crate::{
     util::text::printable,
 };
 
-const MAX_CONNECTIONS: usize = 1024;
+/// Nobody logs in here, so the oldest connection always gives way, and a probe is always let in. Strangers get a
+/// quarter of the bytes.
+const CAPACITY: Capacity = Capacity { connections: 768, streams: 0, bytes: 64 << 20 };
 /// How long to wait for a handshake, for a request's headers, and between requests.
 const PATIENCE: Duration = Duration::from_secs(10);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -66,20 +69,20 @@ impl Admin {
     }
 
     async fn accept(self: Arc<Self>, listener: Listener) {
-        let serve = |stream, peer| {
+        let serve = |stream, peer, account| {
             let admin = self.clone();
             async move {
-                if let Err(error) = admin.connection(stream).await {
+                if let Err(error) = admin.connection(stream, account).await {
                     debug!(%peer, %error, "an admin connection failed");
                 }
             }
         };
         // Probes are answered until the process ends.
-        accept_until(listener, MAX_CONNECTIONS, &CancellationToken::new(), serve).await;
+        accept_until(listener, &Budget::new("admin", CAPACITY), &CancellationToken::new(), serve).await;
     }
 
-    async fn connection(&self, stream: TcpStream) -> io::Result<()> {
-        let is_tls = tokio::time::timeout(PATIENCE, begins_with_tls(&stream)).await??;
+    async fn connection(&self, stream: TcpStream, account: Account) -> io::Result<()> {
+        let (is_tls, _buffers) = await_speech(&stream, &account, PATIENCE).await?;
         let settings = self.tls.load_full();
         let Some(tls) = settings.tls.as_ref().filter(|_| is_tls) else {
             self.serve(stream, Transport::Plain).await;

@@ -2,13 +2,15 @@
 
 use std::{
     convert::Infallible,
+    future::poll_fn,
     io,
     net::SocketAddr,
+    pin::pin,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use futures_util::TryFutureExt;
@@ -19,6 +21,7 @@ use hyper::{
     service::service_fn,
 };
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use parking_lot::Mutex;
 use tokio::{
     io::{AsyncWriteExt, copy, sink},
     net::TcpStream,
@@ -30,33 +33,35 @@ use tower::Service;
 use tracing::{Instrument, debug, debug_span, info};
 
 use super::{
-    activity::{Activity, Socket, Timeouts, supervise},
+    activity::{Activity, Timeouts, supervise},
     cork::Corked,
+    intake::{Intake, MAX_HTTP2_STREAMS},
     listener::{ConnectionErrors, begins_with_tls},
+    socket::Socket,
 };
 use crate::{
+    budget::{Admission, costs},
     config::Limits,
-    proxy::{ResponseBody, Worker, pipeline},
+    proxy::{Crowded, MAX_HEADER_LINES, ResponseBody, Worker, pipeline},
     refusal::{Reason, Refusal},
     request::Peer,
     telemetry::LogThrottle,
     tls::{ALPN_HTTP2, PeerCertificate, handshake_cause},
 };
 
-/// Room for `--as-group` several hundred times over.
-const MAX_HEADER_LINES: usize = 1100;
-const MAX_HTTP2_STREAMS: u32 = 1000;
 /// The most that hyper queues for one HTTP/2 stream whose reader has stalled.
 const SEND_BUFFER_BYTES: usize = 256 << 10;
 const UPLOAD_WINDOW: u32 = 256 << 10;
-/// The patience for a connection that is only there to be told why it is refused.
+/// How many requests a client may cancel before they have been looked at: more than one turn can read.
+const MAX_EARLY_RESETS: usize = 2000;
+/// How long a peer has to take the answer that says why it is refused.
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
 
 static HANDSHAKE_FAILURES: LogThrottle = LogThrottle::per_second(1);
 
 pub(super) struct Accepted {
     pub address: SocketAddr,
-    pub is_surplus: bool,
+    pub admission: Admission,
     pub worker: Arc<Worker>,
     pub shutdown: Arc<Shutdown>,
     pub errors: ConnectionErrors,
@@ -66,28 +71,31 @@ pub(super) struct Accepted {
 impl Accepted {
     pub(super) async fn serve(self, stream: TcpStream) {
         let span = debug_span!("connection", source = %self.address);
+        let account = self.admission.account.clone();
+        let errors = self.errors.clone();
+        let _socket = account.charge(costs::SOCKET);
         let served = async {
             if let Some((tls, peer, limits)) = Box::pin(self.handshake(stream)).await {
-                self.serve_http(tls, Arc::new(peer), &limits).await;
+                Box::pin(self.serve_http(tls, Arc::new(peer), &limits)).await;
             }
         };
-        served.instrument(span).await;
+        if account.unless_evicted(served).instrument(span).await.is_none() {
+            errors.count("over_limit");
+        }
     }
 
     async fn handshake(&self, stream: TcpStream) -> Option<(Box<TlsStream<TcpStream>>, Peer, Limits)> {
-        let (tls, mut limits) = {
+        let account = &self.admission.account;
+        let (tls, limits) = {
             let snapshot = self.worker.proxy.snapshot();
             (snapshot.tls.clone(), snapshot.limits.clone())
         };
-        if self.is_surplus {
-            limits.handshake_timeout = REFUSAL_TIMEOUT;
-            limits.header_timeout = REFUSAL_TIMEOUT;
-            limits.idle_timeout = REFUSAL_TIMEOUT;
-        }
+
         let accepting = async {
             if !begins_with_tls(&stream).await.ok()? {
                 return self.turn_away_plaintext(stream).await;
             }
+            let _buffers = account.charge(costs::HANDSHAKE);
             match TlsAcceptor::from(tls.config.clone()).accept(stream).into_fallible().await {
                 Ok(stream) => Some(Box::new(stream)),
                 Err((error, stream)) => self.report_failed_handshake(&error, stream).await,
@@ -96,7 +104,7 @@ impl Accepted {
         let accepted = timeout(limits.handshake_timeout, accepting).await;
         let stream = accepted.inspect_err(|_| self.errors.count("handshake_timeout")).ok()??;
         let certificate = PeerCertificate::new(stream.get_ref().1.peer_certificates(), &tls.clients);
-        Some((stream, Peer::new(self.address, certificate, self.is_surplus), limits))
+        Some((stream, Peer::new(self.address, certificate, account.clone()), limits))
     }
 
     async fn turn_away_plaintext<T>(&self, mut stream: TcpStream) -> Option<T> {
@@ -133,41 +141,49 @@ impl Accepted {
         let is_http2 = tls.get_ref().1.alpn_protocol() == Some(ALPN_HTTP2);
         let activity = Arc::new(Activity::default());
         let shown = if peer.certificate.was_shown() { "true" } else { "false" };
-        let guards = (self.permit, self.worker.proxy.metrics.open_connections.open(shown));
-        let socket = Socket::new(tls, (!is_http2).then(|| activity.clone()), guards);
-        let connection =
-            Arc::new(CallerConnection { worker: self.worker, peer, activity, shutdown: self.shutdown });
-        let pipeline = pipeline(connection.worker.clone(), connection.peer.clone());
-        let service = service_fn(|request| connection.call(pipeline.clone(), request));
-        let timeouts = Timeouts { header: limits.header_timeout, idle: limits.idle_timeout };
-        let activity = &connection.activity;
-        let draining = &connection.shutdown.draining;
+        let guards = (self.permit, self.admission, self.worker.proxy.metrics.open_connections.open(shown));
         // hyper's own refusal has no body, so it is set to come later than ours.
         let max_head = limits.max_header_bytes * 2;
+        let intake = Arc::new(Mutex::new(Intake::new(is_http2, peer.clone(), activity.clone(), max_head)));
+        let socket = Socket::new(tls, intake.clone(), guards);
+        let connection = Arc::new(CallerConnection {
+            worker: self.worker,
+            peer,
+            activity,
+            shutdown: self.shutdown,
+            login_deadline: Instant::now() + limits.header_timeout,
+            grace: limits.header_timeout,
+        });
+        let pipeline = pipeline(connection.worker.clone(), connection.peer.clone());
+        let service = service_fn(|request| connection.call(pipeline.clone(), request));
+        let timeouts = || {
+            let idle = if connection.peer.account.is_logged_in() {
+                limits.idle_timeout
+            } else {
+                limits.idle_timeout.min(limits.header_timeout)
+            };
+            Timeouts { header: limits.header_timeout, idle }
+        };
+        let activity = &connection.activity;
+        let draining = &connection.shutdown.draining;
         // Boxed, so that a connection holds the state of its own protocol alone.
         let finished = if is_http2 {
             let mut http = http2::Builder::new(TokioExecutor::new());
             http.max_concurrent_streams(MAX_HTTP2_STREAMS).max_header_list_size(max_head as u32);
             http.initial_stream_window_size(UPLOAD_WINDOW).initial_connection_window_size(UPLOAD_WINDOW * 16);
-            http.max_send_buf_size(SEND_BUFFER_BYTES);
+            http.max_send_buf_size(SEND_BUFFER_BYTES).max_pending_accept_reset_streams(MAX_EARLY_RESETS);
             let cork = Corked::new(socket);
             let mut http = Box::pin(http.serve_connection(TokioIo::new(cork.clone()), service));
             let served =
                 supervise(http.as_mut(), http2::Connection::graceful_shutdown, activity, timeouts, draining);
-            let Ok(finished) = cork.flushing(served).await else { return };
+            let Ok(finished) = metered(cork.flushing(served), &intake).await else { return };
             finished
         } else {
             let mut http = http1::Builder::new();
             http.max_headers(MAX_HEADER_LINES).max_buf_size(max_head).header_read_timeout(None);
             let mut http = Box::pin(http.serve_connection(TokioIo::new(socket), service).with_upgrades());
-            supervise(
-                http.as_mut(),
-                http1::UpgradeableConnection::graceful_shutdown,
-                activity,
-                timeouts,
-                draining,
-            )
-            .await
+            let close = http1::UpgradeableConnection::graceful_shutdown;
+            metered(supervise(http.as_mut(), close, activity, timeouts, draining), &intake).await
         };
         match finished {
             Ok(Ok(())) => {}
@@ -178,14 +194,39 @@ impl Accepted {
     }
 }
 
+/// Runs `connection`, and charges for what it holds each time that it waits.
+async fn metered<F: Future>(connection: F, intake: &Mutex<Intake>) -> F::Output {
+    let mut connection = pin!(connection);
+    poll_fn(|cx| {
+        let polled = connection.as_mut().poll(cx);
+        intake.lock().end_turn();
+        polled
+    })
+    .await
+}
+
 struct CallerConnection {
     worker: Arc<Worker>,
     peer: Arc<Peer>,
     activity: Arc<Activity>,
     shutdown: Arc<Shutdown>,
+    /// From when a connection on which nobody has logged in is asked to close, and how long it may ignore that.
+    login_deadline: Instant,
+    grace: Duration,
 }
 
 impl CallerConnection {
+    fn has_outstayed(&self) -> bool {
+        if self.peer.account.is_logged_in() {
+            return false;
+        }
+        let overdue = Instant::now().checked_duration_since(self.login_deadline);
+        if overdue.is_some_and(|overdue| overdue > 2 * self.grace) {
+            self.peer.account.evict();
+        }
+        overdue.is_some()
+    }
+
     fn call<S>(
         &self,
         mut pipeline: S,
@@ -196,14 +237,20 @@ impl CallerConnection {
     {
         let busy = self.activity.begin();
         let is_http1 = request.version() < Version::HTTP_2;
-        let is_last = self.peer.is_surplus
-            || self.worker.proxy.wants_new_handshake(&self.peer)
+        let has_outstayed = self.has_outstayed();
+        let is_last = self.worker.proxy.wants_new_handshake(&self.peer)
             || (is_http1 && self.shutdown.is_announced.load(Relaxed));
         if is_last && !is_http1 {
             self.activity.retire();
         }
+        let stranger = (!self.peer.account.is_logged_in()).then(|| self.peer.account.clone());
         pipeline.call(request).map_ok(move |mut response| {
-            if is_last && is_http1 && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+            let is_unwelcome = stranger.is_some_and(|account| !account.is_logged_in())
+                && (has_outstayed || response.extensions().get::<Crowded>().is_some());
+            if is_unwelcome && !is_http1 {
+                busy.retire();
+            }
+            if (is_last || is_unwelcome) && is_http1 && response.status() != StatusCode::SWITCHING_PROTOCOLS {
                 response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
             }
             // A client that will not take a small reply, or the end of a stream, is idle.

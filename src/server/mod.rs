@@ -4,8 +4,11 @@ mod activity;
 pub mod admin;
 mod connection;
 mod cork;
+pub mod framing;
+mod intake;
 mod listener;
 mod simple;
+mod socket;
 pub mod webhook;
 mod workers;
 

@@ -1,6 +1,6 @@
 //! What the admin port and the webhook have in common: few connections, HTTP/1, and small answers.
 
-use std::{convert::Infallible, net::SocketAddr, time::Duration};
+use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -16,31 +16,49 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::debug;
 
-use super::listener::Listener;
+use super::listener::{Listener, begins_with_tls};
+use crate::budget::{Account, Admission, Budget, Charge, costs};
 
-const MAX_HEAD_BYTES: usize = 64 << 10;
+const MAX_HEAD_BYTES: usize = 32 << 10;
+/// What a connection that has begun to speak may hold: a head or a TLS handshake, and one answer.
+const CONNECTION_BYTES: usize = 3 * MAX_HEAD_BYTES;
 /// How long the requests under way may take once `stop` is cancelled.
 const CLOSING_TIME: Duration = Duration::from_secs(10);
 
-/// Spawns `serve` for each connection up to `limit`. After `stop`, returns once they have all finished.
+/// Spawns `serve` for each connection. After `stop`, returns once they have all finished.
 pub(super) async fn accept_until<F: Future<Output = ()> + Send + 'static>(
     listener: Listener,
-    limit: usize,
+    budget: &Arc<Budget>,
     stop: &CancellationToken,
-    serve: impl Fn(TcpStream, SocketAddr) -> F,
+    serve: impl Fn(TcpStream, SocketAddr, Account) -> F,
 ) {
     let connections = TaskTracker::new();
     while let Some((stream, source)) = stop.run_until_cancelled(listener.accept()).await {
-        if connections.len() < limit {
-            connections.spawn(serve(stream, source));
-        } else {
-            listener.errors.count("over_limit");
-        }
+        let admission = Admission::new(budget);
+        let errors = listener.errors.clone();
+        let served = serve(stream, source, admission.account.clone());
+        connections.spawn(async move {
+            let _socket = admission.account.charge(costs::SOCKET);
+            if admission.account.unless_evicted(served).await.is_none() {
+                errors.count("over_limit");
+            }
+        });
+        budget.keep_pace().await;
     }
     // The next copy of the process may bind the same host port.
     drop(listener);
     connections.close();
     connections.wait().await;
+}
+
+/// Waits for the first byte, says whether it is TLS, and charges for the connection's buffers. A silent socket costs next to nothing.
+pub(super) async fn await_speech(
+    stream: &TcpStream,
+    account: &Account,
+    patience: Duration,
+) -> io::Result<(bool, Charge)> {
+    let is_tls = timeout(patience, begins_with_tls(stream)).await??;
+    Ok((is_tls, account.charge(CONNECTION_BYTES)))
 }
 
 /// Answers one connection's requests, until it is idle for `patience` or `stop` is cancelled.

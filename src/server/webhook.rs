@@ -8,7 +8,7 @@ use std::{
 
 use bytes::Bytes;
 use http::{Method, Request, Response, StatusCode};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
@@ -18,10 +18,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     listener::Listener,
-    simple::{accept_until, answer_requests, typed},
+    simple::{accept_until, answer_requests, await_speech, typed},
 };
 use crate::{
     authn::Authenticator,
+    budget::{Account, Budget, Capacity, Charge, Holder},
     proxy::report,
     refusal::{Reason, Refusal},
     telemetry::Metrics,
@@ -29,7 +30,7 @@ use crate::{
 };
 
 const VERSIONS: [&str; 2] = ["authentication.k8s.io/v1beta1", "authentication.k8s.io/v1"];
-const MAX_CONNECTIONS: usize = 4096;
+pub const WEBHOOK_CAPACITY: Capacity = Capacity { connections: 4096, streams: 0, bytes: 256 << 20 };
 const MAX_BODY_BYTES: usize = 1 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a connection may be idle: above the apiserver's 90 s, so that it never sends a review down one
@@ -39,24 +40,36 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 pub struct Webhook {
     pub authenticator: Authenticator,
     pub metrics: Arc<Metrics>,
+    pub budget: Arc<Budget>,
 }
 
 impl Webhook {
     /// Serves until `stop`, and then until the reviews under way are answered.
     pub async fn serve(self: Arc<Self>, listener: Listener, stop: &CancellationToken) {
-        let serve = |stream, source| {
+        let serve = |stream, source, account| {
             let webhook = self.clone();
             let stop = stop.clone();
             async move {
-                answer_requests(stream, IDLE_TIMEOUT, &stop, |request| webhook.answer(request, source)).await
+                let speech = stop.run_until_cancelled(await_speech(&stream, &account, BODY_TIMEOUT)).await;
+                if let Some(Ok(_buffers)) = speech {
+                    answer_requests(stream, IDLE_TIMEOUT, &stop, |request| {
+                        webhook.answer(request, source, &account)
+                    })
+                    .await;
+                }
             }
         };
-        accept_until(listener, MAX_CONNECTIONS, stop, serve).await;
+        accept_until(listener, &self.budget, stop, serve).await;
     }
 
-    async fn answer(&self, request: Request<Incoming>, source: SocketAddr) -> Response<Bytes> {
+    async fn answer(
+        &self,
+        request: Request<Incoming>,
+        source: SocketAddr,
+        account: &Account,
+    ) -> Response<Bytes> {
         let started = Instant::now();
-        let response = self.route(request, source).await.unwrap_or_else(|refusal| {
+        let response = self.route(request, source, account).await.unwrap_or_else(|refusal| {
             report(&refusal, source, &self.metrics);
             refusal.to_response()
         });
@@ -68,12 +81,18 @@ impl Webhook {
         &self,
         request: Request<Incoming>,
         source: SocketAddr,
+        account: &Account,
     ) -> Result<Response<Bytes>, Refusal> {
         match (request.method(), request.uri().path()) {
             (&Method::GET | &Method::HEAD, "/healthcheck") => Ok(Response::new("ok\n".into())),
             (&Method::POST, "/v1/authenticate") => {
-                let (version, token) = read_review(request.into_body()).await?;
+                let mut held = account.charge(0);
+                let (version, token) = read_review(request.into_body(), &mut held).await?;
                 let status = self.judge(token.expose_secret(), source).await?;
+                if status["authenticated"] == true {
+                    // Whoever brings a good token is no stranger, and so outlasts a flood of them.
+                    account.log_in(|| Holder::Address(source.ip()))?;
+                }
                 let review = json!({"apiVersion": version, "kind": "TokenReview", "status": status});
                 Ok(typed(StatusCode::OK, "application/json", review.to_string()))
             }
@@ -103,7 +122,7 @@ impl Webhook {
     }
 }
 
-async fn read_review(body: Incoming) -> Result<(&'static str, SecretString), Refusal> {
+async fn read_review(body: Incoming, held: &mut Charge) -> Result<(&'static str, SecretString), Refusal> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Review {
@@ -118,15 +137,24 @@ async fn read_review(body: Incoming) -> Result<(&'static str, SecretString), Ref
     // serde's own message could quote the token.
     let malformed =
         || Refusal::new(Reason::BadRequest, "the body is not a TokenReview of version v1 or v1beta1");
-    let body = match timeout(BODY_TIMEOUT, Limited::new(body, MAX_BODY_BYTES).collect()).await {
-        Ok(Ok(body)) => body.to_bytes(),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => {
-            return Err(Refusal::new(Reason::BodyTooLarge, "a TokenReview may be at most 1 MiB"));
-        }
-        _ => return Err(Refusal::new(Reason::BadRequest, "the request's body did not arrive whole")),
-    };
+    let body =
+        timeout(BODY_TIMEOUT, read_body(body, held)).await.unwrap_or_else(|_| Err(Refusal::cut_short()))?;
     let review: Review = serde_json::from_slice(&body).map_err(|_| malformed())?;
     let asked = review.api_version.as_deref().unwrap_or(VERSIONS[0]);
     let version = VERSIONS.into_iter().find(|version| *version == asked && review.kind == "TokenReview");
     Ok((version.ok_or_else(malformed)?, review.spec.token.unwrap_or_default()))
+}
+
+async fn read_body(mut body: Incoming, held: &mut Charge) -> Result<Vec<u8>, Refusal> {
+    // Copied piece by piece: each would otherwise keep its whole read buffer alive.
+    let mut whole = Vec::new();
+    while let Some(frame) = body.frame().await {
+        whole.extend_from_slice(&frame.map_err(|_| Refusal::cut_short())?.into_data().unwrap_or_default());
+        if whole.len() > MAX_BODY_BYTES {
+            return Err(Refusal::new(Reason::BodyTooLarge, "a TokenReview may be at most 1 MiB"));
+        }
+        // The token is copied out of it.
+        held.resize(whole.capacity() + whole.len());
+    }
+    Ok(whole)
 }

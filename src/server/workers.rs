@@ -17,10 +17,10 @@ use super::{
     connection::{Accepted, Shutdown},
     listener::{BindError, ConnectionErrors, Listener},
 };
-use crate::proxy::{Proxy, Worker};
-
-/// Connections let in past the limit so that they can be told about it. Any more are just closed.
-const MAX_SURPLUS: usize = 256;
+use crate::{
+    budget::Admission,
+    proxy::{Proxy, Worker},
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -78,21 +78,18 @@ impl Server {
             self.shutdown.draining.run_until_cancelled(listener.accept()).await
         {
             self.dispatch(stream, address);
+            self.proxy.budget.keep_pace().await;
         }
     }
 
     fn dispatch(&self, stream: TcpStream, address: SocketAddr) {
         let loads = self.threads.iter().map(|thread| thread.connections.len());
-        let surplus =
-            (loads.clone().sum::<usize>() + 1).saturating_sub(self.proxy.snapshot().limits.max_connections);
-        if surplus > MAX_SURPLUS {
-            return self.errors.count("over_limit");
-        }
+
         let number = loads.enumerate().min_by_key(|&(_, load)| load).map_or(0, |(number, _)| number);
         let thread = &self.threads[number];
         let accepted = Accepted {
             address,
-            is_surplus: surplus > 0,
+            admission: Admission::new(&self.proxy.budget),
             worker: thread.worker.clone(),
             shutdown: self.shutdown.clone(),
             errors: self.errors.clone(),

@@ -47,6 +47,7 @@ impl Upstream {
                     body: OutboundBody::Whole(body.collect_bytes().await?),
                     lane: Lane::Dedicated,
                     timeout: None,
+                    charge: None,
                 };
                 Ok::<_, BoxError>(upstream.send(&pool, None, &mut outbound).await?)
             }

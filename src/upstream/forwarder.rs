@@ -59,7 +59,8 @@ impl From<UpstreamError> for Refusal {
     fn from(error: UpstreamError) -> Self {
         match error {
             UpstreamError::Unreachable(_) => Self::new(Reason::UpstreamUnreachable, error.to_string()),
-            // A plugin's or Azure's own words are for the operator.
+            UpstreamError::TooLarge => Self::new(Reason::HeadersTooLarge, error.to_string()),
+// A plugin's or Azure's own words are for the operator.
             UpstreamError::Credential(why) => Self::new(
                 Reason::ProxyCredential,
                 "the proxy's own credential for the apiserver is at fault, not yours; its log and /readyz say more",

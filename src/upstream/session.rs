@@ -15,11 +15,16 @@ pub enum UpstreamError {
     Unreachable(String),
     #[error("the proxy's own credential is at fault, not yours: {0}")]
     Credential(Arc<str>),
+    #[error("with your groups, the headers are over the 1 MiB that the apiserver takes; have fewer groups")]
+    TooLarge,
 }
 
 impl From<SendError> for UpstreamError {
     fn from(error: SendError) -> Self {
-        Self::Unreachable(chain(&error))
+        match error {
+            SendError::TooLarge => Self::TooLarge,
+            error => Self::Unreachable(chain(&error)),
+        }
     }
 }
 

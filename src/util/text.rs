@@ -1,12 +1,12 @@
 //! Turning errors and other people's text into one safe line.
 
-use std::error::Error;
+use std::{borrow::Cow, error::Error};
 
 /// An error with all its causes, outermost first.
 pub fn chain(error: &(dyn Error + 'static)) -> String {
-    let mut line = error.to_string();
+    let mut line = abridged(&error.to_string()).into_owned();
     for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
-        let cause = cause.to_string();
+        let cause = abridged(&cause.to_string()).into_owned();
         if !line.contains(&cause) {
             line = format!("{line}: {cause}");
         }
@@ -39,4 +39,14 @@ pub fn escaped(text: &str, escape: impl Fn(char) -> String) -> String {
 /// At most `limit` bytes of `text`, cut between characters.
 pub fn clipped(text: &str, limit: usize) -> &str {
     &text[..text.floor_char_boundary(limit)]
+}
+
+/// `text`, or if it is too long for a message, its two ends. The words around a long value say what is wrong with it.
+pub fn abridged(text: &str) -> Cow<'_, str> {
+    const LONGEST_MESSAGE: usize = 800;
+    const END: usize = 150;
+    if text.len() <= LONGEST_MESSAGE {
+        return text.into();
+    }
+    format!("{}…{}", clipped(text, END), &text[text.ceil_char_boundary(text.len() - END)..]).into()
 }

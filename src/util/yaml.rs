@@ -1,7 +1,5 @@
 //! YAML (and so JSON) whose errors name the file, the line and the key, and never quote the file.
 
-use serde_saphyr::DuplicateKeyPolicy;
-
 use std::{
     fmt,
     path::{Path, PathBuf},
@@ -11,9 +9,11 @@ use serde::{
     Deserialize, Deserializer,
     de::{DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, Visitor},
 };
-use serde_saphyr::{Spanned, UserMessageFormatter, with_deserializer_from_str_with_options};
+use serde_saphyr::{
+    DuplicateKeyPolicy, Spanned, UserMessageFormatter, with_deserializer_from_str_with_options,
+};
 
-use super::text::printable;
+use super::text::{abridged, printable};
 
 #[derive(Debug)]
 pub struct YamlError {
@@ -40,9 +40,9 @@ impl fmt::Display for YamlError {
             (None, _) => {}
         }
         if !self.key.is_empty() {
-            write!(f, "{}: ", printable(&self.key))?;
+            write!(f, "{}: ", printable(&abridged(&self.key)))?;
         }
-        f.write_str(&printable(&self.problem))
+        f.write_str(&printable(&abridged(&self.problem)))
     }
 }
 

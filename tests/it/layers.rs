@@ -9,7 +9,7 @@ use std::{
 use syn::{UseTree, visit::Visit};
 
 /// From the top down. A module uses only those that come after it.
-const LAYERS: [&str; 24] = [
+const LAYERS: [&str; 25] = [
     "bench",
     "fuzz",
     "cli",
@@ -28,6 +28,7 @@ const LAYERS: [&str; 24] = [
     "kubeconfig",
     "net",
     "tls",
+    "budget",
     "identity",
     "refusal",
     "telemetry",

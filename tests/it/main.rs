@@ -4,6 +4,7 @@
 
 mod azure;
 mod commands;
+mod crowd;
 mod doctor;
 mod freshness;
 mod jwt;

@@ -1,6 +1,10 @@
 //! `ace-proxy webhook`, in kube-api-auth's place.
 
-use std::process::Command;
+use std::{
+    io::{Read, Write},
+    net::TcpStream,
+    process::Command,
+};
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -96,4 +100,36 @@ fn under_kube_api_auths_name_it_installs_the_crds_and_serves_a_real_apiserver() 
     cluster.restart_apiserver(&[&format!("--authentication-token-webhook-config-file={}", config.display())]);
     assert_eq!(cluster.api.whoami(&login.token).user()["username"], login.user);
     assert_eq!(cluster.api.whoami(&format!("{}:wrong", login.name)).status, 401);
+}
+
+#[test]
+fn a_review_in_small_pieces_costs_about_its_size_and_a_flood_displaces_no_apiserver() {
+    raise_open_file_limit();
+    let space = Space::new();
+    let token = space.login().token;
+    let (process, webhook) = start(&space, space.ace_proxy().arg("webhook"), "--listen");
+    let connect = || TcpStream::connect(webhook.url.trim_start_matches("http://")).unwrap();
+    eventually_eq("it is ready", || review(&webhook, V1, &token).status, 200);
+    let body = json!({"kind": "TokenReview", "spec": {"token": token}}).to_string();
+    let mut apiserver = connect();
+    apiserver.set_nodelay(true).unwrap();
+    let mut ask = |padding: usize| {
+        let length = body.len() + padding;
+        write!(
+            apiserver,
+            "POST /v1/authenticate HTTP/1.1\r\nHost: a\r\nContent-Length: {length}\r\n\r\n{body}"
+        )
+        .unwrap();
+        trickle(&mut apiserver, padding);
+        let mut answer = [0; 4096];
+        let length = apiserver.read(&mut answer).unwrap();
+        assert!(String::from_utf8_lossy(&answer[..length]).contains(r#""authenticated":true"#));
+    };
+    let before = process.peak_kib();
+    ask(10_000);
+    assert!(process.peak_kib() - before < 8 << 10);
+
+    let _flood: Vec<_> = (0..4500).map(|_| connect()).collect();
+    process.await_log("closed_stranger");
+    ask(0);
 }

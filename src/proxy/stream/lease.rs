@@ -28,9 +28,15 @@ pub struct Lease {
 }
 
 impl Lease {
-    pub fn new(streams: &Arc<Streams>, caller: Caller, peer: &Arc<Peer>, kind: RequestKind) -> Self {
-        let (id, stream) = streams.register(caller, peer.clone(), kind);
-        Self { id, stream, streams: streams.clone() }
+    /// Takes a lease. Only a watch, log, tunnel or proxied request can be refused one, by `limits.maxStreams`.
+    pub fn new(
+        streams: &Arc<Streams>,
+        caller: Caller,
+        peer: &Arc<Peer>,
+        kind: RequestKind,
+    ) -> Result<Self, Refusal> {
+        let (id, stream) = streams.register(caller, peer.clone(), kind)?;
+        Ok(Self { id, stream, streams: streams.clone() })
     }
 
     /// Works on what the stream holds. It fails once the lease has ended.

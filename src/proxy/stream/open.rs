@@ -8,12 +8,12 @@ use std::{
 
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
-use tokio_util::task::task_tracker::TaskTrackerToken;
 use tracing::info;
 
 use super::reply::Reply;
 use crate::{
     authn::Caller,
+    budget::StreamSlot,
     proxy::snapshot::Snapshot,
     refusal::{Reason, Refusal},
     request::{Peer, RequestKind},
@@ -109,6 +109,7 @@ impl OpenStream {
 
 /// A guard that counts a stream, for the limit and the metrics, while it lives.
 pub struct StreamPermit {
-    pub _limited: Option<TaskTrackerToken>,
+    /// `None` for a large reply, which `limits.maxStreams` does not govern.
+    pub slot: Option<StreamSlot>,
     pub _counted: Counted,
 }

@@ -17,13 +17,13 @@ use tokio::{
     sync::{Notify, watch},
     time::sleep,
 };
-use tokio_util::task::TaskTracker;
 
 use super::open::{OpenStream, StreamPermit};
 use crate::{
     authn::Caller,
+    budget::{Budget, StreamKey},
     proxy::snapshot::Snapshot,
-    refusal::{Reason, Refusal},
+    refusal::Refusal,
     request::{Peer, RequestKind},
     telemetry::Metrics,
     util::clock::Now,
@@ -39,8 +39,7 @@ pub struct Streams {
     snapshot: Arc<ArcSwap<Snapshot>>,
     metrics: Arc<Metrics>,
     registry: Mutex<OpenStreams>,
-    /// Leaves out large replies, which `limits.maxStreams` does not govern.
-    long_lived: TaskTracker,
+    budget: Arc<Budget>,
     /// Asks for a pass before the one that is planned.
     early_pass: Notify,
 }
@@ -54,23 +53,8 @@ struct OpenStreams {
 }
 
 impl Streams {
-    pub fn new(snapshot: Arc<ArcSwap<Snapshot>>, metrics: Arc<Metrics>) -> Self {
-        Self {
-            snapshot,
-            metrics,
-            registry: Mutex::default(),
-            long_lived: TaskTracker::new(),
-            early_pass: Notify::new(),
-        }
-    }
-
-    pub fn check_room(&self, limit: usize) -> Result<(), Refusal> {
-        if self.long_lived.len() < limit {
-            return Ok(());
-        }
-        let message =
-            format!("too many open watches, logs and tunnels: the limit is {limit} (limits.maxStreams)");
-        Err(Refusal::new(Reason::Overloaded, message))
+    pub fn new(snapshot: Arc<ArcSwap<Snapshot>>, budget: Arc<Budget>, metrics: Arc<Metrics>) -> Self {
+        Self { snapshot, metrics, registry: Mutex::default(), budget, early_pass: Notify::new() }
     }
 
     pub fn register(
@@ -78,18 +62,25 @@ impl Streams {
         caller: Caller,
         peer: Arc<Peer>,
         kind: RequestKind,
-    ) -> (u64, Arc<OpenStream>) {
-        let permit = StreamPermit {
-            _limited: kind.is_stream().then(|| self.long_lived.token()),
-            _counted: self.metrics.open_streams.open(kind.label()),
-        };
-        let stream = Arc::new(OpenStream::new(caller, peer, kind, permit, self.metrics.clone()));
+    ) -> Result<(u64, Arc<OpenStream>), Refusal> {
         let mut registry = self.registry.lock();
         registry.last_id += 1;
         let id = registry.last_id;
+        let mut permit = StreamPermit { slot: None, _counted: self.metrics.open_streams.open(kind.label()) };
+        let mut displaced = None;
+        if kind.is_stream() {
+            let key = StreamKey { is_resumable: kind == RequestKind::Watch, id };
+            let (slot, other) = self.budget.take_stream(caller.holder(peer.address.ip()), key)?;
+            permit.slot = Some(slot);
+            displaced = other.and_then(|other| Some((registry.open.get(&other.id)?.clone(), other.why)));
+        }
+        let stream = Arc::new(OpenStream::new(caller, peer, kind, permit, self.metrics.clone()));
         let next_pass = registry.next_pass;
         registry.open.insert(id, stream.clone());
         drop(registry);
+        if let Some((other, why)) = displaced {
+            other.end(why);
+        }
 
         // Judged after registering: a change since the caller was let in is seen either here or by a pass.
         let now = Now::read();
@@ -97,7 +88,7 @@ impl Streams {
         if valid_for < LONGEST_SLEEP && next_pass.is_none_or(|next| now.steady + valid_for < next) {
             self.early_pass.notify_one();
         }
-        (id, stream)
+        Ok((id, stream))
     }
 
     /// Judges every stream whenever `changes` is signalled, and when the nearest expiry comes.

@@ -11,12 +11,14 @@ use tokio::{
 use tracing::debug;
 
 use super::lease::Lease;
+use crate::budget::{Account, costs};
 
 const BUFFER_BYTES: usize = 16 << 10;
 /// How long the client may take to close after the apiserver has.
 const LINGER: Duration = Duration::from_secs(10);
 
-pub async fn run(client: OnUpgrade, apiserver: OnUpgrade, lease: Lease) {
+pub async fn run(client: OnUpgrade, apiserver: OnUpgrade, lease: Lease, account: Account) {
+    let _buffers = account.charge(costs::TUNNEL);
     let carried = async {
         match tokio::try_join!(client, apiserver) {
             Ok((client, apiserver)) => splice(TokioIo::new(client), TokioIo::new(apiserver)).await,
@@ -26,7 +28,7 @@ pub async fn run(client: OnUpgrade, apiserver: OnUpgrade, lease: Lease) {
     tokio::select! {
         biased;
         _ = lease.ended() => {}
-        () = carried => {}
+        _ = account.unless_evicted(carried) => {}
     }
 }
 

@@ -20,6 +20,12 @@ pub enum SendError {
     Path,
     #[error("the request failed the last check of whom it speaks for, and was not sent")]
     LastCheck,
-    #[error("the request has too many headers to send")]
-    Headers(#[from] MaxSizeReached),
+    #[error("the request's headers are too large to send")]
+    TooLarge,
+}
+
+impl From<MaxSizeReached> for SendError {
+    fn from(_: MaxSizeReached) -> Self {
+        Self::TooLarge
+    }
 }

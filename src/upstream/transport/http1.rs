@@ -14,23 +14,44 @@ use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 
 use super::{body::OutboundBody, error::SendError};
-use crate::net::Dialer;
+use crate::{budget::costs, net::Dialer};
 
-/// The most idle connections. It is above any steady concurrency, as one that is not kept costs a handshake.
-const MAX_IDLE: usize = 256;
+/// What the idle connections may hold. That is about 150, unless they have carried large replies.
+const MAX_IDLE_BYTES: usize = 4 << 20;
 /// How long an idle connection is kept: far below the apiserver's 90 s and most load balancers' 60 s, so that
 /// they never close first.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 /// The most that one stalled response holds, and so the limit on its headers too.
 const MAX_BUFFER_BYTES: usize = 128 << 10;
+const TLS_BUFFER_BYTES: usize = 40 << 10;
 const MAX_RESPONSE_HEADERS: usize = 1024;
 
-type Idle = Mutex<Vec<(SendRequest<OutboundBody>, Instant)>>;
+type Idle = Mutex<Vec<IdleConnection>>;
+
+struct IdleConnection {
+    sender: SendRequest<OutboundBody>,
+    since: Instant,
+    /// What its buffers hold. They never shrink.
+    footprint: usize,
+}
 
 /// A response's body, and the connection that it comes over.
 pub struct Http1Body {
     pub body: hyper::body::Incoming,
-    _connection: Option<Checkout>,
+    connection: Checkout,
+}
+
+impl Http1Body {
+    /// Notes a piece of the body, since hyper sizes its buffer by what it has read.
+    pub fn carried(&mut self, bytes: usize) {
+        // One piece that is read ahead, a buffer of twice the size, and those of TLS.
+        let buffers = 3 * bytes + (4 * bytes).min(TLS_BUFFER_BYTES);
+        self.connection.footprint = self.connection.footprint.max(costs::UPSTREAM_CONNECTION + buffers);
+    }
+
+    pub fn footprint(&self) -> usize {
+        self.connection.footprint
+    }
 }
 
 pub struct Http1 {
@@ -50,16 +71,17 @@ impl Http1 {
         request: Request<OutboundBody>,
         may_reuse: bool,
     ) -> Result<Response<Http1Body>, SendError> {
-        let mut sender = match may_reuse.then(|| self.take_idle()).flatten() {
-            Some(sender) => sender,
+        let (mut sender, mut footprint) = match may_reuse.then(|| self.take_idle()).flatten() {
+            Some(idle) => (idle.sender, idle.footprint),
             None => {
                 self.dials.fetch_add(1, Relaxed);
-                connect(dialer).await?
+                (connect(dialer).await?, costs::UPSTREAM_CONNECTION)
             }
         };
+        footprint = footprint.max(costs::UPSTREAM_CONNECTION + write_buffers(&request));
         let response = exchange(&mut sender, request).await?;
-        let checkout = Checkout { sender: Some(sender), pool: Arc::downgrade(&self.idle) };
-        Ok(response.map(|body| Http1Body { body, _connection: Some(checkout) }))
+        let connection = Checkout { sender: Some(sender), footprint, pool: Arc::downgrade(&self.idle) };
+        Ok(response.map(|body| Http1Body { body, connection }))
     }
 
     pub async fn send_upgrade(
@@ -67,16 +89,25 @@ impl Http1 {
         request: Request<OutboundBody>,
     ) -> Result<Response<Http1Body>, SendError> {
         let response = exchange(&mut connect(dialer).await?, request).await?;
-        Ok(response.map(|body| Http1Body { body, _connection: None }))
+        let connection = Checkout { sender: None, footprint: costs::UPSTREAM_CONNECTION, pool: Weak::new() };
+        Ok(response.map(|body| Http1Body { body, connection }))
     }
 
-    fn take_idle(&self) -> Option<SendRequest<OutboundBody>> {
+    fn take_idle(&self) -> Option<IdleConnection> {
         let mut idle = self.idle.lock();
         let now = Instant::now();
-        idle.retain(|(sender, since)| !sender.is_closed() && now - *since < IDLE_TIMEOUT);
-        let newest = idle.iter().rposition(|(sender, _)| sender.is_ready())?;
-        Some(idle.remove(newest).0)
+        idle.retain(|idle| !idle.sender.is_closed() && now - idle.since < IDLE_TIMEOUT);
+        let newest = idle.iter().rposition(|idle| idle.sender.is_ready())?;
+        Some(idle.remove(newest))
     }
+}
+
+/// What writing `request` leaves behind in hyper's buffer, beyond its first size.
+fn write_buffers(request: &Request<OutboundBody>) -> usize {
+    const FIRST_SIZE: usize = 8 << 10;
+    (2 * (costs::headers(request.headers())
+        + request.uri().path_and_query().map_or(0, |target| target.as_str().len())))
+    .saturating_sub(FIRST_SIZE)
 }
 
 async fn connect(dialer: &Dialer) -> Result<SendRequest<OutboundBody>, SendError> {
@@ -102,6 +133,7 @@ async fn exchange(
 /// closes the connection, and it is never seen as ready.
 struct Checkout {
     sender: Option<SendRequest<OutboundBody>>,
+    footprint: usize,
     pool: Weak<Idle>,
 }
 
@@ -109,8 +141,8 @@ impl Drop for Checkout {
     fn drop(&mut self) {
         if let (Some(sender), Some(idle)) = (self.sender.take(), self.pool.upgrade()) {
             let mut idle = idle.lock();
-            if idle.len() < MAX_IDLE {
-                idle.push((sender, Instant::now()));
+            if idle.iter().map(|idle| idle.footprint).sum::<usize>() < MAX_IDLE_BYTES {
+                idle.push(IdleConnection { sender, since: Instant::now(), footprint: self.footprint });
             }
         }
     }

@@ -3,6 +3,9 @@
 //! Streams are counted and another connection is opened when all are full, so nothing queues at
 //! the apiserver's stream limit. The connection's window holds every stream's window at once, so
 //! stalled readers cannot use it up.
+//!
+//! A stream that is reset before its answer leaves its handler running, or queued. Go closes a connection, with
+//! everybody's requests on it, once four times its stream limit are queued. So one that comes near is retired.
 
 use std::{
     pin::pin,
@@ -22,7 +25,7 @@ use tower::BoxError;
 use tracing::warn;
 
 use super::error::SendError;
-use crate::net::Dialer;
+use crate::{net::Dialer, request::content_length};
 
 const MAX_STREAMS: usize = 100;
 /// The most that one stalled reader can make us hold.
@@ -48,11 +51,18 @@ struct Connection {
     max_streams: usize,
     streams: AtomicUsize,
     retired: Arc<AtomicBool>,
+    /// The streams that were given up before their answer.
+    resets: AtomicUsize,
+    /// How many of those have left the apiserver's queue, as a later stream has been answered.
+    resets_passed: AtomicUsize,
+    max_queued_resets: usize,
 }
 
 /// A response's body, and its share of the connection.
 pub struct Http2Body {
     pub stream: h2::RecvStream,
+    /// The most that can arrive unread.
+    pub window: usize,
     _slot: Slot,
 }
 
@@ -120,9 +130,16 @@ async fn connect(dialer: &Dialer) -> Result<Option<Arc<Connection>>, BoxError> {
         closed = &mut driver => return Err(closed.map_or_else(Into::into, |()| "closed at once".into())),
     };
     let retired = Arc::new(AtomicBool::new(false));
-    let max_streams = sender.current_max_send_streams().clamp(1, MAX_STREAMS);
-    let connection =
-        Connection { sender, max_streams, streams: AtomicUsize::new(0), retired: retired.clone() };
+    let their_limit = sender.current_max_send_streams();
+    let connection = Connection {
+        sender,
+        max_streams: their_limit.clamp(1, MAX_STREAMS),
+        streams: AtomicUsize::new(0),
+        retired: retired.clone(),
+        resets: AtomicUsize::new(0),
+        resets_passed: AtomicUsize::new(0),
+        max_queued_resets: 2 * their_limit.clamp(1, 10 * MAX_STREAMS),
+    };
     // Its own task, so that the traffic's many wake-ups do not each poll a timer too.
     let watchdog = tokio::spawn(until_silent(pings));
     tokio::spawn(async move {
@@ -157,8 +174,18 @@ impl Slot {
             let _ = upload.send_data(body, true);
         }
         drop(upload);
-        match response.await {
-            Ok(response) => Ok(response.map(|stream| Http2Body { stream, _slot: self })),
+        let unanswered = Unanswered(&self.0);
+        let resets_before = self.0.resets.load(Relaxed);
+        let answered = response.await;
+        std::mem::forget(unanswered);
+        match answered {
+            Ok(response) => {
+                self.0.resets_passed.fetch_max(resets_before, Relaxed);
+                let window = content_length(response.headers())
+                    .map_or(STREAM_WINDOW.into(), |length| length.min(STREAM_WINDOW.into()))
+                    as usize;
+                Ok(response.map(|stream| Http2Body { stream, window, _slot: self }))
+            }
             Err(error) if was_not_processed(&error) => Err(self.unsent(error)),
             Err(error) => Err(SendError::Broken(error.into())),
         }
@@ -167,6 +194,18 @@ impl Slot {
     fn unsent(&self, error: h2::Error) -> SendError {
         self.0.retired.store(true, Relaxed);
         SendError::Unsent(error.into())
+    }
+}
+
+/// A guard that is dropped only if the caller gives up.
+struct Unanswered<'a>(&'a Connection);
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        let resets = self.0.resets.fetch_add(1, Relaxed) + 1;
+        if resets - self.0.resets_passed.load(Relaxed) >= self.0.max_queued_resets {
+            self.0.retired.store(true, Relaxed);
+        }
     }
 }
 

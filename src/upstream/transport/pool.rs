@@ -21,6 +21,7 @@ use super::{
     reply::{ReplyBody, ReplySource},
 };
 use crate::{
+    budget::{Charge, costs},
     net::Dialer,
     request::{Stripped, strip_request},
 };
@@ -29,6 +30,11 @@ use crate::{
 /// when the apiserver sheds load with them.
 const MAX_UNSENT_ATTEMPTS: u32 = 10;
 const MAX_READ_ATTEMPTS: u32 = 3;
+/// The largest head that goes over a shared connection, at about 700 groups. The apiserver closes an HTTP/2
+/// connection, with every request on it, for headers that are far over its limit.
+const MAX_SHARED_HEAD_BYTES: usize = 160 << 10;
+/// What the apiserver takes.
+const MAX_HEAD_BYTES: usize = 1 << 20;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,9 +56,17 @@ pub struct Outbound {
     pub lane: Lane,
     /// How long the response's headers may take.
     pub timeout: Option<Duration>,
+    /// For a caller's request: what sending it holds.
+    pub charge: Option<Charge>,
 }
 
 impl Outbound {
+    fn hold(&mut self, bytes: usize) {
+        if let Some(charge) = &mut self.charge {
+            charge.resize(bytes);
+        }
+    }
+
     /// A bare GET, to learn what the apiserver makes of a credential.
     pub fn probe(path: &'static str, lane: Lane) -> Self {
         Self {
@@ -62,6 +76,7 @@ impl Outbound {
             body: OutboundBody::default(),
             lane,
             timeout: Some(PROBE_TIMEOUT),
+            charge: None,
         }
     }
 }
@@ -147,13 +162,21 @@ impl Connections {
         let mut head = Request::new(());
         *head.method_mut() = outbound.method.clone();
         *head.headers_mut() = credentials.added_to(&outbound.headers)?;
+        let head_bytes = costs::headers(head.headers());
+        if head_bytes > MAX_SHARED_HEAD_BYTES && http1_bytes(head.headers()) > MAX_HEAD_BYTES {
+            return Err(SendError::TooLarge);
+        }
+        // The map, and its encoding.
+        outbound.hold(2 * head_bytes);
         if let (Lane::Shared, OutboundBody::Whole(body)) = (outbound.lane, &outbound.body)
+            && head_bytes <= MAX_SHARED_HEAD_BYTES
             && let Some(slot) = self.http2.slot(&self.dialer).await?
         {
             *head.uri_mut() = endpoint.url(path);
             let response = slot.send(head, body.clone()).await?;
             return Ok(response.map(|body| ReplyBody(ReplySource::Http2(body))));
         }
+        outbound.hold(2 * head_bytes + costs::UPSTREAM_CONNECTION);
         *head.uri_mut() = path.into();
         head.headers_mut().insert(header::HOST, endpoint.host_header.clone());
         // An idle connection may be dead, which only a request that can be repeated may risk.
@@ -165,6 +188,10 @@ impl Connections {
         };
         Ok(response.map(|body| ReplyBody(ReplySource::Http1(body))))
     }
+}
+
+fn http1_bytes(headers: &HeaderMap) -> usize {
+    headers.iter().map(|(name, value)| name.as_str().len() + value.len() + ": \r\n".len()).sum()
 }
 
 fn under_prefix(prefix: &str, path: &PathAndQuery) -> Result<PathAndQuery, SendError> {

@@ -12,6 +12,9 @@ use tower::BoxError;
 
 use super::{body::PolledFrame, http1::Http1Body, http2::Http2Body};
 
+/// Half of the buffer that h2 reads into.
+const SMALL_FRAME_BYTES: usize = 8 << 10;
+
 /// The body of a response. It holds its share of the connection until it is dropped.
 pub struct ReplyBody(pub(super) ReplySource);
 
@@ -19,6 +22,18 @@ pub(super) enum ReplySource {
     Whole(Full<Bytes>),
     Http1(Http1Body),
     Http2(Http2Body),
+}
+
+impl ReplyBody {
+    /// The most that the body can be holding. While it `is_paused`, the apiserver may fill its whole window.
+    pub fn footprint(&self, is_paused: bool) -> usize {
+        match &self.0 {
+            ReplySource::Whole(body) => body.size_hint().lower() as usize,
+            ReplySource::Http1(reply) => reply.footprint(),
+            ReplySource::Http2(reply) if is_paused && !reply.stream.is_end_stream() => reply.window,
+            ReplySource::Http2(_) => 0,
+        }
+    }
 }
 
 impl Default for ReplyBody {
@@ -40,13 +55,21 @@ impl Body for ReplyBody {
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> PolledFrame {
         match &mut self.get_mut().0 {
             ReplySource::Whole(body) => Pin::new(body).poll_frame(cx).map_err(Into::into),
-            ReplySource::Http1(Http1Body { body, .. }) => Pin::new(body).poll_frame(cx).map_err(Into::into),
+            ReplySource::Http1(reply) => {
+                let polled = Pin::new(&mut reply.body).poll_frame(cx).map_err(Into::into);
+                polled.map_ok(|frame| {
+                    frame.map_data(|data| {
+                        reply.carried(data.len());
+                        detached(&data)
+                    })
+                })
+            }
             ReplySource::Http2(Http2Body { stream, .. }) => {
                 Poll::Ready(ready!(stream.poll_data(cx)).map(|data| {
                     let data = data?;
                     // The window opens only as the caller reads: this is the backpressure.
                     stream.flow_control().release_capacity(data.len())?;
-                    Ok(Frame::data(data))
+                    Ok(Frame::data(if data.len() < SMALL_FRAME_BYTES { detached(&data) } else { data }))
                 }))
             }
         }
@@ -67,4 +90,9 @@ impl Body for ReplyBody {
             ReplySource::Http2(_) => SizeHint::default(),
         }
     }
+}
+
+/// A copy, since a piece keeps the whole buffer that it was read into alive for as long as its reader stalls.
+fn detached(data: &[u8]) -> Bytes {
+    Bytes::copy_from_slice(data)
 }

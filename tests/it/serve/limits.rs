@@ -95,7 +95,7 @@ fn a_users_rate_covers_all_their_tokens_and_nobody_elses() {
 }
 
 #[test]
-fn running_out_of_file_descriptors_does_not_end_the_process() {
+fn strangers_cannot_use_up_the_file_descriptors_and_running_out_does_not_end_the_process() {
     let space = Space::new();
     let mut limited = Command::new("sh");
     limited
@@ -104,7 +104,14 @@ fn running_out_of_file_descriptors_does_not_end_the_process() {
         .env("ACE_PROXY_WORKERS", "2");
     let login = space.login();
     let proxy = Proxy::spawn(&space, json!({}), limited).ready();
-    let hogs: Vec<_> = (0..120).map(|_| TcpStream::connect(("127.0.0.1", proxy.port)).unwrap()).collect();
+    let _strangers: Vec<_> =
+        (0..120).map(|_| TcpStream::connect(("127.0.0.1", proxy.port)).unwrap()).collect();
+    assert_eq!(proxy.whoami(&login.token).status, 201);
+    let mut hogs = proxy.frames(0).unwrap();
+    for _ in 0..120 {
+        hogs.get(&space.core("configmaps/a/log"), &login.token);
+    }
+    hogs.send();
     proxy.process.await_log("Too many open files");
     drop(hogs);
     proxy.await_status(&login.token, 201);

@@ -143,9 +143,7 @@ fn five_thousand_open_watches_hold_up_nobody() {
         Some("watch=1") => Answer::Open("open\n".into()),
         _ => Answer::Real,
     });
-    let most = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
-    let raised = rustix::process::Rlimit { current: most, maximum: most };
-    rustix::process::setrlimit(rustix::process::Resource::Nofile, raised).unwrap();
+    raise_open_file_limit();
     let login = space.login();
     let other = space.login();
     let proxy = Proxy::start(&space, front.as_upstream(&space.cluster));

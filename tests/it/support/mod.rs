@@ -6,6 +6,7 @@ mod cluster;
 mod dice;
 mod doctor;
 mod etcd;
+pub mod frames;
 mod helm;
 mod mounts;
 mod pki;
@@ -28,12 +29,12 @@ pub use self::{
     helm::helm_install,
     mounts::with_mounts,
     pki::{Authority, Pair, wrapped_base64},
-    process::{Finished, Process, ace_proxy, free_port, run},
+    process::{Finished, Process, ace_proxy, free_port, raise_open_file_limit, run},
     proxy::{Proxy, merge},
     relay::Relay,
     scratch::{replace_file, stamp, unique},
     space::{Login, Space, sha3_hash},
     stand_in::{Answer, StandIn, TUNNEL_TAIL_BYTES, is_watch},
-    stream::{Raw, Stream, bearer},
+    stream::{Raw, Stream, bearer, trickle},
     wait::{PATIENCE, eventually, eventually_eq},
 };

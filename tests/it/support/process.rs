@@ -9,7 +9,7 @@ use std::{
     sync::atomic::{AtomicU32, Ordering},
 };
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 
 use super::{scratch::unique, wait::eventually};
 
@@ -97,8 +97,17 @@ impl Process {
 
     /// The memory that it has resident, in KiB.
     pub fn resident_kib(&self) -> usize {
-        let listed = run(Command::new("ps").args(["-o", "rss=", "-p", &self.id().to_string()]), "").ok();
-        listed.trim().parse().unwrap()
+        self.status_kib("VmRSS:")
+    }
+
+    /// The most memory that it has had resident, in KiB.
+    pub fn peak_kib(&self) -> usize {
+        self.status_kib("VmHWM:")
+    }
+
+    fn status_kib(&self, field: &str) -> usize {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        status.split_once(field).unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
     }
 
     pub fn log(&self) -> String {
@@ -148,4 +157,10 @@ pub fn when_the_tests_end(script: &str, argument: impl AsRef<std::ffi::OsStr>) -
     let mut shell = Command::new("sh");
     shell.args(["-c", &format!("trap '' INT; read -r _; {script}"), "sh"]).arg(argument);
     shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()
+}
+
+/// Lets this process open as many sockets as it may.
+pub fn raise_open_file_limit() {
+    let most = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
 }

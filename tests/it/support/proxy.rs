@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::{
     client::Endpoint,
     cluster::Cluster,
+    frames::Frames,
     process::{Process, ace_proxy, free_port},
     scratch::{replace_file, unique},
     space::Space,
@@ -92,6 +93,10 @@ impl Proxy {
 
     pub fn raw(&self) -> Raw {
         Raw::connect(self.port, &self.space.cluster.ca.client_config(None)).unwrap()
+    }
+
+    pub fn frames(&self, window: u32) -> std::io::Result<Frames> {
+        Frames::connect(self.port, self.space.cluster.ca.client_config(None), window)
     }
 
     /// Waits until a request with `token` gets `status`.

@@ -94,3 +94,11 @@ impl Raw {
 pub fn bearer(token: &str) -> String {
     format!("Authorization: Bearer {token}")
 }
+
+/// Writes `count` spaces, at a pace at which the server reads each by itself.
+pub fn trickle(stream: &mut impl Write, count: usize) {
+    for _ in 0..count {
+        stream.write_all(b" ").unwrap();
+        std::thread::sleep(std::time::Duration::from_micros(100));
+    }
+}

@@ -1,0 +1,89 @@
+//! What is held for one connection.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use futures_util::task::AtomicWaker;
+use parking_lot::Mutex;
+
+use super::meter::{Meter, Share};
+
+/// What a slot in h2's tables of streams and frames takes. Those tables never shrink.
+const SLOT_BYTES: usize = 512;
+
+/// The part of an account that the ledger keeps too.
+pub(super) struct Balance {
+    pub id: u64,
+    pub is_logged_in: AtomicBool,
+    pub evicted: AtomicWaker,
+    /// What it held when it was evicted; 0 until then.
+    pub closing_bytes: AtomicUsize,
+    counts: Mutex<Counts>,
+}
+
+#[derive(Default)]
+struct Counts {
+    /// Whose the bytes are. `None` once the connection is closing, and they no longer count.
+    share: Option<Share>,
+    bytes: usize,
+    charges: usize,
+    most_charges: usize,
+}
+
+impl Balance {
+    pub fn new(id: u64, share: Share) -> Self {
+        let counts = Mutex::new(Counts { share: Some(share), ..Counts::default() });
+        Self {
+            id,
+            is_logged_in: AtomicBool::new(false),
+            evicted: AtomicWaker::new(),
+            closing_bytes: AtomicUsize::new(0),
+            counts,
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.counts.lock().bytes
+    }
+
+    pub fn charges(&self) -> usize {
+        self.counts.lock().charges
+    }
+
+    /// Adds `bytes` and `charges`, and returns the bytes before and after.
+    pub fn add(&self, mut bytes: usize, charges: usize, meter: &Meter) -> (usize, usize) {
+        let mut counts = self.counts.lock();
+        counts.charges += charges;
+        if counts.charges > counts.most_charges {
+            counts.most_charges = counts.charges;
+            bytes += SLOT_BYTES;
+        }
+        counts.bytes += bytes;
+        if let Some(share) = &counts.share {
+            share.fetch_add(bytes, Relaxed);
+            meter.total.fetch_add(bytes, Relaxed);
+        }
+        (counts.bytes - bytes, counts.bytes)
+    }
+
+    pub fn subtract(&self, bytes: usize, charges: usize, meter: &Meter) {
+        let mut counts = self.counts.lock();
+        counts.charges -= charges;
+        counts.bytes -= bytes;
+        if let Some(share) = &counts.share {
+            share.fetch_sub(bytes, Relaxed);
+            meter.total.fetch_sub(bytes, Relaxed);
+        }
+    }
+
+    /// Has the bytes count toward `share`, or toward nothing.
+    pub fn move_to(&self, share: Option<Share>, meter: &Meter) {
+        let mut counts = self.counts.lock();
+        let Some(old) = &counts.share else { return };
+        old.fetch_sub(counts.bytes, Relaxed);
+        match &share {
+            Some(new) => new.fetch_add(counts.bytes, Relaxed),
+            None => meter.total.fetch_sub(counts.bytes, Relaxed),
+        };
+        counts.share = share;
+    }
+}

@@ -1,0 +1,35 @@
+//! What each thing is charged, where its size cannot be asked. Each is what it was measured to hold, rounded up.
+
+use http::HeaderMap;
+
+/// A socket and its task.
+pub const SOCKET: usize = 4 << 10;
+/// A TLS handshake, in which rustls may hold a message of 64 KiB.
+pub const HANDSHAKE: usize = 80 << 10;
+/// A caller's idle connection.
+pub const HTTP1_CONNECTION: usize = 32 << 10;
+pub const HTTP2_CONNECTION: usize = 56 << 10;
+/// The buffers of a connection whose peer is not reading.
+pub const BLOCKED_WRITER: usize = 160 << 10;
+/// A request until it is answered, without its headers.
+pub const REQUEST: usize = 10 << 10;
+/// A reply until it has been handed over, without its body.
+pub const REPLY: usize = 4 << 10;
+/// A frame or the head of a response in a queue, without its data.
+pub const QUEUED_FRAME: usize = 512;
+pub const QUEUED_HEAD: usize = 2 << 10;
+/// A quiet connection to the apiserver that serves one request.
+pub const UPSTREAM_CONNECTION: usize = 28 << 10;
+/// The buffers that a body passes through, if it is not held whole.
+pub const STREAMED_UPLOAD: usize = 448 << 10;
+/// The read buffers that the first pieces of any body keep alive.
+pub const UNREAD_UPLOAD: usize = 16 << 10;
+/// The buffers of a tunnel, in both directions.
+pub const TUNNEL: usize = 128 << 10;
+/// An entry of a header map, without its text.
+pub const HEADER_LINE: usize = 128;
+
+/// One copy of `headers`.
+pub fn headers(headers: &HeaderMap) -> usize {
+    headers.iter().map(|(name, value)| HEADER_LINE + name.as_str().len() + value.len()).sum()
+}

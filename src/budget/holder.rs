@@ -1,0 +1,22 @@
+//! Whom something is held for.
+
+use std::{fmt, net::IpAddr};
+
+use crate::{identity::Name, util::text::abridged};
+
+/// One party to the sharing of a limit.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Holder {
+    User(Name),
+    /// Those at an address whom we cannot name, such as the holders of tokens that are passed through.
+    Address(IpAddr),
+}
+
+impl fmt::Display for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::User(name) => write!(f, "user {}", abridged(name.as_str())),
+            Self::Address(address) => write!(f, "address {address}"),
+        }
+    }
+}

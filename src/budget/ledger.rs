@@ -1,0 +1,162 @@
+//! Who holds what, and so who is to give way.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
+
+use super::{
+    balance::Balance,
+    capacity::{Capacity, Limit},
+    holder::Holder,
+    meter::{Meter, Share},
+};
+
+/// A stream, in the order in which a holder keeps them: the last is the first to go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct StreamKey {
+    /// Whether its client can take up where it left off, as with a watch and unlike a shell.
+    pub is_resumable: bool,
+    /// Higher for a newer stream.
+    pub id: u64,
+}
+
+#[derive(Default)]
+struct Holding {
+    bytes: Share,
+    connections: BTreeMap<u64, Arc<Balance>>,
+    streams: BTreeSet<StreamKey>,
+}
+
+impl Holding {
+    fn amount(&self, limit: Limit) -> usize {
+        match limit {
+            Limit::Connections => self.connections.len(),
+            Limit::Streams => self.streams.len(),
+            Limit::Bytes => self.bytes.load(Relaxed),
+        }
+    }
+}
+
+pub(super) struct Ledger {
+    pub capacity: Capacity,
+    /// Oldest first.
+    strangers: BTreeMap<u64, Arc<Balance>>,
+    /// The strangers that have held more than an ordinary login takes.
+    heavy: BTreeSet<u64>,
+    holdings: HashMap<Holder, Holding>,
+    /// Who first logged in on each connection.
+    owners: HashMap<u64, Holder>,
+    streams: usize,
+    last_id: u64,
+}
+
+impl Ledger {
+    pub fn new(capacity: Capacity) -> Self {
+        Self {
+            capacity,
+            strangers: BTreeMap::new(),
+            heavy: BTreeSet::new(),
+            holdings: HashMap::new(),
+            owners: HashMap::new(),
+            streams: 0,
+            last_id: 0,
+        }
+    }
+
+    pub fn strangers(&self) -> usize {
+        self.strangers.len()
+    }
+
+    pub fn logged_in(&self) -> usize {
+        self.owners.len()
+    }
+
+    pub fn streams(&self) -> usize {
+        self.streams
+    }
+
+    pub fn held_by(&self, holder: &Holder, limit: Limit) -> usize {
+        self.holdings.get(holder).map_or(0, |holding| holding.amount(limit))
+    }
+
+    /// Who holds the most, and how much.
+    pub fn greatest(&self, limit: Limit) -> Option<(Holder, usize)> {
+        let (holder, holding) = self.holdings.iter().max_by_key(|(_, holding)| holding.amount(limit))?;
+        Some((holder.clone(), holding.amount(limit)))
+    }
+
+    pub fn add_stranger(&mut self, meter: &Meter) -> Arc<Balance> {
+        self.last_id += 1;
+        let balance = Arc::new(Balance::new(self.last_id, meter.strangers.clone()));
+        self.strangers.insert(balance.id, balance.clone());
+        balance
+    }
+
+    pub fn mark_heavy(&mut self, id: u64) {
+        if self.strangers.contains_key(&id) {
+            self.heavy.insert(id);
+        }
+    }
+
+    /// The stranger that is to go. Heavy ones could otherwise push the others out before they have logged in.
+    pub fn first_stranger(&self, limit: Limit) -> Option<Arc<Balance>> {
+        let heavy =
+            self.heavy.first().filter(|_| limit == Limit::Bytes).and_then(|id| self.strangers.get(id));
+        heavy.or_else(|| self.strangers.values().next()).cloned()
+    }
+
+    /// The connection of `holder` that is to go: the one that frees most memory, or else the idlest.
+    pub fn first_connection(&self, holder: &Holder, limit: Limit) -> Option<Arc<Balance>> {
+        let connections = self.holdings.get(holder)?.connections.values();
+        match limit {
+            Limit::Bytes => connections.max_by_key(|balance| balance.bytes()).cloned(),
+            _ => connections.min_by_key(|balance| balance.charges()).cloned(),
+        }
+    }
+
+    pub fn first_stream(&self, holder: &Holder) -> Option<StreamKey> {
+        self.holdings.get(holder)?.streams.last().copied()
+    }
+
+    /// Gives a stranger's connection to `holder`.
+    pub fn log_in(&mut self, id: u64, holder: &Holder, meter: &Meter) {
+        let Some(balance) = self.strangers.remove(&id) else { return };
+        self.heavy.remove(&id);
+        self.owners.insert(id, holder.clone());
+        let holding = self.holdings.entry(holder.clone()).or_default();
+        balance.move_to(Some(holding.bytes.clone()), meter);
+        balance.is_logged_in.store(true, Relaxed);
+        holding.connections.insert(id, balance);
+    }
+
+    /// Stops counting a connection, and says whether it still was counted.
+    pub fn remove(&mut self, balance: &Balance, meter: &Meter) -> bool {
+        balance.move_to(None, meter);
+        self.heavy.remove(&balance.id);
+        match self.owners.remove(&balance.id) {
+            Some(owner) => {
+                self.take_from(&owner, |holding| holding.connections.remove(&balance.id).is_some())
+            }
+            None => self.strangers.remove(&balance.id).is_some(),
+        }
+    }
+
+    pub fn add_stream(&mut self, holder: &Holder, key: StreamKey) {
+        self.holdings.entry(holder.clone()).or_default().streams.insert(key);
+        self.streams += 1;
+    }
+
+    pub fn remove_stream(&mut self, holder: &Holder, key: StreamKey) {
+        self.streams -= usize::from(self.take_from(holder, |holding| holding.streams.remove(&key)));
+    }
+
+    fn take_from(&mut self, holder: &Holder, take: impl FnOnce(&mut Holding) -> bool) -> bool {
+        let Some(holding) = self.holdings.get_mut(holder) else { return false };
+        let was_held = take(holding);
+        if holding.connections.is_empty() && holding.streams.is_empty() {
+            self.holdings.remove(holder);
+        }
+        was_held
+    }
+}

@@ -1,0 +1,31 @@
+//! A piece of a reply that has been handed to hyper.
+
+use bytes::{Buf, Bytes};
+
+use crate::budget::{Account, Charge, costs};
+
+/// Data that stays charged to its caller until it has been written to their socket.
+pub struct Chunk {
+    data: Bytes,
+    _charge: Charge,
+}
+
+impl Chunk {
+    pub(super) fn new(data: Bytes, account: &Account) -> Self {
+        Self { _charge: account.charge(data.len() + costs::QUEUED_FRAME), data }
+    }
+}
+
+impl Buf for Chunk {
+    fn remaining(&self) -> usize {
+        self.data.remaining()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        self.data.chunk()
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.data.advance(count);
+    }
+}

@@ -1,0 +1,91 @@
+//! Charging a connection for what hyper and h2 hold on its behalf, which is told from its traffic.
+
+use std::sync::Arc;
+
+use super::{activity::Activity, framing::Framing};
+use crate::{
+    budget::{Charge, costs},
+    request::Peer,
+};
+
+pub(super) const MAX_HTTP2_STREAMS: u32 = 1000;
+/// What an HTTP/2 connection may read before the other tasks have a turn. h2 decodes all that it can read before it
+/// hands on any request, and headers can decode to a hundred times their size.
+const TURN_BYTES: usize = 32 << 10;
+/// The most that one read gives. hyper doubles its buffer, for good, whenever a read fills it.
+const READ_BYTES: usize = 15 << 10;
+/// What fits in the buffers that every connection is charged for.
+const ORDINARY_HEAD_BYTES: usize = 4 << 10;
+
+enum Protocol {
+    Http1 { longest_head: usize },
+    Http2 { framing: Framing, read_this_turn: usize },
+}
+
+/// The state of one connection's buffers.
+pub(super) struct Intake {
+    protocol: Protocol,
+    peer: Arc<Peer>,
+    activity: Arc<Activity>,
+    max_head_bytes: usize,
+    /// How many requests had been answered when the peer stopped reading.
+    blocked_after: Option<usize>,
+    charge: Charge,
+}
+
+impl Intake {
+    pub fn new(is_http2: bool, peer: Arc<Peer>, activity: Arc<Activity>, max_head_bytes: usize) -> Self {
+        let protocol = match is_http2 {
+            true => Protocol::Http2 { framing: Framing::default(), read_this_turn: 0 },
+            false => Protocol::Http1 { longest_head: 0 },
+        };
+        Self { protocol, charge: peer.account.charge(0), peer, activity, max_head_bytes, blocked_after: None }
+    }
+
+    /// How much may be read now.
+    pub fn allowance(&self) -> usize {
+        match self.protocol {
+            Protocol::Http1 { .. } => READ_BYTES,
+            Protocol::Http2 { read_this_turn, .. } => TURN_BYTES.saturating_sub(read_this_turn),
+        }
+    }
+
+    pub fn read(&mut self, bytes: &[u8]) {
+        match &mut self.protocol {
+            Protocol::Http1 { longest_head } => {
+                *longest_head =
+                    self.activity.read_http1(bytes.len()).min(self.max_head_bytes).max(*longest_head);
+            }
+            Protocol::Http2 { framing, read_this_turn } => {
+                *read_this_turn += bytes.len();
+                self.peer.backlog.arrived(bytes.len() + framing.advance(bytes) * costs::QUEUED_FRAME);
+            }
+        }
+    }
+
+    pub fn wrote(&mut self, is_blocked: bool) {
+        self.blocked_after =
+            is_blocked.then(|| self.blocked_after.unwrap_or_else(|| self.activity.answered()));
+    }
+
+    /// Brings the charge up to date, each time that the connection has been polled.
+    pub fn end_turn(&mut self) {
+        let reading = match &mut self.protocol {
+            // A buffer that has grown stays so, and may be twice what it holds.
+            Protocol::Http1 { longest_head } => {
+                costs::HTTP1_CONNECTION + 2 * longest_head.saturating_sub(ORDINARY_HEAD_BYTES)
+            }
+            Protocol::Http2 { framing, read_this_turn } => {
+                *read_this_turn = 0;
+                // h2 stops at its limit, by which a line is 32 bytes and its text.
+                let most = self.max_head_bytes / 32 * costs::HEADER_LINE;
+                costs::HTTP2_CONNECTION + framing.open_block_bytes().min(most) + self.peer.backlog.settle()
+            }
+        };
+        let writing = self.blocked_after.map_or(0, |before| {
+            let queued = self.activity.answered().saturating_sub(before).min(MAX_HTTP2_STREAMS as usize);
+            costs::BLOCKED_WRITER + queued * costs::QUEUED_HEAD
+        });
+        self.charge.resize(reading + writing);
+    }
+}

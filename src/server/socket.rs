@@ -1,0 +1,80 @@
+//! A caller's stream, as hyper sees it.
+
+use std::{
+    io,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
+
+use super::intake::Intake;
+
+/// A connection's stream. It shows its traffic to the [`Intake`], and holds `guards` for as long as the socket is
+/// open, also after an upgrade.
+pub(super) struct Socket<S, G> {
+    stream: S,
+    intake: Arc<Mutex<Intake>>,
+    _guards: G,
+}
+
+impl<S, G> Socket<S, G> {
+    pub(super) fn new(stream: S, intake: Arc<Mutex<Intake>>, guards: G) -> Self {
+        Self { stream, intake, _guards: guards }
+    }
+}
+
+impl<S: AsyncRead + Unpin, G: Unpin> AsyncRead for Socket<S, G> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let Self { stream, intake, .. } = self.get_mut();
+        let mut intake = intake.lock();
+        let allowance = intake.allowance();
+        if allowance == 0 {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        let before = buffer.filled().len();
+        let mut limited = stream.take(allowance as u64);
+        ready!(Pin::new(&mut limited).poll_read(cx, buffer))?;
+        intake.read(&buffer.filled()[before..]);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl<S: AsyncWrite + Unpin, G: Unpin> AsyncWrite for Socket<S, G> {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[io::IoSlice::new(data)])
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        data: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let polled = Pin::new(&mut self.stream).poll_write_vectored(cx, data);
+        if polled.is_pending() {
+            self.intake.lock().wrote(true);
+        }
+        polled
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let polled = Pin::new(&mut self.stream).poll_flush(cx);
+        self.intake.lock().wrote(polled.is_pending());
+        polled
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}

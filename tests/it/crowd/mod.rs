@@ -1,0 +1,6 @@
+//! No caller can use up the proxy, or crowd out another.
+
+mod setup;
+mod shared_connections;
+mod strangers;
+mod users;
