@@ -1,6 +1,7 @@
 //! Wiring: what runs, in what order it starts and stops, and how a change reaches it.
 
 mod error;
+mod front_monitor;
 mod reload;
 mod rights;
 mod rights_monitor;

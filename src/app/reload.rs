@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
+use tokio::sync::watch;
 use tracing::{error, info, warn};
 
 use super::{
@@ -15,7 +16,7 @@ use crate::{
     config::ConfigError,
     proxy::Proxy,
     server::admin::{Admin, AdminTlsState},
-    upstream::credential::ClusterSource,
+    upstream::{FrontProxy, credential::ClusterSource},
     util::files::{Files, POLL_INTERVAL},
 };
 
@@ -30,6 +31,7 @@ pub(super) struct Reloader {
     pub admin: Arc<Admin>,
     pub status: Arc<Mutex<ConfigStatus>>,
     pub rights: Arc<RightsMonitor>,
+    pub front_proxy: watch::Sender<Option<Arc<FrontProxy>>>,
 }
 
 impl Reloader {
@@ -101,6 +103,7 @@ impl Reloader {
         let Settings { config, admin_tls, issuers, warnings, .. } = &self.settings;
         self.admin.set_tls(AdminTlsState { mode: config.admin.tls.mode, tls: admin_tls.clone() });
         self.rights.configure(config);
+        self.front_proxy.send_replace(self.proxy.snapshot().front_proxy.clone());
         if previous.is_none_or(|previous| !Arc::ptr_eq(&previous.issuers, issuers)) {
             issuers.start(&self.services.changes);
         }

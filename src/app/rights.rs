@@ -1,5 +1,7 @@
 //! The rights that `serve` uses, and whether its credential has them, as the apiserver's authorizer sees it.
 
+use crate::request::REQUEST_HEADER_SETTINGS;
+
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
@@ -23,6 +25,7 @@ pub enum Loss {
     As,
     Bookkeeping,
     Crds,
+    Headers,
 }
 
 impl Loss {
@@ -52,31 +55,29 @@ pub async fn missing_rights(client: &Client, rights: Vec<Right>) -> Result<Vec<R
     Ok(verdicts.into_iter().flatten().collect())
 }
 
-/// Every right that `serve` uses under `config`.
-pub fn rights(config: &Config) -> Vec<Right> {
-    let namespace = config.namespace.as_str();
-    let namespaced = |loss, verb, Resource { group, plural, .. }, name: Option<&str>| Right {
-        loss,
-        attributes: json!({"verb": verb, "group": group, "resource": plural, "namespace": namespace, "name": name}),
-        description: format!(
-            "{verb} {plural}{} in {namespace}",
-            name.map(|name| format!("/{name}")).unwrap_or_default()
-        ),
-    };
-    let global = |loss, verb, group, path: &str| {
+impl Right {
+    fn namespaced(loss: Loss, verb: &str, resource: Resource, namespace: &str, name: Option<&str>) -> Self {
+        let Resource { group, plural, .. } = resource;
+        let named = name.map(|name| format!("/{name}")).unwrap_or_default();
+        Self {
+            loss,
+            attributes: json!({"verb": verb, "group": group, "resource": plural, "namespace": namespace, "name": name}),
+            description: format!("{verb} {plural}{named} in {namespace}"),
+        }
+    }
+
+    fn global(loss: Loss, verb: &str, group: &str, path: &str) -> Self {
         let (resource, subresource) = path.split_once('/').unwrap_or((path, ""));
         let attributes =
             json!({"verb": verb, "group": group, "resource": resource, "subresource": subresource});
-        Right { loss, attributes, description: format!("{verb} {path}") }
-    };
-    let extra = |loss, key: &str| global(loss, "impersonate", AUTHENTICATION, &format!("userextras/{key}"));
-    let needed_if = |needed| if needed { Loss::Forwarding } else { Loss::As };
-    let mappings = claim_mappings(config);
-    let certificates = config.authentication.client_certificates;
+        Self { loss, attributes, description: format!("{verb} {path}") }
+    }
+}
 
-    let admits_accounts =
-        config.authentication.allow_reserved.iter().any(|name| service_account(name).is_some());
-
+/// Every right that `serve` uses under `config`.
+pub fn rights(config: &Config) -> Vec<Right> {
+    let namespaced =
+        |loss, verb, resource, name| Right::namespaced(loss, verb, resource, config.namespace.as_str(), name);
     let mut rights = Vec::new();
     for resource in [TOKENS, USER_ATTRIBUTES, SECRETS] {
         rights.extend(["get", "list", "watch"].map(|verb| namespaced(Loss::Cache, verb, resource, None)));
@@ -87,22 +88,40 @@ pub fn rights(config: &Config) -> Vec<Right> {
     rights.extend(
         [TOKENS, USER_ATTRIBUTES].map(|resource| namespaced(Loss::Bookkeeping, "patch", resource, None)),
     );
-    rights.extend(["users", "groups"].map(|resource| global(Loss::Forwarding, "impersonate", "", resource)));
+    rights.push(Right::global(Loss::Crds, "create", "apiextensions.k8s.io", "customresourcedefinitions"));
+    if config.upstream.front_proxy.is_some() {
+        let (namespace, name) = REQUEST_HEADER_SETTINGS;
+        rights.push(Right::namespaced(Loss::Headers, "get", CONFIG_MAPS, namespace, Some(name)));
+    } else {
+        rights.extend(impersonation_rights(config));
+    }
+    rights
+}
+
+fn impersonation_rights(config: &Config) -> Vec<Right> {
+    let impersonate = |loss, group, path: &str| Right::global(loss, "impersonate", group, path);
+    let extra = |loss, key: &str| impersonate(loss, AUTHENTICATION, &format!("userextras/{key}"));
+    let needed_if = |needed| if needed { Loss::Forwarding } else { Loss::As };
+    let mappings = claim_mappings(config);
+    let has_credential_ids = config.authentication.client_certificates || !mappings.is_empty();
+    let admits_accounts =
+        config.authentication.allow_reserved.iter().any(|name| service_account(name).is_some());
+
+    let mut rights =
+        Vec::from(["users", "groups"].map(|resource| impersonate(Loss::Forwarding, "", resource)));
     rights.extend(["principalid", "username", "requesttokenid"].map(|key| extra(Loss::Forwarding, key)));
     let mapped = mappings.iter().filter_map(|mapping| mapping["extra"].as_array()).flatten();
     rights.extend(mapped.filter_map(|entry| entry["key"].as_str()).map(|key| extra(Loss::Forwarding, key)));
     rights.extend([
-        global(
-            needed_if(mappings.iter().any(|it| it["uid"].is_object())),
-            "impersonate",
+        impersonate(
+            needed_if(mappings.iter().any(|mapping| mapping["uid"].is_object())),
             AUTHENTICATION,
             "uids",
         ),
-        extra(needed_if(certificates || !mappings.is_empty()), "authentication.kubernetes.io/credential-id"),
+        extra(needed_if(has_credential_ids), "authentication.kubernetes.io/credential-id"),
         extra(Loss::As, "impersonator"),
-        global(needed_if(admits_accounts), "impersonate", "", "serviceaccounts"),
-        global(Loss::As, "create", "authorization.k8s.io", "subjectaccessreviews"),
-        global(Loss::Crds, "create", "apiextensions.k8s.io", "customresourcedefinitions"),
+        impersonate(needed_if(admits_accounts), "", "serviceaccounts"),
+        Right::global(Loss::As, "create", "authorization.k8s.io", "subjectaccessreviews"),
     ]);
     rights
 }

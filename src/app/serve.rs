@@ -11,11 +11,15 @@ use std::{
 
 use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 use tracing::{info, warn};
 
 use super::{
     error::AppError,
+    front_monitor::monitor_front_proxy,
     reload::Reloader,
     rights_monitor::RightsMonitor,
     services::Services,
@@ -61,6 +65,8 @@ pub async fn serve(inputs: Inputs, workers: NonZeroUsize) -> Result<(), AppError
     let is_stopping = Arc::new(AtomicBool::new(false));
     let status = Arc::new(Mutex::default());
     let rights = RightsMonitor::start(Client::new(&upstream));
+    let (front_proxy, monitored) = watch::channel(None);
+    tokio::spawn(monitor_front_proxy(upstream.clone(), monitored));
     let health = ServeHealth {
         proxy: proxy.clone(),
         rights: rights.clone(),
@@ -69,8 +75,17 @@ pub async fn serve(inputs: Inputs, workers: NonZeroUsize) -> Result<(), AppError
         is_stopping: is_stopping.clone(),
     };
     let admin = Admin::spawn(admin_listener, health);
-    let reloader =
-        Reloader { inputs, files, settings, services, proxy: proxy.clone(), admin, status, rights };
+    let reloader = Reloader {
+        inputs,
+        files,
+        settings,
+        services,
+        proxy: proxy.clone(),
+        admin,
+        status,
+        rights,
+        front_proxy,
+    };
     reloader.announce(None);
     tokio::spawn(reloader.run());
 
@@ -121,17 +136,24 @@ impl Health for ServeHealth {
     /// Switched off is ready: callers must reach the proxy to be told so.
     fn problems(&self) -> Vec<String> {
         let mut problems = Vec::from_iter(self.is_stopping.load(Relaxed).then(|| "shutting down".into()));
-        if let Some(authenticator) = &self.proxy.snapshot().authenticator {
+        let snapshot = self.proxy.snapshot();
+        if let Some(authenticator) = &snapshot.authenticator {
+            problems.extend(
+                snapshot.front_proxy.as_ref().and_then(|front| front.fault()).map(|fault| fault.to_string()),
+            );
             problems.extend(authentication_problems(&self.upstream, &authenticator.tokens.cache));
         }
         problems
     }
 
     fn export(&self, scrape: &mut Scrape) {
-        export_sources(scrape, &[&self.upstream], Some(self.config.lock().clone()));
+        let snapshot = self.proxy.snapshot();
+        let mut upstream = self.upstream.status();
+        upstream.has_bad_credential |=
+            snapshot.front_proxy.as_ref().is_some_and(|front| front.fault().is_some());
+        export_sources(scrape, &[upstream], Some(self.config.lock().clone()));
         self.rights.export(scrape);
         self.proxy.budget.export(scrape);
-        let snapshot = self.proxy.snapshot();
         let cache = snapshot.authenticator.as_ref().map(|authenticator| &*authenticator.tokens.cache);
         export_authentication(scrape, &self.proxy.metrics, cache);
     }

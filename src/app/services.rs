@@ -13,7 +13,7 @@ use crate::{
     proxy::{RateLimit, Snapshot},
     rancher::ace::AceApi,
     telemetry::Metrics,
-    upstream::{Upstream, credential::Cluster},
+    upstream::{FrontProxy, Upstream, credential::Cluster},
     util::yaml::YamlError,
 };
 
@@ -67,7 +67,16 @@ impl Services {
             current.filter(|current| current.is_same_as(&wanted)).unwrap_or_else(|| Arc::new(wanted))
         });
         let authenticator = config.enabled.then(|| self.authenticator(settings, previous));
-        Ok(Snapshot { authenticator, tls: settings.tls.clone(), limits: limits.clone(), rate_limit, auditor })
+        let running = previous.and_then(|previous| previous.front_proxy.as_ref());
+        Ok(Snapshot {
+            front_proxy: settings.front_proxy.as_ref().map(|pair| FrontProxy::new(pair, running)),
+            only_groups: config.upstream.only_groups.clone(),
+            authenticator,
+            tls: settings.tls.clone(),
+            limits: limits.clone(),
+            rate_limit,
+            auditor,
+        })
     }
 
     fn auditor(&self, audit: &Audit, previous: Option<&Snapshot>) -> Result<Auditor, OpenError> {

@@ -3,11 +3,12 @@
 use std::{path::PathBuf, sync::Arc};
 
 use jiff::Timestamp;
+use rustls::sign::CertifiedKey;
 
 use crate::{
     authn::jwt::Issuers,
     config::{AzureIdentity, Config, ConfigError, Overrides},
-    tls::{ServerTls, TlsContents, TlsError, TlsLoader},
+    tls::{ServerTls, TlsContents, TlsError, TlsLoader, pem::earliest_expiry},
     upstream::credential::{Azure, Cluster, ClusterSource},
     util::{
         files::Files,
@@ -34,6 +35,8 @@ pub struct Settings {
     pub document: Document,
     pub tls: Arc<ServerTls>,
     pub admin_tls: Option<Arc<ServerTls>>,
+    /// The certificate of `upstream.frontProxy`.
+    pub front_proxy: Option<Arc<CertifiedKey>>,
     tls_contents: TlsContents,
     pub issuers: Arc<Issuers>,
     pub warnings: Vec<String>,
@@ -65,6 +68,8 @@ impl Settings {
         let mut loader = TlsLoader::new(files, previous.map(|previous| &previous.tls_contents));
         let tls = Arc::new(ServerTls::for_proxy(&config, &mut loader).map_err(located)?);
         let admin_tls = ServerTls::for_admin(&config, &mut loader).map_err(located)?.map(Arc::new);
+        let front_proxy = config.upstream.front_proxy.as_ref().map(|files| loader.front_proxy(files));
+        let front_proxy = front_proxy.transpose().map_err(located)?;
         let TlsLoader { contents: tls_contents, stale, mut warnings, .. } = loader;
         let mut stale_parts: Vec<_> = stale.into_iter().map(located).collect();
 
@@ -87,7 +92,17 @@ impl Settings {
             warnings
                 .push("authentication.clientCertificates has no effect while tls.clientAuth is none".into());
         }
-        Ok(Self { config, document, tls, admin_tls, tls_contents, issuers, warnings, stale_parts })
+        Ok(Self {
+            config,
+            document,
+            tls,
+            admin_tls,
+            front_proxy,
+            tls_contents,
+            issuers,
+            warnings,
+            stale_parts,
+        })
     }
 
     pub fn certificates(&self) -> Vec<CertificateInUse> {
@@ -97,6 +112,11 @@ impl Settings {
             ("client_ca", "the client CA", self.tls.client_ca_expires),
             ("admin", "the admin port's certificate", admin.map(|tls| tls.expires)),
             ("admin_client_ca", "the admin port's client CA", admin.and_then(|tls| tls.client_ca_expires)),
+            (
+                "front_proxy",
+                "the front proxy's certificate",
+                self.front_proxy.as_ref().map(|pair| earliest_expiry(&pair.cert)),
+            ),
         ];
         all.into_iter()
             .filter_map(|(label, description, expires)| {

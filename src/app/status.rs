@@ -6,7 +6,7 @@ use super::settings::CertificateInUse;
 use crate::{
     authn::TokenCache,
     telemetry::{Counters, Metrics, Reloads, Scrape},
-    upstream::Upstream,
+    upstream::{Upstream, UpstreamStatus},
 };
 
 /// What the metrics say of the config file.
@@ -17,8 +17,11 @@ pub(super) struct ConfigStatus {
 }
 
 /// Exports the state of a command's files and credentials. Of several upstreams, the worst counts.
-pub(super) fn export_sources(scrape: &mut Scrape, upstreams: &[&Upstream], config: Option<ConfigStatus>) {
-    let upstreams: Vec<_> = upstreams.iter().map(|upstream| upstream.status()).collect();
+pub(super) fn export_sources(
+    scrape: &mut Scrape,
+    upstreams: &[UpstreamStatus],
+    config: Option<ConfigStatus>,
+) {
     let has_bad_credential = upstreams.iter().any(|upstream| upstream.has_bad_credential);
     let help = "1 while an apiserver refuses our own credential, or none can be had";
     scrape.gauge("upstream_credential_refused", help, has_bad_credential);

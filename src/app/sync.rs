@@ -65,7 +65,7 @@ impl Health for SyncHealth {
     }
 
     fn export(&self, scrape: &mut Scrape) {
-        export_sources(scrape, &[&self.management, &self.downstream], None);
+        export_sources(scrape, &[self.management.status(), self.downstream.status()], None);
         self.controller.export(scrape);
     }
 }

@@ -79,7 +79,7 @@ impl Health for WebhookHealth {
     }
 
     fn export(&self, scrape: &mut Scrape) {
-        export_sources(scrape, &[&self.services.upstream], None);
+        export_sources(scrape, &[self.services.upstream.status()], None);
         export_authentication(scrape, &self.services.metrics, Some(&self.cache));
         self.budget.export(scrape);
     }

@@ -115,6 +115,10 @@ pub struct Charge {
 }
 
 impl Charge {
+    pub fn account(&self) -> &Account {
+        &self.account
+    }
+
     pub fn resize(&mut self, bytes: usize) {
         if bytes > self.bytes {
             self.account.add(bytes - self.bytes, 0);

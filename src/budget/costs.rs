@@ -20,6 +20,8 @@ pub const QUEUED_FRAME: usize = 512;
 pub const QUEUED_HEAD: usize = 2 << 10;
 /// A quiet connection to the apiserver that serves one request.
 pub const UPSTREAM_CONNECTION: usize = 28 << 10;
+/// A quiet stream on a connection to the apiserver that others share.
+pub const SHARED_STREAM: usize = 4 << 10;
 /// The buffers that a body passes through, if it is not held whole.
 pub const STREAMED_UPLOAD: usize = 448 << 10;
 /// The read buffers that the first pieces of any body keep alive.

@@ -51,6 +51,8 @@ impl Config {
 
     fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
         let audit_file = self.audit.as_mut().filter(|audit| !audit.is_stdout()).map(|audit| &mut audit.path);
+        let front_proxy =
+            self.upstream.front_proxy.iter_mut().flat_map(|pair| [&mut pair.cert_file, &mut pair.key_file]);
         let named = [
             &mut self.tls.cert_file,
             &mut self.tls.key_file,
@@ -61,6 +63,6 @@ impl Config {
             &mut self.upstream.kubeconfig,
             &mut self.authentication.config_file,
         ];
-        named.into_iter().flatten().chain(audit_file)
+        named.into_iter().flatten().chain(audit_file).chain(front_proxy)
     }
 }

@@ -1,5 +1,6 @@
 //! The config file, as types. `docs/configuration.md` describes every key.
 
+mod groups;
 mod invalid;
 mod limits;
 mod load;
@@ -11,11 +12,12 @@ mod tls;
 mod values;
 
 pub use self::{
+    groups::GroupFilter,
     invalid::InvalidValue,
     limits::Limits,
     load::ConfigError,
     overrides::Overrides,
-    schema::{Audit, Authentication, AzureConfig, AzureIdentity, Config, UpstreamConfig},
+    schema::{Audit, Authentication, AzureConfig, AzureIdentity, Config, FrontProxyConfig, UpstreamConfig},
     tls::{Requirement, TlsVersion},
     values::{Namespace, parse_address, parse_duration, parse_reserved},
 };

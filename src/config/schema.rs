@@ -8,6 +8,7 @@ use std::{
 use serde::Deserialize;
 
 use super::{
+    groups::GroupFilter,
     limits::Limits,
     tls::{AdminTls, Requirement, Tls},
     values::{Namespace, parse_reserved},
@@ -102,11 +103,20 @@ impl Default for AdminConfig {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct UpstreamConfig {
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
     pub azure: Option<AzureConfig>,
+    pub front_proxy: Option<FrontProxyConfig>,
+    pub only_groups: Option<GroupFilter>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct FrontProxyConfig {
+    pub cert_file: PathBuf,
+    pub key_file: PathBuf,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

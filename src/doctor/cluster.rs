@@ -2,22 +2,21 @@
 
 use futures_util::future::join_all;
 use http::StatusCode;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::finding::{Finding, expiry};
 use crate::{
     config::Namespace,
     k8s::{ApiError, Client, Resource},
     rancher::ace::{AceApi, TOKENS, USER_ATTRIBUTES},
-    upstream::credential::{Cluster, ClusterSource},
+    upstream::{
+        WHOAMI_PATH,
+        credential::{Cluster, ClusterSource},
+        whoami_question,
+    },
 };
 
-pub const WHOAMI_PATH: &str = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
 const ANONYMOUS: &str = "system:anonymous";
-
-pub fn whoami_question() -> Value {
-    json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"})
-}
 
 /// Connects to the downstream cluster. `None` if nothing more can be learned from this cluster.
 pub async fn reach(

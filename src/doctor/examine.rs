@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use super::{
     authentication, client, cluster,
     finding::{Finding, Outcome},
-    management, records, rights, settings,
+    management, naming, records, rights, settings,
     token::{self, PastedToken},
 };
 use crate::{
@@ -102,9 +102,13 @@ async fn examine_cluster(case: &Case, config: &Config, token: Option<&PastedToke
         let (all, one) = tokio::join!(bounded("records", records::examine(&ace, allow_reserved)), one);
         [crds, all, one].concat()
     };
-    let (rights, stored, mirror) =
-        tokio::join!(rights::examine(&ace, config), stored, examine_mirror(case, &ace, token));
-    [findings, rights, stored, mirror].concat()
+    let (rights, naming, stored, mirror) = tokio::join!(
+        rights::examine(&ace, config),
+        bounded("cluster.cost", naming::examine(&ace, config)),
+        stored,
+        examine_mirror(case, &ace, token)
+    );
+    [findings, rights, naming, stored, mirror].concat()
 }
 
 async fn examine_mirror(case: &Case, downstream: &AceApi, token: Option<&PastedToken>) -> Vec<Finding> {

@@ -8,6 +8,7 @@ mod cluster;
 mod examine;
 mod finding;
 pub mod management;
+mod naming;
 mod records;
 mod rights;
 mod settings;

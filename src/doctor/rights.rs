@@ -27,6 +27,11 @@ fn finding(loss: Loss, rights: &[String]) -> Finding {
             message("Rancher may not learn of a token's use, or refresh its user"),
             REMEDY,
         ),
+        Loss::Headers => Finding::warn(
+            CHECK,
+            message("headers that Kubernetes' own clients do not send are dropped"),
+            REMEDY,
+        ),
         Loss::Crds => Finding::warn(CHECK, message("missing CRDs must be installed by hand"), REMEDY),
     }
 }

@@ -2,16 +2,15 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderValue, header::MaxSizeReached};
 use serde::{Serialize, Serializer, ser::SerializeMap};
 
 use super::{
     claims::Claims,
-    name::{
-        AUTHENTICATED_GROUP, ExtraKey, IMPERSONATE_GROUP, IMPERSONATE_UID, IMPERSONATE_USER, IdentityError,
-        Name, service_account,
-    },
+    name::{AUTHENTICATED_GROUP, ExtraKey, IdentityError, Name, service_account},
+    naming::Naming,
 };
+use crate::config::GroupFilter;
 
 /// Somebody the proxy may act for. Nothing is forwarded with its credential without one.
 #[derive(Clone, Debug)]
@@ -34,10 +33,22 @@ impl Identity {
                 return Err(IdentityError::Reserved(name.as_str().into()));
             }
         }
+        Ok(Self::of(claims, None))
+    }
+
+    fn of(claims: Arc<Claims>, own_extra: Option<(ExtraKey, Name)>) -> Self {
         let names_a_default_group = claims.has_reserved_name
             && claims.groups().is_empty()
             && service_account(claims.user().as_str()).is_some();
-        Ok(Self { claims, own_extra: None, names_a_default_group })
+        Self { claims, own_extra, names_a_default_group }
+    }
+
+    /// The same caller, with only those of their groups that `filter` lets through.
+    pub fn narrowed(&self, filter: &GroupFilter) -> Self {
+        Self::of(
+            Arc::new(self.claims.keeping_groups(|group| filter.keeps(group.as_str()))),
+            self.own_extra.clone(),
+        )
     }
 
     pub fn with_token_name(mut self, name: Name) -> Self {
@@ -76,26 +87,18 @@ impl Identity {
 
     /// How many header lines [`Self::write_headers`] adds.
     pub fn header_count(&self) -> usize {
-        let groups = self.claims.groups().len() + usize::from(self.names_a_default_group);
-        1 + usize::from(self.claims.uid().is_some()) + groups + self.extra().count()
+        self.claims.header_count()
+            + usize::from(self.names_a_default_group)
+            + usize::from(self.own_extra.is_some())
     }
 
-    /// Adds the `Impersonate-*` headers. Fails only if `headers` cannot hold that many.
-    pub fn write_headers(&self, headers: &mut HeaderMap) -> Result<(), http::header::MaxSizeReached> {
-        headers.try_insert(IMPERSONATE_USER, self.user().0.clone())?;
-        if let Some(uid) = self.claims.uid() {
-            headers.try_insert(IMPERSONATE_UID, uid.0.clone())?;
-        }
+    /// Adds the headers that name it. Fails only if `headers` cannot hold that many.
+    pub fn write_headers(&self, naming: Naming, headers: &mut HeaderMap) -> Result<(), MaxSizeReached> {
+        self.claims.write_headers(naming, headers)?;
         if self.names_a_default_group {
-            headers.try_append(IMPERSONATE_GROUP, HeaderValue::from_static(AUTHENTICATED_GROUP))?;
+            headers.try_append(naming.group(), HeaderValue::from_static(AUTHENTICATED_GROUP))?;
         }
-        for group in self.claims.groups() {
-            headers.try_append(IMPERSONATE_GROUP, group.0.clone())?;
-        }
-        for (key, value) in self.extra() {
-            headers.try_append(key.0.clone(), value.0.clone())?;
-        }
-        Ok(())
+        self.own_extra.iter().try_for_each(|extra| naming.write_extra(extra, headers))
     }
 }
 

@@ -56,6 +56,16 @@ impl Claims {
         self
     }
 
+    pub(super) fn keeping_groups(&self, keeps: impl Fn(&Name) -> bool) -> Self {
+        Self {
+            user: self.user.clone(),
+            uid: self.uid.clone(),
+            groups: self.groups.iter().filter(|group| keeps(group)).cloned().collect(),
+            extra: self.extra.clone(),
+            has_reserved_name: self.has_reserved_name,
+        }
+    }
+
     pub fn user(&self) -> &Name {
         &self.user
     }

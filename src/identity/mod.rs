@@ -9,6 +9,7 @@ mod admitted;
 mod claims;
 mod impersonation;
 mod name;
+mod naming;
 #[cfg(test)]
 mod tests;
 
@@ -16,5 +17,6 @@ pub use self::{
     admitted::Identity,
     claims::Claims,
     impersonation::{Authorizer, REVIEWS_IN_FLIGHT},
-    name::{ExtraKey, IMPERSONATE_USER, IdentityError, Name, is_impersonation, service_account},
+    name::{ExtraKey, IdentityError, Name, is_impersonation, service_account},
+    naming::Naming,
 };

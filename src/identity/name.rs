@@ -13,6 +13,7 @@ pub const IMPERSONATE_GROUP: HeaderName = HeaderName::from_static("impersonate-g
 pub const IMPERSONATE_UID: HeaderName = HeaderName::from_static("impersonate-uid");
 pub const AUTHENTICATED_GROUP: &str = "system:authenticated";
 const EXTRA_PREFIX: &str = "impersonate-extra-";
+const REMOTE_EXTRA_PREFIX: &str = "x-remote-extra-";
 const RESERVED_PREFIX: &str = "system:";
 pub(super) const ALWAYS_ALLOWED: [&str; 2] = [AUTHENTICATED_GROUP, "system:cattle:authenticated"];
 
@@ -107,6 +108,19 @@ impl ExtraKey {
             Ok(key) => Self::new(&key),
             Err(_) => Err(IdentityError::ExtraKey(escaped.into())),
         })
+    }
+
+    /// The header that carries it for a front proxy.
+    pub(super) fn remote_header(&self) -> HeaderName {
+        match &self.0.as_str()[EXTRA_PREFIX.len()..] {
+            // Nearly every request has these, so they are not built each time.
+            "principalid" => const { HeaderName::from_static("x-remote-extra-principalid") },
+            "username" => const { HeaderName::from_static("x-remote-extra-username") },
+            "requesttokenid" => const { HeaderName::from_static("x-remote-extra-requesttokenid") },
+            escaped => format!("{REMOTE_EXTRA_PREFIX}{escaped}")
+                .try_into()
+                .expect("only the prefix differs, and it is shorter"),
+        }
     }
 
     pub fn key(&self) -> String {

@@ -141,6 +141,11 @@ impl Api {
         Ok(Checkpoint { asked_at, revision: metadata.revision()?, count })
     }
 
+    /// How many objects there are, if the apiserver says.
+    pub async fn count(&self) -> Result<Option<usize>, ApiError> {
+        Ok(self.checkpoint().await?.count)
+    }
+
     /// The first few objects.
     pub async fn sample(&self, count: u32) -> Result<Vec<Object>, ApiError> {
         #[derive(Deserialize)]

@@ -9,7 +9,7 @@ use http_body_util::{BodyExt, Limited};
 use kube::{api::PostParams, client::Body};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use tokio::{sync::watch, time::timeout};
+use tokio::time::timeout;
 
 use super::error::ApiError;
 use crate::upstream::{OwnService, Upstream, credential::Cluster};
@@ -58,8 +58,8 @@ impl Client {
         self.service.connections_made()
     }
 
-    pub(super) fn moves(&self) -> watch::Receiver<()> {
-        self.service.upstream.moves()
+    pub fn upstream(&self) -> &Upstream {
+        &self.service.upstream
     }
 
     /// Waits for the cluster's credential. The apiserver is not yet contacted.

@@ -44,7 +44,7 @@ pub async fn follow(
     freshness: &Freshness,
     mut max_age: watch::Receiver<Duration>,
 ) -> ! {
-    let mut moves = api.client.moves();
+    let mut moves = api.client.upstream().moves();
     moves.mark_unchanged();
     loop {
         let follower = Follower { what, api, sink, freshness, max_age: *max_age.borrow_and_update() };

@@ -28,7 +28,7 @@ pub use self::{
     freshness::Freshness,
     list::{Decode, Records},
     object::{Object, field, secret_text},
-    resource::{CONFIG_MAPS, Resource, SECRETS},
+    resource::{CLUSTER_ROLE_BINDINGS, CONFIG_MAPS, Resource, SECRETS},
     reviewer::Reviewer,
     sink::{Presence, Sink},
 };

@@ -1,6 +1,13 @@
 //! Where objects live in the Kubernetes API.
 
 pub const SECRETS: Resource = Resource::core("Secret", "secrets");
+pub const CLUSTER_ROLE_BINDINGS: Resource = Resource {
+    group: "rbac.authorization.k8s.io",
+    version: "v1",
+    kind: "ClusterRoleBinding",
+    plural: "clusterrolebindings",
+    is_optional: false,
+};
 pub const CONFIG_MAPS: Resource = Resource::core("ConfigMap", "configmaps");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

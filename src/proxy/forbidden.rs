@@ -5,9 +5,8 @@ use http_body_util::{BodyExt, Limited};
 use serde_json::Value;
 
 use crate::{
-    identity::Identity,
     refusal::{Reason, Refusal},
-    upstream::{Forwarder, Lane, Outbound},
+    upstream::{Delegation, Forwarder, Lane, Outbound},
 };
 
 const COMPLAINT: &str = "cannot impersonate resource \"";
@@ -21,13 +20,13 @@ const MAX_STATUS_BYTES: usize = 16 << 10;
 pub(super) async fn check_own_rights(
     headers: &HeaderMap,
     forwarder: &Forwarder,
-    identity: &Identity,
+    delegation: &Delegation,
 ) -> Result<(), Refusal> {
     // The fairness filter, which names its flow schema, runs only once impersonation has passed.
     if headers.contains_key("x-kubernetes-pf-flowschema-uid") {
         return Ok(());
     }
-    let Some(resource) = refused_resource(forwarder, identity).await else { return Ok(()) };
+    let Some(resource) = refused_resource(forwarder, delegation).await else { return Ok(()) };
     let message = format!(
         "the proxy's own credential lacks the right to impersonate {resource:?}, so it cannot act for you; \
          an administrator must grant it in RBAC"
@@ -35,9 +34,10 @@ pub(super) async fn check_own_rights(
     Err(Refusal::new(Reason::ProxyRights, message))
 }
 
-/// The resource that the proxy may not impersonate for `identity`, if there is one.
-async fn refused_resource(forwarder: &Forwarder, identity: &Identity) -> Option<String> {
-    let response = forwarder.forward(identity, &mut Outbound::probe("/version", Lane::Shared)).await.ok()?;
+/// The resource that the proxy may not impersonate for `delegation`, if there is one.
+async fn refused_resource(forwarder: &Forwarder, delegation: &Delegation) -> Option<String> {
+    let response =
+        forwarder.forward(delegation, &mut Outbound::probe("/version", Lane::Shared)).await.ok()?;
     if response.status() != StatusCode::FORBIDDEN {
         return None;
     }

@@ -8,7 +8,7 @@ use hyper::upgrade::OnUpgrade;
 use super::{
     exchange::Exchange,
     forbidden::check_own_rights,
-    impersonate::Authorized,
+    impersonate::{Authorized, Route},
     response_body::ResponseBody,
     stream::{Lease, tunnel},
     upload::outbound_body,
@@ -16,10 +16,9 @@ use super::{
 use crate::{
     audit::AuditTrail,
     authn::Caller,
-    identity::Identity,
     refusal::{Reason, Refusal},
     request::{CallersImpersonation, NextHop, RequestKind, content_length, strip_request, strip_response},
-    upstream::{Lane, Outbound, ReplyBody},
+    upstream::{Delegation, Lane, Outbound, ReplyBody},
 };
 
 /// The longest reply that is handed over in one go.
@@ -28,11 +27,11 @@ const SMALL_REPLY_BYTES: u64 = 16 << 10;
 const WATCH_HEAD_TIMEOUT: Duration = Duration::from_secs(45);
 
 pub(super) async fn forward(request: Authorized) -> Result<Response<ResponseBody>, Refusal> {
-    let (mut exchange, caller, acting_as) = request.into_parts();
+    let (mut exchange, caller, route) = request.into_parts();
     if exchange.kind.is_stream() {
-        return Box::pin(open_stream(exchange, caller, acting_as)).await;
+        return Box::pin(open_stream(exchange, caller, route)).await;
     }
-    let response = send(&mut exchange, &caller, acting_as.as_ref()).await?;
+    let response = send(&mut exchange, &caller, &route).await?;
     if content_length(response.headers()).is_some_and(|length| length <= SMALL_REPLY_BYTES) {
         return Ok(response.map(|body| ResponseBody::small(body, &exchange.peer)));
     }
@@ -44,7 +43,7 @@ pub(super) async fn forward(request: Authorized) -> Result<Response<ResponseBody
 async fn open_stream(
     mut exchange: Box<Exchange>,
     caller: Caller,
-    acting_as: Option<Identity>,
+    route: Route,
 ) -> Result<Response<ResponseBody>, Refusal> {
     let kind = exchange.kind;
     let streams = &exchange.worker.proxy.streams;
@@ -54,7 +53,7 @@ async fn open_stream(
     let mut response = tokio::select! {
         biased;
         refusal = lease.ended() => return Err(refusal),
-        response = send(&mut exchange, &caller, acting_as.as_ref()) => response?,
+        response = send(&mut exchange, &caller, &route) => response?,
     };
     if let Some(client) = client_upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
         if let Some(trail) = exchange.trail.take() {
@@ -81,15 +80,13 @@ async fn open_stream(
 async fn send(
     exchange: &mut Exchange,
     caller: &Caller,
-    acting_as: Option<&Identity>,
+    route: &Route,
 ) -> Result<Response<ReplyBody>, Refusal> {
     let (mut outbound, impersonation) = outbound(exchange, caller).await?;
     let forwarder = &exchange.worker.forwarder;
-    let sent = match caller {
-        Caller::Known { identity, .. } => {
-            forwarder.forward(acting_as.unwrap_or(identity), &mut outbound).await
-        }
-        Caller::Passthrough(token) => {
+    let sent = match route {
+        Route::Delegated(delegation) => forwarder.forward(delegation, &mut outbound).await,
+        Route::PassedThrough(token) => {
             Box::pin(forwarder.pass_through(token, &impersonation, &mut outbound)).await
         }
     };
@@ -105,7 +102,7 @@ async fn send(
         // The request has been carried out. If there is no room, the connection stays a stranger's.
         let _ = exchange.peer.account.log_in(|| caller.holder(exchange.peer.address.ip()));
     }
-    match (response.status(), caller) {
+    match (response.status(), route) {
         (StatusCode::SWITCHING_PROTOCOLS, _) if exchange.kind == RequestKind::Tunnel => return Ok(response),
         (StatusCode::SWITCHING_PROTOCOLS, _) => {
             return Err(Refusal::new(
@@ -113,10 +110,10 @@ async fn send(
                 "the apiserver switched protocols unasked",
             ));
         }
-        (StatusCode::FORBIDDEN, Caller::Known { identity, .. }) => {
-            Box::pin(check_own_rights(response.headers(), forwarder, acting_as.unwrap_or(identity))).await?;
+        (StatusCode::FORBIDDEN, Route::Delegated(delegation @ Delegation::Impersonating(_))) => {
+            Box::pin(check_own_rights(response.headers(), forwarder, delegation)).await?;
         }
-        (StatusCode::UNAUTHORIZED, Caller::Passthrough(_)) => {
+        (StatusCode::UNAUTHORIZED, Route::PassedThrough(_)) => {
             let why = Refusal::new(
                 Reason::ForeignToken,
                 "the token was passed through, and the apiserver refused it",
@@ -138,10 +135,11 @@ async fn outbound(
     let body = outbound_body(exchange, caller).await?;
     let Exchange { head, kind, peer, snapshot, trail, .. } = exchange;
     let upgrade = head.headers.get(header::UPGRADE).filter(|_| *kind == RequestKind::Tunnel).cloned();
-    let lane = match upgrade {
-        Some(_) => Lane::Upgrade,
-        None if kind.is_stream() => Lane::Dedicated,
-        None => Lane::Shared,
+    let lane = match kind {
+        RequestKind::Plain => Lane::Shared,
+        RequestKind::Watch | RequestKind::Log => Lane::Streaming,
+        RequestKind::Proxied => Lane::Dedicated,
+        RequestKind::Tunnel => Lane::Upgrade,
     };
     let (stripped, impersonation) = strip_request(std::mem::take(&mut head.headers));
     let headers = stripped.with(NextHop {

@@ -1,4 +1,6 @@
-//! The stage that reviews `--as`.
+//! The stage that settles whom the apiserver is told of, and so reviews `--as`.
+
+use http::HeaderValue;
 
 use super::{authenticate::Authenticated, exchange::Exchange};
 use crate::{
@@ -6,38 +8,69 @@ use crate::{
     budget::costs,
     identity::{Claims, Identity, REVIEWS_IN_FLIGHT, is_impersonation},
     refusal::{Reason, Refusal},
+    upstream::Delegation,
 };
 
 /// A request that may be forwarded. Only [`impersonate`] makes one.
 pub(super) struct Authorized {
     exchange: Box<Exchange>,
     caller: Caller,
-    acting_as: Option<Identity>,
+    route: Route,
+}
+
+/// On whose authority a request goes.
+pub(super) enum Route {
+    Delegated(Delegation),
+    /// The caller's own `Authorization`.
+    PassedThrough(HeaderValue),
 }
 
 impl Authorized {
-    /// The request, its caller, and whom RBAC has allowed them to act as, if they asked.
-    pub fn into_parts(self) -> (Box<Exchange>, Caller, Option<Identity>) {
-        (self.exchange, self.caller, self.acting_as)
+    pub fn into_parts(self) -> (Box<Exchange>, Caller, Route) {
+        (self.exchange, self.caller, self.route)
     }
 }
 
 pub(super) async fn impersonate(request: Authenticated) -> Result<Authorized, Refusal> {
     let (mut exchange, caller) = request.into_parts();
-    let headers = &exchange.head.headers;
-    let Some(identity) = caller.identity().filter(|_| headers.keys().any(is_impersonation)) else {
-        return Ok(Authorized { exchange, caller, acting_as: None });
+    let route = match &caller {
+        Caller::Known { identity, .. } => Route::Delegated(delegate(&mut exchange, identity).await?),
+        Caller::Passthrough(token) => Route::PassedThrough(token.clone()),
     };
+    Ok(Authorized { exchange, caller, route })
+}
+
+async fn delegate(exchange: &mut Exchange, identity: &Identity) -> Result<Delegation, Refusal> {
+    let target = target(exchange, identity)?;
+    let snapshot = &exchange.snapshot;
+    let caller =
+        snapshot.only_groups.as_ref().map_or_else(|| identity.clone(), |filter| identity.narrowed(filter));
+    Ok(match (&snapshot.front_proxy, target) {
+        (Some(front), acting_as) => Delegation::FrontProxy { front: front.clone(), caller, acting_as },
+        (None, None) => Delegation::Impersonating(caller),
+        (None, Some(target)) => {
+            // Each review has a connection, and several copies of the caller's groups.
+            let review = costs::UPSTREAM_CONNECTION + 4 * caller.header_count() * costs::HEADER_LINE;
+            let _reviews =
+                exchange.peer.account.charge(review * target.header_count().min(REVIEWS_IN_FLIGHT));
+            Delegation::Impersonating(
+                Box::pin(caller.impersonate(*target, &exchange.worker.proxy.reviewer)).await?,
+            )
+        }
+    })
+}
+
+/// Whom the caller asks to act as, if anybody.
+fn target(exchange: &mut Exchange, caller: &Identity) -> Result<Option<Box<Claims>>, Refusal> {
+    let headers = &exchange.head.headers;
+    if !headers.keys().any(is_impersonation) {
+        return Ok(None);
+    }
     let target = Claims::to_impersonate(headers)
         .map_err(|problem| Refusal::new(Reason::BadRequest, format!("cannot impersonate: {problem}")))?;
     if let Some(trail) = &exchange.trail {
-        trail.impersonating(identity, &target);
+        trail.impersonating(caller, &target);
     }
-    // Each review has a connection, and several copies of the caller's groups.
-    let review = costs::UPSTREAM_CONNECTION + 4 * identity.header_count() * costs::HEADER_LINE;
-    let values = 1 + target.groups().len() + target.extra().len() + usize::from(target.uid().is_some());
-    let _reviews = exchange.peer.account.charge(review * values.min(REVIEWS_IN_FLIGHT));
     exchange.charge.grow(2 * costs::headers(headers));
-    let acting_as = Box::pin(identity.impersonate(target, &exchange.worker.proxy.reviewer)).await?;
-    Ok(Authorized { exchange, caller, acting_as: Some(acting_as) })
+    Ok(Some(Box::new(target)))
 }

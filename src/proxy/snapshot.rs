@@ -6,10 +6,11 @@ use super::rate::RateLimit;
 use crate::{
     audit::Auditor,
     authn::{Authenticator, Caller},
-    config::Limits,
+    config::{GroupFilter, Limits},
     refusal::{Reason, Refusal},
     request::Peer,
     tls::ServerTls,
+    upstream::FrontProxy,
     util::clock::Now,
 };
 
@@ -21,6 +22,9 @@ pub struct Snapshot {
     pub limits: Limits,
     pub rate_limit: Option<Arc<RateLimit>>,
     pub auditor: Option<Auditor>,
+    /// `None` while callers are impersonated.
+    pub front_proxy: Option<Arc<FrontProxy>>,
+    pub only_groups: Option<GroupFilter>,
 }
 
 impl Snapshot {

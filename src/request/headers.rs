@@ -5,6 +5,7 @@
 
 use http::{HeaderMap, HeaderName, HeaderValue, header};
 
+use super::trusted::TrustedHeaders;
 use crate::identity::is_impersonation;
 
 const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
@@ -40,6 +41,10 @@ impl Stripped {
             self.0.insert(header::UPGRADE, protocol);
         }
         self
+    }
+
+    pub fn remove_trusted(&mut self, trusted: &TrustedHeaders) {
+        remove_where(&mut self.0, |name| trusted.may_include(name));
     }
 
     pub fn headers(&self) -> &HeaderMap {

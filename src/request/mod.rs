@@ -6,6 +6,7 @@ mod headers;
 mod info;
 mod kind;
 mod peer;
+mod trusted;
 
 pub use self::{
     headers::{
@@ -14,4 +15,5 @@ pub use self::{
     info::{RequestInfo, has_whole_escapes},
     kind::RequestKind,
     peer::Peer,
+    trusted::{REQUEST_HEADER_SETTINGS, TrustedHeaders},
 };

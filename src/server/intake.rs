@@ -12,6 +12,8 @@ pub(super) const MAX_HTTP2_STREAMS: u32 = 1000;
 /// What an HTTP/2 connection may read before the other tasks have a turn. h2 decodes all that it can read before it
 /// hands on any request, and headers can decode to a hundred times their size.
 const TURN_BYTES: usize = 32 << 10;
+/// So a stranger's burst holds up the others for about a millisecond at a time.
+const STRANGERS_TURN_BYTES: usize = 2 << 10;
 /// The most that one read gives. hyper doubles its buffer, for good, whenever a read fills it.
 const READ_BYTES: usize = 15 << 10;
 /// What fits in the buffers that every connection is charged for.
@@ -46,7 +48,10 @@ impl Intake {
     pub fn allowance(&self) -> usize {
         match self.protocol {
             Protocol::Http1 { .. } => READ_BYTES,
-            Protocol::Http2 { read_this_turn, .. } => TURN_BYTES.saturating_sub(read_this_turn),
+            Protocol::Http2 { read_this_turn, .. } => {
+                let turn = if self.peer.account.is_logged_in() { TURN_BYTES } else { STRANGERS_TURN_BYTES };
+                turn.saturating_sub(read_this_turn)
+            }
         }
     }
 

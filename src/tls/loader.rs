@@ -11,7 +11,10 @@ use super::{
     pem::{Certificates, PemError, earliest_expiry},
     policy::ClientPolicy,
 };
-use crate::{config::Requirement, util::files::Files};
+use crate::{
+    config::{FrontProxyConfig, Requirement},
+    util::files::Files,
+};
 
 /// A problem, and the config key that it belongs to.
 #[derive(Debug, PartialEq)]
@@ -40,6 +43,10 @@ pub struct TlsContents {
 impl<'a> TlsLoader<'a> {
     pub fn new(files: &'a mut Files, last_good: Option<&'a TlsContents>) -> Self {
         Self { files, last_good, contents: TlsContents::default(), stale: Vec::new(), warnings: Vec::new() }
+    }
+
+    pub fn front_proxy(&mut self, files: &FrontProxyConfig) -> Result<Arc<CertifiedKey>, TlsError> {
+        self.pair("upstream.frontProxy", &Some(files.cert_file.clone()), &Some(files.key_file.clone()))
     }
 
     pub(super) fn pair(

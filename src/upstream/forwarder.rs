@@ -1,22 +1,34 @@
 //! The only way for a caller's request to reach the apiserver.
 
+use std::sync::Arc;
+
 use http::{HeaderValue, Response};
 
 use super::{
+    front_proxy::FrontProxy,
     handle::Upstream,
     session::UpstreamError,
     transport::{Credentials, Outbound, Pool, ReplyBody},
 };
 use crate::{
-    identity::Identity,
+    identity::{Claims, Identity},
     refusal::{Reason, Refusal},
     request::CallersImpersonation,
 };
+
+/// Whom a request is sent for, and how the apiserver is told.
+pub enum Delegation {
+    /// By impersonation, with the proxy's own credential. Any `--as` has been reviewed, and is who this is.
+    Impersonating(Identity),
+    /// As a front proxy. The apiserver judges `acting_as` as it would the caller's own.
+    FrontProxy { front: Arc<FrontProxy>, caller: Identity, acting_as: Option<Box<Claims>> },
+}
 
 /// Connections for callers' requests. Each worker thread has its own, so that a request and its connection stay on one thread.
 pub struct Forwarder {
     upstream: Upstream,
     credentialed: Pool,
+    front_proxy: Pool,
     /// These connections never show the proxy's certificate: the apiserver would let that stand
     /// in for a bad bearer token.
     anonymous: Pool,
@@ -24,7 +36,12 @@ pub struct Forwarder {
 
 impl Forwarder {
     pub fn new(upstream: Upstream) -> Self {
-        Self { upstream, credentialed: Pool::default(), anonymous: Pool::default() }
+        Self {
+            upstream,
+            credentialed: Pool::default(),
+            front_proxy: Pool::of_front_proxy(),
+            anonymous: Pool::default(),
+        }
     }
 
     /// Another one for the same apiserver, with connections of its own.
@@ -32,13 +49,21 @@ impl Forwarder {
         Self::new(self.upstream.clone())
     }
 
-    /// Sends with the proxy's credential, as `identity`.
+    /// Sends on the proxy's authority.
     pub async fn forward(
         &self,
-        identity: &Identity,
+        delegation: &Delegation,
         request: &mut Outbound,
     ) -> Result<Response<ReplyBody>, Refusal> {
-        Ok(self.upstream.send(&self.credentialed, Some(identity), request).await?)
+        let sent = match delegation {
+            Delegation::Impersonating(identity) => {
+                self.upstream.send(&self.credentialed, Some(identity), request).await
+            }
+            Delegation::FrontProxy { front, caller, acting_as } => {
+                front.send(&self.upstream, &self.front_proxy, caller, acting_as.as_deref(), request).await
+            }
+        };
+        Ok(sent?)
     }
 
     /// Sends with the caller's own `Authorization`, and nothing of the proxy's.
@@ -59,7 +84,8 @@ impl From<UpstreamError> for Refusal {
     fn from(error: UpstreamError) -> Self {
         match error {
             UpstreamError::Unreachable(_) => Self::new(Reason::UpstreamUnreachable, error.to_string()),
-            UpstreamError::TooLarge => Self::new(Reason::HeadersTooLarge, error.to_string()),
+            UpstreamError::FrontProxy(_) => Self::new(Reason::ProxyCredential, error.to_string()),
+UpstreamError::TooLarge => Self::new(Reason::HeadersTooLarge, error.to_string()),
 // A plugin's or Azure's own words are for the operator.
             UpstreamError::Credential(why) => Self::new(
                 Reason::ProxyCredential,

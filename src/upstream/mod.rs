@@ -2,11 +2,12 @@
 //!
 //! The credential never leaves this module. It can be used in two ways only: by
 //! [`Upstream::own_service`], for requests that the proxy itself makes, and by
-//! [`Forwarder::forward`], which takes an `Identity`.
+//! [`Forwarder::forward`], which takes a [`Delegation`] and so an `Identity`.
 
 mod client;
 pub mod credential;
 mod forwarder;
+mod front_proxy;
 mod handle;
 mod keeper;
 mod session;
@@ -14,8 +15,9 @@ mod transport;
 
 pub use self::{
     client::OwnService,
-    forwarder::Forwarder,
-    handle::Upstream,
+    forwarder::{Delegation, Forwarder},
+    front_proxy::FrontProxy,
+    handle::{Upstream, UpstreamStatus},
     session::UpstreamError,
-    transport::{Lane, Outbound, OutboundBody, PolledFrame, ReplyBody},
+    transport::{Lane, Outbound, OutboundBody, PolledFrame, ReplyBody, WHOAMI_PATH, whoami_question},
 };

@@ -17,12 +17,15 @@ pub enum UpstreamError {
     Credential(Arc<str>),
     #[error("with your groups, the headers are over the 1 MiB that the apiserver takes; have fewer groups")]
     TooLarge,
+    #[error("the proxy's certificate in upstream.frontProxy is at fault, not your credential: {0}")]
+    FrontProxy(String),
 }
 
 impl From<SendError> for UpstreamError {
     fn from(error: SendError) -> Self {
         match error {
             SendError::TooLarge => Self::TooLarge,
+            SendError::NotFrontProxy(why) => Self::FrontProxy(why),
             error => Self::Unreachable(chain(&error)),
         }
     }

@@ -1,7 +1,5 @@
 //! Asking the endpoint who the user is, and reading who refused and why.
 
-use crate::rancher::CLEAR_PLUGIN_CACHE;
-
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -20,13 +18,15 @@ use super::{
     target::Target,
 };
 use crate::{
-    doctor::{
-        cluster::{WHOAMI_PATH, whoami_question},
-        finding::{Finding, some_of},
-    },
+    doctor::finding::{Finding, some_of},
     k8s::Client,
+    rancher::CLEAR_PLUGIN_CACHE,
     refusal::REFUSAL_PREFIX,
-    upstream::credential::{Cluster, ClusterSource},
+    upstream::{
+        WHOAMI_PATH,
+        credential::{Cluster, ClusterSource},
+        whoami_question,
+    },
     util::text::clipped,
 };
 

@@ -59,7 +59,7 @@ impl ClusterSource {
     }
 
     pub fn from_config(config: &config::Config) -> Self {
-        let config::UpstreamConfig { kubeconfig, context, azure } = config.upstream.clone();
+        let config::UpstreamConfig { kubeconfig, context, azure, .. } = config.upstream.clone();
         Self { kubeconfig, context, azure, exec_timeout: config.limits.exec_timeout }
     }
 }

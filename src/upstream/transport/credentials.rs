@@ -7,7 +7,7 @@ use http::{
 
 use super::error::SendError;
 use crate::{
-    identity::{IMPERSONATE_USER, Identity},
+    identity::{Claims, Identity, Name, Naming},
     request::{CallersImpersonation, Stripped},
 };
 
@@ -21,6 +21,8 @@ pub enum Credentials<'a> {
     Own(Option<&'a HeaderValue>),
     /// The same, for a caller.
     OnBehalfOf(Option<&'a HeaderValue>, &'a Identity),
+    /// A caller, named over a front proxy's connection, and whom they ask to act as. The apiserver judges that.
+    FrontProxy(&'a Identity, Option<&'a Claims>),
     /// A caller's own `Authorization`. The apiserver then judges their `--as` itself.
     Passthrough(&'a HeaderValue, &'a CallersImpersonation),
 }
@@ -38,6 +40,7 @@ impl Credentials<'_> {
         match *self {
             Self::Own(authorization) | Self::OnBehalfOf(authorization, _) => authorization,
             Self::Passthrough(authorization, _) => Some(authorization),
+            Self::FrontProxy(..) => None,
         }
     }
 
@@ -46,7 +49,13 @@ impl Credentials<'_> {
         append_all(&mut headers, others)?;
         match self {
             Self::Own(_) => {}
-            Self::OnBehalfOf(_, identity) => identity.write_headers(&mut headers)?,
+            Self::OnBehalfOf(_, identity) => identity.write_headers(Naming::Impersonation, &mut headers)?,
+            Self::FrontProxy(caller, target) => {
+                caller.write_headers(Naming::FrontProxy, &mut headers)?;
+                if let Some(target) = target {
+                    target.write_headers(Naming::Impersonation, &mut headers)?;
+                }
+            }
             Self::Passthrough(_, impersonation) => append_all(&mut headers, impersonation.headers())?,
         }
         if let Some(authorization) = self.authorization() {
@@ -58,21 +67,33 @@ impl Credentials<'_> {
     /// The last check. It shares no list with stripping, so that one mistake cannot defeat both.
     fn are_all_that_speaks_in(self, headers: &HeaderMap) -> bool {
         let mut impersonating = 0;
+        let mut remote = 0;
         for (name, value) in headers {
             let name = name.as_str();
             // Any other option could name the identity's headers away on the next hop.
-            if name.starts_with("x-remote-") || name == "connection" && value != "Upgrade" {
+            if name == "connection" && value != "Upgrade" {
                 return false;
             }
+            remote += usize::from(name.starts_with("x-remote-"));
             impersonating += usize::from(name.starts_with("impersonate-"));
         }
+        let is_named = |naming: Naming, user: &Name| {
+            headers.get(naming.user()).is_some_and(|named| named == user.as_str())
+        };
         let names_the_right_user = match self {
-            Self::Own(_) => impersonating == 0,
+            Self::Own(_) => (remote, impersonating) == (0, 0),
             Self::OnBehalfOf(_, identity) => {
-                impersonating == identity.header_count()
-                    && headers.get(IMPERSONATE_USER).is_some_and(|user| user == identity.user().as_str())
+                (remote, impersonating) == (0, identity.header_count())
+                    && is_named(Naming::Impersonation, identity.user())
             }
-            Self::Passthrough(_, impersonation) => impersonating == impersonation.headers().len(),
+            Self::FrontProxy(caller, target) => {
+                (remote, impersonating) == (caller.header_count(), target.map_or(0, Claims::header_count))
+                    && is_named(Naming::FrontProxy, caller.user())
+                    && target.is_none_or(|target| is_named(Naming::Impersonation, target.user()))
+            }
+            Self::Passthrough(_, impersonation) => {
+                (remote, impersonating) == (0, impersonation.headers().len())
+            }
         };
         names_the_right_user && headers.get_all(header::AUTHORIZATION).iter().eq(self.authorization())
     }
@@ -90,19 +111,25 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::{identity::Claims, util::testing::headers};
+    use crate::util::testing::headers;
 
     #[test]
     fn a_header_that_stripping_missed_stops_the_request() {
         let identity = Identity::admit(Arc::new(Claims::new("é", ["a", "b"]).unwrap()), &[]).unwrap();
-        for credentials in [Credentials::Own(None), Credentials::OnBehalfOf(None, &identity)] {
+        let target = Claims::new("other", ["c"]).unwrap();
+        for credentials in [
+            Credentials::Own(None),
+            Credentials::OnBehalfOf(None, &identity),
+            Credentials::FrontProxy(&identity, None),
+            Credentials::FrontProxy(&identity, Some(&target)),
+        ] {
             let passes =
                 |line| credentials.are_all_that_speaks_in(&credentials.compose(&headers(&[line])).unwrap());
             assert!(passes(("accept", "*/*")) && passes(("connection", "Upgrade")));
             for missed in [
                 ("impersonate-group", "system:masters"),
                 ("impersonate-uid", "0"),
-                ("x-remote-user", "root"),
+                ("x-remote-group", "system:masters"),
                 ("connection", "Impersonate-User"),
                 ("authorization", "Bearer other"),
             ] {

@@ -5,6 +5,8 @@ use std::time::Duration;
 use http::header::MaxSizeReached;
 use tower::BoxError;
 
+use crate::util::text::chain;
+
 #[derive(Debug, thiserror::Error)]
 pub enum SendError {
     #[error("cannot connect")]
@@ -22,6 +24,19 @@ pub enum SendError {
     LastCheck,
     #[error("the request's headers are too large to send")]
     TooLarge,
+    #[error("{0}")]
+    NotFrontProxy(String),
+}
+
+impl SendError {
+    /// The same failure to connect, for another request that waited for that connection.
+    pub(super) fn repeated(&self) -> Self {
+        match self {
+            Self::NotFrontProxy(why) => Self::NotFrontProxy(why.clone()),
+            Self::Connect(cause) => Self::Connect(chain(&**cause).into()),
+            other => Self::Connect(chain(other).into()),
+        }
+    }
 }
 
 impl From<MaxSizeReached> for SendError {

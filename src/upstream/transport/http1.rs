@@ -8,12 +8,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use http::{Request, Response};
+use http::{Request, Response, header};
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 
-use super::{body::OutboundBody, error::SendError};
+use super::{body::OutboundBody, error::SendError, vetting::Vetting};
 use crate::{budget::costs, net::Dialer};
 
 /// What the idle connections may hold. That is about 150, unless they have carried large replies.
@@ -57,12 +57,13 @@ impl Http1Body {
 pub struct Http1 {
     idle: Arc<Idle>,
     dials: Arc<AtomicUsize>,
+    vetting: Vetting,
 }
 
 impl Http1 {
     /// An empty pool, which counts each connection that it opens in `dials`.
-    pub fn new(dials: Arc<AtomicUsize>) -> Self {
-        Self { idle: Arc::default(), dials }
+    pub fn new(dials: Arc<AtomicUsize>, vetting: Vetting) -> Self {
+        Self { idle: Arc::default(), dials, vetting }
     }
 
     pub async fn send(
@@ -73,10 +74,7 @@ impl Http1 {
     ) -> Result<Response<Http1Body>, SendError> {
         let (mut sender, mut footprint) = match may_reuse.then(|| self.take_idle()).flatten() {
             Some(idle) => (idle.sender, idle.footprint),
-            None => {
-                self.dials.fetch_add(1, Relaxed);
-                (connect(dialer).await?, costs::UPSTREAM_CONNECTION)
-            }
+            None => (self.connect_and_vet(dialer).await?, costs::UPSTREAM_CONNECTION),
         };
         footprint = footprint.max(costs::UPSTREAM_CONNECTION + write_buffers(&request));
         let response = exchange(&mut sender, request).await?;
@@ -85,12 +83,27 @@ impl Http1 {
     }
 
     pub async fn send_upgrade(
+        &self,
         dialer: &Dialer,
         request: Request<OutboundBody>,
     ) -> Result<Response<Http1Body>, SendError> {
-        let response = exchange(&mut connect(dialer).await?, request).await?;
+        let response = exchange(&mut self.connect_and_vet(dialer).await?, request).await?;
         let connection = Checkout { sender: None, footprint: costs::UPSTREAM_CONNECTION, pool: Weak::new() };
         Ok(response.map(|body| Http1Body { body, connection }))
+    }
+
+    pub async fn connect_and_vet(&self, dialer: &Dialer) -> Result<SendRequest<OutboundBody>, SendError> {
+        self.dials.fetch_add(1, Relaxed);
+        let mut sender = connect(dialer).await?;
+        self.vetting
+            .vet(&dialer.endpoint, async |mut head, path, body| {
+                *head.uri_mut() = path.into();
+                head.headers_mut().insert(header::HOST, dialer.endpoint.host_header.clone());
+                exchange(&mut sender, head.map(|()| OutboundBody::Whole(body))).await
+            })
+            .await?;
+        sender.ready().await.map_err(|error| SendError::Connect(error.into()))?;
+        Ok(sender)
     }
 
     fn take_idle(&self) -> Option<IdleConnection> {

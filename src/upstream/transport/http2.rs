@@ -1,11 +1,11 @@
-//! Shared HTTP/2 connections, for requests that are over soon.
+//! Shared HTTP/2 connections.
 //!
 //! Streams are counted and another connection is opened when all are full, so nothing queues at
 //! the apiserver's stream limit. The connection's window holds every stream's window at once, so
 //! stalled readers cannot use it up.
 //!
 //! A stream that is reset before its answer leaves its handler running, or queued. Go closes a connection, with
-//! everybody's requests on it, once four times its stream limit are queued. So one that comes near is retired.
+//! everybody's requests on it, once four times its stream limit are queued. So one that comes near is rested.
 
 use std::{
     pin::pin,
@@ -17,38 +17,42 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures_util::stream;
 use h2::{Ping, PingPong, Reason, client::SendRequest};
 use http::{Request, Response};
+use http_body::Frame;
+use http_body_util::StreamBody;
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 use tower::BoxError;
 use tracing::warn;
 
-use super::error::SendError;
+use super::{error::SendError, vetting::Vetting};
 use crate::{net::Dialer, request::content_length};
 
 const MAX_STREAMS: usize = 100;
-/// The most that one stalled reader can make us hold.
-const STREAM_WINDOW: u32 = 1 << 20;
-const CONNECTION_WINDOW: u32 = STREAM_WINDOW * (MAX_STREAMS as u32 + 1) * 2;
+
 const MAX_IDLE_CONNECTIONS: usize = 2;
+/// How many connections may rest. A stream keeps each open, so there must be an end to them.
+const MAX_RESTING: usize = 8;
 const PING_INTERVAL: Duration = Duration::from_secs(15);
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 
-#[derive(Default)]
 pub struct Http2 {
+    /// The most that one stalled reader can make us hold.
+    stream_window: u32,
+    vetting: Vetting,
     open: Mutex<Vec<Arc<Connection>>>,
     /// Held while dialling, so that a burst opens one connection rather than one each.
-    dialling: tokio::sync::Mutex<LastFailure>,
+    dialling: tokio::sync::Mutex<Option<SendError>>,
     dials: AtomicUsize,
     unsupported: AtomicBool,
 }
 
-type LastFailure = Option<String>;
-
 struct Connection {
     sender: SendRequest<Bytes>,
     max_streams: usize,
+    stream_window: u32,
     streams: AtomicUsize,
     retired: Arc<AtomicBool>,
     /// The streams that were given up before their answer.
@@ -63,13 +67,30 @@ pub struct Http2Body {
     pub stream: h2::RecvStream,
     /// The most that can arrive unread.
     pub window: usize,
-    _slot: Slot,
+    pub slot: Slot,
 }
 
 /// The right to one stream on a connection.
 pub struct Slot(Arc<Connection>);
 
+impl Connection {
+    fn is_resting(&self) -> bool {
+        self.resets.load(Relaxed) - self.resets_passed.load(Relaxed) >= self.max_queued_resets
+    }
+}
+
 impl Http2 {
+    pub fn new(stream_window: u32, vetting: Vetting) -> Self {
+        Self {
+            stream_window,
+            vetting,
+            open: Mutex::default(),
+            dialling: tokio::sync::Mutex::default(),
+            dials: AtomicUsize::new(0),
+            unsupported: AtomicBool::new(false),
+        }
+    }
+
     /// Finds room for a stream. `None` if the apiserver, or a load balancer before it, speaks only HTTP/1.1.
     pub async fn slot(&self, dialer: &Dialer) -> Result<Option<Slot>, SendError> {
         match self.free_slot() {
@@ -82,12 +103,15 @@ impl Http2 {
         let mut open = self.open.lock();
         let mut idle = 0;
         open.retain(|connection| {
-            idle += usize::from(connection.streams.load(Relaxed) == 0);
-            let is_spare = idle > MAX_IDLE_CONNECTIONS && connection.streams.load(Relaxed) == 0;
+            let is_idle = connection.streams.load(Relaxed) == 0;
+            idle += usize::from(is_idle);
+            let is_spare = is_idle && (idle > MAX_IDLE_CONNECTIONS || connection.is_resting());
             !is_spare && !connection.retired.load(Relaxed)
         });
         open.iter()
-            .find(|connection| connection.streams.load(Relaxed) < connection.max_streams)
+            .find(|connection| {
+                connection.streams.load(Relaxed) < connection.max_streams && !connection.is_resting()
+            })
             .map(Slot::new)
     }
 
@@ -99,27 +123,50 @@ impl Http2 {
             return Ok(slot);
         }
         // Whoever waited through a failed dial shares its failure instead of waiting out another.
-        if let Some(failure) = last_failure.as_deref().filter(|_| self.dials.load(Relaxed) != dials_before) {
-            return Err(SendError::Connect(failure.into()));
+        if let Some(failure) = last_failure.as_ref().filter(|_| self.dials.load(Relaxed) != dials_before) {
+            return Err(failure.repeated());
         }
-        let connected = connect(dialer).await;
+        let connected = self.connect_and_vet(dialer).await;
         self.dials.fetch_add(1, Relaxed);
-        *last_failure = connected.as_ref().err().map(|error| crate::util::text::chain(&**error));
-        let Some(connection) = connected.map_err(SendError::Connect)? else {
+        *last_failure = connected.as_ref().err().map(SendError::repeated);
+        let Some(connection) = connected? else {
             self.unsupported.store(true, Relaxed);
             return Ok(None);
         };
         let slot = Slot::new(&connection);
-        self.open.lock().push(connection);
+        let mut open = self.open.lock();
+        // The apiserver has answered this many new connections since, so it has been working through its queues.
+        for rested in open.iter().rev().filter(|connection| connection.is_resting()).skip(MAX_RESTING) {
+            rested.resets_passed.store(rested.resets.load(Relaxed), Relaxed);
+        }
+        open.push(connection);
         Ok(Some(slot))
+    }
+
+    async fn connect_and_vet(&self, dialer: &Dialer) -> Result<Option<Arc<Connection>>, SendError> {
+        let connection = connect(dialer, self.stream_window).await.map_err(SendError::Connect)?;
+        if let Some(connection) = &connection {
+            self.vetting
+                .vet(&dialer.endpoint, async |mut head, path, body| {
+                    *head.uri_mut() = dialer.endpoint.url(path);
+                    let response = Slot::new(connection).send(head, body).await?;
+                    Ok(response.map(|body| {
+                        StreamBody::new(stream::unfold(body, async |mut body| {
+                            Some((body.stream.data().await?.map(Frame::data), body))
+                        }))
+                    }))
+                })
+                .await?;
+        }
+        Ok(connection)
     }
 }
 
-async fn connect(dialer: &Dialer) -> Result<Option<Arc<Connection>>, BoxError> {
+async fn connect(dialer: &Dialer, stream_window: u32) -> Result<Option<Arc<Connection>>, BoxError> {
     let Some(link) = dialer.http2().await? else { return Ok(None) };
     let (sender, mut driver) = h2::client::Builder::new()
-        .initial_window_size(STREAM_WINDOW)
-        .initial_connection_window_size(CONNECTION_WINDOW)
+        .initial_window_size(stream_window)
+        .initial_connection_window_size(stream_window * (MAX_STREAMS as u32 + 1) * 2)
         .enable_push(false)
         .handshake(link)
         .await?;
@@ -134,6 +181,7 @@ async fn connect(dialer: &Dialer) -> Result<Option<Arc<Connection>>, BoxError> {
     let connection = Connection {
         sender,
         max_streams: their_limit.clamp(1, MAX_STREAMS),
+        stream_window,
         streams: AtomicUsize::new(0),
         retired: retired.clone(),
         resets: AtomicUsize::new(0),
@@ -181,10 +229,10 @@ impl Slot {
         match answered {
             Ok(response) => {
                 self.0.resets_passed.fetch_max(resets_before, Relaxed);
-                let window = content_length(response.headers())
-                    .map_or(STREAM_WINDOW.into(), |length| length.min(STREAM_WINDOW.into()))
-                    as usize;
-                Ok(response.map(|stream| Http2Body { stream, window, _slot: self }))
+                let window = u64::from(self.0.stream_window);
+                let window =
+                    content_length(response.headers()).map_or(window, |length| length.min(window)) as usize;
+                Ok(response.map(|stream| Http2Body { stream, window, slot: self }))
             }
             Err(error) if was_not_processed(&error) => Err(self.unsent(error)),
             Err(error) => Err(SendError::Broken(error.into())),
@@ -202,10 +250,7 @@ struct Unanswered<'a>(&'a Connection);
 
 impl Drop for Unanswered<'_> {
     fn drop(&mut self) {
-        let resets = self.0.resets.fetch_add(1, Relaxed) + 1;
-        if resets - self.0.resets_passed.load(Relaxed) >= self.0.max_queued_resets {
-            self.0.retired.store(true, Relaxed);
-        }
+        self.0.resets.fetch_add(1, Relaxed);
     }
 }
 

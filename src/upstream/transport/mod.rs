@@ -5,8 +5,11 @@ mod credentials;
 mod error;
 mod http1;
 mod http2;
+mod inbox;
 mod pool;
+mod prefix;
 mod reply;
+mod vetting;
 
 pub use self::{
     body::{OutboundBody, PolledFrame},
@@ -14,4 +17,5 @@ pub use self::{
     error::SendError,
     pool::{Lane, Outbound, Pool},
     reply::ReplyBody,
+    vetting::{WHOAMI_PATH, whoami_question},
 };

@@ -10,7 +10,6 @@ use std::{
 
 use http::{HeaderMap, Method, Request, Response, header, uri::PathAndQuery};
 use parking_lot::Mutex;
-use percent_encoding::percent_decode_str;
 
 use super::{
     body::OutboundBody,
@@ -18,7 +17,10 @@ use super::{
     error::SendError,
     http1::Http1,
     http2::Http2,
+    inbox::Inbox,
+    prefix::under_prefix,
     reply::{ReplyBody, ReplySource},
+    vetting::Vetting,
 };
 use crate::{
     budget::{Charge, costs},
@@ -30,6 +32,8 @@ use crate::{
 /// when the apiserver sheds load with them.
 const MAX_UNSENT_ATTEMPTS: u32 = 10;
 const MAX_READ_ATTEMPTS: u32 = 3;
+const REPLY_WINDOW: u32 = 1 << 20;
+const STREAMING_WINDOW: u32 = 256 << 10;
 /// The largest head that goes over a shared connection, at about 700 groups. The apiserver closes an HTTP/2
 /// connection, with every request on it, for headers that are far over its limit.
 const MAX_SHARED_HEAD_BYTES: usize = 160 << 10;
@@ -41,7 +45,9 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 pub enum Lane {
     /// Over soon, so it shares an HTTP/2 connection.
     Shared,
-    /// May last for days, so it has an HTTP/1.1 connection to itself.
+    /// A watch or a log. It may last for days, and shares an HTTP/2 connection with its like.
+    Streaming,
+    /// Has an HTTP/1.1 connection to itself.
     Dedicated,
     /// Gets a new connection that is never used again. An apiserver that refuses an upgrade may
     /// already have joined the connection to a kubelet (CVE-2018-1002105).
@@ -86,15 +92,22 @@ impl Outbound {
 pub struct Pool {
     current: Mutex<Option<Arc<Connections>>>,
     http1_dials: Arc<AtomicUsize>,
+    vetting: Vetting,
 }
 
 struct Connections {
     dialer: Arc<Dialer>,
     http1: Http1,
-    http2: Http2,
+    shared: Http2,
+    streaming: Http2,
 }
 
 impl Pool {
+    /// A pool whose every connection is first proved to be a front proxy's.
+    pub fn of_front_proxy() -> Self {
+        Self { vetting: Vetting::FrontProxy, ..Self::default() }
+    }
+
     pub async fn send(
         &self,
         dialer: &Arc<Dialer>,
@@ -110,6 +123,11 @@ impl Pool {
         }
     }
 
+    /// Opens a connection, and closes it once it has been vetted.
+    pub async fn vet_one(&self, dialer: &Arc<Dialer>) -> Result<(), SendError> {
+        self.connections(dialer).http1.connect_and_vet(dialer).await.map(drop)
+    }
+
     pub fn http1_connections_made(&self) -> usize {
         self.http1_dials.load(Relaxed)
     }
@@ -119,8 +137,9 @@ impl Pool {
         current.take_if(|connections| !Arc::ptr_eq(&connections.dialer, dialer));
         let new = || Connections {
             dialer: dialer.clone(),
-            http1: Http1::new(self.http1_dials.clone()),
-            http2: Http2::default(),
+            http1: Http1::new(self.http1_dials.clone(), self.vetting),
+            shared: Http2::new(REPLY_WINDOW, self.vetting),
+            streaming: Http2::new(STREAMING_WINDOW, self.vetting),
         };
         current.get_or_insert_with(|| Arc::new(new())).clone()
     }
@@ -168,13 +187,24 @@ impl Connections {
         }
         // The map, and its encoding.
         outbound.hold(2 * head_bytes);
-        if let (Lane::Shared, OutboundBody::Whole(body)) = (outbound.lane, &outbound.body)
+        let http2 = match outbound.lane {
+            Lane::Shared => Some(&self.shared),
+            Lane::Streaming => Some(&self.streaming),
+            Lane::Dedicated | Lane::Upgrade => None,
+        };
+        if let (Some(http2), OutboundBody::Whole(body)) = (http2, &outbound.body)
             && head_bytes <= MAX_SHARED_HEAD_BYTES
-            && let Some(slot) = self.http2.slot(&self.dialer).await?
+            && let Some(slot) = http2.slot(&self.dialer).await?
         {
             *head.uri_mut() = endpoint.url(path);
             let response = slot.send(head, body.clone()).await?;
-            return Ok(response.map(|body| ReplyBody(ReplySource::Http2(body))));
+            return Ok(response.map(|body| match outbound.lane {
+                Lane::Streaming => {
+                    let charge = outbound.charge.as_ref().map(|charge| charge.account().charge(0));
+                    ReplyBody(ReplySource::Inbox(Inbox::new(body.stream, body.slot, charge)))
+                }
+                _ => ReplyBody(ReplySource::Http2(body)),
+            }));
         }
         outbound.hold(2 * head_bytes + costs::UPSTREAM_CONNECTION);
         *head.uri_mut() = path.into();
@@ -183,7 +213,7 @@ impl Connections {
         let may_reuse = outbound.body.is_replayable() && !is_retry;
         let request = head.map(|()| outbound.body.for_attempt());
         let response = match outbound.lane {
-            Lane::Upgrade => Box::pin(Http1::send_upgrade(&self.dialer, request)).await?,
+            Lane::Upgrade => Box::pin(self.http1.send_upgrade(&self.dialer, request)).await?,
             _ => Box::pin(self.http1.send(&self.dialer, request, may_reuse)).await?,
         };
         Ok(response.map(|body| ReplyBody(ReplySource::Http1(body))))
@@ -192,27 +222,4 @@ impl Connections {
 
 fn http1_bytes(headers: &HeaderMap) -> usize {
     headers.iter().map(|(name, value)| name.as_str().len() + value.len() + ": \r\n".len()).sum()
-}
-
-fn under_prefix(prefix: &str, path: &PathAndQuery) -> Result<PathAndQuery, SendError> {
-    if prefix.is_empty() {
-        return Ok(path.clone());
-    }
-    // Behind Rancher, the neighbouring prefixes are other clusters.
-    if percent_decode_str(path.path()).decode_utf8_lossy().split('/').any(|segment| segment == "..") {
-        return Err(SendError::Path);
-    }
-    format!("{prefix}{path}").try_into().map_err(|_| SendError::Path)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_path_cannot_climb_out_of_the_servers_prefix() {
-        let joined = |path| under_prefix("/k8s/clusters/a", &PathAndQuery::from_static(path)).ok();
-        assert_eq!(joined("/api?x=../y").unwrap(), "/k8s/clusters/a/api?x=../y");
-        assert_eq!([joined("/../b/api"), joined("/%2e%2E/b"), joined("/x/..%2f..%2fb")], [None, None, None]);
-    }
 }

@@ -10,7 +10,7 @@ use http_body::{Body, Frame, SizeHint};
 use http_body_util::Full;
 use tower::BoxError;
 
-use super::{body::PolledFrame, http1::Http1Body, http2::Http2Body};
+use super::{body::PolledFrame, http1::Http1Body, http2::Http2Body, inbox::Inbox};
 
 /// Half of the buffer that h2 reads into.
 const SMALL_FRAME_BYTES: usize = 8 << 10;
@@ -22,6 +22,7 @@ pub(super) enum ReplySource {
     Whole(Full<Bytes>),
     Http1(Http1Body),
     Http2(Http2Body),
+    Inbox(Inbox),
 }
 
 impl ReplyBody {
@@ -31,7 +32,8 @@ impl ReplyBody {
             ReplySource::Whole(body) => body.size_hint().lower() as usize,
             ReplySource::Http1(reply) => reply.footprint(),
             ReplySource::Http2(reply) if is_paused && !reply.stream.is_end_stream() => reply.window,
-            ReplySource::Http2(_) => 0,
+            // An inbox has a charge of its own.
+            ReplySource::Http2(_) | ReplySource::Inbox(_) => 0,
         }
     }
 }
@@ -64,6 +66,7 @@ impl Body for ReplyBody {
                     })
                 })
             }
+            ReplySource::Inbox(inbox) => inbox.poll_data(cx).map_ok(Frame::data).map_err(Into::into),
             ReplySource::Http2(Http2Body { stream, .. }) => {
                 Poll::Ready(ready!(stream.poll_data(cx)).map(|data| {
                     let data = data?;
@@ -80,6 +83,7 @@ impl Body for ReplyBody {
             ReplySource::Whole(body) => body.is_end_stream(),
             ReplySource::Http1(Http1Body { body, .. }) => body.is_end_stream(),
             ReplySource::Http2(Http2Body { stream, .. }) => stream.is_end_stream(),
+            ReplySource::Inbox(_) => false,
         }
     }
 
@@ -87,7 +91,7 @@ impl Body for ReplyBody {
         match &self.0 {
             ReplySource::Whole(body) => body.size_hint(),
             ReplySource::Http1(Http1Body { body, .. }) => body.size_hint(),
-            ReplySource::Http2(_) => SizeHint::default(),
+            ReplySource::Http2(_) | ReplySource::Inbox(_) => SizeHint::default(),
         }
     }
 }

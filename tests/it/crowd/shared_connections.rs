@@ -84,3 +84,5 @@ fn a_client_may_cancel_as_many_requests_at_once_as_it_may_open() {
             .is_some()
     );
 }
+
+also_as_front_proxy!(a_user_with_very_many_groups_gets_in_or_is_told_why_not_and_breaks_nobody_elses_request,);

@@ -152,3 +152,9 @@ fn a_token_that_we_refused_is_never_passed_on() {
     }
     assert!(front.seen(WHOAMI).is_empty());
 }
+
+also_as_front_proxy!(
+    a_certificate_is_the_same_person_as_at_the_apiserver_once_opted_in,
+    a_service_accounts_name_gains_no_group_that_it_did_not_claim,
+    a_foreign_token_passes_through_with_nothing_of_the_proxys,
+);

@@ -214,3 +214,13 @@ fn a_profile_is_not_cut_at_the_response_timeout() {
     let proxy = Proxy::start(&space, json!({"limits": {"responseTimeout": "1s"}}));
     assert_eq!(proxy.get("/debug/pprof/profile?seconds=3", &token).status, 200);
 }
+
+also_as_front_proxy!(
+    the_apiserver_sees_the_user_with_all_groups_and_extras,
+    kubectl_has_the_callers_rights_and_large_bodies_pass_both_ways,
+    quiet_watches_outlast_every_timeout_over_every_protocol,
+    kubectl_follows_a_log_until_its_token_is_revoked,
+    a_spdy_tunnel_keeps_its_protocol_list_and_delivers_its_last_bytes,
+    an_apiserver_behind_an_http1_load_balancer_works,
+    a_pods_403_is_never_taken_for_the_apiservers,
+);

@@ -47,7 +47,10 @@ fn every_impersonation_gets_the_verdict_that_the_apiserver_gives_directly() {
         assert_eq!((expected.status, seen.status), (status, status), "{headers:?}: {seen:?}");
         if status == 201 {
             let mut expected = expected.user();
-            expected["extra"]["impersonator"] = json!([login.user]);
+            // As a front proxy, the apiserver itself knows the caller.
+            if !is_front_proxy() {
+                expected["extra"]["impersonator"] = json!([login.user]);
+            }
             assert_eq!(seen.user(), expected);
         }
     }
@@ -61,8 +64,14 @@ fn kubectl_as_is_allowed_explained_or_refused_but_never_ignored() {
     let proxy = Proxy::start(&space, json!({}));
     let whoami = |token| run(proxy.kubectl(token).args(["auth", "whoami", "--as=u-other"]), "");
     assert!(whoami(&admin.token).ok().contains("u-other"));
-    assert!(whoami(&login.token).stderr.contains("cannot impersonate users \"u-other\""));
+    let refused = run(proxy.kubectl(&login.token).args(["get", "--raw=/api", "--as=u-other"]), "").stderr;
+    assert!(refused.contains("cannot impersonate") && refused.contains("\"u-other\""), "{refused}");
     proxy.whoami_with(&admin.token, &[("Impersonate-Group", "g")]).assert_refusal(400, "needs a user");
     let hidden = [("Impersonate-User", "admin"), ("Connection", "Impersonate-User")];
     assert_eq!(proxy.http1().whoami_with(&login.token, &hidden).status, 403);
 }
+
+also_as_front_proxy!(
+    every_impersonation_gets_the_verdict_that_the_apiserver_gives_directly,
+    kubectl_as_is_allowed_explained_or_refused_but_never_ignored,
+);

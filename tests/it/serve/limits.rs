@@ -109,7 +109,7 @@ fn strangers_cannot_use_up_the_file_descriptors_and_running_out_does_not_end_the
     assert_eq!(proxy.whoami(&login.token).status, 201);
     let mut hogs = proxy.frames(0).unwrap();
     for _ in 0..120 {
-        hogs.get(&space.core("configmaps/a/log"), &login.token);
+        hogs.get(&space.core("configmaps/a/proxy"), &login.token);
     }
     hogs.send();
     proxy.process.await_log("Too many open files");

@@ -171,3 +171,5 @@ fn an_apiserver_that_has_lost_etcd_cannot_vouch_for_the_cache() {
     space.cluster.etcd.signal(rustix::process::Signal::CONT);
     eventually_eq("it recovers", || proxy.readiness(), "ok\n");
 }
+
+also_as_front_proxy!(goaway_loses_no_read_and_repeats_no_write,);

@@ -183,3 +183,5 @@ fn a_kubeconfig_that_impersonates_is_refused_at_the_start() {
     assert_eq!(proxy.process.await_exit(), Some(1));
     assert!(proxy.process.log().contains("as-groups"));
 }
+
+also_as_front_proxy!(a_401_from_behind_the_apiserver_is_passed_on_and_leaves_the_proxy_ready,);

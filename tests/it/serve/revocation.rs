@@ -250,3 +250,8 @@ fn a_stalled_reader_is_let_go_when_it_is_revoked_or_its_reply_is_overdue() {
     proxy.await_metric(r#"open_connections{client_certificate="false"}"#, 0.0);
     drop(stalled);
 }
+
+also_as_front_proxy!(
+    every_way_of_losing_access_ends_watches_and_tunnels,
+    a_write_that_is_held_back_until_after_the_revocation_is_not_carried_out,
+);

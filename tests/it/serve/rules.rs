@@ -67,14 +67,16 @@ fn rule_3_the_clients_headers_go_out_before_ours_go_in() {
     let mut arrived: Vec<_> =
         arrived.iter().map(|(name, value)| format!("{name}: {}", value.to_str().unwrap())).collect();
     arrived.sort();
-    let expected = [
-        format!("authorization: Bearer {}", Cluster::PROXY),
-        format!("impersonate-extra-requesttokenid: {}", login.name),
-        "impersonate-group: devs".into(),
-        format!("impersonate-user: {}", login.user),
+    let prefix = if is_front_proxy() { "x-remote" } else { "impersonate" };
+    let mut expected = vec![
+        format!("{prefix}-extra-requesttokenid: {}", login.name),
+        format!("{prefix}-group: devs"),
+        format!("{prefix}-user: {}", login.user),
         "x-forwarded-for: 127.0.0.1".into(),
         "x-kept: 1".into(),
     ];
+    expected.extend((!is_front_proxy()).then(|| format!("authorization: Bearer {}", Cluster::PROXY)));
+    expected.sort();
     assert_eq!(arrived, expected);
 }
 
@@ -250,3 +252,13 @@ fn rule_10_bookkeeping_that_hangs_or_fails_touches_no_request() {
     proxy.await_metric(r#"bookkeeping_writes_total{result="failure"}"#, 1.0);
     assert_eq!([&hanging, &failing].map(|login| proxy.whoami(&login.token).status), [201, 201]);
 }
+
+also_as_front_proxy!(
+    rule_1_nothing_is_forwarded_without_an_identity,
+    rule_2_names_that_would_change_or_are_reserved_are_refused,
+    rule_3_the_clients_headers_go_out_before_ours_go_in,
+    rule_5_a_refused_upgrade_opens_no_tunnel_and_no_request_picks_the_upstream,
+    rule_7_the_proxys_own_trouble_is_never_a_401,
+    rule_8_only_the_holder_of_the_secret_learns_why_and_kubectl_prints_it,
+    rule_9_no_secret_or_hash_is_logged_at_any_level,
+);

@@ -29,6 +29,9 @@ pub struct Cluster {
     /// The authority behind the apiserver's certificate, and the client certificates that it accepts.
     pub ca: Authority,
     pub server: Pair,
+    /// The authority for front proxies, and a certificate from it.
+    pub front_ca: Authority,
+    pub front_proxy: Pair,
     pub api: Endpoint,
     pub admin_kubeconfig: PathBuf,
     folder: TempDir,
@@ -38,6 +41,9 @@ impl Cluster {
     pub const ADMIN: &str = "test-admin-token";
     /// The proxy's own token. It is all-powerful on purpose, so that acting as the proxy is easy to see.
     pub const PROXY: &str = "test-proxy-token";
+
+    /// The name that a front proxy's certificate must have.
+    pub const FRONT_PROXY: &str = "system:auth-proxy";
 
     /// One cluster, with ACE's CRDs, for all the tests that can keep to a namespace of their own.
     pub fn shared() -> Arc<Self> {
@@ -65,11 +71,14 @@ impl Cluster {
         );
         fs::write(path.join("tokens.csv"), users).unwrap();
         let ca = Authority::new(path);
+        let front_ca = Authority::new(path);
         let port = free_port();
         let mut cluster = Self {
             apiserver: Mutex::new(None),
             etcd: Etcd::start(path, etcd_flags),
             server: ca.issue("apiserver"),
+            front_proxy: front_ca.issue(Self::FRONT_PROXY),
+            front_ca,
             api: Endpoint::http1(port, ca.client_config(None)),
             admin_kubeconfig: PathBuf::new(),
             port,
@@ -107,11 +116,17 @@ impl Cluster {
             "--authorization-mode=RBAC",
             "--service-account-issuer=https://127.0.0.1",
             "--disable-admission-plugins=ServiceAccount",
+            &format!("--requestheader-allowed-names={}", Self::FRONT_PROXY),
+            "--requestheader-username-headers=X-Remote-User",
+            "--requestheader-uid-headers=X-Remote-Uid",
+            "--requestheader-group-headers=X-Remote-Group",
+            "--requestheader-extra-headers-prefix=X-Remote-Extra-",
             // With etcd 3.4, a watch without a resourceVersion would time out.
             "--feature-gates=WatchList=false",
         ]);
         for (flag, file) in [
             ("--client-ca-file", &self.ca.file),
+            ("--requestheader-client-ca-file", &self.front_ca.file),
             ("--tls-cert-file", &self.server.cert),
             ("--tls-private-key-file", &self.server.key),
             ("--service-account-key-file", &self.server.cert),

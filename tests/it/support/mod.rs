@@ -8,6 +8,7 @@ mod doctor;
 mod etcd;
 pub mod frames;
 mod helm;
+mod mode;
 mod mounts;
 mod pki;
 mod process;
@@ -19,6 +20,7 @@ mod stand_in;
 mod stream;
 mod wait;
 
+pub(crate) use self::mode::also_as_front_proxy;
 pub use self::{
     balanced::Balanced,
     client::{Endpoint, Reply, WHOAMI},
@@ -27,6 +29,7 @@ pub use self::{
     doctor::{Report, config_findings, doctor},
     etcd::REPORT_PROGRESS,
     helm::helm_install,
+    mode::{as_front_proxy, is_front_proxy},
     mounts::with_mounts,
     pki::{Authority, Pair, wrapped_base64},
     process::{Finished, Process, ace_proxy, free_port, raise_open_file_limit, run},

@@ -147,6 +147,11 @@ impl Pair {
         serde_json::json!({"client-certificate": self.cert, "client-key": self.key})
     }
 
+    /// The keys of a config section that names this pair.
+    pub fn as_files(&self) -> serde_json::Value {
+        serde_json::json!({"certFile": self.cert, "keyFile": self.key})
+    }
+
     /// The TLS settings of a server that presents this pair.
     pub fn server_config(&self) -> ServerConfig {
         ServerConfig::builder_with_provider(default_provider().into())

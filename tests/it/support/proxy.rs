@@ -8,6 +8,7 @@ use super::{
     client::Endpoint,
     cluster::Cluster,
     frames::Frames,
+    mode::is_front_proxy,
     process::{Process, ace_proxy, free_port},
     scratch::{replace_file, unique},
     space::Space,
@@ -41,10 +42,13 @@ impl Proxy {
         let mut config = json!({
             "namespace": space.name,
             "listen": format!("127.0.0.1:{port}"),
-            "tls": {"certFile": cluster.server.cert, "keyFile": cluster.server.key},
+            "tls": cluster.server.as_files(),
             "admin": {"listen": format!("127.0.0.1:{admin_port}")},
             "upstream": {"kubeconfig": cluster.kubeconfig(cluster.port, json!({"token": Cluster::PROXY}))},
         });
+        if is_front_proxy() {
+            config["upstream"]["frontProxy"] = cluster.front_proxy.as_files();
+        }
         merge(&mut config, settings);
         let file = cluster.folder().join(format!("{}.yaml", unique("proxy")));
         replace_file(&file, config.to_string());

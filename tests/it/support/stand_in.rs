@@ -101,6 +101,8 @@ enum Transport {
 /// The real server behind a stand-in.
 struct Apiserver {
     client: reqwest::Client,
+    /// For a request that names its user as a front proxy does.
+    front_proxy: reqwest::Client,
     url: String,
 }
 
@@ -116,9 +118,14 @@ impl StandIn {
         cluster: &Cluster,
         decide: impl Fn(&Parts) -> Answer + Send + Sync + 'static,
     ) -> Self {
-        let tls = cluster.ca.client_config(None);
-        let client = reqwest::Client::builder().no_proxy().tls_backend_preconfigured(tls).build().unwrap();
-        let apiserver = Apiserver { client, url: cluster.api.url.clone() };
+        let [client, front_proxy] = [None, Some(&cluster.front_proxy)].map(|identity| {
+            reqwest::Client::builder()
+                .no_proxy()
+                .tls_backend_preconfigured(cluster.ca.client_config(identity))
+                .build()
+                .unwrap()
+        });
+        let apiserver = Apiserver { client, front_proxy, url: cluster.api.url.clone() };
         Self::listen(Transport::tls(&cluster.server, protocols), Some(apiserver), decide)
     }
 
@@ -206,7 +213,9 @@ impl Transport {
 impl Apiserver {
     async fn forward(&self, head: Parts, body: Bytes) -> io::Result<Response<Body>> {
         let url = format!("{}{}", self.url, head.uri.path_and_query().unwrap());
-        let request = self.client.request(head.method, url).headers(head.headers).body(body);
+        let client =
+            if head.headers.contains_key("x-remote-user") { &self.front_proxy } else { &self.client };
+        let request = client.request(head.method, url).headers(head.headers).body(body);
         request.send().await.map(Response::from).map_err(io::Error::other)
     }
 }

@@ -1,0 +1,57 @@
+//! Checking on a timer that the apiserver still takes the front proxy's certificate, and which headers it trusts.
+
+use std::{sync::Arc, time::Duration};
+
+use http::StatusCode;
+use serde_json::Value;
+use tokio::{sync::watch, time::timeout};
+use tracing::{debug, warn};
+
+use crate::{
+    k8s::{Api, ApiError, CONFIG_MAPS, Client},
+    request::{REQUEST_HEADER_SETTINGS, TrustedHeaders},
+    upstream::{FrontProxy, Upstream},
+};
+
+const INTERVAL: Duration = Duration::from_secs(10);
+/// The interval while the certificate is refused, or a check had no answer.
+const SHORT_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Checks whichever front proxy is in `current`, at once when that changes.
+pub(super) async fn monitor_front_proxy(
+    upstream: Upstream,
+    mut current: watch::Receiver<Option<Arc<FrontProxy>>>,
+) {
+    let client = Client::new(&upstream);
+    let mut has_warned = false;
+    loop {
+        let front = current.borrow_and_update().clone();
+        let mut pause = INTERVAL;
+        if let Some(front) = front {
+            let (verdict, trusted) = tokio::join!(front.check(&upstream), read_trusted_headers(&client));
+            if verdict.is_err() {
+                pause = SHORT_INTERVAL;
+            }
+            match trusted {
+                Ok(trusted) => front.trusted_headers.store(Arc::new(trusted)),
+                Err(error) if error.is(StatusCode::FORBIDDEN) => {
+                    front.trusted_headers.store(Arc::default());
+                    if !std::mem::replace(&mut has_warned, true) {
+                        warn!(%error, "only the headers that Kubernetes' own clients send are passed on");
+                    }
+                }
+                Err(error) => debug!(%error, "cannot read which headers the apiserver trusts"),
+            }
+        }
+        if let Ok(Err(_closed)) = timeout(pause, current.changed()).await {
+            return;
+        }
+    }
+}
+
+async fn read_trusted_headers(client: &Client) -> Result<TrustedHeaders, ApiError> {
+    let (namespace, name) = REQUEST_HEADER_SETTINGS;
+    let settings = Api::new(client, CONFIG_MAPS, Some(namespace)).get(name).await?;
+    let fields: Value = settings.and_then(|settings| settings.fields()).unwrap_or_default();
+    Ok(TrustedHeaders::decode(&fields["data"]))
+}

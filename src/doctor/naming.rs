@@ -1,0 +1,74 @@
+//! How callers are named to the apiserver: whether a front proxy's certificate works, or what impersonation costs.
+
+use super::finding::Finding;
+use crate::{
+    config::{Config, FrontProxyConfig, GroupFilter},
+    k8s::{Api, CLUSTER_ROLE_BINDINGS},
+    rancher::ace::{AceApi, USER_ATTRIBUTES, User},
+    tls::TlsLoader,
+    upstream::FrontProxy,
+    util::files::Files,
+};
+
+const COST: &str = "cluster.cost";
+const FRONT_PROXY: &str = "cluster.frontProxy";
+/// The apiserver's time for one binding in one check, as `benches/run --scenarios control-plane` measures it.
+const MILLISECONDS_A_BINDING: f64 = 0.0001;
+/// About what a GET costs the apiserver by itself.
+const COSTLY_MILLISECONDS: f64 = 1.5;
+
+pub async fn examine(ace: &AceApi, config: &Config) -> Vec<Finding> {
+    Vec::from_iter(match &config.upstream.front_proxy {
+        Some(files) => front_proxy(ace, files).await,
+        None => impersonation_cost(ace, config.upstream.only_groups.clone()).await,
+    })
+}
+
+/// `None` if the files cannot be used, which is for the check of the settings to say.
+async fn front_proxy(ace: &AceApi, files: &FrontProxyConfig) -> Option<Finding> {
+    let pair = TlsLoader::new(&mut Files::default(), None).front_proxy(files).ok()?;
+    Some(match FrontProxy::new(&pair, None).check(ace.client.upstream()).await {
+        Ok(()) => Finding::ok(FRONT_PROXY, "the apiserver takes the certificate as a front proxy's"),
+        Err(error) => {
+            let remedy = "replace the certificate, which is reloaded without a restart; or remove upstream.frontProxy, to impersonate";
+            Finding::fail(FRONT_PROXY, error.to_string(), remedy)
+        }
+    })
+}
+
+/// `None` if there are no users, or they cannot be listed, which is for the check of the records to say.
+async fn impersonation_cost(ace: &AceApi, filter: Option<GroupFilter>) -> Option<Finding> {
+    // Each user's groups that the apiserver is told of, and their other values with the token's name.
+    let sizes = ace
+        .of(USER_ATTRIBUTES)
+        .list(move |object| {
+            let claims = User::decode(object).claims.ok()?;
+            let told = claims
+                .groups()
+                .iter()
+                .filter(|group| filter.as_ref().is_none_or(|filter| filter.keeps(group.as_str())));
+            Some((told.count(), claims.header_count() - claims.groups().len() + 1))
+        })
+        .await
+        .ok()?;
+    let mut sizes: Vec<_> = sizes.records.into_values().map(|size| *size).collect();
+    sizes.sort_unstable();
+    let &(most, others) = sizes.last()?;
+    let groups = format!("the median user has {} groups, and the most is {most}", sizes[sizes.len() / 2].0);
+    let Ok(Some(bindings)) = Api::new(&ace.client, CLUSTER_ROLE_BINDINGS, None).count().await else {
+        return Some(Finding::ok(
+            COST,
+            format!("{groups}; run doctor as an administrator to weigh that against the ClusterRoleBindings"),
+        ));
+    };
+    let milliseconds = (most + others) as f64 * bindings as f64 * MILLISECONDS_A_BINDING;
+    let message = format!(
+        "{groups}; with {bindings} ClusterRoleBindings, impersonating adds up to about {milliseconds:.1} ms of the apiserver's CPU to a request"
+    );
+    let remedy = "set upstream.frontProxy, which costs none of that; on a hosted cluster, name the groups that matter in upstream.onlyGroups";
+    Some(if milliseconds > COSTLY_MILLISECONDS {
+        Finding::warn(COST, message, remedy)
+    } else {
+        Finding::ok(COST, message)
+    })
+}

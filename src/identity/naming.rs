@@ -1,0 +1,68 @@
+//! The two sets of headers by which the apiserver is told who somebody is.
+
+use http::{HeaderMap, HeaderName, header::MaxSizeReached};
+
+use super::{
+    claims::Claims,
+    name::{ExtraKey, IMPERSONATE_GROUP, IMPERSONATE_UID, IMPERSONATE_USER, Name},
+};
+
+/// One set of headers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Naming {
+    /// `Impersonate-*`, which the apiserver authorizes.
+    Impersonation,
+    /// `X-Remote-*`, which it believes of a front proxy's certificate.
+    FrontProxy,
+}
+
+impl Naming {
+    pub const fn user(self) -> HeaderName {
+        match self {
+            Self::Impersonation => IMPERSONATE_USER,
+            Self::FrontProxy => const { HeaderName::from_static("x-remote-user") },
+        }
+    }
+
+    pub(super) const fn group(self) -> HeaderName {
+        match self {
+            Self::Impersonation => IMPERSONATE_GROUP,
+            Self::FrontProxy => const { HeaderName::from_static("x-remote-group") },
+        }
+    }
+
+    const fn uid(self) -> HeaderName {
+        match self {
+            Self::Impersonation => IMPERSONATE_UID,
+            Self::FrontProxy => const { HeaderName::from_static("x-remote-uid") },
+        }
+    }
+
+    pub(super) fn write_extra(
+        self,
+        (key, value): &(ExtraKey, Name),
+        headers: &mut HeaderMap,
+    ) -> Result<(), MaxSizeReached> {
+        let name = if self == Self::FrontProxy { key.remote_header() } else { key.0.clone() };
+        headers.try_append(name, value.0.clone()).map(drop)
+    }
+}
+
+impl Claims {
+    /// How many header lines [`Self::write_headers`] adds.
+    pub fn header_count(&self) -> usize {
+        1 + usize::from(self.uid().is_some()) + self.groups().len() + self.extra().len()
+    }
+
+    /// Adds the headers. Fails only if `headers` cannot hold that many.
+    pub fn write_headers(&self, naming: Naming, headers: &mut HeaderMap) -> Result<(), MaxSizeReached> {
+        headers.try_insert(naming.user(), self.user().0.clone())?;
+        if let Some(uid) = self.uid() {
+            headers.try_insert(naming.uid(), uid.0.clone())?;
+        }
+        for group in self.groups() {
+            headers.try_append(naming.group(), group.0.clone())?;
+        }
+        self.extra().iter().try_for_each(|extra| naming.write_extra(extra, headers))
+    }
+}

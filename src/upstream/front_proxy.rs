@@ -1,0 +1,112 @@
+//! The certificate with which the proxy names callers in `X-Remote-*`, and how things stand with it.
+
+use std::{sync::Arc, time::Instant};
+
+use arc_swap::{ArcSwap, ArcSwapOption};
+use http::{Response, StatusCode};
+use rustls::sign::CertifiedKey;
+use tracing::{error, info};
+
+use super::{
+    handle::Upstream,
+    session::UpstreamError,
+    transport::{Credentials, Outbound, Pool, ReplyBody},
+};
+use crate::{
+    identity::{Claims, Identity},
+    net::Dialer,
+    request::TrustedHeaders,
+};
+
+/// One front-proxy certificate. Whoever holds it can be anybody, so it leaves this module only on a connection
+/// that has been [vetted](super::transport::Vetting), and only with an [`Identity`].
+pub struct FrontProxy {
+    pair: Arc<CertifiedKey>,
+    /// For the apiserver's present address.
+    dialer: ArcSwapOption<Dialer>,
+    /// Why the last check that was answered failed.
+    fault: ArcSwapOption<String>,
+    /// Held during a check: when the last one began, and how it went.
+    last_check: tokio::sync::Mutex<Option<(Instant, Result<(), UpstreamError>)>>,
+    pub trusted_headers: Arc<ArcSwap<TrustedHeaders>>,
+}
+
+impl FrontProxy {
+    /// The front proxy for `pair`. That is `previous`, if the certificate has not changed.
+    pub fn new(pair: &Arc<CertifiedKey>, previous: Option<&Arc<Self>>) -> Arc<Self> {
+        if let Some(same) = previous.filter(|previous| previous.pair.cert == pair.cert) {
+            return same.clone();
+        }
+        Arc::new(Self {
+            pair: pair.clone(),
+            dialer: ArcSwapOption::empty(),
+            fault: ArcSwapOption::empty(),
+            last_check: tokio::sync::Mutex::default(),
+            trusted_headers: previous.map(|previous| previous.trusted_headers.clone()).unwrap_or_default(),
+        })
+    }
+
+    pub fn fault(&self) -> Option<UpstreamError> {
+        self.fault.load().as_deref().cloned().map(UpstreamError::FrontProxy)
+    }
+
+    /// Vets a new connection. Those who ask while a check is waiting share the next.
+    pub async fn check(&self, upstream: &Upstream) -> Result<(), UpstreamError> {
+        let asked_at = Instant::now();
+        let mut last_check = self.last_check.lock().await;
+        if let Some((_, verdict)) = last_check.as_ref().filter(|(began, _)| *began >= asked_at) {
+            return verdict.clone();
+        }
+        let began = Instant::now();
+        let dialer = self.dialer(upstream).await?;
+        let verdict = Pool::of_front_proxy().vet_one(&dialer).await.map_err(UpstreamError::from);
+        match (&verdict, self.fault.load().is_some()) {
+            (Ok(()), true) => {
+                info!("the apiserver takes the certificate as a front proxy's again");
+                self.fault.store(None);
+            }
+            (Err(fault @ UpstreamError::FrontProxy(why)), was_at_fault) => {
+                if !was_at_fault {
+                    error!("{fault}");
+                }
+                self.fault.store(Some(Arc::new(why.clone())));
+            }
+            _ => {}
+        }
+        *last_check = Some((began, verdict.clone()));
+        verdict
+    }
+
+    /// Sends for `caller`. A 401 comes back only if the certificate is known to be good.
+    pub(super) async fn send(
+        &self,
+        upstream: &Upstream,
+        pool: &Pool,
+        caller: &Identity,
+        acting_as: Option<&Claims>,
+        request: &mut Outbound,
+    ) -> Result<Response<ReplyBody>, UpstreamError> {
+        if let Some(fault) = self.fault() {
+            return Err(fault);
+        }
+        request.headers.remove_trusted(&self.trusted_headers.load());
+        let dialer = self.dialer(upstream).await?;
+        let response = pool.send(&dialer, Credentials::FrontProxy(caller, acting_as), request).await?;
+        if response.status() == StatusCode::UNAUTHORIZED {
+            Box::pin(self.check(upstream)).await?;
+        }
+        Ok(response)
+    }
+
+    async fn dialer(&self, upstream: &Upstream) -> Result<Arc<Dialer>, UpstreamError> {
+        let session = upstream.session().await?;
+        let endpoint = &session.dialer.endpoint;
+        if let Some(dialer) = self.dialer.load_full().filter(|dialer| Arc::ptr_eq(&dialer.endpoint, endpoint))
+        {
+            return Ok(dialer);
+        }
+        let dialer = Dialer::new(endpoint, Some(self.pair.clone()));
+        self.dialer.store(Some(dialer.clone()));
+        Ok(dialer)
+    }
+}

@@ -1,0 +1,85 @@
+//! Taking a long-lived stream's data off its shared connection as soon as it comes.
+//!
+//! A frame that waits in h2 keeps a whole read buffer alive, most of it other streams' data, and nothing says how
+//! many wait. Here they are copied together and counted. The window still opens only as the caller reads.
+
+use std::{
+    sync::Arc,
+    task::{Context, Poll, Waker},
+};
+
+use bytes::Bytes;
+use h2::{FlowControl, RecvStream};
+use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::http2::Slot;
+use crate::budget::{Charge, costs};
+
+/// The data of a stream that its caller has yet to take. A quiet stream holds no buffer.
+pub struct Inbox {
+    unread: Arc<Mutex<Unread>>,
+    window: FlowControl,
+    _receiver: AbortOnDropHandle<()>,
+    _slot: Slot,
+}
+
+#[derive(Default)]
+struct Unread {
+    data: Vec<u8>,
+    end: Option<Result<(), h2::Error>>,
+    reader: Option<Waker>,
+    charge: Option<Charge>,
+}
+
+impl Inbox {
+    pub fn new(mut stream: RecvStream, slot: Slot, charge: Option<Charge>) -> Self {
+        let unread = Arc::new(Mutex::new(Unread { charge, ..Unread::default() }));
+        unread.lock().update_charge();
+        let window = stream.flow_control().clone();
+        let receiver = AbortOnDropHandle::new(tokio::spawn(receive(stream, unread.clone())));
+        Self { unread, window, _receiver: receiver, _slot: slot }
+    }
+
+    pub fn poll_data(&mut self, cx: &Context<'_>) -> Poll<Option<Result<Bytes, h2::Error>>> {
+        let mut unread = self.unread.lock();
+        if !unread.data.is_empty() {
+            let data = std::mem::take(&mut unread.data).into_boxed_slice();
+            unread.update_charge();
+            return Poll::Ready(Some(self.window.release_capacity(data.len()).map(|()| data.into())));
+        }
+        match &mut unread.end {
+            Some(end) => Poll::Ready(std::mem::replace(end, Ok(())).err().map(Err)),
+            None => {
+                unread.reader = Some(cx.waker().clone());
+                Poll::Pending
+            }
+        }
+    }
+}
+
+impl Unread {
+    fn update_charge(&mut self) {
+        if let Some(charge) = &mut self.charge {
+            charge.resize(costs::SHARED_STREAM + self.data.capacity());
+        }
+    }
+}
+
+async fn receive(mut stream: RecvStream, unread: Arc<Mutex<Unread>>) {
+    loop {
+        let received = stream.data().await.transpose();
+        let mut unread = unread.lock();
+        match received {
+            Ok(Some(data)) => unread.data.extend_from_slice(&data),
+            end => unread.end = Some(end.map(drop)),
+        }
+        unread.update_charge();
+        if let Some(reader) = unread.reader.take() {
+            reader.wake();
+        }
+        if unread.end.is_some() {
+            return;
+        }
+    }
+}
