@@ -57,6 +57,13 @@ upstream:
   kubeconfig: ""
   # Empty: that file's current context.
   context: ""
+  # Name callers as a front proxy, in place of impersonating them: see docs/front-proxy.md. Two files.
+  # The chart then grants no impersonation.
+  frontProxy:
+    certFile: ""
+    keyFile: ""
+  # Patterns, such as "*_group://k8s-*". If there are any, the apiserver is told only of these groups.
+  onlyGroups: []
   azure:
     # managed or workload; needs `kubeconfig` for the cluster's address and CA.
     # Moving to or from `workload` restarts the pods: Azure injects that identity when a pod is created.
@@ -170,6 +177,9 @@ rbac:
   create: true
   # Further extra keys that the proxy may impersonate, for callers who send them with --as.
   extraKeys: []
+  # Go on granting impersonation beside upstream.frontProxy. Set it while you change mode: RBAC changes
+  # at once, and the pods follow about a minute later.
+  keepImpersonation: false
 
 # Sends TLS connections for `fqdn` to the proxy, unopened.
 route:

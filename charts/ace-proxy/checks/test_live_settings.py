@@ -29,6 +29,7 @@ ISSUER = {
 LIMITS = {
     "maxConnections": 1_000_000,  # Helm holds numbers as floats, and can print this one as 1e+06.
     "maxStreams": 100,
+    "memoryBudgetMiB": 640,
     "maxHeaderBytes": 65536,
     "handshakeTimeout": "500ms",
     "headerTimeout": "5s",
@@ -85,6 +86,10 @@ class LiveSettings(unittest.TestCase):
             release.project(Path(folder), {"ace-proxy-files": self.files, "ace-proxy-tls": self.files})
             output_of([os.environ["ACE_PROXY"], "check-config", Path(folder, "config.yaml")])
         return release
+
+    def test_front_proxy_and_only_groups(self) -> None:
+        front_proxy = {"certFile": "admin.crt", "keyFile": "admin.key"}
+        self.assert_live({"upstream": {"frontProxy": front_proxy, "onlyGroups": ["*_group://k8s-*", "a: b # c"]}})
 
     def test_no_values(self) -> None:
         self.assert_live({}, {"enabled": True, "namespace": "cattle-system"})

@@ -50,6 +50,14 @@ class Objects(unittest.TestCase):
         self.assertEqual(release.rights("ace-proxy"), reading | acting)
         self.assertEqual(release.rights("ace-proxy-webhook"), reading)
 
+    def test_a_front_proxy_may_impersonate_only_while_the_mode_is_being_changed(self) -> None:
+        values = {"upstream": {"frontProxy": {"certFile": "front.crt", "keyFile": "front.key"}}}
+        headers = {("kube-system", "get", "configmaps")}
+        reading = {("cattle-system", *right) for right in TOKEN_RIGHTS} | {("*", "create", "customresourcedefinitions")}
+        self.assertEqual(Release.render(values).rights("ace-proxy"), reading | headers)
+        changing = Release.render({**values, "rbac": {"keepImpersonation": True}})
+        self.assertEqual(changing.rights("ace-proxy"), Release.render({}).rights("ace-proxy") | headers)
+
     def test_no_service_selects_the_webhook(self) -> None:
         release = Release.render({"webhook": {"enabled": True}})
         webhook = release.one("DaemonSet")["spec"]["template"]

@@ -30,6 +30,8 @@ class Refusals(unittest.TestCase):
         self.assert_refused(
             ({"enabled": "false"}, "enabled"),
             ({"enabled": None}, "enabled"),
+            ({"upstream": {"onlyGroups": [""]}}, "onlyGroups"),
+            ({"upstream": {"frontProxy": {"certFile": "front.crt"}}}, "keyFile"),
             ({"replicaCount": -1}, "replicaCount"),
             ({"fqdn": "https://ace.example.com"}, "fqdn"),
             ({"fullnameOverride": "a\nkind: Pod"}, "fullnameOverride"),

@@ -32,6 +32,10 @@
   {{- fail "/metrics will ask for a client certificate: give Prometheus one in serviceMonitor.tlsConfig" }}
 {{- end }}
 
+{{- $front := .Values.upstream.frontProxy | default dict }}
+{{- if ne (empty $front.certFile) (empty $front.keyFile) }}
+  {{- fail "set upstream.frontProxy.certFile and upstream.frontProxy.keyFile together" }}
+{{- end }}
 {{- if and $azure.identity (not .Values.upstream.kubeconfig) }}
   {{- fail "upstream.azure needs upstream.kubeconfig, for the cluster's address and CA" }}
 {{- end }}

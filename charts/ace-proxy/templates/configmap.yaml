@@ -26,7 +26,10 @@
   {{- $_ := set $authentication "configFile" "chart-authentication.yaml" }}
 {{- end }}
 
-{{- $upstream := dict "kubeconfig" .Values.upstream.kubeconfig "context" .Values.upstream.context "azure" (include "ace-proxy.present" .Values.upstream.azure | fromYaml) }}
+{{- $upstream := pick .Values.upstream "kubeconfig" "context" "onlyGroups" }}
+{{- range $key, $section := pick .Values.upstream "azure" "frontProxy" }}
+  {{- $_ := set $upstream $key (include "ace-proxy.present" $section | fromYaml) }}
+{{- end }}
 
 {{- $config := dict "enabled" .Values.enabled "namespace" (include "ace-proxy.tokenNamespace" .) "listen" "0.0.0.0:8443" }}
 {{- $_ := set $config "admin" (dict "listen" "0.0.0.0:9090" "tls" (include "ace-proxy.present" $admin | fromYaml)) }}

@@ -52,6 +52,12 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: Over 5% of requests through ace-proxy end in a server error.
+        - alert: AceProxyCrowded
+          expr: sum by (limit) (increase(ace_proxy_shortages_total{ {{- $ours -}} }[10m])) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: ace-proxy keeps reaching limits.{{ "{{ $labels.limit }}" }}. The log names who holds the most.
         - alert: AceProxyAuditDropped
           expr: increase(ace_proxy_audit_dropped_total{ {{- $ours -}} }[10m]) > 0
           labels: {severity: warning}

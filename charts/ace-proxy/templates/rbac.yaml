@@ -7,11 +7,33 @@
   {{- $readers = append $proxy (dict "kind" "ServiceAccount" "name" (printf "%s-webhook" (include "ace-proxy.fullname" .)) "namespace" .Release.Namespace) }}
 {{- end }}
 
+{{- $bindings := list
+  (dict "kind" "ClusterRole" "role" "create-crds" "subjects" $readers)
+  (dict "kind" "Role" "role" "tokens" "subjects" $readers "namespace" $tokenNamespace) }}
+{{- $isFrontProxy := (.Values.upstream.frontProxy | default dict).certFile }}
+
+{{- if $isFrontProxy }}
+{{- $bindings = append $bindings (dict "kind" "Role" "role" "request-headers" "subjects" $proxy "namespace" "kube-system") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "ace-proxy.metadata" (dict "root" . "name" (printf "%s:request-headers" $name) "namespace" "kube-system") }}
+rules:
+  # To learn which headers the apiserver trusts, and so callers must not send.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [extension-apiserver-authentication]
+    verbs: [get]
+{{- end }}
+
+{{- if or (not $isFrontProxy) .Values.rbac.keepImpersonation }}
+{{- $bindings = prepend $bindings (dict "kind" "ClusterRole" "role" "impersonate" "subjects" $proxy) }}
 {{- /* RBAC has no wildcard for extras, so each key that the proxy can send is listed. */}}
 {{- $extraKeys := list "principalid" "username" "requesttokenid" "impersonator" "authentication.kubernetes.io/credential-id" }}
 {{- range .Values.authentication.jwt }}
   {{- range .claimMappings.extra }}{{ $extraKeys = append $extraKeys .key }}{{ end }}
 {{- end }}
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 {{ include "ace-proxy.metadata" (dict "root" . "name" (printf "%s:impersonate" $name) "namespace" nil) }}
@@ -30,6 +52,7 @@ rules:
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -55,10 +78,7 @@ rules:
     resources: [configmaps]
     resourceNames: [auth-provider-refresh-debounce-seconds]
     verbs: [list, watch]
-{{- range list
-  (dict "kind" "ClusterRole" "role" "impersonate" "subjects" $proxy)
-  (dict "kind" "ClusterRole" "role" "create-crds" "subjects" $readers)
-  (dict "kind" "Role" "role" "tokens" "subjects" $readers "namespace" $tokenNamespace) }}
+{{- range $bindings }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ .kind }}Binding
