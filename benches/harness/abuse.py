@@ -2,12 +2,10 @@
 
 import collections
 import contextlib
-import socket
 import ssl
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from lab.client import Client
@@ -29,22 +27,11 @@ class Target:
     collection: str
     large_list: str
 
-    def bare(self, port: int) -> socket.socket:
-        link = socket.create_connection(("127.0.0.1", port), 10)
-        link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return link
-
     def http1(self) -> ssl.SSLSocket:
-        self._tls.set_alpn_protocols(["http/1.1"])
-        return self._tls.wrap_socket(self.bare(self.port), server_hostname="localhost")
+        return frames.secure(self.port, self.ca, "http/1.1")
 
     def http2(self, window: int = 65535) -> frames.Connection:
-        self._tls.set_alpn_protocols(["h2"])
-        return frames.Connection(self._tls.wrap_socket(self.bare(self.port), server_hostname="localhost"), window)
-
-    @cached_property
-    def _tls(self) -> ssl.SSLContext:
-        return ssl.create_default_context(cafile=self.ca)
+        return frames.connect(self.port, self.ca, window)
 
 
 Row = Callable[[Target], Iterator[None]]
@@ -63,11 +50,11 @@ def holding(count: int, a_tick: int, open_one: Callable[[], object]) -> Iterator
 
 
 def bare_connections(target: Target) -> Iterator[None]:
-    return holding(16_640, 50, lambda: target.bare(target.port))
+    return holding(16_640, 50, lambda: frames.bare(target.port))
 
 
 def admin_connections(target: Target) -> Iterator[None]:
-    return holding(1_500, 10, lambda: target.bare(target.admin_port))
+    return holding(1_500, 10, lambda: frames.bare(target.admin_port))
 
 
 def unread_refusals(target: Target) -> Iterator[None]:

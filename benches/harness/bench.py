@@ -9,7 +9,7 @@ from pathlib import Path
 
 import lab.cluster
 import lab.proxy
-from lab.client import Client, connect
+from lab.client import Client, Json, connect
 from lab.errors import Failure
 from lab.ports import free_port
 from lab.process import Process
@@ -57,7 +57,7 @@ class Bench:
 
     @cached_property
     def cluster(self) -> lab.cluster.Cluster:
-        started = self._servers.enter_context(lab.cluster.start(self.folder))
+        started = self._servers.enter_context(lab.cluster.start(self.folder, rancher.static_users()))
         programs.note_kubernetes()
         records.prepare(started)
         return started
@@ -82,18 +82,19 @@ class Bench:
         cores: Sequence[int] = (),
         flags: Sequence[str] = (),
         binary: str | None = None,
+        upstream: Json = None,
     ) -> Iterator[Proxy]:
-        """A ready ace-proxy, with default settings."""
+        """A ready ace-proxy, with default settings but for the keys in `upstream`."""
         port = free_port()
-        config = lab.proxy.Config(self.folder / f"{port}.yaml", namespace=namespace, port=port)
+        config = lab.proxy.Config(self.folder / f"{port}.yaml", namespace=namespace, port=port, upstream=upstream)
         log = self.folder / f"ace-proxy-{port}.log"
         with lab.proxy.start(binary or self.options.binary, config, upstream_port, log, cores, flags) as process:
             yield Proxy(process, port, config.admin_port)
 
     @contextlib.contextmanager
-    def peer(self, name: str, large_replies: bool) -> Iterator[Proxy]:
+    def peer(self, name: str, large_replies: bool, front_proxy: bool) -> Iterator[Proxy]:
         """A ready peer, in front of the origin."""
-        setup = Setup(self.folder, name, free_port(), self.origin_port, self.proxy_cores, large_replies)
+        setup = Setup(self.folder, name, free_port(), self.origin_port, self.proxy_cores, large_replies, front_proxy)
         with PEERS[name](setup) as process:
             with self.client(setup.port) as client:
                 process.wait_until(name, lambda: client.status(origin.SMALL.path) == 200)

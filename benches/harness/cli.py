@@ -12,12 +12,12 @@ from pathlib import Path
 from lab import programs, signals, workspace
 from lab.errors import Failure
 
-from . import hostile, latency, memory, report, throughput
+from . import control_plane, hostile, latency, memory, report, throughput
 from .bench import Bench, Options
 from .peers import PEERS
 from .results import Result
 
-# In running order: the last three leave the apiserver heavier than they found it.
+# In running order: the last four leave the apiserver heavier than they found it.
 SCENARIOS: dict[str, Callable[[Bench], Result]] = {
     **{name: partial(throughput.beside_peers, work) for name, work in throughput.WORK.items()},
     "scaling": throughput.scaling,
@@ -26,8 +26,10 @@ SCENARIOS: dict[str, Callable[[Bench], Result]] = {
     "empty": memory.empty,
     "many-tokens": memory.many_tokens,
     "watches": memory.idle_watches,
+    "busy-watches": memory.busy_watches,
     "crowded": memory.crowded_namespace,
     "hostile": hostile.under_abuse,
+    "control-plane": control_plane.requests_and_watches,
 }
 
 EXAMPLES = """examples:

@@ -5,12 +5,38 @@ import socket
 import ssl
 import struct
 from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
 
-DATA, HEADERS, RESET, SETTINGS = 0, 1, 3, 4
+from lab.errors import Failure
+
+DATA, HEADERS, RESET, SETTINGS, WINDOW_UPDATE = 0, 1, 3, 4, 8
 END_STREAM, ACK, END_HEADERS = 1, 1, 4
 CANCEL = 8
 INITIAL_WINDOW_SIZE = 4
+STATUS_200 = 0x88
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+
+
+def connect(port: int, ca: Path, window: int = 65535) -> "Connection":
+    return Connection(secure(port, ca, "h2"), window)
+
+
+def secure(port: int, ca: Path, protocol: str) -> ssl.SSLSocket:
+    return _context(ca, protocol).wrap_socket(bare(port), server_hostname="localhost")
+
+
+def bare(port: int) -> socket.socket:
+    link = socket.create_connection(("127.0.0.1", port), 30)
+    link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return link
+
+
+@cache
+def _context(ca: Path, protocol: str) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=ca)
+    context.set_alpn_protocols([protocol])
+    return context
 
 
 def frame(kind: int, flags: int, stream: int, payload: bytes = b"") -> bytes:
@@ -51,6 +77,25 @@ class Connection:
         frames += [frame(DATA, 0, stream, body) for stream in streams if body]
         self.link.sendall(b"".join(frames))
         return streams
+
+    def await_replies(self, count: int, data_bytes: int = 0) -> None:
+        """Reads until `count` replies have begun with a 200, and have brought `data_bytes` together."""
+        self.link.sendall(frame(WINDOW_UPDATE, 0, 0, struct.pack(">I", 2 * data_bytes + 1)))
+        while count > 0 or data_bytes > 0:
+            head = self._read(9)
+            payload = self._read(int.from_bytes(head[:3], "big"))
+            if head[3] == HEADERS and STATUS_200 not in payload[:4]:
+                raise Failure("a watch was refused")
+            count -= head[3] == HEADERS
+            data_bytes -= len(payload) if head[3] == DATA else 0
+
+    def _read(self, length: int) -> bytes:
+        data = b""
+        while len(data) < length:
+            if not (more := self.link.recv(length - len(data))):
+                raise Failure("the connection was closed")
+            data += more
+        return data
 
     def cancel(self, streams: Sequence[int]) -> None:
         self.link.sendall(b"".join(frame(RESET, 0, stream, struct.pack(">I", CANCEL)) for stream in streams))

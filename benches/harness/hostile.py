@@ -15,7 +15,7 @@ from lab.errors import Failure
 
 from . import abuse, rancher
 from .bench import Bench, Proxy
-from .records import new_namespace
+from .records import new_namespace, set_groups
 from .results import Figure, Result
 from .usage import MIB, peak_bytes
 
@@ -73,12 +73,7 @@ def prepare(bench: Bench) -> str:
     for secret in large:
         secret["type"] = "example.com/large"
     namespace = new_namespace(bench.cluster, (len(abuse.ROWS) + 1) * rancher.TOKENS_PER_USER, large)
-    user = rancher.user_object(len(abuse.ROWS))
-    user["groups"] = [*rancher.GROUPS, *(f"github_team://{number}" for number in range(GROUPS))]
-    users = rancher.path_of(user["kind"], namespace)
-    with bench.cluster.admin() as admin:
-        admin.call("DELETE", f"{users}/{user['metadata']['name']}")
-        admin.call("POST", users, user)
+    set_groups(bench.cluster, namespace, len(abuse.ROWS), GROUPS)
     return namespace
 
 

@@ -19,7 +19,7 @@ from . import origin, rancher
 from .bench import Bench, Proxy
 from .load import Contender, Work, alternate
 from .peers import CREDENTIAL
-from .records import new_namespace
+from .records import new_namespace, small_config_map
 from .results import Figure, Result, compare
 
 # Prepares to observe a token, and yields a call that returns once the token has stopped working.
@@ -39,14 +39,10 @@ class Delay:
 
 def real_get(bench: Bench) -> Result:
     """Times a GET through the proxy against the same impersonated request made directly."""
-    collection = rancher.path_of("ConfigMap", bench.namespace)
-    with bench.cluster.admin() as admin:
-        admin.call("POST", collection, {"metadata": {"name": "small"}, "data": {"text": "x" * 1600}})
-        # h2load is not one of the clients that the apiserver indents its JSON for, and nor is this one.
-        reply = origin.Reply(f"{collection}/small", len(admin.call("GET", f"{collection}/small")))
+    reply = small_config_map(bench.cluster, bench.namespace)
     work = Work("apiserver", "GET on a real apiserver, one at a time", reply, connections=1)
     with bench.ace_proxy(bench.cluster.port, bench.namespace, bench.proxy_cores) as proxy:
-        direct = Contender(bench.cluster.port, None, [CREDENTIAL, *rancher.impersonation(0)])
+        direct = Contender(bench.cluster.port, None, [CREDENTIAL, *rancher.naming(0)])
         turns = alternate(bench, work, {"ace-proxy": Contender(proxy.port, proxy.process), "direct": direct})
     what = f"{work.title}: p50 against the same request made directly"
     return Result(work.title, [compare(what, turns["ace-proxy"], turns["direct"], "p50_ms", 1.2)], turns)

@@ -32,6 +32,8 @@ class Work:
     streams: int = 1
     http1: bool = False
     reconnect: bool = False  # One request a connection.
+    front_proxy: bool = False
+    target: float | None = None  # CPU per request, against the best peer's.
 
 
 @dataclass
@@ -41,6 +43,11 @@ class Contender:
     port: int
     process: Process | None
     headers: Sequence[tuple[str, str]] = AS_FIRST_USER
+    apiserver: Process | None = None  # Set if its CPU time counts too.
+
+    def cpu_seconds(self) -> float | None:
+        counted = [process for process in (self.process, self.apiserver) if process]
+        return sum(map(cpu_seconds, counted)) if counted else None
 
 
 def h2load(port: int, path: str, work: Work, requests: int, headers: Sequence[tuple[str, str]]) -> list[str]:
@@ -93,10 +100,11 @@ def turn(bench: Bench, work: Work, contender: Contender, requests: int) -> Turn:
     batch = work.connections if work.reconnect else requests
     latencies: list[float] = []
     seconds = 0.0
-    cpu_before = cpu_seconds(process) if process else 0
+    cpu_before = contender.cpu_seconds()
     for _ in range(requests // batch):
         seconds += send(bench, work, contender, batch, latencies)
-    cpu = cpu_seconds(process) - cpu_before if process else None
+    cpu_after = contender.cpu_seconds()
+    cpu = None if cpu_before is None or cpu_after is None else cpu_after - cpu_before
     latencies.sort()
     return Turn(
         requests=requests,

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from lab.errors import Failure
 from lab.process import running
 
-from . import generated, rancher
+from . import frames, generated, rancher
 from .abuse import QUIET_WATCH
 from .bench import Bench, Proxy
 from .load import AS_FIRST_USER, Work, h2load
 from .origin import SMALL
-from .records import new_namespace
+from .records import create_all, new_namespace
 from .results import Figure, Result
-from .usage import MIB, cpu_seconds, peak_bytes, resident_bytes
+from .usage import MIB, cpu_seconds, descriptors, peak_bytes, resident_bytes
 
 WATCHES = 5000
 WATCHES_AT_ONCE = 250
@@ -130,6 +130,32 @@ def bytes_a_watch(bench: Bench, shape: Work) -> float:
         if still_open != WATCHES:
             raise Failure(f"{still_open} of {WATCHES} watches stayed open: {proxy.process.log_tail()}")
     return (after - before) / WATCHES
+
+
+def busy_watches(bench: Bench) -> Result:
+    """Watches that have each carried 200 kB of events, and are then quiet."""
+    each_connection = 50
+    namespace = new_namespace(bench.cluster, tokens=1)
+    collection = rancher.path_of("ConfigMap", namespace)
+    events = [{"metadata": {"name": f"event-{number}"}, "data": {"text": "x" * 10_000}} for number in range(20)]
+    create_all(bench.cluster, [(collection, event) for event in events])
+    with bench.ace_proxy(bench.cluster.port, namespace) as proxy, contextlib.ExitStack() as links:
+        use_token(bench, proxy, 0)
+        before = settled_bytes(proxy)
+        descriptors_before = descriptors(proxy.process)
+        for _ in range(WATCHES // each_connection):
+            connection = frames.connect(proxy.port, bench.ca, window=MIB)
+            links.enter_context(connection.link)
+            connection.request(each_connection, f"{collection}?watch=true&resourceVersion=0", rancher.bearer(0))
+            connection.await_replies(each_connection, each_connection * 200_000)
+        each_kib = (settled_bytes(proxy) - before) / WATCHES / 1024
+        upstream = descriptors(proxy.process) - descriptors_before - WATCHES // each_connection
+    title = f"{WATCHES:,} watches that have each carried 200 kB"
+    figures = [
+        Figure(f"{title}: memory each", each_kib, "KiB", 48),
+        Figure(f"{title}: connections to the apiserver", upstream, "", 101),
+    ]
+    return Result(title, figures)
 
 
 def open_watches(bench: Bench) -> int:

@@ -40,18 +40,26 @@ def start(folder: Path, cluster: Cluster, cores: Sequence[int]) -> Iterator[int]
         file.write_bytes(b'"' + b"x" * (reply.size - 2) + b'"')
     config = f"""
         default_type application/json;
+        map_hash_bucket_size 2048;
         open_file_cache max=8;
         output_buffers 2 256k;
+        map "$ssl_client_verify $http_authorization $http_x_remote_user $http_impersonate_user" $is_named {{
+            "NONE Bearer {PROXY_TOKEN}  {rancher.user_name(0)}" 1;
+            "SUCCESS  {rancher.user_name(0)} " 1;
+        }}
         server {{
             listen 127.0.0.1:{port} ssl backlog=4096;
+            ssl_verify_client optional;
+            ssl_client_certificate front/ca.crt;
             location {STATIC}/ {{
                 # A proxy that skips part of its work gets no 2xx, and fails the run.
-                if ($http_authorization != "Bearer {PROXY_TOKEN}") {{ return 401; }}
-                if ($http_impersonate_user != "{rancher.user_name(0)}") {{ return 403; }}
+                if ($is_named = "") {{ return 403; }}
                 root "{folder}/www";
             }}
             location / {{
                 proxy_pass https://127.0.0.1:{cluster.port};
+                proxy_ssl_certificate front/client.crt;
+                proxy_ssl_certificate_key front/client.key;
                 proxy_buffering off;
                 proxy_read_timeout 1h;
             }}

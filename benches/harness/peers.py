@@ -32,12 +32,21 @@ class Setup:
     cores: Sequence[int]
     # Large buffers help large replies and hurt small ones, so a peer gets whichever suits the work.
     large_replies: bool
+    front_proxy: bool
+
+    @property
+    def headers(self) -> list[tuple[str, str]]:
+        """What ace-proxy sends in the same mode. An empty `Authorization` removes the caller's."""
+        credential = ("Authorization", "") if self.front_proxy else CREDENTIAL
+        return [credential, *rancher.naming(0, self.front_proxy)]
 
 
 def haproxy(upstream_protocol: str, setup: Setup) -> Running:
     folder = setup.folder
     (folder / "tls.pem").write_text((folder / "tls.crt").read_text() + (folder / "tls.key").read_text())
-    headers = "\n".join(f"http-request add-header {name} {value}" for name, value in rancher.impersonation(0))
+    (folder / "front.pem").write_text("".join((folder / f"front/client.{end}").read_text() for end in ("crt", "key")))
+    identity = f'crt "{folder}/front.pem"' if setup.front_proxy else ""
+    headers = "\n".join(f'http-request add-header {name} "{value}"' for name, value in setup.headers if value)
     config = folder / f"{setup.name}.cfg"
     config.write_text(f"""
         global
@@ -56,11 +65,11 @@ def haproxy(upstream_protocol: str, setup: Setup) -> Running:
         listen proxy
             bind 127.0.0.1:{setup.port} ssl crt "{folder}/tls.pem" alpn h2,http/1.1
             option forwardfor
-            http-request set-header {CREDENTIAL[0]} "{CREDENTIAL[1]}"
+            http-request del-header Authorization
             {headers}
             http-reuse always
             default-server ssl verify required ca-file "{folder}/ca.crt" verifyhost localhost pool-purge-delay 1h
-            server origin 127.0.0.1:{setup.upstream_port} alpn {upstream_protocol}
+            server origin 127.0.0.1:{setup.upstream_port} alpn {upstream_protocol} {identity}
         \n""")
     # HAProxy has no setting of its own that stops TLS 1.3 tickets.
     openssl = folder / "openssl.cnf"
@@ -70,8 +79,9 @@ def haproxy(upstream_protocol: str, setup: Setup) -> Running:
 
 
 def nginx(setup: Setup) -> Running:
-    headers = [CREDENTIAL, *rancher.impersonation(0), ("X-Forwarded-For", "$remote_addr"), ("Connection", "")]
+    headers = [*setup.headers, ("X-Forwarded-For", "$remote_addr"), ("Connection", "")]
     set_headers = "\n".join(f'proxy_set_header {name} "{value}";' for name, value in headers)
+    identity = "proxy_ssl_certificate front/client.crt; proxy_ssl_certificate_key front/client.key;"
     buffers = "proxy_buffering off; proxy_buffer_size 128k; proxy_buffers 4 128k;" if setup.large_replies else ""
     config = f"""
         upstream origin {{
@@ -86,6 +96,7 @@ def nginx(setup: Setup) -> Running:
             ssl_buffer_size {"128k" if setup.large_replies else "16k"};
             location / {{
                 proxy_pass https://origin;
+                {identity if setup.front_proxy else ""}
                 {buffers}
                 {set_headers}
             }}
@@ -98,9 +109,11 @@ def traefik(upstream_protocol: str, setup: Setup) -> Running:
     http1 = upstream_protocol == "http/1.1"
     pair = {"certFile": f"{folder}/tls.crt", "keyFile": f"{folder}/tls.key"}
     # Traefik sets one value a header, so it sends one group where the others send all.
-    headers = dict([CREDENTIAL, *rancher.impersonation(0)])
+    headers = dict(setup.headers)
     servers = [{"url": f"https://127.0.0.1:{setup.upstream_port}"}]
     transport = {"rootCAs": [f"{folder}/ca.crt"], "maxIdleConnsPerHost": 256, "disableHTTP2": http1}
+    if setup.front_proxy:
+        transport["certificates"] = [{"certFile": f"{folder}/front/client.crt", "keyFile": f"{folder}/front/client.key"}]
     routes = {
         "http": {
             "routers": {"all": {"rule": "PathPrefix(`/`)", "service": "origin", "middlewares": ["as"], "tls": {}}},

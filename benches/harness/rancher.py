@@ -11,6 +11,8 @@ API = "/apis/cluster.cattle.io/v3"
 TOKENS_PER_USER = 10
 GROUPS = ["github_org://1001", "github_team://2002", "system:cattle:authenticated"]
 
+GROUP_COUNTS = (3, 30, 300)
+
 _SEED = secrets.token_hex(16)
 
 
@@ -30,15 +32,29 @@ def bearer(token: int) -> str:
     return f"{token_name(token)}:{_secret(token)}"
 
 
-def impersonation(token: int) -> list[tuple[str, str]]:
+def naming(token: int, front_proxy: bool = False) -> list[tuple[str, str]]:
     """The headers that name this token's user to the apiserver."""
     user = token // TOKENS_PER_USER
+    prefix = "X-Remote" if front_proxy else "Impersonate"
     extras = {**_extras(user), "requesttokenid": [token_name(token)]}
     return [
-        ("Impersonate-User", user_name(user)),
-        *(("Impersonate-Group", group) for group in GROUPS),
-        *((f"Impersonate-Extra-{key}", value) for key, (value,) in extras.items()),
+        (f"{prefix}-User", user_name(user)),
+        *((f"{prefix}-Group", group) for group in GROUPS),
+        *((f"{prefix}-Extra-{key}", value) for key, (value,) in extras.items()),
     ]
+
+
+def groups(count: int) -> list[str]:
+    return [*GROUPS, *(f"github_team://{number}" for number in range(count - len(GROUPS)))]
+
+
+def static_token(group_count: int) -> str:
+    """A token that the apiserver itself knows, for a user with this many groups."""
+    return _secret(-group_count)
+
+
+def static_users() -> list[str]:
+    return [f'{static_token(count)},direct-{count},{count},"{",".join(groups(count))}"' for count in GROUP_COUNTS]
 
 
 def token_object(token: int) -> Json:
@@ -65,13 +81,13 @@ def opaque_secret(name: str, key: str, value: bytes) -> Json:
     return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "type": "Opaque", "data": data}
 
 
-def user_object(user: int) -> Json:
+def user_object(user: int, group_count: int = len(GROUPS)) -> Json:
     return {
         "apiVersion": "cluster.cattle.io/v3",
         "kind": "ClusterUserAttribute",
         "metadata": {"name": user_name(user)},
         "enabled": True,
-        "groups": GROUPS,
+        "groups": groups(group_count),
         "needsRefresh": False,
         "extraByProvider": {"github": _extras(user)},
     }

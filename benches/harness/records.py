@@ -8,6 +8,7 @@ from lab.client import Json
 from lab.cluster import Cluster
 
 from . import rancher
+from .origin import Reply
 
 WRITERS = 8
 
@@ -31,16 +32,39 @@ def new_namespace(cluster: Cluster, tokens: int, others: Sequence[Json] = ()) ->
         *map(rancher.token_object, range(tokens)),
     ]
 
+    create_all(cluster, [(rancher.path_of(item["kind"], name), item) for item in objects])
+    return name
+
+
+def create_all(cluster: Cluster, objects: Sequence[tuple[str, Json]]) -> None:
+    """Posts each object to its path."""
+
     def write(share: int) -> None:
         with cluster.admin() as admin:
-            for item in objects[share::WRITERS]:
-                admin.call("POST", rancher.path_of(item["kind"], name), item)
+            for path, item in objects[share::WRITERS]:
+                admin.call("POST", path, item)
 
     with ThreadPoolExecutor(WRITERS) as pool:
         writers = [pool.submit(write, share) for share in range(WRITERS)]
         for writer in writers:
             writer.result()
-    return name
+
+
+def set_groups(cluster: Cluster, namespace: str, user: int, count: int) -> None:
+    attribute = rancher.user_object(user, count)
+    collection = rancher.path_of(attribute["kind"], namespace)
+    with cluster.admin() as admin:
+        admin.call("DELETE", f"{collection}/{rancher.user_name(user)}")
+        admin.call("POST", collection, attribute)
+
+
+def small_config_map(cluster: Cluster, namespace: str) -> Reply:
+    """Creates a ConfigMap of about 2 KiB."""
+    collection = rancher.path_of("ConfigMap", namespace)
+    with cluster.admin() as admin:
+        admin.call("POST", collection, {"metadata": {"name": "small"}, "data": {"text": "x" * 1600}})
+        # h2load is not one of the clients that the apiserver indents its JSON for, and nor is this one.
+        return Reply(f"{collection}/small", len(admin.call("GET", f"{collection}/small")))
 
 
 def _define(cluster: Cluster, kind: str) -> None:

@@ -1,6 +1,9 @@
 """CPU per request under load: beside the peers, and on two cores against one."""
 
 import contextlib
+from functools import partial
+
+from lab.proxy import AS_FRONT_PROXY
 
 from .bench import Bench, Proxy
 from .load import Contender, Work, alternate
@@ -11,10 +14,12 @@ from .usage import thread_seconds
 WORK = {
     work.name: work
     for work in (
-        Work("small-h2", "2 KiB replies, HTTP/2", SMALL, connections=8, streams=8),
-        Work("small-h1", "2 KiB replies, HTTP/1.1", SMALL, connections=32, http1=True),
-        Work("large", "1 MiB replies, HTTP/2", LARGE, connections=4, streams=2),
-        Work("connections", "New TLS connections", SMALL, connections=32, reconnect=True),
+        Work("front-h2", "2 KiB, HTTP/2, front proxy", SMALL, connections=8, streams=8, front_proxy=True, target=1),
+        Work("front-h1", "2 KiB, HTTP/1.1, front proxy", SMALL, connections=32, http1=True, front_proxy=True, target=1),
+        Work("small-h2", "2 KiB, HTTP/2, impersonating", SMALL, connections=8, streams=8),
+        Work("small-h1", "2 KiB, HTTP/1.1, impersonating", SMALL, connections=32, http1=True),
+        Work("large", "1 MiB replies, HTTP/2", LARGE, connections=4, streams=2, target=1.1),
+        Work("connections", "New TLS connections", SMALL, connections=32, reconnect=True, target=1),
     )
 }
 
@@ -23,13 +28,13 @@ def beside_peers(work: Work, bench: Bench) -> Result:
     """Measures ace-proxy in turns with the baseline and the peers."""
     options = bench.options
     large_replies = work.reply is LARGE
-    proxies = {"ace-proxy": bench.ace_proxy(bench.origin_port, bench.namespace, bench.proxy_cores)}
+    upstream = AS_FRONT_PROXY if work.front_proxy else None
+    ours = partial(bench.ace_proxy, bench.origin_port, bench.namespace, bench.proxy_cores, upstream=upstream)
+    proxies = {"ace-proxy": ours()}
     if options.baseline:
-        proxies["baseline"] = bench.ace_proxy(
-            bench.origin_port, bench.namespace, bench.proxy_cores, binary=options.baseline
-        )
+        proxies["baseline"] = ours(binary=options.baseline)
     for name in options.peers:
-        proxies[name] = bench.peer(name, large_replies)
+        proxies[name] = bench.peer(name, large_replies, work.front_proxy)
     with contextlib.ExitStack() as stack:
         contenders = {name: contender(stack.enter_context(proxy)) for name, proxy in proxies.items()}
         turns = alternate(bench, work, contenders)
@@ -38,8 +43,7 @@ def beside_peers(work: Work, bench: Bench) -> Result:
     if options.peers:
         best = min(options.peers, key=lambda name: median(turns[name], "cpu_us"))
         what = f"{work.title}: CPU per request against the best peer ({best})"
-        target = 1.15 if large_replies else 1.0
-        figures.append(compare(what, turns["ace-proxy"], turns[best], "cpu_us", target))
+        figures.append(compare(what, turns["ace-proxy"], turns[best], "cpu_us", work.target))
     if options.baseline:
         what = f"{work.title}: CPU per request against the baseline"
         figures.append(compare(what, turns["ace-proxy"], turns["baseline"], "cpu_us", None))

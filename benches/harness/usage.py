@@ -26,6 +26,10 @@ def thread_seconds(process: Process) -> dict[str, float]:
     return seconds
 
 
+def descriptors(process: Process) -> int:
+    return len(list(Path(f"/proc/{process.child.pid}/fd").iterdir()))
+
+
 def resident_bytes(process: Process) -> int:
     return _status_bytes(process, "VmRSS")
 

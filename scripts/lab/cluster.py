@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,11 +40,14 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def start(folder: Path) -> Iterator[Cluster]:
-    """Yields a ready cluster that knows ADMIN_TOKEN and PROXY_TOKEN. `folder` is a workspace."""
+def start(folder: Path, users: Sequence[str] = ()) -> Iterator[Cluster]:
+    """Yields a ready cluster that knows ADMIN_TOKEN, PROXY_TOKEN, and `users`, which are lines of a token file.
+
+    `folder` is a workspace.
+    """
     etcd_url = f"http://127.0.0.1:{free_port()}"
     port = free_port()
-    with _etcd(folder, etcd_url), _apiserver(folder, etcd_url, port) as process:
+    with _etcd(folder, etcd_url), _apiserver(folder, etcd_url, port, users) as process:
         cluster = Cluster(process, port, folder / "ca.crt")
         with cluster.admin() as admin:
             process.wait_until("kube-apiserver", lambda: admin.status("/readyz") == 200, seconds=120)
@@ -66,11 +69,14 @@ def _etcd(folder: Path, url: str) -> contextlib.AbstractContextManager[Process]:
     return running(argv, folder / "etcd.log")
 
 
-def _apiserver(folder: Path, etcd_url: str, port: int) -> contextlib.AbstractContextManager[Process]:
+def _apiserver(
+    folder: Path, etcd_url: str, port: int, users: Sequence[str]
+) -> contextlib.AbstractContextManager[Process]:
     key = folder / "service-accounts.key"
     output_of(["openssl", "ecparam", "-name", "prime256v1", "-genkey", "-noout", "-out", key])
     tokens = folder / "tokens.csv"
-    tokens.write_text(f"{ADMIN_TOKEN},admin,admin,system:masters\n{PROXY_TOKEN},ace-proxy,ace-proxy\n")
+    lines = [f"{ADMIN_TOKEN},admin,admin,system:masters", f"{PROXY_TOKEN},ace-proxy,ace-proxy", *users]
+    tokens.write_text("".join(f"{line}\n" for line in lines))
     argv = [
         f"{kubernetes_folder()}/kube-apiserver",
         f"--etcd-servers={etcd_url}",
@@ -84,6 +90,10 @@ def _apiserver(folder: Path, etcd_url: str, port: int) -> contextlib.AbstractCon
         f"--tls-private-key-file={folder}/tls.key",
         "--authorization-mode=RBAC",
         f"--token-auth-file={tokens}",
+        f"--requestheader-client-ca-file={folder}/front/ca.crt",
+        "--requestheader-username-headers=X-Remote-User",
+        "--requestheader-group-headers=X-Remote-Group",
+        "--requestheader-extra-headers-prefix=X-Remote-Extra-",
         "--service-account-issuer=https://127.0.0.1",
         f"--service-account-key-file={key}",
         f"--service-account-signing-key-file={key}",

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import http.client
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from . import kubeconfig
+from .client import Json
 from .cluster import PROXY_TOKEN
 from .ports import free_port
 from .process import Process, running
+
+AS_FRONT_PROXY = {"frontProxy": {"certFile": "front/client.crt", "keyFile": "front/client.key"}}
 
 
 @dataclass
@@ -23,6 +27,7 @@ class Config:
     namespace: str = "cattle-system"
     port: int = field(default_factory=free_port)
     admin_port: int = field(default_factory=free_port)
+    upstream: Json = None  # Further keys of that section.
 
     @property
     def upstream_kubeconfig(self) -> Path:
@@ -30,6 +35,7 @@ class Config:
 
     def write(self) -> None:
         """Replaces the file in one step, so that a running proxy never reads half of it."""
+        upstream = {"kubeconfig": self.upstream_kubeconfig.name, **(self.upstream or {})}
         draft = self.path.with_suffix(".new")
         draft.write_text(f"""\
 enabled: {str(self.enabled).lower()}
@@ -40,8 +46,7 @@ tls:
   keyFile: tls.key
 admin:
   listen: 127.0.0.1:{self.admin_port}
-upstream:
-  kubeconfig: {self.upstream_kubeconfig.name}
+upstream: {json.dumps(upstream)}
 """)
         draft.replace(self.path)
 

@@ -14,11 +14,15 @@ from .programs import ROOT
 
 @contextlib.contextmanager
 def create(prefix: str) -> Iterator[tuple[Path, contextlib.ExitStack]]:
-    """Yields a folder with certificates, and a stack for the servers that must end before it is removed."""
+    """Yields a folder with certificates, and a stack for the servers that must end before it is removed.
+
+    A front proxy's certificate and its authority are in `front`.
+    """
     with tempfile.TemporaryDirectory(prefix=prefix) as name, contextlib.ExitStack() as servers:
         try:
             folder = Path(name).absolute()
             issue_certificates(folder)
+            output_of([ROOT / "certs/dev-ca", "client", folder / "front", "system:auth-proxy"])
             yield folder, servers
         finally:
             signals.ignore()
