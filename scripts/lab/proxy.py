@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import http.client
 import json
+import os
+import signal
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -61,6 +63,9 @@ def start(
     with running([binary, "serve", f"--config={config.path}", *flags], log, cores) as process:
         process.wait_until("ace-proxy to be ready", lambda: _is_ready(config.admin_port), seconds=300)
         yield process
+        if "LLVM_PROFILE_FILE" in os.environ:  # An instrumented binary writes its profile only if it exits by itself.
+            process.child.send_signal(signal.SIGINT)
+            process.child.wait()
 
 
 def _is_ready(admin_port: int) -> bool:

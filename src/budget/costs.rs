@@ -4,8 +4,9 @@ use http::HeaderMap;
 
 /// A socket and its task.
 pub const SOCKET: usize = 4 << 10;
-/// A TLS handshake, in which rustls may hold a message of 64 KiB.
-pub const HANDSHAKE: usize = 80 << 10;
+/// A TLS handshake that has just begun, and how much more each byte of it can come to.
+pub const HANDSHAKE: usize = 8 << 10;
+pub const HANDSHAKE_GROWTH: usize = 16;
 /// A caller's idle connection.
 pub const HTTP1_CONNECTION: usize = 32 << 10;
 pub const HTTP2_CONNECTION: usize = 56 << 10;

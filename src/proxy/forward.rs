@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::{Response, StatusCode, header, uri::PathAndQuery};
+use http::{Method, Response, StatusCode, header, uri::PathAndQuery};
 use hyper::upgrade::OnUpgrade;
 
 use super::{
@@ -98,7 +98,7 @@ async fn send(
             return Err(failure);
         }
     };
-    if caller.identity().is_none() && response.status() != StatusCode::UNAUTHORIZED {
+    if caller.identity().is_none() && is_past_authentication(&exchange.head.method, response.status()) {
         // The request has been carried out. If there is no room, the connection stays a stranger's.
         let _ = exchange.peer.account.log_in(|| caller.holder(exchange.peer.address.ip()));
     }
@@ -124,6 +124,13 @@ async fn send(
     }
     strip_response(response.headers_mut());
     Ok(response)
+}
+
+/// Whether only a caller whom the apiserver has let in gets this answer. Anybody can get a 400, a 500 or a preflight's.
+fn is_past_authentication(method: &Method, status: StatusCode) -> bool {
+    let is_known =
+        matches!(status, StatusCode::SWITCHING_PROTOCOLS | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND);
+    (is_known || status.is_success()) && method != Method::OPTIONS
 }
 
 async fn outbound(

@@ -1,9 +1,8 @@
-//! One caller's connection, from its handshake to its close.
+//! One caller's connection, from its first byte to its close.
 
 use std::{
     convert::Infallible,
     future::poll_fn,
-    io,
     net::SocketAddr,
     pin::pin,
     sync::{
@@ -22,31 +21,26 @@ use hyper::{
 };
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
-use tokio::{
-    io::{AsyncWriteExt, copy, sink},
-    net::TcpStream,
-    time::timeout,
-};
-use tokio_rustls::{TlsAcceptor, server::TlsStream};
+use tokio::net::TcpStream;
+use tokio_rustls::server::TlsStream;
 use tokio_util::{sync::CancellationToken, task::task_tracker::TaskTrackerToken};
 use tower::Service;
-use tracing::{Instrument, debug, debug_span, info};
+use tracing::{Instrument, debug, debug_span};
 
 use super::{
     activity::{Activity, Timeouts, supervise},
     cork::Corked,
+    handshake::{Handshake, Transport},
     intake::{Intake, MAX_HTTP2_STREAMS},
-    listener::{ConnectionErrors, begins_with_tls},
+    listener::ConnectionErrors,
     socket::Socket,
 };
 use crate::{
     budget::{Admission, costs},
     config::Limits,
     proxy::{Crowded, MAX_HEADER_LINES, ResponseBody, Worker, pipeline},
-    refusal::{Reason, Refusal},
     request::Peer,
-    telemetry::LogThrottle,
-    tls::{ALPN_HTTP2, PeerCertificate, handshake_cause},
+    tls::{ALPN_HTTP2, PeerCertificate},
 };
 
 /// The most that hyper queues for one HTTP/2 stream whose reader has stalled.
@@ -54,10 +48,6 @@ const SEND_BUFFER_BYTES: usize = 256 << 10;
 const UPLOAD_WINDOW: u32 = 256 << 10;
 /// How many requests a client may cancel before they have been looked at: more than one turn can read.
 const MAX_EARLY_RESETS: usize = 2000;
-/// How long a peer has to take the answer that says why it is refused.
-const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
-
-static HANDSHAKE_FAILURES: LogThrottle = LogThrottle::per_second(1);
 
 pub(super) struct Accepted {
     pub address: SocketAddr,
@@ -75,7 +65,7 @@ impl Accepted {
         let errors = self.errors.clone();
         let _socket = account.charge(costs::SOCKET);
         let served = async {
-            if let Some((tls, peer, limits)) = Box::pin(self.handshake(stream)).await {
+            if let Some((tls, peer, limits)) = Box::pin(self.shake_hands(stream)).await {
                 Box::pin(self.serve_http(tls, Arc::new(peer), &limits)).await;
             }
         };
@@ -84,64 +74,28 @@ impl Accepted {
         }
     }
 
-    async fn handshake(&self, stream: TcpStream) -> Option<(Box<TlsStream<TcpStream>>, Peer, Limits)> {
-        let account = &self.admission.account;
+    async fn shake_hands(
+        &self,
+        stream: TcpStream,
+    ) -> Option<(Box<TlsStream<impl Transport + use<>>>, Peer, Limits)> {
         let (tls, limits) = {
             let snapshot = self.worker.proxy.snapshot();
             (snapshot.tls.clone(), snapshot.limits.clone())
         };
-
-        let accepting = async {
-            if !begins_with_tls(&stream).await.ok()? {
-                return self.turn_away_plaintext(stream).await;
-            }
-            let _buffers = account.charge(costs::HANDSHAKE);
-            match TlsAcceptor::from(tls.config.clone()).accept(stream).into_fallible().await {
-                Ok(stream) => Some(Box::new(stream)),
-                Err((error, stream)) => self.report_failed_handshake(&error, stream).await,
-            }
-        };
-        let accepted = timeout(limits.handshake_timeout, accepting).await;
-        let stream = accepted.inspect_err(|_| self.errors.count("handshake_timeout")).ok()??;
+        let account = &self.admission.account;
+        let handshake = Handshake { address: self.address, account, errors: &self.errors };
+        let stream = handshake.run(stream, &tls, limits.handshake_timeout).await?;
         let certificate = PeerCertificate::new(stream.get_ref().1.peer_certificates(), &tls.clients);
         Some((stream, Peer::new(self.address, certificate, account.clone()), limits))
     }
 
-    async fn turn_away_plaintext<T>(&self, mut stream: TcpStream) -> Option<T> {
-        self.errors.count("plaintext");
-        let refusal = Refusal::new(Reason::BadRequest, "this port speaks TLS: use https://");
-        let body = refusal.to_status().to_string();
-        let response = format!(
-            "HTTP/1.1 400 Bad Request\r\nContent-Type: application/json\r\nWarning: {}\r\n\
-             Content-Length: {}\r\nConnection: close\r\n\r\n{body}",
-            refusal.to_warning().to_str().ok()?,
-            body.len(),
-        );
-        stream.write_all(response.as_bytes()).await.ok()?;
-        close_gently(stream).await;
-        None
-    }
-
-    async fn report_failed_handshake<T>(&self, error: &io::Error, stream: TcpStream) -> Option<T> {
-        let cause = error.get_ref()?.downcast_ref::<rustls::Error>()?;
-        self.errors.count(match cause {
-            rustls::Error::NoCertificatesPresented | rustls::Error::InvalidCertificate(_) => {
-                "client_certificate"
-            }
-            _ => "handshake",
-        });
-        if let Some(suppressed) = HANDSHAKE_FAILURES.admit() {
-            info!(source = %self.address, error = handshake_cause(cause), suppressed, "a TLS handshake failed");
-        }
-        close_gently(stream).await;
-        None
-    }
-
-    async fn serve_http(self, tls: Box<TlsStream<TcpStream>>, peer: Arc<Peer>, limits: &Limits) {
+    async fn serve_http(self, tls: Box<TlsStream<impl Transport>>, peer: Arc<Peer>, limits: &Limits) {
         let is_http2 = tls.get_ref().1.alpn_protocol() == Some(ALPN_HTTP2);
         let activity = Arc::new(Activity::default());
         let shown = if peer.certificate.was_shown() { "true" } else { "false" };
-        let guards = (self.permit, self.admission, self.worker.proxy.metrics.open_connections.open(shown));
+        let chain = peer.account.charge(peer.certificate.bytes());
+        let guards =
+            (self.permit, self.admission, chain, self.worker.proxy.metrics.open_connections.open(shown));
         // hyper's own refusal has no body, so it is set to come later than ours.
         let max_head = limits.max_header_bytes * 2;
         let intake = Arc::new(Mutex::new(Intake::new(is_http2, peer.clone(), activity.clone(), max_head)));
@@ -257,13 +211,6 @@ impl CallerConnection {
             response.body().keep_while_streaming(busy);
             response
         })
-    }
-}
-
-/// Closes, but reads to the end first, or the close becomes a reset that overtakes the answer which says why.
-async fn close_gently(mut stream: TcpStream) {
-    if stream.shutdown().await.is_ok() {
-        let _ = timeout(REFUSAL_TIMEOUT, copy(&mut stream, &mut sink())).await;
     }
 }
 

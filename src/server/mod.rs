@@ -5,6 +5,7 @@ pub mod admin;
 mod connection;
 mod cork;
 pub mod framing;
+mod handshake;
 mod intake;
 mod listener;
 mod simple;

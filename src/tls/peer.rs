@@ -75,6 +75,12 @@ impl PeerCertificate {
         Self { certificate, was_asked_for: policy.requirement != Requirement::None }
     }
 
+    /// What the chain takes, here and in rustls.
+    pub fn bytes(&self) -> usize {
+        let chain = self.certificate.iter().flat_map(|shown| shown.intermediates.iter().chain([&shown.leaf]));
+        2 * chain.map(|certificate| certificate.len()).sum::<usize>()
+    }
+
     pub fn was_shown(&self) -> bool {
         self.certificate.is_some()
     }

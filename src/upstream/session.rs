@@ -15,7 +15,9 @@ pub enum UpstreamError {
     Unreachable(String),
     #[error("the proxy's own credential is at fault, not yours: {0}")]
     Credential(Arc<str>),
-    #[error("with your groups, the headers are over the 1 MiB that the apiserver takes; have fewer groups")]
+    #[error(
+        "with your groups, the headers are over the 1 MiB that the apiserver takes; an administrator can leave some out with upstream.onlyGroups"
+    )]
     TooLarge,
     #[error("the proxy's certificate in upstream.frontProxy is at fault, not your credential: {0}")]
     FrontProxy(String),
