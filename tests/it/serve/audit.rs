@@ -40,7 +40,7 @@ fn audited_cluster() -> (Space, Log, tempfile::TempDir) {
     let folder = tempfile::tempdir().unwrap();
     let policy = folder.path().join("policy.json");
     let apiservers = Log(folder.path().join("apiserver.log"));
-    let rules = json!([{"level": "Metadata", "users": ["the-proxy"], "omitStages": ["RequestReceived"]}]);
+    let rules = json!([{"level": "Metadata", "users": ["the-proxy", "u-audited"], "omitStages": ["RequestReceived"]}]);
     fs::write(
         &policy,
         json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": rules}).to_string(),
@@ -149,6 +149,19 @@ fn a_record_names_who_did_what_and_joins_the_apiservers_own() {
 
     let refused = log.of(&proxy.whoami(&format!("{}:wrong", login.name)));
     assert_eq!((&refused["status"], &refused["refusal"]["reason"]), (&json!(401), &json!("invalid_token")));
+}
+
+#[test]
+fn as_a_front_proxy_the_caller_is_the_user_in_the_apiservers_log_and_policy() {
+    let (space, apiservers, _folder) = audited_cluster();
+    let proxy =
+        Proxy::start(&space, json!({"upstream": {"frontProxy": space.cluster.front_proxy.as_files()}}));
+    space.add_user("u-audited", json!({}));
+    let login = space.add_token("u-audited", json!({}));
+    let reply = proxy.whoami(&login.token);
+    let theirs = apiservers.find("auditID", reply.headers["audit-id"].to_str().unwrap());
+    assert_eq!((&theirs["user"], &theirs["impersonatedUser"]), (&reply.user(), &Value::Null));
+    assert_eq!(theirs["user"]["extra"]["requesttokenid"], json!([login.name]));
 }
 
 #[test]

@@ -193,3 +193,24 @@ fn an_apiserver_is_trusted_by_the_same_rules_as_kubectl_has() {
         }
     }
 }
+
+#[test]
+fn a_session_with_an_apiserver_is_not_resumed_once_its_certificate_has_expired() {
+    let space = Space::new();
+    let cluster = &space.cluster;
+    let soon = SystemTime::now() + Duration::from_secs(5);
+    let server =
+        StandIn::https(&cluster.ca.issue_until("apiserver", soon), |_| Answer::Text(200, String::new()));
+    let mut settings = server.as_upstream(cluster);
+    settings["authentication"] = json!({"passthrough": true});
+    let proxy = Proxy::spawn(&space, settings, ace_proxy());
+    // Each upgrade takes a new connection.
+    let upgrade = || {
+        Reply::of(
+            proxy.http1().request("GET", "/", "any").header("connection", "upgrade").header("upgrade", "a"),
+        )
+    };
+    eventually_eq("it is reached", || upgrade().status, 200);
+    eventually("it expires", || SystemTime::now() > soon);
+    upgrade().assert_refusal(502, "expired");
+}

@@ -79,3 +79,20 @@ fn the_charts_service_account_is_enough_for_all_that_the_proxy_does() {
         "system:serviceaccount:cattle-system:ace-proxy",
     );
 }
+
+#[test]
+fn the_charts_rights_for_a_front_proxy_are_enough_and_hold_no_impersonation() {
+    let space = Space::new();
+    let cluster = &space.cluster;
+    helm_install(&space, NAME, json!({"upstream": {"frontProxy": {"certFile": "a", "keyFile": "b"}}})).ok();
+    let token = space.service_account_token(NAME, json!({}));
+    let kubeconfig = cluster.kubeconfig(cluster.port, json!({"token": token}));
+    let settings =
+        json!({"upstream": {"kubeconfig": kubeconfig, "frontProxy": cluster.front_proxy.as_files()}});
+    let login = space.login();
+    let proxy = Proxy::start(&space, settings);
+    assert_eq!(proxy.whoami(&login.token).user()["username"], login.user);
+    let report = doctor(ace_proxy(), &["--config", proxy.file.to_str().unwrap()]);
+    report.assert_passes().assert_has("ok", "cluster.rights", "every right");
+    assert_eq!(cluster.api.whoami_with(&token, &[("Impersonate-User", &login.user)]).status, 403);
+}
