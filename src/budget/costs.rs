@@ -32,6 +32,14 @@ pub const TUNNEL: usize = 128 << 10;
 /// An entry of a header map, without its text.
 pub const HEADER_LINE: usize = 128;
 
+/// The shortest piece of a reply that is not copied: half of the buffer that h2 reads into.
+pub const LARGE_FRAME: usize = 8 << 10;
+
+/// Data that is still in the buffers that h2 read it into, of which it may fill only half.
+pub fn in_read_buffers(bytes: usize) -> usize {
+    2 * bytes
+}
+
 /// One copy of `headers`.
 pub fn headers(headers: &HeaderMap) -> usize {
     headers.iter().map(|(name, value)| HEADER_LINE + name.as_str().len() + value.len()).sum()

@@ -12,7 +12,9 @@ pub struct Chunk {
 
 impl Chunk {
     pub(super) fn new(data: Bytes, account: &Account) -> Self {
-        Self { _charge: account.charge(data.len() + costs::QUEUED_FRAME), data }
+        let held =
+            if data.len() < costs::LARGE_FRAME { data.len() } else { costs::in_read_buffers(data.len()) };
+        Self { _charge: account.charge(held + costs::QUEUED_FRAME), data }
     }
 }
 

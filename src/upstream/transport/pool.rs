@@ -32,7 +32,7 @@ use crate::{
 /// when the apiserver sheds load with them.
 const MAX_UNSENT_ATTEMPTS: u32 = 10;
 const MAX_READ_ATTEMPTS: u32 = 3;
-const REPLY_WINDOW: u32 = 1 << 20;
+const REPLY_WINDOW: u32 = 512 << 10;
 const STREAMING_WINDOW: u32 = 256 << 10;
 /// The largest head that goes over a shared connection, at about 700 groups. The apiserver closes an HTTP/2
 /// connection, with every request on it, for headers that are far over its limit.

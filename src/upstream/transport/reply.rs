@@ -1,5 +1,7 @@
 //! The body of a response from the apiserver.
 
+use crate::budget::costs;
+
 use std::{
     pin::Pin,
     task::{Context, Poll, ready},
@@ -11,9 +13,6 @@ use http_body_util::Full;
 use tower::BoxError;
 
 use super::{body::PolledFrame, http1::Http1Body, http2::Http2Body, inbox::Inbox};
-
-/// Half of the buffer that h2 reads into.
-const SMALL_FRAME_BYTES: usize = 8 << 10;
 
 /// The body of a response. It holds its share of the connection until it is dropped.
 pub struct ReplyBody(pub(super) ReplySource);
@@ -31,7 +30,9 @@ impl ReplyBody {
         match &self.0 {
             ReplySource::Whole(body) => body.size_hint().lower() as usize,
             ReplySource::Http1(reply) => reply.footprint(),
-            ReplySource::Http2(reply) if is_paused && !reply.stream.is_end_stream() => reply.window,
+            ReplySource::Http2(reply) if is_paused && !reply.stream.is_end_stream() => {
+                costs::in_read_buffers(reply.window)
+            }
             // An inbox has a charge of its own.
             ReplySource::Http2(_) | ReplySource::Inbox(_) => 0,
         }
@@ -72,7 +73,7 @@ impl Body for ReplyBody {
                     let data = data?;
                     // The window opens only as the caller reads: this is the backpressure.
                     stream.flow_control().release_capacity(data.len())?;
-                    Ok(Frame::data(if data.len() < SMALL_FRAME_BYTES { detached(&data) } else { data }))
+                    Ok(Frame::data(if data.len() < costs::LARGE_FRAME { detached(&data) } else { data }))
                 }))
             }
         }
