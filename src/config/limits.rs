@@ -47,8 +47,8 @@ impl Default for Limits {
         Self {
             max_connections: 16_384,
             max_streams: 16_384,
-            // With all else that callers can fill, such as scrypt and the cache of JWTs, that is under 512 MiB.
-            memory_budget_mib: 320,
+            // With what the allocator keeps, and all else that callers can fill, such as scrypt, that is under 512 MiB.
+            memory_budget_mib: 288,
             max_header_bytes: 256 << 10,
             handshake_timeout: Duration::from_secs(10),
             header_timeout: Duration::from_secs(10),
