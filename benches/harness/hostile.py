@@ -50,6 +50,9 @@ def under_abuse(bench: Bench) -> Result:
                 raise Failure("not every row has arrived")
             loaded = observe(bench, proxy, after(PHASE_SECONDS))
             peak = peak_bytes(proxy.process)
+    for phase in [quiet, arriving, loaded]:
+        if not (phase.proxied_ms and phase.direct_ms):
+            raise Failure(f"no request succeeded in a whole phase: {phase.errors[:1]}")
 
     def slowdown(what: str, phase: Phase, target: float | None) -> Figure:
         direct = p99(phase.direct_ms) / p99(quiet.direct_ms)
