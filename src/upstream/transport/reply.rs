@@ -1,7 +1,5 @@
 //! The body of a response from the apiserver.
 
-use crate::budget::costs;
-
 use std::{
     pin::Pin,
     task::{Context, Poll, ready},
@@ -13,6 +11,7 @@ use http_body_util::Full;
 use tower::BoxError;
 
 use super::{body::PolledFrame, http1::Http1Body, http2::Http2Body, inbox::Inbox};
+use crate::budget::costs;
 
 /// The body of a response. It holds its share of the connection until it is dropped.
 pub struct ReplyBody(pub(super) ReplySource);
