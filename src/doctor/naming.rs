@@ -13,7 +13,7 @@ use crate::{
 const COST: &str = "cluster.cost";
 const FRONT_PROXY: &str = "cluster.frontProxy";
 /// The apiserver's time for one binding in one check, as `benches/run --scenarios control-plane` measures it.
-const MILLISECONDS_A_BINDING: f64 = 0.0001;
+const MILLISECONDS_A_BINDING: f64 = 0.0002;
 /// About what a GET costs the apiserver by itself.
 const COSTLY_MILLISECONDS: f64 = 1.5;
 
