@@ -8,7 +8,7 @@ use super::{
     list::{Decode, Records},
 };
 
-/// The copy that [`follow()`] keeps current.
+/// The copy that `follow` keeps current.
 pub trait Sink: Sync {
     type Record: Send + Sync + 'static;
 
@@ -26,7 +26,7 @@ pub trait Sink: Sync {
     /// Forgets everything: the records are of another cluster, or of a resource that is gone.
     fn clear(&self);
 
-    /// Hears of each failure, after the [`Freshness`] has.
+    /// Hears of each failure, after the `Freshness` has.
     fn failed(&self, error: &ApiError);
 }
 

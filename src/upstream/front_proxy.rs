@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// One front-proxy certificate. Whoever holds it can be anybody, so it leaves this module only on a connection
-/// that has been [vetted](super::transport::Vetting), and only with an [`Identity`].
+/// that has been vetted, and only with an [`Identity`].
 pub struct FrontProxy {
     pair: Arc<CertifiedKey>,
     /// For the apiserver's present address.
