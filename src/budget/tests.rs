@@ -33,7 +33,8 @@ fn connect(budget: &Arc<Budget>, holder: Option<u8>, bytes: usize) -> (Admission
 }
 
 fn is_open((admission, _): &(Admission, Charge)) -> bool {
-    admission.account.unless_evicted(async {}).now_or_never().flatten().is_some()
+    // One that is merely waiting for evicted ones to close is still open.
+    admission.account.unless_evicted(async {}).now_or_never() != Some(None)
 }
 
 #[test]
