@@ -73,8 +73,8 @@ def run(arguments: argparse.Namespace) -> int:
             if name in arguments.scenarios:
                 results[name] = run_scenario(name, bench)
                 # After each one, so that a run that is interrupted keeps what it has measured.
-                report.write(results, options)
-    print(report.write(results, options))
+                markdown = report.write(results, options)
+    print(markdown)
     print(f"Wrote results.md, results.json and chart.svg to {options.output}", file=sys.stderr)
     return 1 if any(result.error for result in results.values()) else 0
 
