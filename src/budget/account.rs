@@ -4,7 +4,7 @@ use std::{future::poll_fn, pin::pin, task::Poll};
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
-use super::{balance::Balance, holder::Holder, shared::Budget};
+use super::{balance::Balance, holder::Holder, pause::Pause, shared::Budget};
 use crate::refusal::Refusal;
 
 /// More than a connection holds on its way to an ordinary login.
@@ -65,6 +65,11 @@ impl Account {
     /// Makes the connection `holder`'s, unless it is somebody's already.
     pub fn log_in(&self, holder: impl FnOnce() -> Holder) -> Result<(), Refusal> {
         if self.is_logged_in() { Ok(()) } else { self.0.budget.log_in(&self.0.balance, &holder()) }
+    }
+
+    /// Takes one of the holder's pauses. Strangers have none.
+    pub fn pause(&self) -> Option<Pause> {
+        self.0.balance.pauses.get()?.take()
     }
 
     /// Has the connection closed at once.

@@ -1,11 +1,17 @@
 //! What is held for one connection.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+};
 
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 
-use super::meter::{Meter, Share};
+use super::{
+    meter::{Meter, Share},
+    pause::Pauses,
+};
 
 /// What a slot in h2's tables of streams and frames takes. Those tables never shrink.
 const SLOT_BYTES: usize = 512;
@@ -14,6 +20,8 @@ const SLOT_BYTES: usize = 512;
 pub(super) struct Balance {
     pub id: u64,
     pub is_logged_in: AtomicBool,
+    /// Those of whoever has logged in.
+    pub pauses: OnceLock<Arc<Pauses>>,
     pub evicted: AtomicWaker,
     /// What it held when it was evicted; 0 until then.
     pub closing_bytes: AtomicUsize,
@@ -35,6 +43,7 @@ impl Balance {
         Self {
             id,
             is_logged_in: AtomicBool::new(false),
+            pauses: OnceLock::new(),
             evicted: AtomicWaker::new(),
             closing_bytes: AtomicUsize::new(0),
             counts,

@@ -44,3 +44,8 @@ pub fn in_read_buffers(bytes: usize) -> usize {
 pub fn headers(headers: &HeaderMap) -> usize {
     headers.iter().map(|(name, value)| HEADER_LINE + name.as_str().len() + value.len()).sum()
 }
+
+/// A piece of a reply, of `length` bytes, in a queue.
+pub fn queued_piece(length: usize) -> usize {
+    QUEUED_FRAME + if length < LARGE_FRAME { length } else { in_read_buffers(length) }
+}

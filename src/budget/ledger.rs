@@ -10,6 +10,7 @@ use super::{
     capacity::{Capacity, Limit},
     holder::Holder,
     meter::{Meter, Share},
+    pause::Pauses,
 };
 
 /// A stream, in the order in which a holder keeps them: the last is the first to go.
@@ -24,6 +25,7 @@ pub struct StreamKey {
 #[derive(Default)]
 struct Holding {
     bytes: Share,
+    pauses: Arc<Pauses>,
     connections: BTreeMap<u64, Arc<Balance>>,
     streams: BTreeSet<StreamKey>,
 }
@@ -126,6 +128,7 @@ impl Ledger {
         self.owners.insert(id, holder.clone());
         let holding = self.holdings.entry(holder.clone()).or_default();
         balance.move_to(Some(holding.bytes.clone()), meter);
+        balance.pauses.get_or_init(|| holding.pauses.clone());
         balance.is_logged_in.store(true, Relaxed);
         holding.connections.insert(id, balance);
     }

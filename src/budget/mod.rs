@@ -10,6 +10,9 @@
 //! | Streams | | Is refused | Takes one of that user's |
 //! | Bytes | Go first, down to a small floor | Is refused from 7/8 on, and loses connections past the limit | Is served |
 //!
+//! The apiserver's seats are short too, and cannot be taken back. So a holder may keep only a few by not reading: see
+//! [`Pause`]. Their other replies are read ahead, and count as bytes.
+//!
 //! Addresses play no part among strangers: behind a load balancer all have one, and in a flood each has its own.
 //! Age does, since an honest stranger logs in within a few round trips, and so is always among the youngest.
 
@@ -20,6 +23,7 @@ pub mod costs;
 mod holder;
 mod ledger;
 mod meter;
+mod pause;
 mod shared;
 #[cfg(test)]
 mod tests;
@@ -29,5 +33,6 @@ pub use self::{
     capacity::Capacity,
     holder::Holder,
     ledger::StreamKey,
+    pause::Pause,
     shared::{Budget, StreamSlot},
 };

@@ -12,9 +12,7 @@ pub struct Chunk {
 
 impl Chunk {
     pub(super) fn new(data: Bytes, account: &Account) -> Self {
-        let held =
-            if data.len() < costs::LARGE_FRAME { data.len() } else { costs::in_read_buffers(data.len()) };
-        Self { _charge: account.charge(held + costs::QUEUED_FRAME), data }
+        Self { _charge: account.charge(costs::queued_piece(data.len())), data }
     }
 }
 

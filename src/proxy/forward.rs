@@ -10,7 +10,7 @@ use super::{
     forbidden::check_own_rights,
     impersonate::{Authorized, Route},
     response_body::ResponseBody,
-    stream::{Lease, tunnel},
+    stream::{Lease, Reply, tunnel},
     upload::outbound_body,
 };
 use crate::{
@@ -37,7 +37,7 @@ pub(super) async fn forward(request: Authorized) -> Result<Response<ResponseBody
     }
     // The request has been carried out. If its caller lost access meanwhile, the body is cut.
     let lease = Lease::new(&exchange.worker.proxy.streams, caller, &exchange.peer, exchange.kind)?;
-    Ok(response.map(|body| ResponseBody::leased(body, &exchange.peer, lease, false)))
+    Ok(response.map(|body| leased(body, &exchange, lease, false)))
 }
 
 async fn open_stream(
@@ -74,7 +74,14 @@ async fn open_stream(
         && headers
             .get(header::CONTENT_TYPE)
             .is_some_and(|value| value.as_bytes().starts_with(b"application/json"));
-    Ok(response.map(|body| ResponseBody::leased(body, &exchange.peer, lease, is_json_watch)))
+    Ok(response.map(|body| leased(body, &exchange, lease, is_json_watch)))
+}
+
+fn leased(body: ReplyBody, exchange: &Exchange, lease: Lease, is_json_watch: bool) -> ResponseBody {
+    let account = &exchange.peer.account;
+    let reply =
+        if exchange.kind.takes_a_seat() { Reply::seated(body, account) } else { Reply::new(body, account) };
+    ResponseBody::leased(reply, &exchange.peer, lease, is_json_watch)
 }
 
 async fn send(

@@ -44,8 +44,8 @@ impl ResponseBody {
     }
 
     /// A body that ends when `lease` does.
-    pub(super) fn leased(body: ReplyBody, peer: &Peer, lease: Lease, is_json_watch: bool) -> Self {
-        let _ = lease.with(|held| held.reply = Reply::new(body, &peer.account));
+    pub(super) fn leased(reply: Reply, peer: &Peer, lease: Lease, is_json_watch: bool) -> Self {
+        let _ = lease.with(|held| held.reply = reply);
         let delivery = Delivery::Leased { lease, between_events: is_json_watch.then_some(true) };
         Self { delivery, account: peer.account.clone() }
     }
@@ -114,16 +114,14 @@ impl Body for ResponseBody {
 
     fn is_end_stream(&self) -> bool {
         match &self.delivery {
-            Delivery::Small(reply) => reply.body.is_end_stream(),
-            Delivery::Leased { lease, .. } => {
-                lease.with(|held| held.reply.body.is_end_stream()).unwrap_or(false)
-            }
+            Delivery::Small(reply) => reply.is_end_stream(),
+            Delivery::Leased { lease, .. } => lease.with(|held| held.reply.is_end_stream()).unwrap_or(false),
         }
     }
 
     fn size_hint(&self) -> SizeHint {
         match &self.delivery {
-            Delivery::Small(reply) => reply.body.size_hint(),
+            Delivery::Small(reply) => reply.size_hint(),
             Delivery::Leased { .. } => SizeHint::default(),
         }
     }

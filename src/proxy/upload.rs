@@ -5,7 +5,10 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::stream::try_unfold;
+use futures_util::{
+    StreamExt, TryStreamExt,
+    stream::{iter, try_unfold},
+};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use tokio::time::timeout;
@@ -13,36 +16,63 @@ use tower::BoxError;
 
 use super::{exchange::Exchange, request_body::RequestBody, shared::Proxy};
 use crate::{
-    audit::AuditTrail, authn::Caller, budget::costs, refusal::Refusal, request::Peer, upstream::OutboundBody,
+    audit::AuditTrail,
+    authn::Caller,
+    budget::{Charge, costs},
+    refusal::Refusal,
+    request::Peer,
+    upstream::OutboundBody,
 };
 
-/// A body up to this size is held whole, so that it can be sent again after a GOAWAY.
-const HELD_BYTES: u64 = 64 << 10;
+/// The most that the apiserver reads of a body.
+const MAX_API_BODY_BYTES: usize = 3 << 20;
+/// The longest body for a pod or a service that is held whole.
+const MAX_HELD_PROXIED_BYTES: u64 = 64 << 10;
 
+/// The body to send. One for the apiserver itself is read first: then it can be sent again after a GOAWAY, and a slow
+/// caller keeps none of the apiserver's seats.
 pub(super) async fn outbound_body(exchange: &mut Exchange, caller: &Caller) -> Result<OutboundBody, Refusal> {
     let length = exchange.body.length();
     if length == Some(0) {
         return Ok(OutboundBody::default());
     }
-    let held_length = length.filter(|&length| length <= HELD_BYTES).map(|length| length as usize);
-    let upload = Upload {
+    let mut upload = Upload {
         body: std::mem::take(&mut exchange.body),
         caller: caller.clone(),
         peer: exchange.peer.clone(),
         proxy: exchange.worker.proxy.clone(),
         trail: exchange.trail.clone(),
     };
-    let Some(length) = held_length else {
-        // It can go on after the response has begun, so it has a charge of its own.
-        let charge = exchange.peer.account.charge(costs::STREAMED_UPLOAD);
-        let frames = try_unfold((upload, charge), async |(mut upload, charge)| {
-            Ok::<_, BoxError>(upload.next().await?.map(|data| (Frame::data(data), (upload, charge))))
-        });
-        return Ok(OutboundBody::Streamed(Some(StreamBody::new(frames).boxed_unsync())));
-    };
-    exchange.charge.grow(length);
-    let whole = Box::pin(timeout(exchange.snapshot.limits.response_timeout, upload.whole(length))).await;
-    whole.map_err(|_| Refusal::cut_short())?.map(OutboundBody::Whole)
+    let account = &exchange.peer.account;
+    let mut start = Start { data: Vec::new(), charge: account.charge(0) };
+    if exchange.kind.takes_a_seat() || length.is_some_and(|length| length <= MAX_HELD_PROXIED_BYTES) {
+        let reading =
+            Box::pin(timeout(exchange.snapshot.limits.response_timeout, upload.read_into(&mut start)));
+        reading.await.map_err(|_| Refusal::cut_short())??;
+        if start.data.len() <= MAX_API_BODY_BYTES {
+            return Ok(OutboundBody::Whole(Bytes::from_owner(start)));
+        }
+    }
+    // It can go on after the response has begun, so it has a charge of its own.
+    let charge = account.charge(costs::STREAMED_UPLOAD);
+    let rest = try_unfold((upload, charge), async |(mut upload, charge)| {
+        Ok::<_, BoxError>(upload.next().await?.map(|data| (data, (upload, charge))))
+    });
+    let start = (!start.data.is_empty()).then(|| Ok(Bytes::from_owner(start)));
+    let frames = iter(start).chain(rest).map_ok(Frame::data);
+    Ok(OutboundBody::Streamed(Some(StreamBody::new(frames).boxed_unsync())))
+}
+
+/// What has been read of a body. It stays charged for as long as anything refers to it.
+struct Start {
+    data: Vec<u8>,
+    charge: Charge,
+}
+
+impl AsRef<[u8]> for Start {
+    fn as_ref(&self) -> &[u8] {
+        &self.data
+    }
 }
 
 struct Upload {
@@ -64,12 +94,15 @@ impl Upload {
         Ok(data)
     }
 
-    async fn whole(mut self, length: usize) -> Result<Bytes, Refusal> {
-        // Copied piece by piece: each would otherwise keep its whole read buffer alive.
-        let mut whole = Vec::with_capacity(length);
-        while let Some(data) = self.next().await? {
-            whole.extend_from_slice(&data);
+    /// Reads to the end, or until there is more than the apiserver takes.
+    async fn read_into(&mut self, start: &mut Start) -> Result<(), Refusal> {
+        while start.data.len() <= MAX_API_BODY_BYTES
+            && let Some(data) = self.next().await?
+        {
+            // Copied piece by piece: each would otherwise keep its whole read buffer alive.
+            start.data.extend_from_slice(&data);
+            start.charge.resize(start.data.capacity());
         }
-        Ok(whole.into())
+        Ok(())
     }
 }

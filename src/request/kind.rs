@@ -37,6 +37,12 @@ impl RequestKind {
         self != Self::Plain
     }
 
+    /// Whether it counts against the apiserver's limit on requests in flight, which exempts the long-running ones.
+    /// A watch does until its first objects are written.
+    pub fn takes_a_seat(self) -> bool {
+        matches!(self, Self::Plain | Self::Watch)
+    }
+
     /// A plain request counts among the open streams only for a reply that is large or of unknown length.
     pub fn label(self) -> &'static str {
         match self {

@@ -2,6 +2,8 @@
 
 mod lease;
 mod open;
+mod paced;
+mod read_ahead;
 mod registry;
 mod reply;
 pub mod tunnel;

@@ -91,8 +91,10 @@ fn uploads_are_counted_and_their_refusal_names_the_limit() {
     let refusal = loop {
         let mut client = crowd.proxy.frames(65_535).unwrap();
         let stream = client.head("POST", "/never", &greedy, END_HEADERS);
-        client.push(DATA, 0, stream, &[b'x'; 16_000]);
-        assert!(client.round_trip() && held.len() < 200);
+        for _ in 0..4 {
+            client.push(DATA, 0, stream, &[b'x'; 16_000]);
+        }
+        assert!(client.round_trip() && held.len() < 400);
         held.push(client);
         let reply = crowd.proxy.whoami(&greedy);
         if reply.status != 201 {

@@ -169,13 +169,19 @@ fn stalled_readers_hold_up_nobody_and_hold_little_memory() {
     read(&mut open("/large-frames"), 16 << 20);
     let before = proxy.process.resident_kib();
 
-    let mut stalled: Vec<_> = ["/large-frames"; 12].into_iter().map(open).collect();
+    let mut stalled = vec![open("/large-frames"), open("/large-frames")];
     let mut trickling = open("/small-frames");
-    // By the time one reader has had this much, the others' buffers are long full.
-    read(&mut open("/large-frames"), 64 << 20);
-    assert_eq!(proxy.whoami(&login.token).status, 201);
-    let each = proxy.process.resident_kib().saturating_sub(before) / (stalled.len() + 1);
-    assert!(each < 4 << 10, "a stalled reader holds {each} KiB, where its window is 1 MiB");
+    let held_by_each = |readers: usize| {
+        // By the time one reader has had this much, the others' buffers are long full.
+        read(&mut open("/large-frames"), 64 << 20);
+        assert_eq!(proxy.whoami(&login.token).status, 201);
+        proxy.process.resident_kib().saturating_sub(before) / readers
+    };
+    let each = held_by_each(3);
+    assert!(each < 4 << 10, "one of a few stalled readers holds {each} KiB, where its window is 512 KiB");
+    stalled.extend(["/large-frames"; 10].map(open));
+    let each = held_by_each(13);
+    assert!(each < 16 << 10, "a stalled reader holds {each} KiB, more than is ever read ahead");
 
     // More than the buffers on the way can hold, so the replies really flow again.
     for response in &mut stalled {
