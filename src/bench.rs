@@ -9,6 +9,7 @@ use crate::{
     authn::{Authenticator, RancherTokens, SlowHashes, TokenCache},
     config::Limits,
     k8s::Object,
+    locks::LockCache,
     rancher::{
         Hash,
         ace::{Token, TokenSecret},
@@ -45,13 +46,21 @@ impl Fixture {
             cache: Arc::new(cache),
             slow_hashes: Arc::new(SlowHashes::new(&Limits::default())),
         };
-        let authenticator = Authenticator { tokens, issuers: Arc::default(), settings: Default::default() };
+        let authenticator = Authenticator {
+            tokens,
+            issuers: Arc::default(),
+            locks: LockCache::detached(),
+            settings: Default::default(),
+        };
         Self { authenticator, bearer: format!("kubeconfig-{:09}:{SECRET}", count / 2) }
     }
 
     /// All that a request's token goes through, from reading the clocks to its `Identity`.
     pub fn authenticate(&self) -> bool {
-        let verdict = self.authenticator.authenticate(Some(&self.bearer), None, Now::read()).now_or_never();
-        verdict.is_some_and(|caller| caller.is_ok())
+        let now = Now::read();
+        let verdict = self.authenticator.authenticate(Some(&self.bearer), None, now).now_or_never();
+        verdict
+            .and_then(Result::ok)
+            .is_some_and(|credential| self.authenticator.let_in(credential, None, now).is_ok())
     }
 }

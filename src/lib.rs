@@ -21,6 +21,7 @@ pub mod fuzz;
 mod identity;
 mod k8s;
 mod kubeconfig;
+mod locks;
 mod net;
 mod proxy;
 mod rancher;

@@ -46,6 +46,7 @@ reasons! {
     IdentityChanged => UNAUTHORIZED, "identity_changed";
     ImpersonationDenied => FORBIDDEN, "impersonation_denied";
     Forbidden => FORBIDDEN, "forbidden";
+    Locked => FORBIDDEN, "locked";
     NotFound => NOT_FOUND, "not_found";
     MethodNotAllowed => METHOD_NOT_ALLOWED, "method_not_allowed";
     BodyTooLarge => PAYLOAD_TOO_LARGE, "body_too_large";

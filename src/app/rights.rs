@@ -1,7 +1,5 @@
 //! The rights that `serve` uses, and whether its credential has them, as the apiserver's authorizer sees it.
 
-use crate::request::REQUEST_HEADER_SETTINGS;
-
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
@@ -9,7 +7,9 @@ use crate::{
     config::Config,
     identity::service_account,
     k8s::{ApiError, CONFIG_MAPS, Client, Resource, SECRETS},
+    locks::LOCKS,
     rancher::ace::{DEBOUNCE_NAME, TOKENS, USER_ATTRIBUTES},
+    request::REQUEST_HEADER_SETTINGS,
     util::{files::Files, yaml::Document},
 };
 
@@ -22,6 +22,7 @@ const REVIEWS_IN_FLIGHT: usize = 4;
 pub enum Loss {
     Cache,
     Forwarding,
+    Locks,
     As,
     Bookkeeping,
     Crds,
@@ -30,8 +31,8 @@ pub enum Loss {
 
 impl Loss {
     /// Whether callers are turned away.
-    pub fn is_fatal(self) -> bool {
-        matches!(self, Self::Cache | Self::Forwarding)
+    pub fn is_fatal(self, config: &Config) -> bool {
+        matches!(self, Self::Cache | Self::Forwarding) || self == Self::Locks && config.locks.required
     }
 }
 
@@ -88,6 +89,7 @@ pub fn rights(config: &Config) -> Vec<Right> {
     rights.extend(
         [TOKENS, USER_ATTRIBUTES].map(|resource| namespaced(Loss::Bookkeeping, "patch", resource, None)),
     );
+    rights.extend(["list", "watch"].map(|verb| namespaced(Loss::Locks, verb, LOCKS, None)));
     rights.push(Right::global(Loss::Crds, "create", "apiextensions.k8s.io", "customresourcedefinitions"));
     if config.upstream.front_proxy.is_some() {
         let (namespace, name) = REQUEST_HEADER_SETTINGS;

@@ -30,7 +30,8 @@ impl RightsMonitor {
 
     /// Checks the rights that `config` needs from now on.
     pub fn configure(&self, config: &Config) {
-        self.needed.send_replace(rights(config).into_iter().filter(|right| right.loss.is_fatal()).collect());
+        self.needed
+            .send_replace(rights(config).into_iter().filter(|right| right.loss.is_fatal(config)).collect());
     }
 
     pub fn export(&self, scrape: &mut Scrape) {

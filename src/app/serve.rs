@@ -141,7 +141,7 @@ impl Health for ServeHealth {
             problems.extend(
                 snapshot.front_proxy.as_ref().and_then(|front| front.fault()).map(|fault| fault.to_string()),
             );
-            problems.extend(authentication_problems(&self.upstream, &authenticator.tokens.cache));
+            problems.extend(authentication_problems(&self.upstream, authenticator));
         }
         problems
     }
@@ -154,7 +154,6 @@ impl Health for ServeHealth {
         export_sources(scrape, &[upstream], Some(self.config.lock().clone()));
         self.rights.export(scrape);
         self.proxy.budget.export(scrape);
-        let cache = snapshot.authenticator.as_ref().map(|authenticator| &*authenticator.tokens.cache);
-        export_authentication(scrape, &self.proxy.metrics, cache);
+        export_authentication(scrape, &self.proxy.metrics, snapshot.authenticator.as_ref());
     }
 }

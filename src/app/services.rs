@@ -10,6 +10,7 @@ use crate::{
     authn::{Authenticator, RancherTokens, SlowHashes, TokenCache},
     config::{Audit, Limits, Namespace},
     k8s::Client,
+    locks::LockCache,
     proxy::{RateLimit, Snapshot},
     rancher::ace::AceApi,
     telemetry::Metrics,
@@ -43,12 +44,30 @@ impl Services {
         running: Option<Arc<TokenCache>>,
     ) -> RancherTokens {
         let cache = running.unwrap_or_else(|| {
-            let ace = AceApi { client: Client::new(&self.upstream), namespace: namespace.clone() };
+            let ace = self.ace(namespace);
             Arc::new(TokenCache::start(&ace, limits.max_cache_age, self.changes.clone(), &self.metrics))
         });
         cache.set_max_age(limits.max_cache_age);
         self.slow_hashes.set_limits(limits);
         RancherTokens { cache, slow_hashes: self.slow_hashes.clone() }
+    }
+
+    /// Knows the locks, with the `running` watch or else a new one.
+    pub(super) fn locks(
+        &self,
+        namespace: &Namespace,
+        limits: &Limits,
+        is_required: bool,
+        running: Option<LockCache>,
+    ) -> LockCache {
+        let max_age = limits.max_cache_age;
+        let cache =
+            running.unwrap_or_else(|| LockCache::start(&self.ace(namespace), max_age, self.changes.clone()));
+        cache.configured(is_required, max_age)
+    }
+
+    pub(super) fn ace(&self, namespace: &Namespace) -> AceApi {
+        AceApi { client: Client::new(&self.upstream), namespace: namespace.clone() }
     }
 
     /// Builds a snapshot. It carries the cache, the rate limit's buckets and the audit file over from `previous`, where they still fit.
@@ -97,6 +116,12 @@ impl Services {
                 running.map(|running| running.tokens.cache.clone()),
             ),
             issuers: settings.issuers.clone(),
+            locks: self.locks(
+                &config.namespace,
+                &config.limits,
+                config.locks.required,
+                running.map(|running| running.locks.clone()),
+            ),
             settings: config.authentication.clone(),
         }
     }

@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, time::Instant};
 
 use super::settings::CertificateInUse;
 use crate::{
-    authn::TokenCache,
+    authn::{Authenticator, TokenCache},
+    locks::LockCache,
     telemetry::{Counters, Metrics, Reloads, Scrape},
     upstream::{Upstream, UpstreamStatus},
 };
@@ -51,9 +52,15 @@ pub(super) fn export_sources(
     scrape.gauges("last_reload_successful", "0 while a change cannot apply", "source", successful);
 }
 
-/// Exports what `serve` and `webhook` have in common. There is no `cache` while ACE is switched off.
-pub(super) fn export_authentication(scrape: &mut Scrape, metrics: &Metrics, cache: Option<&TokenCache>) {
+/// Exports what `serve` and `webhook` have in common. There is no `authenticator` while ACE is switched off.
+pub(super) fn export_authentication(
+    scrape: &mut Scrape,
+    metrics: &Metrics,
+    authenticator: Option<&Authenticator>,
+) {
     metrics.export(scrape);
+    LockCache::export(authenticator.map(|authenticator| &authenticator.locks), scrape);
+    let cache = authenticator.map(|authenticator| &*authenticator.tokens.cache);
     scrape.gauge("enabled", "1 if ACE is switched on", cache.is_some());
     let sizes = cache.into_iter().flat_map(TokenCache::sizes).map(|(resource, size)| (resource, size as i64));
     scrape.gauges("cache_objects", "Objects in the token cache", "resource", sizes);
@@ -62,6 +69,7 @@ pub(super) fn export_authentication(scrape: &mut Scrape, metrics: &Metrics, cach
 }
 
 /// What keeps tokens from being checked.
-pub(super) fn authentication_problems(upstream: &Upstream, cache: &TokenCache) -> Vec<String> {
-    upstream.problem().into_iter().chain(cache.problems()).collect()
+pub(super) fn authentication_problems(upstream: &Upstream, authenticator: &Authenticator) -> Vec<String> {
+    let caches = authenticator.tokens.cache.problems().into_iter().chain(authenticator.locks.problem());
+    upstream.problem().into_iter().chain(caches).collect()
 }

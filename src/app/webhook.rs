@@ -12,7 +12,7 @@ use super::{
     status::{authentication_problems, export_authentication, export_sources},
 };
 use crate::{
-    authn::{Authenticator, TokenCache},
+    authn::Authenticator,
     budget::Budget,
     config::{Authentication, Limits, Namespace},
     server::{
@@ -21,7 +21,10 @@ use crate::{
         webhook::{WEBHOOK_CAPACITY, Webhook},
     },
     telemetry::{Health, Scrape},
-    upstream::credential::{Cluster, ClusterSource},
+    upstream::{
+        Upstream,
+        credential::{Cluster, ClusterSource},
+    },
 };
 
 pub struct WebhookOptions {
@@ -30,6 +33,7 @@ pub struct WebhookOptions {
     pub listen: SocketAddr,
     pub admin_listen: Option<SocketAddr>,
     pub allow_reserved: Vec<String>,
+    pub require_locks: bool,
 }
 
 pub async fn webhook(options: WebhookOptions) -> Result<(), AppError> {
@@ -43,22 +47,19 @@ pub async fn webhook(options: WebhookOptions) -> Result<(), AppError> {
 
     let limits = Limits::default();
     let services = Services::new(cluster, &limits);
-    let tokens = services.tokens(&options.namespace, &limits, None);
-    let metrics = services.metrics.clone();
-    let budget = Budget::new("webhook", WEBHOOK_CAPACITY);
-    if let Some(listener) = admin_listener {
-        Admin::spawn(
-            listener,
-            WebhookHealth { services, cache: tokens.cache.clone(), budget: budget.clone() },
-        );
-    }
     let authenticator = Authenticator {
-        tokens,
+        tokens: services.tokens(&options.namespace, &limits, None),
         issuers: Arc::default(),
+        locks: services.locks(&options.namespace, &limits, options.require_locks, None),
         settings: Authentication { allow_reserved: options.allow_reserved, ..Authentication::default() },
     };
+    let budget = Budget::new("webhook", WEBHOOK_CAPACITY);
+    let webhook = Arc::new(Webhook { authenticator, metrics: services.metrics, budget });
+    if let Some(listener) = admin_listener {
+        Admin::spawn(listener, WebhookHealth { upstream: services.upstream, webhook: webhook.clone() });
+    }
     let stop = CancellationToken::new();
-    let served = Arc::new(Webhook { authenticator, metrics, budget }).serve(listener, &stop);
+    let served = webhook.serve(listener, &stop);
     tokio::join!(served, async {
         signals.next().await;
         stop.cancel();
@@ -68,19 +69,18 @@ pub async fn webhook(options: WebhookOptions) -> Result<(), AppError> {
 }
 
 struct WebhookHealth {
-    services: Services,
-    cache: Arc<TokenCache>,
-    budget: Arc<Budget>,
+    upstream: Upstream,
+    webhook: Arc<Webhook>,
 }
 
 impl Health for WebhookHealth {
     fn problems(&self) -> Vec<String> {
-        authentication_problems(&self.services.upstream, &self.cache)
+        authentication_problems(&self.upstream, &self.webhook.authenticator)
     }
 
     fn export(&self, scrape: &mut Scrape) {
-        export_sources(scrape, &[self.services.upstream.status()], None);
-        export_authentication(scrape, &self.services.metrics, Some(&self.cache));
-        self.budget.export(scrape);
+        export_sources(scrape, &[self.upstream.status()], None);
+        export_authentication(scrape, &self.webhook.metrics, Some(&self.webhook.authenticator));
+        self.webhook.budget.export(scrape);
     }
 }

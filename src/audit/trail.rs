@@ -13,7 +13,7 @@ use super::{
     writer::AuditLog,
 };
 use crate::{
-    authn::Caller,
+    authn::Credential,
     budget::{Charge, costs},
     identity::{Claims, Identity, Name},
     refusal::Refusal,
@@ -130,11 +130,11 @@ impl AuditTrail {
         self.0.lock().record.audit_id.parse().expect("a UUID is ASCII")
     }
 
-    pub fn authenticated(&self, caller: &Caller) {
+    pub fn authenticated(&self, credential: &Credential) {
         let record = &mut self.0.lock().record;
-        record.credential = Some(caller.credential_kind());
-        record.token_name = caller.token_name().cloned();
-        record.user = caller.identity().cloned();
+        record.credential = Some(credential.kind());
+        record.token_name = credential.token_name().cloned();
+        record.user = credential.identity().cloned();
     }
 
     pub fn impersonating(&self, caller: &Identity, target: &Claims) {

@@ -5,13 +5,14 @@ use std::{sync::Arc, time::Duration};
 use http::HeaderValue;
 
 use super::{
-    caller::{Caller, Proof},
+    caller::{Caller, Credential, Proof},
     jwt::Issuers,
     rancher::RancherTokens,
 };
 use crate::{
     config::Authentication,
-    identity::{Claims, Identity},
+    identity::{Claims, Identity, Name},
+    locks::LockCache,
     rancher::Bearer,
     refusal::{Reason, Refusal},
     tls::ClientCertificate,
@@ -22,6 +23,7 @@ use crate::{
 pub struct Authenticator {
     pub tokens: RancherTokens,
     pub issuers: Arc<Issuers>,
+    pub locks: LockCache,
     pub settings: Authentication,
 }
 
@@ -33,19 +35,19 @@ impl Authenticator {
         token: Option<&str>,
         certificate: Option<&ClientCertificate>,
         now: Now,
-    ) -> Result<Caller, Refusal> {
+    ) -> Result<Credential, Refusal> {
         let Some(token) = token else {
             let identity = self.admit(self.certificate_claims(certificate)?)?;
-            return Ok(Caller::Known { identity, proof: Proof::Certificate });
+            return Ok(Credential::Known { identity, proof: Proof::Certificate });
         };
         if let Some(bearer) = Bearer::parse(token) {
             let (identity, proof) =
                 self.tokens.authenticate(bearer, &self.settings.allow_reserved, now).await?;
-            return Ok(Caller::Known { identity, proof: Proof::Token(proof) });
+            return Ok(Credential::Known { identity, proof: Proof::Token(proof) });
         }
         if let Some(verdict) = Box::pin(self.issuers.verify(token, now.wall)).await {
             let verified = verdict?;
-            return Ok(Caller::Known {
+            return Ok(Credential::Known {
                 identity: self.admit(verified.claims.clone())?,
                 proof: Proof::Jwt(verified),
             });
@@ -58,7 +60,38 @@ impl Authenticator {
         let mut header = HeaderValue::try_from(format!("Bearer {token}"))
             .map_err(|_| Refusal::new(Reason::ForeignToken, "the bearer token holds control characters"))?;
         header.set_sensitive(true);
-        Ok(Caller::Passthrough(header))
+        Ok(Credential::Passthrough(header))
+    }
+
+    /// Lets the holder of `credential` in, unless they or whom they act as are locked out. Nothing else makes a `Caller`.
+    pub fn let_in(
+        &self,
+        credential: Credential,
+        acting_as: Option<Arc<Claims>>,
+        now: Now,
+    ) -> Result<Caller, Refusal> {
+        let caller = Caller::new(credential, acting_as);
+        if let Some(identity) = caller.identity() {
+            self.check_locks(&caller, identity, now)?;
+        }
+        Ok(caller)
+    }
+
+    /// Checks the locks on `identity`, which is who `caller` now is, and says how long that holds.
+    fn check_locks(&self, caller: &Caller, identity: &Identity, now: Now) -> Result<Duration, Refusal> {
+        let token = caller.credential().token_name().map(Name::as_str);
+        let valid_for = self.locks.check(identity.claims(), token, now)?;
+        if let Some(target) = caller.acting_as() {
+            // The lock's reason is not for anybody who cares to ask.
+            self.locks.check(target, None, now).map_err(|refusal| {
+                let message = format!(
+                    "cannot act as {:?}: that user, or one of those groups, is locked out",
+                    target.user()
+                );
+                Refusal::new(refusal.reason, message).with_detail(refusal.message)
+            })?;
+        }
+        Ok(valid_for)
     }
 
     /// Whether a caller who was let in would still be, with nothing less; and if so, how long that
@@ -69,7 +102,7 @@ impl Authenticator {
         certificate: Option<&ClientCertificate>,
         now: Now,
     ) -> Result<Duration, Refusal> {
-        let Caller::Known { identity, proof } = caller else {
+        let Credential::Known { identity, proof } = caller.credential() else {
             return self.may_pass_through().map(|()| Duration::MAX);
         };
         let (current, valid_for) = match proof {
@@ -93,7 +126,7 @@ impl Authenticator {
                 "the user has lost a group, or is now another user",
             ));
         }
-        Ok(valid_for)
+        Ok(valid_for.min(self.check_locks(caller, &current, now)?))
     }
 
     fn admit(&self, claims: Arc<Claims>) -> Result<Identity, Refusal> {

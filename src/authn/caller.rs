@@ -7,16 +7,24 @@ use http::HeaderValue;
 use super::{jwt::Verified, rancher::TokenProof};
 use crate::{
     budget::Holder,
-    identity::{Identity, Name},
+    identity::{Claims, Identity, Name},
 };
 
+/// Somebody whose credential is good, and whom no lock stopped. Only the `Authenticator` makes one.
 #[derive(Clone)]
-pub enum Caller {
+pub struct Caller {
+    credential: Credential,
+    acting_as: Option<Arc<Claims>>,
+}
+
+/// A credential that was found good.
+#[derive(Clone)]
+pub enum Credential {
     Known {
         identity: Identity,
         proof: Proof,
     },
-    /// Holds a token that is not ours to judge, as an `Authorization` header for the apiserver.
+    /// A token that is not ours to judge, as an `Authorization` header for the apiserver.
     Passthrough(HeaderValue),
 }
 
@@ -29,16 +37,35 @@ pub enum Proof {
 }
 
 impl Caller {
+    pub(super) fn new(credential: Credential, acting_as: Option<Arc<Claims>>) -> Self {
+        Self { credential, acting_as }
+    }
+
+    pub fn credential(&self) -> &Credential {
+        &self.credential
+    }
+
+    /// Whom they ask to act as, with `--as`. Whether they may is not yet settled.
+    pub fn acting_as(&self) -> Option<&Arc<Claims>> {
+        self.acting_as.as_ref()
+    }
+
     pub fn identity(&self) -> Option<&Identity> {
-        match self {
-            Self::Known { identity, .. } => Some(identity),
-            Self::Passthrough(_) => None,
-        }
+        self.credential.identity()
     }
 
     /// Whose share of a limit the caller uses.
     pub fn holder(&self, address: IpAddr) -> Holder {
         self.identity().map_or(Holder::Address(address), |identity| Holder::User(identity.user().clone()))
+    }
+}
+
+impl Credential {
+    pub fn identity(&self) -> Option<&Identity> {
+        match self {
+            Self::Known { identity, .. } => Some(identity),
+            Self::Passthrough(_) => None,
+        }
     }
 
     pub fn token_name(&self) -> Option<&Name> {
@@ -48,7 +75,7 @@ impl Caller {
         }
     }
 
-    pub fn credential_kind(&self) -> &'static str {
+    pub fn kind(&self) -> &'static str {
         match self {
             Self::Known { proof: Proof::Token(_), .. } => "token",
             Self::Known { proof: Proof::Jwt(_), .. } => "jwt",

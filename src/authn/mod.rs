@@ -8,6 +8,9 @@ mod rancher;
 mod slow_hash;
 
 pub use self::{
-    authenticator::Authenticator, cache::TokenCache, caller::Caller, rancher::RancherTokens,
+    authenticator::Authenticator,
+    cache::TokenCache,
+    caller::{Caller, Credential},
+    rancher::RancherTokens,
     slow_hash::SlowHashes,
 };

@@ -1,7 +1,7 @@
 use std::process::ExitCode;
 
 use super::output::print;
-use crate::rancher::ace::crds;
+use crate::{locks::Lock, rancher::ace::crds};
 
 /// Print the CRDs, to apply by hand or by GitOps
 #[derive(clap::Args)]
@@ -10,8 +10,8 @@ pub struct Args {}
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        for definition in crds::definitions() {
-            print(&format!("---\n{}", serde_saphyr::to_string(&definition)?))?;
+        for definition in crds::definitions().into_iter().chain([Lock::definition()]) {
+            print(&format!("---\n{}", serde_saphyr::to_string(&definition.to_json())?))?;
         }
         Ok(ExitCode::SUCCESS)
     }

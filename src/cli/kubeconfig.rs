@@ -10,9 +10,9 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::{
     cluster::ClusterArgs,
+    issue::{TokenFlags, issue},
     output::print,
     terminal::SecretParser,
-    token::{self, TokenFlags},
 };
 use crate::{
     kubeconfig::write::{self, AceEndpoint, Addition, Merged, to_yaml},
@@ -78,7 +78,7 @@ impl Args {
             anyhow::Ok(to_yaml(&write::standalone(name.unwrap_or(DEFAULT_NAME), &endpoint, token))?)
         };
         if let Some(user) = self.user {
-            token::issue(&self.cluster, user, self.token_flags, standalone).await?;
+            issue(&self.cluster, user, self.token_flags, standalone).await?;
         } else if let Some(file) = self.merge {
             let from_context = self.from_context.as_deref();
             let addition =

@@ -4,8 +4,10 @@ mod check_config;
 mod cluster;
 pub mod crds;
 mod doctor;
+mod issue;
 mod kube_api_auth;
 mod kubeconfig;
+mod lock;
 mod logging;
 mod output;
 mod reserved;
@@ -49,6 +51,7 @@ enum Command {
     CheckConfig(check_config::Args),
     Crds(crds::Args),
     Token(token::Args),
+    Lock(lock::Args),
     Kubeconfig(kubeconfig::Args),
     Doctor(doctor::Args),
     Webhook(webhook::Args),
@@ -95,6 +98,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             Command::Webhook(args) => args.run().await,
             Command::Crds(args) => args.run(),
             Command::Token(args) => args.run().await,
+            Command::Lock(args) => args.run().await,
             Command::Kubeconfig(args) => args.run().await,
             Command::Doctor(args) => args.run().await,
             Command::Sync(args) => args.run().await,

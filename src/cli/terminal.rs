@@ -3,9 +3,13 @@
 use std::ffi::OsStr;
 
 use clap::{builder::TypedValueParser, error::ErrorKind};
+use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::util::text::{escaped, printable};
+use crate::{
+    locks::MAX_REASON_BYTES,
+    util::text::{escaped, printable},
+};
 
 const MAX_CELL_CHARS: usize = 253;
 const COLUMN_GAP: usize = 3;
@@ -50,6 +54,24 @@ impl<T: Clone + Send + Sync + 'static> TypedValueParser for SecretParser<T> {
             command.clone().error(ErrorKind::ValueValidation, format!("invalid value for '{arg}': {problem}"))
         })
     }
+}
+
+/// A table's cell for what may be missing.
+pub fn or_dash(text: Option<impl Into<String>>) -> String {
+    text.map_or_else(|| "-".into(), Into::into)
+}
+
+/// A table's cell for a time.
+pub fn time(time: Option<Timestamp>) -> String {
+    or_dash(time.map(|time| format!("{time:.0}")))
+}
+
+/// Parses a reason or a description.
+pub fn parse_note(text: &str) -> Result<String, String> {
+    if text.len() > MAX_REASON_BYTES {
+        return Err(format!("it may be at most {MAX_REASON_BYTES} bytes"));
+    }
+    Ok(text.trim().into())
 }
 
 #[cfg(test)]

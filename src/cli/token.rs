@@ -1,20 +1,21 @@
-use std::process::ExitCode;
+use std::{process::ExitCode, time::Duration};
 
 use anyhow::Context;
-use clap::error::ErrorKind;
-use jiff::Timestamp;
-use secrecy::{ExposeSecret, SecretString};
+use clap::ArgGroup;
+use secrecy::ExposeSecret;
 
 use super::{
     cluster::ClusterArgs,
-    output::{Format, print},
+    issue::{TokenFlags, issue},
+    output::{Format, note, print},
     reserved::ReservedArgs,
-    terminal::{self, SecretParser},
+    terminal::{self, SecretParser, or_dash, time},
 };
 use crate::{
-    config::parse_reserved,
+    config::parse_duration,
     rancher::ace::AceApi,
-    tokens::{self, CreateError, Lifetime, Listing, Summary, TokenName, TokenRequest},
+    tokens::{self, Filter, Summary, TokenName},
+    util::text::some_of,
 };
 
 /// Create, list and revoke tokens, with or without Rancher
@@ -47,9 +48,15 @@ enum Action {
     /// List the tokens, without their hashes
     #[command(after_help = "Example:\n  ace-proxy token list --user u-ops -o json")]
     List {
-        /// Only this user's tokens
+        /// Only this user's tokens: a user name, a login name or a principal
         #[arg(long)]
         user: Option<String>,
+        /// Only tokens in this state; repeat for more
+        #[arg(long = "state", value_name = "STATE", value_delimiter = ',', value_parser = tokens::STATES)]
+        states: Vec<String>,
+        /// Only tokens that have not been used for this long, such as 30d
+        #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+        unused_for: Option<Duration>,
         #[command(flatten)]
         reserved: ReservedArgs,
         /// A table, or JSON for scripts
@@ -57,30 +64,25 @@ enum Action {
         output: Format,
     },
     /// Delete a token and its Secret, which also ends its open streams
-    #[command(after_help = "Example:\n  ace-proxy token revoke ace-3f9a1c07be52")]
+    #[command(
+        after_help = "Examples:\n  ace-proxy token revoke ace-3f9a1c07be52\n  ace-proxy token revoke --user alice@example.com"
+    )]
+    #[command(group = ArgGroup::new("which").required(true))]
     Revoke {
         /// NAME, ext/NAME or a whole NAME:SECRET
-        #[arg(value_parser = SecretParser(str::parse::<TokenName>))]
-        name: TokenName,
+        #[arg(group = "which", value_parser = SecretParser(str::parse::<TokenName>))]
+        name: Option<TokenName>,
+        /// All of this user's tokens: a user name, a login name or a principal
+        #[arg(long, group = "which")]
+        user: Option<String>,
     },
-}
-
-/// The flags that shape a new token, here and in `kubeconfig --user`.
-#[derive(clap::Args)]
-#[group(id = "token_flags")]
-pub struct TokenFlags {
-    /// A group of the user's; repeat for more [default: the groups that the user has]
-    #[arg(long = "group", value_name = "GROUP", value_parser = SecretParser(tokens::parse_group))]
-    groups: Vec<String>,
-    /// How long the token works: 30m, 8h, 90d or never
-    #[arg(long, default_value = "8h", value_name = "DURATION", allow_hyphen_values = true)]
-    ttl: Lifetime,
-    /// Let --group change an existing user's groups, for all of that user's tokens
-    #[arg(long, requires = "groups")]
-    replace_groups: bool,
-    /// A system: group that the proxy's authentication.allowReserved lists; repeat for more
-    #[arg(long, value_name = "GROUP", value_parser = parse_reserved)]
-    allow_reserved: Vec<String>,
+    /// Delete the expired tokens that `token create` made
+    #[command(after_help = "Example:\n  ace-proxy token prune --dry-run")]
+    Prune {
+        /// Print them, and delete nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
 }
 
 impl Args {
@@ -90,89 +92,98 @@ impl Args {
                 issue(&self.cluster, user, token_flags, |token| Ok(format!("{}\n", token.expose_secret())))
                     .await?;
             }
-            Action::List { user, reserved, output } => {
-                list(&self.cluster.connect().await?, user, &reserved.allow_reserved, output).await?
+            Action::List { user, states, unused_for, reserved, output } => {
+                let filter = Filter { user, states, unused_for };
+                list(&self.cluster.connect().await?, &filter, &reserved.allow_reserved, output).await?;
             }
-            Action::Revoke { name } => revoke(&self.cluster.connect().await?, &name).await?,
+            Action::Revoke { name: Some(name), .. } => {
+                revoke(&self.cluster.connect().await?, &[name]).await?
+            }
+            Action::Revoke { user, .. } => {
+                revoke_users(&self.cluster.connect().await?, &user.unwrap_or_default()).await?
+            }
+            Action::Prune { dry_run } => prune(&self.cluster.connect().await?, dry_run).await?,
         }
         Ok(ExitCode::SUCCESS)
     }
 }
 
-/// Creates a token and prints what `present` makes of it. If that fails, the token is taken back.
-pub async fn issue(
-    cluster: &ClusterArgs,
-    user: String,
-    token_flags: TokenFlags,
-    present: impl FnOnce(&SecretString) -> anyhow::Result<String>,
-) -> anyhow::Result<()> {
-    let TokenFlags { mut groups, ttl, replace_groups, allow_reserved } = token_flags;
-    groups.sort();
-    groups.dedup();
-    let request = TokenRequest { user, groups, replace_groups, allow_reserved, lifetime: ttl };
-    if let Err(error) = request.admit(&request.groups) {
-        clap::Error::raw(ErrorKind::ValueValidation, format!("{}\n", CreateError::Reserved(error))).exit();
-    }
-    let ace = cluster.connect().await?;
-    let issued = tokens::create(&ace, &request).await?;
-    if let Err(error) = present(&issued.bearer).and_then(|text| print(&text)) {
-        let withdrawn = tokens::withdraw(&ace, &issued).await;
-        withdrawn.with_context(|| format!("{error}, and the token {} is left behind", issued.name))?;
-        return Err(error);
-    }
-    let end = issued.expires_at.map_or("never expires".into(), |end| format!("expires at {end}"));
-    eprintln!(
-        "created the token {} for {} with the groups {:?}; it {end}",
-        issued.name, request.user, issued.groups
-    );
-    if let Some(error) = issued.stale_tokens {
-        eprintln!(
-            "warning: the user's other tokens go back to their old groups if Rancher deletes the attribute; revoke them, or run this with the rights to list and patch tokens: {error}"
-        );
-    }
-    Ok(())
-}
-
 async fn list(
     ace: &AceApi,
-    user: Option<String>,
+    filter: &Filter,
     allow_reserved: &[String],
     output: Format,
 ) -> anyhow::Result<()> {
-    let Listing { tokens: summaries, unreadable } =
-        tokens::list(ace, user.as_deref(), allow_reserved).await.context("cannot list the tokens")?;
-    if let Some(error) = unreadable {
-        eprintln!("note: no token can be said to be active: {error}");
+    let listing = tokens::list(ace, filter, allow_reserved).await.context("cannot list the tokens")?;
+    if let Some(unknown) = listing.unknown_user {
+        note(&unknown);
     }
-    let header = ["NAME", "USER", "STATE", "EXPIRES", "LAST-USED", "MANAGED-BY"];
+    if let Some(error) = listing.unreadable {
+        note(&format!("no token can be said to be active: {error}"));
+    } else if let Some(error) = listing.unreadable_locks {
+        note(&format!("an active token may be locked, since the locks cannot be read: {error}"));
+    }
+    let header = ["NAME", "USER", "STATE", "EXPIRES", "LAST-USED", "MANAGED-BY", "LOGIN", "DESCRIPTION"];
     print(&match output {
-        Format::Json => terminal::json(&summaries)?,
-        Format::Text => terminal::table(header, summaries.into_iter().map(row)),
+        Format::Json => terminal::json(&listing.tokens)?,
+        Format::Text => terminal::table(header, listing.tokens.into_iter().map(row)),
     })
 }
 
-fn row(token: Summary) -> [String; 6] {
-    let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".into());
-    let time = |time: Option<Timestamp>| time.map(|time| format!("{time:.0}"));
-    let expires = time(token.expires_at).or_else(|| (token.state != "malformed").then(|| "never".into()));
+fn row(token: Summary) -> [String; 8] {
+    let is_endless = token.expires_at.is_none() && token.state != "malformed";
     [
         token.name,
         or_dash(token.user),
         token.state.into(),
-        or_dash(expires),
-        or_dash(time(token.last_used_at)),
+        if is_endless { "never".into() } else { time(token.expires_at) },
+        time(token.last_used_at),
         or_dash(token.managed_by),
+        or_dash(token.login_name),
+        or_dash(token.description),
     ]
 }
 
-async fn revoke(ace: &AceApi, name: &TokenName) -> anyhow::Result<()> {
-    let revoked = tokens::revoke(ace, name).await?;
-    print(&format!("revoked {name}\n"))?;
-    if revoked.spared_secret {
-        eprintln!("note: the Secret {name} holds something other than a token's hash, and was left");
+/// Revokes each token. One that fails does not spare the others.
+async fn revoke(ace: &AceApi, names: &[TokenName]) -> anyhow::Result<()> {
+    let mut failures = Vec::new();
+    let mut was_mirrored = false;
+    for name in names {
+        match tokens::revoke(ace, name).await {
+            Ok(revoked) => {
+                print(&format!("revoked {name}\n"))?;
+                if revoked.spared_secret {
+                    note(&format!(
+                        "the Secret {name} holds something other than a token's hash, and was left"
+                    ));
+                }
+                was_mirrored |= revoked.was_mirrored;
+            }
+            Err(error) => failures.push(error.to_string()),
+        }
     }
-    if revoked.was_mirrored {
-        eprintln!("note: if this token came from Rancher, delete it there too, or it may be mirrored again");
+    if was_mirrored {
+        note(
+            "if a token came from Rancher, delete it there too, or it may be mirrored again; `ace-proxy lock create` holds either way",
+        );
     }
+    anyhow::ensure!(failures.is_empty(), "{}", some_of(&failures));
     Ok(())
+}
+
+async fn revoke_users(ace: &AceApi, typed: &str) -> anyhow::Result<()> {
+    let (user, names) = tokens::of_user(ace, typed).await?;
+    note(&format!("tokens of {user}: {}", names.len()));
+    revoke(ace, &names).await
+}
+
+async fn prune(ace: &AceApi, dry_run: bool) -> anyhow::Result<()> {
+    let names = tokens::expired_local(ace).await?;
+    if names.is_empty() {
+        note("no local token has expired");
+    }
+    if dry_run {
+        return print(&names.iter().map(|name| format!("would revoke {name}\n")).collect::<String>());
+    }
+    revoke(ace, &names).await
 }

@@ -31,16 +31,28 @@ pub struct Options {
     /// Serve /healthz, /readyz and /metrics here
     #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
     admin_listen: Option<SocketAddr>,
+    /// Let nobody in while the credential may not read the locks
+    #[arg(long, env = "ACE_PROXY_REQUIRE_LOCKS")]
+    require_locks: bool,
     #[command(flatten)]
     reserved: ReservedArgs,
 }
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let Options { listen, admin_listen, reserved: ReservedArgs { allow_reserved } } = self.options;
+        let Options { listen, admin_listen, require_locks, reserved: ReservedArgs { allow_reserved } } =
+            self.options;
         let source = self.cluster.source();
         let namespace = self.cluster.namespace;
-        app::webhook(WebhookOptions { source, namespace, listen, admin_listen, allow_reserved }).await?;
+        app::webhook(WebhookOptions {
+            source,
+            namespace,
+            listen,
+            admin_listen,
+            allow_reserved,
+            require_locks,
+        })
+        .await?;
         Ok(ExitCode::SUCCESS)
     }
 }

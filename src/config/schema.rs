@@ -30,6 +30,8 @@ pub struct Config {
     pub upstream: UpstreamConfig,
     #[serde(deserialize_with = "null_as_default")]
     pub authentication: Authentication,
+    #[serde(deserialize_with = "null_as_default")]
+    pub locks: LocksConfig,
     pub audit: Option<Audit>,
     #[serde(deserialize_with = "null_as_default")]
     pub limits: Limits,
@@ -45,6 +47,7 @@ impl Default for Config {
             admin: AdminConfig::default(),
             upstream: UpstreamConfig::default(),
             authentication: Authentication::default(),
+            locks: LocksConfig::default(),
             audit: None,
             limits: Limits::default(),
         }
@@ -143,6 +146,13 @@ pub struct Authentication {
     pub passthrough: bool,
     #[serde(deserialize_with = "null_as_default")]
     pub allow_reserved: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LocksConfig {
+    /// Off by default, since a credential that was granted before there were locks may not read them.
+    pub required: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use super::{
     authentication, client, cluster,
     finding::{Finding, Outcome},
-    management, naming, records, rights, settings,
+    locks, management, naming, records, rights, settings,
     token::{self, PastedToken},
 };
 use crate::{
@@ -93,14 +93,18 @@ async fn examine_cluster(case: &Case, config: &Config, token: Option<&PastedToke
         if crds.iter().any(|finding| finding.status == Outcome::Fail) {
             return crds;
         }
+        let listed = crate::locks::list(&ace).await;
+        let lock_finding = locks::examine(&listed);
+        let locks = listed.unwrap_or_default();
         let one = async {
             match token {
-                Some(token) => token::examine(&ace, token, allow_reserved).await,
+                Some(token) => token::examine(&ace, token, &locks, allow_reserved).await,
                 None => Vec::new(),
             }
         };
-        let (all, one) = tokio::join!(bounded("records", records::examine(&ace, allow_reserved)), one);
-        [crds, all, one].concat()
+        let (all, one) =
+            tokio::join!(bounded("records", records::examine(&ace, &locks, allow_reserved)), one);
+        [crds, vec![lock_finding], all, one].concat()
     };
     let (rights, naming, stored, mirror) = tokio::join!(
         rights::examine(&ace, config),

@@ -47,13 +47,3 @@ pub fn expiry(check: &'static str, what: &str, end: Timestamp, remedy: &str) -> 
         _ => Finding::ok(check, format!("{what} is valid until {end:.0}")),
     }
 }
-
-/// The first few of `names`, and how many more there are.
-pub fn some_of(names: &[impl AsRef<str>]) -> String {
-    const SHOWN: usize = 10;
-    let shown = names.iter().take(SHOWN).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
-    match names.len().saturating_sub(SHOWN) {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
-    }
-}

@@ -7,6 +7,7 @@ mod client;
 mod cluster;
 mod examine;
 mod finding;
+mod locks;
 pub mod management;
 mod naming;
 mod records;

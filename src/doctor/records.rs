@@ -2,19 +2,18 @@
 //!
 //! A bad record hurts only itself, so these are warnings. `--token-name` judges one token strictly.
 
-use crate::rancher::GET_SCOPED_TOKEN;
-
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::{
-    cluster::namespace_is_missing,
-    finding::{Finding, some_of},
-};
-use crate::rancher::{
-    TOKEN_CREATE,
-    ace::{AceApi, Fault, Inventory, UnreadableResource},
+use super::{cluster::namespace_is_missing, finding::Finding};
+use crate::{
+    locks::LockIndex,
+    rancher::{
+        GET_SCOPED_TOKEN, TOKEN_CREATE,
+        ace::{AceApi, Fault, Inventory, UnreadableResource, describe_user},
+    },
+    util::text::some_of,
 };
 
 const TOKENS_CHECK: &str = "records.tokens";
@@ -93,9 +92,9 @@ struct Census {
     damaged: BTreeMap<Damage, BTreeSet<Box<str>>>,
 }
 
-pub async fn examine(ace: &AceApi, allow_reserved: &[String]) -> Vec<Finding> {
+pub async fn examine(ace: &AceApi, locks: &LockIndex, allow_reserved: &[String]) -> Vec<Finding> {
     let namespace = &ace.namespace;
-    let census = match Census::take(ace, allow_reserved).await {
+    let census = match Census::take(ace, locks, allow_reserved).await {
         Ok(census) => census,
         Err(error) => {
             let remedy =
@@ -130,7 +129,11 @@ pub async fn examine(ace: &AceApi, allow_reserved: &[String]) -> Vec<Finding> {
 }
 
 impl Census {
-    async fn take(ace: &AceApi, allow_reserved: &[String]) -> Result<Self, UnreadableResource> {
+    async fn take(
+        ace: &AceApi,
+        locks: &LockIndex,
+        allow_reserved: &[String],
+    ) -> Result<Self, UnreadableResource> {
         let mut inventory = Inventory::of_tokens(ace).await?;
         inventory.complete(ace).await?;
         let mut census = Self { tokens: inventory.tokens.len(), ..Self::default() };
@@ -141,8 +144,8 @@ impl Census {
                 && token.record.is_local
                 && entry.user.as_ref().is_some_and(|user| user.is_local);
             match entry.judge(allow_reserved, now) {
-                Ok(_) => {
-                    census.usable += 1;
+                Ok(identity) => {
+                    census.usable += usize::from(locks.find(identity.claims(), Some(name), now).is_none());
                     census.note(name, is_fragile.then_some(Damage::Fragile));
                 }
                 Err(faults) => census
@@ -155,10 +158,11 @@ impl Census {
         let holders: BTreeSet<_> = inventory.tokens.values().map(|token| &token.record.user).collect();
         for (name, user) in &inventory.users {
             let faults = user.record.judge(allow_reserved).err().unwrap_or_default();
-            census.note(name, faults.iter().filter_map(Damage::of).find(|damage| damage.is_of_a_user()));
+            let person = describe_user(name, user.record.login_name());
+            census.note(&person, faults.iter().filter_map(Damage::of).find(|damage| damage.is_of_a_user()));
             // Rancher removes a user with their last token; `token revoke` does not.
             if !holders.contains(name) && user.managed_by.as_deref() != Some(TOKEN_CREATE) {
-                census.note(name, Some(Damage::UserAlone));
+                census.note(&person, Some(Damage::UserAlone));
             }
         }
         Ok(census)

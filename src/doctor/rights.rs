@@ -17,6 +17,11 @@ fn finding(loss: Loss, rights: &[String]) -> Finding {
     match loss {
         Loss::Cache => Finding::fail(CHECK, message("the proxy cannot load its tokens"), REMEDY),
         Loss::Forwarding => Finding::fail(CHECK, message("the proxy cannot act for its callers"), REMEDY),
+        Loss::Locks => Finding::fail(
+            CHECK,
+            message("no lock stops anybody, or with locks.required, nobody gets in"),
+            REMEDY,
+        ),
         Loss::As => Finding::warn(
             CHECK,
             message("`kubectl --as` fails, wholly or in part, and so may a certificate with a uid"),

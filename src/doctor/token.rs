@@ -5,16 +5,21 @@ use std::str::FromStr;
 use jiff::Timestamp;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::finding::{Finding, Outcome, some_of};
+use super::{
+    finding::{Finding, Outcome},
+    locks,
+};
 use crate::{
     identity::Name,
     k8s::SECRETS,
+    locks::LockIndex,
     rancher::{
         Bearer, GET_SCOPED_TOKEN,
-        ace::{AceApi, Entry, Fault, TOKENS, UnreadableResource},
+        ace::{AceApi, Entry, Fault, TOKENS, UnreadableResource, User, describe_user},
         missing_user,
     },
     tokens::TokenName,
+    util::text::some_of,
 };
 
 const RECORD: &str = "token.record";
@@ -40,14 +45,23 @@ impl FromStr for PastedToken {
     }
 }
 
-pub async fn examine(ace: &AceApi, pasted: &PastedToken, allow_reserved: &[String]) -> Vec<Finding> {
+pub async fn examine(
+    ace: &AceApi,
+    pasted: &PastedToken,
+    locks: &LockIndex,
+    allow_reserved: &[String],
+) -> Vec<Finding> {
     let entry = match ace.read_entry(pasted.name.as_str()).await {
         Ok(entry) => entry,
         Err(error) => return vec![unreadable(ace, &error)],
     };
 
-    let faults = entry.judge(allow_reserved, Timestamp::now()).err().unwrap_or_default();
-    let mut findings: Vec<_> = faults.iter().map(|fault| failure(fault, ace, &pasted.name, &entry)).collect();
+    let mut findings = match entry.judge(allow_reserved, Timestamp::now()) {
+        Ok(identity) => {
+            Vec::from_iter(locks::stopping("token.lock", locks, &identity, Some(pasted.name.as_str())))
+        }
+        Err(faults) => faults.iter().map(|fault| failure(fault, ace, &pasted.name, &entry)).collect(),
+    };
     // Of a check that found a fault, nothing good is said.
     let mut others = other_findings(&entry, pasted);
     others.retain(|other| {
@@ -58,6 +72,11 @@ pub async fn examine(ace: &AceApi, pasted: &PastedToken, allow_reserved: &[Strin
         [RECORD, EXPIRY, SECRET, USER].iter().take_while(|check| **check != finding.check).count()
     });
     findings
+}
+
+fn user_of(entry: &Entry) -> String {
+    let user = entry.token.as_ref().map_or("", |token| &token.user);
+    describe_user(user, entry.user.as_deref().and_then(User::login_name))
 }
 
 fn new_token() -> String {
@@ -78,7 +97,7 @@ fn unreadable(ace: &AceApi, error: &UnreadableResource) -> Finding {
 fn failure(fault: &Fault, ace: &AceApi, name: &TokenName, entry: &Entry) -> Finding {
     const LET_GO: &str =
         "a finalizer holds it: remove that, and then have the token mirrored again or get a new one";
-    let user = entry.token.as_ref().map_or("", |token| &token.user);
+    let user = user_of(entry);
     let token =
         |problem: &str, remedy: &str| Finding::fail(RECORD, format!("the token {name} {problem}"), remedy);
     let attribute =
@@ -133,8 +152,8 @@ fn failure(fault: &Fault, ace: &AceApi, name: &TokenName, entry: &Entry) -> Find
 fn other_findings(entry: &Entry, pasted: &PastedToken) -> Vec<Finding> {
     let Some(token) = &entry.token else { return Vec::new() };
     let name = &pasted.name;
-    let mut findings =
-        vec![Finding::ok(RECORD, format!("the token {name} exists, for the user {}", token.user))];
+    let user = user_of(entry);
+    let mut findings = vec![Finding::ok(RECORD, format!("the token {name} exists, for the user {user}"))];
     if token.defect.is_none() {
         let end = token.expires_at.map_or("has no end date".into(), |end| format!("is valid until {end:.0}"));
         findings.push(Finding::ok(EXPIRY, format!("the token {end}")));
@@ -161,7 +180,7 @@ fn other_findings(entry: &Entry, pasted: &PastedToken) -> Vec<Finding> {
         let groups: Vec<_> = claims.groups().iter().map(Name::as_str).collect();
         let groups =
             if groups.is_empty() { "no groups".into() } else { format!("the groups {}", some_of(&groups)) };
-        findings.push(Finding::ok(USER, format!("the user {} is enabled, with {groups}", token.user)));
+        findings.push(Finding::ok(USER, format!("the user {user} is enabled, with {groups}")));
     }
     findings
 }

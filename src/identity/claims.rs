@@ -82,6 +82,18 @@ impl Claims {
         &self.extra
     }
 
+    /// About how many bytes they hold.
+    pub fn footprint(&self) -> usize {
+        let values = self.extra.iter().map(|(key, value)| key.0.as_str().len() + value.as_str().len());
+        let names = self.groups.iter().chain([&self.user]).chain(&self.uid).map(|name| name.as_str().len());
+        names.chain(values).map(|text| text + 2 * size_of::<Name>()).sum()
+    }
+
+    /// The first of the names by which their provider knows the user.
+    pub fn login_name(&self) -> Option<&str> {
+        self.extra.iter().find(|(key, _)| *key == ExtraKey::USERNAME).map(|(_, value)| value.as_str())
+    }
+
     /// Whether these claims still give everything that `earlier` gave.
     pub fn covers(&self, earlier: &Self) -> bool {
         if self.user != earlier.user {

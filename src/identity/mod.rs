@@ -17,6 +17,6 @@ pub use self::{
     admitted::Identity,
     claims::Claims,
     impersonation::{Authorizer, REVIEWS_IN_FLIGHT},
-    name::{ExtraKey, IdentityError, Name, is_impersonation, service_account},
+    name::{AUTHENTICATED_GROUP, ExtraKey, IdentityError, Name, is_impersonation, service_account},
     naming::Naming,
 };

@@ -51,6 +51,17 @@ impl Freshness {
         self.problem.lock().clone()
     }
 
+    /// A line that says why the copy of `what` cannot be trusted, if it is not loaded or is older than `max_age`.
+    pub fn shortfall(&self, what: &str, max_age: Duration) -> Option<String> {
+        let state = match self.age(Instant::now()) {
+            None => "not loaded".into(),
+            Some(age) if age > max_age => format!("stale, last confirmed {} s ago", age.as_secs()),
+            Some(_) => return None,
+        };
+        let cause = self.problem().map_or("waiting for the apiserver".into(), |error| error.to_string());
+        Some(format!("the cache of {what} is {state}: {cause}"))
+    }
+
     pub fn went_silent_since(&self, moment: Instant) -> bool {
         *self.last_silence.lock() > Some(moment)
     }

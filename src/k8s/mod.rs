@@ -6,6 +6,7 @@
 
 mod api;
 mod client;
+mod definition;
 mod error;
 mod events;
 mod follow;
@@ -23,6 +24,7 @@ mod sink;
 pub use self::{
     api::Api,
     client::{Client, backoff},
+    definition::{Definition, InstallError},
     error::ApiError,
     follow::follow,
     freshness::Freshness,

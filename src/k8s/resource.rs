@@ -25,6 +25,11 @@ impl Resource {
         Self { group: "", version: "v1", kind, plural, is_optional: false }
     }
 
+    /// A kind of ace-proxy's own.
+    pub const fn own(kind: &'static str, plural: &'static str) -> Self {
+        Self { group: "ace-proxy.internal", version: "v1", kind, plural, is_optional: true }
+    }
+
     pub fn api_version(&self) -> String {
         match self.group {
             "" => self.version.to_owned(),

@@ -1,10 +1,13 @@
 //! The first stages: who is calling, and whether there is room for them.
 
-use http::Method;
+use std::sync::Arc;
+
+use http::{HeaderMap, Method};
 
 use super::exchange::Exchange;
 use crate::{
-    authn::Caller,
+    authn::{Caller, Credential},
+    identity::{Claims, is_impersonation},
     refusal::{Reason, Refusal},
     request::{bearer::bearer_token, has_whole_escapes},
 };
@@ -25,16 +28,31 @@ impl Authenticated {
 }
 
 pub(super) async fn authenticate(exchange: Box<Exchange>) -> Result<Authenticated, Refusal> {
-    let Exchange { head, snapshot, peer, now, .. } = &*exchange;
+    let Exchange { head, snapshot, peer, now, trail, .. } = &*exchange;
     check_form(&exchange)?;
     let authenticator = snapshot.authenticator()?;
     let certificate = peer.certificate.check(&snapshot.tls.clients, now.wall)?;
     let token = bearer_token(&head.headers)?;
-    let caller = authenticator.authenticate(token.as_deref(), certificate, *now).await?;
-    if let Some(trail) = &exchange.trail {
-        trail.authenticated(&caller);
+    let credential = authenticator.authenticate(token.as_deref(), certificate, *now).await?;
+    if let Some(trail) = trail {
+        trail.authenticated(&credential);
     }
+    let acting_as = acting_as(&head.headers, &credential)?;
+    if let (Some(trail), Some(identity), Some(target)) = (trail, credential.identity(), &acting_as) {
+        trail.impersonating(identity, target);
+    }
+    let caller = authenticator.let_in(credential, acting_as, *now)?;
     Ok(Authenticated { exchange, caller })
+}
+
+/// Whom the caller asks to act as, if anybody. Beside a token that is passed through, that is the apiserver's to read.
+fn acting_as(headers: &HeaderMap, credential: &Credential) -> Result<Option<Arc<Claims>>, Refusal> {
+    if credential.identity().is_none() || !headers.keys().any(is_impersonation) {
+        return Ok(None);
+    }
+    let target = Claims::to_impersonate(headers)
+        .map_err(|problem| Refusal::new(Reason::BadRequest, format!("cannot impersonate: {problem}")))?;
+    Ok(Some(Arc::new(target)))
 }
 
 /// Checks what can be refused before anyone is known.

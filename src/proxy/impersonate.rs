@@ -4,10 +4,10 @@ use http::HeaderValue;
 
 use super::{authenticate::Authenticated, exchange::Exchange};
 use crate::{
-    authn::Caller,
+    authn::{Caller, Credential},
     budget::costs,
-    identity::{Claims, Identity, REVIEWS_IN_FLIGHT, is_impersonation},
-    refusal::{Reason, Refusal},
+    identity::{Claims, Identity, REVIEWS_IN_FLIGHT},
+    refusal::Refusal,
     upstream::Delegation,
 };
 
@@ -33,15 +33,22 @@ impl Authorized {
 
 pub(super) async fn impersonate(request: Authenticated) -> Result<Authorized, Refusal> {
     let (mut exchange, caller) = request.into_parts();
-    let route = match &caller {
-        Caller::Known { identity, .. } => Route::Delegated(delegate(&mut exchange, identity).await?),
-        Caller::Passthrough(token) => Route::PassedThrough(token.clone()),
+    let target = caller.acting_as().map(|target| Box::new(Claims::clone(target)));
+    if target.is_some() {
+        exchange.charge.grow(3 * costs::headers(&exchange.head.headers));
+    }
+    let route = match caller.credential() {
+        Credential::Known { identity, .. } => Route::Delegated(delegate(&exchange, identity, target).await?),
+        Credential::Passthrough(token) => Route::PassedThrough(token.clone()),
     };
     Ok(Authorized { exchange, caller, route })
 }
 
-async fn delegate(exchange: &mut Exchange, identity: &Identity) -> Result<Delegation, Refusal> {
-    let target = target(exchange, identity)?;
+async fn delegate(
+    exchange: &Exchange,
+    identity: &Identity,
+    target: Option<Box<Claims>>,
+) -> Result<Delegation, Refusal> {
     let snapshot = &exchange.snapshot;
     let caller =
         snapshot.only_groups.as_ref().map_or_else(|| identity.clone(), |filter| identity.narrowed(filter));
@@ -58,19 +65,4 @@ async fn delegate(exchange: &mut Exchange, identity: &Identity) -> Result<Delega
             )
         }
     })
-}
-
-/// Whom the caller asks to act as, if anybody.
-fn target(exchange: &mut Exchange, caller: &Identity) -> Result<Option<Box<Claims>>, Refusal> {
-    let headers = &exchange.head.headers;
-    if !headers.keys().any(is_impersonation) {
-        return Ok(None);
-    }
-    let target = Claims::to_impersonate(headers)
-        .map_err(|problem| Refusal::new(Reason::BadRequest, format!("cannot impersonate: {problem}")))?;
-    if let Some(trail) = &exchange.trail {
-        trail.impersonating(caller, &target);
-    }
-    exchange.charge.grow(2 * costs::headers(headers));
-    Ok(Some(Box::new(target)))
 }

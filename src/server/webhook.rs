@@ -107,13 +107,18 @@ impl Webhook {
     /// A review's `status`. A bad token is an answer, and only our own trouble an error: the apiserver reports any status but
     /// 200 as an outage of the webhook.
     async fn judge(&self, token: &str, source: SocketAddr) -> Result<Value, Refusal> {
-        match self.authenticator.authenticate(Some(token), None, Now::read()).await {
+        let now = Now::read();
+        let credential = self.authenticator.authenticate(Some(token), None, now).await;
+        match credential.and_then(|credential| self.authenticator.let_in(credential, None, now)) {
             Ok(caller) => {
                 Ok(json!({"authenticated": caller.identity().is_some(), "user": caller.identity()}))
             }
             // The apiserver shows us every token that its other authenticators did not know.
             Err(refusal) if refusal.reason == Reason::ForeignToken => Ok(json!({"authenticated": false})),
-            Err(refusal) if refusal.reason.status() == StatusCode::UNAUTHORIZED => {
+            Err(refusal)
+                if refusal.reason.status() == StatusCode::UNAUTHORIZED
+                    || refusal.reason == Reason::Locked =>
+            {
                 report(&refusal, source, &self.metrics);
                 Ok(json!({"authenticated": false, "error": refusal.message}))
             }

@@ -4,8 +4,8 @@ use http::StatusCode;
 
 use super::{collection::Collection, wrong_cluster::WrongCluster};
 use crate::{
-    k8s::ApiError,
-    rancher::{ClusterId, ace::crds::InstallError},
+    k8s::{ApiError, InstallError},
+    rancher::ClusterId,
 };
 
 #[derive(Debug, thiserror::Error)]

@@ -14,9 +14,9 @@ use super::{
     view::View,
     writer::{CONCURRENCY, Writer},
 };
-use crate::rancher::ace::{
-    TOKENS, USER_ATTRIBUTES,
-    crds::{self, InstallError},
+use crate::{
+    k8s::InstallError,
+    rancher::ace::{TOKENS, USER_ATTRIBUTES, crds},
 };
 
 /// How often a write is tried, for an object that others keep changing.

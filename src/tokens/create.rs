@@ -17,8 +17,9 @@ use crate::{
     k8s::{ApiError, Resource, SECRETS},
     rancher::{
         Hash, MANAGED_BY, TOKEN_CREATE,
-        ace::{AceApi, Profile, TOKENS, Token, TokenSecret, USER_ATTRIBUTES, crds},
+        ace::{AceApi, DESCRIPTION, Profile, TOKENS, Token, TokenSecret, USER_ATTRIBUTES, crds},
     },
+    util::names::random_hex,
 };
 
 /// How our tokens' names begin. Rancher never gives its own this prefix.
@@ -32,7 +33,9 @@ pub struct Issued {
     pub expires_at: Option<Timestamp>,
     /// Why `--replace-groups` could not reach the user's other tokens.
     pub stale_tokens: Option<ApiError>,
-    new_user: Option<String>,
+    /// The user, if they were made for this token.
+    pub new_user: Option<String>,
+    pub login_name: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -62,6 +65,9 @@ pub async fn create(ace: &AceApi, request: &TokenRequest) -> Result<Issued, Crea
     if planned.is_local {
         token["metadata"] = Token::encode_own_groups(&planned.groups);
     }
+    if let Some(description) = &request.description {
+        token["metadata"]["annotations"][DESCRIPTION] = json!(description);
+    }
     let records = [(SECRETS, hash), (TOKENS, token)];
 
     // A dry run first, since whoever lacks a right to write may also lack the right to clean up.
@@ -80,7 +86,7 @@ pub async fn create(ace: &AceApi, request: &TokenRequest) -> Result<Issued, Crea
         settle_user(ace, request, remembered).await
     };
     match written.await {
-        Ok(UserPlan { change, groups, is_local }) => {
+        Ok(UserPlan { change, groups, is_local, login_name }) => {
             let stale_tokens = match &siblings {
                 Ok(siblings) if request.replace_groups => siblings.replace_groups(ace, &groups).await.err(),
                 Err(error) if request.replace_groups && is_local => Some(error.clone()),
@@ -94,6 +100,7 @@ pub async fn create(ace: &AceApi, request: &TokenRequest) -> Result<Issued, Crea
                 expires_at,
                 stale_tokens,
                 new_user,
+                login_name,
             })
         }
         Err(cause) => Err(match discard(ace, &name).await {
@@ -185,10 +192,4 @@ async fn add(
         created => created,
     };
     created.map_err(|error| CreateError::Api("create", resource.kind, error))
-}
-
-fn random_hex<const BYTES: usize>() -> String {
-    let mut bytes = [0; BYTES];
-    aws_lc_rs::rand::fill(&mut bytes).expect("the system has randomness");
-    hex::encode(bytes)
 }

@@ -3,8 +3,8 @@
 use crate::{
     config::Namespace,
     identity::IdentityError,
-    k8s::ApiError,
-    rancher::ace::{Fault, crds::InstallError},
+    k8s::{ApiError, InstallError},
+    rancher::ace::Fault,
 };
 
 #[derive(Debug, thiserror::Error)]

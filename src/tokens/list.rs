@@ -1,13 +1,32 @@
 //! What may be shown of each token.
 
+use std::time::Duration;
+
 use http::StatusCode;
 use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::{
     k8s::ApiError,
-    rancher::ace::{AceApi, Fault, Inventory, Stored, Token, UnreadableResource},
+    locks::{self, LockIndex},
+    rancher::ace::{AceApi, Ambiguous, Fault, Inventory, People, Stored, Token, UnreadableResource},
 };
+
+/// Every state that a token can be in.
+pub const STATES: [&str; 12] = [
+    "active",
+    "locked",
+    "expired",
+    "disabled",
+    "user-disabled",
+    "no-user",
+    "no-hash",
+    "reserved",
+    "malformed",
+    "user-malformed",
+    "terminating",
+    "unknown",
+];
 
 #[derive(Debug, thiserror::Error)]
 pub enum ListError {
@@ -17,6 +36,19 @@ pub enum ListError {
     NoCrd,
     #[error(transparent)]
     Api(ApiError),
+    #[error(transparent)]
+    Ambiguous(#[from] Ambiguous),
+}
+
+/// Which tokens to show.
+#[derive(Default)]
+pub struct Filter {
+    /// A user name, a login name or a principal.
+    pub user: Option<String>,
+    /// Empty for all.
+    pub states: Vec<String>,
+    /// A token that was never used counts from its creation.
+    pub unused_for: Option<Duration>,
 }
 
 /// One row of `token list`.
@@ -25,7 +57,8 @@ pub enum ListError {
 pub struct Summary {
     pub name: String,
     pub user: Option<String>,
-    /// `active` exactly if the proxy takes the token, `unknown` if that cannot be told, or else its fault's state.
+    pub login_name: Option<String>,
+    /// `active` exactly if the proxy takes the token, `unknown` if that cannot be told, or else what stops it.
     pub state: &'static str,
     /// What is wrong, where the state does not say it all.
     pub problem: Option<String>,
@@ -33,54 +66,119 @@ pub struct Summary {
     pub last_used_at: Option<Timestamp>,
     pub created_at: Option<Timestamp>,
     pub managed_by: Option<String>,
+    pub description: Option<String>,
 }
 
+#[derive(Default)]
 pub struct Listing {
     /// In order of name.
     pub tokens: Vec<Summary>,
+    /// Says that the filter's user is unknown.
+    pub unknown_user: Option<String>,
     /// Why the tokens could be judged only by their own records.
     pub unreadable: Option<UnreadableResource>,
+    /// Why a token that is shown as active may be locked.
+    pub unreadable_locks: Option<ApiError>,
 }
 
-pub async fn list(ace: &AceApi, user: Option<&str>, allow_reserved: &[String]) -> Result<Listing, ListError> {
+pub async fn list(ace: &AceApi, filter: &Filter, allow_reserved: &[String]) -> Result<Listing, ListError> {
+    let mut listing = Listing::default();
+    let mut inventory = tokens_of(ace, filter.user.as_deref(), &mut listing.unknown_user).await?;
+    if inventory.tokens.is_empty() {
+        return Ok(listing);
+    }
+    listing.unreadable = inventory.complete(ace).await.err();
+    let locks =
+        locks::list(ace).await.map_err(|error| listing.unreadable_locks = Some(error)).unwrap_or_default();
+    let now = Timestamp::now();
+    for stored in inventory.tokens.values() {
+        let (state, problem) = match listing.unreadable {
+            Some(_) => stored.record.faults(now).first().map_or(("unknown", None), state_of),
+            None => judge(&inventory, stored, &locks, allow_reserved, now),
+        };
+        let user = inventory.users.get(&stored.record.user);
+        let summary = Summary::new(stored, user.and_then(|user| user.record.login_name()), state, problem);
+        if filter.keeps(&summary, now) {
+            listing.tokens.push(summary);
+        }
+    }
+    listing.tokens.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(listing)
+}
+
+/// Lists the tokens alone: all, or those of the user whom `typed` names. If it names nobody, `unknown` says so.
+pub(super) async fn tokens_of(
+    ace: &AceApi,
+    typed: Option<&str>,
+    unknown: &mut Option<String>,
+) -> Result<Inventory, ListError> {
     let mut inventory = Inventory::of_tokens(ace).await.map_err(|error| match error.cause {
         cause if cause.is(StatusCode::NOT_FOUND) => ListError::NoCrd,
         cause => ListError::Api(cause),
     })?;
-    inventory.tokens.retain(|_, token| user.is_none_or(|user| *token.record.user == *user));
-    let unreadable = match inventory.tokens.is_empty() {
-        true => None,
-        false => inventory.complete(ace).await.err(),
-    };
-    let now = Timestamp::now();
-    let mut tokens = Vec::new();
-    for stored in inventory.tokens.values() {
-        let (faults, otherwise) = match unreadable {
-            Some(_) => (stored.record.faults(now), "unknown"),
-            None => (
-                inventory.entry(&stored.record).judge(allow_reserved, now).err().unwrap_or_default(),
-                "active",
-            ),
-        };
-        tokens.push(Summary::new(stored, faults.first(), otherwise));
+    let Some(typed) = typed else { return Ok(inventory) };
+    let mut user = Some(typed.to_owned());
+    if !inventory.tokens.values().any(|token| *token.record.user == *typed) {
+        let people = People::list(ace).await;
+        user = people.resolve(typed, false)?;
+        *unknown = user.is_none().then(|| people.unknown(typed));
     }
-    tokens.sort_by(|a, b| a.name.cmp(&b.name));
-    Ok(Listing { tokens, unreadable })
+    inventory.tokens.retain(|_, token| Some(&*token.record.user) == user.as_deref());
+    Ok(inventory)
+}
+
+/// A token's state, and its problem.
+fn judge(
+    inventory: &Inventory,
+    stored: &Stored<Token>,
+    locks: &LockIndex,
+    allow_reserved: &[String],
+    now: Timestamp,
+) -> (&'static str, Option<String>) {
+    match inventory.entry(&stored.record).judge(allow_reserved, now) {
+        Err(faults) => state_of(&faults[0]),
+        Ok(identity) => match locks.find(identity.claims(), Some(stored.record.name.as_str()), now) {
+            Some(lock) => ("locked", Some(lock.to_string())),
+            None => ("active", None),
+        },
+    }
+}
+
+fn state_of(fault: &Fault) -> (&'static str, Option<String>) {
+    let needs_words = !matches!(fault, Fault::TokenDisabled | Fault::Expired(_));
+    (fault.state(), needs_words.then(|| fault.to_string()))
+}
+
+impl Filter {
+    fn keeps(&self, token: &Summary, now: Timestamp) -> bool {
+        let is_idle = |least: Duration| {
+            let since = token.last_used_at.or(token.created_at);
+            since.is_none_or(|since| since.checked_add(least).is_ok_and(|due| due <= now))
+        };
+        (self.states.is_empty() || self.states.iter().any(|state| state == token.state))
+            && self.unused_for.is_none_or(is_idle)
+    }
 }
 
 impl Summary {
-    fn new(stored: &Stored<Token>, fault: Option<&Fault>, otherwise: &'static str) -> Self {
+    fn new(
+        stored: &Stored<Token>,
+        login_name: Option<&str>,
+        state: &'static str,
+        problem: Option<String>,
+    ) -> Self {
         let token = &stored.record;
-        let needs_words = |fault: &&Fault| !matches!(fault, Fault::TokenDisabled | Fault::Expired(_));
         Self {
             name: token.name.as_str().into(),
             user: Some(token.user.to_string()).filter(|user| !user.is_empty()),
-            state: fault.map_or(otherwise, Fault::state),
-            problem: fault.filter(needs_words).map(Fault::to_string),
+            login_name: login_name.map(String::from),
+            state,
+            problem,
             expires_at: token.expires_at,
             last_used_at: stored.last_used_at,
             created_at: stored.created_at,
             managed_by: stored.managed_by.as_deref().map(String::from),
+            description: stored.description.as_deref().map(String::from),
         }
     }
 }

@@ -6,13 +6,15 @@ mod list;
 mod name;
 mod request;
 mod revoke;
+mod select;
 mod user;
 
 pub use self::{
     create::{create, withdraw},
     error::CreateError,
-    list::{Listing, Summary, list},
+    list::{Filter, STATES, Summary, list},
     name::TokenName,
     request::{Lifetime, TokenRequest, parse_group, parse_user},
     revoke::revoke,
+    select::{expired_local, of_user},
 };

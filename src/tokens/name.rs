@@ -2,16 +2,23 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::{rancher::object_name, util::names::is_dns_subdomain};
+use crate::{
+    rancher::{ace::Token, object_name},
+    util::names::is_dns_subdomain,
+};
 
 /// The length of a secret, Rancher's or ours. Unlike every name that either gives, it has no `-`.
 const SECRET_LENGTH: usize = 54;
 
 /// The name of a token, and so safe to print and to put in a URL.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TokenName(String);
 
 impl TokenName {
+    pub(super) fn of(token: &Token) -> Self {
+        Self(token.name.as_str().into())
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -19,6 +19,7 @@ pub struct TokenRequest {
     pub replace_groups: bool,
     pub allow_reserved: Vec<String>,
     pub lifetime: Lifetime,
+    pub description: Option<String>,
 }
 
 impl TokenRequest {

@@ -31,6 +31,7 @@ pub(super) struct UserPlan {
     pub groups: Vec<String>,
     /// No mirror wrote the user, so the token keeps the groups itself.
     pub is_local: bool,
+    pub login_name: Option<String>,
 }
 
 /// The user's tokens that keep their own groups, oldest first.
@@ -92,13 +93,15 @@ pub(super) async fn plan_user(
     let groups = if is_same { present } else { request.groups.clone() };
     request.admit(&groups).map_err(CreateError::Reserved)?;
 
-    let is_local = attribute.as_ref().is_none_or(|object| User::decode(object).is_local);
+    let user = attribute.as_ref().map(User::decode);
+    let is_local = user.as_ref().is_none_or(|user| user.is_local);
+    let login_name = user.as_ref().and_then(User::login_name).map(String::from);
     let change = match attribute {
         None => UserChange::Create,
         Some(_) if is_same => UserChange::None,
         Some(object) => UserChange::ReplaceGroups(object.metadata.resource_version),
     };
-    Ok(UserPlan { change, groups, is_local })
+    Ok(UserPlan { change, groups, is_local, login_name })
 }
 
 /// The user's groups. Reserved ones are judged later, as they may be about to be replaced.

@@ -50,3 +50,13 @@ pub fn abridged(text: &str) -> Cow<'_, str> {
     }
     format!("{}…{}", clipped(text, END), &text[text.ceil_char_boundary(text.len() - END)..]).into()
 }
+
+/// The first few of `names`, and how many more there are.
+pub fn some_of(names: &[impl AsRef<str>]) -> String {
+    const SHOWN: usize = 10;
+    let shown = names.iter().take(SHOWN).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    match names.len().saturating_sub(SHOWN) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}

@@ -9,7 +9,7 @@ use std::{
 use syn::{UseTree, visit::Visit};
 
 /// From the top down. A module uses only those that come after it.
-const LAYERS: [&str; 25] = [
+const LAYERS: &[&str] = &[
     "bench",
     "fuzz",
     "cli",
@@ -21,6 +21,7 @@ const LAYERS: [&str; 25] = [
     "proxy",
     "audit",
     "authn",
+    "locks",
     "rancher",
     "k8s",
     "upstream",

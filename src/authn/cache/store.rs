@@ -126,16 +126,10 @@ impl TokenCache {
     /// What keeps the cache from being ready, a line each.
     pub fn problems(&self) -> Vec<String> {
         let max_age = *self.max_age.borrow();
-        let problem = |(resource, table): (Resource, &Freshness)| {
-            let state = match table.age(Instant::now()) {
-                None => "not loaded".into(),
-                Some(age) if age > max_age => format!("stale, last confirmed {} s ago", age.as_secs()),
-                Some(_) => return None,
-            };
-            let cause = table.problem().map_or("waiting for the apiserver".into(), |error| error.to_string());
-            Some(format!("the cache of {} is {state}: {cause}", resource.plural))
-        };
-        self.freshness().into_iter().filter_map(problem).collect()
+        self.freshness()
+            .into_iter()
+            .filter_map(|(resource, table)| table.shortfall(resource.plural, max_age))
+            .collect()
     }
 
     /// How many records are held of each resource.

@@ -2,11 +2,8 @@
 //!
 //! The file may also hold clusters that have nothing to do with this one; those are never contacted.
 
-use crate::rancher::GET_SCOPED_TOKEN;
-
 use crate::{
-    doctor::finding::{Finding, some_of},
-    kubeconfig::Kubeconfig,
+    doctor::finding::Finding, kubeconfig::Kubeconfig, rancher::GET_SCOPED_TOKEN, util::text::some_of,
 };
 
 const CHECK: &str = "client.context";

@@ -18,16 +18,16 @@ use super::{
     target::Target,
 };
 use crate::{
-    doctor::finding::{Finding, some_of},
+    doctor::finding::Finding,
     k8s::Client,
-    rancher::CLEAR_PLUGIN_CACHE,
+    rancher::{CLEAR_PLUGIN_CACHE, ace::describe_user},
     refusal::REFUSAL_PREFIX,
     upstream::{
         WHOAMI_PATH,
         credential::{Cluster, ClusterSource},
         whoami_question,
     },
-    util::text::clipped,
+    util::text::{clipped, some_of},
 };
 
 const CHECK: &str = "client.login";
@@ -139,6 +139,7 @@ fn judge(target: &Target, LoginReply { status, body, our_cause }: &LoginReply) -
         (Some("SelfSubjectReview"), ..) => return identity(body),
         (Some("APIVersions"), ..) => return Finding::ok(CHECK, "the user is let in; this apiserver is too old to say as whom"),
         (_, 401, Some(cause)) => (format!("ace-proxy refuses the credential (401): {cause}"), look_up),
+        (_, 403, Some(cause)) => (format!("ace-proxy refuses the user (403): {cause}"), "an administrator sees the locks with `ace-proxy lock list`".into()),
         (_, _, Some(cause)) => (
             format!("ace-proxy answers {status}: {cause}"),
             "the kubeconfig is not at fault; an administrator learns more from `ace-proxy doctor --config FILE`".into(),
@@ -161,7 +162,8 @@ fn judge(target: &Target, LoginReply { status, body, our_cause }: &LoginReply) -
 fn identity(review: &Value) -> Finding {
     let info = &review["status"]["userInfo"];
     let groups: Vec<_> = info["groups"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
-    let user = info["username"].as_str().unwrap_or_default();
+    let user =
+        describe_user(info["username"].as_str().unwrap_or_default(), info["extra"]["username"][0].as_str());
     Finding::ok(CHECK, format!("the apiserver knows the user as {user}, in the groups {}", some_of(&groups)))
 }
 

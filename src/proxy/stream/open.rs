@@ -13,7 +13,7 @@ use tracing::info;
 use super::reply::Reply;
 use crate::{
     authn::Caller,
-    budget::StreamSlot,
+    budget::{Charge, StreamSlot},
     proxy::snapshot::Snapshot,
     refusal::{Reason, Refusal},
     request::{Peer, RequestKind},
@@ -34,6 +34,8 @@ pub struct OpenStream {
     /// Set while a verdict on it is awaited.
     pub is_being_judged: AtomicBool,
     metrics: Arc<Metrics>,
+    /// For the caller's `--as`, which outlives their request here.
+    _charge: Option<Charge>,
 }
 
 pub struct Held {
@@ -51,7 +53,9 @@ impl OpenStream {
         metrics: Arc<Metrics>,
     ) -> Self {
         let held = Held { reply: Reply::default(), guard: None, _permit: permit };
+        let acting_as = caller.acting_as().map(|target| peer.account.charge(target.footprint()));
         Self {
+            _charge: acting_as,
             caller,
             peer,
             kind,

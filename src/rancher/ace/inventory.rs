@@ -8,7 +8,7 @@ use super::{
     api::{AceApi, TOKENS, USER_ATTRIBUTES, UnreadableResource},
     judge::Entry,
     secret::TokenSecret,
-    token::Token,
+    token::{DESCRIPTION, Token},
     user::User,
 };
 use crate::{
@@ -22,6 +22,7 @@ pub struct Stored<R> {
     pub created_at: Option<Timestamp>,
     pub last_used_at: Option<Timestamp>,
     pub managed_by: Option<Box<str>>,
+    pub description: Option<Box<str>>,
 }
 
 impl<R> Stored<R> {
@@ -31,6 +32,7 @@ impl<R> Stored<R> {
             created_at: object.metadata.creation_timestamp,
             last_used_at: Token::last_used(object),
             managed_by: object.label(MANAGED_BY).map(Box::from),
+            description: object.annotation(DESCRIPTION).map(Box::from),
         }
     }
 }

@@ -8,6 +8,7 @@ pub mod crds;
 mod debounce;
 mod inventory;
 mod judge;
+mod people;
 mod secret;
 mod token;
 mod user;
@@ -17,7 +18,8 @@ pub use self::{
     debounce::{DEBOUNCE_NAME, Debounce},
     inventory::{Inventory, Stored},
     judge::{Entry, Fault},
+    people::{Ambiguous, People, describe_user},
     secret::TokenSecret,
-    token::Token,
+    token::{DESCRIPTION, Token},
     user::{Extras, Profile, User, UserFields},
 };

@@ -21,6 +21,9 @@ use crate::{
 /// Rancher deletes every user attribute that it does not know, and drops a token's unknown fields. It leaves annotations.
 const OWN_GROUPS: &str = "ace-proxy/groups";
 
+/// The annotation that says what a local token is for.
+pub const DESCRIPTION: &str = "ace-proxy/description";
+
 /// What is kept of a `ClusterAuthToken`.
 #[derive(Debug, PartialEq)]
 pub struct Token {

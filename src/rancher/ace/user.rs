@@ -90,6 +90,15 @@ impl Extras {
         self.0.is_empty()
     }
 
+    /// The names by which the providers know the user.
+    pub fn login_names(&self) -> impl Iterator<Item = &String> {
+        self.0.values().flat_map(|extra| extra.username.iter().flatten())
+    }
+
+    pub fn principals(&self) -> impl Iterator<Item = &String> {
+        self.0.values().flat_map(|extra| extra.principalid.iter().flatten())
+    }
+
     fn add_to(&self, mut claims: Claims) -> Claims {
         for extra in self.0.values() {
             for (key, values) in
@@ -105,6 +114,10 @@ impl Extras {
 }
 
 impl User {
+    pub fn login_name(&self) -> Option<&str> {
+        self.claims.as_ref().ok()?.login_name()
+    }
+
     pub fn decode(object: &Object) -> Self {
         let fields = object.fields::<UserFields>();
         let claims =
@@ -127,11 +140,15 @@ impl UserFields {
         field(&self.enabled)
     }
 
+    pub fn extras(&self) -> Extras {
+        Extras::decode(&self.extra_by_provider)
+    }
+
     /// The profile; `None` if any of its fields is of the wrong type.
     pub fn profile(&self) -> Option<Profile> {
         Some(Profile {
             groups: field(&self.groups)?,
-            extras: Extras::decode(&self.extra_by_provider),
+            extras: self.extras(),
             last_refresh: field(&self.last_refresh)?,
             needs_refresh: field(&self.needs_refresh)?,
         })
@@ -154,7 +171,7 @@ impl UserFields {
     fn claims(&self, name: &str) -> Result<Claims, UserDefect> {
         self.enabled().ok_or(UserDefect::Enabled)?;
         let groups: Vec<String> = field(&self.groups).ok_or(UserDefect::Groups)?;
-        Ok(Extras::decode(&self.extra_by_provider).add_to(Claims::new(name, groups)?))
+        Ok(self.extras().add_to(Claims::new(name, groups)?))
     }
 }
 

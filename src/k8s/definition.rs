@@ -1,0 +1,92 @@
+//! CustomResourceDefinitions, and installing them.
+
+use std::time::Duration;
+
+use http::StatusCode;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+use tracing::info;
+
+use super::{api::Api, error::ApiError, resource::Resource};
+
+const CRDS_PATH: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+const SERVED_POLL: Duration = Duration::from_millis(50);
+/// How often a new CRD is looked for. With several apiservers, a new CRD is held back for 5 s.
+const SERVED_POLLS: u32 = 200;
+
+#[derive(Debug, thiserror::Error)]
+pub enum InstallError {
+    #[error("cannot list {0}: {1}")]
+    List(&'static str, ApiError),
+    #[error("cannot create the CRD for {0} (`ace-proxy crds` prints it, to apply by hand): {1}")]
+    Create(&'static str, ApiError),
+    #[error("the CRD for {} exists but is not served: it is being deleted, or lacks version {}", .0.plural, .0.version)]
+    NotServed(Resource),
+}
+
+impl From<InstallError> for ApiError {
+    fn from(error: InstallError) -> Self {
+        match error {
+            InstallError::List(_, cause) => cause,
+            other => Self::failed(other),
+        }
+    }
+}
+
+/// The CRD of a namespaced resource with one version.
+pub struct Definition {
+    pub resource: Resource,
+    pub schema: Value,
+    /// What `kubectl get` shows beside the name and the age: each column's name, type and JSON path.
+    pub columns: Vec<[&'static str; 3]>,
+}
+
+impl Definition {
+    pub fn to_json(&self) -> Value {
+        let resource = self.resource;
+        let columns = self.columns.iter().chain([&["Age", "date", ".metadata.creationTimestamp"]]);
+        let columns: Vec<_> =
+            columns.map(|[name, kind, path]| json!({"name": name, "type": kind, "jsonPath": path})).collect();
+        json!({
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": format!("{}.{}", resource.plural, resource.group)},
+            "spec": {
+                "group": resource.group,
+                "scope": "Namespaced",
+                "names": {"kind": resource.kind, "plural": resource.plural, "singular": resource.kind.to_lowercase()},
+                "versions": [{
+                    "name": resource.version,
+                    "served": true,
+                    "storage": true,
+                    "schema": {"openAPIV3Schema": self.schema},
+                    "additionalPrinterColumns": columns,
+                }],
+            },
+        })
+    }
+
+    /// Creates the CRD if it is missing, and returns once `collection` is served.
+    ///
+    /// A CRD that exists is never changed, so replicas may race, and no right on CRDs is then needed at all.
+    pub async fn install(&self, collection: &Api) -> Result<(), InstallError> {
+        let plural = self.resource.plural;
+        let is_served =
+            async || collection.is_served().await.map_err(|error| InstallError::List(plural, error));
+        if is_served().await? {
+            return Ok(());
+        }
+        match collection.client.post::<Value>(CRDS_PATH, &self.to_json()).await {
+            Ok(_) => info!(resource = plural, "installed the CRD"),
+            Err(error) if error.is(StatusCode::CONFLICT) => {}
+            Err(error) => return Err(InstallError::Create(plural, error)),
+        }
+        for _ in 0..SERVED_POLLS {
+            if is_served().await? {
+                return Ok(());
+            }
+            sleep(SERVED_POLL).await;
+        }
+        Err(InstallError::NotServed(self.resource))
+    }
+}

@@ -1,0 +1,53 @@
+//! Reading and writing locks, for commands that run once.
+
+use http::StatusCode;
+
+use super::{
+    index::LockIndex,
+    lock::{LOCKS, Lock},
+};
+use crate::{
+    config::Namespace,
+    k8s::{ApiError, InstallError},
+    rancher::ace::AceApi,
+};
+
+#[derive(Debug, thiserror::Error)]
+pub enum LockError {
+    #[error("cannot {0} the lock: {1}")]
+    Api(&'static str, ApiError),
+    #[error(transparent)]
+    Install(#[from] InstallError),
+    #[error("the namespace {0} does not exist; name the proxy's with --namespace")]
+    NoNamespace(Namespace),
+    #[error("there is no lock named {0} in the namespace {1}; `ace-proxy lock list` shows those there are")]
+    Unknown(String, Namespace),
+}
+
+/// Reads every lock. With no CRD there are none.
+pub async fn list(ace: &AceApi) -> Result<LockIndex, ApiError> {
+    match ace.of(LOCKS).list(Lock::decode).await {
+        Ok(listed) => Ok(LockIndex::new(listed.records)),
+        Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(LockIndex::default()),
+        Err(error) => Err(error),
+    }
+}
+
+/// Writes a lock, and its CRD if that is missing.
+pub async fn create(ace: &AceApi, lock: &Lock) -> Result<(), LockError> {
+    let api = ace.of(LOCKS);
+    let mut created = api.create(&lock.name, lock.encode()).await;
+    if matches!(&created, Err(ApiError::Status { code: StatusCode::NOT_FOUND, name: None, .. })) {
+        Lock::definition().install(&api).await?;
+        created = api.create(&lock.name, lock.encode()).await;
+    }
+    created.map_err(|error| match error {
+        error if error.is(StatusCode::NOT_FOUND) => LockError::NoNamespace(ace.namespace.clone()),
+        error => LockError::Api("create", error),
+    })
+}
+
+pub async fn delete(ace: &AceApi, name: &str) -> Result<(), LockError> {
+    let existed = ace.of(LOCKS).delete(name, None).await.map_err(|error| LockError::Api("delete", error))?;
+    if existed { Ok(()) } else { Err(LockError::Unknown(name.into(), ace.namespace.clone())) }
+}

@@ -1,0 +1,80 @@
+//! The copy of the locks that a watch keeps current.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use http::StatusCode;
+use parking_lot::RwLock;
+use tokio::sync::watch;
+use tracing::{debug, error};
+
+use super::{index::LockIndex, lock::Lock};
+use crate::k8s::{Api, ApiError, Decode, Freshness, InstallError, Presence, Records, Sink};
+
+pub(super) struct LockTable {
+    pub index: RwLock<LockIndex>,
+    pub freshness: Freshness,
+    /// Set from a 403 until the next list, whatever other trouble comes between.
+    pub is_forbidden: AtomicBool,
+    pub changes: watch::Sender<()>,
+}
+
+impl LockTable {
+    pub fn new(changes: watch::Sender<()>) -> Self {
+        Self {
+            index: RwLock::default(),
+            freshness: Freshness::default(),
+            is_forbidden: AtomicBool::new(false),
+            changes,
+        }
+    }
+}
+
+impl Sink for LockTable {
+    type Record = Lock;
+
+    fn decoder(&self) -> Arc<Decode<Lock>> {
+        Arc::new(Lock::decode)
+    }
+
+    async fn prepare(&self, api: &Api) -> Result<Presence, ApiError> {
+        match Lock::definition().install(api).await {
+            Ok(()) => Ok(Presence::Required),
+            Err(InstallError::List(_, cause)) => Err(cause),
+            Err(error) => {
+                debug!(%error, "with no CRD there are no locks");
+                Ok(Presence::MayBeMissing)
+            }
+        }
+    }
+
+    fn replace(&self, all: Records<Lock>) {
+        let has_locks = !all.is_empty();
+        *self.index.write() = LockIndex::new(all);
+        self.is_forbidden.store(false, Relaxed);
+        if has_locks {
+            self.changes.send_replace(());
+        }
+    }
+
+    fn apply(&self, name: &str, lock: Option<Lock>) {
+        match lock {
+            Some(lock) => self.index.write().insert(Arc::new(lock)),
+            None => self.index.write().remove(name),
+        }
+        self.changes.send_replace(());
+    }
+
+    fn clear(&self) {
+        *self.index.write() = LockIndex::default();
+        self.changes.send_replace(());
+    }
+
+    fn failed(&self, cause: &ApiError) {
+        if cause.is(StatusCode::FORBIDDEN) && !self.is_forbidden.swap(true, Relaxed) {
+            error!(%cause, "the proxy may not read its locks, so a new lock stops nobody; grant it list and watch on acelocks");
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! Choosing the tokens that one command revokes.
+
+use jiff::Timestamp;
+
+use super::{
+    list::{ListError, tokens_of},
+    name::TokenName,
+};
+use crate::rancher::ace::{AceApi, Inventory, People, Token};
+
+#[derive(Debug, thiserror::Error)]
+pub enum SelectError {
+    #[error(transparent)]
+    List(#[from] ListError),
+    #[error("{0}")]
+    Unknown(String),
+}
+
+/// The tokens of the user whom `typed` names, and that user as people know them.
+pub async fn of_user(ace: &AceApi, typed: &str) -> Result<(String, Vec<TokenName>), SelectError> {
+    let mut unknown = None;
+    let inventory = tokens_of(ace, Some(typed), &mut unknown).await?;
+    if let Some(unknown) = unknown {
+        return Err(SelectError::Unknown(unknown));
+    }
+    let user = inventory.tokens.values().next().map_or(typed, |token| &token.record.user);
+    Ok((People::list(ace).await.describe(user), names(&inventory, |_| true)))
+}
+
+/// The tokens that `token create` made and that have expired. A mirror removes its own.
+pub async fn expired_local(ace: &AceApi) -> Result<Vec<TokenName>, ListError> {
+    let inventory = tokens_of(ace, None, &mut None).await?;
+    let now = Timestamp::now();
+    Ok(names(&inventory, |token| token.is_local && token.expires_at.is_some_and(|end| end <= now)))
+}
+
+fn names(inventory: &Inventory, is_wanted: impl Fn(&Token) -> bool) -> Vec<TokenName> {
+    let wanted = inventory.tokens.values().filter(|token| is_wanted(&token.record));
+    let mut names: Vec<_> = wanted.map(|token| TokenName::of(&token.record)).collect();
+    names.sort();
+    names
+}
