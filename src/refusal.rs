@@ -47,6 +47,7 @@ reasons! {
     ImpersonationDenied => FORBIDDEN, "impersonation_denied";
     Forbidden => FORBIDDEN, "forbidden";
     Locked => FORBIDDEN, "locked";
+    SessionEnded => FORBIDDEN, "session_ended";
     NotFound => NOT_FOUND, "not_found";
     MethodNotAllowed => METHOD_NOT_ALLOWED, "method_not_allowed";
     BodyTooLarge => PAYLOAD_TOO_LARGE, "body_too_large";
@@ -60,6 +61,7 @@ reasons! {
     ProxyCredential => SERVICE_UNAVAILABLE, "proxy_credential";
     ProxyRights => SERVICE_UNAVAILABLE, "proxy_rights";
     ReviewFailed => SERVICE_UNAVAILABLE, "review_failed";
+    NotRecorded => SERVICE_UNAVAILABLE, "not_recorded";
     ShuttingDown => SERVICE_UNAVAILABLE, "shutting_down";
     Overloaded => SERVICE_UNAVAILABLE, "overloaded";
 }
@@ -99,7 +101,8 @@ impl Refusal {
         self
     }
 
-    fn line(&self) -> String {
+    /// What the caller is told.
+    pub fn line(&self) -> String {
         format!("{REFUSAL_PREFIX}{}", printable(&self.message))
     }
 

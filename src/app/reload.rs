@@ -32,6 +32,8 @@ pub(super) struct Reloader {
     pub status: Arc<Mutex<ConfigStatus>>,
     pub rights: Arc<RightsMonitor>,
     pub front_proxy: watch::Sender<Option<Arc<FrontProxy>>>,
+    /// Switches the publishing of sessions.
+    pub is_enabled: watch::Sender<bool>,
 }
 
 impl Reloader {
@@ -103,6 +105,7 @@ impl Reloader {
         let Settings { config, admin_tls, issuers, warnings, .. } = &self.settings;
         self.admin.set_tls(AdminTlsState { mode: config.admin.tls.mode, tls: admin_tls.clone() });
         self.rights.configure(config);
+        self.is_enabled.send_replace(config.enabled);
         self.front_proxy.send_replace(self.proxy.snapshot().front_proxy.clone());
         if previous.is_none_or(|previous| !Arc::ptr_eq(&previous.issuers, issuers)) {
             issuers.start(&self.services.changes);

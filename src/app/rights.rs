@@ -10,6 +10,7 @@ use crate::{
     locks::LOCKS,
     rancher::ace::{DEBOUNCE_NAME, TOKENS, USER_ATTRIBUTES},
     request::REQUEST_HEADER_SETTINGS,
+    sessions::SESSIONS,
     util::{files::Files, yaml::Document},
 };
 
@@ -25,6 +26,7 @@ pub enum Loss {
     Locks,
     As,
     Bookkeeping,
+    Sessions,
     Crds,
     Headers,
 }
@@ -90,6 +92,10 @@ pub fn rights(config: &Config) -> Vec<Right> {
         [TOKENS, USER_ATTRIBUTES].map(|resource| namespaced(Loss::Bookkeeping, "patch", resource, None)),
     );
     rights.extend(["list", "watch"].map(|verb| namespaced(Loss::Locks, verb, LOCKS, None)));
+    rights.extend(
+        ["list", "watch", "create", "patch", "delete"]
+            .map(|verb| namespaced(Loss::Sessions, verb, SESSIONS, None)),
+    );
     rights.push(Right::global(Loss::Crds, "create", "apiextensions.k8s.io", "customresourcedefinitions"));
     if config.upstream.front_proxy.is_some() {
         let (namespace, name) = REQUEST_HEADER_SETTINGS;

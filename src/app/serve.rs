@@ -32,12 +32,13 @@ use crate::{
     k8s::{Client, Reviewer},
     proxy::Proxy,
     server::{ConnectionErrors, Listener, Server, admin::Admin},
+    sessions::Publisher,
     telemetry::{Health, Scrape},
     upstream::{Forwarder, Upstream},
     util::files::Files,
 };
 
-/// How long to wait for the streams' ends to be sent, and again for the audit log to be written.
+/// How long to wait for the streams' ends to be sent, again for the sessions to be withdrawn, and again for the audit log to be written.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub async fn serve(inputs: Inputs, workers: NonZeroUsize) -> Result<(), AppError> {
@@ -67,6 +68,9 @@ pub async fn serve(inputs: Inputs, workers: NonZeroUsize) -> Result<(), AppError
     let rights = RightsMonitor::start(Client::new(&upstream));
     let (front_proxy, monitored) = watch::channel(None);
     tokio::spawn(monitor_front_proxy(upstream.clone(), monitored));
+    let publisher = Publisher::new(&services.ace(&config.namespace), proxy.sessions.clone());
+    let (is_enabled, switch) = watch::channel(false);
+    tokio::spawn(publisher.clone().run(switch));
     let health = ServeHealth {
         proxy: proxy.clone(),
         rights: rights.clone(),
@@ -85,6 +89,7 @@ pub async fn serve(inputs: Inputs, workers: NonZeroUsize) -> Result<(), AppError
         status,
         rights,
         front_proxy,
+        is_enabled,
     };
     reloader.announce(None);
     tokio::spawn(reloader.run());
@@ -96,6 +101,7 @@ pub async fn serve(inputs: Inputs, workers: NonZeroUsize) -> Result<(), AppError
         _ = signals.next() => warn!("a second signal: stopping at once"),
     }
     let _ = timeout(FLUSH_TIMEOUT, proxy.end_streams()).await;
+    let _ = timeout(FLUSH_TIMEOUT, publisher.withdraw()).await;
     if let Some(auditor) = &proxy.snapshot().auditor {
         let _ = timeout(FLUSH_TIMEOUT, auditor.log.flushed()).await;
     }

@@ -13,6 +13,7 @@ use crate::{
     locks::LockCache,
     proxy::{RateLimit, Snapshot},
     rancher::ace::AceApi,
+    recording::Recorder,
     telemetry::Metrics,
     upstream::{FrontProxy, Upstream, credential::Cluster},
     util::yaml::YamlError,
@@ -86,6 +87,9 @@ impl Services {
             current.filter(|current| current.is_same_as(&wanted)).unwrap_or_else(|| Arc::new(wanted))
         });
         let authenticator = config.enabled.then(|| self.authenticator(settings, previous));
+        let recorder = config.recording.as_ref().map(|recording| {
+            Recorder::new(recording, previous.and_then(|previous| previous.recorder.as_ref()), &self.metrics)
+        });
         let running = previous.and_then(|previous| previous.front_proxy.as_ref());
         Ok(Snapshot {
             front_proxy: settings.front_proxy.as_ref().map(|pair| FrontProxy::new(pair, running)),
@@ -95,6 +99,7 @@ impl Services {
             limits: limits.clone(),
             rate_limit,
             auditor,
+            recorder,
         })
     }
 
@@ -103,7 +108,7 @@ impl Services {
             Some(running) if running.log.path == audit.path => running.log.clone(),
             _ => Arc::new(AuditLog::open(audit, self.metrics.audit_dropped.clone())?),
         };
-        Ok(Auditor { log, level: audit.level, max_body_bytes: audit.max_body_bytes })
+        Ok(Auditor { log, level: audit.level, max_body_bytes: audit.max_body_bytes, format: audit.format })
     }
 
     fn authenticator(&self, settings: &Settings, previous: Option<&Snapshot>) -> Authenticator {

@@ -8,6 +8,7 @@ use rustls::sign::CertifiedKey;
 use crate::{
     authn::jwt::Issuers,
     config::{AzureIdentity, Config, ConfigError, Overrides},
+    recording::Recorder,
     tls::{ServerTls, TlsContents, TlsError, TlsLoader, pem::earliest_expiry},
     upstream::credential::{Azure, Cluster, ClusterSource},
     util::{
@@ -88,6 +89,16 @@ impl Settings {
             (issuers, _) => Arc::new(issuers?),
         };
 
+        // Only a warning: a broken volume must not keep the door shut.
+        if let Some(recording) = &config.recording
+            && let Err(error) = Recorder::probe(&recording.path)
+        {
+            let effect = if recording.required { "is refused" } else { "goes unrecorded" };
+            warnings.push(format!(
+                "recording.path: cannot write to {}, so every exec and attach {effect}: {error}",
+                recording.path.display()
+            ));
+        }
         if config.authentication.client_certificates && config.tls.client_auth == Default::default() {
             warnings
                 .push("authentication.clientCertificates has no effect while tls.clientAuth is none".into());

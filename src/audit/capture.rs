@@ -49,6 +49,17 @@ impl CapturedBody {
         body.as_ref().is_none_or(|body| body.size == 0)
     }
 
+    pub fn is_omitted(&self) -> bool {
+        self.omitted.is_some()
+    }
+
+    /// The body as an object, if all of it is here and it is JSON.
+    pub fn to_object(&self) -> Option<serde_json::Value> {
+        serde_json::from_slice(&self.kept)
+            .ok()
+            .filter(|value: &serde_json::Value| value.is_object() || value.is_array())
+    }
+
     /// Adds a piece, and says how many more bytes are held.
     pub fn push(&mut self, data: &[u8]) -> usize {
         let before = self.kept.capacity();

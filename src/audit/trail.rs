@@ -1,21 +1,23 @@
 //! One request's audit record, from its first header to its last byte.
 
-use std::{borrow::Cow, net::SocketAddr, sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use http::{HeaderValue, Response, header, request::Parts};
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use serde::Serialize;
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::value::to_raw_value;
 
 use super::{
     capture::{CapturedBody, CapturedHeaders},
+    event::to_event,
+    record::{AuditRecord, RecordedRefusal, Stage, Traffic},
     writer::AuditLog,
 };
 use crate::{
     authn::Credential,
     budget::{Charge, costs},
-    identity::{Claims, Identity, Name},
+    config::AuditFormat,
+    identity::{Claims, Identity},
     refusal::Refusal,
     request::{AUDIT_ID, Peer, RequestInfo},
     util::{clock::Now, text::clipped},
@@ -32,6 +34,7 @@ pub struct Auditor {
     pub log: Arc<AuditLog>,
     pub level: usize,
     pub max_body_bytes: usize,
+    pub format: AuditFormat,
 }
 
 impl Auditor {
@@ -43,7 +46,7 @@ impl Auditor {
             timestamp: now.wall,
             // Never the client's, which could be made to match somebody else's record.
             audit_id: uuid::Uuid::new_v4().to_string(),
-            stage: "complete",
+            stage: Stage::Complete,
             source: peer.address,
             user_agent: user_agent.map(|text| clipped(&text, 256).to_owned()),
             credential: None,
@@ -57,6 +60,8 @@ impl Auditor {
             status: None,
             refusal: None,
             duration_ms: 0.0,
+            traffic: Arc::default(),
+            recording: None,
             request_headers: (self.level >= HEADERS_LEVEL).then(|| CapturedHeaders::new(&head.headers)),
             response_headers: None,
             request_body: body(REQUEST_BODY_LEVEL),
@@ -69,47 +74,11 @@ impl Auditor {
             charge,
             record,
             is_long_running: info.is_long_running(),
-            started: now.steady,
+            started: now,
+            format: self.format,
             log: self.log.clone(),
         })))
     }
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct AuditRecord {
-    timestamp: Timestamp,
-    audit_id: String,
-    stage: &'static str,
-    source: SocketAddr,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    user_agent: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    credential: Option<&'static str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    token_name: Option<Name>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    user: Option<Identity>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    impersonated_user: Option<serde_json::Value>,
-    method: String,
-    verb: Cow<'static, str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    object_ref: Option<Box<RawValue>>,
-    uri: String,
-    /// Null if the client left before there was a response.
-    status: Option<u16>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    refusal: Option<serde_json::Value>,
-    duration_ms: f64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    request_headers: Option<CapturedHeaders>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    response_headers: Option<CapturedHeaders>,
-    #[serde(skip_serializing_if = "CapturedBody::is_absent")]
-    request_body: Option<CapturedBody>,
-    #[serde(skip_serializing_if = "CapturedBody::is_absent")]
-    response_body: Option<CapturedBody>,
 }
 
 /// A request's record while it is being made. It is written when the last clone is dropped, so no
@@ -120,7 +89,8 @@ pub struct AuditTrail(Arc<Mutex<OpenRecord>>);
 struct OpenRecord {
     record: AuditRecord,
     is_long_running: bool,
-    started: Instant,
+    started: Now,
+    format: AuditFormat,
     charge: Charge,
     log: Arc<AuditLog>,
 }
@@ -128,6 +98,19 @@ struct OpenRecord {
 impl AuditTrail {
     pub fn id(&self) -> HeaderValue {
         self.0.lock().record.audit_id.parse().expect("a UUID is ASCII")
+    }
+
+    pub fn id_text(&self) -> String {
+        self.0.lock().record.audit_id.clone()
+    }
+
+    /// The counts, for a tunnel: it must not keep the record from being written.
+    pub fn traffic(&self) -> Arc<Traffic> {
+        self.0.lock().record.traffic.clone()
+    }
+
+    pub fn recorded_in(&self, file: Option<&str>) {
+        self.0.lock().record.recording = file.map(String::from);
     }
 
     pub fn authenticated(&self, credential: &Credential) {
@@ -142,15 +125,13 @@ impl AuditTrail {
     }
 
     pub fn refused(&self, refusal: &Refusal) {
-        let reason = refusal.reason.label();
-
-        let told =
-            serde_json::json!({"reason": reason, "message": refusal.message, "detail": refusal.detail});
-        self.0.lock().record.refusal = Some(told);
+        let Refusal { reason, message, detail, .. } = refusal.clone();
+        self.0.lock().record.refusal = Some(RecordedRefusal { reason: reason.label(), message, detail });
     }
 
     pub fn request_data(&self, data: &[u8]) {
         let OpenRecord { record, charge, .. } = &mut *self.0.lock();
+        record.traffic.count_request(data.len());
         if let Some(body) = &mut record.request_body {
             charge.grow(body.push(data));
         }
@@ -158,6 +139,7 @@ impl AuditTrail {
 
     pub fn response_data(&self, data: &[u8]) {
         let OpenRecord { record, charge, .. } = &mut *self.0.lock();
+        record.traffic.count_response(data.len());
         if let Some(body) = &mut record.response_body {
             charge.grow(body.push(data));
         }
@@ -171,9 +153,9 @@ impl AuditTrail {
         open.record.response_headers =
             open.record.request_headers.as_ref().map(|_| CapturedHeaders::new(response.headers()));
         if status.is_informational() || open.is_long_running && status.is_success() {
-            open.record.stage = "start";
+            open.record.stage = Stage::Start;
             open.write();
-            open.record.stage = "end";
+            open.record.stage = Stage::End;
         }
     }
 }
@@ -187,8 +169,12 @@ impl OpenRecord {
             self.record.object_ref = None;
         }
         self.record.timestamp = Timestamp::now();
-        self.record.duration_ms = self.started.elapsed().as_micros() as f64 / 1000.0;
-        self.log.offer(serde_json::to_vec(&self.record).expect("a record has only text keys"), is_strangers);
+        self.record.duration_ms = self.started.steady.elapsed().as_micros() as f64 / 1000.0;
+        let line = match self.format {
+            AuditFormat::Native => serde_json::to_vec(&self.record),
+            AuditFormat::Kubernetes => serde_json::to_vec(&to_event(&self.record, self.started.wall)),
+        };
+        self.log.offer(line.expect("a record has only text keys"), is_strangers);
     }
 }
 

@@ -49,3 +49,8 @@ pub fn headers(headers: &HeaderMap) -> usize {
 pub fn queued_piece(length: usize) -> usize {
     QUEUED_FRAME + if length < LARGE_FRAME { length } else { in_read_buffers(length) }
 }
+
+/// What follows the frames of an exec or attach, with the window of SPDY's headers.
+pub const DECODER: usize = 64 << 10;
+/// A recording's frames, and the lines that wait to be written or are being written.
+pub const RECORDING: usize = 1 << 20;

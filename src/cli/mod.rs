@@ -12,6 +12,7 @@ mod logging;
 mod output;
 mod reserved;
 mod serve;
+mod session;
 mod sync;
 mod terminal;
 mod token;
@@ -52,6 +53,7 @@ enum Command {
     Crds(crds::Args),
     Token(token::Args),
     Lock(lock::Args),
+    Session(session::Args),
     Kubeconfig(kubeconfig::Args),
     Doctor(doctor::Args),
     Webhook(webhook::Args),
@@ -99,6 +101,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             Command::Crds(args) => args.run(),
             Command::Token(args) => args.run().await,
             Command::Lock(args) => args.run().await,
+            Command::Session(args) => args.run().await,
             Command::Kubeconfig(args) => args.run().await,
             Command::Doctor(args) => args.run().await,
             Command::Sync(args) => args.run().await,

@@ -51,6 +51,11 @@ impl Config {
 
     fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
         let audit_file = self.audit.as_mut().filter(|audit| !audit.is_stdout()).map(|audit| &mut audit.path);
+        let recordings = self
+            .recording
+            .as_mut()
+            .map(|recording| &mut recording.path)
+            .filter(|path| !path.as_os_str().is_empty());
         let front_proxy =
             self.upstream.front_proxy.iter_mut().flat_map(|pair| [&mut pair.cert_file, &mut pair.key_file]);
         let named = [
@@ -63,6 +68,6 @@ impl Config {
             &mut self.upstream.kubeconfig,
             &mut self.authentication.config_file,
         ];
-        named.into_iter().flatten().chain(audit_file).chain(front_proxy)
+        named.into_iter().flatten().chain(audit_file).chain(recordings).chain(front_proxy)
     }
 }

@@ -17,7 +17,10 @@ pub use self::{
     limits::Limits,
     load::ConfigError,
     overrides::Overrides,
-    schema::{Audit, Authentication, AzureConfig, AzureIdentity, Config, FrontProxyConfig, UpstreamConfig},
+    schema::{
+        Audit, AuditFormat, Authentication, AzureConfig, AzureIdentity, Config, FrontProxyConfig,
+        RecordingConfig, UpstreamConfig,
+    },
     tls::{Requirement, TlsVersion},
     values::{Namespace, parse_address, parse_duration, parse_reserved},
 };

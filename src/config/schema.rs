@@ -33,6 +33,7 @@ pub struct Config {
     #[serde(deserialize_with = "null_as_default")]
     pub locks: LocksConfig,
     pub audit: Option<Audit>,
+    pub recording: Option<RecordingConfig>,
     #[serde(deserialize_with = "null_as_default")]
     pub limits: Limits,
 }
@@ -49,6 +50,7 @@ impl Default for Config {
             authentication: Authentication::default(),
             locks: LocksConfig::default(),
             audit: None,
+            recording: None,
             limits: Limits::default(),
         }
     }
@@ -74,6 +76,9 @@ impl Config {
         }
         if self.limits.burst_per_user.is_some() && self.limits.requests_per_second_per_user.is_none() {
             return Err(("limits.burstPerUser", "needs limits.requestsPerSecondPerUser"));
+        }
+        if self.recording.as_ref().is_some_and(|recording| recording.path.as_os_str().is_empty()) {
+            return Err(("recording.path", "must name a folder"));
         }
         for name in &self.authentication.allow_reserved {
             parse_reserved(name).map_err(|problem| ("authentication.allowReserved", problem))?;
@@ -163,6 +168,7 @@ pub struct Audit {
     pub path: PathBuf,
     #[serde(deserialize_with = "super::values::within::<_, 0, { 1 << 20 }>")]
     pub max_body_bytes: usize,
+    pub format: AuditFormat,
 }
 
 impl Audit {
@@ -173,6 +179,31 @@ impl Audit {
 
 impl Default for Audit {
     fn default() -> Self {
-        Self { level: 0, path: "-".into(), max_body_bytes: 64 << 10 }
+        Self { level: 0, path: "-".into(), max_body_bytes: 64 << 10, format: AuditFormat::default() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum AuditFormat {
+    #[default]
+    Native,
+    /// `audit.k8s.io/v1` Events.
+    Kubernetes,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RecordingConfig {
+    pub path: PathBuf,
+    pub input: bool,
+    pub required: bool,
+    #[serde(rename = "maxMiB", deserialize_with = "super::values::within::<_, 8, 100_000_000>")]
+    pub max_mib: usize,
+}
+
+impl Default for RecordingConfig {
+    fn default() -> Self {
+        Self { path: PathBuf::new(), input: false, required: false, max_mib: 4096 }
     }
 }

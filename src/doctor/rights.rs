@@ -37,6 +37,7 @@ fn finding(loss: Loss, rights: &[String]) -> Finding {
             message("headers that Kubernetes' own clients do not send are dropped"),
             REMEDY,
         ),
+        Loss::Sessions => Finding::warn(CHECK, message("sessions can be neither listed nor ended"), REMEDY),
         Loss::Crds => Finding::warn(CHECK, message("missing CRDs must be installed by hand"), REMEDY),
     }
 }

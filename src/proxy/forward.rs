@@ -10,7 +10,7 @@ use super::{
     forbidden::check_own_rights,
     impersonate::{Authorized, Route},
     response_body::ResponseBody,
-    stream::{Lease, Reply, tunnel},
+    stream::{Asked, Lease, Reply, Tap, Tunnel},
     upload::outbound_body,
 };
 use crate::{
@@ -46,25 +46,29 @@ async fn open_stream(
     route: Route,
 ) -> Result<Response<ResponseBody>, Refusal> {
     let kind = exchange.kind;
-    let streams = &exchange.worker.proxy.streams;
-
-    let lease = Lease::new(streams, caller.clone(), &exchange.peer, kind)?;
+    let lease = Lease::new(&exchange.worker.proxy.streams, caller.clone(), &exchange.peer, kind)?;
     let client_upgrade = exchange.head.extensions.remove::<OnUpgrade>();
+    let session = match kind {
+        RequestKind::Tunnel => Box::pin(Asked::of(&mut exchange, &caller)).await?.map(Box::new),
+        _ => None,
+    };
     let mut response = tokio::select! {
         biased;
         refusal = lease.ended() => return Err(refusal),
         response = send(&mut exchange, &caller, &route) => response?,
     };
     if let Some(client) = client_upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
+        let apiserver = hyper::upgrade::on(&mut response);
+        let account = exchange.peer.account.clone();
+        let traffic = exchange.trail.as_ref().map(AuditTrail::traffic).unwrap_or_default();
         if let Some(trail) = exchange.trail.take() {
+            trail.recorded_in(session.as_ref().and_then(|session| session.recording()));
             lease.record_in(trail);
         }
-        tokio::spawn(tunnel::run(
-            client,
-            hyper::upgrade::on(&mut response),
-            lease,
-            exchange.peer.account.clone(),
-        ));
+        let sessions = &exchange.worker.proxy.sessions;
+        let tap =
+            session.map_or_else(Tap::default, |session| session.open(response.headers(), sessions, &account));
+        tokio::spawn(Tunnel { client, apiserver, lease, account, tap, traffic }.run());
         return Ok(response.map(|body| ResponseBody::small(body, &exchange.peer)));
     }
     let headers = response.headers();

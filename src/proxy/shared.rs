@@ -14,6 +14,7 @@ use crate::{
     k8s::Reviewer,
     refusal::{Reason, Refusal},
     request::Peer,
+    sessions::OpenSessions,
     telemetry::Metrics,
     upstream::Forwarder,
     util::clock::Now,
@@ -23,6 +24,7 @@ use crate::{
 pub struct Proxy {
     pub metrics: Arc<Metrics>,
     pub budget: Arc<Budget>,
+    pub sessions: Arc<OpenSessions>,
     pub(super) streams: Arc<Streams>,
     pub(super) reviewer: Reviewer,
     /// Each worker makes its own from this.
@@ -44,7 +46,16 @@ impl Proxy {
         let snapshot = Arc::new(ArcSwap::from_pointee(snapshot));
         let streams = Arc::new(Streams::new(snapshot.clone(), budget.clone(), metrics.clone()));
         tokio::spawn(streams.clone().enforce(changes.subscribe()));
-        Arc::new(Self { metrics, budget, streams, reviewer, forwarder, snapshot, changes })
+        Arc::new(Self {
+            metrics,
+            budget,
+            sessions: Arc::default(),
+            streams,
+            reviewer,
+            forwarder,
+            snapshot,
+            changes,
+        })
     }
 
     /// Checks that a caller who was let in still would be.

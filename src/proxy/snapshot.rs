@@ -7,6 +7,7 @@ use crate::{
     audit::Auditor,
     authn::{Authenticator, Caller},
     config::{GroupFilter, Limits},
+    recording::Recorder,
     refusal::{Reason, Refusal},
     request::Peer,
     tls::ServerTls,
@@ -22,6 +23,7 @@ pub struct Snapshot {
     pub limits: Limits,
     pub rate_limit: Option<Arc<RateLimit>>,
     pub auditor: Option<Auditor>,
+    pub recorder: Option<Recorder>,
     /// `None` while callers are impersonated.
     pub front_proxy: Option<Arc<FrontProxy>>,
     pub only_groups: Option<GroupFilter>,

@@ -6,6 +6,8 @@ use http::{Method, Uri};
 use percent_encoding::percent_decode_str;
 use serde::Serialize;
 
+use super::query::query_flag;
+
 /// The subresources that the apiserver gives no deadline.
 const LONG_RUNNING: [&str; 5] = ["attach", "exec", "log", "portforward", "proxy"];
 const PROFILER: &str = "/debug/pprof/";
@@ -62,7 +64,7 @@ impl RequestInfo {
         let is_named = !spans.name.is_empty();
         let verb = verb_in_path.unwrap_or_else(|| match *method {
             Method::GET | Method::HEAD if is_named => "get",
-            Method::GET | Method::HEAD if asks_to_watch(uri.query().unwrap_or_default()) => "watch",
+            Method::GET | Method::HEAD if query_flag(uri.query().unwrap_or_default(), "watch") => "watch",
             Method::GET | Method::HEAD => "list",
             Method::POST => "create",
             Method::PUT => "update",
@@ -134,22 +136,6 @@ fn split(path: &str) -> Option<(Spans, Option<&'static str>)> {
         spans.subresource = third.unwrap_or_default();
     }
     Some((spans, verb))
-}
-
-/// Whether the first `watch` parameter that Go can read says yes. Any value but `0` and `false` does, even none.
-fn asks_to_watch(query: &str) -> bool {
-    let decode = |text| percent_decode_str(text).decode_utf8_lossy();
-    let readable = query.split('&').filter(|pair| !pair.contains(';') && has_whole_escapes(pair));
-    let mut pairs = readable.map(|pair| pair.split_once('=').unwrap_or((pair, "")));
-    let value = pairs.find(|(name, _)| decode(name) == "watch").map(|(_, value)| decode(value));
-    value.is_some_and(|value| value != "0" && value.to_uppercase() != "FALSE")
-}
-
-/// Whether two hexadecimal digits follow every `%`.
-pub fn has_whole_escapes(text: &str) -> bool {
-    let is_escape =
-        |rest: &[u8]| rest.get(..2).is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit));
-    text.as_bytes().split(|&byte| byte == b'%').skip(1).all(is_escape)
 }
 
 #[cfg(test)]

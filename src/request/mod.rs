@@ -6,14 +6,16 @@ mod headers;
 mod info;
 mod kind;
 mod peer;
+mod query;
 mod trusted;
 
 pub use self::{
     headers::{
         AUDIT_ID, CallersImpersonation, NextHop, Stripped, content_length, strip_request, strip_response,
     },
-    info::{RequestInfo, has_whole_escapes},
+    info::RequestInfo,
     kind::RequestKind,
     peer::Peer,
+    query::{has_whole_escapes, query_flag, query_values},
     trusted::{REQUEST_HEADER_SETTINGS, TrustedHeaders},
 };

@@ -20,6 +20,8 @@ pub struct Metrics {
     pub cache_lookups: Counters,
     pub bookkeeping_writes: Counters,
     pub audit_dropped: Counter,
+    pub recording_gaps: Counters,
+    pub recordings_deleted: Counter,
 }
 
 impl Default for Metrics {
@@ -33,6 +35,8 @@ impl Default for Metrics {
             cache_lookups: Counters::new(["result"]),
             bookkeeping_writes: Counters::new(["result"]),
             audit_dropped: Counter::default(),
+            recording_gaps: Counters::new(["cause"]),
+            recordings_deleted: Counter::default(),
         }
     }
 }
@@ -64,6 +68,12 @@ impl Metrics {
             &self.bookkeeping_writes,
         );
         scrape.add("audit_dropped", "Audit records that could not be written", self.audit_dropped.clone());
+        scrape.counters(
+            "recording_gaps",
+            "Times that a session could not be recorded in full",
+            &self.recording_gaps,
+        );
+        scrape.add("recordings_deleted", "Recordings deleted to make room", self.recordings_deleted.clone());
     }
 }
 

@@ -50,6 +50,11 @@ impl Lease {
         }
     }
 
+    /// Ends the lease for a cause that its holder has found.
+    pub fn end(&self, refusal: Refusal) {
+        self.stream.end(refusal);
+    }
+
     pub fn wake_on_end(&self, cx: &Context<'_>) {
         self.stream.waker.register(cx.waker());
     }

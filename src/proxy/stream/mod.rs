@@ -6,10 +6,14 @@ mod paced;
 mod read_ahead;
 mod registry;
 mod reply;
-pub mod tunnel;
+mod session;
+mod splice;
+mod tunnel;
 
 pub use self::{
     lease::Lease,
     registry::Streams,
     reply::{Reply, data_of},
+    session::{Asked, Tap},
+    tunnel::Tunnel,
 };

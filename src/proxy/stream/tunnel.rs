@@ -1,85 +1,74 @@
-//! Carrying an upgraded connection, WebSocket or SPDY, as plain bytes.
+//! The life of an upgraded connection, WebSocket or SPDY.
 
-use std::{pin::pin, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
+use futures_util::FutureExt;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use tokio::{
-    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, copy, sink, split},
-    time::timeout,
-};
+use tokio::time::timeout;
 use tracing::debug;
 
-use super::lease::Lease;
-use crate::budget::{Account, costs};
+use super::{
+    lease::Lease,
+    session::Tap,
+    splice::{LINGER, Splice},
+};
+use crate::{
+    audit::Traffic,
+    budget::{Account, costs},
+    refusal::{Reason, Refusal},
+};
 
-const BUFFER_BYTES: usize = 16 << 10;
-/// How long the client may take to close after the apiserver has.
-const LINGER: Duration = Duration::from_secs(10);
+/// How long a cut waits for the rest of a frame.
+const FRAME_PATIENCE: Duration = Duration::from_millis(100);
 
-pub async fn run(client: OnUpgrade, apiserver: OnUpgrade, lease: Lease, account: Account) {
-    let _buffers = account.charge(costs::TUNNEL);
-    let carried = async {
-        match tokio::try_join!(client, apiserver) {
-            Ok((client, apiserver)) => splice(TokioIo::new(client), TokioIo::new(apiserver)).await,
-            Err(error) => debug!(%error, "an upgrade did not complete"),
-        }
-    };
-    tokio::select! {
-        biased;
-        _ = lease.ended() => {}
-        _ = account.unless_evicted(carried) => {}
+pub struct Tunnel {
+    pub client: OnUpgrade,
+    pub apiserver: OnUpgrade,
+    pub lease: Lease,
+    pub account: Account,
+    pub tap: Tap,
+    pub traffic: Arc<Traffic>,
+}
+
+impl Tunnel {
+    pub async fn run(self) {
+        let Self { client, apiserver, lease, account, tap, traffic } = self;
+        let _buffers = account.charge(costs::TUNNEL);
+        let upgraded =
+            account.unless_evicted(timeout(LINGER, async { tokio::try_join!(client, apiserver) })).await;
+        let Some(Ok(Ok((client, apiserver)))) = upgraded else {
+            debug!("an upgrade did not complete");
+            return tap.close(None).await;
+        };
+        let mut splice = Splice::new(TokioIo::new(client), TokioIo::new(apiserver));
+        let ended = tokio::select! {
+            biased;
+            refusal = lease.ended() => Err(refusal),
+            refusal = tap.ended() => Err(refusal),
+            ended = account.unless_evicted(splice.run(&tap, &traffic)) => ended.unwrap_or_else(|| Err(evicted())),
+        };
+        let Err(refusal) = ended else {
+            drop(splice);
+            return tap.close(None).await;
+        };
+        lease.end(refusal.clone());
+        account.unless_evicted(timeout(FRAME_PATIENCE, splice.finish_frame(&tap))).await;
+        let parting = splice.part(&tap, &refusal);
+        let told = async {
+            let Some(parting) = parting else { return };
+            let mut delivery = pin!(parting.deliver());
+            // Even an evicted connection gets what its socket takes at once.
+            if delivery.as_mut().now_or_never().is_none() {
+                account.unless_evicted(timeout(LINGER, delivery)).await;
+            }
+        };
+        tokio::join!(told, tap.close(Some(&refusal)));
     }
 }
 
-/// Joins the two connections. kubectl takes a SPDY exec that is cut for one that succeeded, so the last bytes
-/// matter. A failure in one direction therefore never stops the other, and the client's side is read to its
-/// end: closing on unread data would reset the connection and discard what it has not yet received.
-async fn splice(client: impl AsyncRead + AsyncWrite, apiserver: impl AsyncRead + AsyncWrite) {
-    let (mut from_client, to_client) = split(client);
-    let (from_apiserver, to_apiserver) = split(apiserver);
-    let mut inward = pin!(async {
-        pump(&mut from_client, to_apiserver).await;
-        let _ = copy(&mut from_client, &mut sink()).await;
-    });
-    let mut outward = pin!(pump(from_apiserver, to_client));
-    tokio::select! {
-        () = &mut inward => outward.await,
-        () = &mut outward => drop(timeout(LINGER, inward).await),
-    }
-}
-
-/// Copies one direction. Unlike `copy`, it passes on the end of the stream also when reading ends in an
-/// error.
-async fn pump(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) {
-    let mut buffer = Vec::with_capacity(BUFFER_BYTES);
-    while from.read_buf(&mut buffer).await.is_ok_and(|read| read > 0) {
-        if to.write_all(&buffer).await.is_err() || to.flush().await.is_err() {
-            return;
-        }
-        buffer.clear();
-    }
-    let _ = to.shutdown().await;
-}
-
-#[cfg(test)]
-mod tests {
-    use tokio::io::duplex;
-
-    use super::*;
-
-    #[tokio::test(start_paused = true)]
-    async fn last_bytes_reach_a_slow_client_that_is_still_writing() {
-        let (mut client, near) = duplex(64);
-        let (far, mut apiserver) = duplex(4096);
-        let tunnel = tokio::spawn(splice(near, far));
-        apiserver.write_all(&[7; 4000]).await.unwrap();
-        drop(apiserver);
-        client.write_all(&[1; 500]).await.unwrap();
-        tokio::time::sleep(LINGER * 100).await;
-        let mut received = Vec::new();
-        client.read_to_end(&mut received).await.unwrap();
-        assert_eq!(received, [7; 4000]);
-        tunnel.await.unwrap();
-    }
+fn evicted() -> Refusal {
+    let message =
+        "the proxy is short of room (limits.memoryBudgetMiB or limits.maxConnections), and you hold the most";
+    Refusal::new(Reason::Overloaded, message)
 }

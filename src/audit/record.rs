@@ -1,0 +1,93 @@
+//! An audit record, in our own format.
+
+use std::{
+    borrow::Cow,
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use super::capture::{CapturedBody, CapturedHeaders};
+use crate::identity::{Identity, Name};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct AuditRecord {
+    pub timestamp: Timestamp,
+    pub audit_id: String,
+    pub stage: Stage,
+    pub source: SocketAddr,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user_agent: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credential: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token_name: Option<Name>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<Identity>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub impersonated_user: Option<serde_json::Value>,
+    pub method: String,
+    pub verb: Cow<'static, str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub object_ref: Option<Box<RawValue>>,
+    pub uri: String,
+    /// Null if the client left before there was a response.
+    pub status: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refusal: Option<RecordedRefusal>,
+    pub duration_ms: f64,
+    #[serde(flatten)]
+    pub traffic: Arc<Traffic>,
+    /// The name of the file that the session is recorded in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recording: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request_headers: Option<CapturedHeaders>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub response_headers: Option<CapturedHeaders>,
+    #[serde(skip_serializing_if = "CapturedBody::is_absent")]
+    pub request_body: Option<CapturedBody>,
+    #[serde(skip_serializing_if = "CapturedBody::is_absent")]
+    pub response_body: Option<CapturedBody>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Stage {
+    /// The only record of a request that is no stream.
+    Complete,
+    Start,
+    End,
+}
+
+#[derive(Serialize)]
+pub(super) struct RecordedRefusal {
+    pub reason: &'static str,
+    pub message: Cow<'static, str>,
+    pub detail: Option<Box<str>>,
+}
+
+/// The bytes that a request has carried in its bodies, or through its tunnel.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Traffic {
+    pub(super) request_bytes: AtomicU64,
+    pub(super) response_bytes: AtomicU64,
+}
+
+impl Traffic {
+    pub fn count_request(&self, bytes: usize) {
+        self.request_bytes.fetch_add(bytes as u64, Relaxed);
+    }
+
+    pub fn count_response(&self, bytes: usize) {
+        self.response_bytes.fetch_add(bytes as u64, Relaxed);
+    }
+}

@@ -1,0 +1,99 @@
+use std::process::ExitCode;
+
+use super::{
+    cluster::ClusterArgs,
+    output::{Format, note, print},
+    terminal::{self, or_dash, time},
+};
+use crate::{
+    rancher::ace::{AceApi, People},
+    sessions::{self, Session, SessionListing},
+    util::text::printable,
+};
+
+/// List and end the open execs, attaches and port-forwards of every replica
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  ace-proxy session list
+  ace-proxy session end 7c9e6679-7425-40de-944b-e07fc1f90ae7")]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    cluster: ClusterArgs,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List the open sessions
+    #[command(after_help = "Example:\n  ace-proxy session list --user alice@example.com -o json")]
+    List {
+        /// Only this user's sessions: a user name, a login name or a principal
+        #[arg(long)]
+        user: Option<String>,
+        /// A table, or JSON for scripts
+        #[arg(long, short, default_value = "text", value_name = "FORMAT")]
+        output: Format,
+    },
+    /// End a session; only a lock keeps its user from opening another
+    #[command(
+        after_help = "Example:\n  ace-proxy session end 7c9e6679-7425-40de-944b-e07fc1f90ae7 --reason 'wrong cluster'"
+    )]
+    End {
+        id: String,
+        /// Why; their kubectl prints it
+        #[arg(long, value_name = "TEXT", value_parser = terminal::parse_note)]
+        reason: Option<String>,
+    },
+}
+
+impl Args {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let ace = self.cluster.connect().await?;
+        match self.action {
+            Action::List { user, output } => list(&ace, user.as_deref(), output).await?,
+            Action::End { id, reason } => {
+                let session = sessions::end(&ace, &id, &reason.unwrap_or_default()).await?;
+                print(&format!("ended {id} of {}\n", printable(&session.who())))?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+async fn list(ace: &AceApi, typed: Option<&str>, output: Format) -> anyhow::Result<()> {
+    let SessionListing { mut open, abandoned } = sessions::list(ace).await?;
+    if let Some(typed) = typed {
+        let people = People::list(ace).await;
+        let user =
+            people.resolve(typed, open.iter().any(|session| session.user.as_deref() == Some(typed)))?;
+        if user.is_none() {
+            note(&people.unknown(typed));
+        }
+        open.retain(|session| user.is_some() && session.user == user);
+    }
+    if abandoned > 0 {
+        note(&format!(
+            "not shown, since by this machine's clock their replica has stopped answering: {abandoned}"
+        ));
+    }
+    let header = ["ID", "USER", "LOGIN", "SOURCE", "KIND", "POD", "STARTED", "REPLICA"];
+    print(&match output {
+        Format::Json => terminal::json(&open)?,
+        Format::Text => terminal::table(header, open.into_iter().map(row)),
+    })
+}
+
+fn row(session: Session) -> [String; 8] {
+    [
+        session.id,
+        or_dash(session.user),
+        or_dash(session.login_name),
+        session.source,
+        session.kind,
+        format!("{}/{}", session.namespace, session.pod),
+        time(Some(session.started_at)),
+        session.replica,
+    ]
+}

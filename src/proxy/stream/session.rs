@@ -1,0 +1,164 @@
+//! What makes a tunnel a session: it is listed, it can be told why it ends, and it may be recorded.
+
+use std::{future::pending, sync::Arc};
+
+use http::{HeaderMap, header};
+use parking_lot::Mutex;
+
+use crate::{
+    audit::AuditTrail,
+    authn::Caller,
+    budget::{Account, Charge, costs},
+    proxy::exchange::Exchange,
+    recording::{Prepared, Recording},
+    refusal::Refusal,
+    remote_command::{Decoder, Piece},
+    request::{RequestInfo, query_flag, query_values},
+    sessions::{Listed, OpenSessions, Session},
+    util::text::abridged,
+};
+
+const PORT_FORWARD: &str = "portforward";
+
+/// A session whose request has yet to be answered.
+pub struct Asked {
+    session: Session,
+    recording: Option<Prepared>,
+}
+
+impl Asked {
+    /// The session that an upgrade asks for, if it is to a pod's exec, attach or port-forward. The path alone decides that.
+    pub(in crate::proxy) async fn of(
+        exchange: &mut Exchange,
+        caller: &Caller,
+    ) -> Result<Option<Self>, Refusal> {
+        let Some(mut session) = describe(exchange, caller) else { return Ok(None) };
+        let Some(recorder) = exchange.snapshot.recorder.as_ref().filter(|_| session.kind != PORT_FORWARD)
+        else {
+            return Ok(Some(Self { session, recording: None }));
+        };
+        // Compression would hide the data.
+        exchange.head.headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
+        let query = exchange.head.uri.query().unwrap_or_default();
+        let command: Vec<_> = query_values(query, "command").collect();
+        let recording = recorder.prepare(&session, &command, query_flag(query, "tty")).await?;
+        session.recording = recording.as_ref().map(|prepared| prepared.name.clone());
+        Ok(Some(Self { session, recording }))
+    }
+
+    /// The name of its recording's file.
+    pub fn recording(&self) -> Option<&str> {
+        self.session.recording.as_deref()
+    }
+
+    /// Opens the session, given the headers of the 101.
+    pub fn open(self, headers: &HeaderMap, sessions: &Arc<OpenSessions>, account: &Account) -> Tap {
+        let decoder = (self.session.kind != PORT_FORWARD).then(|| Decoder::new(headers));
+        let recording = self.recording.and_then(Prepared::begin);
+        let held = decoder.as_ref().map_or(0, |_| costs::DECODER)
+            + recording.as_ref().map_or(0, |_| costs::RECORDING);
+        Tap {
+            listed: Some(sessions.list(self.session)),
+            decoder: decoder.map(|decoder| Box::new(Mutex::new(decoder))),
+            recording,
+            _charge: Some(account.charge(held)),
+        }
+    }
+}
+
+fn describe(exchange: &Exchange, caller: &Caller) -> Option<Session> {
+    let Exchange { head, peer, trail, now, worker, .. } = exchange;
+    let info = RequestInfo::of(&head.method, &head.uri);
+    let object = info.object().filter(|object| object.api_group.is_empty() && object.resource == "pods")?;
+    if !["exec", "attach", PORT_FORWARD].contains(&object.subresource) {
+        return None;
+    }
+    let text = |text: &str| abridged(text).into_owned();
+    let claims = caller.identity().map(|identity| identity.claims());
+    Some(Session {
+        id: trail.as_ref().map_or_else(|| uuid::Uuid::new_v4().to_string(), AuditTrail::id_text),
+        kind: object.subresource.into(),
+        user: claims.map(|claims| text(claims.user().as_str())),
+        login_name: claims.and_then(|claims| claims.login_name()).map(text),
+        acting_as: caller.acting_as().map(|target| text(target.user().as_str())),
+        token_name: caller.credential().token_name().map(|name| name.as_str().into()),
+        source: peer.address.to_string(),
+        namespace: text(object.namespace),
+        pod: text(object.name),
+        container: query_values(head.uri.query().unwrap_or_default(), "container")
+            .next()
+            .as_deref()
+            .map(text),
+        started_at: now.wall,
+        replica: worker.proxy.sessions.replica.clone(),
+        recording: None,
+    })
+}
+
+/// What looks on as a tunnel's bytes pass. The default, for a tunnel that is no session, does nothing.
+#[derive(Default)]
+pub struct Tap {
+    listed: Option<Listed>,
+    decoder: Option<Box<Mutex<Decoder>>>,
+    recording: Option<Recording>,
+    _charge: Option<Charge>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Direction {
+    /// From the caller.
+    Inward,
+    Outward,
+}
+
+impl Tap {
+    pub fn see(&self, direction: Direction, bytes: &[u8]) {
+        let Some(mut decoder) = self.decoder.as_deref().map(Mutex::lock) else { return };
+        let record = |piece: Piece| {
+            if let Some(recording) = &self.recording {
+                recording.record(piece);
+            }
+        };
+        match direction {
+            Direction::Inward => decoder.inward(bytes, record),
+            Direction::Outward => decoder.outward(bytes, record),
+        }
+        if let Some(recording) = self.recording.as_ref().filter(|_| decoder.is_garbled) {
+            recording.garbled();
+        }
+    }
+
+    /// Waits until what has been seen may be forwarded.
+    pub async fn keep_pace(&self) {
+        if let Some(recording) = &self.recording {
+            recording.keep_pace().await;
+        }
+    }
+
+    pub fn is_recording(&self) -> bool {
+        self.recording.is_some()
+    }
+
+    /// Asks the decoder something. `None` if there is none.
+    pub fn ask<T>(&self, question: impl FnOnce(&mut Decoder) -> T) -> Option<T> {
+        self.decoder.as_ref().map(|decoder| question(&mut decoder.lock()))
+    }
+
+    /// Returns when the session must end for a cause of its own.
+    pub async fn ended(&self) -> Refusal {
+        let Some(listed) = &self.listed else { return pending().await };
+        let Some(recording) = &self.recording else { return listed.ended().await };
+        tokio::select! {
+            refusal = listed.ended() => refusal,
+            refusal = recording.failed() => refusal,
+        }
+    }
+
+    /// Takes the session off the list, and finishes its recording. `cut` is why the proxy ended it, if it did.
+    pub async fn close(self, cut: Option<&Refusal>) {
+        drop(self.listed);
+        if let Some(recording) = self.recording {
+            recording.finish(cut).await;
+        }
+    }
+}

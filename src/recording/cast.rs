@@ -1,0 +1,148 @@
+//! From a session's channels to the lines of an asciicast 2 file.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::track::Track;
+use crate::{
+    remote_command::{Channel, Piece, Sizes, outcome},
+    sessions::Session,
+};
+
+/// A terminal's size until the first resize says otherwise.
+const FIRST_SIZE: (u16, u16) = (80, 24);
+const MAX_STATUS_BYTES: usize = 16 << 10;
+/// The longest frame that is still kept as text while room is short: more than a prompt or a typed line.
+const SHORT_FRAME_BYTES: usize = 1 << 10;
+
+/// The first line of the file.
+pub(super) fn header(session: &Session, command: &[String], has_tty: bool) -> Vec<u8> {
+    let Session { kind, namespace, pod, .. } = session;
+    let mut header = json!({
+        "version": 2, "width": FIRST_SIZE.0, "height": FIRST_SIZE.1, "timestamp": session.started_at.as_second(),
+        "title": format!("{kind} {namespace}/{pod} by {}", session.who()),
+        "ace-proxy": session,
+    });
+    header["ace-proxy"]["tty"] = has_tty.into();
+    if !command.is_empty() {
+        header["command"] = command.join(" ").into();
+        header["ace-proxy"]["command"] = json!(command);
+    }
+    format!("{header}\n").into()
+}
+
+/// The events of one session. Each method takes the time since it began.
+pub(super) struct Cast {
+    /// The lines that have yet to be taken.
+    pub lines: Vec<u8>,
+    /// Set while room is short. Long frames are then kept as binary ones are.
+    pub is_sparing: bool,
+    keeps_input: bool,
+    has_tty: bool,
+    /// Stdin, stdout and stderr.
+    tracks: [Track; 3],
+    sizes: Sizes,
+    status: Vec<u8>,
+}
+
+impl Cast {
+    pub fn new(has_tty: bool, keeps_input: bool) -> Self {
+        Self {
+            lines: Vec::new(),
+            is_sparing: false,
+            keeps_input,
+            has_tty,
+            tracks: ["stdin", "stdout", "stderr"].map(Track::new),
+            sizes: Sizes::default(),
+            status: Vec::new(),
+        }
+    }
+
+    pub fn push(&mut self, time: Duration, Piece { channel, mut data, ends_frame }: Piece) {
+        match channel {
+            Channel::Stdin if !self.keeps_input => {}
+            Channel::Stdin | Channel::Stdout | Channel::Stderr => {
+                while let rest @ [_, ..] = self.track(channel).gather(data) {
+                    self.flush(time, channel, false);
+                    data = rest;
+                }
+                if ends_frame {
+                    self.flush(time, channel, false);
+                }
+            }
+            Channel::Resize => {
+                let (sizes, other) = self.sizes.feed(data);
+                for size in sizes {
+                    self.event(time, "r", &format!("{}x{}", size.width, size.height));
+                }
+                if !other.is_empty() {
+                    self.push(time, Piece { channel: Channel::Stdin, data: &other, ends_frame: true });
+                }
+            }
+            Channel::Status => {
+                self.status.extend_from_slice(data);
+                if ends_frame || self.status.len() > MAX_STATUS_BYTES {
+                    self.read_status(time, false);
+                }
+            }
+        }
+    }
+
+    pub fn mark(&mut self, time: Duration, label: &str) {
+        self.event(time, "m", label);
+    }
+
+    /// Writes out all that was waiting for more.
+    pub fn finish(&mut self, time: Duration) {
+        self.read_status(time, true);
+        for channel in [Channel::Stdin, Channel::Stdout, Channel::Stderr] {
+            self.flush(time, channel, true);
+        }
+    }
+
+    fn track(&mut self, channel: Channel) -> &mut Track {
+        match channel {
+            Channel::Stdin | Channel::Resize => &mut self.tracks[0],
+            Channel::Stdout => &mut self.tracks[1],
+            Channel::Stderr | Channel::Status => &mut self.tracks[2],
+        }
+    }
+
+    /// Marks the outcome. What is no `Status` is shown as output, as an older protocol's error is.
+    fn read_status(&mut self, time: Duration, is_last: bool) {
+        let may_go_on = !is_last && self.status.starts_with(b"{") && self.status.len() <= MAX_STATUS_BYTES;
+        match outcome(&self.status) {
+            Some(outcome) => self.mark(time, &outcome),
+            None if may_go_on || self.status.is_empty() => return,
+            None => {
+                let data = std::mem::take(&mut self.status);
+                self.push(time, Piece { channel: Channel::Stderr, data: &data, ends_frame: true });
+            }
+        }
+        self.status.clear();
+    }
+
+    fn flush(&mut self, time: Duration, channel: Channel, is_last: bool) {
+        if self.is_sparing && self.track(channel).gathered() > SHORT_FRAME_BYTES {
+            self.track(channel).omit();
+        }
+        let text = self.track(channel).take_text(is_last);
+        match channel {
+            _ if text.is_empty() => {}
+            Channel::Stdin => self.event(time, "i", &text),
+            _ if self.has_tty => self.event(time, "o", &text),
+            // The caller's own terminal did this. A player's is raw, and would show a staircase.
+            _ => self.event(time, "o", &text.replace('\n', "\r\n")),
+        }
+        if let Some(summary) = self.track(channel).summary(time, is_last) {
+            self.mark(time, &summary);
+        }
+    }
+
+    fn event(&mut self, time: Duration, code: &str, text: &str) {
+        let seconds = time.as_micros() as f64 / 1e6;
+        serde_json::to_writer(&mut self.lines, &(seconds, code, text)).expect("a Vec takes any write");
+        self.lines.push(b'\n');
+    }
+}

@@ -1,0 +1,55 @@
+//! What is done when a session cannot be recorded in full.
+
+use std::sync::Arc;
+
+use tracing::warn;
+
+use crate::{
+    refusal::{Reason, Refusal},
+    telemetry::{Counters, LogThrottle},
+};
+
+static GAPS: LogThrottle = LogThrottle::per_second(5);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Gap {
+    Disk,
+    TooLong,
+    Garbled,
+}
+
+impl Gap {
+    pub const ALL: [Self; 3] = [Self::Disk, Self::TooLong, Self::Garbled];
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Disk => "disk",
+            Self::TooLong => "too_long",
+            Self::Garbled => "garbled",
+        }
+    }
+}
+
+/// One session's way to report them.
+#[derive(Clone)]
+pub(super) struct Gaps {
+    session: Arc<str>,
+    is_required: bool,
+    counts: Counters,
+}
+
+impl Gaps {
+    pub fn new(session: &str, is_required: bool, counts: Counters) -> Self {
+        Self { session: session.into(), is_required, counts }
+    }
+
+    /// Counts and logs a gap. With `recording.required`, gives the refusal that the session must end with.
+    pub fn report(&self, gap: Gap, cause: &str) -> Option<Refusal> {
+        self.counts.inc([gap.label()]);
+        if let Some(suppressed) = GAPS.admit() {
+            warn!(session = &*self.session, cause, suppressed, "a session cannot be recorded in full");
+        }
+        let message = format!("the session cannot be recorded, and recording is required: {cause}");
+        self.is_required.then(|| Refusal::new(Reason::NotRecorded, message))
+    }
+}

@@ -1,0 +1,137 @@
+//! Telling text from binary data within one frame.
+//!
+//! Text is UTF-8 with no NUL. In a frame that is not all text, these are kept: the text at either end, a run of some
+//! length, a line of half that, and all of a stretch that is at least half ASCII. Random data has about one of them
+//! in 100 kB.
+
+use std::{char::REPLACEMENT_CHARACTER, ops::Range};
+
+const SHORTEST_RUN: usize = 16;
+const SHORTEST_LINE: usize = 8;
+/// Every run that is long enough holds a whole aligned word, so the rest need no closer look.
+const WORD_BYTES: usize = 8;
+
+/// A frame's text, with U+FFFD for each binary stretch.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Sifted {
+    pub text: String,
+    pub omitted: usize,
+}
+
+pub(super) fn sift(data: &[u8]) -> Sifted {
+    if let Ok(text) = str::from_utf8(data)
+        && !text.contains('\0')
+    {
+        return Sifted { text: text.into(), omitted: 0 };
+    }
+    let mut sifted = Sifted::default();
+    let mut done = run_end(data, 0);
+    sifted.keep(&data[..done]);
+    let mut next = done;
+    while let Some(hint) = find_hint(data, next) {
+        let run = run_start(data, done, hint)..run_end(data, hint);
+        next = run.end.max(hint + 1);
+        if is_worth_keeping(&data[run.clone()]) {
+            done = sifted.advance(data, done, run);
+        }
+    }
+    sifted.advance(data, done, run_start(data, done, data.len())..data.len());
+    sifted
+}
+
+/// How many of `data`'s last bytes begin a character that the next frame may finish.
+pub(super) fn unfinished_character(data: &[u8]) -> usize {
+    let is_unfinished = |count: &usize| {
+        let error = str::from_utf8(&data[data.len() - count..]).err();
+        error.is_some_and(|error| error.valid_up_to() == 0 && error.error_len().is_none())
+    };
+    (1..=data.len().min(3)).find(is_unfinished).unwrap_or(0)
+}
+
+impl Sifted {
+    /// Deals with what lies between `done` and `run`, keeps the run, and returns its end.
+    fn advance(&mut self, data: &[u8], done: usize, run: Range<usize>) -> usize {
+        let mut stretch = &data[done..run.start];
+        if ascii_count(stretch) * 2 + 1 < stretch.len() {
+            self.omit(stretch.len());
+            stretch = &[];
+        }
+        while !stretch.is_empty() {
+            let (text, rest) = stretch.split_at(run_end(stretch, 0));
+            self.keep(text);
+            self.omit(rest.len().min(1));
+            stretch = rest.get(1..).unwrap_or_default();
+        }
+        self.keep(&data[run.clone()]);
+        run.end
+    }
+
+    fn keep(&mut self, text: &[u8]) {
+        self.text.push_str(&String::from_utf8_lossy(text));
+    }
+
+    fn omit(&mut self, count: usize) {
+        self.omitted += count;
+        if count > 0 && !self.text.ends_with(REPLACEMENT_CHARACTER) {
+            self.text.push(REPLACEMENT_CHARACTER);
+        }
+    }
+}
+
+/// Printable ASCII, BEL to CR, and ESC. It has no branches, so that the loops over it are vectorized.
+fn is_ascii_text(byte: u8) -> bool {
+    (byte.wrapping_sub(b' ') < 0x5f) | (byte.wrapping_sub(0x07) < 7) | (byte == 0x1b)
+}
+
+fn ascii_count(bytes: &[u8]) -> usize {
+    let count =
+        |block: &[u8]| block.iter().map(|&byte| u8::from(is_ascii_text(byte))).fold(0, u8::wrapping_add);
+    bytes.chunks(128).map(|block| usize::from(count(block))).sum()
+}
+
+/// The next place from `start` on that may be in a run worth keeping: a newline, or a word of ASCII.
+fn find_hint(data: &[u8], start: usize) -> Option<usize> {
+    let (words, _) = data.get(start..)?.as_chunks::<WORD_BYTES>();
+    let is_promising = |word: &[u8; WORD_BYTES]| {
+        let newlines = u64::from_ne_bytes(word.map(|byte| u8::from(byte == b'\n')));
+        let others = u64::from_ne_bytes(word.map(|byte| u8::from(!is_ascii_text(byte))));
+        (newlines != 0) | (others == 0)
+    };
+    let index = words.iter().position(is_promising)?;
+    Some(start + index * WORD_BYTES + words[index].iter().position(|&byte| byte == b'\n').unwrap_or(0))
+}
+
+fn is_worth_keeping(run: &[u8]) -> bool {
+    run.len() >= SHORTEST_RUN || run.get(SHORTEST_LINE - 1..).is_some_and(|rest| rest.contains(&b'\n'))
+}
+
+/// The length of the character of text that `data` begins with.
+fn first_character(data: &[u8]) -> Option<usize> {
+    let first = *data.first()?;
+    if first.is_ascii() {
+        return is_ascii_text(first).then_some(1);
+    }
+    let length = first.leading_ones() as usize;
+    str::from_utf8(data.get(..length)?).ok().map(str::len)
+}
+
+/// Where the text that goes on from `start` ends.
+fn run_end(data: &[u8], mut start: usize) -> usize {
+    while let Some(length) = first_character(&data[start..]) {
+        start += length;
+    }
+    start
+}
+
+/// Where the text that leads up to `end` begins, but not before `floor`.
+fn run_start(data: &[u8], floor: usize, mut end: usize) -> usize {
+    let last_character = |end: usize| {
+        let is_continuation = |byte: &u8| byte.leading_ones() == 1;
+        let length = 1 + data[floor..end].iter().rev().take(4).position(|byte| !is_continuation(byte))?;
+        first_character(&data[end - length..end]).filter(|&found| found == length)
+    };
+    while let Some(length) = last_character(end) {
+        end -= length;
+    }
+    end
+}

@@ -1,0 +1,134 @@
+//! One direction of a SPDY/3.1 connection.
+
+const HEADER_BYTES: usize = 8;
+const CONTROL_VERSION_3: [u8; 2] = [0x80, 3];
+const SYN_STREAM: u16 = 1;
+const RST_STREAM: u16 = 3;
+const SETTINGS: u16 = 4;
+const PING: u16 = 6;
+const GOAWAY: u16 = 7;
+const WINDOW_UPDATE: u16 = 9;
+const FIN: u8 = 1;
+/// What a SYN_STREAM has before its headers.
+const SYN_STREAM_FIXED_BYTES: usize = 10;
+/// kubectl's longest control frame has under 100 bytes.
+const MAX_CONTROL_BYTES: usize = 16 << 10;
+
+pub(super) enum Part<'a> {
+    /// Some of a data frame.
+    Data { stream: u32, data: &'a [u8], ends_frame: bool, ends_stream: bool },
+    /// A new stream, with its compressed headers.
+    Open { stream: u32, headers: &'a [u8] },
+    /// Bytes from a point on at which the frames could no longer be told apart.
+    Unframed(&'a [u8]),
+}
+
+/// Follows the frames, however they are cut into reads.
+#[derive(Default)]
+pub(super) struct Spdy {
+    /// The header of the frame under way, and for a control frame the rest too.
+    held: Vec<u8>,
+    /// How much of a data frame is still to come.
+    data_left: usize,
+    is_lost: bool,
+}
+
+impl Spdy {
+    pub fn feed(&mut self, mut bytes: &[u8], mut emit: impl FnMut(Part)) {
+        while !bytes.is_empty() {
+            if self.is_lost {
+                return emit(Part::Unframed(bytes));
+            }
+            let (taken, rest) = bytes.split_at(self.wanted().min(bytes.len()));
+            bytes = rest;
+            if self.data_left > 0 {
+                self.data_left -= taken.len();
+                self.emit_data(taken, &mut emit);
+                continue;
+            }
+            self.held.extend_from_slice(taken);
+            if self.held.len() < HEADER_BYTES {
+                continue;
+            }
+            if self.held[0] & 0x80 != 0 {
+                self.read_control(&mut emit);
+                continue;
+            }
+            self.data_left = self.length();
+            self.emit_data(&[], &mut emit);
+        }
+    }
+
+    /// How many more bytes the frame under way needs at least; 0 between frames.
+    pub fn missing(&self) -> usize {
+        if self.held.is_empty() { 0 } else { self.wanted() }
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.is_lost
+    }
+
+    fn length(&self) -> usize {
+        (number(&self.held[4..]) & 0xff_ffff) as usize
+    }
+
+    fn wanted(&self) -> usize {
+        match self.held.len() {
+            _ if self.data_left > 0 => self.data_left,
+            begun @ ..HEADER_BYTES => HEADER_BYTES - begun,
+            held => HEADER_BYTES + self.length() - held,
+        }
+    }
+
+    fn emit_data(&mut self, data: &[u8], emit: &mut impl FnMut(Part)) {
+        let ends_frame = self.data_left == 0;
+        emit(Part::Data {
+            stream: number(&self.held),
+            data,
+            ends_frame,
+            ends_stream: self.held[4] & FIN != 0,
+        });
+        if ends_frame {
+            self.held.clear();
+        }
+    }
+
+    fn read_control(&mut self, emit: &mut impl FnMut(Part)) {
+        let (header, body) = self.held.split_at(HEADER_BYTES);
+        let kind = u16::from_be_bytes([header[2], header[3]]);
+        let is_readable = header[..2] == CONTROL_VERSION_3 && self.length() <= MAX_CONTROL_BYTES;
+        if is_readable && body.len() < self.length() {
+            return;
+        }
+        if !is_readable || !has_its_own_length(kind, body) {
+            self.is_lost = true;
+            emit(Part::Unframed(&self.held));
+        } else if kind == SYN_STREAM {
+            emit(Part::Open { stream: number(body) & 0x7fff_ffff, headers: &body[SYN_STREAM_FIXED_BYTES..] });
+        }
+        self.held.clear();
+    }
+}
+
+/// Whether a control frame is as long as its kind demands. Go reads that much whatever the header says, so a frame that
+/// claims more could carry others past us.
+fn has_its_own_length(kind: u16, body: &[u8]) -> bool {
+    match kind {
+        SYN_STREAM => body.len() >= SYN_STREAM_FIXED_BYTES,
+        PING => body.len() == 4,
+        RST_STREAM | GOAWAY | WINDOW_UPDATE => body.len() == 8,
+        SETTINGS => body.len() >= 4 && body.len() as u64 == 4 + 8 * u64::from(number(body)),
+        _ => true,
+    }
+}
+
+/// The number in the first four of `bytes`.
+fn number(bytes: &[u8]) -> u32 {
+    u32::from_be_bytes([bytes[0], bytes[1], bytes[2], bytes[3]])
+}
+
+/// The data frame that ends `stream`.
+pub(super) fn last_frame(stream: u32, data: &[u8]) -> Vec<u8> {
+    let flags_and_length = u32::from(FIN) << 24 | data.len() as u32;
+    [&stream.to_be_bytes()[..], &flags_and_length.to_be_bytes(), data].concat()
+}

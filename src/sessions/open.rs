@@ -1,0 +1,73 @@
+//! The sessions of this replica. Opening and closing one only takes a lock.
+
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, SetOnce};
+
+use super::session::Session;
+use crate::{
+    refusal::{Reason, Refusal},
+    util::names::random_hex,
+};
+
+pub struct OpenSessions {
+    /// The host's name, which is the pod's, and something that differs after a restart.
+    pub replica: String,
+    open: Mutex<HashMap<String, Arc<Entry>>>,
+    pub(super) changed: Notify,
+}
+
+struct Entry {
+    session: Arc<Session>,
+    end: SetOnce<Refusal>,
+}
+
+/// A guard that keeps a session listed.
+pub struct Listed {
+    entry: Arc<Entry>,
+    sessions: Arc<OpenSessions>,
+}
+
+impl Default for OpenSessions {
+    fn default() -> Self {
+        let replica =
+            format!("{}/{}", rustix::system::uname().nodename().to_string_lossy(), random_hex::<4>());
+        Self { replica, open: Mutex::default(), changed: Notify::new() }
+    }
+}
+
+impl OpenSessions {
+    pub fn list(self: &Arc<Self>, session: Session) -> Listed {
+        let entry = Arc::new(Entry { session: Arc::new(session), end: SetOnce::new() });
+        self.open.lock().insert(entry.session.id.clone(), entry.clone());
+        self.changed.notify_one();
+        Listed { entry, sessions: self.clone() }
+    }
+
+    pub(super) fn all(&self) -> HashMap<String, Arc<Session>> {
+        self.open.lock().iter().map(|(id, entry)| (id.clone(), entry.session.clone())).collect()
+    }
+
+    /// Ends a session, if it is one of ours.
+    pub(super) fn end(&self, id: &str, reason: &str) {
+        let Some(entry) = self.open.lock().get(id).cloned() else { return };
+        let separator = if reason.is_empty() { "" } else { ": " };
+        let message = format!("an administrator ended this session{separator}{reason}");
+        let _ = entry.end.set(Refusal::new(Reason::SessionEnded, message));
+    }
+}
+
+impl Listed {
+    /// Returns when somebody has asked for the session to end.
+    pub async fn ended(&self) -> Refusal {
+        self.entry.end.wait().await.clone()
+    }
+}
+
+impl Drop for Listed {
+    fn drop(&mut self) {
+        self.sessions.open.lock().remove(&self.entry.session.id);
+        self.sessions.changed.notify_one();
+    }
+}

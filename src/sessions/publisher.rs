@@ -1,0 +1,172 @@
+//! Keeping the stored sessions true, off the request path.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures_util::{StreamExt, stream};
+use http::StatusCode;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
+use tracing::warn;
+
+use super::{
+    open::OpenSessions,
+    session::{Published, RENEWAL_INTERVAL, SESSIONS, SILENCE, Session, last_renewals},
+    table::SessionTable,
+};
+use crate::{
+    k8s::{Api, ApiError, Freshness, follow},
+    rancher::ace::AceApi,
+    telemetry::LogThrottle,
+};
+
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+/// The rest after a pass, in which changes gather.
+const REST: Duration = Duration::from_millis(50);
+/// How long the watch has to show an object that we wrote, before it counts as deleted.
+const ECHO: Duration = Duration::from_secs(2);
+/// How many writes one pass makes, so that a backlog holds up no renewal, and how many at once.
+const MAX_WRITES: usize = 64;
+const WRITES_IN_FLIGHT: usize = 4;
+/// How current the watch is kept. Nobody's access depends on it.
+const MAX_AGE: Duration = Duration::from_secs(300);
+
+static FAILURES: LogThrottle = LogThrottle::per_second(1);
+
+pub struct Publisher {
+    api: Api,
+    table: SessionTable,
+    /// Those of our sessions that may be stored, and when each was last written.
+    written: Mutex<HashMap<String, Instant>>,
+    /// Each other replica's last renewal, and when we first saw it. Their clocks are not ours to trust.
+    heard: Mutex<HashMap<String, (Timestamp, Instant)>>,
+}
+
+enum Write {
+    Create(Arc<Session>),
+    Renew(String),
+    Delete(String),
+}
+
+impl Publisher {
+    pub fn new(ace: &AceApi, open: Arc<OpenSessions>) -> Arc<Self> {
+        let table = SessionTable { records: Mutex::default(), freshness: Freshness::default(), open };
+        Arc::new(Self { api: ace.of(SESSIONS), table, written: Mutex::default(), heard: Mutex::default() })
+    }
+
+    /// Publishes while ACE is switched on.
+    pub async fn run(self: Arc<Self>, mut is_enabled: watch::Receiver<bool>) {
+        let (_max_age, max_age) = watch::channel(MAX_AGE);
+        while is_enabled.wait_for(|&is_on| is_on).await.is_ok() {
+            tokio::select! {
+                _ = follow(SESSIONS.plural, &self.api, &self.table, &self.table.freshness, max_age.clone()) => {}
+                () = self.keep_true() => {}
+                _ = is_enabled.wait_for(|&is_on| !is_on) => {}
+            }
+            self.withdraw().await;
+        }
+    }
+
+    /// Deletes all that this replica has published.
+    pub async fn withdraw(&self) {
+        let writes = self.written.lock().keys().cloned().map(Write::Delete).collect();
+        self.carry_out(writes).await;
+    }
+
+    async fn keep_true(&self) {
+        loop {
+            let freshness = &self.table.freshness;
+            if freshness.age(Instant::now()).is_some() && freshness.problem().is_none() {
+                let mut writes = self.own_writes();
+                writes.extend(self.abandoned().into_iter().map(Write::Delete));
+                if writes.len() > MAX_WRITES {
+                    writes.truncate(MAX_WRITES);
+                    self.table.open.changed.notify_one();
+                }
+                let has_failed = !self.carry_out(writes).await;
+                sleep(if has_failed { LONGEST_SLEEP } else { REST }).await;
+            } else {
+                // What we could not hear was not silence.
+                self.heard.lock().clear();
+            }
+            let _ = timeout(LONGEST_SLEEP, self.table.open.changed.notified()).await;
+        }
+    }
+
+    /// What is due for this replica's sessions, the most urgent first.
+    fn own_writes(&self) -> Vec<Write> {
+        let open = self.table.open.all();
+        let records = self.table.records.lock();
+        let written = self.written.lock();
+        let stored =
+            written.iter().filter(|(id, _)| open.contains_key(*id) && records.contains_key(id.as_str()));
+        let newest = stored.max_by_key(|(_, at)| **at).filter(|(_, at)| at.elapsed() >= RENEWAL_INTERVAL);
+        let renewal = newest.map(|(id, _)| Write::Renew(id.clone()));
+        let is_missing =
+            |id: &str| !records.contains_key(id) && written.get(id).is_none_or(|at| at.elapsed() > ECHO);
+        let missing =
+            open.iter().filter(|(id, _)| is_missing(id)).map(|(_, session)| Write::Create(session.clone()));
+        let closed = written.keys().filter(|id| !open.contains_key(*id)).cloned().map(Write::Delete);
+        renewal.into_iter().chain(missing).chain(closed).collect()
+    }
+
+    /// The stored sessions for which nobody vouches any more.
+    fn abandoned(&self) -> Vec<String> {
+        let records = self.table.records.lock();
+        let written = self.written.lock();
+        let mut heard = self.heard.lock();
+        let renewals = last_renewals(records.values());
+        heard.retain(|replica, (renewed_at, _)| renewals.get(replica) == Some(renewed_at));
+        for (replica, renewed_at) in renewals {
+            heard.entry(replica).or_insert((renewed_at, Instant::now()));
+        }
+        let is_silent =
+            |replica: &String| heard.get(replica).is_some_and(|(_, since)| since.elapsed() > SILENCE);
+        let sessions = records.values().map(|published| &published.session);
+        let abandoned =
+            sessions.filter(|session| is_silent(&session.replica) && !written.contains_key(&session.id));
+        abandoned.map(|session| session.id.clone()).collect()
+    }
+
+    /// Makes the writes, and says whether all of them worked.
+    async fn carry_out(&self, writes: Vec<Write>) -> bool {
+        let outcomes = stream::iter(writes).map(|write| self.write(write)).buffer_unordered(WRITES_IN_FLIGHT);
+        let failure = outcomes.collect::<Vec<_>>().await.into_iter().find_map(Result::err);
+        if let Some(error) = &failure
+            && let Some(suppressed) = FAILURES.admit()
+        {
+            warn!(%error, suppressed, "cannot publish a session, so `session list` may be wrong");
+        }
+        failure.is_none()
+    }
+
+    async fn write(&self, write: Write) -> Result<(), ApiError> {
+        match write {
+            Write::Create(session) => {
+                // Noted first, since a write that gets no answer may still happen.
+                self.written.lock().insert(session.id.clone(), Instant::now());
+                match self.api.create(&session.id, Published::encode(&session)).await {
+                    Err(error) if error.is(StatusCode::CONFLICT) => Ok(()),
+                    created => created,
+                }
+            }
+            Write::Renew(id) => {
+                self.api.patch(&id, Published::encode_renewal()).await?;
+                self.written.lock().insert(id, Instant::now());
+                Ok(())
+            }
+            Write::Delete(id) => {
+                self.api.delete(&id, None).await?;
+                self.written.lock().remove(&id);
+                Ok(())
+            }
+        }
+    }
+}
