@@ -2,6 +2,8 @@
 //!
 //! Each function takes any bytes, and panics only if a parser does, or breaks the rule that is asserted.
 
+use crate::{locks::Lock, recording};
+
 use crate::server::framing::Framing;
 
 use http::{HeaderMap, HeaderValue, Method, Uri, header};
@@ -90,6 +92,12 @@ pub fn http2_frames(input: &[u8]) {
 /// A page of a list, and also a line of a watch.
 pub fn kubernetes_json(input: &[u8]) {
     k8s::fuzz::read(input, Token::decode);
+    k8s::fuzz::read(input, Lock::decode);
     k8s::fuzz::read(input, TokenSecret::decode_if_hash);
     k8s::fuzz::read(input, |object| Some(User::decode(object)));
+}
+
+/// Both directions of an exec.
+pub fn remote_command(input: &[u8]) {
+    recording::fuzz::read(input);
 }

@@ -79,6 +79,21 @@ audit:
   # "-" is stdout. A file goes under /var/log/ace-proxy: see `auditVolume`.
   path: "-"
   maxBodyBytes: 65536
+  # native, or kubernetes for audit.k8s.io/v1 Events.
+  format: native
+
+locks:
+  # Let nobody in while RBAC keeps the locks from the proxy. null: true where this chart grants the proxy's rights.
+  required: null
+
+# Each exec and attach as an asciicast 2 file, on `recordingVolume`.
+recording:
+  enabled: false
+  # Also keep what is typed, passwords included.
+  input: false
+  # Refuse or end a session that cannot be recorded.
+  required: false
+  maxMiB: 4096
 
 # Any key of the config file's `limits`, such as {requestsPerSecondPerUser: 50, maxCacheAge: 10m}.
 limits: {}
@@ -142,6 +157,9 @@ topologySpreadConstraints: []
 
 # The source of the volume `audit`, which is mounted at /var/log/ace-proxy. Empty: an emptyDir.
 auditVolume: {}
+# The source of the volume `ace-proxy-recordings`, at /var/lib/ace-proxy/recordings, such as
+# {persistentVolumeClaim: {claimName: recordings}}. Replicas may share one. Empty: an emptyDir, which goes with its pod.
+recordingVolume: {}
 extraEnv: []
 extraVolumes: []
 extraVolumeMounts: []

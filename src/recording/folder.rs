@@ -1,13 +1,13 @@
 //! The folder of recordings, and the bound on its size. Everything here blocks.
 //!
-//! When it is full, whoever has the most in it loses their oldest, so nobody can flush out another's recordings. The folder
-//! itself is the only state, so the bound holds after a restart, and among replicas that share it.
+//! When it is full, whoever has the most in it loses their oldest, so a flood costs its own user first. The folder
+//! itself is measured, so the bound holds after a restart, and among replicas that share it.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, HashMap, VecDeque},
     fs::{self, DirBuilder, File, TryLockError},
     io,
-    os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, Instant},
@@ -25,6 +25,8 @@ const FILE_OVERHEAD: u64 = 4 << 10;
 /// How often the folder is measured again, for what others have written or removed.
 const SURVEY_INTERVAL: Duration = Duration::from_secs(30);
 const ESCAPED_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'@');
+/// The part of the folder that one user's open recordings may take.
+const OPEN_SHARE: u64 = 4;
 const MAX_USER_BYTES: usize = 120;
 
 /// `TIME_USER_ID.cast`, which sorts by age.
@@ -51,6 +53,8 @@ pub(super) struct Folder {
     pub max_bytes: u64,
     /// The bytes in it, and when they were last measured rather than added up.
     usage: Mutex<Option<(u64, Instant)>>,
+    /// What each user's open files hold. Those cannot be deleted, so they have a bound of their own.
+    open: Mutex<HashMap<String, u64>>,
     deleted: Counter,
 }
 
@@ -63,7 +67,7 @@ struct Holding {
 
 impl Folder {
     pub fn new(path: &Path, max_bytes: u64, deleted: Counter) -> Self {
-        Self { path: path.into(), max_bytes, usage: Mutex::default(), deleted }
+        Self { path: path.into(), max_bytes, usage: Mutex::default(), open: Mutex::default(), deleted }
     }
 
     /// Makes the folder if it is missing, and checks that a file can be made in it.
@@ -74,12 +78,13 @@ impl Folder {
 
     pub fn create(self: &Arc<Self>, name: &str, header: &[u8]) -> io::Result<CastFile> {
         Self::prepare(&self.path)?;
-        self.reserve(FILE_OVERHEAD + header.len() as u64)?;
+        let mut room = Room { folder: self.clone(), owner: owner(name).unwrap_or_default().into(), bytes: 0 };
+        room.grow(FILE_OVERHEAD + header.len() as u64)?;
         let path = self.path.join(name);
         let file = File::options().write(true).create_new(true).mode(0o640).open(&path)?;
         // The lock says that it is being written. Not every file system has locks.
         let _ = file.try_lock();
-        let mut file = CastFile { folder: self.clone(), path, file, length: 0 };
+        let mut file = CastFile { room, path, file, length: 0 };
         file.write(header).inspect_err(|_| file.remove())?;
         Ok(file)
     }
@@ -107,8 +112,8 @@ impl Folder {
         }
         // A little more than is needed, so that not every write has to measure.
         while used + wanted > self.max_bytes - self.max_bytes / 32 {
-            let Some(greatest) = holdings.iter_mut().max_by_key(|holding| holding.bytes) else { break };
-            // All that they have left is being written. Others do not pay for that.
+            let givers = holdings.iter_mut().filter(|holding| !holding.files.is_empty());
+            let Some(greatest) = givers.max_by_key(|holding| holding.bytes) else { break };
             let Some((name, bytes)) = greatest.files.pop_front() else { break };
             if self.delete_if_finished(&name) {
                 greatest.bytes -= bytes;
@@ -150,9 +155,39 @@ impl Folder {
     }
 }
 
+/// What one open file has been granted.
+struct Room {
+    folder: Arc<Folder>,
+    owner: String,
+    bytes: u64,
+}
+
+impl Room {
+    fn grow(&mut self, bytes: u64) -> io::Result<()> {
+        let Self { folder, owner, .. } = self;
+        if folder.open.lock().get(owner).unwrap_or(&0) + bytes > folder.max_bytes / OPEN_SHARE {
+            return Err(io::Error::other("this user's open recordings have a quarter of recording.maxMiB"));
+        }
+        folder.reserve(bytes)?;
+        *folder.open.lock().entry(owner.clone()).or_default() += bytes;
+        self.bytes += bytes;
+        Ok(())
+    }
+}
+
+impl Drop for Room {
+    fn drop(&mut self) {
+        let mut open = self.folder.open.lock();
+        let left = open.remove(&self.owner).unwrap_or(0) - self.bytes;
+        if left > 0 {
+            open.insert(self.owner.clone(), left);
+        }
+    }
+}
+
 /// A recording that is being written. It only ever grows by whole lines.
 pub(super) struct CastFile {
-    folder: Arc<Folder>,
+    room: Room,
     path: PathBuf,
     file: File,
     length: u64,
@@ -161,7 +196,7 @@ pub(super) struct CastFile {
 impl CastFile {
     pub fn append(&mut self, lines: &[u8], is_last: bool) -> io::Result<()> {
         if !is_last || lines.len() as u64 > FILE_OVERHEAD {
-            self.folder.reserve(lines.len() as u64)?;
+            self.room.grow(lines.len() as u64)?;
         }
         self.write(lines)?;
         if is_last { self.file.sync_data() } else { Ok(()) }
@@ -172,7 +207,7 @@ impl CastFile {
         self.file.write_all_at(lines, self.length).inspect_err(|_| drop(self.file.set_len(self.length)))?;
         self.length += lines.len() as u64;
         // A write to a file that somebody has deleted would succeed.
-        if std::os::unix::fs::MetadataExt::nlink(&self.file.metadata()?) == 0 {
+        if self.file.metadata()?.nlink() == 0 {
             return Err(io::Error::other("its file has been deleted"));
         }
         Ok(())

@@ -2,10 +2,14 @@
 
 mod cast;
 mod folder;
+#[cfg(feature = "fuzz")]
+pub mod fuzz;
 mod gaps;
 mod live;
 mod recorder;
 mod sieve;
+#[cfg(test)]
+mod tests;
 mod track;
 
 pub use self::{

@@ -91,14 +91,17 @@ fn ascii_count(bytes: &[u8]) -> usize {
 
 /// The next place from `start` on that may be in a run worth keeping: a newline, or a word of ASCII.
 fn find_hint(data: &[u8], start: usize) -> Option<usize> {
-    let (words, _) = data.get(start..)?.as_chunks::<WORD_BYTES>();
+    let (words, rest) = data.get(start..)?.as_chunks::<WORD_BYTES>();
     let is_promising = |word: &[u8; WORD_BYTES]| {
         let newlines = u64::from_ne_bytes(word.map(|byte| u8::from(byte == b'\n')));
         let others = u64::from_ne_bytes(word.map(|byte| u8::from(!is_ascii_text(byte))));
         (newlines != 0) | (others == 0)
     };
-    let index = words.iter().position(is_promising)?;
-    Some(start + index * WORD_BYTES + words[index].iter().position(|&byte| byte == b'\n').unwrap_or(0))
+    let newline_in = |bytes: &[u8]| bytes.iter().position(|&byte| byte == b'\n');
+    match words.iter().position(is_promising) {
+        Some(index) => Some(start + index * WORD_BYTES + newline_in(&words[index]).unwrap_or(0)),
+        None => Some(data.len() - rest.len() + newline_in(rest)?),
+    }
 }
 
 fn is_worth_keeping(run: &[u8]) -> bool {

@@ -105,7 +105,7 @@ impl Decoder {
                 }
                 Part::Open { stream, headers: block } => match headers.stream_type(block) {
                     Some(kind) if streams.len() < MAX_STREAMS => {
-                        drop(streams.entry(stream).or_insert(channel_of(&kind)))
+                        streams.entry(stream).or_insert(channel_of(&kind));
                     }
                     _ => self.is_garbled = true,
                 },

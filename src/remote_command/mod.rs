@@ -7,7 +7,11 @@ mod decoder;
 mod messages;
 mod spdy;
 mod spdy_headers;
+#[cfg(test)]
+mod tests;
 mod websocket;
+#[cfg(test)]
+mod wire;
 
 pub use self::{
     decoder::{Channel, Decoder, MAX_FRAME_REST, Piece},

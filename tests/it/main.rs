@@ -9,6 +9,7 @@ mod doctor;
 mod freshness;
 mod jwt;
 mod layers;
+mod respond;
 mod serve;
 mod support;
 mod sync;

@@ -32,6 +32,21 @@ fn review(webhook: &Endpoint, version: &str, token: &str) -> Reply {
 }
 
 #[test]
+fn a_locked_user_is_not_authenticated_and_the_log_says_why() {
+    let space = Space::new();
+    let login = space.login();
+    let (process, webhook) =
+        start(&space, space.ace_proxy().args(["webhook", "--require-locks"]), "--listen");
+    let is_authenticated = || {
+        review(&webhook, V1, &login.token).json()["status"].get("authenticated").cloned().unwrap_or_default()
+    };
+    eventually_eq("the user gets in", is_authenticated, true);
+    invoke::ace(&space, &["lock", "create", "--user", &login.user, "--reason", "ticket 4711"]).ok();
+    eventually_eq("the user is locked out", is_authenticated, false);
+    process.await_log("ticket 4711");
+}
+
+#[test]
 fn every_token_gets_an_answer_in_the_version_that_was_asked() {
     let space = Space::new();
     let login = space.login_with(json!({"groups": ["devs"]}), json!({}));

@@ -16,7 +16,9 @@ TOKEN_RIGHTS = {
     *((verb, "clusteruserattributes") for verb in ("get", "list", "watch", "patch")),
     *((verb, "secrets") for verb in ("get", "list", "watch")),
     *((verb, "configmaps") for verb in ("list", "watch")),
+    *((verb, "acelocks") for verb in ("list", "watch")),
 }
+SESSION_RIGHTS = {(verb, "acesessions") for verb in ("list", "watch", "create", "patch", "delete")}
 EXTRAS = ["principalid", "username", "requesttokenid", "impersonator", "authentication.kubernetes.io/credential-id"]
 AWKWARD_TEXT = ["no", "1e3", "0o17", "null", "- a: b # c", "x\n---\nkind: Pod", "{{ .Values }}", "'\"\\", " 研发\t"]
 
@@ -47,16 +49,38 @@ class Objects(unittest.TestCase):
         reading = {("tokens", *right) for right in TOKEN_RIGHTS} | {("*", "create", "customresourcedefinitions")}
         subjects = ["users", "groups", "serviceaccounts", "uids", *(f"userextras/{key}" for key in EXTRAS)]
         acting = {("*", "impersonate", subject) for subject in subjects} | {("*", "create", "subjectaccessreviews")}
-        self.assertEqual(release.rights("ace-proxy"), reading | acting)
+        publishing = {("tokens", *right) for right in SESSION_RIGHTS}
+        self.assertEqual(release.rights("ace-proxy"), reading | acting | publishing)
         self.assertEqual(release.rights("ace-proxy-webhook"), reading)
 
     def test_a_front_proxy_may_impersonate_only_while_the_mode_is_being_changed(self) -> None:
         values = {"upstream": {"frontProxy": {"certFile": "front.crt", "keyFile": "front.key"}}}
         headers = {("kube-system", "get", "configmaps")}
-        reading = {("cattle-system", *right) for right in TOKEN_RIGHTS} | {("*", "create", "customresourcedefinitions")}
+        reading = {("cattle-system", *right) for right in TOKEN_RIGHTS | SESSION_RIGHTS}
+        reading.add(("*", "create", "customresourcedefinitions"))
         self.assertEqual(Release.render(values).rights("ace-proxy"), reading | headers)
         changing = Release.render({**values, "rbac": {"keepImpersonation": True}})
         self.assertEqual(changing.rights("ace-proxy"), Release.render({}).rights("ace-proxy") | headers)
+
+    def test_locks_fail_closed_only_where_the_chart_grants_the_right_to_read_them(self) -> None:
+        for values, is_required in [
+            ({}, True),
+            ({"locks": {"required": False}}, False),
+            ({"rbac": {"create": False}}, False),
+            ({"upstream": {"kubeconfig": "other"}}, False),
+            ({"rbac": {"create": False}, "locks": {"required": True}}, True),
+        ]:
+            release = Release.render({**values, "webhook": {"enabled": True}})
+            self.assertEqual('"locks"' in release.one("ConfigMap")["data"]["config.yaml"], is_required, values)
+            self.assertEqual("REQUIRE_LOCKS" in str(release.one("DaemonSet")), is_required, values)
+
+    def test_recordings_go_to_the_chosen_volume_and_switching_them_on_restarts_no_pod(self) -> None:
+        volume = {"persistentVolumeClaim": {"claimName": "casts"}}
+        release = Release.render({"recordingVolume": volume, "recording": {"enabled": True}})
+        self.assertEqual(release.pod, Release.render({"recordingVolume": volume}).pod)
+        self.assertIn({"name": "ace-proxy-recordings", **volume}, release.pod["spec"]["volumes"])
+        mount = release.pod["spec"]["containers"][0]["volumeMounts"][2]
+        self.assertIn(f'"path": "{mount["mountPath"]}"', release.one("ConfigMap")["data"]["config.yaml"])
 
     def test_no_service_selects_the_webhook(self) -> None:
         release = Release.render({"webhook": {"enabled": True}})

@@ -97,3 +97,12 @@ metadata:
 {{- end }}
 {{- dict "dns" $dns "ips" $ips | toJson }}
 {{- end }}
+
+{{/* Not empty if nobody is to get in while the locks cannot be read. By default that holds where the chart grants the right. */}}
+{{- define "ace-proxy.locksRequired" -}}
+{{- $required := (.Values.locks | default dict).required }}
+{{- if kindIs "invalid" $required }}
+  {{- $required = and .Values.rbac.create (not .Values.upstream.kubeconfig) }}
+{{- end }}
+{{- if $required }}true{{ end }}
+{{- end }}

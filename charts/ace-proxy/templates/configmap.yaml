@@ -38,6 +38,10 @@
 {{- end }}
 {{- with .Values.limits }}{{ $_ := set $config "limits" . }}{{ end }}
 {{- if .Values.audit.enabled }}{{ $_ := set $config "audit" (omit .Values.audit "enabled") }}{{ end }}
+{{- if include "ace-proxy.locksRequired" . }}{{ $_ := set $config "locks" (dict "required" true) }}{{ end }}
+{{- if (.Values.recording | default dict).enabled }}
+  {{- $_ := set $config "recording" (merge (dict "path" "/var/lib/ace-proxy/recordings") (omit .Values.recording "enabled")) }}
+{{- end }}
 
 {{- /* JSON, because every YAML reader agrees on what its strings mean. */}}
 {{- $_ := set $files "config.yaml" (printf "%s\n" (toPrettyJson $config)) }}

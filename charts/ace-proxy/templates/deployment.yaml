@@ -91,6 +91,8 @@ spec:
               readOnly: true
             - name: audit
               mountPath: /var/log/ace-proxy
+            - name: ace-proxy-recordings
+              mountPath: /var/lib/ace-proxy/recordings
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -116,6 +118,8 @@ spec:
                       path: tls.key
         - name: audit
           {{- .Values.auditVolume | default (dict "emptyDir" dict) | toYaml | nindent 10 }}
+        - name: ace-proxy-recordings
+          {{- .Values.recordingVolume | default (dict "emptyDir" dict) | toYaml | nindent 10 }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

@@ -25,6 +25,12 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: ace-proxy lacks a right in RBAC, and would turn callers away. The log names it.
+        - alert: AceProxyLocksForbidden
+          expr: ace_proxy_locks_forbidden{ {{- $ours -}} } == 1
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: ace-proxy may not read its locks. A new one stops nobody, or with locks.required, nobody gets in.
         - alert: AceProxyCacheStale
           expr: ace_proxy_cache_age_seconds{ {{- $ours -}} } > 120 and on (pod) ace_proxy_enabled{ {{- $ours -}} } == 1
           for: 1m
@@ -63,4 +69,9 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: ace-proxy dropped audit records, because their disk is full or their reader is slow.
+        - alert: AceProxyRecordingGaps
+          expr: increase(ace_proxy_recording_gaps_total{ {{- $ours -}} }[10m]) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: ace-proxy could not record a session in full ({{ "{{ $labels.cause }}" }}). The log names it.
 {{- end }}

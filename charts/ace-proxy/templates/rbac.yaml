@@ -9,7 +9,8 @@
 
 {{- $bindings := list
   (dict "kind" "ClusterRole" "role" "create-crds" "subjects" $readers)
-  (dict "kind" "Role" "role" "tokens" "subjects" $readers "namespace" $tokenNamespace) }}
+  (dict "kind" "Role" "role" "tokens" "subjects" $readers "namespace" $tokenNamespace)
+  (dict "kind" "Role" "role" "sessions" "subjects" $proxy "namespace" $tokenNamespace) }}
 {{- $isFrontProxy := (.Values.upstream.frontProxy | default dict).certFile }}
 
 {{- if $isFrontProxy }}
@@ -78,6 +79,33 @@ rules:
     resources: [configmaps]
     resourceNames: [auth-provider-refresh-debounce-seconds]
     verbs: [list, watch]
+  - apiGroups: [ace-proxy.internal]
+    resources: [acelocks]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "ace-proxy.metadata" (dict "root" . "name" (printf "%s:sessions" $name) "namespace" $tokenNamespace) }}
+rules:
+  - apiGroups: [ace-proxy.internal]
+    resources: [acesessions]
+    verbs: [list, watch, create, patch, delete]
+---
+# For a security team. It is bound to nobody, and can neither make a token nor read a hash.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+{{ include "ace-proxy.metadata" (dict "root" . "name" (printf "%s:responder" $name) "namespace" $tokenNamespace) }}
+rules:
+  - apiGroups: [ace-proxy.internal]
+    resources: [acelocks]
+    verbs: [get, list, watch, create, delete]
+  - apiGroups: [ace-proxy.internal]
+    resources: [acesessions]
+    verbs: [get, list, watch, patch]
+  # For login names.
+  - apiGroups: [cluster.cattle.io]
+    resources: [clusteruserattributes]
+    verbs: [list]
 {{- range $bindings }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

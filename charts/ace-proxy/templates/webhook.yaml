@@ -53,6 +53,10 @@ spec:
             {{- end }}
           env:
             {{- include "ace-proxy.env" . | nindent 12 }}
+            {{- if include "ace-proxy.locksRequired" . }}
+            - name: ACE_PROXY_REQUIRE_LOCKS
+              value: "true"
+            {{- end }}
           readinessProbe:
             httpGet:
               host: 127.0.0.1

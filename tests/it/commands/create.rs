@@ -9,7 +9,7 @@ use base64::{
 };
 use serde_json::{Value, json};
 
-use super::invoke::{ace, assert_fails, create, stored};
+use crate::support::invoke::{ace, assert_fails, create, stored};
 use crate::support::{Cluster, Space, eventually, run, stamp, unique};
 
 fn groups(space: &Space, user: &str) -> Value {

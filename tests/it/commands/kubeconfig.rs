@@ -5,7 +5,7 @@ use std::{fs, path::PathBuf};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
-use super::invoke::{ace, assert_fails, stored};
+use crate::support::invoke::{ace, assert_fails, stored};
 use crate::support::{Cluster, Finished, Proxy, Space, ace_proxy, eventually, run, unique};
 
 pub fn save(cluster: &Cluster, content: impl AsRef<[u8]>) -> PathBuf {

@@ -3,7 +3,7 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
-use super::invoke::{ace, assert_fails, create, stored};
+use crate::support::invoke::{ace, assert_fails, create, stored};
 use crate::support::{Space, sha3_hash, stamp};
 
 fn listed(space: &Space, args: &[&str]) -> Vec<Value> {

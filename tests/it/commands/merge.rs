@@ -1,11 +1,10 @@
 //! Adding an ACE context to a kubeconfig that exists.
 
+use crate::support::invoke::assert_fails;
+
 use serde_json::{Value, json};
 
-use super::{
-    invoke::assert_fails,
-    kubeconfig::{kubeconfig, save, view},
-};
+use super::kubeconfig::{kubeconfig, save, view};
 use crate::support::{Cluster, Finished, ace_proxy, run, unique, wrapped_base64};
 
 /// A kubeconfig laid out as Rancher does, with fields that no client knows, and saved on Windows.

@@ -1,7 +1,7 @@
 //! The commands that run once: `token`, `kubeconfig` and `crds`, and the command line as a whole.
 
 mod create;
-mod invoke;
+
 mod kubeconfig;
 mod kubectl;
 mod list_and_revoke;

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::invoke::assert_fails;
+use crate::support::invoke::assert_fails;
 use crate::support::{Cluster, ace_proxy, eventually, run};
 
 /// The subcommands that a help text lists.

@@ -1,39 +1,10 @@
 //! The audit log.
 
-use std::{collections::HashMap, fs, path::PathBuf, process::Command};
+use std::{collections::HashMap, fs, process::Command};
 
 use serde_json::{Value, json};
 
 use crate::support::*;
-
-struct Log(PathBuf);
-
-impl Log {
-    fn new(space: &Space) -> Self {
-        Self(space.cluster.folder().join(unique("audit")))
-    }
-
-    fn text(&self) -> String {
-        fs::read_to_string(&self.0).unwrap_or_default()
-    }
-
-    fn records(&self) -> Vec<Value> {
-        self.text().lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
-    }
-
-    /// Waits for the record that has `value` at `key`.
-    #[track_caller]
-    fn find(&self, key: &str, value: &str) -> Value {
-        let found = || self.records().into_iter().find(|record| record[key] == value);
-        eventually(&format!("a record has {key} {value}"), || found().is_some());
-        found().unwrap()
-    }
-
-    #[track_caller]
-    fn of(&self, reply: &Reply) -> Value {
-        self.find("auditId", reply.headers["audit-id"].to_str().unwrap())
-    }
-}
 
 /// A cluster whose apiserver audits what the proxy sends it, that log, and the folder that holds it.
 fn audited_cluster() -> (Space, Log, tempfile::TempDir) {
@@ -51,6 +22,41 @@ fn audited_cluster() -> (Space, Log, tempfile::TempDir) {
         format!("--audit-log-path={}", apiservers.0.display()),
     ];
     (Cluster::start(&[&flags[0], &flags[1]]).space(), apiservers, folder)
+}
+
+#[test]
+fn a_kubernetes_event_says_what_the_apiservers_own_does_with_the_person_as_its_user() {
+    let (space, apiservers, _folder) = audited_cluster();
+    let log = Log::new(&space);
+    let proxy = Proxy::start(&space, json!({"audit": {"path": log.0, "level": 3, "format": "kubernetes"}}));
+    let login = space.administrator();
+    space.announce("a");
+    let patch = json!({"data": {"k": "v"}});
+    let event_of = |reply: Reply| {
+        let id = reply.headers["audit-id"].to_str().unwrap().to_owned();
+        (log.find("auditID", &id), id)
+    };
+    let (ours, id) = event_of(proxy.send("PATCH", &space.core("configmaps/a"), &login.token, &patch));
+    let theirs = apiservers.find("auditID", &id);
+    for field in
+        ["kind", "apiVersion", "stage", "requestURI", "verb", "objectRef", "responseStatus", "sourceIPs"]
+    {
+        assert_eq!(ours[field], theirs[field], "{field}");
+    }
+    assert_eq!(ours["user"], theirs["impersonatedUser"]);
+    for time in ["requestReceivedTimestamp", "stageTimestamp"] {
+        assert_eq!(ours[time].as_str().map(str::len), theirs[time].as_str().map(str::len));
+    }
+    assert_eq!((&ours["level"], &ours["requestObject"]), (&json!("RequestResponse"), &patch));
+    assert_eq!(ours["responseObject"]["data"], patch["data"]);
+    assert_eq!(ours["annotations"]["ace-proxy.internal/request-bytes"], patch.to_string().len().to_string());
+
+    let (secret, _) = event_of(proxy.get(&space.core("secrets"), &login.token));
+    assert!(secret["level"] == "Metadata" && secret["responseObject"].is_null(), "{secret}");
+    let (refused, _) = event_of(proxy.get("/version", "token-a:b"));
+    assert_eq!((&refused["user"], &refused["responseStatus"]["code"]), (&json!({}), &json!(401)));
+    drop(proxy.open(&space.watch(), &login.token));
+    assert_eq!(log.find("stage", "ResponseStarted")["verb"], "watch");
 }
 
 #[test]

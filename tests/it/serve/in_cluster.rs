@@ -73,6 +73,7 @@ fn the_charts_service_account_is_enough_for_all_that_the_proxy_does() {
 
     let arguments = ["--config", proxy.file.to_str().unwrap(), "--token-name", &login.token];
     let report = doctor(in_a_pod(&cluster, &volume), &arguments);
+    report.assert_has("ok", "cluster.rights", "every right");
     report.assert_passes().assert_has(
         "ok",
         "cluster.credential",

@@ -127,6 +127,8 @@ impl Cluster {
         for (flag, file) in [
             ("--client-ca-file", &self.ca.file),
             ("--requestheader-client-ca-file", &self.front_ca.file),
+            ("--kubelet-client-certificate", &self.server.cert),
+            ("--kubelet-client-key", &self.server.key),
             ("--tls-cert-file", &self.server.cert),
             ("--tls-private-key-file", &self.server.key),
             ("--service-account-key-file", &self.server.cert),

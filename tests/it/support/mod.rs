@@ -1,5 +1,6 @@
 //! Real control planes on loopback, and ace-proxy as a black box in front of them.
 
+mod audit_log;
 mod balanced;
 mod client;
 mod cluster;
@@ -8,6 +9,7 @@ mod doctor;
 mod etcd;
 pub mod frames;
 mod helm;
+pub mod invoke;
 mod mode;
 mod mounts;
 mod pki;
@@ -22,6 +24,7 @@ mod wait;
 
 pub(crate) use self::mode::also_as_front_proxy;
 pub use self::{
+    audit_log::Log,
     balanced::Balanced,
     client::{Endpoint, Reply, WHOAMI},
     cluster::{CRDS, Cluster},

@@ -82,11 +82,23 @@ pub struct Process {
 impl Process {
     /// Starts `command`, with both outputs going to a new log in `folder`.
     pub fn spawn(command: &mut Command, folder: &Path) -> Self {
+        Self::with_input(command, folder, Stdio::null())
+    }
+
+    /// The same, with a standard input that stays open for [`Self::type_in`].
+    pub fn interactive(command: &mut Command, folder: &Path) -> Self {
+        Self::with_input(command, folder, Stdio::piped())
+    }
+
+    pub fn type_in(&self, text: &str) {
+        self.child.stdin.as_ref().unwrap().write_all(text.as_bytes()).unwrap();
+    }
+
+    fn with_input(command: &mut Command, folder: &Path, input: Stdio) -> Self {
         let name = Path::new(command.get_program()).file_name().unwrap().to_string_lossy().into_owned();
         let log = folder.join(format!("{}.log", unique(&name)));
         let file = File::options().create(true).append(true).open(&log).unwrap();
-        let child =
-            command.stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
+        let child = command.stdin(input).stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
         let watchdog = when_the_tests_end(r#"kill -9 "$1""#, child.id().to_string());
         Self { child, watchdog, log }
     }

@@ -68,6 +68,18 @@ impl Space {
         self.cluster.post(&self.core("configmaps"), json!({"metadata": {"name": name}}));
     }
 
+    /// Creates a pod named `box`, whose kubelet is on this loopback `port`.
+    pub fn add_pod(&self, port: u16) {
+        let status = json!({
+            "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
+            "daemonEndpoints": {"kubeletEndpoint": {"Port": port}},
+        });
+        self.cluster.post("/api/v1/nodes", json!({"metadata": {"name": self.name}, "status": status}));
+        let spec =
+            json!({"nodeName": self.name, "containers": [{"name": "box", "image": "none", "stdin": true}]});
+        self.cluster.post(&self.core("pods"), json!({"metadata": {"name": "box"}, "spec": spec}));
+    }
+
     pub fn token_path(&self, name: &str) -> String {
         self.cattle(&format!("clusterauthtokens/{name}"))
     }

@@ -176,13 +176,7 @@ impl StandIn {
 
     /// Makes this the kubelet of a pod named `box`.
     pub fn as_kubelet(&self, space: &Space) {
-        let status = json!({
-            "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
-            "daemonEndpoints": {"kubeletEndpoint": {"Port": self.port}},
-        });
-        space.cluster.post("/api/v1/nodes", json!({"metadata": {"name": space.name}, "status": status}));
-        let spec = json!({"nodeName": space.name, "containers": [{"name": "box", "image": "none"}]});
-        space.cluster.post(&space.core("pods"), json!({"metadata": {"name": "box"}, "spec": spec}));
+        space.add_pod(self.port);
     }
 
     /// The requests so far.

@@ -2,7 +2,10 @@
 
 use serde_json::Value;
 
-use crate::support::{Finished, Space, run};
+use super::{
+    process::{Finished, run},
+    space::Space,
+};
 
 pub fn ace(space: &Space, args: &[&str]) -> Finished {
     run(space.ace_proxy().args(args), "")
