@@ -6,7 +6,7 @@ installs_with_ace_off() {
   if [ "$REACH" = pod-ip ]; then
     service=ClusterIP
   fi
-  helm install ace-proxy "$ROOT/charts/ace-proxy" --set enabled=false \
+  helm install ace-proxy "$ROOT/charts/ace-proxy" --values "$WORK/values.yaml" --set enabled=false \
     --set-string "image.repository=${IMAGE%:*},image.tag=${IMAGE##*:}" \
     --set "service.type=$service,service.nodePort=$NODE_PORT" >"$WORK/install" 2>&1 || die "$(cat "$WORK/install")"
   ! grep PodSecurity "$WORK/install" || die "the chart is not restricted"
@@ -108,11 +108,10 @@ revocation_ends_an_open_exec() {
   "${USER_KUBECTL[@]}" exec box -c clock -- sh -c 'echo open; sleep 600' >"$WORK/bystander" 2>&1 &
   bystander_pid=$!
   doomed=$(ace token create --user e2e-user --ttl 1h)
-  "${USER_KUBECTL[@]}" --token "$doomed" exec box -c clock -- sh -c 'echo open; sleep 600' >"$WORK/out" 2>&1 &
-  eventually 30 "the exec to open" grep '^open' "$WORK/out"
+  open_exec --token "$doomed"
   eventually 30 "the other exec to open" grep '^open' "$WORK/bystander"
   ace token revoke "${doomed%%:*}" >/dev/null 2>&1
-  eventually 5 "the exec to end" has_ended $!
+  expect_cut $! "$WORK/log" "the token was revoked"
   eventually 5 "the proxy to answer 401" every_address_answers 401 "$doomed"
   ! has_ended $bystander_pid || die "another token's exec ended too"
   stop $bystander_pid

@@ -83,10 +83,12 @@ class Bench:
         flags: Sequence[str] = (),
         binary: str | None = None,
         upstream: Json = None,
+        recording: Json = None,
     ) -> Iterator[Proxy]:
-        """A ready ace-proxy, with default settings but for the keys in `upstream`."""
+        """A ready ace-proxy, with default settings but for the keys in `upstream` and `recording`."""
         port = free_port()
-        config = lab.proxy.Config(self.folder / f"{port}.yaml", namespace=namespace, port=port, upstream=upstream)
+        path = self.folder / f"{port}.yaml"
+        config = lab.proxy.Config(path, namespace=namespace, port=port, upstream=upstream, recording=recording)
         log = self.folder / f"ace-proxy-{port}.log"
         with lab.proxy.start(binary or self.options.binary, config, upstream_port, log, cores, flags) as process:
             yield Proxy(process, port, config.admin_port)

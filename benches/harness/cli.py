@@ -12,7 +12,7 @@ from pathlib import Path
 from lab import programs, signals, workspace
 from lab.errors import Failure
 
-from . import control_plane, hostile, latency, memory, report, throughput
+from . import control_plane, hostile, latency, memory, recording, report, throughput
 from .bench import Bench, Options
 from .peers import PEERS
 from .results import Result
@@ -23,6 +23,7 @@ SCENARIOS: dict[str, Callable[[Bench], Result]] = {
     "scaling": throughput.scaling,
     "apiserver": latency.real_get,
     "revocation": latency.revocation,
+    "recording": recording.kubectl_cp,
     "empty": memory.empty,
     "many-tokens": memory.many_tokens,
     "watches": memory.idle_watches,

@@ -91,6 +91,8 @@ def _apiserver(
         "--authorization-mode=RBAC",
         f"--token-auth-file={tokens}",
         f"--requestheader-client-ca-file={folder}/front/ca.crt",
+        f"--kubelet-client-certificate={folder}/front/client.crt",
+        f"--kubelet-client-key={folder}/front/client.key",
         "--requestheader-username-headers=X-Remote-User",
         "--requestheader-group-headers=X-Remote-Group",
         "--requestheader-extra-headers-prefix=X-Remote-Extra-",

@@ -30,6 +30,7 @@ class Config:
     port: int = field(default_factory=free_port)
     admin_port: int = field(default_factory=free_port)
     upstream: Json = None  # Further keys of that section.
+    recording: Json = None
 
     @property
     def upstream_kubeconfig(self) -> Path:
@@ -38,6 +39,7 @@ class Config:
     def write(self) -> None:
         """Replaces the file in one step, so that a running proxy never reads half of it."""
         upstream = {"kubeconfig": self.upstream_kubeconfig.name, **(self.upstream or {})}
+        recording = f"recording: {json.dumps(self.recording)}\n" if self.recording else ""
         draft = self.path.with_suffix(".new")
         draft.write_text(f"""\
 enabled: {str(self.enabled).lower()}
@@ -49,7 +51,7 @@ tls:
 admin:
   listen: 127.0.0.1:{self.admin_port}
 upstream: {json.dumps(upstream)}
-""")
+{recording}""")
         draft.replace(self.path)
 
 

@@ -37,7 +37,11 @@ fn wrong_usage_exits_2_and_says_what_is_wrong() {
         ("token create", "--user"),
         ("token list -o xml", "json"),
         ("token list --namespace Not/One", "not a namespace name"),
-        ("token revoke", "<NAME>"),
+        ("token revoke", "<NAME|--user"),
+        ("lock create", "--user"),
+        ("lock create --user a --group b", "--group"),
+        ("lock create --user a --for 1", "8h"),
+        ("lock delete ../a", "lock list"),
         ("kubeconfig --token a:b", "--server"),
         ("kubeconfig --server https://ace", "--token"),
         ("kubeconfig --server https://ace --token a:b --set-current", "--set-current"),
@@ -59,8 +63,8 @@ fn kubectl_applies_the_printed_crds() {
     let kubectl =
         |args: &[&str], input| run(space.cluster.kubectl(&space.cluster.admin_kubeconfig).args(args), input);
     let crds = run(ace_proxy().arg("crds"), "").ok();
-    assert_eq!(kubectl(&["apply", "-f", "-"], &crds).ok().matches(" created").count(), 2);
-    assert_eq!(kubectl(&["apply", "-f", "-"], &crds).ok().matches(" unchanged").count(), 2);
+    assert_eq!(kubectl(&["apply", "-f", "-"], &crds).ok().matches(" created").count(), 4);
+    assert_eq!(kubectl(&["apply", "-f", "-"], &crds).ok().matches(" unchanged").count(), 4);
 
     eventually("the CRD is served", || space.cluster.exists(&space.cattle("clusterauthtokens")));
     space.add_token_object("t", "u-shown", json!({"unknownField": 1}));

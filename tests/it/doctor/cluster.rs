@@ -125,7 +125,7 @@ fn missing_rights_are_named_with_what_they_cost() {
 
     grant(
         &["get", "list", "watch"],
-        &["clusterauthtokens", "clusteruserattributes", "secrets", "configmaps"],
+        &["clusterauthtokens", "clusteruserattributes", "secrets", "configmaps", "acelocks"],
     );
     grant(&["impersonate"], &["users", "groups", "userextras/principalid", "userextras/username"]);
     examine(json!({}))
