@@ -108,7 +108,7 @@ revocation_ends_an_open_exec() {
   "${USER_KUBECTL[@]}" exec box -c clock -- sh -c 'echo open; sleep 600' >"$WORK/bystander" 2>&1 &
   bystander_pid=$!
   doomed=$(ace token create --user e2e-user --ttl 1h)
-  open_exec --token "$doomed"
+  open_exec "$doomed"
   eventually 30 "the other exec to open" grep '^open' "$WORK/bystander"
   ace token revoke "${doomed%%:*}" >/dev/null 2>&1
   expect_cut $! "$WORK/log" "the token was revoked"

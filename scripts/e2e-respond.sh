@@ -4,7 +4,7 @@
 a_lock_cuts_an_exec_and_an_attach_and_says_why() {
   local lock exec_pid attach_pid
   use_protocol "$1"
-  open_exec
+  open_exec "$TOKEN"
   exec_pid=$!
   "${USER_KUBECTL[@]}" attach box -c clock >"$WORK/bystander" 2>&1 &
   attach_pid=$!
@@ -22,7 +22,7 @@ a_lock_cuts_an_exec_and_an_attach_and_says_why() {
 sessions_are_listed_and_can_be_ended() {
   local exec_pid forward_pid
   use_protocol "$1"
-  open_exec
+  open_exec "$TOKEN"
   exec_pid=$!
   "${USER_KUBECTL[@]}" port-forward --address 127.0.0.1 pod/box :8080 >"$WORK/bystander" 2>&1 &
   forward_pid=$!
@@ -65,8 +65,9 @@ an_exec_with_no_terminal_is_recorded_around_its_binary_output() {
 
 # ---- What these checks are made of ----
 
+# open_exec TOKEN: leaves an exec running as the last job.
 open_exec() {
-  "${USER_KUBECTL[@]}" -v 6 "$@" exec box -c clock -- sh -c 'echo open; sleep 600' >"$WORK/out" 2>"$WORK/log" &
+  "${USER_KUBECTL[@]}" -v 6 --token "$1" exec box -c clock -- sh -c 'echo open; sleep 600' >"$WORK/out" 2>"$WORK/log" &
   eventually 30 "the exec to open" grep '^open' "$WORK/out"
 }
 
