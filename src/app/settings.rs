@@ -91,7 +91,7 @@ impl Settings {
 
         // Only a warning: a broken volume must not keep the door shut.
         if let Some(recording) = &config.recording
-            && let Err(error) = Recorder::probe(&recording.path)
+            && let Err(error) = Recorder::probe(&recording.path).await
         {
             let effect = if recording.required { "is refused" } else { "goes unrecorded" };
             warnings.push(format!(

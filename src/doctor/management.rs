@@ -7,10 +7,10 @@ use crate::{
     k8s::Client,
     rancher::{
         CLUSTER_LABEL, ClusterId, GET_SCOPED_TOKEN, Scope,
-        ace::{AceApi, TOKENS},
+        ace::{AceApi, People, TOKENS},
         is_from_rancher, object_name,
     },
-    sync::{self, Clusters, Survey, SyncError, UNPROVEN, USER_DIFFERS, USER_DIFFERS_REMEDY},
+    sync::{self, Clusters, Key, Survey, SyncError, UNPROVEN, USER_DIFFERS, USER_DIFFERS_REMEDY},
     util::text::printable,
 };
 
@@ -100,7 +100,8 @@ async fn examine_cluster(clusters: &Clusters, findings: &mut Vec<Finding>) -> Re
             "give --token-name for each one's remedy",
         ));
     }
-    findings.extend([leftovers(&survey, on), differing(&survey), strays(&survey)].into_iter().flatten());
+    let differing = differing(&survey, &clusters.downstream).await;
+    findings.extend([leftovers(&survey, on), differing, strays(&survey)].into_iter().flatten());
     Ok(())
 }
 
@@ -147,7 +148,7 @@ async fn examine_token(
             reason.remedy(),
         ),
     });
-    findings.extend(differing(&survey));
+    findings.extend(differing(&survey, &clusters.downstream).await);
     let Some(on) = switch(&clusters, findings).await? else { return Ok(()) };
     findings.extend(leftovers(&survey, on));
     if survey.skipped.is_empty() || !on {
@@ -240,9 +241,17 @@ fn leftovers(survey: &Survey, on: bool) -> Option<Finding> {
     (!names.is_empty()).then(|| Finding::fail("management.leftovers", message, remedy))
 }
 
-fn differing(survey: &Survey) -> Option<Finding> {
-    let message = format!("{}: {USER_DIFFERS}", some_of(survey.differing.iter()));
-    (!survey.differing.is_empty()).then(|| Finding::warn("management.users", message, USER_DIFFERS_REMEDY))
+async fn differing(survey: &Survey, downstream: &AceApi) -> Option<Finding> {
+    if survey.differing.is_empty() {
+        return None;
+    }
+    let people = People::list(downstream).await;
+    let users = survey.differing.iter().map(|key| match key {
+        Key::User(name) => format!("user {}", people.describe(name)),
+        other => other.to_string(),
+    });
+    let message = format!("{}: {USER_DIFFERS}", some_of(users));
+    Some(Finding::warn("management.users", message, USER_DIFFERS_REMEDY))
 }
 
 fn strays(survey: &Survey) -> Option<Finding> {

@@ -17,13 +17,14 @@ const MAX_STATUS_BYTES: usize = 16 << 10;
 const SHORT_FRAME_BYTES: usize = 1 << 10;
 
 /// The first line of the file.
-pub(super) fn header(session: &Session, command: &[String], has_tty: bool) -> Vec<u8> {
+pub(super) fn header(file_name: &str, session: &Session, command: &[String], has_tty: bool) -> Vec<u8> {
     let Session { kind, namespace, pod, .. } = session;
     let mut header = json!({
         "version": 2, "width": FIRST_SIZE.0, "height": FIRST_SIZE.1, "timestamp": session.started_at.as_second(),
         "title": format!("{kind} {namespace}/{pod} by {}", session.who()),
         "ace-proxy": session,
     });
+    header["ace-proxy"]["recording"] = file_name.into();
     header["ace-proxy"]["tty"] = has_tty.into();
     if !command.is_empty() {
         header["command"] = command.join(" ").into();

@@ -11,12 +11,13 @@ use std::{
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, SetOnce},
-    task::{JoinHandle, spawn_blocking},
+    task::JoinHandle,
     time::{sleep, timeout},
 };
 
 use super::{
     cast::Cast,
+    disk::{Disk, PATIENCE},
     folder::CastFile,
     gaps::{Gap, Gaps},
 };
@@ -24,8 +25,6 @@ use crate::{refusal::Refusal, remote_command::Piece};
 
 /// How much may wait to be written before the session waits too.
 const MAX_BACKLOG_BYTES: usize = 128 << 10;
-/// How long it waits, before the disk counts as stuck.
-const PATIENCE: Duration = Duration::from_secs(5);
 /// The rest after a small write, in which more lines gather, and after one that failed.
 const GATHERING: Duration = Duration::from_millis(10);
 const RETRY: Duration = Duration::from_millis(500);
@@ -51,13 +50,15 @@ struct State {
     reserve: u64,
     /// The gaps that have been reported. One of the disk's is over with the next good write.
     gaps: Vec<Gap>,
+    /// The file has reached its limit.
     is_full: bool,
+    /// A write has failed or hangs, and the next has not begun.
     is_stuck: bool,
     is_finished: bool,
 }
 
 impl Recording {
-    pub(super) fn start(file: CastFile, cast: Cast, gaps: Gaps, max_bytes: u64) -> Self {
+    pub(super) fn start(file: CastFile, disk: Disk, cast: Cast, gaps: Gaps, max_bytes: u64) -> Self {
         let state = State {
             cast,
             room: max_bytes,
@@ -75,7 +76,7 @@ impl Recording {
             has_room: Notify::new(),
             failure: SetOnce::new(),
         });
-        Self { writer: tokio::spawn(write_out(shared.clone(), file)), shared }
+        Self { writer: tokio::spawn(write_out(shared.clone(), disk, file)), shared }
     }
 
     pub fn record(&self, piece: Piece) {
@@ -129,9 +130,7 @@ impl Recording {
             }
         };
         if timeout(PATIENCE, caught_up).await.is_err() {
-            let mut state = shared.state.lock();
-            state.is_stuck = true;
-            shared.gap(&mut state, Gap::Disk, "the disk does not keep up");
+            shared.write_failed("the disk does not keep up");
         }
         if shared.failure.initialized() {
             std::future::pending().await
@@ -175,6 +174,14 @@ impl Shared {
         }
     }
 
+    /// Notes a gap of the disk's. Until the next write begins nothing is kept, so that the session need not wait.
+    fn write_failed(&self, cause: &str) {
+        let mut state = self.state.lock();
+        state.is_stuck = true;
+        self.gap(&mut state, Gap::Disk, cause);
+        self.has_room.notify_waiters();
+    }
+
     fn finish(&self, cut: Option<&Refusal>) {
         let mut state = self.state.lock();
         if std::mem::replace(&mut state.is_finished, true) {
@@ -189,7 +196,7 @@ impl Shared {
     }
 }
 
-async fn write_out(shared: Arc<Shared>, mut file: CastFile) {
+async fn write_out(shared: Arc<Shared>, disk: Disk, mut file: CastFile) {
     let mut last_attempts = 0;
     loop {
         shared.has_lines.notified().await;
@@ -200,14 +207,13 @@ async fn write_out(shared: Arc<Shared>, mut file: CastFile) {
         };
         shared.has_room.notify_waiters();
         let is_small = lines.len() < MAX_BACKLOG_BYTES / 16;
-        let Ok((written, returned)) = spawn_blocking(move || (file.append(&lines, is_last), file)).await
-        else {
+        let Some((written, returned)) = disk.run(move || (file.append(&lines, is_last), file)).await else {
             return;
         };
         file = returned;
         last_attempts += usize::from(is_last);
         match written {
-            Ok(()) if is_last => return,
+            Ok(()) if is_last => break,
             Ok(()) => {
                 shared.state.lock().gaps.retain(|gap| *gap != Gap::Disk);
                 if is_small {
@@ -215,20 +221,16 @@ async fn write_out(shared: Arc<Shared>, mut file: CastFile) {
                 }
             }
             Err(error) => {
-                {
-                    let mut state = shared.state.lock();
-                    shared.gap(&mut state, Gap::Disk, &error.to_string());
-                    // Until the next attempt nothing is kept, so that the session need not wait.
-                    state.is_stuck = true;
-                }
-                shared.has_room.notify_waiters();
+                shared.write_failed(&error.to_string());
                 // The second is for the mark alone, which may fit where the rest did not.
                 match last_attempts {
                     0 => sleep(RETRY).await,
                     1 => {}
-                    _ => return,
+                    _ => break,
                 }
             }
         }
     }
+    // Closing can block too.
+    disk.run(move || drop(file)).await;
 }

@@ -1,6 +1,7 @@
 //! Recording an exec or an attach as an asciicast 2 file.
 
 mod cast;
+mod disk;
 mod folder;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;

@@ -1,11 +1,10 @@
 //! Recording under one version of the settings, and beginning a recording.
 
-use std::{io, path::Path, sync::Arc, time::Duration};
-
-use tokio::{task::spawn_blocking, time::timeout};
+use std::{io, path::Path, sync::Arc};
 
 use super::{
     cast::{Cast, header},
+    disk::Disk,
     folder::{CastFile, Folder, file_name},
     gaps::{Gap, Gaps},
     live::Recording,
@@ -14,10 +13,10 @@ use crate::{config::RecordingConfig, refusal::Refusal, sessions::Session, teleme
 
 /// How many of the longest recordings the folder holds.
 const LONGEST_IN_FOLDER: u64 = 8;
-const CREATE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Recorder {
     folder: Arc<Folder>,
+    disk: Disk,
     keeps_input: bool,
     is_required: bool,
     metrics: Arc<Metrics>,
@@ -28,6 +27,7 @@ pub struct Prepared {
     pub name: String,
     /// `None` once the session has begun.
     parts: Option<(CastFile, Cast)>,
+    disk: Disk,
     gaps: Gaps,
     max_bytes: u64,
 }
@@ -39,17 +39,31 @@ impl Recorder {
             metrics.recording_gaps.start_at_zero([gap.label()]);
         }
         let max_bytes = (settings.max_mib as u64) << 20;
-        let folder = match running.map(|running| &running.folder) {
-            Some(folder) if folder.path == settings.path && folder.max_bytes == max_bytes => folder.clone(),
-            _ => Arc::new(Folder::new(&settings.path, max_bytes, metrics.recordings_deleted.clone())),
+        let is_same =
+            |running: &&Self| running.folder.path == settings.path && running.folder.max_bytes == max_bytes;
+        let (folder, disk) = match running.filter(is_same) {
+            Some(running) => (running.folder.clone(), running.disk.clone()),
+            None => (
+                Arc::new(Folder::new(&settings.path, max_bytes, metrics.recordings_deleted.clone())),
+                Disk::new(),
+            ),
         };
-        Self { folder, keeps_input: settings.input, is_required: settings.required, metrics: metrics.clone() }
+        Self {
+            folder,
+            disk,
+            keeps_input: settings.input,
+            is_required: settings.required,
+            metrics: metrics.clone(),
+        }
     }
 
     /// Checks that recordings could be written to `path`, and leaves nothing behind.
-    pub fn probe(path: &Path) -> io::Result<()> {
-        let nearest = path.ancestors().find(|folder| folder.exists());
-        Folder::prepare(nearest.unwrap_or(Path::new(".")))
+    pub async fn probe(path: &Path) -> io::Result<()> {
+        let path = path.to_owned();
+        let probe = move || {
+            Folder::prepare(path.ancestors().find(|folder| folder.exists()).unwrap_or(Path::new(".")))
+        };
+        Disk::new().attempt(probe).await
     }
 
     /// Makes the file, which must come before the request is sent: over WebSocket the command starts at once.
@@ -61,21 +75,18 @@ impl Recorder {
         has_tty: bool,
     ) -> Result<Option<Prepared>, Refusal> {
         let name = file_name(session);
-        let header = header(session, command, has_tty);
+        let header = header(&name, session, command, has_tty);
         let gaps = Gaps::new(&session.id, self.is_required, self.metrics.recording_gaps.clone());
         let cast = Cast::new(has_tty, self.keeps_input);
         let folder = self.folder.clone();
         let max_bytes = folder.max_bytes / LONGEST_IN_FOLDER;
         let its_gaps = gaps.clone();
-        let creating = spawn_blocking(move || {
+        let disk = self.disk.clone();
+        let created = self.disk.attempt(move || {
             let parts = Some((folder.create(&name, &header)?, cast));
-            io::Result::Ok(Prepared { name, parts, gaps: its_gaps, max_bytes })
+            Ok(Prepared { name, parts, disk, gaps: its_gaps, max_bytes })
         });
-        let created = match timeout(CREATE_TIMEOUT, creating).await {
-            Ok(Ok(created)) => created,
-            _ => Err(io::Error::other("the disk does not answer")),
-        };
-        match created {
+        match created.await {
             Ok(prepared) => Ok(Some(prepared)),
             Err(error) => gaps.report(Gap::Disk, &error.to_string()).map_or(Ok(None), Err),
         }
@@ -85,14 +96,15 @@ impl Recorder {
 impl Prepared {
     pub fn begin(mut self) -> Option<Recording> {
         let (file, cast) = self.parts.take()?;
-        Some(Recording::start(file, cast, self.gaps.clone(), self.max_bytes))
+        Some(Recording::start(file, self.disk.clone(), cast, self.gaps.clone(), self.max_bytes))
     }
 }
 
 impl Drop for Prepared {
     fn drop(&mut self) {
         if let Some((file, _)) = self.parts.take() {
-            spawn_blocking(move || file.remove());
+            let disk = self.disk.clone();
+            tokio::spawn(async move { disk.run(move || file.remove()).await });
         }
     }
 }

@@ -6,7 +6,10 @@ use serde_json::Value;
 
 use super::{
     cast::Cast,
+    disk::{Disk, PATIENCE},
     folder::{Folder, file_name},
+    gaps::Gaps,
+    live::Recording,
     sieve::sift,
 };
 use crate::{
@@ -15,6 +18,7 @@ use crate::{
         Piece,
     },
     sessions::Session,
+    telemetry::Counters,
 };
 
 /// Bytes that look random, and are the same on every run.
@@ -125,6 +129,28 @@ fn a_full_folder_loses_the_oldest_finished_file_of_whoever_has_the_most() {
     let _second = record("greedy").unwrap();
     assert!(record("greedy").is_err_and(|error| error.to_string().contains("a quarter of recording.maxMiB")));
     assert!(record("another").is_ok() && others.exists());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_session_waits_for_a_hung_disk_once_and_then_goes_on_or_if_required_ends() {
+    for is_required in [false, true] {
+        let place = tempfile::tempdir().unwrap();
+        let file = Arc::new(Folder::new(place.path(), 1 << 30, Default::default())).create("a", b"").unwrap();
+        let gaps = Gaps::new("a", is_required, Counters::new(["cause"]));
+        let recording = Recording::start(file, Disk::hung(), Cast::new(true, false), gaps, 1 << 30);
+        let started = tokio::time::Instant::now();
+        let flood = async {
+            for _ in 0..100 {
+                recording.record(Piece { channel: Stdout, data: &[b'y'; 30_000], ends_frame: true });
+                recording.keep_pace().await;
+            }
+        };
+        let has_ended = tokio::select! {
+            () = flood => false,
+            refusal = recording.failed() => refusal.message.ends_with("the disk does not keep up"),
+        };
+        assert_eq!((has_ended, started.elapsed()), (is_required, PATIENCE));
+    }
 }
 
 proptest! {

@@ -163,9 +163,12 @@ impl Publisher {
                 Ok(())
             }
             Write::Delete(id) => {
-                self.api.delete(&id, None).await?;
-                self.written.lock().remove(&id);
-                Ok(())
+                let deleted = self.api.delete(&id, None).await;
+                // What may not be deleted is given up, or the list of them would only grow.
+                if deleted.as_ref().err().is_none_or(|error| error.is(StatusCode::FORBIDDEN)) {
+                    self.written.lock().remove(&id);
+                }
+                deleted.map(drop)
             }
         }
     }

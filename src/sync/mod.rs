@@ -31,6 +31,7 @@ pub use self::{
     clusters::{Clusters, scopes},
     controller::Controller,
     error::SyncError,
+    key::Key,
     once::{Event, Pass},
     skip::{UNPROVEN, USER_DIFFERS, USER_DIFFERS_REMEDY},
     survey::Survey,

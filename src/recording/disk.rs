@@ -1,0 +1,45 @@
+//! Work on the recordings' volume, which may hang.
+
+use std::{io, sync::Arc, time::Duration};
+
+use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
+
+/// How long anything waits for the disk.
+pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+/// How many threads a volume that hangs can take from those that also look up names.
+const MAX_THREADS: usize = 16;
+
+/// The way to one volume.
+#[derive(Clone)]
+pub(super) struct Disk(Arc<Semaphore>);
+
+impl Disk {
+    pub fn new() -> Self {
+        Self(Arc::new(Semaphore::new(MAX_THREADS)))
+    }
+
+    /// A disk that never answers.
+    #[cfg(test)]
+    pub fn hung() -> Self {
+        Self(Arc::new(Semaphore::new(0)))
+    }
+
+    /// Runs `work` on a thread that may block. `None` if the runtime is stopping.
+    pub async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+        let thread = self.0.clone().acquire_owned().await.ok()?;
+        let running = spawn_blocking(move || {
+            let _thread = thread;
+            work()
+        });
+        running.await.ok()
+    }
+
+    /// The same, but it gives up waiting after [`PATIENCE`].
+    pub async fn attempt<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let done = timeout(PATIENCE, self.run(work)).await.ok().flatten();
+        done.unwrap_or_else(|| Err(io::Error::other("the disk does not answer")))
+    }
+}
