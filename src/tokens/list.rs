@@ -83,13 +83,17 @@ pub struct Listing {
 
 pub async fn list(ace: &AceApi, filter: &Filter, allow_reserved: &[String]) -> Result<Listing, ListError> {
     let mut listing = Listing::default();
-    let mut inventory = tokens_of(ace, filter.user.as_deref(), &mut listing.unknown_user).await?;
+    let mut inventory = all_tokens(ace).await?;
+    if let Some(typed) = &filter.user {
+        listing.unknown_user = keep_users(&mut inventory, ace, typed).await?;
+    }
     if inventory.tokens.is_empty() {
         return Ok(listing);
     }
     listing.unreadable = inventory.complete(ace).await.err();
-    let locks =
-        locks::list(ace).await.map_err(|error| listing.unreadable_locks = Some(error)).unwrap_or_default();
+    let locks = locks::list(ace).await;
+    listing.unreadable_locks = locks.as_ref().err().cloned();
+    let locks = locks.unwrap_or_default();
     let now = Timestamp::now();
     for stored in inventory.tokens.values() {
         let (state, problem) = match listing.unreadable {
@@ -106,25 +110,25 @@ pub async fn list(ace: &AceApi, filter: &Filter, allow_reserved: &[String]) -> R
     Ok(listing)
 }
 
-/// Lists the tokens alone: all, or those of the user whom `typed` names. If it names nobody, `unknown` says so.
-pub(super) async fn tokens_of(
-    ace: &AceApi,
-    typed: Option<&str>,
-    unknown: &mut Option<String>,
-) -> Result<Inventory, ListError> {
-    let mut inventory = Inventory::of_tokens(ace).await.map_err(|error| match error.cause {
+/// Lists the tokens alone.
+pub(super) async fn all_tokens(ace: &AceApi) -> Result<Inventory, ListError> {
+    Inventory::of_tokens(ace).await.map_err(|error| match error.cause {
         cause if cause.is(StatusCode::NOT_FOUND) => ListError::NoCrd,
         cause => ListError::Api(cause),
-    })?;
-    let Some(typed) = typed else { return Ok(inventory) };
-    let mut user = Some(typed.to_owned());
-    if !inventory.tokens.values().any(|token| *token.record.user == *typed) {
-        let people = People::list(ace).await;
-        user = people.resolve(typed, false)?;
-        *unknown = user.is_none().then(|| people.unknown(typed));
-    }
+    })
+}
+
+/// Keeps only the tokens of the user whom `typed` names. If it names nobody, returns the line that says so.
+pub(super) async fn keep_users(
+    inventory: &mut Inventory,
+    ace: &AceApi,
+    typed: &str,
+) -> Result<Option<String>, ListError> {
+    let has_tokens = inventory.tokens.values().any(|token| *token.record.user == *typed);
+    let people = if has_tokens { People::default() } else { People::list(ace).await };
+    let user = people.resolve(typed, has_tokens)?;
     inventory.tokens.retain(|_, token| Some(&*token.record.user) == user.as_deref());
-    Ok(inventory)
+    Ok(user.is_none().then(|| people.unknown(typed)))
 }
 
 /// A token's state, and its problem.

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::{
-    list::{ListError, tokens_of},
+    list::{ListError, all_tokens, keep_users},
     name::TokenName,
 };
 use crate::rancher::ace::{AceApi, Inventory, People, Token};
@@ -18,9 +18,8 @@ pub enum SelectError {
 
 /// The tokens of the user whom `typed` names, and that user as people know them.
 pub async fn of_user(ace: &AceApi, typed: &str) -> Result<(String, Vec<TokenName>), SelectError> {
-    let mut unknown = None;
-    let inventory = tokens_of(ace, Some(typed), &mut unknown).await?;
-    if let Some(unknown) = unknown {
+    let mut inventory = all_tokens(ace).await?;
+    if let Some(unknown) = keep_users(&mut inventory, ace, typed).await? {
         return Err(SelectError::Unknown(unknown));
     }
     let user = inventory.tokens.values().next().map_or(typed, |token| &token.record.user);
@@ -29,7 +28,7 @@ pub async fn of_user(ace: &AceApi, typed: &str) -> Result<(String, Vec<TokenName
 
 /// The tokens that `token create` made and that have expired. A mirror removes its own.
 pub async fn expired_local(ace: &AceApi) -> Result<Vec<TokenName>, ListError> {
-    let inventory = tokens_of(ace, None, &mut None).await?;
+    let inventory = all_tokens(ace).await?;
     let now = Timestamp::now();
     Ok(names(&inventory, |token| token.is_local && token.expires_at.is_some_and(|end| end <= now)))
 }
