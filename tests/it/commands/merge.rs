@@ -1,11 +1,9 @@
 //! Adding an ACE context to a kubeconfig that exists.
 
-use crate::support::invoke::assert_fails;
-
 use serde_json::{Value, json};
 
 use super::kubeconfig::{kubeconfig, save, view};
-use crate::support::{Cluster, Finished, ace_proxy, run, unique, wrapped_base64};
+use crate::support::{Cluster, Finished, ace_proxy, invoke::assert_fails, run, unique, wrapped_base64};
 
 /// A kubeconfig laid out as Rancher does, with fields that no client knows, and saved on Windows.
 fn from_rancher(cluster: &Cluster) -> String {
