@@ -2,19 +2,18 @@
 //!
 //! Each function takes any bytes, and panics only if a parser does, or breaks the rule that is asserted.
 
-use crate::{locks::Lock, recording};
-
-use crate::server::framing::Framing;
-
 use http::{HeaderMap, HeaderValue, Method, Uri, header};
 
 use crate::{
     authn, k8s,
+    locks::Lock,
     rancher::{
         Bearer, Hash,
         ace::{Token, TokenSecret, User},
     },
+    recording,
     request::{RequestInfo, bearer, strip_request},
+    server::framing::Framing,
 };
 
 /// Header lines, each a letter for its name and then its value.

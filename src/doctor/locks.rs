@@ -15,9 +15,7 @@ pub fn examine(locks: &Result<LockIndex, ApiError>) -> Finding {
             return Finding::fail(CHECK, format!("the locks cannot be read: {error}"), remedy);
         }
     };
-    let now = Timestamp::now();
-    let mut in_force: Vec<_> =
-        locks.all().filter(|lock| lock.is_in_force(now)).map(|lock| &*lock.name).collect();
+    let mut in_force: Vec<_> = locks.in_force(Timestamp::now()).map(|lock| &*lock.name).collect();
     in_force.sort_unstable();
     match in_force[..] {
         [] => Finding::ok(CHECK, "no lock is in force"),
@@ -25,14 +23,9 @@ pub fn examine(locks: &Result<LockIndex, ApiError>) -> Finding {
     }
 }
 
-/// The failure for somebody who would get in but for a lock.
-pub fn stopping(
-    check: &'static str,
-    locks: &LockIndex,
-    identity: &Identity,
-    token: Option<&str>,
-) -> Option<Finding> {
-    let lock = locks.find(identity.claims(), token, Timestamp::now())?;
+/// The failure for a token that would work but for a lock.
+pub fn stopping(locks: &LockIndex, identity: &Identity, token: &str) -> Option<Finding> {
+    let lock = locks.find(identity.claims(), Some(token), Timestamp::now())?;
     let remedy = format!("if that no longer holds, run `ace-proxy lock delete {}`", lock.name);
-    Some(Finding::fail(check, lock.to_string(), remedy))
+    Some(Finding::fail("token.lock", lock.to_string(), remedy))
 }

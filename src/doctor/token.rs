@@ -57,9 +57,7 @@ pub async fn examine(
     };
 
     let mut findings = match entry.judge(allow_reserved, Timestamp::now()) {
-        Ok(identity) => {
-            Vec::from_iter(locks::stopping("token.lock", locks, &identity, Some(pasted.name.as_str())))
-        }
+        Ok(identity) => Vec::from_iter(locks::stopping(locks, &identity, pasted.name.as_str())),
         Err(faults) => faults.iter().map(|fault| failure(fault, ace, &pasted.name, &entry)).collect(),
     };
     // Of a check that found a fault, nothing good is said.

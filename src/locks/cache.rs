@@ -102,8 +102,7 @@ impl LockCache {
     /// Exports the state of `locks`. There are none while ACE is switched off.
     pub fn export(locks: Option<&Self>, scrape: &mut Scrape) {
         let now = Timestamp::now();
-        let in_force =
-            |locks: &Self| locks.table.index.read().all().filter(|lock| lock.is_in_force(now)).count();
+        let in_force = |locks: &Self| locks.table.index.read().in_force(now).count();
         scrape.gauge("locks", "Locks in force", locks.map_or(0, in_force) as i64);
         let is_forbidden = locks.is_some_and(|locks| locks.table.is_forbidden.load(Relaxed));
         scrape.gauge("locks_forbidden", "1 while the credential may not read the locks", is_forbidden);

@@ -46,6 +46,10 @@ impl LockIndex {
         self.by_name.values()
     }
 
+    pub fn in_force(&self, now: Timestamp) -> impl Iterator<Item = &Arc<Lock>> {
+        self.all().filter(move |lock| lock.is_in_force(now))
+    }
+
     /// A lock in force on whoever has these `claims`, or on the `token` that they showed.
     pub fn find(&self, claims: &Claims, token: Option<&str>, now: Timestamp) -> Option<&Arc<Lock>> {
         if self.by_target.is_empty() {

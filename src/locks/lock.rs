@@ -16,7 +16,7 @@ pub const LOCKS: Resource = Resource::own("AceLock", "acelocks");
 /// So that the whole of a reason fits in a refusal.
 pub const MAX_REASON_BYTES: usize = 400;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TargetKind {
     User,
     Group,

@@ -50,8 +50,7 @@ struct State {
     reserve: u64,
     /// The gaps that have been reported. One of the disk's is over with the next good write.
     gaps: Vec<Gap>,
-    /// The file has reached its limit.
-    is_full: bool,
+
     /// A write has failed or hangs, and the next has not begun.
     is_stuck: bool,
     is_finished: bool,
@@ -64,7 +63,7 @@ impl Recording {
             room: max_bytes,
             reserve: max_bytes / 8,
             gaps: Vec::new(),
-            is_full: false,
+
             is_stuck: false,
             is_finished: false,
         };
@@ -82,7 +81,7 @@ impl Recording {
     pub fn record(&self, piece: Piece) {
         let shared = &*self.shared;
         let mut state = shared.state.lock();
-        if state.is_full || state.is_stuck {
+        if state.room == 0 || state.is_stuck {
             return;
         }
         let before = state.cast.lines.len();
@@ -97,7 +96,6 @@ impl Recording {
             );
         }
         if state.room == 0 {
-            state.is_full = true;
             shared.gap(
                 &mut state,
                 Gap::TooLong,

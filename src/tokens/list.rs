@@ -85,7 +85,8 @@ pub async fn list(ace: &AceApi, filter: &Filter, allow_reserved: &[String]) -> R
     let mut listing = Listing::default();
     let mut inventory = all_tokens(ace).await?;
     if let Some(typed) = &filter.user {
-        listing.unknown_user = keep_users(&mut inventory, ace, typed).await?;
+        let people = if has_tokens(&inventory, typed) { People::default() } else { People::list(ace).await };
+        listing.unknown_user = keep_users(&mut inventory, &people, typed)?;
     }
     if inventory.tokens.is_empty() {
         return Ok(listing);
@@ -118,15 +119,17 @@ pub(super) async fn all_tokens(ace: &AceApi) -> Result<Inventory, ListError> {
     })
 }
 
+fn has_tokens(inventory: &Inventory, user: &str) -> bool {
+    inventory.tokens.values().any(|token| *token.record.user == *user)
+}
+
 /// Keeps only the tokens of the user whom `typed` names. If it names nobody, returns the line that says so.
-pub(super) async fn keep_users(
+pub(super) fn keep_users(
     inventory: &mut Inventory,
-    ace: &AceApi,
+    people: &People,
     typed: &str,
 ) -> Result<Option<String>, ListError> {
-    let has_tokens = inventory.tokens.values().any(|token| *token.record.user == *typed);
-    let people = if has_tokens { People::default() } else { People::list(ace).await };
-    let user = people.resolve(typed, has_tokens)?;
+    let user = people.resolve(typed, has_tokens(inventory, typed))?;
     inventory.tokens.retain(|_, token| Some(&*token.record.user) == user.as_deref());
     Ok(user.is_none().then(|| people.unknown(typed)))
 }

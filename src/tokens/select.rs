@@ -19,11 +19,12 @@ pub enum SelectError {
 /// The tokens of the user whom `typed` names, and that user as people know them.
 pub async fn of_user(ace: &AceApi, typed: &str) -> Result<(String, Vec<TokenName>), SelectError> {
     let mut inventory = all_tokens(ace).await?;
-    if let Some(unknown) = keep_users(&mut inventory, ace, typed).await? {
+    let people = People::list(ace).await;
+    if let Some(unknown) = keep_users(&mut inventory, &people, typed)? {
         return Err(SelectError::Unknown(unknown));
     }
     let user = inventory.tokens.values().next().map_or(typed, |token| &token.record.user);
-    Ok((People::list(ace).await.describe(user), names(&inventory, |_| true)))
+    Ok((people.describe(user), names(&inventory, |_| true)))
 }
 
 /// The tokens that `token create` made and that have expired. A mirror removes its own.

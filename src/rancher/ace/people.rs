@@ -32,7 +32,7 @@ pub struct Ambiguous {
 pub struct People {
     users: Records<Extras>,
     /// Why they could not be read. Then nobody is known.
-    pub unreadable: Option<UnreadableResource>,
+    unreadable: Option<UnreadableResource>,
 }
 
 impl People {
