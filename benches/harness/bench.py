@@ -1,6 +1,7 @@
 """What the scenarios share. Each part starts when a scenario first asks for it."""
 
 import contextlib
+import json
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -29,6 +30,23 @@ class Options:
     duration: float
     perf: str | None
     output: Path
+    scale: float
+
+    def scaled(self, size: int, least: int = 1) -> int:
+        return max(least, round(size * self.scale))
+
+
+@dataclass
+class ProxyConfig(lab.proxy.Config):
+    """The lab's config file, with an `authentication` section."""
+
+    authentication: Json = None
+
+    def write(self) -> None:
+        super().write()
+        if self.authentication:
+            with self.path.open("a") as file:
+                file.write(f"authentication: {json.dumps(self.authentication)}\n")
 
 
 @dataclass
@@ -84,11 +102,14 @@ class Bench:
         binary: str | None = None,
         upstream: Json = None,
         recording: Json = None,
+        authentication: Json = None,
     ) -> Iterator[Proxy]:
-        """A ready ace-proxy, with default settings but for the keys in `upstream` and `recording`."""
+        """A ready ace-proxy, with default settings but for the keys in `upstream`, `recording` and `authentication`."""
         port = free_port()
         path = self.folder / f"{port}.yaml"
-        config = lab.proxy.Config(path, namespace=namespace, port=port, upstream=upstream, recording=recording)
+        config = ProxyConfig(
+            path, namespace=namespace, port=port, upstream=upstream, recording=recording, authentication=authentication
+        )
         log = self.folder / f"ace-proxy-{port}.log"
         with lab.proxy.start(binary or self.options.binary, config, upstream_port, log, cores, flags) as process:
             yield Proxy(process, port, config.admin_port)

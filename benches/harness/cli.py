@@ -12,12 +12,12 @@ from pathlib import Path
 from lab import programs, signals, workspace
 from lab.errors import Failure
 
-from . import control_plane, hostile, latency, memory, recording, report, throughput
+from . import control_plane, directory, fleet, hostile, latency, memory, recording, report, throughput
 from .bench import Bench, Options
 from .peers import PEERS
 from .results import Result
 
-# In running order: the last four leave the apiserver heavier than they found it.
+# In running order: the last five leave the apiserver heavier than they found it.
 SCENARIOS: dict[str, Callable[[Bench], Result]] = {
     **{name: partial(throughput.beside_peers, work) for name, work in throughput.WORK.items()},
     "scaling": throughput.scaling,
@@ -26,9 +26,12 @@ SCENARIOS: dict[str, Callable[[Bench], Result]] = {
     "recording": recording.kubectl_cp,
     "empty": memory.empty,
     "many-tokens": memory.many_tokens,
+    "fleet": fleet.cost,
+    "fleet-revocation": fleet.revocation,
     "watches": memory.idle_watches,
     "busy-watches": memory.busy_watches,
     "crowded": memory.crowded_namespace,
+    "directory": directory.people,
     "hostile": hostile.under_abuse,
     "control-plane": control_plane.requests_and_watches,
 }
@@ -37,6 +40,7 @@ EXAMPLES = """examples:
   benches/run
   benches/run --scenarios small-h2,small-h1 --proxies haproxy --rounds 3
   benches/run --scenarios large --proxies none --baseline /tmp/ace-proxy-before --perf
+  benches/run --scenarios fleet,fleet-revocation,directory --scale 0.1
 
 ACE_PROXY names the binary to measure; without it, cargo builds a release."""
 
@@ -65,6 +69,7 @@ def run(arguments: argparse.Namespace) -> int:
         duration=arguments.duration,
         perf=arguments.perf,
         output=arguments.output.resolve(),
+        scale=arguments.scale,
     )
     options.output.mkdir(parents=True, exist_ok=True)
     results: dict[str, Result] = {}
@@ -111,6 +116,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--proxies", type=some_of(proxies), default=list(PEERS), help=f"the peers; some of: {', '.join(proxies)}")
     add("--rounds", type=positive(int), default=11, help="turns that each proxy gets (default: 11)")
     add("--duration", type=positive(float), default=0.7, help="seconds a turn (default: 0.7)")
+    add("--scale", type=positive(float), default=1, help="multiplies the sizes of the fleet and directory (default: 1)")
     add("--baseline", type=lambda path: str(Path(path).resolve()), help="another ace-proxy binary to run beside it")
     add("--perf", nargs="?", const="fp", choices=["fp", "dwarf"], help="perf record one more, uncounted turn")
     add("--output", type=Path, default=programs.ROOT / "target/bench", help="a folder (default: target/bench)")

@@ -122,6 +122,17 @@ class Handler(BaseHTTPRequestHandler):
 
 def as_stored(item: Json, number: int) -> Json:
     """Adds the metadata that an apiserver would, which the proxy has to read past."""
+    item["metadata"] |= {
+        "namespace": "generated",
+        "uid": str(uuid.UUID(int=number)),
+        "resourceVersion": str(number + 1),
+        "creationTimestamp": CREATED,
+        "managedFields": managed_fields(item),
+    }
+    return item
+
+
+def managed_fields(item: Json) -> Json:
     fields: Json = {f"f:{key}": {} for key in item if key not in ("apiVersion", "kind", "metadata")}
     manager = {
         "manager": "rancher",
@@ -130,14 +141,7 @@ def as_stored(item: Json, number: int) -> Json:
         "fieldsType": "FieldsV1",
         "fieldsV1": fields,
     }
-    item["metadata"] |= {
-        "namespace": "generated",
-        "uid": str(uuid.UUID(int=number)),
-        "resourceVersion": str(number + 1),
-        "creationTimestamp": CREATED,
-        "managedFields": [manager],
-    }
-    return item
+    return [manager]
 
 
 def status(code: int, reason: str) -> Json:
@@ -151,11 +155,17 @@ def status(code: int, reason: str) -> Json:
     }
 
 
-@contextlib.contextmanager
-def start(folder: Path, tokens: int) -> Iterator[Server]:
+def tls_context(folder: Path) -> ssl.SSLContext:
+    """A server's side of TLS, with a workspace's certificate, for HTTP/1.1."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(folder / "tls.crt", folder / "tls.key")
     context.set_alpn_protocols(["http/1.1"])
+    return context
+
+
+@contextlib.contextmanager
+def start(folder: Path, tokens: int) -> Iterator[Server]:
+    context = tls_context(folder)
     with Server(tokens) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
         threading.Thread(target=server.serve_forever, daemon=True).start()

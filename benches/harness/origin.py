@@ -45,6 +45,7 @@ def start(folder: Path, cluster: Cluster, cores: Sequence[int]) -> Iterator[int]
         output_buffers 2 256k;
         map "$ssl_client_verify $http_authorization $http_x_remote_user $http_impersonate_user" $is_named {{
             "NONE Bearer {PROXY_TOKEN}  {rancher.user_name(0)}" 1;
+            "NONE Bearer {PROXY_TOKEN}  {rancher.principal(0)}" 1;
             "SUCCESS  {rancher.user_name(0)} " 1;
         }}
         server {{

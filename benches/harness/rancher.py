@@ -4,11 +4,15 @@ import base64
 import hashlib
 import math
 import secrets
+import uuid
 
 from lab.client import Json
 
 API = "/apis/cluster.cattle.io/v3"
 TOKENS_PER_USER = 10
+PROVIDER = "genericoidc"
+USER_PREFIX = f"{PROVIDER}_user://"
+GROUP_PREFIX = f"{PROVIDER}_group://"
 GROUPS = ["github_org://1001", "github_team://2002", "system:cattle:authenticated"]
 
 GROUP_COUNTS = (3, 30, 300)
@@ -18,6 +22,23 @@ _SEED = secrets.token_hex(16)
 
 def user_name(user: int) -> str:
     return f"u-{user:010}"
+
+
+def subject(user: int) -> str:
+    """The id that an OIDC provider has for this user."""
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, user_name(user)))
+
+
+def principal(user: int) -> str:
+    return USER_PREFIX + subject(user)
+
+
+def principals(user: int) -> list[str]:
+    return [principal(user), f"local://{user_name(user)}"]
+
+
+def login_name(user: int) -> str:
+    return f"person-{user}@example.com"
 
 
 def token_name(token: int) -> str:
