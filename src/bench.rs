@@ -49,6 +49,7 @@ impl Fixture {
         let authenticator = Authenticator {
             tokens,
             issuers: Arc::default(),
+            sign_in: None,
             locks: LockCache::detached(),
             settings: Default::default(),
         };

@@ -10,6 +10,7 @@ use crate::{
     rancher::{
         Bearer, Hash,
         ace::{Token, TokenSecret, User},
+        directory::{Access, Person},
     },
     recording,
     request::{RequestInfo, bearer, strip_request},
@@ -92,6 +93,8 @@ pub fn http2_frames(input: &[u8]) {
 pub fn kubernetes_json(input: &[u8]) {
     k8s::fuzz::read(input, Token::decode);
     k8s::fuzz::read(input, Lock::decode);
+    k8s::fuzz::read(input, Person::decode);
+    k8s::fuzz::read(input, Access::decode);
     k8s::fuzz::read(input, TokenSecret::decode_if_hash);
     k8s::fuzz::read(input, |object| Some(User::decode(object)));
 }

@@ -44,6 +44,11 @@ reasons! {
     MalformedRecord => UNAUTHORIZED, "malformed_record";
     BadIdentity => UNAUTHORIZED, "bad_identity";
     IdentityChanged => UNAUTHORIZED, "identity_changed";
+    NoDirectory => UNAUTHORIZED, "no_directory";
+    UnknownPrincipal => UNAUTHORIZED, "unknown_principal";
+    AmbiguousPrincipal => UNAUTHORIZED, "ambiguous_principal";
+    AccessMode => FORBIDDEN, "access_mode";
+    NotMember => FORBIDDEN, "not_member";
     ImpersonationDenied => FORBIDDEN, "impersonation_denied";
     Forbidden => FORBIDDEN, "forbidden";
     Locked => FORBIDDEN, "locked";
@@ -92,6 +97,14 @@ impl Refusal {
 
     pub fn with_detail(mut self, detail: impl AsRef<str>) -> Self {
         self.detail = Some(abridged(detail.as_ref()).into());
+        self
+    }
+
+    /// Ends the message with the operator's own line, if there is one.
+    pub fn with_note(mut self, note: &str) -> Self {
+        if !note.is_empty() {
+            self.message = format!("{}. {note}", self.message.trim_end_matches('.')).into();
+        }
         self
     }
 

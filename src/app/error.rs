@@ -5,6 +5,7 @@ use std::io;
 use crate::{
     config::ConfigError,
     server::{BindError, StartError},
+    sync::SyncError,
     upstream::credential::ClusterError,
 };
 
@@ -20,4 +21,6 @@ pub enum AppError {
     Start(#[from] StartError),
     #[error("cannot listen for signals")]
     Signals(#[source] io::Error),
+    #[error(transparent)]
+    Sync(#[from] SyncError),
 }

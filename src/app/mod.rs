@@ -2,6 +2,7 @@
 
 mod error;
 mod front_monitor;
+mod open_files;
 mod reload;
 mod rights;
 mod rights_monitor;
@@ -17,6 +18,6 @@ pub use self::{
     rights::{Loss, missing_rights, rights},
     serve::serve,
     settings::{Inputs, Settings, check},
-    sync::{SyncOptions, sync, sync_once},
+    sync::{SyncOptions, sync, sync_fleet, sync_once},
     webhook::{WebhookOptions, webhook},
 };

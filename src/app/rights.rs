@@ -8,7 +8,10 @@ use crate::{
     identity::service_account,
     k8s::{ApiError, CONFIG_MAPS, Client, Resource, SECRETS},
     locks::LOCKS,
-    rancher::ace::{DEBOUNCE_NAME, TOKENS, USER_ATTRIBUTES},
+    rancher::{
+        ace::{DEBOUNCE_NAME, TOKENS, USER_ATTRIBUTES},
+        directory::{ACCESS, PEOPLE},
+    },
     request::REQUEST_HEADER_SETTINGS,
     sessions::SESSIONS,
     util::{files::Files, yaml::Document},
@@ -24,6 +27,7 @@ pub enum Loss {
     Cache,
     Forwarding,
     Locks,
+    SignIn,
     As,
     Bookkeeping,
     Sessions,
@@ -34,7 +38,8 @@ pub enum Loss {
 impl Loss {
     /// Whether callers are turned away.
     pub fn is_fatal(self, config: &Config) -> bool {
-        matches!(self, Self::Cache | Self::Forwarding) || self == Self::Locks && config.locks.required
+        matches!(self, Self::Cache | Self::Forwarding | Self::SignIn)
+            || self == Self::Locks && config.locks.required
     }
 }
 
@@ -96,6 +101,11 @@ pub fn rights(config: &Config) -> Vec<Right> {
         ["list", "watch", "create", "patch", "delete"]
             .map(|verb| namespaced(Loss::Sessions, verb, SESSIONS, None)),
     );
+    if !config.authentication.rancher_issuers.is_empty() {
+        for resource in [PEOPLE, ACCESS] {
+            rights.extend(["list", "watch"].map(|verb| namespaced(Loss::SignIn, verb, resource, None)));
+        }
+    }
     rights.push(Right::global(Loss::Crds, "create", "apiextensions.k8s.io", "customresourcedefinitions"));
     if config.upstream.front_proxy.is_some() {
         let (namespace, name) = REQUEST_HEADER_SETTINGS;

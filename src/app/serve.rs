@@ -10,7 +10,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
@@ -20,6 +20,7 @@ use tracing::{info, warn};
 use super::{
     error::AppError,
     front_monitor::monitor_front_proxy,
+    open_files::raise_open_file_limit,
     reload::Reloader,
     rights_monitor::RightsMonitor,
     services::Services,
@@ -121,13 +122,6 @@ async fn drain(server: &Server, proxy: &Proxy, stop: Stop) {
     if timeout(limits.drain_timeout, server.drain()).await.is_err() {
         warn!("limits.drainTimeout has passed: ending what is still open");
     }
-}
-
-/// Raises the limit as far as it goes. Each watch takes two descriptors, and the usual soft limit is 1024.
-fn raise_open_file_limit() -> Option<u64> {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    getrlimit(Resource::Nofile).current
 }
 
 struct ServeHealth {

@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use super::settings::Settings;
 use crate::{
     audit::{AuditLog, Auditor, OpenError},
-    authn::{Authenticator, RancherTokens, SlowHashes, TokenCache},
+    authn::{Authenticator, DirectoryCache, RancherTokens, SignIn, SlowHashes, TokenCache},
     config::{Audit, Limits, Namespace},
     k8s::Client,
     locks::LockCache,
@@ -94,6 +94,7 @@ impl Services {
         Ok(Snapshot {
             front_proxy: settings.front_proxy.as_ref().map(|pair| FrontProxy::new(pair, running)),
             only_groups: config.upstream.only_groups.clone(),
+            refusal_note: config.refusals.note.clone(),
             authenticator,
             tls: settings.tls.clone(),
             limits: limits.clone(),
@@ -121,6 +122,7 @@ impl Services {
                 running.map(|running| running.tokens.cache.clone()),
             ),
             issuers: settings.issuers.clone(),
+            sign_in: self.sign_in(settings, running.and_then(|running| running.sign_in.as_ref())),
             locks: self.locks(
                 &config.namespace,
                 &config.limits,
@@ -129,5 +131,17 @@ impl Services {
             ),
             settings: config.authentication.clone(),
         }
+    }
+
+    /// Signs Rancher's users in, with the `running` directory or else a new one, if any issuer is set to.
+    fn sign_in(&self, settings: &Settings, running: Option<&SignIn>) -> Option<SignIn> {
+        let config = &settings.config;
+        let listed = Some(&config.authentication.rancher_issuers).filter(|listed| !listed.is_empty())?;
+        let max_age = config.limits.max_cache_age;
+        let start =
+            || Arc::new(DirectoryCache::start(&self.ace(&config.namespace), max_age, self.changes.clone()));
+        let directory = running.map_or_else(start, |running| running.directory.clone());
+        directory.set_max_age(max_age);
+        Some(SignIn::new(listed, &settings.issuers, directory))
     }
 }

@@ -89,6 +89,8 @@ impl Settings {
             (issuers, _) => Arc::new(issuers?),
         };
 
+        warnings.extend(check_rancher_issuers(&config, &document, &issuers, previous)?);
+
         // Only a warning: a broken volume must not keep the door shut.
         if let Some(recording) = &config.recording
             && let Err(error) = Recorder::probe(&recording.path).await
@@ -144,6 +146,27 @@ impl Settings {
             self.document.error("upstream", error)
         })
     }
+}
+
+/// Checks that each Rancher issuer is among the `issuers`. Under a misspelt URL, its JWTs would pass by the directory.
+///
+/// One that has only left the file gives a warning, since withdrawing an issuer must never be refused.
+fn check_rancher_issuers(
+    config: &Config,
+    document: &Document,
+    issuers: &Issuers,
+    previous: Option<&Settings>,
+) -> Result<Vec<String>, YamlError> {
+    const KEY: &str = "authentication.rancherIssuers";
+    let mut warnings = Vec::new();
+    for listed in config.authentication.rancher_issuers.iter().filter(|listed| !issuers.has(&listed.url)) {
+        let problem = format!("{:?} is not the url of an issuer in authentication.configFile", listed.url);
+        if previous.is_none_or(|previous| !previous.config.authentication.rancher_issuers.contains(listed)) {
+            return Err(document.error(KEY, problem));
+        }
+        warnings.push(format!("{KEY}: {problem}, so the next start would fail"));
+    }
+    Ok(warnings)
 }
 
 /// Checks all that `serve` would check, short of what only its own host can show. Returns the warnings.

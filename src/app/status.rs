@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Instant};
 
 use super::settings::CertificateInUse;
 use crate::{
-    authn::{Authenticator, TokenCache},
+    authn::{Authenticator, SignIn, TokenCache},
     locks::LockCache,
     telemetry::{Counters, Metrics, Reloads, Scrape},
     upstream::{Upstream, UpstreamStatus},
@@ -60,6 +60,15 @@ pub(super) fn export_authentication(
 ) {
     metrics.export(scrape);
     LockCache::export(authenticator.map(|authenticator| &authenticator.locks), scrape);
+    if let Some(SignIn { directory, .. }) =
+        authenticator.and_then(|authenticator| authenticator.sign_in.as_ref())
+    {
+        let is_available = directory.trusted_for(Instant::now()).is_ok();
+        let directory = directory.read();
+        scrape.gauge("directory_people", "People in the directory", directory.len() as i64);
+        let help = "1 while there is a directory, and the proxy's copy of it is fresh";
+        scrape.gauge("directory_available", help, is_available && directory.access.is_some());
+    }
     let cache = authenticator.map(|authenticator| &*authenticator.tokens.cache);
     scrape.gauge("enabled", "1 if ACE is switched on", cache.is_some());
     let sizes = cache.into_iter().flat_map(TokenCache::sizes).map(|(resource, size)| (resource, size as i64));
@@ -71,5 +80,8 @@ pub(super) fn export_authentication(
 /// What keeps tokens from being checked.
 pub(super) fn authentication_problems(upstream: &Upstream, authenticator: &Authenticator) -> Vec<String> {
     let caches = authenticator.tokens.cache.problems().into_iter().chain(authenticator.locks.problem());
-    upstream.problem().into_iter().chain(caches).collect()
+    // A directory that cannot be read stops only sign-in, and must not take tokens out of service too.
+    let loading = authenticator.sign_in.iter().filter(|sign_in| sign_in.directory.is_loading());
+    let directory = loading.map(|_| "the directory is still loading".into());
+    upstream.problem().into_iter().chain(caches).chain(directory).collect()
 }

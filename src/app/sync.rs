@@ -4,13 +4,15 @@ use std::{net::SocketAddr, sync::Arc};
 
 use tracing::info;
 
-use super::{error::AppError, signals::StopSignals, status::export_sources};
+use super::{
+    error::AppError, open_files::raise_open_file_limit, signals::StopSignals, status::export_sources,
+};
 use crate::{
     config::Namespace,
     k8s::Client,
     rancher::{ClusterId, ace::AceApi},
     server::{ConnectionErrors, Listener, admin::Admin},
-    sync::{Clusters, Controller, Pass},
+    sync::{Clusters, Controller, FleetController, FleetOptions, Installation, MirrorOptions, Pass},
     telemetry::{Health, Scrape},
     upstream::{Upstream, credential::Cluster},
 };
@@ -20,43 +22,73 @@ pub struct SyncOptions {
     pub downstream: Cluster,
     pub namespace: Namespace,
     pub cluster_id: ClusterId,
-    pub always: bool,
-    pub allow_reserved: Vec<String>,
+    pub mirror: MirrorOptions,
 }
 
 /// Gets both credentials, for one pass.
 pub async fn sync_once(options: SyncOptions, dry_run: bool) -> Pass {
-    let SyncOptions { management, downstream, namespace, cluster_id, always, allow_reserved } = options;
+    let SyncOptions { management, downstream, namespace, cluster_id, mirror } = options;
     let (management, client) = tokio::join!(Client::connect(management), Client::connect(downstream));
-    let clusters = Clusters::new(management, AceApi { client, namespace }, cluster_id);
-    Pass { clusters, always, dry_run, allow_reserved }
+    Pass::new(Clusters::new(management, AceApi { client, namespace }, cluster_id), mirror, dry_run)
 }
 
-/// Mirrors until a signal says to stop.
+/// Mirrors one cluster until a signal says to stop.
 pub async fn sync(options: SyncOptions, admin_listen: Option<SocketAddr>) -> Result<(), AppError> {
-    let SyncOptions { management, downstream, namespace, cluster_id, always, allow_reserved } = options;
-    let mut signals = StopSignals::listen().map_err(AppError::Signals)?;
+    let SyncOptions { management, downstream, namespace, cluster_id, mirror } = options;
     info!(management = management.server(), downstream = downstream.server(), %namespace, "starting");
     let management = Upstream::start(management);
     let downstream = Upstream::start(downstream);
     let ace = AceApi { client: Client::new(&downstream), namespace };
-    let clusters = Clusters::new(Client::new(&management), ace, cluster_id);
-    let controller = Arc::new(Controller::new(clusters, always, allow_reserved));
+    let controller =
+        Arc::new(Controller::new(Clusters::new(Client::new(&management), ace, cluster_id), mirror));
+    let health = SyncHealth { controller: controller.clone(), upstreams: vec![management, downstream] };
+    let mirroring = async {
+        controller.run().await;
+        Ok(())
+    };
+    until_stopped(health, admin_listen, mirroring).await
+}
+
+/// Mirrors every cluster until a signal says to stop.
+pub async fn sync_fleet(
+    management: Cluster,
+    options: FleetOptions,
+    admin_listen: Option<SocketAddr>,
+) -> Result<(), AppError> {
+    let open_files = raise_open_file_limit();
+    info!(
+        management = management.server(),
+        installation = %options.name,
+        selector = options.selector,
+        namespace = %options.namespace,
+        open_files,
+        "starting"
+    );
+    let management = Upstream::start(management);
+    let controller = Arc::new(FleetController::new(Installation::new(Client::new(&management), options)?));
+    let health = SyncHealth { controller: controller.clone(), upstreams: vec![management] };
+    until_stopped(health, admin_listen, async { Err(controller.run().await.into()) }).await
+}
+
+async fn until_stopped(
+    health: SyncHealth,
+    admin_listen: Option<SocketAddr>,
+    mirroring: impl Future<Output = Result<(), AppError>>,
+) -> Result<(), AppError> {
+    let mut signals = StopSignals::listen().map_err(AppError::Signals)?;
     if let Some(address) = admin_listen {
-        let listener = Listener::bind("admin", address, &ConnectionErrors::default())?;
-        Admin::spawn(listener, SyncHealth { controller: controller.clone(), management, downstream });
+        Admin::spawn(Listener::bind("admin", address, &ConnectionErrors::default())?, health);
     }
     tokio::select! {
-        () = controller.run() => {}
+        ended = Box::pin(mirroring) => return ended,
         _ = signals.next() => info!("stopping; what is mirrored stays"),
     }
     Ok(())
 }
 
 struct SyncHealth {
-    controller: Arc<Controller>,
-    management: Upstream,
-    downstream: Upstream,
+    controller: Arc<dyn Health>,
+    upstreams: Vec<Upstream>,
 }
 
 impl Health for SyncHealth {
@@ -65,7 +97,7 @@ impl Health for SyncHealth {
     }
 
     fn export(&self, scrape: &mut Scrape) {
-        export_sources(scrape, &[self.management.status(), self.downstream.status()], None);
+        export_sources(scrape, &self.upstreams.iter().map(Upstream::status).collect::<Vec<_>>(), None);
         self.controller.export(scrape);
     }
 }

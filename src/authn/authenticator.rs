@@ -6,8 +6,9 @@ use http::HeaderValue;
 
 use super::{
     caller::{Caller, Credential, Proof},
-    jwt::Issuers,
+    jwt::{Issuers, Verified},
     rancher::RancherTokens,
+    sign_in::SignIn,
 };
 use crate::{
     config::Authentication,
@@ -23,6 +24,8 @@ use crate::{
 pub struct Authenticator {
     pub tokens: RancherTokens,
     pub issuers: Arc<Issuers>,
+    /// `None` while no issuer speaks for Rancher's users.
+    pub sign_in: Option<SignIn>,
     pub locks: LockCache,
     pub settings: Authentication,
 }
@@ -47,10 +50,8 @@ impl Authenticator {
         }
         if let Some(verdict) = Box::pin(self.issuers.verify(token, now.wall)).await {
             let verified = verdict?;
-            return Ok(Credential::Known {
-                identity: self.admit(verified.claims.clone())?,
-                proof: Proof::Jwt(verified),
-            });
+            let (identity, _) = self.admit_jwt(&verified, verified.claims.clone(), now)?;
+            return Ok(Credential::Known { identity, proof: Proof::Jwt(verified) });
         }
         self.may_pass_through()?;
         // The apiserver trims and splits the header at white space, and takes what is then empty for no credential.
@@ -81,6 +82,12 @@ impl Authenticator {
     fn check_locks(&self, caller: &Caller, identity: &Identity, now: Now) -> Result<Duration, Refusal> {
         let token = caller.credential().token_name().map(Name::as_str);
         let valid_for = self.locks.check(identity.claims(), token, now)?;
+        // A lock may have been put on a principal before the directory knew whose it is.
+        if let Some(principal) =
+            caller.credential().jwt_claims().filter(|claims| claims.user() != identity.user())
+        {
+            self.locks.check(principal, None, now)?;
+        }
         if let Some(target) = caller.acting_as() {
             // The lock's reason is not for anybody who cares to ask.
             self.locks.check(target, None, now).map_err(|refusal| {
@@ -115,9 +122,7 @@ impl Authenticator {
                     format!("the JWT expired at {}", verified.expires_at),
                 ));
             }
-            Proof::Jwt(verified) => {
-                (self.admit(self.issuers.recheck(verified).await?)?, now.until(verified.expires_at))
-            }
+            Proof::Jwt(verified) => self.admit_jwt(verified, self.issuers.recheck(verified).await?, now)?,
             Proof::Certificate => (self.admit(self.certificate_claims(certificate)?)?, Duration::MAX),
         };
         if !Arc::ptr_eq(current.claims(), identity.claims()) && !current.claims().covers(identity.claims()) {
@@ -127,6 +132,21 @@ impl Authenticator {
             ));
         }
         Ok(valid_for.min(self.check_locks(caller, &current, now)?))
+    }
+
+    /// Admits whom a JWT's `asserted` claims stand for, and says how long that holds unless something changes.
+    fn admit_jwt(
+        &self,
+        jwt: &Verified,
+        asserted: Arc<Claims>,
+        now: Now,
+    ) -> Result<(Identity, Duration), Refusal> {
+        let in_rancher = match &self.sign_in {
+            Some(sign_in) => sign_in.resolve(jwt, &asserted, now.steady)?,
+            None => None,
+        };
+        let (claims, trusted_for) = in_rancher.unwrap_or((asserted, Duration::MAX));
+        Ok((self.admit(claims)?, trusted_for.min(now.until(jwt.expires_at))))
     }
 
     fn admit(&self, claims: Arc<Claims>) -> Result<Identity, Refusal> {

@@ -75,6 +75,14 @@ impl Credential {
         }
     }
 
+    /// What a JWT itself said, which for a Rancher issuer is a principal and not the user.
+    pub(super) fn jwt_claims(&self) -> Option<&Claims> {
+        match self {
+            Self::Known { proof: Proof::Jwt(verified), .. } => Some(&verified.claims),
+            _ => None,
+        }
+    }
+
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Known { proof: Proof::Token(_), .. } => "token",

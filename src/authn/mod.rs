@@ -3,14 +3,18 @@
 mod authenticator;
 mod cache;
 mod caller;
+mod directory;
 pub mod jwt;
 mod rancher;
+mod sign_in;
 mod slow_hash;
 
 pub use self::{
     authenticator::Authenticator,
     cache::TokenCache,
     caller::{Caller, Credential},
+    directory::DirectoryCache,
     rancher::RancherTokens,
+    sign_in::SignIn,
     slow_hash::SlowHashes,
 };

@@ -1,7 +1,14 @@
 use std::process::ExitCode;
 
 use super::output::print;
-use crate::{locks::Lock, rancher::ace::crds, sessions::Session};
+use crate::{
+    locks::Lock,
+    rancher::{
+        ace::crds,
+        directory::{Access, Person},
+    },
+    sessions::Session,
+};
 
 /// Print the CRDs, to apply by hand or by GitOps
 #[derive(clap::Args)]
@@ -10,7 +17,8 @@ pub struct Args {}
 
 impl Args {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        for definition in crds::definitions().into_iter().chain([Lock::definition(), Session::definition()]) {
+        let own = [Lock::definition(), Session::definition(), Person::definition(), Access::definition()];
+        for definition in crds::definitions().into_iter().chain(own) {
             print(&format!("---\n{}", serde_saphyr::to_string(&definition.to_json())?))?;
         }
         Ok(ExitCode::SUCCESS)

@@ -1,15 +1,22 @@
 use std::{path::PathBuf, process::ExitCode};
 
+use anyhow::Context;
+use secrecy::SecretString;
 use serde_json::json;
 
 use super::{
+    fleet::FleetArgs,
+    input::token_or_stdin,
     output::{Format, print},
-    terminal::{self, SecretParser},
+    terminal::{self, SecretParser, or_dash},
 };
 use crate::{
     config::Overrides,
-    doctor::{self, Case, Finding, Outcome, PastedToken},
-    upstream::credential::ClusterSource,
+    doctor::{self, Applicant, Case, ClusterReport, Finding, Outcome, PastedToken},
+    k8s::Client,
+    kubeconfig::write::parse_token,
+    sync::{Installation, MirrorOptions},
+    upstream::credential::{Cluster, ClusterSource},
     util::text::printable,
 };
 
@@ -20,6 +27,8 @@ Examples:
   ace-proxy doctor --config ace-proxy.yaml         the proxy's settings and credential
   ace-proxy doctor --token-name kubeconfig-u-ops   one token, with admin access
   ace-proxy doctor --client-kubeconfig prod.yaml   one user's kubeconfig, without
+  ace-proxy doctor --config ace-proxy.yaml --jwt - one JWT, from standard input
+  ace-proxy doctor --management-kubeconfig rancher.yaml --all
 
 Exits 1 if any finding is a failure.")]
 pub struct Args {
@@ -27,16 +36,22 @@ pub struct Args {
     #[arg(long, short, env = "ACE_PROXY_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
     /// Examine one token: NAME, ext/NAME, or NAME:SECRET to check the secret too
-    #[arg(long, value_name = "NAME", value_parser = SecretParser(str::parse::<PastedToken>))]
+    #[arg(long, value_name = "NAME", value_parser = SecretParser(str::parse::<PastedToken>), conflicts_with = "all")]
     token_name: Option<PastedToken>,
+    /// Examine somebody who signs in: their principal in Rancher, such as genericoidc_user://SUBJECT
+    #[arg(long, conflicts_with_all = ["jwt", "all"])]
+    principal: Option<String>,
+    /// Examine one JWT, by the issuers in --config; - reads it from standard input
+    #[arg(long, value_parser = SecretParser(parse_token), conflicts_with = "all")]
+    jwt: Option<SecretString>,
     /// Try a user's kubeconfig as that user; by itself, this needs no other access
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with = "all")]
     client_kubeconfig: Option<PathBuf>,
     /// Its context to try [default: the ACE ones]
     #[arg(long, value_name = "CONTEXT", requires = "client_kubeconfig")]
     client_context: Option<String>,
     /// Ask Rancher's management cluster why a token is not downstream
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", required_if_eq("all", "true"))]
     management_kubeconfig: Option<PathBuf>,
     /// Its context to use
     #[arg(long, value_name = "CONTEXT", requires = "management_kubeconfig")]
@@ -48,12 +63,19 @@ pub struct Args {
     #[arg(long, short, default_value = "text", value_name = "FORMAT")]
     output: Format,
     #[command(flatten)]
+    fleet: FleetArgs,
+    #[command(flatten)]
     overrides: Overrides,
 }
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
+        if self.fleet.all {
+            return self.run_for_fleet().await;
+        }
+        let jwt = self.jwt.map(token_or_stdin).transpose()?;
         let findings = doctor::diagnose(Case {
+            applicant: self.principal.map(Applicant::Principal).or(jwt.map(Applicant::Jwt)),
             config_file: self.config,
             overrides: self.overrides,
             token: self.token_name,
@@ -72,14 +94,48 @@ impl Args {
         })?;
         Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
+
+    async fn run_for_fleet(self) -> anyhow::Result<ExitCode> {
+        let source = ClusterSource::kubeconfig(self.management_kubeconfig, self.management_context);
+        let management = Cluster::load(&source).context("cannot use --management-kubeconfig")?;
+        let mirror = MirrorOptions { always: false, omits_directory: true, allow_reserved: Vec::new() };
+        let options = self.fleet.into_options(None, self.overrides.namespace(), mirror);
+        let clusters =
+            doctor::diagnose_fleet(&Installation::new(Client::connect(management).await, options)?).await?;
+        let ok = clusters.iter().all(|cluster| cluster.status != Outcome::Fail);
+        let header = ["STATUS", "CLUSTER", "NAME", "SWITCH", "ROUTE", "LAG", "SKIPPED", "MIRROR", "ENDPOINT"];
+        print(&match self.output {
+            Format::Text => terminal::table(header, clusters.iter().map(cells)),
+            Format::Json => terminal::json(&json!({"ok": ok, "clusters": clusters}))?,
+        })?;
+        Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
 }
 
-fn line(finding: &Finding) -> String {
-    let status = match finding.status {
+fn cells(cluster: &ClusterReport) -> [String; 9] {
+    [
+        status(cluster.status).into(),
+        cluster.id.clone(),
+        cluster.name.clone(),
+        cluster.switch.into(),
+        cluster.route.into(),
+        or_dash(cluster.lag_seconds.map(|seconds| format!("{seconds}s"))),
+        or_dash(cluster.skipped_tokens.map(|count| count.to_string())),
+        cluster.mirror.message.clone(),
+        or_dash(cluster.endpoint.as_ref().map(|finding| &finding.message)),
+    ]
+}
+
+fn status(outcome: Outcome) -> &'static str {
+    match outcome {
         Outcome::Ok => "ok",
         Outcome::Warn => "warn",
         Outcome::Fail => "FAIL",
-    };
+    }
+}
+
+fn line(finding: &Finding) -> String {
+    let status = status(finding.status);
     let remedy = finding.remedy.as_ref().map(|remedy| format!(" -> {remedy}")).unwrap_or_default();
     printable(&format!("{status:4}  {}: {}{remedy}", finding.check, finding.message)) + "\n"
 }

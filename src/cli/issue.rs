@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     config::parse_reserved,
-    rancher::ace::{People, describe_user},
+    rancher::{ace::People, describe_user},
     tokens::{self, CreateError, Lifetime, TokenRequest},
     util::text::printable,
 };

@@ -1,27 +1,22 @@
-use std::{
-    io::{self, Read},
-    path::PathBuf,
-    process::ExitCode,
-};
+use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::{Context, anyhow};
 use clap::{ArgGroup, builder::NonEmptyStringValueParser};
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::SecretString;
 
 use super::{
     cluster::ClusterArgs,
+    input::token_or_stdin,
     issue::{TokenFlags, issue},
     output::print,
     terminal::SecretParser,
 };
 use crate::{
-    kubeconfig::write::{self, AceEndpoint, Addition, Merged, to_yaml},
+    kubeconfig::write::{self, AceEndpoint, Addition, Merged, OidcLogin, to_yaml},
     rancher::GET_SCOPED_TOKEN,
     tokens,
 };
 
 const DEFAULT_NAME: &str = "ace";
-const MAX_TOKEN_BYTES: u64 = 1 << 20;
 
 /// Print a kubeconfig with an ACE context, or add one to a kubeconfig from Rancher
 #[derive(clap::Args)]
@@ -30,7 +25,8 @@ const MAX_TOKEN_BYTES: u64 = 1 << 20;
 Examples:
   ace-proxy kubeconfig --server https://ace.example.com --ca-file ca.crt --user u-ops > ops.yaml
   ace-proxy kubeconfig --server https://ace.example.com --token - < token.txt > ace.yaml
-  ace-proxy kubeconfig --server https://ace.example.com --merge prod.yaml > prod-ace.yaml")]
+  ace-proxy kubeconfig --server https://ace.example.com --merge prod.yaml > prod-ace.yaml
+  ace-proxy kubeconfig --server https://ace.example.com --oidc-issuer https://login.example.com --oidc-client-id ace")]
 pub struct Args {
     /// Where clients reach ace-proxy
     #[arg(long, value_name = "URL", value_parser = SecretParser(write::parse_server))]
@@ -54,19 +50,55 @@ pub struct Args {
     #[arg(long, value_name = "FILE", group = "credential", conflicts_with = "token_flags")]
     merge: Option<PathBuf>,
     /// With --merge: the context whose user to share [default: the current one]
-    #[arg(long, value_name = "CONTEXT", conflicts_with_all = ["token", "user"])]
+    #[arg(long, value_name = "CONTEXT", conflicts_with_all = ["token", "user", "oidc_issuer"])]
     from_context: Option<String>,
     /// With --merge: make the ACE context the current one
-    #[arg(long, conflicts_with_all = ["token", "user"])]
+    #[arg(long, conflicts_with_all = ["token", "user", "oidc_issuer"])]
     set_current: bool,
 
     /// Create a token for this user, as `token create` does
     #[arg(long, group = "credential", value_parser = SecretParser(tokens::parse_user))]
     user: Option<String>,
+    /// Sign in at this OpenID provider, through kubelogin; the kubeconfig then holds no secret
+    #[arg(long, value_name = "URL", group = "credential", conflicts_with = "token_flags")]
+    #[arg(requires = "oidc_client_id", value_parser = SecretParser(write::parse_issuer))]
+    oidc_issuer: Option<String>,
+    #[command(flatten)]
+    oidc_flags: OidcFlags,
     #[command(flatten)]
     token_flags: TokenFlags,
     #[command(flatten)]
     cluster: ClusterArgs,
+}
+
+/// The flags that go with `--oidc-issuer`.
+#[derive(clap::Args)]
+#[group(conflicts_with_all = ["token", "user", "merge"])]
+struct OidcFlags {
+    /// The provider's public client for kubectl
+    #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
+    oidc_client_id: Option<String>,
+    /// A scope to ask for besides openid; repeat for more
+    #[arg(long, value_name = "SCOPE", value_parser = write::parse_scope)]
+    oidc_scope: Vec<String>,
+    /// The CA of the provider's certificate [default: the client's trust store]
+    #[arg(long, value_name = "FILE")]
+    oidc_ca_file: Option<PathBuf>,
+    /// Show a code to enter on another device, for machines with no browser
+    #[arg(long)]
+    oidc_device_code: bool,
+}
+
+impl OidcFlags {
+    fn into_login(self, issuer: String) -> anyhow::Result<OidcLogin> {
+        Ok(OidcLogin {
+            issuer,
+            client_id: self.oidc_client_id.unwrap_or_default(),
+            scopes: self.oidc_scope,
+            authorities: self.oidc_ca_file.as_deref().map(write::read_authorities).transpose()?,
+            uses_device_code: self.oidc_device_code,
+        })
+    }
 }
 
 impl Args {
@@ -74,11 +106,11 @@ impl Args {
         let authorities = self.ca_file.as_deref().map(write::read_authorities).transpose()?;
         let endpoint = AceEndpoint { server: self.server, authorities, server_name: self.tls_server_name };
         let name = self.name.as_deref();
-        let standalone = |token: &SecretString| {
-            anyhow::Ok(to_yaml(&write::standalone(name.unwrap_or(DEFAULT_NAME), &endpoint, token))?)
-        };
+        let standalone =
+            |user| anyhow::Ok(to_yaml(&write::standalone(name.unwrap_or(DEFAULT_NAME), &endpoint, user))?);
         if let Some(user) = self.user {
-            issue(&self.cluster, user, self.token_flags, standalone).await?;
+            issue(&self.cluster, user, self.token_flags, |token| standalone(write::token_user(token)))
+                .await?;
         } else if let Some(file) = self.merge {
             let from_context = self.from_context.as_deref();
             let addition =
@@ -91,17 +123,11 @@ impl Args {
                     "warning: Rancher wrote no ACE context in this kubeconfig, so its token is probably not scoped to the cluster, and will be refused: {GET_SCOPED_TOKEN}"
                 );
             }
-        } else {
-            let given = self.token.filter(|token| token.expose_secret() != "-");
-            print(&standalone(&given.map_or_else(read_token, Ok)?)?)?;
+        } else if let Some(issuer) = self.oidc_issuer {
+            print(&standalone(self.oidc_flags.into_login(issuer)?.to_user())?)?;
+        } else if let Some(token) = self.token {
+            print(&standalone(write::token_user(&token_or_stdin(token)?))?)?;
         }
         Ok(ExitCode::SUCCESS)
     }
-}
-
-fn read_token() -> anyhow::Result<SecretString> {
-    let text =
-        io::read_to_string(io::stdin().take(MAX_TOKEN_BYTES + 1)).context("cannot read standard input")?;
-    anyhow::ensure!(text.len() as u64 <= MAX_TOKEN_BYTES, "standard input is too long to be a token");
-    write::parse_token(&text).map_err(|problem| anyhow!("standard input: {problem}"))
 }

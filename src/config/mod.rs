@@ -19,7 +19,7 @@ pub use self::{
     overrides::Overrides,
     schema::{
         Audit, AuditFormat, Authentication, AzureConfig, AzureIdentity, Config, FrontProxyConfig,
-        RecordingConfig, UpstreamConfig,
+        RancherIssuer, RecordingConfig, UpstreamConfig,
     },
     tls::{Requirement, TlsVersion},
     values::{Namespace, parse_address, parse_duration, parse_reserved},

@@ -52,6 +52,10 @@ pub struct Overrides {
 }
 
 impl Overrides {
+    pub fn namespace(&self) -> Namespace {
+        self.namespace.clone().unwrap_or_default()
+    }
+
     pub(super) fn apply(&self, config: &mut Config) {
         fn set<T: Clone + Into<U>, U>(setting: &mut U, value: &Option<T>) {
             if let Some(value) = value {

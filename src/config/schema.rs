@@ -32,6 +32,8 @@ pub struct Config {
     pub authentication: Authentication,
     #[serde(deserialize_with = "null_as_default")]
     pub locks: LocksConfig,
+    #[serde(deserialize_with = "null_as_default")]
+    pub refusals: RefusalsConfig,
     pub audit: Option<Audit>,
     pub recording: Option<RecordingConfig>,
     #[serde(deserialize_with = "null_as_default")]
@@ -49,6 +51,7 @@ impl Default for Config {
             upstream: UpstreamConfig::default(),
             authentication: Authentication::default(),
             locks: LocksConfig::default(),
+            refusals: RefusalsConfig::default(),
             audit: None,
             recording: None,
             limits: Limits::default(),
@@ -83,7 +86,9 @@ impl Config {
         for name in &self.authentication.allow_reserved {
             parse_reserved(name).map_err(|problem| ("authentication.allowReserved", problem))?;
         }
-        Ok(())
+        self.authentication
+            .check_rancher_issuers()
+            .map_err(|problem| ("authentication.rancherIssuers", problem))
     }
 }
 
@@ -151,6 +156,41 @@ pub struct Authentication {
     pub passthrough: bool,
     #[serde(deserialize_with = "null_as_default")]
     pub allow_reserved: Vec<String>,
+    #[serde(deserialize_with = "null_as_default")]
+    pub rancher_issuers: Vec<RancherIssuer>,
+}
+
+impl Authentication {
+    fn check_rancher_issuers(&self) -> Result<(), &'static str> {
+        for (index, RancherIssuer { url, provider }) in self.rancher_issuers.iter().enumerate() {
+            let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
+            if provider.is_empty() || !provider.bytes().all(is_plain) {
+                return Err(
+                    "a provider is the name of an AuthConfig in Rancher, such as genericoidc or azuread",
+                );
+            }
+            if self.rancher_issuers[..index].iter().any(|earlier| earlier.url == *url) {
+                return Err("names an issuer twice: each speaks for one provider");
+            }
+        }
+        Ok(())
+    }
+}
+
+/// An issuer whose JWTs name principals of one of Rancher's auth providers.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RancherIssuer {
+    pub url: String,
+    pub provider: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RefusalsConfig {
+    /// The operator's own line, which ends each refusal.
+    #[serde(deserialize_with = "super::values::note")]
+    pub note: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

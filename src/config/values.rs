@@ -11,6 +11,7 @@ use jiff::{Span, SpanRelativeTo};
 use serde::{Deserialize, Deserializer, de::Error};
 
 use super::invalid::InvalidValue;
+use crate::util::text::is_active;
 
 /// Longer than any timeout needs to be, and short enough that no clock arithmetic overflows.
 const LONGEST_TIMEOUT: Duration = Duration::from_hours(365 * 24);
@@ -103,6 +104,19 @@ pub(super) fn within<'de, D: Deserializer<'de>, const MIN: usize, const MAX: usi
         .ok()
         .filter(|number| (MIN..=MAX).contains(number))
         .ok_or_else(|| D::Error::custom(format!("must be a whole number from {MIN} to {MAX}")))
+}
+
+/// One line for the end of a header. YAML's block forms leave a line break after it.
+pub(super) fn note<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    const MAX_BYTES: usize = 300;
+    let text = Option::<String>::deserialize(deserializer)?.unwrap_or_default();
+    match text.trim() {
+        line if line.len() > MAX_BYTES => Err(D::Error::custom(format!("must be at most {MAX_BYTES} bytes"))),
+        line if line.contains(is_active) => {
+            Err(D::Error::custom("must be one line, with no control characters"))
+        }
+        line => Ok(line.into()),
+    }
 }
 
 /// One name for `allowReserved`. An empty one, which an empty variable gives, allows nothing.

@@ -5,12 +5,14 @@ use std::{path::PathBuf, time::Duration};
 use super::{
     authentication, client, cluster,
     finding::{Finding, Outcome},
-    locks, management, naming, records, rights, settings,
+    locks, management, naming, principal, records, rights, settings,
+    sign_in::{self, Applicant, Assertion},
     token::{self, PastedToken},
 };
 use crate::{
     config::{Config, Overrides},
     rancher::ace::AceApi,
+    sync::Clusters,
     upstream::credential::ClusterSource,
     util::files::Files,
 };
@@ -23,6 +25,7 @@ pub struct Case {
     pub config_file: Option<PathBuf>,
     pub overrides: Overrides,
     pub token: Option<PastedToken>,
+    pub applicant: Option<Applicant>,
     pub client_kubeconfig: Option<PathBuf>,
     pub client_context: Option<String>,
     pub management: Option<ClusterSource>,
@@ -36,6 +39,7 @@ impl Case {
         self.client_kubeconfig.is_none()
             || self.config_file.is_some()
             || self.token.is_some()
+            || self.applicant.is_some()
             || self.management.is_some()
             || config.upstream != Default::default()
     }
@@ -72,15 +76,25 @@ async fn examine_proxy_side(case: &Case, token: Option<&PastedToken>) -> Vec<Fin
     if !case.involves_cluster(&config) {
         return Vec::new();
     }
+    let mut identified = Vec::new();
+    let assertion = match &case.applicant {
+        Some(applicant) => sign_in::identify(applicant, &config, &mut identified).await,
+        None => None,
+    };
     let (settings, issuers, cluster) = tokio::join!(
         settings::examine(case.config_file.as_deref(), &config, &document),
         bounded("authentication", authentication::examine(&config)),
-        examine_cluster(case, &config, token)
+        examine_cluster(case, &config, token, assertion.as_ref())
     );
-    [settings, issuers, cluster].concat()
+    [settings, issuers, identified, cluster].concat()
 }
 
-async fn examine_cluster(case: &Case, config: &Config, token: Option<&PastedToken>) -> Vec<Finding> {
+async fn examine_cluster(
+    case: &Case,
+    config: &Config,
+    token: Option<&PastedToken>,
+    assertion: Option<&Assertion>,
+) -> Vec<Finding> {
     let mut findings = Vec::new();
     let Some(ace) =
         cluster::reach(&ClusterSource::from_config(config), &config.namespace, &mut findings).await
@@ -102,20 +116,28 @@ async fn examine_cluster(case: &Case, config: &Config, token: Option<&PastedToke
                 None => Vec::new(),
             }
         };
-        let (all, one) =
-            tokio::join!(bounded("records", records::examine(&ace, &locks, allow_reserved)), one);
-        [crds, vec![lock_finding], all, one].concat()
+        let (all, one, sign_in) = tokio::join!(
+            bounded("records", records::examine(&ace, &locks, allow_reserved)),
+            one,
+            bounded("sign-in", sign_in::examine(&ace, config, assertion, &locks))
+        );
+        [crds, vec![lock_finding], all, one, sign_in].concat()
     };
     let (rights, naming, stored, mirror) = tokio::join!(
         rights::examine(&ace, config),
         bounded("cluster.cost", naming::examine(&ace, config)),
         stored,
-        examine_mirror(case, &ace, token)
+        examine_mirror(case, &ace, token, assertion.and_then(Assertion::principal))
     );
     [findings, rights, naming, stored, mirror].concat()
 }
 
-async fn examine_mirror(case: &Case, downstream: &AceApi, token: Option<&PastedToken>) -> Vec<Finding> {
+async fn examine_mirror(
+    case: &Case,
+    downstream: &AceApi,
+    token: Option<&PastedToken>,
+    principal: Option<&str>,
+) -> Vec<Finding> {
     let Some(source) = &case.management else { return Vec::new() };
 
     let rancher = match cluster::reach_management(source).await {
@@ -123,7 +145,20 @@ async fn examine_mirror(case: &Case, downstream: &AceApi, token: Option<&PastedT
         Err(finding) => return vec![finding],
     };
     let name = token.map(|token| token.name.as_str());
-    bounded("management", management::examine(&rancher, downstream, case.cluster_id.as_deref(), name)).await
+    let examined = async {
+        let id = match management::cluster_id(&rancher, downstream, case.cluster_id.as_deref()).await {
+            Ok(id) => id,
+            Err(finding) => return vec![finding],
+        };
+        let mut findings = management::examine(&rancher, downstream, id.clone(), name).await;
+        if let Some((id, principal)) = id.zip(principal) {
+            findings.push(
+                principal::examine(&Clusters::new(rancher.clone(), downstream.clone(), id), principal).await,
+            );
+        }
+        findings
+    };
+    bounded("management", examined).await
 }
 
 async fn bounded(check: &'static str, part: impl Future<Output = Vec<Finding>>) -> Vec<Finding> {

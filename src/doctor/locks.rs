@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::finding::Finding;
-use crate::{identity::Identity, k8s::ApiError, locks::LockIndex, util::text::some_of};
+use crate::{identity::Claims, k8s::ApiError, locks::LockIndex, util::text::some_of};
 
 pub fn examine(locks: &Result<LockIndex, ApiError>) -> Finding {
     const CHECK: &str = "cluster.locks";
@@ -23,9 +23,14 @@ pub fn examine(locks: &Result<LockIndex, ApiError>) -> Finding {
     }
 }
 
-/// The failure for a token that would work but for a lock.
-pub fn stopping(locks: &LockIndex, identity: &Identity, token: &str) -> Option<Finding> {
-    let lock = locks.find(identity.claims(), Some(token), Timestamp::now())?;
+/// The failure for somebody who would get in but for a lock.
+pub fn stopping(
+    check: &'static str,
+    locks: &LockIndex,
+    claims: &Claims,
+    token: Option<&str>,
+) -> Option<Finding> {
+    let lock = locks.find(claims, token, Timestamp::now())?;
     let remedy = format!("if that no longer holds, run `ace-proxy lock delete {}`", lock.name);
-    Some(Finding::fail("token.lock", lock.to_string(), remedy))
+    Some(Finding::fail(check, lock.to_string(), remedy))
 }

@@ -8,9 +8,12 @@ use crate::{
     rancher::{
         CLUSTER_LABEL, ClusterId, GET_SCOPED_TOKEN, Scope,
         ace::{AceApi, People, TOKENS},
+        directory::{ACCESS, ACCESS_NAME},
         is_from_rancher, object_name,
     },
-    sync::{self, Clusters, Key, Survey, SyncError, UNPROVEN, USER_DIFFERS, USER_DIFFERS_REMEDY},
+    sync::{
+        Clusters, Key, Management, Remit, Survey, SyncError, UNPROVEN, USER_DIFFERS, USER_DIFFERS_REMEDY,
+    },
     util::text::printable,
 };
 
@@ -19,20 +22,27 @@ const TOKENS_SAMPLED: u32 = 20;
 const RUN_SYNC: &str =
     "run `ace-proxy sync`, or restart Rancher; if sync is running, its /readyz and log say what holds it up";
 
+/// The cluster's id: the one that is `given`, or else the one that its tokens show.
+pub async fn cluster_id(
+    management: &Client,
+    downstream: &AceApi,
+    given: Option<&str>,
+) -> Result<Option<ClusterId>, Finding> {
+    match given.map(str::parse::<ClusterId>) {
+        Some(id) => id.map(Some).map_err(|problem| {
+            Finding::fail("management.cluster", problem.to_string(), "correct --cluster-id")
+        }),
+        None => Ok(inferred_id(management, downstream).await),
+    }
+}
+
 /// Examines one token, or without a name, the switch and the mirror as a whole.
 pub async fn examine(
     management: &Client,
     downstream: &AceApi,
-    cluster_id: Option<&str>,
+    id: Option<ClusterId>,
     token_name: Option<&str>,
 ) -> Vec<Finding> {
-    let id = match cluster_id.map(str::parse::<ClusterId>).transpose() {
-        Ok(Some(id)) => Some(id),
-        Ok(None) => inferred_id(management, downstream).await,
-        Err(problem) => {
-            return vec![Finding::fail("management.cluster", problem.to_string(), "correct --cluster-id")];
-        }
-    };
     let clusters = |id| Clusters::new(management.clone(), downstream.clone(), id);
     let mut findings = Vec::new();
     let examined = match (id, token_name.map(object_name)) {
@@ -69,17 +79,26 @@ async fn inferred_id(management: &Client, downstream: &AceApi) -> Option<Cluster
     for token in downstream.of(TOKENS).sample(TOKENS_SAMPLED).await.ok()? {
         if let Some(id) = token.label(CLUSTER_LABEL) {
             ids.insert(id.to_owned());
-        } else if let [Scope::Cluster(id)] = &sync::scopes(management, token.name()).await.ok()?[..] {
+        } else if let [Scope::Cluster(id)] = &scopes_of(management, token.name()).await.ok()?[..] {
             ids.insert(id.clone());
         }
     }
+    // A cluster that people only sign in to has no token.
+    if ids.is_empty() {
+        let access = downstream.of(ACCESS).get(ACCESS_NAME).await.ok()??;
+        return access.label(CLUSTER_LABEL)?.parse().ok();
+    }
     ids.first().filter(|_| ids.len() == 1)?.parse().ok()
+}
+
+async fn scopes_of(management: &Client, name: &str) -> Result<Vec<Scope>, SyncError> {
+    Management::new(management.clone(), Remit::Fleet { selector: None }).scopes(name).await
 }
 
 /// Whether Rancher's mirror wrote a token that Rancher does not have.
 async fn is_unexplained(management: &Client, downstream: &AceApi, name: &str) -> bool {
     downstream.of(TOKENS).get(name).await.is_ok_and(|token| token.as_ref().is_some_and(is_from_rancher))
-        && sync::scopes(management, name).await.is_ok_and(|scopes| scopes.is_empty())
+        && scopes_of(management, name).await.is_ok_and(|scopes| scopes.is_empty())
 }
 
 fn unknown_id(consequence: impl Display) -> Finding {
@@ -112,7 +131,7 @@ async fn examine_token(
     name: &str,
     findings: &mut Vec<Finding>,
 ) -> Result<(), SyncError> {
-    let scopes = sync::scopes(management, name).await?;
+    let scopes = scopes_of(management, name).await?;
     let is_for = |id: &ClusterId| scopes.contains(&Scope::Cluster(id.to_string()));
     let claimed = scopes.iter().find_map(|scope| match scope {
         Scope::Cluster(id) => id.parse::<ClusterId>().ok(),

@@ -11,7 +11,8 @@ use crate::{
     locks::LockIndex,
     rancher::{
         GET_SCOPED_TOKEN, TOKEN_CREATE,
-        ace::{AceApi, Fault, Inventory, UnreadableResource, describe_user},
+        ace::{AceApi, Fault, Inventory, UnreadableResource},
+        describe_user,
     },
     util::text::some_of,
 };

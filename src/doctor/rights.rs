@@ -22,6 +22,7 @@ fn finding(loss: Loss, rights: &[String]) -> Finding {
             message("no lock stops anybody, or with locks.required, nobody gets in"),
             REMEDY,
         ),
+        Loss::SignIn => Finding::fail(CHECK, message("nobody can sign in as their Rancher user"), REMEDY),
         Loss::As => Finding::warn(
             CHECK,
             message("`kubectl --as` fails, wholly or in part, and so may a certificate with a uid"),

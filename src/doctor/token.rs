@@ -15,8 +15,8 @@ use crate::{
     locks::LockIndex,
     rancher::{
         Bearer, GET_SCOPED_TOKEN,
-        ace::{AceApi, Entry, Fault, TOKENS, UnreadableResource, User, describe_user},
-        missing_user,
+        ace::{AceApi, Entry, Fault, TOKENS, UnreadableResource, User},
+        describe_user, missing_user,
     },
     tokens::TokenName,
     util::text::some_of,
@@ -57,7 +57,12 @@ pub async fn examine(
     };
 
     let mut findings = match entry.judge(allow_reserved, Timestamp::now()) {
-        Ok(identity) => Vec::from_iter(locks::stopping(locks, &identity, pasted.name.as_str())),
+        Ok(identity) => Vec::from_iter(locks::stopping(
+            "token.lock",
+            locks,
+            identity.claims(),
+            Some(pasted.name.as_str()),
+        )),
         Err(faults) => faults.iter().map(|fault| failure(fault, ace, &pasted.name, &entry)).collect(),
     };
     // Of a check that found a fault, nothing good is said.

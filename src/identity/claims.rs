@@ -31,6 +31,11 @@ impl Claims {
         Ok(Self { user, uid: None, groups, extra: Vec::new(), has_reserved_name })
     }
 
+    /// The same uid and extras, for another user with other groups.
+    pub fn renamed(&self, user: &str, groups: Vec<&str>) -> Result<Self, IdentityError> {
+        Ok(Self { uid: self.uid.clone(), extra: self.extra.clone(), ..Self::new(user, groups)? })
+    }
+
     pub fn with_uid(mut self, uid: &str) -> Result<Self, IdentityError> {
         self.uid = Some(Name::new("uid", uid)?);
         Ok(self)

@@ -33,6 +33,7 @@ pub struct Api {
     pub client: Client,
     requests: kube::core::Request,
     selectors: ListParams,
+    pub(super) spans_namespaces: bool,
     /// For writes.
     options: PostParams,
 }
@@ -44,8 +45,14 @@ impl Api {
             client: client.clone(),
             requests: kube::core::Request::new(resource.path(namespace)),
             selectors: ListParams::default(),
+            spans_namespaces: false,
             options: PostParams::default(),
         }
+    }
+
+    /// A namespaced resource in every namespace. Names repeat there, so records go by `NAMESPACE/NAME`.
+    pub fn across_namespaces(client: &Client, resource: Resource) -> Self {
+        Self { spans_namespaces: true, ..Self::new(client, resource, None) }
     }
 
     pub fn with_fields(self, selector: &str) -> Self {
@@ -114,6 +121,7 @@ impl Api {
         mut reader: ListReader<R>,
         page: PageRequest,
     ) -> Result<Listed<R>, ApiError> {
+        reader.spans_namespaces = self.spans_namespaces;
         let mut params = self.selectors.clone().limit(PAGE_SIZE);
         loop {
             let body = self.client.open(page(&self.requests, &params)?).await?;

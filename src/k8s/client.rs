@@ -50,7 +50,7 @@ impl Client {
     }
 
     /// A client of the same apiserver that shares no connection with this one.
-    pub(super) fn with_own_connections(&self) -> Self {
+    pub fn with_own_connections(&self) -> Self {
         Self::new(&self.service.upstream)
     }
 

@@ -5,9 +5,9 @@ use std::time::Duration;
 use http::StatusCode;
 use serde_json::{Value, json};
 use tokio::time::sleep;
-use tracing::info;
+use tracing::{debug, info};
 
-use super::{api::Api, error::ApiError, resource::Resource};
+use super::{api::Api, error::ApiError, resource::Resource, sink::Presence};
 
 const CRDS_PATH: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const SERVED_POLL: Duration = Duration::from_millis(50);
@@ -42,6 +42,12 @@ pub struct Definition {
 }
 
 impl Definition {
+    /// The schema of an object that has a `spec` with these `fields`.
+    pub fn spec_schema(fields: Value) -> Value {
+        let spec = json!({"type": "object", "properties": fields});
+        json!({"type": "object", "required": ["spec"], "properties": {"spec": spec}})
+    }
+
     pub fn to_json(&self) -> Value {
         let resource = self.resource;
         let columns = self.columns.iter().chain([&["Age", "date", ".metadata.creationTimestamp"]]);
@@ -88,5 +94,17 @@ impl Definition {
             sleep(SERVED_POLL).await;
         }
         Err(InstallError::NotServed(self.resource))
+    }
+
+    /// What a follower does before each list, if it can do without the CRD where it may not create it.
+    pub async fn install_if_possible(&self, collection: &Api) -> Result<Presence, ApiError> {
+        match self.install(collection).await {
+            Ok(()) => Ok(Presence::Required),
+            Err(InstallError::List(_, cause)) => Err(cause),
+            Err(error) => {
+                debug!(%error, "with no CRD there are no {}", self.resource.plural);
+                Ok(Presence::MayBeMissing)
+            }
+        }
     }
 }

@@ -29,7 +29,6 @@ use super::{
     sink::{Presence, Sink},
 };
 
-const LONGEST_PERIOD: Duration = Duration::from_secs(15);
 const SHORTEST_PERIOD: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 /// How long a new connection may be silent before another is tried beside it, and how many are.
@@ -69,7 +68,7 @@ struct Follower<'a, S> {
 impl<S: Sink> Follower<'_, S> {
     /// How long each watch lasts, in whole seconds. A proof takes up to three periods.
     fn period(&self) -> Duration {
-        Duration::from_secs(self.max_age.as_secs() / 4).clamp(SHORTEST_PERIOD, LONGEST_PERIOD)
+        Duration::from_secs(self.max_age.as_secs() / 4).clamp(SHORTEST_PERIOD, self.sink.longest_watch())
     }
 
     async fn run(&self) -> Infallible {

@@ -65,6 +65,7 @@ impl ListMetadata {
 /// Adds up the pages of a list.
 pub(super) struct ListReader<R> {
     pub listed: Listed<R>,
+    pub spans_namespaces: bool,
     decode: Box<Decode<R>>,
 }
 
@@ -72,6 +73,7 @@ impl<R: Send + Sync + 'static> ListReader<R> {
     pub fn new(decode: impl Fn(&Object) -> Option<R> + Send + Sync + 'static) -> Self {
         Self {
             listed: Listed { records: Records::default(), census: Census::default() },
+            spans_namespaces: false,
             decode: Box::new(decode),
         }
     }
@@ -152,9 +154,10 @@ impl<'de, R> Visitor<'de> for Items<'_, R> {
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
         while let Some(item) = items.next_element::<Box<RawValue>>()? {
             let Some(object) = Object::new(item) else { continue };
-            self.0.listed.census.objects.insert(object.name(), object.revision().unwrap_or_default());
+            let key = object.key(self.0.spans_namespaces);
+            self.0.listed.census.objects.insert(&key, object.revision().unwrap_or_default());
             if let Some(record) = (self.0.decode)(&object) {
-                self.0.listed.records.insert(object.metadata.name.into(), Arc::new(record));
+                self.0.listed.records.insert(key.into(), Arc::new(record));
             }
         }
         Ok(())

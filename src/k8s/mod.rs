@@ -32,5 +32,5 @@ pub use self::{
     object::{Object, field, secret_text},
     resource::{CLUSTER_ROLE_BINDINGS, CONFIG_MAPS, Resource, SECRETS},
     reviewer::Reviewer,
-    sink::{Presence, Sink},
+    sink::{Presence, Sink, USUAL_WATCH},
 };

@@ -1,6 +1,6 @@
 //! An object as the apiserver sent it.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
@@ -23,6 +23,7 @@ pub struct Object {
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
     pub name: String,
+    pub namespace: String,
     pub uid: String,
     pub resource_version: String,
     pub creation_timestamp: Option<Timestamp>,
@@ -52,6 +53,15 @@ impl Object {
         &self.metadata.name
     }
 
+    /// What tells it from the others of its collection: its name, or across namespaces `NAMESPACE/NAME`.
+    pub(super) fn key(&self, spans_namespaces: bool) -> Cow<'_, str> {
+        if spans_namespaces {
+            format!("{}/{}", self.metadata.namespace, self.name()).into()
+        } else {
+            self.name().into()
+        }
+    }
+
     pub(super) fn revision(&self) -> Option<Revision> {
         self.metadata.resource_version.parse().ok()
     }
@@ -71,6 +81,15 @@ impl Object {
 
     pub fn has_owner(&self) -> bool {
         self.metadata.owner_references.is_some()
+    }
+
+    /// The `spec` of an object that is not being deleted. `None` too if it is not a `T`.
+    pub fn live_spec<T: DeserializeOwned>(&self) -> Option<T> {
+        #[derive(Deserialize)]
+        struct Fields<T> {
+            spec: T,
+        }
+        if self.is_terminating() { None } else { Some(self.fields::<Fields<T>>()?.spec) }
     }
 
     /// The fields that `T` names. `None` if they are not of its types, or are nested too deeply to read.

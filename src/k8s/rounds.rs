@@ -86,15 +86,16 @@ impl<S: Sink> Rounds<'_, S> {
         while let Some(event) = within(self.period + SILENCE_GRACE, events.next()).await? {
             let (change, object) = event?;
             let revision = object.revision().ok_or(ApiError::Garbled)?;
+            let key = object.key(self.connection.spans_namespaces);
             let mut proof = self.proof.lock();
             match change {
                 Change::Added | Change::Modified => {
-                    self.sink.apply(object.name(), decode(&object));
-                    proof.written(object.name(), revision);
+                    self.sink.apply(&key, decode(&object));
+                    proof.written(&key, revision);
                 }
                 Change::Deleted => {
-                    self.sink.apply(object.name(), None);
-                    proof.deleted(object.name(), revision);
+                    self.sink.apply(&key, None);
+                    proof.deleted(&key, revision);
                 }
                 Change::Bookmark | Change::Error => {}
             }

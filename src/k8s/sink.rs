@@ -1,6 +1,6 @@
 //! What a follower keeps current.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::{
     api::Api,
@@ -8,12 +8,19 @@ use super::{
     list::{Decode, Records},
 };
 
+pub const USUAL_WATCH: Duration = Duration::from_secs(15);
+
 /// The copy that `follow` keeps current.
 pub trait Sink: Sync {
     type Record: Send + Sync + 'static;
 
     /// What makes a record of an object.
     fn decoder(&self) -> Arc<Decode<Self::Record>>;
+
+    /// How long one watch may last. A longer one costs fewer requests, and is found dead later.
+    fn longest_watch(&self) -> Duration {
+        USUAL_WATCH
+    }
 
     /// Runs before each list, perhaps on several connections at once. It may say that the resource is not served, and that this is in order.
     fn prepare(&self, api: &Api) -> impl Future<Output = Result<Presence, ApiError>> + Send;

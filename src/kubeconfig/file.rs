@@ -36,12 +36,17 @@ impl Kubeconfig {
 
     /// Reads one file. The file names in it are taken from its own folder.
     pub fn read(path: &Path, files: &mut Files) -> Result<Self, KubeconfigError> {
-        let document = Document::as_kubectl_reads(path, &files.read(path)?);
-        let mut config = Self::from_tree(document.parse()?, &document)?;
+        let mut config = Self::parse(path, &files.read(path)?)?;
         for name in config.file_names() {
             *name = path.parent().unwrap_or(Path::new("")).join(&*name);
         }
         Ok(config)
+    }
+
+    /// Parses `text`. Errors name it by its `origin`.
+    pub fn parse(origin: &Path, text: &str) -> Result<Self, KubeconfigError> {
+        let document = Document::as_kubectl_reads(origin, text);
+        Ok(Self::from_tree(document.parse()?, &document)?)
     }
 
     /// What a pod's service account amounts to, or `None` outside a pod.

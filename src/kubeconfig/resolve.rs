@@ -69,6 +69,11 @@ impl Selection<'_> {
         }
     }
 
+    /// The token that stands in the kubeconfig itself. For one that is not trusted to name a file or a plugin.
+    pub fn inline_token(&self) -> Option<SecretString> {
+        self.user?.token.clone()
+    }
+
     pub fn impersonates(&self) -> bool {
         self.user.is_some_and(UserEntry::impersonates)
     }

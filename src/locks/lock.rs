@@ -3,7 +3,7 @@
 use std::fmt;
 
 use jiff::Timestamp;
-use serde::Deserialize;
+
 use serde_json::{Value, json};
 
 use crate::{
@@ -87,11 +87,7 @@ impl Lock {
 
     /// Reads a lock. `None` if it is being deleted, or names nobody. An end that cannot be read is no end.
     pub fn decode(object: &Object) -> Option<Self> {
-        #[derive(Deserialize)]
-        struct Fields {
-            spec: Value,
-        }
-        let spec = object.fields::<Fields>().filter(|_| !object.is_terminating())?.spec;
+        let spec: Value = object.live_spec()?;
         let named = |kind: TargetKind| Some(Target { kind, name: spec[kind.label()].as_str()?.into() });
         Some(Self {
             name: object.name().into(),

@@ -8,10 +8,10 @@ use std::sync::{
 use http::StatusCode;
 use parking_lot::RwLock;
 use tokio::sync::watch;
-use tracing::{debug, error};
+use tracing::error;
 
 use super::{index::LockIndex, lock::Lock};
-use crate::k8s::{Api, ApiError, Decode, Freshness, InstallError, Presence, Records, Sink};
+use crate::k8s::{Api, ApiError, Decode, Freshness, Presence, Records, Sink};
 
 pub(super) struct LockTable {
     pub index: RwLock<LockIndex>,
@@ -40,14 +40,7 @@ impl Sink for LockTable {
     }
 
     async fn prepare(&self, api: &Api) -> Result<Presence, ApiError> {
-        match Lock::definition().install(api).await {
-            Ok(()) => Ok(Presence::Required),
-            Err(InstallError::List(_, cause)) => Err(cause),
-            Err(error) => {
-                debug!(%error, "with no CRD there are no locks");
-                Ok(Presence::MayBeMissing)
-            }
-        }
+        Lock::definition().install_if_possible(api).await
     }
 
     fn replace(&self, all: Records<Lock>) {

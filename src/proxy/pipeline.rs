@@ -53,6 +53,7 @@ where
         if let Some(trail) = &trail {
             trail.refused(&refusal);
         }
+        let refusal = refusal.with_note(&worker.proxy.snapshot().refusal_note);
         let mut response = refusal.to_response().map(|status| ResponseBody::small(status.into(), &peer));
         if refusal.reason == Reason::Overloaded {
             response.extensions_mut().insert(Crowded);

@@ -27,6 +27,8 @@ pub struct Snapshot {
     /// `None` while callers are impersonated.
     pub front_proxy: Option<Arc<FrontProxy>>,
     pub only_groups: Option<GroupFilter>,
+    /// The operator's line for refusals; empty if there is none.
+    pub refusal_note: String,
 }
 
 impl Snapshot {

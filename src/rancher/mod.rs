@@ -3,6 +3,8 @@
 pub mod ace;
 mod advice;
 mod bearer;
+mod describe;
+pub mod directory;
 mod hash;
 mod labels;
 mod management;
@@ -10,11 +12,14 @@ mod management;
 pub use self::{
     advice::{CLEAR_PLUGIN_CACHE, GET_SCOPED_TOKEN, missing_user},
     bearer::{Bearer, object_name},
+    describe::describe_user,
     hash::Hash,
     labels::{CLUSTER_LABEL, MANAGED_BY, SYNC, TOKEN_CREATE, is_from_rancher, is_from_token_create},
     management::{
-        Attribute, CLUSTERS, ClusterId, Grant, HashLayout, PlainSecret, RANCHER_ATTRIBUTES, RANCHER_TOKENS,
-        RANCHER_USERS, RancherToken, RancherUser, SERVER_VERSION, SETTINGS, Scope, Setting, Switch,
-        TokenKind, USER_MAX_AGE, Unusable, Validity, ext_token_secrets,
+        AUTH_CONFIGS, Advertised, Attribute, AuthProvider, Binding, CLUSTER_BINDINGS, CLUSTERS, ClusterId,
+        GLOBAL_BINDINGS, GLOBAL_ROLES, GlobalRole, Grant, HashLayout, PROJECT_BINDINGS, PROVISIONED_CLUSTERS,
+        PlainSecret, Provisioned, RANCHER_ATTRIBUTES, RANCHER_TOKENS, RANCHER_USERS, RancherToken,
+        RancherUser, SERVER_VERSION, SETTINGS, Scope, Setting, Switch, TokenKind, USER_MAX_AGE, Unusable,
+        Validity, ext_token_secrets, is_group,
     },
 };

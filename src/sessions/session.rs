@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     k8s::{Definition, Object, Resource},
-    rancher::ace::describe_user,
+    rancher::describe_user,
 };
 
 pub const SESSIONS: Resource = Resource::own("AceSession", "acesessions");

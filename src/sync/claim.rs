@@ -1,38 +1,42 @@
 //! Whether `sync` may take on a key, given the signs of a [`WrongCluster`].
 
-use super::{
-    clusters::Clusters,
-    copy::{Meta, Owner},
-    evidence::Verdict,
-    key::Key,
-    view::Downstream,
-    wrong_cluster::WrongCluster,
-};
+use super::{clusters::Clusters, evidence::Verdict, key::Key, view::Downstream, wrong_cluster::WrongCluster};
+use crate::rancher::{ace::DEBOUNCE_NAME, directory::ACCESS_NAME};
 
 impl Downstream {
     pub fn wrong_cluster(&self, clusters: &Clusters) -> Option<WrongCluster> {
         let id = || clusters.id.clone();
         let namespace = || clusters.downstream.namespace.clone();
         if let Some(other) = self.other_label() {
-            return Some(WrongCluster::Labelled { id: id(), other: other.into(), namespace: namespace() });
+            // kubectl refuses a kind that the cluster does not have.
+            let has_directory = self.people.len() + self.access.len() > 0;
+            let more_kinds = if has_directory { ",aceusers,aceaccesses" } else { "" };
+            return Some(WrongCluster::Labelled {
+                id: id(),
+                other: other.into(),
+                namespace: namespace(),
+                more_kinds,
+            });
         }
         let (token, other) = self.evidence.token_of_another(|token| self.tokens.get(token).is_some())?;
         Some(WrongCluster::Mirrored { id: id(), other, namespace: namespace(), token })
     }
 
-    /// Whether `key` may be worked on: it is ours already, or a search has found nothing against the id.
+    /// Whether `key` may be worked on: it is ours already, or new work may be taken on.
     pub fn may_claim(&self, key: &Key, clusters: &Clusters) -> bool {
-        let is_ours = |meta: &Meta| meta.owner == Owner::Sync;
         let is_claimed = match key {
-            Key::Token(name) => {
-                self.tokens.get(name).is_some_and(|copy| is_ours(&copy.meta))
-                    || self.secrets.get(name).is_some_and(|copy| is_ours(&copy.meta))
-            }
-            Key::User(name) => self.users.get(name).is_some_and(|copy| is_ours(&copy.meta)),
-            Key::Debounce => self.settings.iter().any(|(_, copy)| is_ours(&copy.meta)),
+            Key::Token(name) => self.tokens.is_ours(name) || self.secrets.is_ours(name),
+            Key::User(name) => self.users.is_ours(name),
+            Key::Debounce => self.settings.is_ours(DEBOUNCE_NAME),
+            Key::Person(name) => self.people.is_ours(name),
+            Key::Access => self.access.is_ours(ACCESS_NAME),
         };
-        is_claimed
-            || self.evidence.verdict() != Verdict::NotSearched && self.wrong_cluster(clusters).is_none()
+        is_claimed || self.is_plausible(clusters)
+    }
+
+    /// Whether a search has found nothing against the id.
+    pub fn is_plausible(&self, clusters: &Clusters) -> bool {
+        self.evidence.verdict() != Verdict::NotSearched && self.wrong_cluster(clusters).is_none()
     }
 
     /// The id of another cluster, if a copy is labelled with one.
@@ -42,6 +46,8 @@ impl Downstream {
             self.secrets.other_cluster(),
             self.users.other_cluster(),
             self.settings.other_cluster(),
+            self.people.other_cluster(),
+            self.access.other_cluster(),
         ];
         labels.into_iter().flatten().next()
     }

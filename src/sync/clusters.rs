@@ -3,52 +3,42 @@
 use std::sync::Arc;
 
 use http::StatusCode;
+use parking_lot::RwLock;
 
 use super::{
-    collection::Collection,
+    collection::{Collection, Side},
     error::SyncError,
-    metrics::SyncCounters,
-    record::Record,
+    management::{Management, Remit},
+    metrics::{Operation, SyncCounters},
+    reader::Reader,
     step::{Step, Verb},
+    view::{Downstream, RancherView, Sides},
 };
 use crate::{
-    k8s::{Api, ApiError, Client, Object, Records},
-    rancher::{
-        ClusterId, RANCHER_TOKENS, SERVER_VERSION, SYNC, Scope, Switch, TokenKind, USER_MAX_AGE,
-        ace::{AceApi, DEBOUNCE_NAME},
-        ext_token_secrets,
-    },
+    k8s::{Api, Client},
+    rancher::{ClusterId, SYNC, Switch, ace::AceApi},
 };
 
 /// Rancher's cluster, and one downstream cluster.
 #[derive(Clone)]
 pub struct Clusters {
-    management: Client,
+    pub management: Management,
     pub downstream: AceApi,
     pub id: ClusterId,
     pub(super) counters: Arc<SyncCounters>,
 }
 
 impl Clusters {
+    /// The clusters of a process that is concerned with no other.
     pub fn new(management: Client, downstream: AceApi, id: ClusterId) -> Self {
-        Self { management, downstream, id, counters: Arc::default() }
+        let management = Management::new(management, Remit::One(id.clone()));
+        Self { counters: management.counters.clone(), management, downstream, id }
     }
 
-    pub(super) fn api(&self, collection: Collection) -> Api {
-        let in_rancher = || Api::new(&self.management, collection.resource(), None);
-        let api = match collection {
-            Collection::Clusters => in_rancher().only(self.id.as_str()),
-            Collection::Settings => in_rancher().only(DEBOUNCE_NAME),
-            Collection::MaxAge => in_rancher().only(USER_MAX_AGE),
-            Collection::Version => in_rancher().only(SERVER_VERSION),
-            Collection::Tokens | Collection::Users | Collection::Attributes => in_rancher(),
-            Collection::ExtTokens => ext_token_secrets(&self.management),
-            Collection::ConfigMaps => self.downstream.debounce(),
-            Collection::TokenCopies | Collection::Secrets | Collection::UserCopies => {
-                self.downstream.of(collection.resource())
-            }
-        };
-        api.with_field_manager(SYNC)
+    /// The same clusters, with downstream connections that close when it is dropped.
+    pub(super) fn on_own_connections(&self) -> Self {
+        let client = self.downstream.client.with_own_connections();
+        Self { downstream: AceApi { client, ..self.downstream.clone() }, ..self.clone() }
     }
 
     /// Reads the ACE switch. `None` if Rancher has no such cluster.
@@ -56,30 +46,34 @@ impl Clusters {
         Ok(self.get(self.id.as_str()).await?.map(|switch| *switch))
     }
 
-    pub(super) async fn get<R: Record>(&self, name: &str) -> Result<Option<Arc<R>>, SyncError> {
-        let object = self.object(R::COLLECTION, name).await?;
-        Ok(object.and_then(|object| R::read(&object, &self.id)).map(Arc::new))
+    /// Lists both clusters once, and looks for evidence. With ACE off, Rancher is listed only for that.
+    pub(super) async fn list_both(&self, on: bool) -> Result<Sides, SyncError> {
+        // Downstream first, so that a token that is mirrored meanwhile never looks revoked.
+        let downstream = Downstream::list(self).await?;
+        let rancher = if on {
+            RancherView::list(self).await?
+        } else if downstream.tokens.iter().any(|(_, copy)| copy.meta.is_only_ranchers()) {
+            RancherView::list_tokens(self).await?
+        } else {
+            RancherView::default()
+        };
+        let sides = Sides::new(&self.id, rancher.into_shared(), downstream);
+        self.seek_evidence(&sides).await?;
+        Ok(sides)
     }
 
-    pub(super) async fn object(
-        &self,
-        collection: Collection,
-        name: &str,
-    ) -> Result<Option<Object>, SyncError> {
-        self.api(collection).get(name).await.map_err(|error| self.failed_read(collection, error))
+    /// Lists the downstream cluster once, beside what is already known of `rancher`, and looks for evidence.
+    pub(super) async fn list_beside(&self, rancher: &Arc<RwLock<RancherView>>) -> Result<Sides, SyncError> {
+        let sides = Sides::new(&self.id, rancher.clone(), Downstream::list(self).await?);
+        self.seek_evidence(&sides).await?;
+        Ok(sides)
     }
 
-    /// Lists once. A missing CRD of ACE's reads as an empty list.
-    pub(super) async fn list<R: Record>(&self) -> Result<Records<R>, SyncError> {
-        let api = self.api(R::COLLECTION);
-        let id = self.id.clone();
-        match api.list(move |object| R::read(object, &id)).await {
-            Ok(listed) => Ok(listed.records),
-            Err(error) if error.is(StatusCode::NOT_FOUND) && api.resource.is_optional => {
-                Ok(Records::default())
-            }
-            Err(error) => Err(self.failed_read(R::COLLECTION, error)),
-        }
+    /// Searches once. If that outlasts a move to another cluster, it ends up in evidence that is no longer used.
+    pub(super) async fn seek_evidence(&self, sides: &Sides) -> Result<(), SyncError> {
+        let evidence = sides.downstream.read().evidence.clone();
+        let witnesses = sides.view().witnesses();
+        evidence.search(self, &self.id, witnesses).await
     }
 
     /// Takes a step, and says whether that wrote anything.
@@ -96,31 +90,27 @@ impl Clusters {
                 Err(SyncError::Outdated)
             }
             Err(error) => {
-                self.counters.failed(side, "write");
+                self.counters.failed(side, Operation::Write);
                 Err(SyncError::Write(step.to_string(), error))
             }
         }
     }
-
-    fn failed_read(&self, collection: Collection, error: ApiError) -> SyncError {
-        let error = SyncError::Read(collection, error);
-        if !error.is_bearable() {
-            self.counters.failed(collection.side(), "read");
-        }
-        error
-    }
 }
 
-/// The scope of each token of this name, whichever cluster it is for.
-pub async fn scopes(management: &Client, name: &str) -> Result<Vec<Scope>, SyncError> {
-    let homes = [
-        (TokenKind::Classic, Api::new(management, RANCHER_TOKENS, None)),
-        (TokenKind::Ext, ext_token_secrets(management)),
-    ];
-    let mut scopes = Vec::new();
-    for (kind, api) in homes {
-        let object = api.get(name).await.map_err(|error| SyncError::Read(kind.into(), error))?;
-        scopes.extend(object.and_then(|object| Scope::of(kind, &object)));
+impl Reader for Clusters {
+    fn api(&self, collection: Collection) -> Api {
+        match collection {
+            _ if collection.side() == Side::Management => self.management.api(collection),
+            Collection::ConfigMaps => self.downstream.debounce().with_field_manager(SYNC),
+            _ => self.downstream.of(collection.resource()).with_field_manager(SYNC),
+        }
     }
-    Ok(scopes)
+
+    fn cluster(&self) -> Option<&ClusterId> {
+        Some(&self.id)
+    }
+
+    fn counters(&self) -> &SyncCounters {
+        &self.counters
+    }
 }

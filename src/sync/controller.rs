@@ -1,24 +1,19 @@
-//! `sync` as it runs for ever: one session for each position of the switch.
+//! `sync` for one cluster, as it runs for ever: one mirror for each position of the switch.
 
-use std::{collections::BTreeMap, future::pending};
+use std::{future::pending, sync::Arc};
 
-use futures_util::future::join_all;
+use parking_lot::Mutex;
 use tracing::{info, warn};
 
 use super::{
     clusters::Clusters,
-    collection::Side,
     error::SyncError,
-    feed::Feeds,
-    key::Key,
-    plan::Facts,
-    reconcile::Ledger,
-    writer::{CONCURRENCY, Writer},
+    feed::RancherFeed,
+    metrics::{Reading, SyncCounters},
+    mirror::Mirror,
+    options::MirrorOptions,
 };
-use crate::{
-    k8s::Presence,
-    telemetry::{Health, Scrape},
-};
+use crate::telemetry::{Health, Scrape};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Position {
@@ -29,32 +24,37 @@ enum Position {
 }
 
 pub struct Controller {
-    feeds: Feeds,
-    always: bool,
-    allow_reserved: Vec<String>,
-    ledger: Ledger,
+    clusters: Clusters,
+    options: MirrorOptions,
+    rancher: Arc<RancherFeed>,
+    mirror: Mutex<Option<Arc<Mirror>>>,
 }
 
 impl Controller {
-    pub fn new(clusters: Clusters, always: bool, allow_reserved: Vec<String>) -> Self {
-        Self { feeds: Feeds::new(clusters), always, allow_reserved, ledger: Ledger::default() }
+    pub fn new(clusters: Clusters, options: MirrorOptions) -> Self {
+        let rancher = Arc::new(RancherFeed::new(clusters.management.clone(), options.omits_directory));
+        Self { clusters, options, rancher, mirror: Mutex::default() }
     }
 
     /// Mirrors for ever. It may be dropped at any point: the next start takes up whatever was left half done.
     pub async fn run(&self) {
+        let switch = async {
+            if !self.options.always {
+                self.rancher.follow_clusters().await;
+            }
+        };
         // Rancher is followed while ACE is off too, so that switching on does not wait for its lists.
-        let switch = async { if self.always { pending().await } else { self.feeds.follow_switch().await } };
-        tokio::join!(switch, self.feeds.follow_management(), self.obey_switch());
+        tokio::join!(switch, self.rancher.follow_sources(), self.obey_switch());
     }
 
     /// Where the switch stands; `None` until the `Cluster` has been read.
     fn position(&self) -> Option<Position> {
-        if self.always {
+        if self.options.always {
             return Some(Position::On);
         }
-        let clusters = &self.feeds.view().clusters;
-        clusters.is_listed().then(|| match clusters.get(self.feeds.clusters.id.as_str()) {
-            Some(switch) if switch.on => Position::On,
+        let clusters = &self.rancher.view.read().clusters;
+        clusters.is_listed().then(|| match clusters.get(self.clusters.id.as_str()) {
+            Some(switch) if switch.wants_mirror() => Position::On,
             Some(_) => Position::Off,
             None => Position::NoCluster,
         })
@@ -63,111 +63,62 @@ impl Controller {
     async fn obey_switch(&self) {
         loop {
             let position = self.position();
-            let session = async {
-                match position {
-                    Some(position) => self.session(position).await,
+            let mirror = position.map(|position| self.start_mirror(position));
+            self.mirror.lock().clone_from(&mirror);
+            let mirroring = async {
+                match mirror {
+                    Some(mirror) => mirror.run().await,
                     None => pending().await,
                 }
             };
             tokio::select! {
                 biased;
-                () = self.feeds.until(|| self.position() != position) => {}
-                () = session => {}
+                () = self.rancher.until(|| self.position() != position) => {}
+                () = mirroring => {}
             }
         }
     }
 
-    async fn session(&self, position: Position) {
-        let on = position == Position::On;
-        let cluster = &self.feeds.clusters.id;
+    fn start_mirror(&self, position: Position) -> Arc<Mirror> {
+        let cluster = &self.clusters.id;
+        let always = self.options.always;
         match position {
-            Position::On => info!(%cluster, always = self.always, "ACE is on: mirroring"),
+            Position::On => info!(%cluster, always, "ACE is on: mirroring"),
             Position::Off => info!(%cluster, "ACE is off: removing whatever was mirrored"),
             Position::NoCluster => {
                 warn!("{}; removing whatever was mirrored", SyncError::NoCluster(cluster.clone()))
             }
         }
-        self.ledger.clear();
-        self.feeds.queue.clear();
-        self.feeds.forget_downstream();
-        let crds = if on { Presence::Required } else { Presence::MayBeMissing };
-        let writer = Writer::new(&self.feeds.clusters, on, self.always);
-        let workers = join_all((0..CONCURRENCY).map(|_| self.work(&writer, on)));
-        tokio::join!(
-            workers,
-            self.feeds.follow_downstream(crds),
-            self.feeds.seek_evidence(on),
-            self.feeds.report_wrong_cluster(),
-            self.feeds.queue_all(on)
-        );
-    }
-
-    async fn work(&self, writer: &Writer<'_>, on: bool) {
-        loop {
-            let key = self.feeds.queue.next().await;
-            let retry = match self.facts(&key, on) {
-                Some(facts) => self.ledger.reconcile(writer, &key, facts).await,
-                // It is queued again once the view covers it.
-                None => None,
-            };
-            self.feeds.queue.done(key, retry);
-            // Keys that need no write never wait, and must not keep the watches from running.
-            tokio::task::consume_budget().await;
-        }
-    }
-
-    fn facts(&self, key: &Key, on: bool) -> Option<Facts> {
-        let view = self.feeds.view();
-        let may_work = view.covers(key, on) && view.downstream.may_claim(key, &self.feeds.clusters);
-        may_work.then(|| Facts::from_view(&view, key, on))
+        Arc::new(Mirror::new(
+            self.clusters.clone(),
+            self.rancher.clone(),
+            position == Position::On,
+            always,
+            None,
+        ))
     }
 }
 
 impl Health for Controller {
     fn problems(&self) -> Vec<String> {
-        let mut problems: Vec<_> = self.feeds.problems().iter().map(SyncError::to_string).collect();
-        match self.position() {
-            Some(Position::NoCluster) => {
-                problems.push(SyncError::NoCluster(self.feeds.clusters.id.clone()).to_string())
-            }
-            Some(position) if self.feeds.view().covers_all(position == Position::On) => {}
-            _ if problems.is_empty() => problems.push("the clusters are still being listed".into()),
-            _ => {}
+        let mirror = self.mirror.lock().clone();
+        let mut errors = self.rancher.followed.problems();
+        errors.extend(mirror.iter().flat_map(|mirror| mirror.problems()));
+        if self.position() == Some(Position::NoCluster) {
+            errors.push(SyncError::NoCluster(self.clusters.id.clone()));
         }
-        problems
+        if errors.is_empty() && mirror.is_none_or(|mirror| !mirror.is_listed()) {
+            return vec!["the clusters are still being listed".into()];
+        }
+        errors.iter().map(SyncError::to_string).collect()
     }
 
     fn export(&self, scrape: &mut Scrape) {
-        let on = self.position() == Some(Position::On);
-        let mut active = 0;
-        let mut inactive = BTreeMap::new();
-        for fault in self.feeds.view().downstream.faults(&self.allow_reserved) {
-            match fault {
-                None => active += 1,
-                Some(fault) => *inactive.entry(fault.state()).or_default() += 1,
-            }
-        }
-        scrape.gauge("sync_enabled", "1 while tokens are being mirrored", on);
-        scrape.gauge("sync_tokens_mirrored", "Mirrored tokens that the proxy takes", active);
-        scrape.gauges("sync_tokens_inactive", "Mirrored tokens that the proxy refuses", "state", inactive);
-        scrape.gauges(
-            "sync_tokens_skipped",
-            "Tokens that cannot be mirrored",
-            "reason",
-            self.ledger.skipped(),
-        );
-        scrape.gauge(
-            "sync_tokens_unproven",
-            "Copies that Rancher can no longer revoke, left for want of evidence",
-            self.feeds.view().unproven_leftovers(on) as i64,
-        );
-        scrape.seconds(
-            "sync_lag_seconds",
-            "Age of the oldest change that is seen but not applied",
-            self.feeds.queue.lag(),
-        );
-        let ages = [Side::Management, Side::Downstream].map(|side| (side.label(), self.feeds.age(side)));
-        scrape.durations("sync_cache_age_seconds", "Time since a cluster was last heard from", "side", ages);
-        self.feeds.clusters.counters.export(scrape);
+        let reading = match &*self.mirror.lock() {
+            Some(mirror) => mirror.reading(&self.options.allow_reserved),
+            None => Reading { management_age: self.rancher.followed.age(), ..Reading::default() },
+        };
+        Reading::export(scrape, &[reading]);
+        SyncCounters::export(scrape, &[(None, &self.clusters.counters)]);
     }
 }

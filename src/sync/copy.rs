@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use serde::de::DeserializeOwned;
 
 use crate::{
     k8s::Object,
@@ -40,7 +41,7 @@ pub struct Meta {
 }
 
 impl Meta {
-    fn decode(object: &Object, id: &ClusterId) -> Self {
+    pub fn decode(object: &Object, id: &ClusterId) -> Self {
         let other_cluster = object
             .label(CLUSTER_LABEL)
             .filter(|label| object.label(MANAGED_BY) == Some(SYNC) && *label != id.as_str());
@@ -138,5 +139,19 @@ pub struct SettingCopy {
 impl SettingCopy {
     pub fn decode(object: &Object, id: &ClusterId) -> Self {
         Self { meta: Meta::decode(object, id), debounce: Debounce::decode(object) }
+    }
+}
+
+/// An object of the directory.
+#[derive(PartialEq)]
+pub struct DirectoryCopy<T> {
+    pub meta: Meta,
+    /// `None` if it is damaged, or being deleted.
+    pub spec: Option<T>,
+}
+
+impl<T: DeserializeOwned> DirectoryCopy<T> {
+    pub fn decode(object: &Object, id: &ClusterId) -> Self {
+        Self { meta: Meta::decode(object, id), spec: object.live_spec() }
     }
 }

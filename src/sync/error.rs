@@ -1,7 +1,5 @@
 //! Why `sync` could not do something.
 
-use http::StatusCode;
-
 use super::{collection::Collection, wrong_cluster::WrongCluster};
 use crate::{
     k8s::{ApiError, InstallError},
@@ -16,6 +14,11 @@ pub enum SyncError {
     Write(String, ApiError),
     #[error(transparent)]
     Install(#[from] InstallError),
+    /// There is no way to reach a cluster of a fleet.
+    #[error("{0}")]
+    Route(String),
+    #[error("not everything could be removed; for {0}: {1}")]
+    Incomplete(String, String),
     #[error("it changed after it was read")]
     Outdated,
     #[error("Rancher has no cluster {0}, or is deleting it: check --cluster-id")]
@@ -25,8 +28,8 @@ pub enum SyncError {
 }
 
 impl SyncError {
-    /// Whether it is only the lack of a right that `sync` can do without.
+    /// Whether it is only the lack of something that `sync` can do without.
     pub(super) fn is_bearable(&self) -> bool {
-        matches!(self, Self::Read(of, error) if of.cost_if_forbidden().is_some() && error.is(StatusCode::FORBIDDEN))
+        matches!(self, Self::Read(of, error) if of.is_withheld_by(error))
     }
 }

@@ -9,7 +9,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use parking_lot::Mutex;
 
-use super::{clusters::Clusters, error::SyncError};
+use super::{error::SyncError, reader::Reader};
 use crate::{
     k8s::Object,
     rancher::{ClusterId, Hash, PlainSecret, RancherToken, Scope, TokenKind},
@@ -62,22 +62,32 @@ impl Evidence {
     }
 
     /// Asks Rancher about each witness, until it shares one.
-    pub async fn search(&self, clusters: &Clusters, witnesses: Vec<Witness>) -> Result<(), SyncError> {
-        let found = self.any_shared(clusters, witnesses).await;
+    pub async fn search(
+        &self,
+        reader: &impl Reader,
+        id: &ClusterId,
+        witnesses: Vec<Witness>,
+    ) -> Result<(), SyncError> {
+        let found = self.any_shared(reader, id, witnesses).await;
         *self.verdict.lock() = if matches!(found, Ok(true)) { Verdict::Found } else { Verdict::NotFound };
         found.map(drop)
     }
 
-    async fn any_shared(&self, clusters: &Clusters, witnesses: Vec<Witness>) -> Result<bool, SyncError> {
+    async fn any_shared(
+        &self,
+        reader: &impl Reader,
+        id: &ClusterId,
+        witnesses: Vec<Witness>,
+    ) -> Result<bool, SyncError> {
         for witness in witnesses {
             for kind in [TokenKind::Classic, TokenKind::Ext] {
-                let Some(object) = clusters.object(kind.into(), &witness.name).await? else { continue };
-                if is_shared(kind, &object, &clusters.id, &witness).await {
+                let Some(object) = reader.object(kind.into(), &witness.name).await? else { continue };
+                if is_shared(kind, &object, id, &witness).await {
                     return Ok(true);
                 }
                 if let Some(Scope::Cluster(other)) = Scope::of(kind, &object)
                     && let Ok(other_id) = other.parse::<ClusterId>()
-                    && other != clusters.id.as_str()
+                    && other != id.as_str()
                     && is_shared(kind, &object, &other_id, &witness).await
                 {
                     self.of_others.lock().push((witness.name.clone(), other.into()));
@@ -88,6 +98,11 @@ impl Evidence {
         Ok(false)
     }
 
+    /// Evidence that allows nothing of Rancher's to be deleted.
+    pub fn withheld() -> Self {
+        Self { verdict: Mutex::new(Verdict::NotFound), ..Self::default() }
+    }
+
     #[cfg(test)]
     pub fn found() -> Self {
         Self { verdict: Mutex::new(Verdict::Found), ..Self::default() }
@@ -96,7 +111,8 @@ impl Evidence {
 
 /// Whether Rancher's `object` is the witness, for cluster `id`.
 async fn is_shared(kind: TokenKind, object: &Object, id: &ClusterId, witness: &Witness) -> bool {
-    let grant = RancherToken::decode_even_if_deleted(kind, object, id).and_then(|token| token.grant.ok());
+    let grant =
+        RancherToken::decode_even_if_deleted(kind, object, Some(id)).and_then(|token| token.grant.ok());
     let Some(grant) = grant.filter(|grant| grant.validity.user == witness.user) else { return false };
     match PlainSecret::of(object) {
         Some(plain) => plain.matches(witness.hash.clone()).await,

@@ -1,40 +1,125 @@
-//! What `sync` counts for one downstream cluster.
+//! What `sync` counts, and how each cluster stands.
+
+use std::{
+    collections::BTreeMap,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
 
 use super::{collection::Side, step::Verb};
-use crate::telemetry::{Counters, Scrape};
+use crate::{
+    rancher::ClusterId,
+    telemetry::{Labels, Scrape},
+};
 
-pub struct SyncCounters {
-    writes: Counters<2>,
-    errors: Counters<2>,
+const SIDES: [Side; 2] = [Side::Management, Side::Downstream];
+
+#[derive(Clone, Copy)]
+pub enum Operation {
+    Read,
+    Write,
 }
 
-impl Default for SyncCounters {
-    fn default() -> Self {
-        let writes = Counters::new(["side", "verb"]);
-        let errors = Counters::new(["side", "operation"]);
-        for verb in Verb::ALL {
-            writes.start_at_zero([Side::Downstream.label(), verb.label()]);
-        }
-        writes.start_at_zero([Side::Management.label(), Verb::Update.label()]);
-        for side in [Side::Management, Side::Downstream] {
-            errors.start_at_zero([side.label(), "read"]);
-            errors.start_at_zero([side.label(), "write"]);
-        }
-        Self { writes, errors }
-    }
+#[derive(Default)]
+pub struct SyncCounters {
+    /// By side, and then by verb.
+    writes: [[AtomicU64; Verb::ALL.len()]; 2],
+    /// By side, and then by operation.
+    errors: [[AtomicU64; 2]; 2],
 }
 
 impl SyncCounters {
     pub fn wrote(&self, side: Side, verb: Verb) {
-        self.writes.inc([side.label(), verb.label()]);
+        self.writes[side as usize][verb as usize].fetch_add(1, Relaxed);
     }
 
-    pub fn failed(&self, side: Side, operation: &'static str) {
-        self.errors.inc([side.label(), operation]);
+    pub fn failed(&self, side: Side, operation: Operation) {
+        self.errors[side as usize][operation as usize].fetch_add(1, Relaxed);
     }
 
-    pub fn export(&self, scrape: &mut Scrape) {
-        scrape.counters("sync_writes", "Writes that succeeded", &self.writes);
-        scrape.counters("sync_errors", "Requests that failed", &self.errors);
+    /// Exports each set of counters, labelled with its cluster if it has one.
+    pub fn export(scrape: &mut Scrape, all: &[(Option<&ClusterId>, &Self)]) {
+        let mut writes = Vec::new();
+        let mut errors = Vec::new();
+        for (id, counters) in all {
+            for side in SIDES {
+                let labels = labels(*id).and("side", side.label());
+                // Rancher's objects are only ever updated.
+                for verb in
+                    Verb::ALL.into_iter().filter(|verb| side == Side::Downstream || *verb == Verb::Update)
+                {
+                    let count = counters.writes[side as usize][verb as usize].load(Relaxed);
+                    writes.push((labels.and("verb", verb.label()), count));
+                }
+                for (operation, label) in [(Operation::Read, "read"), (Operation::Write, "write")] {
+                    let count = counters.errors[side as usize][operation as usize].load(Relaxed);
+                    errors.push((labels.and("operation", label), count));
+                }
+            }
+        }
+        scrape.labelled_counters("sync_writes", "Writes that succeeded", writes);
+        scrape.labelled_counters("sync_errors", "Requests that failed", errors);
     }
+}
+
+/// How one cluster's mirror stands.
+#[derive(Default)]
+pub struct Reading {
+    /// `None` where the process serves no other cluster.
+    pub cluster: Option<ClusterId>,
+    pub is_on: bool,
+    pub active: i64,
+    pub inactive: BTreeMap<&'static str, i64>,
+    pub skipped: BTreeMap<&'static str, i64>,
+    pub unproven: i64,
+    pub people: i64,
+    pub is_directory_followed: bool,
+    pub lag: Duration,
+    pub management_age: Duration,
+    pub downstream_age: Duration,
+}
+
+impl Reading {
+    pub fn export(scrape: &mut Scrape, all: &[Self]) {
+        let each = || all.iter().map(|reading| (labels(reading.cluster.as_ref()), reading));
+        let mut gauge = |name, help, value: fn(&Self) -> i64| {
+            scrape.labelled_gauges(name, help, each().map(|(labels, reading)| (labels, value(reading))));
+        };
+        gauge("sync_enabled", "1 while tokens are being mirrored", |reading| reading.is_on.into());
+        gauge("sync_tokens_mirrored", "Mirrored tokens that the proxy takes", |reading| reading.active);
+        let help = "Copies that Rancher can no longer revoke, left for want of evidence";
+        gauge("sync_tokens_unproven", help, |reading| reading.unproven);
+        gauge("sync_directory_people", "People in the downstream directory", |reading| reading.people);
+        let help = "1 while the directory follows roles and access modes";
+        gauge("sync_directory_followed", help, |reading| reading.is_directory_followed.into());
+
+        let inactive = each().flat_map(|(labels, reading)| by(labels, "state", &reading.inactive));
+        scrape.labelled_gauges("sync_tokens_inactive", "Mirrored tokens that the proxy refuses", inactive);
+        let skipped = each().flat_map(|(labels, reading)| by(labels, "reason", &reading.skipped));
+        scrape.labelled_gauges("sync_tokens_skipped", "Tokens that cannot be mirrored", skipped);
+
+        let help = "Age of the oldest change that is seen but not applied";
+        scrape.labelled_seconds(
+            "sync_lag_seconds",
+            help,
+            each().map(|(labels, reading)| (labels, reading.lag)),
+        );
+        let ages = each().flat_map(|(labels, reading)| {
+            [(Side::Management, reading.management_age), (Side::Downstream, reading.downstream_age)]
+                .map(|(side, age)| (labels.and("side", side.label()), age))
+        });
+        scrape.labelled_seconds("sync_cache_age_seconds", "Time since a cluster was last heard from", ages);
+    }
+}
+
+pub fn labels(cluster: Option<&ClusterId>) -> Labels {
+    cluster.map_or_else(Labels::default, |id| Labels::of("cluster", id.as_str()))
+}
+
+fn by(
+    labels: Labels,
+    name: &'static str,
+    counts: &BTreeMap<&'static str, i64>,
+) -> impl Iterator<Item = (Labels, i64)> {
+    counts.iter().map(move |(value, count)| (labels.and(name, value), *count))
 }

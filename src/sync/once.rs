@@ -2,21 +2,27 @@
 
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
+use tracing::warn;
 
 use super::{
     clusters::Clusters,
     error::SyncError,
     key::Key,
+    options::MirrorOptions,
     plan::{Facts, Notes, Plan},
     reconcile::warn_of_difference,
     skip::Skip,
     step::Step,
-    view::View,
+    view::{Memberships, RancherView, Sides},
     writer::{CONCURRENCY, Writer},
 };
 use crate::{
-    k8s::InstallError,
-    rancher::ace::{TOKENS, USER_ATTRIBUTES, crds},
+    k8s::{Definition, InstallError},
+    rancher::{
+        Switch,
+        ace::crds,
+        directory::{Access, Person},
+    },
 };
 
 /// How often a write is tried, for an object that others keep changing.
@@ -24,6 +30,8 @@ const ATTEMPTS: usize = 3;
 
 pub enum Event {
     AceIsOff,
+    /// Something about one cluster of a fleet that is neither a write nor a failure.
+    Remark(String),
     /// Something may not be read, and this is what that costs.
     Forbidden(String),
     /// This many of Rancher's copies look revoked, and are left for want of evidence.
@@ -37,43 +45,72 @@ pub enum Event {
     Inactive,
     Skipped(Key, Skip),
     Failed(Key, SyncError),
+    /// The pass over one cluster of a fleet could not be made.
+    ClusterFailed(SyncError),
 }
 
 pub struct Pass {
     pub clusters: Clusters,
-    pub always: bool,
+    pub options: MirrorOptions,
     pub dry_run: bool,
-    pub allow_reserved: Vec<String>,
+    /// Rancher was listed some time before the downstream cluster, and so is read again before each write.
+    is_view_behind: bool,
 }
 
 impl Pass {
+    pub fn new(clusters: Clusters, options: MirrorOptions, dry_run: bool) -> Self {
+        Self { clusters, options, dry_run, is_view_behind: false }
+    }
+
+    /// A pass over one cluster of many, for which Rancher was listed once.
+    pub(super) fn in_fleet(clusters: Clusters, options: MirrorOptions, dry_run: bool) -> Self {
+        Self { is_view_behind: true, ..Self::new(clusters, options, dry_run) }
+    }
+
     /// Makes the pass. A list that fails ends the pass before any token is touched. A write that fails does not.
-    pub async fn run(&self, mut report: impl FnMut(Event)) -> Result<(), SyncError> {
-        let switch =
-            if self.always { Some(true) } else { self.clusters.switch().await?.map(|switch| switch.on) };
+    pub async fn run(&self, report: &mut (impl FnMut(Event) + Send)) -> Result<(), SyncError> {
+        let switch = if self.options.always {
+            Some(true)
+        } else {
+            self.clusters.switch().await?.map(Switch::wants_mirror)
+        };
         let on = switch == Some(true);
-        let writer = Writer::new(&self.clusters, on, self.always);
         if switch == Some(false) {
             report(Event::AceIsOff);
         }
-        let view = View::list(&self.clusters, on).await?;
-        for collection in view.forbidden() {
-            report(Event::Forbidden(format!(
-                "{collection}, so {}",
-                collection.cost_if_forbidden().unwrap_or_default()
-            )));
+        let sides = self.clusters.list_both(on).await?;
+        sides.rancher.write().omits_directory = self.options.omits_directory;
+        if on && !self.options.omits_directory {
+            let memberships = Memberships::list(&self.clusters).await?;
+            sides.rancher.write().memberships = memberships;
         }
-        match view.unproven_leftovers(on) {
+        report_withheld(&sides.rancher.read(), report);
+        let settled = self.settle_all(&sides, on, None, report).await;
+        if switch.is_none() { Err(SyncError::NoCluster(self.clusters.id.clone())) } else { settled }
+    }
+
+    /// Makes the writes that are due between `sides`, but none to what is `spared`.
+    pub(super) async fn settle_all(
+        &self,
+        sides: &Sides,
+        on: bool,
+        spared: Option<&Key>,
+        report: &mut (impl FnMut(Event) + Send),
+    ) -> Result<(), SyncError> {
+        match sides.view().unproven_leftovers(on) {
             0 => {}
             count => report(Event::Unproven(count)),
         }
-        let wrong_cluster = view.downstream.wrong_cluster(&self.clusters);
+        let wrong_cluster = sides.view().downstream.wrong_cluster(&self.clusters);
         if on && wrong_cluster.is_none() {
-            self.install_crds(&mut report).await?;
+            self.install(crds::definitions(), report).await?;
+            self.prepare_directory(sides, report).await;
         }
-        let keys = view.keys(on).into_iter().filter(|key| view.downstream.may_claim(key, &self.clusters));
+        let mut keys = sides.view().keys(on);
+        keys.retain(|key| Some(key) != spared && sides.view().downstream.may_claim(key, &self.clusters));
+        let writer = Writer::new(&self.clusters, on, self.options.always);
         let outcomes = stream::iter(keys).map(|key| {
-            let facts = Facts::from_view(&view, &key, on);
+            let facts = Facts::from_view(&sides.view(), &key, on);
             self.settle(&writer, key, facts)
         });
         let mut outcomes = outcomes.buffered(CONCURRENCY);
@@ -82,20 +119,31 @@ impl Pass {
                 report(event);
             }
         }
-        match (switch, wrong_cluster) {
-            (None, _) => Err(SyncError::NoCluster(self.clusters.id.clone())),
-            (_, Some(sign)) => Err(Box::new(sign).into()),
-            _ => Ok(()),
+        wrong_cluster.map_or(Ok(()), |sign| Err(Box::new(sign).into()))
+    }
+
+    /// Installs the directory's CRDs, if there is anything to put in it. Where it cannot be had, the pass goes on without.
+    async fn prepare_directory(&self, sides: &Sides, report: &mut (impl FnMut(Event) + Send)) {
+        if !sides.rancher.read().memberships.is_available() {
+            return;
+        }
+        if let Err(error) = self.install([Person::definition(), Access::definition()], report).await {
+            warn!(%error, "the directory for sign-in is not mirrored; upgrade the chart to grant the rights for it");
+            sides.downstream.write().people.is_withheld = true;
         }
     }
 
-    async fn install_crds(&self, report: &mut impl FnMut(Event)) -> Result<(), SyncError> {
-        let downstream = &self.clusters.downstream;
-        for resource in [TOKENS, USER_ATTRIBUTES] {
-            let is_served = downstream.of(resource).is_served().await;
-            if !is_served.map_err(|error| InstallError::List(resource.plural, error))? {
+    async fn install(
+        &self,
+        definitions: [Definition; 2],
+        report: &mut (impl FnMut(Event) + Send),
+    ) -> Result<(), InstallError> {
+        for definition in definitions {
+            let resource = definition.resource;
+            let api = self.clusters.downstream.of(resource);
+            if !api.is_served().await.map_err(|error| InstallError::List(resource.plural, error))? {
                 if !self.dry_run {
-                    crds::install_one(&downstream.of(resource)).await?;
+                    definition.install(&api).await?;
                 }
                 report(Event::Crd(resource.kind));
             }
@@ -114,7 +162,7 @@ impl Pass {
                 }
                 events.extend(steps.into_iter().map(Event::Step));
                 if let Some(entry) = mirrored {
-                    let works = entry.judge(&self.allow_reserved, Timestamp::now()).is_ok();
+                    let works = entry.judge(&self.options.allow_reserved, Timestamp::now()).is_ok();
                     events.push(if works { Event::Active } else { Event::Inactive });
                 }
                 events.extend(skip.map(|skip| Event::Skipped(key, skip)));
@@ -136,9 +184,22 @@ impl Pass {
         if self.dry_run {
             return outcome;
         }
+        if self.is_view_behind && writer.on && outcome.as_ref().is_ok_and(|plan| !plan.steps.is_empty()) {
+            outcome = Err(SyncError::Outdated);
+        }
         for _ in 0..ATTEMPTS {
             outcome = writer.write(facts, outcome, &mut notes, written).await;
         }
         outcome
+    }
+}
+
+/// Says what may not be read in Rancher. What only the directory lacks goes to the log, so that the output stays as it is.
+pub(super) fn report_withheld(rancher: &RancherView, report: &mut impl FnMut(Event)) {
+    for of in rancher.withheld_settings() {
+        report(Event::Forbidden(format!("{of}, so {}", of.cost_if_withheld().unwrap_or_default())));
+    }
+    for of in rancher.memberships.withheld() {
+        warn!("{of} are absent or may not be read, so {}", of.cost_if_withheld().unwrap_or_default());
     }
 }

@@ -16,6 +16,8 @@ use tokio::{
 
 use super::key::Key;
 
+const BACKLOG: usize = 16;
+
 #[derive(Default)]
 pub struct Queue {
     state: Mutex<Waiting>,
@@ -39,10 +41,6 @@ struct Postponed {
 }
 
 impl Queue {
-    pub fn clear(&self) {
-        *self.state.lock() = Waiting::default();
-    }
-
     pub fn push(&self, key: Key) {
         self.state.lock().changed.entry(key).or_insert_with(Instant::now);
         self.wake.notify_waiters();
@@ -72,6 +70,22 @@ impl Queue {
                 Some(until) => drop(timeout_at(until, woken).await),
                 None => woken.await,
             }
+        }
+    }
+
+    /// Whether more than a few keys are waiting.
+    pub fn has_backlog(&self) -> bool {
+        let state = self.state.lock();
+        state.changed.len() + state.bulk.len() > BACKLOG
+    }
+
+    pub async fn until_backlog(&self) {
+        loop {
+            let woken = self.wake.notified();
+            if self.has_backlog() {
+                return;
+            }
+            woken.await;
         }
     }
 

@@ -5,7 +5,7 @@
 //! that would bring back a revoked token, and start a fight. So both clusters are read again first.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     time::{Duration, Instant},
 };
 
@@ -39,6 +39,8 @@ struct Progress {
 
     skip: Option<Skip>,
     user_differs: bool,
+    /// It has been given time for news to arrive.
+    has_waited: bool,
     wrote_at: Option<Instant>,
     /// The delays still to come, while it fails.
     retries: Option<Box<ExponentialBackoff>>,
@@ -58,13 +60,9 @@ impl Ledger {
         retry
     }
 
-    pub fn clear(&self) {
-        *self.0.lock() = HashMap::new();
-    }
-
     /// How many tokens are skipped for each reason.
-    pub fn skipped(&self) -> HashMap<&'static str, i64> {
-        let mut skipped = HashMap::from(Skip::REASONS.map(|reason| (reason, 0)));
+    pub fn skipped(&self) -> BTreeMap<&'static str, i64> {
+        let mut skipped = BTreeMap::from(Skip::REASONS.map(|reason| (reason, 0)));
         let entries = self.0.lock();
         let tokens = entries.iter().filter(|(key, _)| matches!(key, Key::Token(_)));
         for skip in tokens.filter_map(|(_, entry)| entry.skip) {
@@ -90,6 +88,10 @@ impl Progress {
             }
             Ok(plan) if plan.steps.is_empty() || is_news => Ok(plan),
             Ok(_) if self.wrote_at.is_some_and(|at| at.elapsed() < ECHO) => return Some(ECHO),
+            // Reading the directory's sources again is costly, and another copy of `sync` is often just ahead of us.
+            Ok(_) if key.is_of_directory() && !std::mem::replace(&mut self.has_waited, true) => {
+                return Some(ECHO);
+            }
             Ok(plan) if plan.steps.iter().all(Step::is_report) => Ok(plan),
             Ok(_) => Err(SyncError::Outdated),
             failed => failed,
@@ -113,6 +115,7 @@ impl Progress {
                 self.fingerprint = fingerprint;
                 self.skip = plan.skip;
                 self.retries = None;
+                self.has_waited = false;
                 None
             }
             Err(error) => Some(self.failed(&error)),

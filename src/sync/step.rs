@@ -16,13 +16,15 @@ use crate::{
 /// A write that is due. It has no `Debug`, as its fields can hold a hash.
 pub struct Step {
     pub(super) collection: Collection,
-    name: Box<str>,
+    pub(super) name: Box<str>,
     pub(super) verb: Verb,
     /// The `resourceVersion` that was read.
     version: Box<str>,
     fields: Value,
     /// Leaving it out changes nobody's access.
     is_cosmetic: bool,
+    /// The labels to set in place of the usual ones.
+    labels: Option<Value>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,7 +51,15 @@ impl Verb {
 
 impl Step {
     fn new(verb: Verb, collection: Collection, name: &str, version: &str, fields: Value) -> Self {
-        Self { collection, name: name.into(), verb, version: version.into(), fields, is_cosmetic: false }
+        Self {
+            collection,
+            name: name.into(),
+            verb,
+            version: version.into(),
+            fields,
+            is_cosmetic: false,
+            labels: None,
+        }
     }
 
     pub(super) fn create(collection: Collection, name: &str, fields: Value) -> Self {
@@ -70,6 +80,24 @@ impl Step {
         }
     }
 
+    /// Takes our labels off an object, and leaves it to Rancher's mirror. `None` if it is not ours.
+    pub(super) fn disown(collection: Collection, name: &str, meta: &Meta) -> Option<Self> {
+        let step = Self::label(collection, name, Some(meta), json!({MANAGED_BY: null, CLUSTER_LABEL: null}));
+        (meta.owner == Owner::Sync).then(|| step.marking_kept(false))
+    }
+
+    /// Merges `labels` into the object that has `meta`, or creates an empty one with them.
+    pub(super) fn label(collection: Collection, name: &str, meta: Option<&Meta>, mut labels: Value) -> Self {
+        let step = match meta {
+            Some(meta) => Self::new(Verb::Update, collection, name, &meta.version, json!({})),
+            None => Self::create(collection, name, json!({})),
+        };
+        if let (None, Some(labels)) = (meta, labels.as_object_mut()) {
+            labels.retain(|_, value| !value.is_null());
+        }
+        Self { labels: Some(labels), ..step }
+    }
+
     /// Has the step also set or remove [`KEPT`].
     pub(super) fn marking_kept(mut self, is_kept: bool) -> Self {
         self.fields["metadata"]["annotations"][KEPT] = json!(is_kept.then_some("true"));
@@ -82,7 +110,7 @@ impl Step {
             .then(|| Self::new(Verb::Delete, collection, name, &meta.version, Value::Null))
     }
 
-    /// Deletes an object of Rancher's mirror. Only [`super::evidence`] allows that.
+    /// Deletes an object whoever wrote it. For one of Rancher's mirror, only [`super::evidence`] allows that.
     pub(super) fn delete_leftover(collection: Collection, name: &str, meta: &Meta) -> Option<Self> {
         (!meta.is_terminating).then(|| Self::new(Verb::Delete, collection, name, &meta.version, Value::Null))
     }
@@ -111,7 +139,9 @@ impl Step {
             return api.delete(&self.name, Some(&self.version)).await;
         }
         let mut fields = self.fields.clone();
-        if !self.is_report() {
+        if let Some(labels) = &self.labels {
+            fields["metadata"]["labels"] = labels.clone();
+        } else if !self.is_report() {
             fields["metadata"]["labels"] = json!({MANAGED_BY: SYNC, CLUSTER_LABEL: id.as_str()});
         }
         if self.verb != Verb::Create {
@@ -129,7 +159,8 @@ impl Step {
 
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} {}", self.verb.label(), self.collection.resource().kind, self.name)?;
+        let verb = if self.labels.is_some() { "relabel" } else { self.verb.label() };
+        write!(f, "{verb} {} {}", self.collection.resource().kind, self.name)?;
         if self.is_report() { f.write_str(" in Rancher") } else { Ok(()) }
     }
 }

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
+use jiff::Timestamp;
 use tokio::time::sleep;
 
 use super::{
@@ -11,16 +12,19 @@ use super::{
     error::SyncError,
     key::Key,
     plan::{Facts, Notes, Plan},
+    reader::Reader,
     record::{ExtToken, Record},
     skip::Skip,
     step::{Step, Verb},
-    view::{Downstream, Table, View},
+    view::{Downstream, RancherView, Sides, Table, View},
     writer::CONCURRENCY,
 };
 use crate::{k8s::Records, rancher::RancherToken};
 
 /// The time in which a mirror that works closes a gap.
 const GRACE: Duration = Duration::from_secs(2);
+/// The most suspects that are read again from Rancher. More than that are no mere matter of timing.
+const MAX_REREAD: usize = 50;
 
 /// What a comparison found, as if ACE were on.
 #[derive(Default)]
@@ -32,6 +36,8 @@ pub struct Survey {
     pub differing: Vec<Key>,
     /// The writes that a mirror should have made.
     pub overdue: Vec<Step>,
+    /// How long the oldest of them has been due, at the least.
+    pub lag: Duration,
     /// Tokens that Rancher's mirror wrote, and that Rancher no longer has.
     pub revoked: Vec<Box<str>>,
     /// The other tokens that only Rancher's mirror looks after. With ACE off, nothing can revoke them.
@@ -44,15 +50,18 @@ pub struct Survey {
 
 impl Survey {
     pub async fn of_cluster(clusters: &Clusters) -> Result<Self, SyncError> {
-        let view = View::list(clusters, true).await?;
-        let keys = view.keys(true);
-        Self::of(clusters, view, keys).await
+        Self::of_all(clusters, clusters.list_both(true).await?).await
+    }
+
+    pub(super) async fn of_all(clusters: &Clusters, sides: Sides) -> Result<Self, SyncError> {
+        let keys = sides.view().token_keys(true);
+        Self::of(clusters, sides, keys).await
     }
 
     /// Surveys one token and its user. Rancher's tokens are listed only if evidence has to be looked for.
     pub async fn of_token(clusters: &Clusters, name: &str) -> Result<Self, SyncError> {
-        let mut view = View::list(clusters, false).await?;
-        view.version = Table::list(clusters).await?;
+        let sides = clusters.list_both(false).await?;
+        let version = Table::list(clusters).await?;
         let tokens = only::<RancherToken>(clusters, name).await?;
         let ext_tokens = only::<ExtToken>(clusters, name).await?;
         let both = tokens.values().map(|token| &**token).chain(ext_tokens.values().map(|ext| &ext.0));
@@ -64,23 +73,28 @@ impl Survey {
             attributes.extend(only(clusters, user).await?);
             keys.insert(Key::User(user.into()));
         }
-        view.tokens = tokens.into();
-        view.ext_tokens = ext_tokens.into();
-        view.users = users.into();
-        view.attributes = attributes.into();
+        *sides.rancher.write() = RancherView {
+            tokens: tokens.into(),
+            ext_tokens: ext_tokens.into(),
+            users: users.into(),
+            attributes: attributes.into(),
+            version,
+            ..RancherView::default()
+        };
         // Whether a user with no token here keeps their copy depends on tokens that were not read.
-        keys.retain(|key| Facts::from_view(&view, key, true).fingerprint().is_some());
+        keys.retain(|key| Facts::from_view(&sides.view(), key, true).fingerprint().is_some());
         keys.insert(Key::Token(name.into()));
-        Self::of(clusters, view, keys).await
+        Self::of(clusters, sides, keys).await
     }
 
-    async fn of(clusters: &Clusters, mut view: View, keys: BTreeSet<Key>) -> Result<Self, SyncError> {
-        if let Some(sign) = view.downstream.wrong_cluster(clusters) {
+    async fn of(clusters: &Clusters, sides: Sides, keys: BTreeSet<Key>) -> Result<Self, SyncError> {
+        if let Some(sign) = sides.view().downstream.wrong_cluster(clusters) {
             return Err(Box::new(sign).into());
         }
-        let mut survey = Self { is_proven: view.is_proven(), ..Self::default() };
+        let mut survey = Self { is_proven: sides.view().is_proven(), ..Self::default() };
         let mut suspects = Vec::new();
-        for (key, plan) in plans(clusters, &view, keys).await {
+        for (key, plan) in plans(clusters, &sides, keys).await {
+            let view = sides.view();
             match plan {
                 Ok(plan) if plan.steps.is_empty() && unknown_copy(&view, &key).is_none() => {
                     survey.add(&view, key, plan)
@@ -91,10 +105,12 @@ impl Survey {
         }
         if !suspects.is_empty() {
             sleep(GRACE).await;
-            view.downstream =
-                Downstream { evidence: view.downstream.evidence, ..Downstream::list(clusters).await? };
-            for (key, plan) in plans(clusters, &view, suspects).await {
-                survey.add(&view, key, plan?);
+            let evidence = sides.view().downstream.evidence.clone();
+            let downstream = Downstream { evidence, ..Downstream::list(clusters).await? };
+            *sides.downstream.write() = downstream;
+            reread_few(clusters, &sides, &suspects).await?;
+            for (key, plan) in plans(clusters, &sides, suspects).await {
+                survey.add(&sides.view(), key, plan?);
             }
         }
         Ok(survey)
@@ -116,6 +132,9 @@ impl Survey {
             plan = Plan { skip: Some(Skip::NoAttribute), ..Plan::default() };
         }
         self.current += usize::from(plan.mirrored.is_some() && plan.steps.is_empty());
+        if !plan.steps.is_empty() {
+            self.lag = self.lag.max(known_lag(view, &key));
+        }
         self.overdue.extend(plan.steps);
 
         self.differing.extend(plan.user_differs.then(|| key.clone()));
@@ -123,14 +142,53 @@ impl Survey {
     }
 }
 
+/// Reads the `suspects` again from Rancher, whose list may be older than the changes that the mirror has passed on.
+async fn reread_few(clusters: &Clusters, sides: &Sides, suspects: &[Key]) -> Result<(), SyncError> {
+    if suspects.len() > MAX_REREAD {
+        return Ok(());
+    }
+    for key in suspects {
+        match key {
+            Key::Token(name) => {
+                let (token, ext_token) =
+                    tokio::try_join!(clusters.management.get(name), clusters.management.get(name))?;
+                let mut rancher = sides.rancher.write();
+                rancher.tokens.set(name, token);
+                rancher.ext_tokens.set(name, ext_token);
+            }
+            Key::User(name) => {
+                let (user, attribute) = tokio::try_join!(clusters.get(name), clusters.get(name))?;
+                let mut rancher = sides.rancher.write();
+                rancher.users.set(name, user);
+                rancher.attributes.set(name, attribute);
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// How long a write has been due. Only for a token that never arrived does Rancher keep the time.
+fn known_lag(view: &View, key: &Key) -> Duration {
+    let Key::Token(name) = key else { return GRACE };
+    let created =
+        view.token(name).and_then(|token| token.created).or_else(|| view.ext_token(name)?.0.created);
+    let missing_since = created.filter(|_| view.downstream.tokens.get(name).is_none());
+    missing_since
+        .and_then(|since| Timestamp::now().duration_since(since).try_into().ok())
+        .unwrap_or(GRACE)
+        .max(GRACE)
+}
+
 /// The plan for each key, with only the steps that matter to users.
 async fn plans(
     clusters: &Clusters,
-    view: &View,
+    sides: &Sides,
     keys: impl IntoIterator<Item = Key>,
 ) -> Vec<(Key, Result<Plan, SyncError>)> {
     let plans = stream::iter(keys).map(async |key| {
-        let mut plan = Facts::from_view(view, &key, true).plan(clusters, &mut Notes::default()).await;
+        let facts = Facts::from_view(&sides.view(), &key, true);
+        let mut plan = facts.plan(clusters, &mut Notes::default()).await;
         if let Ok(plan) = &mut plan {
             plan.steps.retain(Step::matters_to_users);
         }

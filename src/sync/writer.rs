@@ -10,6 +10,7 @@ use super::{
     plan::{Facts, Notes, Plan},
     step::Step,
 };
+use crate::rancher::Switch;
 
 /// How many keys are worked on at once.
 pub const CONCURRENCY: usize = 16;
@@ -20,7 +21,7 @@ const SWITCH_CHECK: Duration = Duration::from_secs(1);
 /// Writes for one position of the switch.
 pub struct Writer<'a> {
     pub clusters: &'a Clusters,
-    on: bool,
+    pub on: bool,
     /// When the switch was last seen in that position. `None` if it is ignored.
     switch_seen: Option<Mutex<Instant>>,
 }
@@ -71,7 +72,7 @@ impl<'a> Writer<'a> {
     async fn confirm_switch(&self) -> Result<(), SyncError> {
         let due = self.switch_seen.as_ref().filter(|seen| seen.lock().elapsed() > SWITCH_CHECK);
         let Some(seen) = due else { return Ok(()) };
-        if self.clusters.switch().await?.is_some_and(|switch| switch.on) != self.on {
+        if self.clusters.switch().await?.is_some_and(Switch::wants_mirror) != self.on {
             return Err(SyncError::Outdated);
         }
         *seen.lock() = Instant::now();

@@ -14,9 +14,9 @@ pub enum WrongCluster {
     #[error(
         "the downstream cluster holds what `sync` mirrored for cluster {other}, so nothing new is mirrored for {id}: \
          check --cluster-id and the downstream kubeconfig. To move it to {id} on purpose, stop the other `sync` and run \
-         `kubectl -n {namespace} delete clusterauthtokens,clusteruserattributes,secrets,configmaps -l {CLUSTER_LABEL}={other}`"
+         `kubectl -n {namespace} delete clusterauthtokens,clusteruserattributes,secrets,configmaps{more_kinds} -l {CLUSTER_LABEL}={other}`"
     )]
-    Labelled { id: ClusterId, other: Box<str>, namespace: Namespace },
+    Labelled { id: ClusterId, other: Box<str>, namespace: Namespace, more_kinds: &'static str },
     #[error(
         "Rancher's mirror wrote the downstream token {token} for cluster {other}, so nothing new is mirrored for {id}: \
          check --cluster-id and the downstream kubeconfig. To move it to {id} on purpose, run \

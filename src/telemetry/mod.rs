@@ -12,6 +12,6 @@ pub use self::{
     metrics::Metrics,
     reloads::Reloads,
     scrape::Scrape,
-    series::{Counted, Counters},
+    series::{Counted, Counters, Labels},
     throttle::LogThrottle,
 };

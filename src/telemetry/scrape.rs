@@ -6,11 +6,16 @@ use std::{sync::atomic::AtomicU64, time::Duration};
 
 use prometheus_client::{
     encoding::text::encode,
-    metrics::gauge::{ConstGauge, Gauge},
+    metrics::{
+        TypedMetric,
+        counter::Counter,
+        family::Family,
+        gauge::{ConstGauge, Gauge},
+    },
     registry::{Metric, Registry},
 };
 
-use super::series::{Counters, Labelled};
+use super::series::{Counters, Labels};
 
 pub struct Scrape(Registry);
 
@@ -36,27 +41,66 @@ impl Scrape {
         label: &'static str,
         values: impl IntoIterator<Item = (&'static str, i64)>,
     ) {
-        let family = Labelled::<Gauge, 1>::default();
-        for (labelled, value) in values {
-            family.get_or_create(&[(label, labelled)]).set(value);
-        }
-        self.add(name, help, family);
+        self.labelled_gauges(
+            name,
+            help,
+            values.into_iter().map(|(labelled, value)| (Labels::of(label, labelled), value)),
+        );
     }
 
     pub fn seconds(&mut self, name: &str, help: &str, value: Duration) {
         self.add(name, help, ConstGauge::new(value.as_secs_f64()));
     }
 
-    pub fn durations(
+    pub fn labelled_counters(
         &mut self,
         name: &str,
         help: &str,
-        label: &'static str,
-        values: impl IntoIterator<Item = (&'static str, Duration)>,
+        values: impl IntoIterator<Item = (Labels, u64)>,
     ) {
-        let family = Labelled::<Gauge<f64, AtomicU64>, 1>::default();
-        for (labelled, value) in values {
-            family.get_or_create(&[(label, labelled)]).set(value.as_secs_f64());
+        self.add_family(name, help, values, |counter: &Counter, value| {
+            counter.inc_by(value);
+        });
+    }
+
+    pub fn labelled_gauges(
+        &mut self,
+        name: &str,
+        help: &str,
+        values: impl IntoIterator<Item = (Labels, i64)>,
+    ) {
+        self.add_family(name, help, values, |gauge: &Gauge, value| {
+            gauge.set(value);
+        });
+    }
+
+    pub fn labelled_seconds(
+        &mut self,
+        name: &str,
+        help: &str,
+        values: impl IntoIterator<Item = (Labels, Duration)>,
+    ) {
+        self.add_family(name, help, values, |gauge: &Gauge<f64, AtomicU64>, value| {
+            gauge.set(value.as_secs_f64());
+        });
+    }
+
+    fn add_family<M: Metric + TypedMetric + Default, V>(
+        &mut self,
+        name: &str,
+        help: &str,
+        values: impl IntoIterator<Item = (Labels, V)>,
+        set: impl Fn(&M, V),
+    ) {
+        let family = Family::<Vec<(&'static str, String)>, M>::default();
+        for (Labels(labels), value) in values {
+            if labels.is_empty() {
+                // A family would write it with empty braces.
+                let alone = M::default();
+                set(&alone, value);
+                return self.add(name, help, alone);
+            }
+            set(&family.get_or_create(&labels), value);
         }
         self.add(name, help, family);
     }

@@ -1,8 +1,24 @@
-//! Metrics with labels. Label values are `&'static str`, so no user, token or path can become one.
+//! Metrics with labels. Those that count requests take only `&'static str`, so no user, token or path can become a label.
 
 use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
 
 pub(super) type Labelled<M, const LABELS: usize> = Family<[(&'static str, &'static str); LABELS], M>;
+
+/// The labels of one series, for values that are known only at run time. Give it none that a caller chooses.
+#[derive(Clone, Default)]
+pub struct Labels(pub(super) Vec<(&'static str, String)>);
+
+impl Labels {
+    pub fn of(name: &'static str, value: &str) -> Self {
+        Self::default().and(name, value)
+    }
+
+    pub fn and(&self, name: &'static str, value: &str) -> Self {
+        // The encoder escapes nothing.
+        let value = value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+        Self([&self.0[..], &[(name, value)]].concat())
+    }
+}
 
 /// One counter for each combination of label values. Clones count together.
 #[derive(Clone)]

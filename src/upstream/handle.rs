@@ -8,6 +8,7 @@ use tokio::{
     sync::{mpsc, oneshot, watch},
     time::timeout,
 };
+use tracing::Instrument;
 
 use super::{
     credential::Cluster,
@@ -39,7 +40,7 @@ impl Upstream {
     pub fn start(cluster: Cluster) -> Self {
         let published = Arc::new(Published::default());
         let (keeper, inbox) = mpsc::unbounded_channel();
-        tokio::spawn(Keeper::new(cluster, published.clone()).run(inbox));
+        tokio::spawn(Keeper::new(cluster, published.clone()).run(inbox).in_current_span());
         Self { published, keeper }
     }
 

@@ -121,8 +121,9 @@ impl Keeper {
 
     /// Reads the kubeconfig and its files again, and says whether that worked. A failure leaves the last good ones.
     fn reload(&mut self) -> bool {
+        let Some(source) = &self.cluster.source else { return false };
         let mut files = Files::default();
-        let loaded = Cluster::load_with(&self.cluster.source, &mut files);
+        let loaded = Cluster::load_with(source, &mut files);
         let applied = loaded.is_ok();
         match loaded {
             Ok(cluster) => {
@@ -163,7 +164,9 @@ impl Keeper {
     }
 
     fn fail(&mut self, why: &str, after_refusal: bool, delay: Option<Duration>) {
-        if self.failures < 2 || self.failures.is_multiple_of(12) {
+        // Whoever supplies a token knows better whether its lack matters, and learns of it from each request.
+        let is_ours_to_tell = self.cluster.source.is_some();
+        if is_ours_to_tell && (self.failures < 2 || self.failures.is_multiple_of(12)) {
             warn!(error = why, "the proxy has no fresh credential of its own");
         } else {
             debug!(error = why, "the proxy still has no fresh credential of its own");

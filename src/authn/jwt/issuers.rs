@@ -80,6 +80,15 @@ impl Issuers {
         }
     }
 
+    pub fn has(&self, url: &str) -> bool {
+        self.by_url.contains_key(url)
+    }
+
+    /// Whether the issuer's JWTs say which groups their user is in, even if that is none.
+    pub fn maps_groups(&self, url: &str) -> bool {
+        self.by_url.get(url).is_some_and(|issuer| issuer.rules.groups.is_some())
+    }
+
     /// Asks every issuer for its keys, once: its URL, and how many are usable or why none came.
     pub async fn probe(&self) -> Vec<(&str, Result<usize, DiscoveryError>)> {
         let probes =

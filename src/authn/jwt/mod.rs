@@ -22,4 +22,8 @@ mod rules;
 mod token;
 mod verified;
 
-pub use self::{discovery::DiscoveryError, issuers::Issuers, verified::Verified};
+pub use self::{
+    discovery::DiscoveryError,
+    issuers::Issuers,
+    verified::{Digest, Verified},
+};

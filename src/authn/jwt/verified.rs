@@ -13,8 +13,8 @@ use crate::identity::Claims;
 pub struct Verified {
     pub claims: Arc<Claims>,
     pub expires_at: Timestamp,
-    pub(super) digest: Digest,
-    pub(super) issuer: String,
+    pub digest: Digest,
+    pub issuer: String,
     pub(super) key: Arc<PublicKey>,
     pub(super) payload: Box<[u8]>,
     /// What the newest rules that have seen it made of it.

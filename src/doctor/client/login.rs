@@ -20,7 +20,7 @@ use super::{
 use crate::{
     doctor::finding::Finding,
     k8s::Client,
-    rancher::{CLEAR_PLUGIN_CACHE, ace::describe_user},
+    rancher::{CLEAR_PLUGIN_CACHE, describe_user},
     refusal::REFUSAL_PREFIX,
     upstream::{
         WHOAMI_PATH,

@@ -17,15 +17,20 @@ pub fn parse_token(text: &str) -> Result<SecretString, &'static str> {
     Ok(token.into())
 }
 
+/// A kubeconfig's `user` who shows `token`.
+pub fn token_user(token: &SecretString) -> Value {
+    json!({"token": token.expose_secret()})
+}
+
 /// A kubeconfig whose one cluster, user and context are all called `name`.
-pub fn standalone(name: &str, endpoint: &AceEndpoint, token: &SecretString) -> Value {
+pub fn standalone(name: &str, endpoint: &AceEndpoint, user: Value) -> Value {
     let mut cluster = json!({});
     endpoint.write_into(&mut cluster);
     json!({
         "apiVersion": "v1",
         "kind": "Config",
         "clusters": [{"name": name, "cluster": cluster}],
-        "users": [{"name": name, "user": {"token": token.expose_secret()}}],
+        "users": [{"name": name, "user": user}],
         "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
         "current-context": name,
     })

@@ -71,7 +71,9 @@ impl OpenStream {
     pub async fn judge(&self, snapshot: &Snapshot, now: Now) -> Duration {
         let verdict = snapshot.recheck(&self.caller, &self.peer, now).await;
         let verdict = verdict.and_then(|valid_for| Ok(valid_for.min(self.time_left(snapshot, now)?)));
-        verdict.map_err(|refusal| self.end(refusal)).unwrap_or(Duration::MAX)
+        verdict
+            .map_err(|refusal| self.end(refusal.with_note(&snapshot.refusal_note)))
+            .unwrap_or(Duration::MAX)
     }
 
     fn time_left(&self, snapshot: &Snapshot, now: Now) -> Result<Duration, Refusal> {

@@ -10,6 +10,16 @@ pub const RANCHER_USERS: Resource = management("User", "users");
 pub const RANCHER_ATTRIBUTES: Resource = management("UserAttribute", "userattributes");
 pub const SETTINGS: Resource = management("Setting", "settings");
 
+pub const AUTH_CONFIGS: Resource = management("AuthConfig", "authconfigs");
+pub const GLOBAL_ROLES: Resource = management("GlobalRole", "globalroles");
+pub const GLOBAL_BINDINGS: Resource = management("GlobalRoleBinding", "globalrolebindings");
+pub const CLUSTER_BINDINGS: Resource =
+    management("ClusterRoleTemplateBinding", "clusterroletemplatebindings");
+pub const PROJECT_BINDINGS: Resource =
+    management("ProjectRoleTemplateBinding", "projectroletemplatebindings");
+pub const PROVISIONED_CLUSTERS: Resource =
+    Resource { group: "provisioning.cattle.io", version: "v1", ..CLUSTERS };
+
 const EXT_TOKEN_NAMESPACE: &str = "cattle-tokens";
 const KIND_LABEL: &str = "cattle.io/kind";
 

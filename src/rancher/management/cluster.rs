@@ -1,14 +1,15 @@
-//! A cluster in Rancher: its id, and its ACE switch.
-
-use crate::config::InvalidValue;
+//! A cluster in Rancher: its id, its ACE settings, and where its credential is.
 
 use std::{fmt, str::FromStr, sync::Arc};
 
+use jiff::Timestamp;
+use serde_json::Value;
+
 use super::api::live_fields;
-use crate::{k8s::Object, util::names::is_dns_label};
+use crate::{config::InvalidValue, k8s::Object, util::names::is_dns_label};
 
 /// The name of a `Cluster` in Rancher, such as `c-m-abc123`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ClusterId(Arc<str>);
 
 impl ClusterId {
@@ -37,14 +38,72 @@ impl fmt::Display for ClusterId {
     }
 }
 
+/// The label or annotation on a `Cluster` that stands for `sync --always`.
+const ALWAYS: &str = "ace-proxy/always";
+
 /// A `Cluster`'s ACE switch.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Switch {
     pub on: bool,
+    /// The cluster is marked with [`ALWAYS`].
+    pub is_overridden: bool,
 }
 
 impl Switch {
     pub fn decode(object: &Object) -> Option<Self> {
-        Some(Self { on: live_fields(object)?["spec"]["localClusterAuthEndpoint"]["enabled"] == true })
+        Some(Self {
+            on: live_fields(object)?["spec"]["localClusterAuthEndpoint"]["enabled"] == true,
+            is_overridden: [object.label(ALWAYS), object.annotation(ALWAYS)].contains(&Some("true")),
+        })
+    }
+
+    pub fn wants_mirror(self) -> bool {
+        self.on || self.is_overridden
+    }
+}
+
+/// What Rancher calls a cluster, and what it writes into the cluster's kubeconfigs.
+#[derive(Clone, Default)]
+pub struct Advertised {
+    pub display_name: String,
+    /// It may hold a port. Empty if the kubeconfigs name the nodes.
+    pub fqdn: String,
+    /// PEM; empty for a public CA.
+    pub ca_certs: String,
+}
+
+impl Advertised {
+    pub fn decode(object: &Object) -> Option<Self> {
+        let spec = live_fields(object)?["spec"].take();
+        let text = |value: &Value| value.as_str().unwrap_or_default().trim().to_owned();
+        let endpoint = &spec["localClusterAuthEndpoint"];
+        Some(Self {
+            display_name: text(&spec["displayName"]),
+            fqdn: text(&endpoint["fqdn"]),
+            ca_certs: text(&endpoint["caCerts"]),
+        })
+    }
+}
+
+/// A `Cluster` of `provisioning.cattle.io`, which says where Rancher keeps a credential for it.
+#[derive(Debug, PartialEq)]
+pub struct Provisioned {
+    pub id: Box<str>,
+    pub created: Option<Timestamp>,
+    pub namespace: Box<str>,
+    pub secret: Box<str>,
+}
+
+impl Provisioned {
+    /// Decodes it, even while it is being deleted: the cluster is then still to be cleaned up.
+    pub fn decode(object: &Object) -> Option<Self> {
+        let status = object.fields::<Value>()?["status"].take();
+        let name = |key| status[key].as_str().filter(|name| !name.is_empty()).map(Box::from);
+        Some(Self {
+            id: name("clusterName")?,
+            created: object.metadata.creation_timestamp,
+            namespace: object.metadata.namespace.as_str().into(),
+            secret: name("clientSecretName")?,
+        })
     }
 }

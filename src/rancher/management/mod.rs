@@ -2,6 +2,7 @@
 
 mod api;
 mod cluster;
+mod roles;
 mod setting;
 #[cfg(test)]
 mod tests;
@@ -9,8 +10,12 @@ mod token;
 mod user;
 
 pub use self::{
-    api::{CLUSTERS, RANCHER_ATTRIBUTES, RANCHER_TOKENS, RANCHER_USERS, SETTINGS, ext_token_secrets},
-    cluster::{ClusterId, Switch},
+    api::{
+        AUTH_CONFIGS, CLUSTER_BINDINGS, CLUSTERS, GLOBAL_BINDINGS, GLOBAL_ROLES, PROJECT_BINDINGS,
+        PROVISIONED_CLUSTERS, RANCHER_ATTRIBUTES, RANCHER_TOKENS, RANCHER_USERS, SETTINGS, ext_token_secrets,
+    },
+    cluster::{Advertised, ClusterId, Provisioned, Switch},
+    roles::{AuthProvider, Binding, GlobalRole, is_group},
     setting::{HashLayout, SERVER_VERSION, Setting, USER_MAX_AGE},
     token::{Grant, PlainSecret, RancherToken, Scope, TokenKind, Unusable, Validity},
     user::{Attribute, RancherUser},

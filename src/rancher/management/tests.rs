@@ -19,7 +19,7 @@ fn token(fields: Value) -> Option<RancherToken> {
     let metadata = json!({"uid": "1", "creationTimestamp": CREATED});
     let mut object = json!({"metadata": metadata, "clusterName": "c-1", "userId": "u-1", "token": "plain"});
     object.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
-    RancherToken::decode(TokenKind::Classic, &Object::named("t", object), &id())
+    RancherToken::decode(TokenKind::Classic, &Object::named("t", object), Some(&id()))
 }
 
 fn ext_token(key: &str, value: &str) -> Option<RancherToken> {
@@ -30,7 +30,7 @@ fn ext_token(key: &str, value: &str) -> Option<RancherToken> {
     for (key, value) in usual.into_iter().chain([(key, value)]) {
         object["data"][key] = STANDARD.encode(value).into();
     }
-    RancherToken::decode(TokenKind::Ext, &Object::named("t", object), &id())
+    RancherToken::decode(TokenKind::Ext, &Object::named("t", object), Some(&id()))
 }
 
 fn expiry(token: Option<RancherToken>) -> Box<str> {
@@ -93,7 +93,7 @@ proptest! {
         let expected = enabled.is_null() || enabled == true;
         let grant = token(json!({"enabled": enabled})).unwrap().grant;
         prop_assert_eq!(grant.is_ok_and(|grant| grant.validity.enabled), expected);
-        prop_assert_eq!(RancherUser::decode(&Object::named("u", json!({"enabled": enabled}))), Some(RancherUser { enabled: expected }));
+        prop_assert_eq!(RancherUser::decode(&Object::named("u", json!({"enabled": enabled}))).map(|user| user.enabled), Some(expected));
         let odd = json!({"ttl": a, "expiresAt": b, "userId": a, "token": b, "GroupPrincipals": a, "ExtraByProvider": b});
         prop_assert!(Attribute::decode(&Object::named("u", odd.clone())).is_some() && token(odd).is_some());
     }

@@ -20,6 +20,8 @@ use crate::{
 };
 
 const HASHED: &str = "authn.management.cattle.io/token-hashed";
+/// The cluster's id follows.
+const MIRROR_FINALIZER: &str = "clusterscoped.controller.cattle.io/cat-token-controller_";
 const SALT_BYTES: usize = 8;
 
 /// One check at a time, since a scrypt one takes 32 MiB.
@@ -41,12 +43,15 @@ pub enum TokenKind {
 #[derive(Clone, PartialEq)]
 pub struct RancherToken {
     pub kind: TokenKind,
+    pub cluster: Box<str>,
     pub version: Box<str>,
     pub created: Option<Timestamp>,
     pub last_used: Option<Timestamp>,
     pub grant: Result<Grant, Unusable>,
     /// `None` if it names no valid user.
     pub validity: Option<Validity>,
+    /// It bears the finalizer of Rancher's own mirror, which will therefore revoke its copy.
+    pub is_held_by_mirror: bool,
 }
 
 /// Whose a token is and whether it is in force, which is known even where its hash is of no use.
@@ -95,15 +100,16 @@ struct Parts {
 }
 
 impl RancherToken {
-    /// Decodes a token, if it is for cluster `id`.
-    pub fn decode(kind: TokenKind, object: &Object, id: &ClusterId) -> Option<Self> {
+    /// Decodes a token, if it is for cluster `id`; or with no `id`, for any one cluster.
+    pub fn decode(kind: TokenKind, object: &Object, id: Option<&ClusterId>) -> Option<Self> {
         if object.is_terminating() { None } else { Self::decode_even_if_deleted(kind, object, id) }
     }
 
     /// Decodes also a token that was revoked, and that the finalizer of a stuck mirror still holds.
-    pub fn decode_even_if_deleted(kind: TokenKind, object: &Object, id: &ClusterId) -> Option<Self> {
+    pub fn decode_even_if_deleted(kind: TokenKind, object: &Object, id: Option<&ClusterId>) -> Option<Self> {
         let fields: Value = object.fields()?;
-        if Scope::read(kind, object, &fields)? != Scope::Cluster(id.to_string()) {
+        let Scope::Cluster(cluster) = Scope::read(kind, object, &fields)? else { return None };
+        if id.is_some_and(|id| id.as_str() != cluster) {
             return None;
         }
         let parts = match kind {
@@ -111,8 +117,11 @@ impl RancherToken {
             TokenKind::Ext => Parts::of_ext(object, &fields["data"]),
         };
         let validity = parts.validity();
+        let finalizers: Vec<String> = field(&fields["metadata"]["finalizers"]).unwrap_or_default();
         Some(Self {
             kind,
+            is_held_by_mirror: finalizers.contains(&format!("{MIRROR_FINALIZER}{cluster}")),
+            cluster: cluster.into(),
             version: object.metadata.resource_version.as_str().into(),
             created: object.metadata.creation_timestamp,
             last_used: parts.last_used,

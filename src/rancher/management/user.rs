@@ -1,6 +1,9 @@
 //! A user in Rancher.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use serde_json::Value;
 
@@ -14,11 +17,21 @@ use crate::{
 #[derive(Debug, PartialEq, Hash)]
 pub struct RancherUser {
     pub enabled: bool,
+    /// In order, and none twice.
+    pub principals: Box<[Arc<str>]>,
+    /// The login name of one of Rancher's local users; empty for any other.
+    pub username: Box<str>,
 }
 
 impl RancherUser {
     pub fn decode(object: &Object) -> Option<Self> {
-        Some(Self { enabled: matches!(live_fields(object)?["enabled"], Value::Null | Value::Bool(true)) })
+        let fields = live_fields(object)?;
+        let principals: BTreeSet<Arc<str>> = field(&fields["principalIds"]).unwrap_or_default();
+        Some(Self {
+            enabled: matches!(fields["enabled"], Value::Null | Value::Bool(true)),
+            principals: principals.into_iter().collect(),
+            username: fields["username"].as_str().unwrap_or_default().into(),
+        })
     }
 }
 

@@ -14,6 +14,8 @@ use crate::{
         clusters::Clusters,
         copy::{Owner, UserCopy},
         error::SyncError,
+        reader::Reader,
+        record::ANYWHERE,
         skip::Skip,
         view::View,
     },
@@ -40,8 +42,8 @@ impl Account {
             copy.as_ref().is_some_and(|copy| matches!(copy.meta.owner, Owner::Nobody | Owner::TokenCreate));
         Self {
             name: name.into(),
-            user: view.users.get(name).filter(|_| on),
-            attribute: view.attributes.get(name).filter(|_| on),
+            user: view.rancher.users.get(name).filter(|_| on),
+            attribute: view.rancher.attributes.get(name).filter(|_| on),
             is_lent: is_adoptable && has_token(view, name, Owner::TokenCreate),
             copy,
         }
@@ -133,6 +135,6 @@ impl Account {
 pub fn has_token(view: &View, user: &str, owner: Owner) -> bool {
     view.downstream
         .tokens
-        .records_of(user)
+        .records_under((ANYWHERE, user))
         .any(|token| token.meta.owner == owner && !token.meta.is_terminating)
 }

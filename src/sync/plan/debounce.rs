@@ -13,6 +13,7 @@ use crate::{
         collection::Collection::ConfigMaps,
         copy::{Owner, SettingCopy},
         error::SyncError,
+        reader::Reader,
         record::MaxAge,
         step::Step,
         view::View,
@@ -27,7 +28,8 @@ pub struct DebounceFacts {
 impl DebounceFacts {
     pub fn from_view(view: &View, on: bool) -> Self {
         Self {
-            wanted: wanted(view.settings.get(DEBOUNCE_NAME), view.max_age.get(USER_MAX_AGE)).filter(|_| on),
+            wanted: wanted(view.rancher.settings.get(DEBOUNCE_NAME), view.rancher.max_age.get(USER_MAX_AGE))
+                .filter(|_| on),
             copy: view.downstream.settings.get(DEBOUNCE_NAME),
         }
     }

@@ -1,8 +1,10 @@
 //! What both clusters hold under one key.
 
 use super::{
+    access::AccessFacts,
     debounce::DebounceFacts,
     outcome::{Notes, Plan},
+    person::PersonFacts,
     token::TokenFacts,
     user::UserFacts,
 };
@@ -12,6 +14,8 @@ pub enum Facts {
     Debounce(DebounceFacts),
     User(Box<UserFacts>),
     Token(Box<TokenFacts>),
+    Access(AccessFacts),
+    Person(Box<PersonFacts>),
 }
 
 impl Facts {
@@ -21,6 +25,8 @@ impl Facts {
             Key::Debounce => Self::Debounce(DebounceFacts::from_view(view, on)),
             Key::User(name) => Self::User(UserFacts::from_view(view, name, on).into()),
             Key::Token(name) => Self::Token(TokenFacts::from_view(view, name, on).into()),
+            Key::Access => Self::Access(AccessFacts::from_view(view, on)),
+            Key::Person(name) => Self::Person(PersonFacts::from_view(view, name, on).into()),
         }
     }
 
@@ -29,6 +35,8 @@ impl Facts {
             Self::Debounce(facts) => facts.reread_downstream(clusters).await,
             Self::User(facts) => facts.reread_downstream(clusters).await,
             Self::Token(facts) => facts.reread_downstream(clusters).await,
+            Self::Access(facts) => facts.reread_downstream(clusters).await,
+            Self::Person(facts) => facts.reread_downstream(clusters).await,
         }
     }
 
@@ -37,6 +45,8 @@ impl Facts {
             Self::Debounce(facts) => facts.reread_management(clusters).await,
             Self::User(facts) => facts.reread_management(clusters).await,
             Self::Token(facts) => facts.reread_management(clusters).await,
+            Self::Access(facts) => facts.reread_management(clusters).await,
+            Self::Person(facts) => facts.reread_management(clusters).await,
         }
     }
 
@@ -46,6 +56,8 @@ impl Facts {
             Self::Debounce(facts) => facts.fingerprint(),
             Self::User(facts) => facts.fingerprint(),
             Self::Token(facts) => facts.fingerprint(),
+            Self::Access(facts) => facts.fingerprint(),
+            Self::Person(facts) => facts.fingerprint(),
         }
     }
 
@@ -53,6 +65,8 @@ impl Facts {
     pub async fn plan(&self, clusters: &Clusters, notes: &mut Notes) -> Result<Plan, SyncError> {
         Ok(match self {
             Self::Debounce(facts) => facts.plan(),
+            Self::Access(facts) => facts.plan(),
+            Self::Person(facts) => facts.plan(),
             Self::User(facts) => facts.plan(notes),
             Self::Token(facts) => facts.plan(facts.stored_hash_is_right(clusters, notes).await?),
         })

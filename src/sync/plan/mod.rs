@@ -1,9 +1,11 @@
-//! Given what both clusters hold of one token, user or setting: the writes that are due.
+//! Given what both clusters hold of one key: the writes that are due.
 
+mod access;
 mod account;
 mod debounce;
 mod facts;
 mod outcome;
+mod person;
 #[cfg(test)]
 mod tests;
 mod token;
@@ -12,4 +14,5 @@ mod user;
 pub use self::{
     facts::Facts,
     outcome::{Notes, Plan},
+    person::PersonFacts,
 };

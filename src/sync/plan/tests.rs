@@ -17,14 +17,14 @@ use crate::{
         record::Record,
         skip::Skip,
         step::Step,
-        view::{Downstream, Table, View},
+        view::{Downstream, RancherView, Sides, Table},
     },
 };
 
 const ID: &str = "c-1";
 
 /// Both clusters, listed and empty.
-struct World(View);
+struct World(Sides);
 
 impl World {
     fn new() -> Self {
@@ -35,60 +35,62 @@ impl World {
             settings: listed(),
             ..Downstream::default()
         };
-        Self(View { tokens: listed(), users: listed(), attributes: listed(), downstream, ..View::default() })
+        let rancher =
+            RancherView { tokens: listed(), users: listed(), attributes: listed(), ..RancherView::default() };
+        Self(Sides::new(&ID.parse().unwrap(), rancher.into_shared(), downstream))
     }
 
     /// Rancher has the user `u`, with the group `g`.
-    fn user(mut self) -> Self {
-        put(&mut self.0.users, "u", json!({}));
+    fn user(self) -> Self {
+        put(&mut self.0.rancher.write().users, "u", json!({}));
         let principals = json!({"p": {"Items": [{"metadata": {"name": "g"}}]}});
-        put(&mut self.0.attributes, "u", json!({"GroupPrincipals": principals}));
+        put(&mut self.0.rancher.write().attributes, "u", json!({"GroupPrincipals": principals}));
         self
     }
 
     /// Rancher has the token `t` of `u`, with these `fields` on top.
-    fn token(mut self, fields: Value) -> Self {
+    fn token(self, fields: Value) -> Self {
         let hashed = json!({"annotations": {"authn.management.cattle.io/token-hashed": "true"}});
         let usual = json!({"metadata": hashed, "clusterName": ID, "userId": "u", "token": hash()});
-        put(&mut self.0.tokens, "t", merged(usual, fields));
+        put(&mut self.0.rancher.write().tokens, "t", merged(usual, fields));
         self
     }
 
-    fn token_copy(mut self, name: &str, owner: Option<&str>, fields: Value) -> Self {
+    fn token_copy(self, name: &str, owner: Option<&str>, fields: Value) -> Self {
         let usual = json!({"metadata": {"labels": labels(owner)}, "userName": "u", "enabled": true});
-        put(&mut self.0.downstream.tokens, name, merged(usual, fields));
+        put(&mut self.0.downstream.write().tokens, name, merged(usual, fields));
         self
     }
 
-    fn secret(mut self, owner: Option<&str>, hash: &str) -> Self {
+    fn secret(self, owner: Option<&str>, hash: &str) -> Self {
         let metadata = json!({"metadata": {"labels": labels(owner)}});
-        put(&mut self.0.downstream.secrets, "t", merged(TokenSecret::encode(hash), metadata));
+        put(&mut self.0.downstream.write().secrets, "t", merged(TokenSecret::encode(hash), metadata));
         self
     }
 
-    fn user_copy(mut self, owner: Option<&str>, groups: &[&str]) -> Self {
+    fn user_copy(self, owner: Option<&str>, groups: &[&str]) -> Self {
         let fields = json!({"metadata": {"labels": labels(owner)}, "enabled": true, "groups": groups});
-        put(&mut self.0.downstream.users, "u", fields);
+        put(&mut self.0.downstream.write().users, "u", fields);
         self
     }
 
-    fn proven(mut self) -> Self {
-        self.0.downstream.evidence = Arc::new(Evidence::found());
+    fn proven(self) -> Self {
+        self.0.downstream.write().evidence = Arc::new(Evidence::found());
         self
     }
 
-    fn version(mut self, value: &str) -> Self {
-        self.0.version = listed();
-        put(&mut self.0.version, SERVER_VERSION, json!({"value": value}));
+    fn version(self, value: &str) -> Self {
+        self.0.rancher.write().version = listed();
+        put(&mut self.0.rancher.write().version, SERVER_VERSION, json!({"value": value}));
         self
     }
 
     fn token_plan(&self, hash_is_right: bool) -> Plan {
-        TokenFacts::from_view(&self.0, "t", true).plan(hash_is_right)
+        TokenFacts::from_view(&self.0.view(), "t", true).plan(hash_is_right)
     }
 
     fn user_steps(&self, on: bool) -> String {
-        steps(&UserFacts::from_view(&self.0, "u", on).plan(&mut Notes::default()))
+        steps(&UserFacts::from_view(&self.0.view(), "u", on).plan(&mut Notes::default()))
     }
 }
 
@@ -110,7 +112,7 @@ fn merged(mut usual: Value, fields: Value) -> Value {
 }
 
 fn put<R: Record>(table: &mut Table<R>, name: &str, fields: Value) {
-    table.set(name, R::read(&Object::named(name, fields), &ID.parse().unwrap()).map(Arc::new));
+    table.set(name, R::read(&Object::named(name, fields), Some(&ID.parse().unwrap())).map(Arc::new));
 }
 
 fn steps(plan: &Plan) -> String {

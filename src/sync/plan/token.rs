@@ -20,6 +20,7 @@ use crate::{
         collection::Collection::{Secrets, TokenCopies, Tokens},
         copy::{Owner, SecretCopy, TokenCopy},
         error::SyncError,
+        reader::Reader,
         record::ExtToken,
         skip::Skip,
         step::Step,
@@ -45,14 +46,14 @@ pub struct TokenFacts {
 impl TokenFacts {
     pub fn from_view(view: &View, name: &str, on: bool) -> Self {
         let (source, is_duplicate) =
-            if on { choose(view.tokens.get(name), view.ext_tokens.get(name)) } else { (None, false) };
+            if on { choose(view.token(name), view.ext_token(name)) } else { (None, false) };
         let user = source.as_ref().and_then(RancherToken::user);
         Self {
             name: name.into(),
             account: user.map(|user| Account::from_view(view, user, on)).unwrap_or_default(),
             copy: view.downstream.tokens.get(name),
             secret: view.downstream.secrets.get(name),
-            layout: view.layout(),
+            layout: view.rancher.layout(),
             is_proven: view.is_proven(),
             source,
             is_duplicate,

@@ -7,7 +7,10 @@ use http::HeaderValue;
 use jiff::Timestamp;
 use secrecy::{ExposeSecret, SecretString};
 
-use super::azure::{Azure, AzureError};
+use super::{
+    azure::{Azure, AzureError},
+    supplier::{NoToken, TokenSupplier},
+};
 use crate::{
     config,
     kubeconfig::{ExecError, Kubeconfig, KubeconfigError, Plugin, UserCredential},
@@ -26,6 +29,8 @@ pub enum ClusterError {
     Exec(#[from] ExecError),
     #[error(transparent)]
     Azure(#[from] AzureError),
+    #[error(transparent)]
+    Supply(#[from] NoToken),
     #[error(
         "the kubeconfig impersonates (`as`, `as-groups`, `as-uid` or `as-user-extra`), which cannot mix with acting for callers"
     )]
@@ -39,6 +44,7 @@ impl ClusterError {
     pub fn retry_delay(&self, failures: u32) -> Option<Duration> {
         match self {
             Self::Azure(error) => Some(error.retry_delay(failures)),
+            Self::Supply(error) => error.retry_delay,
             _ => None,
         }
     }
@@ -67,22 +73,28 @@ impl ClusterSource {
 enum TokenSource {
     None,
     Fixed(HeaderValue),
-    Exec(Plugin),
+    Exec(Plugin, Duration),
     Azure(Azure),
+    Supplied(Box<dyn TokenSupplier>),
 }
 
 impl TokenSource {
-    fn of(token: Option<SecretString>, plugin: Option<Plugin>) -> Result<Self, ClusterError> {
+    fn of(
+        token: Option<SecretString>,
+        plugin: Option<Plugin>,
+        timeout: Duration,
+    ) -> Result<Self, ClusterError> {
         if let Some(plugin) = plugin {
             plugin.check_unattended()?;
-            return Ok(Self::Exec(plugin));
+            return Ok(Self::Exec(plugin, timeout));
         }
         Ok(token.as_ref().map(authorization).transpose()?.map_or(Self::None, Self::Fixed))
     }
 }
 
 pub struct Cluster {
-    pub source: ClusterSource,
+    /// `None` if it comes from no kubeconfig.
+    pub source: Option<ClusterSource>,
     pub files: Files,
     endpoint: Arc<Endpoint>,
     dialer: Arc<Dialer>,
@@ -113,17 +125,25 @@ impl Cluster {
             Some(azure) => (None, TokenSource::Azure(Azure::new(azure)?)),
             None => {
                 let UserCredential { certificate, token, plugin } = selection.credential(files)?;
-                (certificate, TokenSource::of(token, plugin)?)
+                (certificate, TokenSource::of(token, plugin, source.exec_timeout)?)
             }
         };
         Ok(Self {
-            source: source.clone(),
+            source: Some(source.clone()),
             files: files.clone(),
             dialer: Dialer::new(&endpoint, identity),
             anonymous: Dialer::new(&endpoint, None),
             endpoint,
             bearer,
         })
+    }
+
+    /// A cluster that no kubeconfig describes. `supplier` is asked at the start, and whenever its token is refused.
+    pub fn with_supplier(endpoint: Endpoint, supplier: impl TokenSupplier) -> Self {
+        let endpoint = Arc::new(endpoint);
+        let dialer = Dialer::new(&endpoint, None);
+        let bearer = TokenSource::Supplied(Box::new(supplier));
+        Self { source: None, files: Files::default(), anonymous: dialer.clone(), dialer, endpoint, bearer }
     }
 
     pub fn server(&self) -> String {
@@ -157,8 +177,9 @@ impl Cluster {
                 let token = azure.fetch().await?;
                 (Some(authorization(&token.secret)?), Some(token.expires_at))
             }
-            TokenSource::Exec(plugin) => {
-                let issued = plugin.run(self.source.exec_timeout).await?;
+            TokenSource::Supplied(supplier) => (Some(authorization(&supplier.token().await?)?), None),
+            TokenSource::Exec(plugin, timeout) => {
+                let issued = plugin.run(*timeout).await?;
                 let certificate_end =
                     issued.identity.as_ref().map(|identity| earliest_expiry(&identity.cert));
                 if issued.identity.is_some() {

@@ -2,8 +2,10 @@
 
 mod azure;
 mod cluster;
+mod supplier;
 
 pub use self::{
     azure::Azure,
     cluster::{Cluster, ClusterError, ClusterSource},
+    supplier::{NoToken, TokenSupplier},
 };

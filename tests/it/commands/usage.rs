@@ -63,8 +63,8 @@ fn kubectl_applies_the_printed_crds() {
     let kubectl =
         |args: &[&str], input| run(space.cluster.kubectl(&space.cluster.admin_kubeconfig).args(args), input);
     let crds = run(ace_proxy().arg("crds"), "").ok();
-    assert_eq!(kubectl(&["apply", "-f", "-"], &crds).ok().matches(" created").count(), 4);
-    assert_eq!(kubectl(&["apply", "-f", "-"], &crds).ok().matches(" unchanged").count(), 4);
+    assert_eq!(kubectl(&["apply", "-f", "-"], &crds).ok().matches(" created").count(), 6);
+    assert_eq!(kubectl(&["apply", "-f", "-"], &crds).ok().matches(" unchanged").count(), 6);
 
     eventually("the CRD is served", || space.cluster.exists(&space.cattle("clusterauthtokens")));
     space.add_token_object("t", "u-shown", json!({"unknownField": 1}));

@@ -1,0 +1,53 @@
+//! The flags of `sync --all` and `doctor --all`.
+
+use std::path::PathBuf;
+
+use super::terminal::SecretParser;
+use crate::{
+    config::Namespace,
+    kubeconfig::write::parse_server,
+    sync::{FleetOptions, GivenAddress, InstallationName, MirrorOptions, RouteOptions},
+};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Every cluster")]
+pub struct FleetArgs {
+    /// Every cluster that Rancher has, each reached through Rancher's tunnel
+    #[arg(long, conflicts_with_all = ["cluster_id", "kubeconfig", "context"])]
+    pub all: bool,
+    /// Only the clusters whose labels match, as for kubectl: env=prod,region!=eu
+    #[arg(long, short = 'l', env = "ACE_PROXY_SELECTOR", value_name = "LABELS", requires = "all")]
+    selector: Option<String>,
+    /// A file with one API key for all clusters [default: the credential that Rancher keeps for each]
+    #[arg(long, env = "ACE_PROXY_RANCHER_TOKEN_FILE", value_name = "FILE", requires = "all")]
+    rancher_token_file: Option<PathBuf>,
+    /// Rancher's server [default: from Rancher's Settings]
+    #[arg(long, env = "ACE_PROXY_RANCHER_URL", value_name = "URL", requires = "all")]
+    #[arg(value_parser = SecretParser(parse_server))]
+    rancher_url: Option<String>,
+    /// The CA of its certificate [default: this machine's trust store]
+    #[arg(long, env = "ACE_PROXY_RANCHER_CA_FILE", value_name = "FILE", requires = "rancher_url")]
+    rancher_ca_file: Option<PathBuf>,
+    /// A folder of kubeconfigs, each named after a cluster's id, for those to be reached directly
+    #[arg(long, env = "ACE_PROXY_KUBECONFIG_DIR", value_name = "FOLDER", requires = "all")]
+    kubeconfig_dir: Option<PathBuf>,
+}
+
+impl FleetArgs {
+    pub fn into_options(
+        self,
+        name: Option<InstallationName>,
+        namespace: Namespace,
+        mirror: MirrorOptions,
+    ) -> FleetOptions {
+        let selector =
+            self.selector.map(|selector| selector.trim().to_owned()).filter(|selector| !selector.is_empty());
+        let routes = RouteOptions {
+            address: self.rancher_url.map(|url| GivenAddress { url, ca_file: self.rancher_ca_file }),
+            key_file: self.rancher_token_file,
+            kubeconfig_folder: self.kubeconfig_dir,
+        };
+        let name = name.unwrap_or_else(|| InstallationName::after(selector.as_deref()));
+        FleetOptions { name, selector, routes, namespace, mirror }
+    }
+}

@@ -1,0 +1,22 @@
+//! A token from standard input, where the shell's history and `ps` do not show it.
+
+use std::io::{self, Read};
+
+use anyhow::{Context, anyhow};
+use secrecy::{ExposeSecret, SecretString};
+
+use crate::kubeconfig::write;
+
+const MAX_TOKEN_BYTES: u64 = 1 << 20;
+
+/// The token that a flag was `given`, or if that is `-`, the one on standard input.
+pub fn token_or_stdin(given: SecretString) -> anyhow::Result<SecretString> {
+    if given.expose_secret() == "-" { read_token() } else { Ok(given) }
+}
+
+fn read_token() -> anyhow::Result<SecretString> {
+    let text =
+        io::read_to_string(io::stdin().take(MAX_TOKEN_BYTES + 1)).context("cannot read standard input")?;
+    anyhow::ensure!(text.len() as u64 <= MAX_TOKEN_BYTES, "standard input is too long to be a token");
+    write::parse_token(&text).map_err(|problem| anyhow!("standard input: {problem}"))
+}

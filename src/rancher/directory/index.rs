@@ -1,0 +1,138 @@
+//! Who a principal is, and whether they get in. This is the only place that decides it.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+};
+
+use super::{
+    access::{Access, AccessMode},
+    denial::Denial,
+    person::Person,
+    principal::{LOCAL_PROVIDER, provider_of_group, provider_of_user},
+};
+use crate::{
+    identity::{Claims, ExtraKey, Name},
+    k8s::Records,
+    rancher::describe::describe_user,
+};
+
+/// The people of one cluster, by name and by principal, and the rules for all of them.
+#[derive(Default)]
+pub struct Directory {
+    pub access: Option<Arc<Access>>,
+    people: Records<Person>,
+    /// (principal, user) for each principal of each person.
+    principals: BTreeSet<(Arc<str>, Box<str>)>,
+}
+
+impl Directory {
+    pub fn len(&self) -> usize {
+        self.people.len()
+    }
+
+    pub fn new(access: Option<Arc<Access>>, people: Records<Person>) -> Self {
+        let principals = people.iter().flat_map(|(user, person)| entries(user, person)).collect();
+        Self { access, people, principals }
+    }
+
+    pub fn person(&self, user: &str) -> Option<&Person> {
+        self.people.get(user).map(AsRef::as_ref)
+    }
+
+    /// Sets or removes one person.
+    pub fn set(&mut self, user: &str, person: Option<Person>) {
+        if let Some(old) = self.people.remove(user) {
+            for entry in entries(user, &old) {
+                self.principals.remove(&entry);
+            }
+        }
+        if let Some(person) = person {
+            self.principals.extend(entries(user, &person));
+            self.people.insert(user.into(), Arc::new(person));
+        }
+    }
+
+    /// Turns what an issuer for `provider` `asserted` into the user that Rancher knows. Their groups are the asserted ones
+    /// if it `asserts_groups`, and otherwise the directory's.
+    pub fn sign_in(&self, provider: &str, asserted: &Claims, asserts_groups: bool) -> Result<Claims, Denial> {
+        check_provider(provider, asserted)?;
+        let principal = asserted.user().as_str();
+        let access = self.access.as_ref().ok_or_else(|| Denial::NoDirectory(principal.into()))?;
+        let (user, person) = self.find(principal)?;
+        let groups: Vec<&str> = if asserts_groups {
+            asserted.groups().iter().map(Name::as_str).collect()
+        } else {
+            person.groups.iter().map(AsRef::as_ref).collect()
+        };
+        let described = || describe_user(user, person.login_name());
+        if !person.enabled {
+            return Err(Denial::Disabled(described()));
+        }
+        if !may_log_in(access, provider, user, person, &groups)? {
+            return Err(Denial::AccessMode { user: described(), provider: provider.into() });
+        }
+        if !person.member && !groups.iter().any(|group| access.groups.contains(*group)) {
+            return Err(Denial::NotMember(described()));
+        }
+        let claims = asserted.renamed(user, groups)?.with_description(ExtraKey::PRINCIPAL_ID, principal);
+        Ok(claims.with_description(ExtraKey::USERNAME, &person.login_name))
+    }
+
+    fn find(&self, principal: &str) -> Result<(&str, &Person), Denial> {
+        let from = self.principals.range((Arc::from(principal), Box::default())..);
+        let mut users = from.take_while(|(held, _)| **held == *principal).map(|(_, user)| &**user);
+        let found = users.next().and_then(|user| Some((user, &**self.people.get(user)?)));
+        let (user, person) = found.ok_or_else(|| Denial::Unknown(principal.into()))?;
+        if users.next().is_some() || has(&person.ambiguous, principal) {
+            return Err(Denial::Ambiguous(principal.into()));
+        }
+        Ok((user, person))
+    }
+}
+
+fn entries(user: &str, person: &Person) -> impl Iterator<Item = (Arc<str>, Box<str>)> {
+    person.principals.iter().map(move |principal| (principal.clone(), user.into()))
+}
+
+fn has(names: &[Arc<str>], wanted: &str) -> bool {
+    names.iter().any(|name| **name == *wanted)
+}
+
+/// Checks that the issuer has named only principals of its own provider.
+fn check_provider(provider: &str, asserted: &Claims) -> Result<(), Denial> {
+    let foreign =
+        |kind, name: &Name| Denial::Foreign { kind, name: name.as_str().into(), provider: provider.into() };
+    if provider_of_user(asserted.user().as_str()) != Some(provider) {
+        return Err(foreign("user", asserted.user()));
+    }
+    match asserted.groups().iter().find(|group| provider_of_group(group.as_str()) != Some(provider)) {
+        Some(group) => Err(foreign("group", group)),
+        None => Ok(()),
+    }
+}
+
+/// Whether Rancher would let the person log in through `provider`, which would tell it of its own `groups` alone.
+fn may_log_in(
+    access: &Access,
+    provider: &str,
+    user: &str,
+    person: &Person,
+    groups: &[&str],
+) -> Result<bool, Denial> {
+    // Rancher's own provider is always on, and has no access mode.
+    if provider == LOCAL_PROVIDER {
+        return Ok(true);
+    }
+    let rules = access.providers.get(provider).ok_or_else(|| Denial::ProviderOff(provider.into()))?;
+    let groups: HashSet<&str> =
+        groups.iter().copied().filter(|group| provider_of_group(group) == Some(provider)).collect();
+    let is_listed =
+        has(&person.allowed_by, provider) || groups.iter().any(|group| rules.allowed_groups.contains(*group));
+    let is_bound = person.bound_as.iter().any(|name| **name == *user || groups.contains(&**name));
+    Ok(match rules.access_mode {
+        AccessMode::Unrestricted => true,
+        AccessMode::Restricted => is_listed || is_bound,
+        AccessMode::Required => is_listed,
+    })
+}

@@ -1,0 +1,132 @@
+//! Which clusters, and which of their keys, a change in Rancher bears on.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use super::inbox::Inbox;
+use crate::{
+    rancher::is_group,
+    sync::{
+        collection::Collection,
+        key::Key,
+        record::{ANYWHERE, Heading},
+        view::RancherView,
+    },
+};
+
+/// One change, and the clusters that are being mirrored.
+pub struct News<'a> {
+    pub rancher: &'a RancherView,
+    pub inboxes: &'a Inboxes,
+    pub name: &'a str,
+    pub headings: &'a [Heading<'a>],
+}
+
+/// The inbox of each cluster, by its id.
+pub type Inboxes = HashMap<Box<str>, Arc<Inbox>>;
+
+impl News<'_> {
+    pub fn spread(&self, of: Collection) {
+        match of {
+            Collection::Tokens | Collection::ExtTokens => self.of_token(),
+            Collection::Users | Collection::Attributes => self.of_user(),
+            Collection::ClusterBindings | Collection::ProjectBindings => self.of_binding(),
+            Collection::GlobalBindings => self.of_global_binding(),
+            Collection::GlobalRoles | Collection::Providers => self.of_rules(),
+            Collection::Settings | Collection::MaxAge => {
+                for inbox in self.inboxes.values() {
+                    inbox.queue.push(Key::Debounce);
+                }
+            }
+            Collection::Version => {
+                for inbox in self.inboxes.values() {
+                    inbox.begin_round();
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn of_token(&self) {
+        for (cluster, user) in self.headings {
+            let Some(inbox) = self.inboxes.get(*cluster) else { continue };
+            inbox.queue.push(Key::Token(self.name.into()));
+            if !user.is_empty() {
+                inbox.queue.push(Key::User((*user).into()));
+            }
+        }
+    }
+
+    fn of_user(&self) {
+        let attribute = self.rancher.attributes.get(self.name);
+        let groups =
+            attribute.iter().flat_map(|attribute| &attribute.profile).flat_map(|profile| &profile.groups);
+        let clusters = self.rancher.memberships.clusters_of(groups.map(String::as_str).chain([self.name]));
+        // Another user's principal may have become ambiguous, or ceased to be.
+        let namesakes = self.headings.iter().flat_map(|principal| self.rancher.users.names_under(*principal));
+        let users: BTreeSet<_> = namesakes.chain([self.name]).collect();
+        for (id, inbox) in self.inboxes {
+            inbox.queue_user(self.name);
+            let has_role = clusters.as_ref().is_none_or(|clusters| clusters.contains(id));
+            for user in users.iter().filter(|user| has_role && **user == self.name || inbox.has_person(user))
+            {
+                inbox.queue.push(Key::Person((*user).into()));
+            }
+        }
+    }
+
+    fn of_binding(&self) {
+        for &(cluster, subject) in self.headings {
+            if let Some(inbox) = self.inboxes.get(cluster) {
+                self.of_subject(subject, [inbox]);
+            }
+            // A subject's first role anywhere, and their last, bear on the access mode `restricted` in every cluster.
+            if cluster == ANYWHERE && !self.rancher.memberships.has_several_bindings(subject) {
+                let people = self.people_of(subject);
+                for inbox in self.inboxes.values() {
+                    let present = people.iter().filter(|user| inbox.has_person(user));
+                    inbox.queue.push_bulk(present.map(|user| Key::Person((*user).into())));
+                }
+            }
+        }
+    }
+
+    fn of_global_binding(&self) {
+        for &(role, subject) in self.headings {
+            if self.rancher.memberships.global_roles.get(role).is_some() {
+                self.of_subject(subject, self.inboxes.values());
+            }
+        }
+    }
+
+    /// Queues what depends on a subject's having a role in these clusters.
+    fn of_subject<'a>(&self, subject: &str, inboxes: impl IntoIterator<Item = &'a Arc<Inbox>>) {
+        let people = self.people_of(subject);
+        for inbox in inboxes {
+            if is_group(subject) {
+                // The rules take effect at once, however many members the group has.
+                inbox.queue.push(Key::Access);
+                inbox.queue.push_bulk(people.iter().map(|user| Key::Person((*user).into())));
+            } else {
+                inbox.queue.push(Key::Person(subject.into()));
+            }
+        }
+    }
+
+    fn of_rules(&self) {
+        for inbox in self.inboxes.values() {
+            inbox.queue.push(Key::Access);
+            inbox.queue.push_bulk(inbox.sides.view().directory_keys(true));
+        }
+    }
+
+    fn people_of<'a>(&'a self, subject: &'a str) -> Vec<&'a str> {
+        if is_group(subject) {
+            self.rancher.members_of(BTreeSet::from([subject])).collect()
+        } else {
+            vec![subject]
+        }
+    }
+}

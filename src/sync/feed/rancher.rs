@@ -1,0 +1,150 @@
+//! Following Rancher, once for all clusters.
+
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::watch;
+
+use super::{
+    inbox::Inbox,
+    news::{Inboxes, News},
+    watcher::{Followed, Turn, Watcher, keep},
+};
+use crate::{
+    k8s::{Api, ApiError, Presence, USUAL_WATCH},
+    sync::{
+        collection::Collection, management::Management, reader::Reader, record::Heading, view::RancherView,
+    },
+};
+
+pub struct RancherFeed {
+    pub management: Management,
+    pub view: Arc<RwLock<RancherView>>,
+    pub followed: Followed,
+    inboxes: Mutex<Inboxes>,
+    /// Touched by each list, and by any change to a `Cluster`.
+    progress: watch::Sender<()>,
+}
+
+impl RancherFeed {
+    pub fn new(management: Management, omits_directory: bool) -> Self {
+        Self {
+            management,
+            view: RancherView { omits_directory, ..RancherView::default() }.into_shared(),
+            followed: Followed::default(),
+            inboxes: Mutex::default(),
+            progress: watch::Sender::default(),
+        }
+    }
+
+    pub async fn follow_clusters(&self) {
+        let selected = async {
+            if self.management.selector().is_some() {
+                keep(self, |view| &mut view.selected).await;
+            }
+        };
+        tokio::join!(keep(self, |view| &mut view.clusters), selected);
+    }
+
+    pub async fn follow_provisioned(&self) {
+        keep(self, |view| &mut view.provisioned).await;
+    }
+
+    /// Follows all that is mirrored.
+    pub async fn follow_sources(&self) {
+        tokio::join!(
+            keep(self, |view| &mut view.tokens),
+            keep(self, |view| &mut view.ext_tokens),
+            keep(self, |view| &mut view.users),
+            keep(self, |view| &mut view.attributes),
+            keep(self, |view| &mut view.settings),
+            keep(self, |view| &mut view.max_age),
+            keep(self, |view| &mut view.version),
+            self.follow_memberships(),
+        );
+    }
+
+    async fn follow_memberships(&self) {
+        if self.view.read().omits_directory {
+            return;
+        }
+        tokio::join!(
+            keep(self, |view| &mut view.memberships.cluster_bindings),
+            keep(self, |view| &mut view.memberships.project_bindings),
+            keep(self, |view| &mut view.memberships.global_bindings),
+            keep(self, |view| &mut view.memberships.global_roles),
+            keep(self, |view| &mut view.memberships.providers),
+        );
+    }
+
+    /// A channel that changes with each list, and with any `Cluster`.
+    pub fn progress(&self) -> watch::Receiver<()> {
+        self.progress.subscribe()
+    }
+
+    /// Waits for a condition on what is listed, or on a `Cluster`.
+    pub async fn until(&self, condition: impl Fn() -> bool) {
+        let mut progress = self.progress();
+        while !condition() {
+            let _ = progress.changed().await;
+        }
+    }
+
+    pub(super) fn subscribe(&self, inbox: &Arc<Inbox>) {
+        self.inboxes.lock().insert(inbox.sides.id.as_str().into(), inbox.clone());
+    }
+
+    pub(super) fn unsubscribe(&self, inbox: &Arc<Inbox>) {
+        let mut inboxes = self.inboxes.lock();
+        let id = inbox.sides.id.as_str();
+        // Its successor may have subscribed already.
+        if inboxes.get(id).is_some_and(|current| Arc::ptr_eq(current, inbox)) {
+            inboxes.remove(id);
+        }
+    }
+}
+
+impl Watcher for RancherFeed {
+    type View = RancherView;
+
+    fn reader(&self) -> &impl Reader {
+        &self.management
+    }
+
+    fn view(&self) -> &RwLock<RancherView> {
+        &self.view
+    }
+
+    fn followed(&self) -> &Followed {
+        &self.followed
+    }
+
+    fn period(&self) -> Duration {
+        USUAL_WATCH
+    }
+
+    async fn prepare(&self, _: Collection, _: &Api) -> Result<Presence, ApiError> {
+        Ok(Presence::Required)
+    }
+
+    fn changed(&self, of: Collection, name: &str, headings: &[Heading<'_>]) {
+        if matches!(of, Collection::Clusters | Collection::Selected) {
+            return self.progress.send_replace(());
+        }
+        News { rancher: &self.view.read(), inboxes: &self.inboxes.lock(), name, headings }.spread(of);
+    }
+
+    fn turned(&self, of: Collection, turn: Turn) {
+        self.progress.send_replace(());
+        for inbox in self.inboxes.lock().values() {
+            match turn {
+                Turn::Listed => inbox.begin_round(),
+                Turn::Cleared if !of.is_of_directory() => {
+                    inbox.forget_evidence();
+                    inbox.touch();
+                }
+                Turn::Cleared | Turn::Failed => {}
+            }
+        }
+    }
+}

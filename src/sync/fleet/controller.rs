@@ -1,0 +1,137 @@
+//! `sync --all` as it runs for ever.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use http::StatusCode;
+use parking_lot::Mutex;
+use tokio::{sync::Semaphore, task::JoinSet};
+use tracing::{Instrument, error_span};
+
+use super::{installation::Installation, member::Member, position::Position};
+use crate::{
+    rancher::ClusterId,
+    sync::{
+        collection::Collection,
+        error::SyncError,
+        metrics::{Reading, SyncCounters, labels},
+    },
+    telemetry::{Health, Scrape},
+};
+
+/// How many clusters may work off a backlog with all their workers at once.
+const BACKLOG_TURNS: usize = 8;
+
+pub struct FleetController {
+    installation: Arc<Installation>,
+    members: Mutex<BTreeMap<ClusterId, Arc<Member>>>,
+}
+
+impl FleetController {
+    pub fn new(installation: Installation) -> Self {
+        Self { installation: Arc::new(installation), members: Mutex::default() }
+    }
+
+    /// Serves the fleet for ever, unless the apiserver refuses the selector.
+    pub async fn run(&self) -> SyncError {
+        let Installation { rancher, routes, .. } = &*self.installation;
+        let credentials = async {
+            if routes.needs_ranchers_credentials() {
+                rancher.follow_provisioned().await;
+            }
+        };
+        let serving = async {
+            tokio::join!(
+                rancher.follow_clusters(),
+                rancher.follow_sources(),
+                credentials,
+                routes.follow(),
+                self.enrol()
+            )
+        };
+        let refusal = || {
+            rancher.followed.problem(Collection::Selected).filter(|error| error.is(StatusCode::BAD_REQUEST))
+        };
+        tokio::select! {
+            _ = serving => {}
+            () = rancher.until(|| refusal().is_some()) => {}
+        }
+        refusal().map_or(SyncError::Outdated, |error| SyncError::Read(Collection::Selected, error))
+    }
+
+    /// Gives each of Rancher's clusters a task.
+    async fn enrol(&self) {
+        let Installation { rancher, routes, .. } = &*self.installation;
+        let mut progress = rancher.progress();
+        // A member that began before would find no credential, and wait to look again.
+        if routes.needs_ranchers_credentials() {
+            let has_failed = || rancher.followed.problem(Collection::Provisioned).is_some();
+            rancher.until(|| rancher.view.read().provisioned.is_listed() || has_failed()).await;
+        }
+        let backlog_turns = Arc::new(Semaphore::new(BACKLOG_TURNS));
+        let mut tasks = JoinSet::new();
+        loop {
+            for id in self.installation.ids() {
+                self.members.lock().entry(id).or_insert_with_key(|id| {
+                    let member =
+                        Arc::new(Member::new(id.clone(), self.installation.clone(), backlog_turns.clone()));
+                    tasks.spawn(look_after(member.clone()).instrument(error_span!("cluster", %id)));
+                    member
+                });
+            }
+            tokio::select! {
+                _ = progress.changed() => {}
+                Some(ended) = tasks.join_next() => match ended {
+                    Ok(id) => drop(self.members.lock().remove(&id)),
+                    // A cluster that silently went unserved would keep its revoked tokens.
+                    Err(error) => std::panic::resume_unwind(error.into_panic()),
+                },
+            }
+        }
+    }
+}
+
+async fn look_after(member: Arc<Member>) -> ClusterId {
+    member.run().await;
+    member.id.clone()
+}
+
+impl Health for FleetController {
+    /// Only Rancher's side counts: one cluster's trouble must not stall a rollout for all.
+    fn problems(&self) -> Vec<String> {
+        let rancher = &self.installation.rancher;
+        let errors = rancher.followed.problems();
+        let view = rancher.view.read();
+        if errors.is_empty() && !(view.clusters.is_listed() && view.covers_tokens() && view.covers_debounce())
+        {
+            return vec!["Rancher is still being listed".into()];
+        }
+        errors.iter().map(SyncError::to_string).collect()
+    }
+
+    fn export(&self, scrape: &mut Scrape) {
+        let mut members: Vec<_> = self.members.lock().values().cloned().collect();
+        let count =
+            |position| members.iter().filter(|member| member.position() == Some(position)).count() as i64;
+        let positions = Position::ALL.map(|position| (position.label(), count(position)));
+        scrape.gauges(
+            "sync_clusters",
+            "Rancher's clusters, by what this installation does about them",
+            "state",
+            positions,
+        );
+
+        members.retain(|member| member.is_expected_to_work() || member.position() == Some(Position::Off));
+        Reading::export(scrape, &members.iter().map(|member| member.reading()).collect::<Vec<_>>());
+        let counters = members.iter().map(|member| (Some(&member.id), &*member.counters));
+        let shared = (None, &*self.installation.management().counters);
+        SyncCounters::export(scrape, &counters.chain([shared]).collect::<Vec<_>>());
+
+        let expected = members.iter().filter(|member| member.is_expected_to_work());
+        let ready = expected.map(|member| (labels(Some(&member.id)), member.is_ready().into()));
+        scrape.labelled_gauges(
+            "sync_cluster_ready",
+            "1 while changes reach a cluster that is served, or being cleaned up",
+            ready,
+        );
+    }
+}

@@ -1,0 +1,84 @@
+//! The token with which one cluster is reached through Rancher's tunnel.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures_util::{FutureExt, future::BoxFuture};
+use parking_lot::RwLock;
+use secrecy::SecretString;
+use serde_json::Value;
+
+use crate::{
+    k8s::{Api, Client, SECRETS, secret_text},
+    kubeconfig::{Kubeconfig, write::parse_token},
+    rancher::{ClusterId, Provisioned},
+    sync::{record::ANYWHERE, view::RancherView},
+    upstream::credential::{NoToken, TokenSupplier},
+    util::files::Files,
+};
+
+/// How soon to look again for a credential that Rancher has yet to make.
+const NOT_YET: Option<Duration> = Some(Duration::from_secs(1));
+
+/// One API key for every cluster, in a file.
+pub struct ApiKey(pub PathBuf);
+
+impl ApiKey {
+    pub fn read(&self) -> Result<SecretString, NoToken> {
+        let text = Files::default().read(&self.0).map_err(NoToken::because)?;
+        parse_token(&text).map_err(|problem| NoToken::because(format!("{}: {problem}", self.0.display())))
+    }
+}
+
+impl TokenSupplier for ApiKey {
+    fn token(&self) -> BoxFuture<'_, Result<SecretString, NoToken>> {
+        async { self.read() }.boxed()
+    }
+}
+
+/// The token in the kubeconfig that Rancher keeps for a cluster.
+///
+/// Whoever may write that Secret chooses its contents. So nothing else is taken from it: no address, no file, no plugin.
+pub struct KeptByRancher {
+    pub management: Client,
+    pub rancher: Arc<RwLock<RancherView>>,
+    pub id: ClusterId,
+}
+
+impl KeptByRancher {
+    /// The `Cluster` that names the Secret. Of several that claim this id, the first to exist is Rancher's own.
+    fn provisioned(&self) -> Option<Arc<Provisioned>> {
+        let rancher = self.rancher.read();
+        rancher.provisioned.records_under((ANYWHERE, self.id.as_str())).min_by_key(|cluster| cluster.created)
+    }
+
+    async fn read(&self) -> Result<SecretString, NoToken> {
+        let not_yet = |cause: String| NoToken { cause, retry_delay: NOT_YET };
+        let provisioned = self.provisioned().ok_or_else(|| {
+            not_yet(format!("no Cluster of provisioning.cattle.io names a kubeconfig Secret for {}", self.id))
+        })?;
+        let Provisioned { namespace, secret, .. } = &*provisioned;
+        let name = format!("{namespace}/{secret}");
+        let object = Api::new(&self.management, SECRETS, Some(namespace)).get(secret).await;
+        let object =
+            object.map_err(|error| NoToken::because(format!("cannot read the Secret {name}: {error}")))?;
+        let object = object.ok_or_else(|| not_yet(format!("the Secret {name} does not exist")))?;
+        let text = object.fields::<Value>().and_then(|fields| secret_text(&fields["data"], "value"));
+        text.as_deref()
+            .and_then(inline_token)
+            .ok_or_else(|| NoToken::because(format!("the Secret {name} holds no kubeconfig with a token")))
+    }
+}
+
+impl TokenSupplier for KeptByRancher {
+    fn token(&self) -> BoxFuture<'_, Result<SecretString, NoToken>> {
+        self.read().boxed()
+    }
+}
+
+fn inline_token(kubeconfig: &str) -> Option<SecretString> {
+    Kubeconfig::parse(Path::new("value"), kubeconfig).ok()?.select(None).ok()?.inline_token()
+}

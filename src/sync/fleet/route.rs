@@ -1,0 +1,208 @@
+//! How each cluster is reached: by a kubeconfig of its own, or else through Rancher's tunnel.
+
+use std::{
+    collections::BTreeMap,
+    fs, io,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use parking_lot::RwLock;
+use tokio::{sync::watch, time::sleep};
+use tracing::{info, warn};
+
+use super::{
+    address::{Address, AddressText, GivenAddress, NoAddress},
+    credential::{ApiKey, KeptByRancher},
+};
+use crate::{
+    k8s::Client,
+    rancher::ClusterId,
+    sync::{error::SyncError, view::RancherView},
+    upstream::credential::{Cluster, ClusterSource},
+};
+
+/// How often Rancher's address and the folder of kubeconfigs are looked at.
+const POLL: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Default)]
+pub struct RouteOptions {
+    pub address: Option<GivenAddress>,
+    /// A file with one API key for every cluster. Without it, each is reached with the credential that Rancher keeps.
+    pub key_file: Option<PathBuf>,
+    /// A folder of kubeconfigs, each named after its cluster's id.
+    pub kubeconfig_folder: Option<PathBuf>,
+}
+
+/// The way to one cluster.
+#[derive(Clone)]
+pub enum Route {
+    Direct(PathBuf),
+    Tunnel(Result<Arc<Address>, NoAddress>),
+}
+
+impl PartialEq for Route {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Direct(ours), Self::Direct(theirs)) => ours == theirs,
+            (Self::Tunnel(Ok(ours)), Self::Tunnel(Ok(theirs))) => ours.text == theirs.text,
+            (Self::Tunnel(Err(ours)), Self::Tunnel(Err(theirs))) => ours == theirs,
+            _ => false,
+        }
+    }
+}
+
+pub struct Routes {
+    options: RouteOptions,
+    management: Client,
+    known: watch::Sender<Known>,
+}
+
+#[derive(Default)]
+struct Known {
+    /// `None` until it has been looked for.
+    address: Option<Result<Arc<Address>, NoAddress>>,
+    kubeconfigs: BTreeMap<ClusterId, PathBuf>,
+}
+
+impl Routes {
+    /// Checks the files that `options` name, and reads the folder.
+    pub fn new(management: &Client, options: RouteOptions) -> Result<Self, SyncError> {
+        if let Some(file) = &options.key_file {
+            ApiKey(file.clone()).read().map_err(|error| SyncError::Route(error.to_string()))?;
+        }
+        let kubeconfigs =
+            options.kubeconfig_folder.as_deref().map(kubeconfigs_in).transpose()?.unwrap_or_default();
+        let known = watch::Sender::new(Known { address: None, kubeconfigs });
+        Ok(Self { options, management: management.clone(), known })
+    }
+
+    pub fn needs_ranchers_credentials(&self) -> bool {
+        self.options.key_file.is_none()
+    }
+
+    /// Keeps the routes current, for ever.
+    pub async fn follow(&self) {
+        let address = async {
+            loop {
+                self.find_address().await;
+                sleep(POLL).await;
+            }
+        };
+        tokio::join!(address, self.follow_folder());
+    }
+
+    async fn follow_folder(&self) {
+        let Some(folder) = &self.options.kubeconfig_folder else { return };
+        loop {
+            sleep(POLL).await;
+            // While the folder cannot be read, the last known files stay in use.
+            if let Ok(found) = kubeconfigs_in(folder) {
+                self.known.send_if_modified(|known| {
+                    std::mem::replace(&mut known.kubeconfigs, found) != known.kubeconfigs
+                });
+            }
+        }
+    }
+
+    /// Looks for Rancher's address. One that is known stays until there is a better.
+    pub async fn find_address(&self) {
+        let before = self.known.borrow().address.clone();
+        let current = before.clone().and_then(Result::ok);
+        let found = self.best_address(current.as_ref()).await;
+        match (&found, &before) {
+            (Ok(new), Some(Ok(old))) if new.text == old.text => return,
+            (Ok(new), _) => info!(url = new.text.url, "reaching clusters through Rancher's server"),
+            (Err(_), Some(Ok(_))) => return,
+            (Err(new), Some(Err(old))) if new == old => return,
+            (Err(error), _) => warn!("{error}"),
+        }
+        self.known.send_modify(|known| known.address = Some(found));
+    }
+
+    /// The first candidate that answers, where the `current` one goes first. If none does, Rancher is down, and the
+    /// first will do.
+    async fn best_address(&self, current: Option<&Arc<Address>>) -> Result<Arc<Address>, NoAddress> {
+        let mut candidates = AddressText::candidates(&self.management, self.options.address.as_ref()).await?;
+        let is_current = |text: &AddressText| current.is_some_and(|current| current.text == *text);
+        candidates.sort_by_key(|text| !is_current(text));
+        let has_choice = candidates.len() > 1;
+        let mut first = None;
+        for text in candidates {
+            let address = match current {
+                Some(current) if is_current(&text) => Ok(current.clone()),
+                _ => Address::new(text).map(Arc::new),
+            };
+            if let Ok(address) = &address
+                && (!has_choice || address.answers().await)
+            {
+                return Ok(address.clone());
+            }
+            first.get_or_insert(address);
+        }
+        first.unwrap_or_else(|| Err(NoAddress("its Setting server-url is empty; give --rancher-url".into())))
+    }
+
+    /// The way to a cluster. `None` until Rancher's address has been looked for.
+    pub fn route(&self, id: &ClusterId) -> Option<Route> {
+        let known = self.known.borrow();
+        match known.kubeconfigs.get(id) {
+            Some(file) => Some(Route::Direct(file.clone())),
+            None => known.address.clone().map(Route::Tunnel),
+        }
+    }
+
+    /// Waits until the way to a cluster is no longer `route`.
+    pub async fn until_other_than(&self, id: &ClusterId, route: Option<&Route>) {
+        let mut changes = self.known.subscribe();
+        while self.route(id).as_ref() == route {
+            let _ = changes.changed().await;
+        }
+    }
+
+    /// The cluster at the end of `route`. Nothing is contacted.
+    pub fn open(
+        &self,
+        id: &ClusterId,
+        route: &Route,
+        rancher: &Arc<RwLock<RancherView>>,
+    ) -> Result<Cluster, SyncError> {
+        let endpoint = match route {
+            Route::Direct(file) => {
+                let loaded = Cluster::load(&ClusterSource::kubeconfig(Some(file.clone()), None));
+                return loaded
+                    .map_err(|error| SyncError::Route(format!("cannot use {}: {error}", file.display())));
+            }
+            Route::Tunnel(address) => address.clone().and_then(|address| address.tunnel(id)),
+        };
+        let endpoint = endpoint.map_err(|error| SyncError::Route(error.to_string()))?;
+        Ok(match &self.options.key_file {
+            Some(file) => Cluster::with_supplier(endpoint, ApiKey(file.clone())),
+            None => {
+                let kept = KeptByRancher {
+                    management: self.management.clone(),
+                    rancher: rancher.clone(),
+                    id: id.clone(),
+                };
+                Cluster::with_supplier(endpoint, kept)
+            }
+        })
+    }
+}
+
+/// The files in `folder` that are named `ID`, `ID.yaml` or `ID.kubeconfig`. Others may be what those name, such as a CA.
+fn kubeconfigs_in(folder: &Path) -> Result<BTreeMap<ClusterId, PathBuf>, SyncError> {
+    let entries = fs::read_dir(folder)
+        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>());
+    let mut paths =
+        entries.map_err(|error| SyncError::Route(format!("cannot read {}: {error}", folder.display())))?;
+    paths.sort();
+    let id_of = |path: &Path| {
+        let is_kubeconfig = path
+            .extension()
+            .is_none_or(|suffix| ["yaml", "yml", "kubeconfig"].iter().any(|usual| suffix == *usual));
+        path.file_stem().filter(|_| is_kubeconfig && path.is_file())?.to_str()?.parse().ok()
+    };
+    Ok(paths.into_iter().filter_map(|path| Some((id_of(&path)?, path))).collect())
+}

@@ -1,0 +1,108 @@
+//! Rancher's own cluster.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio::sync::Mutex;
+
+use super::{
+    collection::Collection, error::SyncError, metrics::SyncCounters, reader::Reader, view::Memberships,
+};
+use crate::{
+    k8s::{Api, Client},
+    rancher::{
+        ClusterId, SERVER_VERSION, SYNC, Scope, TokenKind, USER_MAX_AGE, ace::DEBOUNCE_NAME,
+        ext_token_secrets,
+    },
+};
+
+/// How long one list of the memberships serves, so that many repairs do not each ask for their own.
+const MEMBERSHIPS_SERVE: Duration = Duration::from_secs(1);
+
+/// Which of Rancher's clusters a process is concerned with.
+#[derive(Clone)]
+pub enum Remit {
+    One(ClusterId),
+    /// All of them, of which it serves those that the label selector matches.
+    Fleet {
+        selector: Option<Arc<str>>,
+    },
+}
+
+/// A list of the memberships, and when it stops serving.
+type RecentList = Option<(Arc<Memberships>, Instant)>;
+
+#[derive(Clone)]
+pub struct Management {
+    pub client: Client,
+    pub remit: Remit,
+    pub(super) counters: Arc<SyncCounters>,
+    recent: Arc<Mutex<RecentList>>,
+}
+
+impl Management {
+    pub fn new(client: Client, remit: Remit) -> Self {
+        Self { client, remit, counters: Arc::default(), recent: Arc::default() }
+    }
+
+    pub fn selector(&self) -> Option<&str> {
+        match &self.remit {
+            Remit::Fleet { selector } => selector.as_deref(),
+            Remit::One(_) => None,
+        }
+    }
+
+    /// The memberships, by a list that is at most a moment old. No single read can show that a binding does not exist.
+    pub(super) async fn recent_memberships(&self) -> Result<Arc<Memberships>, SyncError> {
+        let mut recent = self.recent.lock().await;
+        if let Some((memberships, _)) = recent.as_ref().filter(|(_, until)| Instant::now() < *until) {
+            return Ok(memberships.clone());
+        }
+        let began = Instant::now();
+        let memberships = Arc::new(Memberships::list(self).await?);
+        // A long list serves longer, so that Rancher's apiserver is never kept busy with them.
+        *recent = Some((memberships.clone(), Instant::now() + MEMBERSHIPS_SERVE.max(began.elapsed() * 4)));
+        Ok(memberships)
+    }
+
+    /// The scope of each token of this name, whichever cluster it is for.
+    pub async fn scopes(&self, name: &str) -> Result<Vec<Scope>, SyncError> {
+        let mut scopes = Vec::new();
+        for kind in [TokenKind::Classic, TokenKind::Ext] {
+            scopes.extend(self.object(kind.into(), name).await?.and_then(|object| Scope::of(kind, &object)));
+        }
+        Ok(scopes)
+    }
+}
+
+impl Reader for Management {
+    fn api(&self, collection: Collection) -> Api {
+        let all = || Api::new(&self.client, collection.resource(), None);
+        let api = match (collection, &self.remit) {
+            (Collection::Clusters, Remit::One(id)) => all().only(id.as_str()),
+            (Collection::Selected, Remit::Fleet { selector: Some(selector) }) => all().with_labels(selector),
+            (Collection::Settings, _) => all().only(DEBOUNCE_NAME),
+            (Collection::MaxAge, _) => all().only(USER_MAX_AGE),
+            (Collection::Version, _) => all().only(SERVER_VERSION),
+            (Collection::ExtTokens, _) => ext_token_secrets(&self.client),
+            (Collection::ClusterBindings | Collection::ProjectBindings | Collection::Provisioned, _) => {
+                Api::across_namespaces(&self.client, collection.resource())
+            }
+            _ => all(),
+        };
+        api.with_field_manager(SYNC)
+    }
+
+    fn cluster(&self) -> Option<&ClusterId> {
+        match &self.remit {
+            Remit::One(id) => Some(id),
+            Remit::Fleet { .. } => None,
+        }
+    }
+
+    fn counters(&self) -> &SyncCounters {
+        &self.counters
+    }
+}

@@ -1,0 +1,31 @@
+//! What the records of all collections have in common.
+
+use crate::{
+    k8s::Object,
+    rancher::ClusterId,
+    sync::{collection::Collection, copy::Meta},
+};
+
+/// Where a record is found besides under its name: a scope, such as a cluster, and within it a subject, such as a user.
+pub type Heading<'a> = (&'a str, &'a str);
+
+/// The scope of a heading that needs none.
+pub const ANYWHERE: &str = "";
+
+/// What is kept of the objects of one collection.
+pub trait Record: PartialEq + Send + Sync + Sized + 'static {
+    const COLLECTION: Collection;
+
+    /// Decodes an object. `None` if it counts as absent for cluster `id`. There is no `id` where Rancher's objects are read
+    /// for every cluster.
+    fn read(object: &Object, id: Option<&ClusterId>) -> Option<Self>;
+
+    /// Whose it is, for a copy.
+    fn meta(&self) -> Option<&Meta> {
+        None
+    }
+
+    fn headings(&self) -> Vec<Heading<'_>> {
+        Vec::new()
+    }
+}

@@ -1,0 +1,165 @@
+//! Rancher and one downstream cluster, side by side.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use parking_lot::{RwLock, RwLockReadGuard};
+
+use super::{downstream::Downstream, rancher::RancherView};
+use crate::{
+    rancher::{ClusterId, RancherToken, is_group},
+    sync::{
+        copy::{Owner, TokenCopy},
+        evidence::{MAX_WITNESSES, Verdict, Witness},
+        key::Key,
+        record::ExtToken,
+    },
+};
+
+/// What is known of both clusters.
+pub struct Sides {
+    pub id: ClusterId,
+    pub rancher: Arc<RwLock<RancherView>>,
+    pub downstream: RwLock<Downstream>,
+}
+
+/// Both clusters at one moment. Nothing can change them while it is held.
+pub struct View<'a> {
+    pub id: &'a ClusterId,
+    pub rancher: RwLockReadGuard<'a, RancherView>,
+    pub downstream: RwLockReadGuard<'a, Downstream>,
+}
+
+impl Sides {
+    pub fn new(id: &ClusterId, rancher: Arc<RwLock<RancherView>>, downstream: Downstream) -> Self {
+        Self { id: id.clone(), rancher, downstream: RwLock::new(downstream) }
+    }
+
+    pub fn view(&self) -> View<'_> {
+        View { id: &self.id, rancher: self.rancher.read(), downstream: self.downstream.read() }
+    }
+}
+
+impl View<'_> {
+    /// Rancher's `Token` of this name, if it is for this cluster.
+    pub fn token(&self, name: &str) -> Option<Arc<RancherToken>> {
+        self.rancher.tokens.get(name).filter(|token| *token.cluster == *self.id.as_str())
+    }
+
+    /// Rancher's `ext/` token of this name, if it is for this cluster.
+    pub fn ext_token(&self, name: &str) -> Option<Arc<ExtToken>> {
+        self.rancher.ext_tokens.get(name).filter(|token| *token.0.cluster == *self.id.as_str())
+    }
+
+    pub fn has_in_rancher(&self, token: &str) -> bool {
+        self.token(token).is_some() || self.ext_token(token).is_some()
+    }
+
+    /// The names of a user's tokens for this cluster in Rancher.
+    pub fn tokens_of<'a>(&'a self, user: &'a str) -> impl Iterator<Item = &'a str> {
+        let heading = (self.id.as_str(), user);
+        self.rancher.tokens.names_under(heading).chain(self.rancher.ext_tokens.names_under(heading))
+    }
+
+    /// Whether there is to be a directory, with ACE `on` or off.
+    pub fn wants_directory(&self, on: bool) -> bool {
+        on && !self.rancher.omits_directory
+    }
+
+    /// Whether all that bears on `key` has been listed. With ACE off, Rancher's side does not.
+    pub fn covers(&self, key: &Key, on: bool) -> bool {
+        let Downstream { tokens, secrets, users, settings, evidence, .. } = &*self.downstream;
+        match key {
+            Key::Debounce => settings.is_listed() && (!on || self.rancher.covers_debounce()),
+            Key::Access | Key::Person(_) => {
+                self.downstream.covers_directory() && (!on || self.rancher.covers_users())
+            }
+            // Rancher's own copies are the evidence, so none is touched before it has been looked for.
+            Key::Token(name)
+                if evidence.verdict() == Verdict::NotSearched
+                    && tokens.get(name).is_some_and(|copy| copy.meta.is_from_rancher) =>
+            {
+                false
+            }
+            Key::Token(_) | Key::User(_) => {
+                tokens.is_listed()
+                    && secrets.is_listed()
+                    && users.is_listed()
+                    && (!on || self.rancher.covers_tokens())
+            }
+        }
+    }
+
+    /// Whether all but the directory has been listed.
+    pub fn covers_all(&self, on: bool) -> bool {
+        self.covers(&Key::Debounce, on) && self.covers(&Key::Token(Box::default()), on)
+    }
+
+    /// Everything but the directory that could need a write.
+    pub fn token_keys(&self, on: bool) -> BTreeSet<Key> {
+        let mut keys = BTreeSet::from([Key::Debounce]);
+        if on {
+            let id = self.id.as_str();
+            for (user, name) in self.rancher.tokens.in_scope(id).chain(self.rancher.ext_tokens.in_scope(id)) {
+                keys.insert(Key::Token(name.into()));
+                keys.extend((!user.is_empty()).then(|| Key::User(user.into())));
+            }
+        }
+        keys.extend(self.downstream.tokens.iter().map(|(name, _)| Key::Token(name.into())));
+        keys.extend(self.downstream.secrets.iter().map(|(name, _)| Key::Token(name.into())));
+        keys.extend(self.downstream.users.iter().map(|(name, _)| Key::User(name.into())));
+        keys.retain(|key| self.covers(key, on));
+        keys
+    }
+
+    /// Everything in the directory that could need a write.
+    pub fn directory_keys(&self, on: bool) -> BTreeSet<Key> {
+        if !self.covers(&Key::Access, on) {
+            return BTreeSet::new();
+        }
+        let mut people: BTreeSet<_> = self.downstream.people.iter().map(|(name, _)| name).collect();
+        let subjects = self.rancher.memberships.subjects(self.id).filter(|_| self.wants_directory(on));
+        let (groups, users): (BTreeSet<_>, _) = subjects.partition(|subject| is_group(subject));
+        people.extend(users);
+        if !groups.is_empty() {
+            people.extend(self.rancher.members_of(groups));
+        }
+        people.into_iter().map(|name| Key::Person(name.into())).chain([Key::Access]).collect()
+    }
+
+    /// Everything that could need a write.
+    pub fn keys(&self, on: bool) -> BTreeSet<Key> {
+        let mut keys = self.token_keys(on);
+        keys.append(&mut self.directory_keys(on));
+        keys
+    }
+
+    pub fn is_proven(&self) -> bool {
+        self.downstream.evidence.verdict() == Verdict::Found
+    }
+
+    /// How many tokens of Rancher's mirror would be deleted, if only there were evidence.
+    pub fn unproven_leftovers(&self, on: bool) -> usize {
+        if self.downstream.evidence.verdict() != Verdict::NotFound || !self.covers_all(on) {
+            return 0;
+        }
+        let is_leftover = |(name, copy): &(&str, &TokenCopy)| {
+            copy.meta.is_only_ranchers() && !(on && self.has_in_rancher(name))
+        };
+        self.downstream.tokens.iter().filter(is_leftover).count()
+    }
+
+    /// The tokens to try next as evidence, first those whose names Rancher has or had.
+    pub fn witnesses(&self) -> Vec<Witness> {
+        let from_rancher = self.downstream.tokens.iter().filter(|(_, copy)| copy.meta.is_from_rancher);
+        let (likely, others): (Vec<_>, Vec<_>) = from_rancher
+            .partition(|(name, copy)| copy.meta.owner == Owner::Sync || self.has_in_rancher(name));
+        let witnesses = likely.into_iter().chain(others).filter_map(|(name, copy)| {
+            let hash = self.downstream.entry(name).hash()?.clone();
+            Some(Witness { name: name.into(), user: copy.token.user.clone(), hash })
+        });
+        witnesses
+            .filter(|witness| !self.downstream.evidence.has_dismissed(witness))
+            .take(MAX_WITNESSES)
+            .collect()
+    }
+}

@@ -1,0 +1,72 @@
+//! One downstream cluster, as last listed and watched.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::table::Table;
+use crate::{
+    rancher::{
+        ace::{Entry, Fault},
+        directory::{Access, Person},
+    },
+    sync::{
+        collection::Collection,
+        copy::{DirectoryCopy, Owner, SecretCopy, SettingCopy, TokenCopy, UserCopy},
+        error::SyncError,
+        evidence::Evidence,
+        reader::Reader,
+        step::Step,
+    },
+};
+
+#[derive(Default)]
+pub struct Downstream {
+    pub tokens: Table<TokenCopy>,
+    pub secrets: Table<SecretCopy>,
+    pub users: Table<UserCopy>,
+    pub settings: Table<SettingCopy>,
+    pub people: Table<DirectoryCopy<Person>>,
+    pub access: Table<DirectoryCopy<Access>>,
+    pub evidence: Arc<Evidence>,
+}
+
+impl Downstream {
+    pub async fn list(reader: &impl Reader) -> Result<Self, SyncError> {
+        let (tokens, secrets, users, settings) = tokio::try_join!(
+            Table::list(reader),
+            Table::list(reader),
+            Table::list(reader),
+            Table::list(reader)
+        )?;
+        let (people, access) = tokio::try_join!(Table::list(reader), Table::list(reader))?;
+        Ok(Self { tokens, secrets, users, settings, people, access, evidence: Arc::default() })
+    }
+
+    pub fn covers_directory(&self) -> bool {
+        self.people.is_available() && self.access.is_available()
+    }
+
+    /// Drops the token, Secret or user that `step` is about, so that nothing more is planned for it.
+    pub fn forget(&mut self, step: &Step) {
+        match step.collection {
+            Collection::TokenCopies => drop(self.tokens.set(&step.name, None)),
+            Collection::Secrets => drop(self.secrets.set(&step.name, None)),
+            Collection::UserCopies => drop(self.users.set(&step.name, None)),
+            _ => {}
+        }
+    }
+
+    pub fn entry(&self, name: &str) -> Entry {
+        let token = self.tokens.get(name).map(|copy| copy.token.clone());
+        let user = token.as_ref().and_then(|token| self.users.get(&token.user)).map(|copy| copy.user.clone());
+        Entry { token, secret: self.secrets.get(name).map(|copy| copy.secret.clone()), user }
+    }
+
+    /// For each token that `sync` mirrors, its first fault if it has any.
+    pub fn faults(&self, allow_reserved: &[String]) -> impl Iterator<Item = Option<Fault>> {
+        let now = Timestamp::now();
+        let mirrored = self.tokens.iter().filter(|(_, copy)| copy.meta.owner == Owner::Sync && !copy.is_kept);
+        mirrored.map(move |(name, _)| self.entry(name).judge(allow_reserved, now).err()?.into_iter().next())
+    }
+}

@@ -1,0 +1,158 @@
+//! Whom Rancher lets into which cluster.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use super::table::Table;
+use crate::{
+    rancher::{
+        AuthProvider, ClusterId, GlobalRole,
+        directory::{Access, AccessMode, Person, ProviderAccess, provider_of_group},
+        is_group,
+    },
+    sync::{
+        collection::Collection,
+        error::SyncError,
+        reader::Reader,
+        record::{ANYWHERE, ClusterBinding, GlobalBinding, ProjectBinding},
+    },
+};
+
+/// The sources of the directory, besides the users themselves. A subject is a user's name or a group's principal.
+#[derive(Default)]
+pub struct Memberships {
+    pub cluster_bindings: Table<ClusterBinding>,
+    pub project_bindings: Table<ProjectBinding>,
+    pub global_bindings: Table<GlobalBinding>,
+    pub global_roles: Table<GlobalRole>,
+    pub providers: Table<AuthProvider>,
+}
+
+impl Memberships {
+    pub async fn list(reader: &impl Reader) -> Result<Self, SyncError> {
+        let (cluster_bindings, project_bindings, global_bindings, global_roles, providers) = tokio::try_join!(
+            Table::list(reader),
+            Table::list(reader),
+            Table::list(reader),
+            Table::list(reader),
+            Table::list(reader)
+        )?;
+        Ok(Self { cluster_bindings, project_bindings, global_bindings, global_roles, providers })
+    }
+
+    /// Whether all of them are known. From a part, nothing can be said of who is a member.
+    pub fn is_available(&self) -> bool {
+        self.cluster_bindings.is_available()
+            && self.project_bindings.is_available()
+            && self.global_bindings.is_available()
+            && self.global_roles.is_available()
+            && self.providers.is_available()
+    }
+
+    pub fn withheld(&self) -> impl Iterator<Item = Collection> + use<> {
+        let all = [
+            self.cluster_bindings.withheld(),
+            self.project_bindings.withheld(),
+            self.global_bindings.withheld(),
+            self.global_roles.withheld(),
+            self.providers.withheld(),
+        ];
+        all.into_iter().flatten()
+    }
+
+    /// Every subject with a role in the cluster, some more than once.
+    pub fn subjects<'a>(&'a self, id: &'a ClusterId) -> impl Iterator<Item = &'a str> {
+        let global = self.roles_reaching(id).flat_map(|role| self.global_bindings.in_scope(role));
+        self.bound_in(id).chain(global.map(|(subject, _)| subject))
+    }
+
+    /// The clusters in which any of `subjects` has a role. `None` stands for all.
+    pub fn clusters_of<'a>(&self, subjects: impl Iterator<Item = &'a str>) -> Option<BTreeSet<Box<str>>> {
+        let mut clusters = BTreeSet::new();
+        for subject in subjects {
+            if self.global_roles.iter().any(|(role, _)| self.global_bindings.has_any_under((role, subject))) {
+                return None;
+            }
+            let heading = (ANYWHERE, subject);
+            clusters.extend(self.cluster_bindings.records_under(heading).map(|bound| bound.0.target.clone()));
+            clusters.extend(self.project_bindings.records_under(heading).map(|bound| bound.0.target.clone()));
+        }
+        Some(clusters)
+    }
+
+    /// The rules for the cluster's directory.
+    pub fn access(&self, id: &ClusterId) -> Access {
+        let providers = self.providers.iter().map(|(name, provider)| {
+            let is_restricted = provider.access_mode == AccessMode::Restricted;
+            let bound = self.bound_in(id).filter(|_| is_restricted);
+            let allowed = provider.allowed.iter().map(AsRef::as_ref).chain(bound);
+            let allowed_groups =
+                allowed.filter(|group| provider_of_group(group) == Some(name)).map(Box::from);
+            (
+                name.into(),
+                ProviderAccess {
+                    access_mode: provider.access_mode,
+                    allowed_groups: allowed_groups.collect(),
+                },
+            )
+        });
+        Access {
+            groups: self.subjects(id).filter(|subject| is_group(subject)).map(Box::from).collect(),
+            providers: providers.collect(),
+        }
+    }
+
+    /// Adds what the bindings and the providers say of the `person` who is `user`. `None` if they have no role in the cluster.
+    pub fn complete(&self, id: &ClusterId, user: &str, person: Person) -> Option<Person> {
+        let groups = || person.groups.iter().filter(|group| is_group(group));
+        let member = self.has_role(id, user);
+        if !member && !groups().any(|group| self.has_role(id, group)) {
+            return None;
+        }
+        let lists_them = |provider: &AuthProvider| {
+            person.principals.iter().any(|principal| provider.allowed.contains(&**principal))
+        };
+        let allowed_by: BTreeSet<Arc<str>> = self
+            .providers
+            .iter()
+            .filter(|(_, provider)| lists_them(provider))
+            .map(|(name, _)| name.into())
+            .collect();
+        let bound_as = if self.is_bound(ANYWHERE, user) {
+            [user.into()].into()
+        } else {
+            groups().filter(|group| self.is_bound(ANYWHERE, group)).cloned().collect()
+        };
+        Some(Person { member, allowed_by: allowed_by.into_iter().collect(), bound_as, ..person })
+    }
+
+    /// Whether the subject has more than one role in clusters and projects.
+    pub fn has_several_bindings(&self, subject: &str) -> bool {
+        let heading = (ANYWHERE, subject);
+        self.cluster_bindings
+            .names_under(heading)
+            .chain(self.project_bindings.names_under(heading))
+            .nth(1)
+            .is_some()
+    }
+
+    fn has_role(&self, id: &ClusterId, subject: &str) -> bool {
+        self.is_bound(id.as_str(), subject)
+            || self.roles_reaching(id).any(|role| self.global_bindings.has_any_under((role, subject)))
+    }
+
+    /// Whether the subject has a role in a cluster or one of its projects, leaving global roles aside.
+    fn is_bound(&self, cluster: &str, subject: &str) -> bool {
+        self.cluster_bindings.has_any_under((cluster, subject))
+            || self.project_bindings.has_any_under((cluster, subject))
+    }
+
+    fn bound_in(&self, id: &ClusterId) -> impl Iterator<Item = &str> {
+        let bindings =
+            self.cluster_bindings.in_scope(id.as_str()).chain(self.project_bindings.in_scope(id.as_str()));
+        bindings.map(|(subject, _)| subject)
+    }
+
+    fn roles_reaching<'a>(&'a self, id: &'a ClusterId) -> impl Iterator<Item = &'a str> {
+        self.global_roles.iter().filter(|(_, role)| role.reaches(id)).map(|(name, _)| name)
+    }
+}

@@ -1,0 +1,15 @@
+//! Both clusters, as last listed and watched.
+
+mod both;
+mod downstream;
+mod memberships;
+mod rancher;
+mod table;
+
+pub use self::{
+    both::{Sides, View},
+    downstream::Downstream,
+    memberships::Memberships,
+    rancher::RancherView,
+    table::Table,
+};

@@ -1,0 +1,164 @@
+//! The records of one collection.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use crate::{
+    k8s::Records,
+    sync::{
+        collection::Collection,
+        copy::Owner,
+        error::SyncError,
+        reader::Reader,
+        record::{Heading, Record},
+    },
+};
+
+/// (subject, name) for each record of one scope.
+type ScopeIndex = BTreeSet<(Box<str>, Box<str>)>;
+
+/// Records, by name and by their headings.
+pub struct Table<R> {
+    /// `None` until it has been listed in full: nothing may be concluded from its gaps before.
+    records: Option<Records<R>>,
+    /// It is forbidden or absent, and `sync` does without it.
+    pub is_withheld: bool,
+    index: HashMap<Box<str>, ScopeIndex>,
+    /// The names of the copies that were mirrored for another cluster.
+    of_other_clusters: BTreeSet<Box<str>>,
+}
+
+impl<R> Default for Table<R> {
+    fn default() -> Self {
+        Self { records: None, is_withheld: false, index: HashMap::new(), of_other_clusters: BTreeSet::new() }
+    }
+}
+
+impl<R: Record> From<Records<R>> for Table<R> {
+    fn from(all: Records<R>) -> Self {
+        let mut table = Self::default();
+        table.replace(all);
+        table
+    }
+}
+
+impl<R: Record> Table<R> {
+    /// Lists once.
+    pub async fn list(reader: &impl Reader) -> Result<Self, SyncError> {
+        match reader.list::<R>().await {
+            Err(error) if error.is_bearable() => Ok(Self { is_withheld: true, ..Self::default() }),
+            listed => listed.map(Self::from),
+        }
+    }
+
+    /// Whether it has been listed, or is known not to be had.
+    pub fn is_listed(&self) -> bool {
+        self.records.is_some() || self.is_withheld
+    }
+
+    /// Whether it has been listed, and can still be read.
+    pub fn is_available(&self) -> bool {
+        self.records.is_some() && !self.is_withheld
+    }
+
+    /// Its collection, if that is withheld.
+    pub fn withheld(&self) -> Option<Collection> {
+        self.is_withheld.then_some(R::COLLECTION)
+    }
+
+    pub fn len(&self) -> usize {
+        self.records.as_ref().map_or(0, Records::len)
+    }
+
+    pub fn get(&self, name: &str) -> Option<Arc<R>> {
+        self.records.as_ref()?.get(name).cloned()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &R)> {
+        self.records.iter().flatten().map(|(name, record)| (&**name, &**record))
+    }
+
+    /// (subject, name) for each record in `scope`.
+    pub fn in_scope<'a>(&'a self, scope: &str) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a, R> {
+        self.index.get(scope).into_iter().flatten().map(|(subject, name)| (&**subject, &**name))
+    }
+
+    pub fn names_under<'a>(&'a self, (scope, subject): Heading<'a>) -> impl Iterator<Item = &'a str> {
+        let from = self.index.get(scope).map(|entries| entries.range((Box::from(subject), Box::default())..));
+        from.into_iter()
+            .flatten()
+            .take_while(move |(listed, _)| **listed == *subject)
+            .map(|(_, name)| &**name)
+    }
+
+    pub fn records_under<'a>(&'a self, heading: Heading<'a>) -> impl Iterator<Item = Arc<R>> {
+        self.names_under(heading).filter_map(|name| self.get(name))
+    }
+
+    pub fn has_any_under(&self, heading: Heading<'_>) -> bool {
+        self.names_under(heading).next().is_some()
+    }
+
+    /// Whether the copy of this name bears `sync`'s labels, for this cluster.
+    pub fn is_ours(&self, name: &str) -> bool {
+        self.get(name).is_some_and(|copy| copy.meta().is_some_and(|meta| meta.owner == Owner::Sync))
+    }
+
+    /// The id of another cluster that one of the records was mirrored for.
+    pub fn other_cluster(&self) -> Option<&str> {
+        self.records.as_ref()?.get(self.of_other_clusters.first()?)?.meta()?.other_cluster.as_deref()
+    }
+
+    /// Sets or removes one record, and returns what was there before.
+    pub fn set(&mut self, name: &str, record: Option<Arc<R>>) -> Option<Arc<R>> {
+        let records = self.records.as_mut()?;
+        let old = match record.clone() {
+            Some(record) => records.insert(name.into(), record),
+            None => records.remove(name),
+        };
+        if let Some(old) = &old {
+            self.take_out_of_index(name, old);
+        }
+        if let Some(record) = &record {
+            self.put_in_index(name, record);
+        }
+        old
+    }
+
+    /// Takes a whole list, and returns the one before, if there was one.
+    pub fn replace(&mut self, all: Records<R>) -> Option<Records<R>> {
+        let old = std::mem::take(self).records;
+        for (name, record) in &all {
+            self.put_in_index(name, record);
+        }
+        self.records = Some(all);
+        old
+    }
+
+    /// Forgets the records.
+    pub fn clear(&mut self) {
+        *self = Self { is_withheld: self.is_withheld, ..Self::default() };
+    }
+
+    fn put_in_index(&mut self, name: &str, record: &R) {
+        for (scope, subject) in record.headings() {
+            self.index.entry(scope.into()).or_default().insert((subject.into(), name.into()));
+        }
+        if record.meta().is_some_and(|meta| meta.other_cluster.is_some()) {
+            self.of_other_clusters.insert(name.into());
+        }
+    }
+
+    fn take_out_of_index(&mut self, name: &str, record: &R) {
+        for (scope, subject) in record.headings() {
+            let Some(entries) = self.index.get_mut(scope) else { continue };
+            entries.remove(&(subject.into(), name.into()));
+            if entries.is_empty() {
+                self.index.remove(scope);
+            }
+        }
+        self.of_other_clusters.remove(name);
+    }
+}
