@@ -1,19 +1,44 @@
-# Install this chart twice for each cluster: see docs/sync.md.
-#   downstream: in the cluster that gets the tokens. Only an account and its rights; no pod.
+# For every cluster, install this chart once, in Rancher's own cluster, with `all: true`: see docs/sync.md.
 #   management: in Rancher's own cluster. Runs `ace-proxy sync`.
+#   downstream: only for a cluster that is reached by a kubeconfig of its own. An account and its rights; no pod.
 side: management
 
-# The downstream cluster's id in Rancher, such as c-m-abc123. The management side needs it.
+# Serve every cluster, through Rancher's tunnel. The management side needs this, or else `clusterId`.
+all: false
+# With `all`: only the clusters whose labels match, as for kubectl. For example "env=prod,region!=eu".
+selector: ""
+
+# How `all` reaches the clusters.
+fleet:
+  # The namespaces in which Rancher keeps its clusters' kubeconfigs: their Fleet workspaces. Each must exist.
+  # The pod may get any Secret there.
+  workspaces: [fleet-default]
+  # For fewer rights: a Secret in the release's namespace with one Rancher API key, under the key `token`.
+  # `workspaces` is then unused.
+  apiKeySecret: ""
+  # A Secret in the release's namespace with a kubeconfig under each cluster id that is to be reached directly.
+  # Its contents are live.
+  kubeconfigsSecret: ""
+  # Empty: from Rancher's Settings.
+  rancherUrl: ""
+  # The CA of that URL, as PEM. Empty: the image's trust store.
+  rancherCA: ""
+
+# To serve one cluster alone: its id in Rancher, such as c-m-abc123.
 clusterId: ""
 
-# Mirror whatever the cluster's ACE switch says. For hosted clusters, where Rancher refuses ACE.
+# Mirror whatever the ACE switch says. For hosted clusters, where Rancher refuses ACE.
+# The label or annotation ace-proxy/always=true on a Cluster does the same for that one.
 always: false
+
+# Mirror the directory by which people sign in as their Rancher user: see docs/sign-in.md.
+directory: true
 
 # Where the tokens go in the downstream cluster. Give both sides the same.
 tokenNamespace: cattle-system
 
 downstream:
-  # The management side needs it: a Secret in the release's namespace with the downstream cluster's
+  # Needed with `clusterId`: a Secret in the release's namespace with the downstream cluster's
   # kubeconfig. Its contents are live, and its other keys appear as files beside the kubeconfig.
   kubeconfigSecret: ""
   kubeconfigKey: kubeconfig

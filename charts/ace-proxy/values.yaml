@@ -45,12 +45,19 @@ admin:
 authentication:
   # The `jwt` list of a Kubernetes AuthenticationConfiguration. RBAC follows the extra keys that it maps.
   jwt: []
+  # Those of them whose users are Rancher's, such as {url: https://login.example.com, provider: genericoidc}:
+  # see docs/sign-in.md.
+  rancherIssuers: []
   # Take a verified client certificate's CN as the user and each O as a group.
   clientCertificates: false
   # Let the apiserver judge bearer tokens that are neither Rancher's nor from an issuer above.
   passthrough: false
   # system:* users and groups that a credential may claim.
   allowReserved: []
+
+refusals:
+  # One line that ends every refusal, such as a runbook's address. Strangers see it too.
+  note: ""
 
 upstream:
   # A file. Empty: this cluster, as the pod's service account.

@@ -60,3 +60,21 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}
 {{ $metadata }}
 {{- end }}
+
+{{/* `fleet`, or nothing without `all`. An upgrade with --reuse-values lacks the values that its release did not have. */}}
+{{- define "ace-proxy-sync.fleet" -}}
+{{- if .Values.all }}
+{{- merge (deepCopy (.Values.fleet | default dict)) (hasKey (.Values.fleet | default dict) "workspaces" | ternary dict (dict "workspaces" (list "fleet-default"))) | toYaml }}
+{{- end }}
+{{- end }}
+
+{{/* Not empty if the directory is mirrored. */}}
+{{- define "ace-proxy-sync.directory" -}}
+{{- if ne (toString .Values.directory) "false" }}true{{ end }}
+{{- end }}
+
+{{/* What tells this release from any other in the clusters that it serves. */}}
+{{- define "ace-proxy-sync.installation" -}}
+{{- $whole := printf "%s/%s" .Release.Namespace .Release.Name }}
+{{- printf "%s-%s" (.Release.Name | replace "." "-" | trunc 54 | trimSuffix "-") (sha256sum $whole | trunc 8) }}
+{{- end }}

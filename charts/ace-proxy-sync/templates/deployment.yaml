@@ -1,7 +1,22 @@
 {{- if eq .Values.side "management" }}
 {{- $selector := include "ace-proxy-sync.selector" . | fromYaml }}
-{{- $clusterId := required "set clusterId to the downstream cluster's id in Rancher, such as c-m-abc123" .Values.clusterId }}
-{{- $kubeconfigSecret := required "set downstream.kubeconfigSecret to a Secret with the downstream cluster's kubeconfig; installing this chart there with side=downstream shows how to make one" .Values.downstream.kubeconfigSecret }}
+{{- $fleet := include "ace-proxy-sync.fleet" . | fromYaml }}
+{{- /* Each volume, by the folder under /etc/ace-proxy that it appears in. */}}
+{{- $volumes := dict }}
+{{- if .Values.all }}
+  {{- if or .Values.clusterId .Values.downstream.kubeconfigSecret }}
+    {{- fail "all serves every cluster: leave clusterId and downstream.kubeconfigSecret empty, and see fleet.kubeconfigsSecret" }}
+  {{- end }}
+  {{- if and $fleet.rancherCA (not $fleet.rancherUrl) }}{{ fail "fleet.rancherCA needs fleet.rancherUrl" }}{{ end }}
+  {{- with $fleet.apiKeySecret }}{{ $_ := set $volumes "api-key" (dict "secret" (dict "secretName" .)) }}{{ end }}
+  {{- with $fleet.kubeconfigsSecret }}{{ $_ := set $volumes "kubeconfigs" (dict "secret" (dict "secretName" . "optional" true)) }}{{ end }}
+  {{- if $fleet.rancherCA }}{{ $_ := set $volumes "rancher" (dict "configMap" (dict "name" (include "ace-proxy-sync.fullname" .))) }}{{ end }}
+{{- else }}
+  {{- if .Values.selector }}{{ fail "selector needs all=true" }}{{ end }}
+  {{- $_ := required "set all=true to serve every cluster, or set clusterId to one cluster's id in Rancher, such as c-m-abc123" .Values.clusterId }}
+  {{- $secret := required "set downstream.kubeconfigSecret to a Secret with the downstream cluster's kubeconfig; installing this chart there with side=downstream shows how to make one" .Values.downstream.kubeconfigSecret }}
+  {{- $_ := set $volumes "downstream" (dict "secret" (dict "secretName" $secret)) }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 {{ include "ace-proxy-sync.metadata" (dict "root" .) }}
@@ -40,14 +55,37 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - sync
-            - --cluster-id={{ $clusterId }}
-            {{- if .Values.always }}
-            - --always
+            - --in-cluster
+            {{- if .Values.all }}
+            - --all
+            - --installation={{ include "ace-proxy-sync.installation" . }}
+            {{- with .Values.selector }}
+            - {{ printf "--selector=%s" . | toJson }}
             {{- end }}
-            - --management-kubeconfig=/etc/ace-proxy/management/kubeconfig
+            {{- if $fleet.apiKeySecret }}
+            - --rancher-token-file=/etc/ace-proxy/api-key/token
+            {{- end }}
+            {{- if $fleet.kubeconfigsSecret }}
+            - --kubeconfig-dir=/etc/ace-proxy/kubeconfigs
+            {{- end }}
+            {{- with $fleet.rancherUrl }}
+            - {{ printf "--rancher-url=%s" . | toJson }}
+            {{- end }}
+            {{- if $fleet.rancherCA }}
+            - --rancher-ca-file=/etc/ace-proxy/rancher/ca.crt
+            {{- end }}
+            {{- else }}
+            - --cluster-id={{ .Values.clusterId }}
             - --kubeconfig=/etc/ace-proxy/downstream/{{ .Values.downstream.kubeconfigKey }}
             {{- with .Values.downstream.context }}
             - {{ printf "--context=%s" . | toJson }}
+            {{- end }}
+            {{- end }}
+            {{- if .Values.always }}
+            - --always
+            {{- end }}
+            {{- if not (include "ace-proxy-sync.directory" .) }}
+            - --no-directory
             {{- end }}
             - --namespace={{ .Values.tokenNamespace }}
             - --admin-listen=0.0.0.0:9090
@@ -80,22 +118,19 @@ spec:
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
           volumeMounts:
-            - name: management
-              mountPath: /etc/ace-proxy/management
+            {{- range $name, $_ := $volumes }}
+            - name: {{ $name }}
+              mountPath: /etc/ace-proxy/{{ $name }}
               readOnly: true
-            - name: downstream
-              mountPath: /etc/ace-proxy/downstream
-              readOnly: true
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
       volumes:
-        - name: management
-          configMap:
-            name: {{ include "ace-proxy-sync.fullname" . | quote }}
-        - name: downstream
-          secret:
-            secretName: {{ quote $kubeconfigSecret }}
+        {{- range $name, $source := $volumes }}
+        - name: {{ $name }}
+          {{- toYaml $source | nindent 10 }}
+        {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}

@@ -1,7 +1,17 @@
 {{- if and .Values.rbac.create (eq .Values.side "management") }}
+{{- $fleet := include "ace-proxy-sync.fleet" . | fromYaml }}
+{{- $usesRanchersCredentials := and .Values.all (not $fleet.apiKeySecret) }}
 {{ include "ace-proxy-sync.boundRole" (dict "root" . "namespace" nil) }}
 rules:
-  {{- if not .Values.always }}
+  {{- if .Values.all }}
+  - apiGroups: [management.cattle.io]
+    resources: [clusters]
+    verbs: [get, list, watch]
+  - apiGroups: [management.cattle.io]
+    resources: [settings]
+    resourceNames: [server-url, cacerts, internal-server-url, internal-cacerts]
+    verbs: [get]
+  {{- else if not .Values.always }}
   - apiGroups: [management.cattle.io]
     resources: [clusters]
     resourceNames: [{{ quote .Values.clusterId }}]
@@ -18,6 +28,27 @@ rules:
     resources: [settings]
     resourceNames: [auth-provider-refresh-debounce-seconds, auth-user-info-max-age-seconds, server-version]
     verbs: [get, list, watch]
+  {{- if include "ace-proxy-sync.directory" . }}
+  # Who has a role in which cluster, and whom each auth provider lets in.
+  - apiGroups: [management.cattle.io]
+    resources: [clusterroletemplatebindings, projectroletemplatebindings, globalrolebindings, globalroles, authconfigs]
+    verbs: [list, watch]
+  {{- end }}
+  {{- if $usesRanchersCredentials }}
+  # Which Secret holds each cluster's kubeconfig.
+  - apiGroups: [provisioning.cattle.io]
+    resources: [clusters]
+    verbs: [list, watch]
+{{- range $fleet.workspaces }}
+---
+{{ include "ace-proxy-sync.boundRole" (dict "root" $ "namespace" .) }}
+rules:
+  # Their names are not known beforehand. They cannot be listed with this.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+{{- end }}
+  {{- end }}
 ---
 {{ include "ace-proxy-sync.boundRole" (dict "root" . "namespace" "cattle-tokens") }}
 rules:

@@ -46,6 +46,15 @@
   {{- fail "upstream.azure.resourceId is for a managed identity with no clientId" }}
 {{- end }}
 
+{{- $urls := list }}
+{{- range .Values.authentication.jwt }}{{ $urls = append $urls .issuer.url }}{{ end }}
+{{- range .Values.authentication.rancherIssuers }}
+  {{- if not (has .url $urls) }}
+    {{- fail (printf "authentication.rancherIssuers: %q is not the url of an issuer in authentication.jwt, or is listed twice" .url) }}
+  {{- end }}
+  {{- $urls = without $urls .url }}
+{{- end }}
+
 {{- if and .Values.route.enabled (not .Values.fqdn) }}
   {{- fail "route.enabled needs fqdn: passthrough routes by that name" }}
 {{- end }}

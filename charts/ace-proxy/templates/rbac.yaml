@@ -80,7 +80,7 @@ rules:
     resourceNames: [auth-provider-refresh-debounce-seconds]
     verbs: [list, watch]
   - apiGroups: [ace-proxy.internal]
-    resources: [acelocks]
+    resources: [acelocks, aceusers, aceaccesses]
     verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -105,6 +105,9 @@ rules:
   # For login names.
   - apiGroups: [cluster.cattle.io]
     resources: [clusteruserattributes]
+    verbs: [list]
+  - apiGroups: [ace-proxy.internal]
+    resources: [aceusers]
     verbs: [list]
 {{- range $bindings }}
 ---

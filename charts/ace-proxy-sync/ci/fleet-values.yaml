@@ -1,0 +1,6 @@
+all: true
+selector: env=prod
+podMonitor:
+  enabled: true
+prometheusRule:
+  enabled: true
