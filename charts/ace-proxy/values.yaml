@@ -240,6 +240,15 @@ prometheusRule:
   enabled: false
   labels: {}
 
+# A ConfigMap with a Grafana dashboard, for Grafana's sidecar to load.
+dashboard:
+  enabled: false
+  # Empty: the release's namespace. Rancher's monitoring looks in cattle-dashboards.
+  namespace: ""
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
+
 # `ace-proxy webhook` on each control-plane node, in kube-api-auth's place. It uses the host's network, so
 # its namespace cannot enforce the baseline or restricted Pod Security level. `enabled` above does not govern it.
 webhook:
