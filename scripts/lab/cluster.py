@@ -40,14 +40,14 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def start(folder: Path, users: Sequence[str] = ()) -> Iterator[Cluster]:
+def start(folder: Path, users: Sequence[str] = (), flags: Sequence[str] = ()) -> Iterator[Cluster]:
     """Yields a ready cluster that knows ADMIN_TOKEN, PROXY_TOKEN, and `users`, which are lines of a token file.
 
-    `folder` is a workspace.
+    `folder` is a workspace. `flags` are further flags of the apiserver.
     """
     etcd_url = f"http://127.0.0.1:{free_port()}"
     port = free_port()
-    with _etcd(folder, etcd_url), _apiserver(folder, etcd_url, port, users) as process:
+    with _etcd(folder, etcd_url), _apiserver(folder, etcd_url, port, users, flags) as process:
         cluster = Cluster(process, port, folder / "ca.crt")
         with cluster.admin() as admin:
             process.wait_until("kube-apiserver", lambda: admin.status("/readyz") == 200, seconds=120)
@@ -70,7 +70,7 @@ def _etcd(folder: Path, url: str) -> contextlib.AbstractContextManager[Process]:
 
 
 def _apiserver(
-    folder: Path, etcd_url: str, port: int, users: Sequence[str]
+    folder: Path, etcd_url: str, port: int, users: Sequence[str], flags: Sequence[str]
 ) -> contextlib.AbstractContextManager[Process]:
     key = folder / "service-accounts.key"
     output_of(["openssl", "ecparam", "-name", "prime256v1", "-genkey", "-noout", "-out", key])
@@ -99,5 +99,6 @@ def _apiserver(
         "--service-account-issuer=https://127.0.0.1",
         f"--service-account-key-file={key}",
         f"--service-account-signing-key-file={key}",
+        *flags,
     ]
     return running(argv, folder / "kube-apiserver.log")

@@ -19,9 +19,9 @@ class Command:
     argv: list[str]
     env: dict[str, str] | None = None
 
-    def attempt(self) -> subprocess.CompletedProcess[str]:
+    def attempt(self, stdin: str | None = None) -> subprocess.CompletedProcess[str]:
         """Runs it, with stderr joined to stdout. It may fail."""
-        return self._run(stderr=subprocess.STDOUT)
+        return self._run(stderr=subprocess.STDOUT, stdin=stdin)
 
     def run(self) -> str:
         """Returns its stdout, and lets its stderr through. It must succeed."""
@@ -38,8 +38,10 @@ class Command:
         if done.returncode != status or text not in done.stdout:
             raise Failure(f"expected exit status {status} and '{text}', got status {done.returncode}")
 
-    def _run(self, stderr: int | None) -> subprocess.CompletedProcess[str]:
-        return subprocess.run(self.argv, stdout=subprocess.PIPE, stderr=stderr, env=self.env, text=True, check=False)
+    def _run(self, stderr: int | None, stdin: str | None = None) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(
+            self.argv, input=stdin, stdout=subprocess.PIPE, stderr=stderr, env=self.env, text=True, check=False
+        )
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import http.client
+import os
 import shutil
 import signal
 import subprocess
@@ -49,12 +50,26 @@ class Process:
             time.sleep(0.05)
         raise Failure(f"waited {seconds:.0f} s for {what}.{last_try} {self.log.stem} said: {self.log_tail()}")
 
+    def wait_for_exit(self, seconds: float) -> int:
+        """Its exit status, once it ends by itself."""
+        try:
+            return self.child.wait(seconds)
+        except subprocess.TimeoutExpired:
+            raise Failure(f"{self.log.stem} did not finish in {seconds:.0f} s: {self.log_tail()}") from None
+
 
 @contextlib.contextmanager
 def running(
-    argv: Sequence[str | Path], log: Path, cores: Sequence[int] = (), env: Mapping[str, str] | None = None
+    argv: Sequence[str | Path],
+    log: Path,
+    cores: Sequence[int] = (),
+    env: Mapping[str, str] | None = None,
+    with_children: bool = False,
 ) -> Iterator[Process]:
-    """Runs a program for as long as the `with` block lasts, on `cores` if any are given."""
+    """Runs a program for as long as the `with` block lasts, on `cores` if any are given.
+
+    `with_children` gives it a process group of its own, so that whatever it starts ends with it.
+    """
     with log.open("wb") as output:
         child = subprocess.Popen(
             _command(argv, cores),
@@ -63,11 +78,15 @@ def running(
             stderr=output,
             env=env,
             preexec_fn=_die_with_parent,
+            start_new_session=with_children,
         )
     try:
         yield Process(child, log)
     finally:
         # Nothing here is worth a graceful shutdown.
+        if with_children:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
         child.kill()
         child.wait()
 

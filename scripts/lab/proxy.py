@@ -31,6 +31,7 @@ class Config:
     admin_port: int = field(default_factory=free_port)
     upstream: Json = None  # Further keys of that section.
     recording: Json = None
+    sections: str = ""  # Further sections, as YAML.
 
     @property
     def upstream_kubeconfig(self) -> Path:
@@ -51,7 +52,7 @@ tls:
 admin:
   listen: 127.0.0.1:{self.admin_port}
 upstream: {json.dumps(upstream)}
-{recording}""")
+{recording}{self.sections}""")
         draft.replace(self.path)
 
 
