@@ -14,7 +14,7 @@ use crate::{
     },
     recording,
     request::{RequestInfo, bearer, strip_request},
-    server::framing::Framing,
+    server::{framing::Framing, proxy_header::source_in},
 };
 
 /// Header lines, each a letter for its name and then its value.
@@ -35,7 +35,7 @@ pub fn bearer_token(input: &[u8]) {
             assert!(!token.trim_ascii().is_empty());
             assert_eq!(Bearer::parse(&token).is_some(), token.contains(':'));
         }
-        Ok(None) => assert!(!headers.contains_key(header::AUTHORIZATION)),
+        Ok(None) => assert!(headers.get_all(header::AUTHORIZATION).iter().all(bearer::is_empty_bearer)),
         Err(refusal) => drop(refusal.to_response()),
     }
     let (stripped, _) = strip_request(headers);
@@ -87,6 +87,13 @@ pub fn http2_frames(input: &[u8]) {
         (data_frames, framing.open_block_bytes())
     };
     assert_eq!(follow(usize::from(piece) + 1), follow(usize::MAX));
+}
+
+/// A PROXY protocol header.
+pub fn proxy_header(input: &[u8]) {
+    if let Ok(Some(_)) = source_in(input) {
+        assert!(input.starts_with(b"PROXY TCP") || input.starts_with(b"\r\n\r\n\0\r\nQUIT\n\x21"));
+    }
 }
 
 /// A page of a list, and also a line of a watch.

@@ -56,6 +56,7 @@ reasons! {
     NotFound => NOT_FOUND, "not_found";
     MethodNotAllowed => METHOD_NOT_ALLOWED, "method_not_allowed";
     BodyTooLarge => PAYLOAD_TOO_LARGE, "body_too_large";
+    UrlTooLong => URI_TOO_LONG, "url_too_long";
     SlowReply => REQUEST_TIMEOUT, "slow_reply";
     RateLimited => TOO_MANY_REQUESTS, "rate_limited";
     HeadersTooLarge => REQUEST_HEADER_FIELDS_TOO_LARGE, "headers_too_large";
@@ -68,6 +69,7 @@ reasons! {
     ReviewFailed => SERVICE_UNAVAILABLE, "review_failed";
     NotRecorded => SERVICE_UNAVAILABLE, "not_recorded";
     ShuttingDown => SERVICE_UNAVAILABLE, "shutting_down";
+    NotReady => SERVICE_UNAVAILABLE, "not_ready";
     Overloaded => SERVICE_UNAVAILABLE, "overloaded";
 }
 
@@ -123,7 +125,7 @@ impl Refusal {
     pub fn to_status(&self) -> Value {
         let code = self.reason.status();
         let reason = match code.as_u16() {
-            400 | 431 => "BadRequest",
+            400 | 414 | 431 => "BadRequest",
             401 => "Unauthorized",
             403 => "Forbidden",
             404 => "NotFound",

@@ -1,6 +1,6 @@
 //! Applying changed files to the running proxy.
 
-use std::{sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -15,7 +15,7 @@ use super::{
 use crate::{
     config::ConfigError,
     proxy::Proxy,
-    server::admin::{Admin, AdminTlsState},
+    server::admin::{Admin, AdminSettings},
     upstream::{FrontProxy, credential::ClusterSource},
     util::files::{Files, POLL_INTERVAL},
 };
@@ -80,8 +80,8 @@ impl Reloader {
         let new = &settings.config;
         let fixed = [
             ("namespace", old.namespace != new.namespace),
-            ("listen", old.listen != new.listen),
-            ("admin.listen", old.admin.listen != new.admin.listen),
+            ("listen", !is_much_the_same(old.listen, new.listen)),
+            ("admin.listen", !is_much_the_same(old.admin.listen, new.admin.listen)),
         ];
         if let Some((key, _)) = fixed.iter().find(|(_, changed)| *changed) {
             return Err(settings.document.error(key, "changing this needs a restart").into());
@@ -103,7 +103,11 @@ impl Reloader {
     /// Tells the rest of the process, the log and the metrics about the settings now in force.
     pub(super) fn announce(&self, previous: Option<&Settings>) {
         let Settings { config, admin_tls, issuers, warnings, .. } = &self.settings;
-        self.admin.set_tls(AdminTlsState { mode: config.admin.tls.mode, tls: admin_tls.clone() });
+        self.admin.configure(AdminSettings {
+            mode: config.admin.tls.mode,
+            tls: admin_tls.clone(),
+            proxy_protocol: config.proxy_protocol.clone(),
+        });
         self.rights.configure(config);
         self.is_enabled.send_replace(config.enabled);
         self.front_proxy.send_replace(self.proxy.snapshot().front_proxy.clone());
@@ -118,4 +122,10 @@ impl Reloader {
         }
         self.status.lock().certificates = self.settings.certificates();
     }
+}
+
+/// Whether the addresses are the same, or differ only in the families that a wildcard takes. That can wait for the next
+/// start, and must not hold up the changes that come with it in an upgrade.
+fn is_much_the_same(old: SocketAddr, new: SocketAddr) -> bool {
+    old == new || old.port() == new.port() && old.ip().is_unspecified() && new.ip().is_unspecified()
 }

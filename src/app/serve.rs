@@ -79,6 +79,7 @@ pub async fn serve(inputs: Inputs, workers: NonZeroUsize) -> Result<(), AppError
         config: status.clone(),
         is_stopping: is_stopping.clone(),
     };
+    proxy.report_readiness_of(health.clone());
     let admin = Admin::spawn(admin_listener, health);
     let reloader = Reloader {
         inputs,
@@ -124,6 +125,7 @@ async fn drain(server: &Server, proxy: &Proxy, stop: Stop) {
     }
 }
 
+#[derive(Clone)]
 struct ServeHealth {
     proxy: Arc<Proxy>,
     config: Arc<Mutex<ConfigStatus>>,

@@ -97,6 +97,7 @@ impl Services {
             refusal_note: config.refusals.note.clone(),
             authenticator,
             tls: settings.tls.clone(),
+            proxy_protocol: config.proxy_protocol.clone(),
             limits: limits.clone(),
             rate_limit,
             auditor,

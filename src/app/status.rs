@@ -60,6 +60,9 @@ pub(super) fn export_authentication(
 ) {
     metrics.export(scrape);
     LockCache::export(authenticator.map(|authenticator| &authenticator.locks), scrape);
+    if let Some(authenticator) = authenticator {
+        authenticator.issuers.export(scrape);
+    }
     if let Some(SignIn { directory, .. }) =
         authenticator.and_then(|authenticator| authenticator.sign_in.as_ref())
     {

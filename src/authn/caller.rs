@@ -8,6 +8,7 @@ use super::{jwt::Verified, rancher::TokenProof};
 use crate::{
     budget::Holder,
     identity::{Claims, Identity, Name},
+    telemetry::CredentialKind,
 };
 
 /// Somebody whose credential is good, and whom no lock stopped. Only the `Authenticator` makes one.
@@ -65,6 +66,24 @@ impl Credential {
         match self {
             Self::Known { identity, .. } => Some(identity),
             Self::Passthrough(_) => None,
+        }
+    }
+
+    /// Whether it came as a bearer token of any kind.
+    pub fn has_token(&self) -> bool {
+        !matches!(self, Self::Known { proof: Proof::Certificate, .. })
+    }
+
+    /// Its kind in metrics, which tell a JWT that signs a Rancher user in from any other.
+    pub fn counted_kind(&self) -> CredentialKind {
+        match self {
+            Self::Known { proof: Proof::Token(_), .. } => CredentialKind::Token,
+            Self::Known { proof: Proof::Jwt(jwt), identity } if jwt.claims.user() != identity.user() => {
+                CredentialKind::SignIn
+            }
+            Self::Known { proof: Proof::Jwt(_), .. } => CredentialKind::Jwt,
+            Self::Known { proof: Proof::Certificate, .. } => CredentialKind::Certificate,
+            Self::Passthrough(_) => CredentialKind::Passthrough,
         }
     }
 

@@ -11,6 +11,7 @@ mod kube_api_auth;
 mod kubeconfig;
 mod lock;
 mod logging;
+mod manual;
 mod output;
 mod reserved;
 mod serve;
@@ -23,7 +24,7 @@ mod webhook;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use self::logging::LogFormat;
 use crate::util::text::{abridged, chain, printable};
@@ -61,6 +62,8 @@ enum Command {
     Doctor(doctor::Args),
     Webhook(webhook::Args),
     Sync(sync::Args),
+    Completions(manual::Completions),
+    Man(manual::Man),
 }
 
 /// Runs the command that the process's arguments name.
@@ -108,6 +111,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             Command::Kubeconfig(args) => args.run().await,
             Command::Doctor(args) => args.run().await,
             Command::Sync(args) => args.run().await,
+            Command::Completions(args) => args.run(Cli::command()),
+            Command::Man(args) => args.run(Cli::command()),
         }
     });
     // A name lookup that hangs must not keep the process alive.

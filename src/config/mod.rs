@@ -5,6 +5,7 @@ mod invalid;
 mod limits;
 mod load;
 mod overrides;
+mod proxy_protocol;
 mod schema;
 #[cfg(test)]
 mod tests;
@@ -17,6 +18,7 @@ pub use self::{
     limits::Limits,
     load::ConfigError,
     overrides::Overrides,
+    proxy_protocol::ProxyProtocol,
     schema::{
         Audit, AuditFormat, Authentication, AzureConfig, AzureIdentity, Config, FrontProxyConfig,
         RancherIssuer, RecordingConfig, UpstreamConfig,

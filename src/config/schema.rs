@@ -10,6 +10,7 @@ use serde::Deserialize;
 use super::{
     groups::GroupFilter,
     limits::Limits,
+    proxy_protocol::ProxyProtocol,
     tls::{AdminTls, Requirement, Tls},
     values::{Namespace, parse_reserved},
 };
@@ -24,6 +25,8 @@ pub struct Config {
     pub listen: SocketAddr,
     #[serde(deserialize_with = "null_as_default")]
     pub tls: Tls,
+    #[serde(deserialize_with = "null_as_default")]
+    pub proxy_protocol: ProxyProtocol,
     #[serde(deserialize_with = "null_as_default")]
     pub admin: AdminConfig,
     #[serde(deserialize_with = "null_as_default")]
@@ -47,6 +50,7 @@ impl Default for Config {
             namespace: Namespace::default(),
             listen: ([0, 0, 0, 0], 8443).into(),
             tls: Tls::default(),
+            proxy_protocol: ProxyProtocol::default(),
             admin: AdminConfig::default(),
             upstream: UpstreamConfig::default(),
             authentication: Authentication::default(),

@@ -1,16 +1,19 @@
 //! Whether the FQDN and the CA that Rancher writes into kubeconfigs lead to a working ace-proxy.
 
-use std::net::IpAddr;
+use std::{fmt::Display, net::IpAddr};
 
 use http::StatusCode;
-use reqwest::Url;
+
 use serde_json::Value;
 use tokio::net::lookup_host;
 
-use super::finding::Finding;
+use super::{finding::Finding, plaintext};
 use crate::{
     kubeconfig::write::parse_server,
-    net::fetch::{self, Answer},
+    net::{
+        Endpoint,
+        fetch::{self, Answer},
+    },
     rancher::Advertised,
     refusal::REFUSAL_PREFIX,
     tls::client::Trust,
@@ -30,7 +33,7 @@ pub async fn examine(Advertised { fqdn, ca_certs, .. }: &Advertised) -> Finding 
     }
     let answer = match ask(fqdn, ca_certs).await {
         Ok(answer) => answer,
-        Err(problem) => return Finding::fail(CHECK, format!("{fqdn}: {problem}"), CORRECT),
+        Err(finding) => return finding,
     };
     let status: Value = serde_json::from_slice(&answer.body).unwrap_or_default();
     match status["message"].as_str().and_then(|message| message.strip_prefix(REFUSAL_PREFIX)) {
@@ -47,21 +50,30 @@ pub async fn examine(Advertised { fqdn, ca_certs, .. }: &Advertised) -> Finding 
     }
 }
 
-async fn ask(fqdn: &str, ca_certs: &str) -> Result<Answer, String> {
-    let server = parse_server(&format!("https://{fqdn}")).map_err(|_| "it is not HOST or HOST:PORT")?;
-    let url = Url::parse(&format!("{server}/api")).map_err(|error| error.to_string())?;
-    // A cluster's owner chooses the FQDN, and must not be able to aim this machine at its own cloud's metadata.
-    let host = format!("{}:443", url.host_str().unwrap_or_default());
-    if lookup_host(host).await.is_ok_and(|mut addresses| addresses.any(|address| is_link_local(address.ip())))
-    {
-        return Err("it is a link-local address, which is not contacted".into());
-    }
+async fn ask(fqdn: &str, ca_certs: &str) -> Result<Answer, Finding> {
+    let fail = |problem: &dyn Display| Finding::fail(CHECK, format!("{fqdn}: {problem}"), CORRECT);
+    let server =
+        parse_server(&format!("https://{fqdn}")).map_err(|_| fail(&"it is not HOST or HOST:PORT"))?;
     let trust = match ca_certs {
         "" => Trust::system(),
-        pem => Trust::from_pem(pem).map_err(|error| format!("the CA in Rancher cannot be used: {error}"))?,
+        pem => Trust::from_pem(pem)
+            .map_err(|error| fail(&format!("the CA in Rancher cannot be used: {error}")))?,
     };
-    let client = fetch::client(&trust).build().map_err(|error| error.to_string())?;
-    fetch::send(client.get(url).bearer_auth(NOBODYS_TOKEN)).await.map_err(|error| error.to_string())
+    let endpoint = Endpoint::new(&server, None, None, trust).map_err(|error| fail(&error))?;
+    // A cluster's owner chooses the FQDN, and must not be able to aim this machine at its own cloud's metadata.
+    if lookup_host(endpoint.address())
+        .await
+        .is_ok_and(|mut found| found.any(|address| is_link_local(address.ip())))
+    {
+        return Err(fail(&"it is a link-local address, which is not contacted"));
+    }
+    let client = fetch::client(&endpoint.trust).build().map_err(|error| fail(&error))?;
+    match fetch::send(client.get(format!("{server}/api")).bearer_auth(NOBODYS_TOKEN)).await {
+        Ok(answer) => Ok(answer),
+        Err(error) => {
+            Err(plaintext::proxy_protocol_mismatch(CHECK, &endpoint).await.unwrap_or_else(|| fail(&error)))
+        }
+    }
 }
 
 fn is_link_local(address: IpAddr) -> bool {

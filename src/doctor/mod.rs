@@ -12,6 +12,7 @@ mod fleet;
 mod locks;
 pub mod management;
 mod naming;
+mod plaintext;
 mod principal;
 mod records;
 mod rights;

@@ -1,19 +1,17 @@
 //! The proxy's own settings: whether `serve` would start with them, and what is about to expire.
 
-use std::{io, net::SocketAddr, path::Path, time::Duration};
+use std::{net::SocketAddr, path::Path, time::Duration};
 
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
-    time::timeout,
+use tokio::{net::TcpStream, time::timeout};
+
+use super::{
+    finding::{Finding, expiry},
+    plaintext,
 };
-
-use super::finding::{Finding, expiry};
 use crate::{
     app::Settings,
     audit::AuditLog,
     config::Config,
-    refusal::REFUSAL_PREFIX,
     server::Listener,
     util::{files::Files, yaml::Document},
 };
@@ -74,21 +72,16 @@ async fn loaded(config: &Config, document: &Document) -> Vec<Finding> {
 
 async fn listener(key: &str, address: SocketAddr) -> Option<Finding> {
     let error = Listener::probe(address).err()?;
-    if error.is_in_use()
-        && timeout(PROBE_TIMEOUT, is_ace_proxy(address)).await.is_ok_and(|answer| answer.unwrap_or(false))
-    {
+    if error.is_in_use() && is_ace_proxy(address).await {
         return None;
     }
     let remedy = "choose another address or free this one; if the proxy runs elsewhere, run doctor there";
     Some(Finding::fail("config.listen", format!("{key}: {error}"), remedy))
 }
 
-/// Whether it is ace-proxy that holds the address. Both of its ports refuse this request in its name.
-async fn is_ace_proxy(address: SocketAddr) -> io::Result<bool> {
+/// Whether it is ace-proxy that holds the address. Both of its ports refuse a plain request in its name.
+async fn is_ace_proxy(address: SocketAddr) -> bool {
     // A connection to the wildcard address goes to loopback.
-    let mut stream = TcpStream::connect(address).await?;
-    stream.write_all(b"GET / HTTP/1.1\r\nHost: doctor\r\nConnection: close\r\n\r\n").await?;
-    let mut answer = Vec::new();
-    stream.take(4096).read_to_end(&mut answer).await?;
-    Ok(String::from_utf8_lossy(&answer).contains(REFUSAL_PREFIX))
+    let Ok(Ok(stream)) = timeout(PROBE_TIMEOUT, TcpStream::connect(address)).await else { return false };
+    plaintext::refusal(stream).await.is_some()
 }

@@ -101,7 +101,8 @@ impl Dialer {
     }
 }
 
-async fn connect_tcp(endpoint: &Endpoint) -> Result<TcpStream, BoxError> {
+/// A connection with no TLS, through the endpoint's proxy if it has one.
+pub async fn connect_tcp(endpoint: &Endpoint) -> Result<TcpStream, BoxError> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);

@@ -76,6 +76,18 @@ impl Endpoint {
         self.scheme == Scheme::HTTPS
     }
 
+    /// Whether it is reached as only an apiserver itself is: at its root, by an IP address or its name within the cluster.
+    pub fn is_plain_apiserver(&self) -> bool {
+        let is_its_own_name = match &self.server_name {
+            ServerName::DnsName(name) => {
+                ["localhost", "kubernetes", "kubernetes.default", "kubernetes.default.svc"]
+                    .contains(&name.as_ref())
+            }
+            _ => true,
+        };
+        self.prefix.is_empty() && is_its_own_name
+    }
+
     /// `HOST:PORT`, with the port spelled out.
     pub fn address(&self) -> String {
         let default_port = if self.is_tls() { 443 } else { 80 };

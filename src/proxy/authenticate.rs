@@ -31,8 +31,8 @@ pub(super) async fn authenticate(exchange: Box<Exchange>) -> Result<Authenticate
     let Exchange { head, snapshot, peer, now, trail, .. } = &*exchange;
     check_form(&exchange)?;
     let authenticator = snapshot.authenticator()?;
-    let certificate = peer.certificate.check(&snapshot.tls.clients, now.wall)?;
     let token = bearer_token(&head.headers)?;
+    let certificate = peer.certificate.beside(token.is_some(), &snapshot.tls.clients, now.wall)?;
     let credential = authenticator.authenticate(token.as_deref(), certificate, *now).await?;
     if let Some(trail) = trail {
         trail.authenticated(&credential);
@@ -42,6 +42,7 @@ pub(super) async fn authenticate(exchange: Box<Exchange>) -> Result<Authenticate
         trail.impersonating(identity, target);
     }
     let caller = authenticator.let_in(credential, acting_as, *now)?;
+    exchange.worker.proxy.metrics.authenticated(caller.credential().counted_kind());
     Ok(Authenticated { exchange, caller })
 }
 

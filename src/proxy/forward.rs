@@ -17,7 +17,10 @@ use crate::{
     audit::AuditTrail,
     authn::Caller,
     refusal::{Reason, Refusal},
-    request::{CallersImpersonation, NextHop, RequestKind, content_length, strip_request, strip_response},
+    request::{
+        CallersImpersonation, NextHop, RequestInfo, RequestKind, callers_host, content_length, strip_request,
+        strip_response,
+    },
     upstream::{Delegation, Lane, Outbound, ReplyBody},
 };
 
@@ -159,6 +162,11 @@ async fn outbound(
         RequestKind::Proxied => Lane::Dedicated,
         RequestKind::Tunnel => Lane::Upgrade,
     };
+    let is_for_a_pod = matches!(kind, RequestKind::Proxied | RequestKind::Tunnel)
+        && RequestInfo::of(&head.method, &head.uri)
+            .object()
+            .is_some_and(|object| object.subresource == "proxy");
+    let callers_host = if is_for_a_pod { callers_host(head) } else { None };
     let (stripped, impersonation) = strip_request(std::mem::take(&mut head.headers));
     let headers = stripped.with(NextHop {
         forwarded_for: peer.forwarded_for.clone(),
@@ -170,6 +178,7 @@ async fn outbound(
         method: head.method.clone(),
         // Only the path is taken: a host in the request's target counts for nothing.
         path: head.uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/")),
+        callers_host,
         headers,
         body,
         lane,

@@ -7,6 +7,7 @@ mod forbidden;
 mod forward;
 mod impersonate;
 mod pipeline;
+mod probe;
 mod rate;
 mod report;
 mod request_body;

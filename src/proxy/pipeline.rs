@@ -11,6 +11,7 @@ use super::{
     exchange::{Exchange, Worker},
     forward::forward,
     impersonate::impersonate,
+    probe,
     report::report,
     response_body::ResponseBody,
 };
@@ -48,7 +49,11 @@ where
     let started = exchange.now.steady;
     let trail = exchange.trail.clone();
     let metrics = &worker.proxy.metrics;
-    let mut response = stages.oneshot(exchange).await.unwrap_or_else(|refusal| {
+    let answer = match probe::answer(&exchange) {
+        Some(answer) => answer.map(|response| response.map(|text| ResponseBody::small(text.into(), &peer))),
+        None => stages.oneshot(exchange).await,
+    };
+    let mut response = answer.unwrap_or_else(|refusal| {
         report(&refusal, peer.address, metrics);
         if let Some(trail) = &trail {
             trail.refused(&refusal);

@@ -1,6 +1,6 @@
 //! What all worker threads share.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 use jiff::Timestamp;
@@ -15,7 +15,7 @@ use crate::{
     refusal::{Reason, Refusal},
     request::Peer,
     sessions::OpenSessions,
-    telemetry::Metrics,
+    telemetry::{Health, Metrics},
     upstream::Forwarder,
     util::clock::Now,
 };
@@ -31,6 +31,8 @@ pub struct Proxy {
     pub(super) forwarder: Forwarder,
     snapshot: Arc<ArcSwap<Snapshot>>,
     changes: watch::Sender<()>,
+    /// What says whether the process is ready. It is set once all that it reports on has started.
+    health: OnceLock<Box<dyn Health>>,
 }
 
 impl Proxy {
@@ -55,12 +57,21 @@ impl Proxy {
             forwarder,
             snapshot,
             changes,
+            health: OnceLock::new(),
         })
     }
 
     /// Checks that a caller who was let in still would be.
     pub(super) async fn recheck(&self, caller: &Caller, peer: &Peer) -> Result<(), Refusal> {
         self.snapshot().recheck(caller, peer, Now::read()).await.map(drop)
+    }
+
+    pub fn report_readiness_of(&self, health: impl Health) {
+        let _ = self.health.set(Box::new(health));
+    }
+
+    pub(super) fn is_ready(&self) -> bool {
+        self.health.get().is_some_and(|health| health.problems().is_empty())
     }
 
     pub fn snapshot(&self) -> Arc<Snapshot> {
@@ -72,8 +83,7 @@ impl Proxy {
     pub fn wants_new_handshake(&self, peer: &Peer) -> bool {
         let policy = &self.snapshot.load().tls.clients;
         policy.requirement != Requirement::None
-            && (peer.certificate.predates(policy)
-                || peer.certificate.check(policy, Timestamp::now()).is_err())
+            && (peer.certificate.predates(policy) || peer.certificate.has_lapsed(policy, Timestamp::now()))
     }
 
     /// Ends every open stream, and returns when their carriers have let go.

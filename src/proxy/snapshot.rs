@@ -6,7 +6,7 @@ use super::rate::RateLimit;
 use crate::{
     audit::Auditor,
     authn::{Authenticator, Caller},
-    config::{GroupFilter, Limits},
+    config::{GroupFilter, Limits, ProxyProtocol},
     recording::Recorder,
     refusal::{Reason, Refusal},
     request::Peer,
@@ -20,6 +20,7 @@ pub struct Snapshot {
     /// `None` while ACE is switched off.
     pub authenticator: Option<Authenticator>,
     pub tls: Arc<ServerTls>,
+    pub proxy_protocol: ProxyProtocol,
     pub limits: Limits,
     pub rate_limit: Option<Arc<RateLimit>>,
     pub auditor: Option<Auditor>,
@@ -41,7 +42,8 @@ impl Snapshot {
     /// Whether an open stream may go on, and if so for how long unless something changes.
     pub(super) async fn recheck(&self, caller: &Caller, peer: &Peer, now: Now) -> Result<Duration, Refusal> {
         let authenticator = self.authenticator()?;
-        let certificate = peer.certificate.check(&self.tls.clients, now.wall)?;
+        let certificate =
+            peer.certificate.beside(caller.credential().has_token(), &self.tls.clients, now.wall)?;
         let valid_for = authenticator.recheck(caller, certificate, now).await?;
         Ok(certificate.map_or(valid_for, |certificate| valid_for.min(now.until(certificate.expires_at()))))
     }

@@ -36,6 +36,7 @@ pub(super) async fn outbound_body(exchange: &mut Exchange, caller: &Caller) -> R
     if length == Some(0) {
         return Ok(OutboundBody::default());
     }
+    exchange.peer.continue_signal.give_if_expected(&exchange.head);
     let mut upload = Upload {
         body: std::mem::take(&mut exchange.body),
         caller: caller.clone(),

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use http::{HeaderMap, header};
+use http::{HeaderMap, HeaderValue, header};
 
 use super::headers::{WEBSOCKET_PREFIX, list_items};
 use crate::refusal::{Reason, Refusal};
@@ -15,12 +15,12 @@ pub fn bearer_token(headers: &HeaderMap) -> Result<Option<Cow<'_, str>>, Refusal
     let mut authorizations = headers.get_all(header::AUTHORIZATION).iter();
     let token = match (authorizations.next(), authorizations.next()) {
         (Some(_), Some(_)) => return Err(unreadable("the request has more than one Authorization header")),
-        (Some(value), None) => {
+        (Some(value), None) if !is_empty_bearer(value) => {
             let parts = str::from_utf8(value.as_bytes()).ok().and_then(|value| value.split_once(' '));
             let bearer = parts.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
             bearer.map(|(_, token)| Cow::Borrowed(token.trim_ascii()))
         }
-        (None, _) => {
+        _ => {
             let protocols = list_items(headers, header::SEC_WEBSOCKET_PROTOCOL);
             let mut carriers = protocols.filter_map(|protocol| protocol.strip_prefix(WEBSOCKET_PREFIX));
             let Some(encoded) = carriers.next() else { return Ok(None) };
@@ -38,6 +38,11 @@ pub fn bearer_token(headers: &HeaderMap) -> Result<Option<Cow<'_, str>>, Refusal
     };
     let token = token.filter(|token| !token.trim_ascii().is_empty());
     token.map(Some).ok_or_else(|| unreadable("the request's credential is not a bearer token"))
+}
+
+/// Whether it is `Bearer` and nothing more, which some clients send beside a certificate. It claims nothing.
+pub fn is_empty_bearer(authorization: &HeaderValue) -> bool {
+    authorization.as_bytes().trim_ascii().eq_ignore_ascii_case(b"bearer")
 }
 
 #[cfg(test)]

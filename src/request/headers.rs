@@ -3,10 +3,10 @@
 //! Remove first, add last: whatever a client names in `Connection` is gone before the identity goes
 //! in, so `Connection: Impersonate-User` cannot strip it and leave the request to run as the proxy.
 
-use http::{HeaderMap, HeaderName, HeaderValue, header};
+use http::{HeaderMap, HeaderName, HeaderValue, header, request::Parts, uri::Authority};
 
 use super::trusted::TrustedHeaders;
-use crate::identity::is_impersonation;
+use crate::{identity::is_impersonation, net::is_host_and_port};
 
 const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 /// The header that the apiserver adopts as the id of its own audit record.
@@ -146,6 +146,12 @@ fn is_token_carrier(protocol: &[u8]) -> bool {
 
 pub fn content_length(headers: &HeaderMap) -> Option<u64> {
     headers.get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
+}
+
+/// The host and port that the caller asked for, if they are well-formed.
+pub fn callers_host(head: &Parts) -> Option<Authority> {
+    let named = || head.headers.get(header::HOST)?.as_bytes().try_into().ok();
+    head.uri.authority().cloned().or_else(named).filter(is_host_and_port)
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 mod backlog;
 pub mod bearer;
+mod expect;
 mod headers;
 mod info;
 mod kind;
@@ -10,8 +11,10 @@ mod query;
 mod trusted;
 
 pub use self::{
+    expect::ContinueSignal,
     headers::{
-        AUDIT_ID, CallersImpersonation, NextHop, Stripped, content_length, strip_request, strip_response,
+        AUDIT_ID, CallersImpersonation, NextHop, Stripped, callers_host, content_length, strip_request,
+        strip_response,
     },
     info::RequestInfo,
     kind::RequestKind,

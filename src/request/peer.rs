@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use http::HeaderValue;
 
-use super::backlog::Backlog;
+use super::{backlog::Backlog, expect::ContinueSignal};
 use crate::{budget::Account, tls::PeerCertificate};
 
 pub struct Peer {
@@ -13,6 +13,7 @@ pub struct Peer {
     pub forwarded_for: HeaderValue,
     pub account: Account,
     pub backlog: Backlog,
+    pub continue_signal: ContinueSignal,
 }
 
 impl Peer {
@@ -20,6 +21,13 @@ impl Peer {
         // An IPv4 client of a dual-stack socket arrives as ::ffff:a.b.c.d.
         address.set_ip(address.ip().to_canonical());
         let forwarded_for = address.ip().to_string().try_into().expect("an IP address is ASCII");
-        Self { address, certificate, forwarded_for, account, backlog: Backlog::default() }
+        Self {
+            address,
+            certificate,
+            forwarded_for,
+            account,
+            backlog: Backlog::default(),
+            continue_signal: ContinueSignal::default(),
+        }
     }
 }

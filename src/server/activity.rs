@@ -32,6 +32,8 @@ pub(super) struct Activity {
     in_flight: AtomicUsize,
     /// What has come of the next HTTP/1 request.
     head_bytes: AtomicUsize,
+    /// The latest request has no response yet.
+    is_unanswered: AtomicBool,
     is_retired: AtomicBool,
 }
 
@@ -47,12 +49,17 @@ impl Activity {
         self.begun.fetch_add(1, Relaxed);
         self.in_flight.fetch_add(1, Relaxed);
         self.head_bytes.store(0, Relaxed);
+        self.is_unanswered.store(true, Relaxed);
         InFlight(self.clone())
     }
 
     /// Notes a read, and says how much has come of a request that is yet to begin.
     pub(super) fn read_http1(&self, bytes: usize) -> usize {
         if self.in_flight.load(Relaxed) > 0 { 0 } else { self.head_bytes.fetch_add(bytes, Relaxed) + bytes }
+    }
+
+    pub(super) fn is_unanswered(&self) -> bool {
+        self.is_unanswered.load(Relaxed)
     }
 
     pub(super) fn answered(&self) -> usize {
@@ -133,6 +140,10 @@ pub(super) async fn supervise<C: Future>(
 pub(super) struct InFlight(Arc<Activity>);
 
 impl InFlight {
+    pub(super) fn answered(&self) {
+        self.0.is_unanswered.store(false, Relaxed);
+    }
+
     pub(super) fn retire(&self) {
         self.0.retire();
     }

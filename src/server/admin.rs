@@ -2,7 +2,7 @@
 //!
 //! The probes answer plain HTTP in every TLS mode, so that a pod's probes never have to change.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
 use bytes::Bytes;
@@ -16,14 +16,15 @@ use tokio_util::sync::CancellationToken;
 use tracing::debug;
 
 use super::{
-    listener::{ConnectionErrors, Listener},
+    listener::{ConnectionErrors, Listener, Opening},
+    proxy_header,
     simple::{accept_until, answer_requests, await_speech, typed},
 };
 use crate::{
     budget::{Account, Budget, Capacity},
-    config::Requirement,
+    config::{ProxyProtocol, Requirement},
     refusal::{Reason, Refusal},
-    telemetry::{Health, Scrape},
+    telemetry::{Health, ProcessMetrics, Scrape},
     tls::{PeerCertificate, ServerTls},
     util::text::printable,
 };
@@ -36,15 +37,17 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 #[derive(Default)]
-pub struct AdminTlsState {
+pub struct AdminSettings {
     pub mode: Requirement,
     pub tls: Option<Arc<ServerTls>>,
+    pub proxy_protocol: ProxyProtocol,
 }
 
 pub struct Admin {
     health: Box<dyn Health>,
     errors: ConnectionErrors,
-    tls: ArcSwap<AdminTlsState>,
+    settings: ArcSwap<AdminSettings>,
+    process: ProcessMetrics,
 }
 
 enum Transport {
@@ -53,26 +56,27 @@ enum Transport {
 }
 
 impl Admin {
-    /// Serves on the current runtime, in plain HTTP until [`Self::set_tls`] says otherwise.
+    /// Serves on the current runtime, in plain HTTP until [`Self::configure`] says otherwise.
     pub fn spawn(listener: Listener, health: impl Health) -> Arc<Self> {
         let admin = Arc::new(Self {
             health: Box::new(health),
             errors: listener.errors.clone(),
-            tls: ArcSwap::default(),
+            settings: ArcSwap::default(),
+            process: ProcessMetrics::starting_now(),
         });
         tokio::spawn(admin.clone().accept(listener));
         admin
     }
 
-    pub fn set_tls(&self, tls: AdminTlsState) {
-        self.tls.store(Arc::new(tls));
+    pub fn configure(&self, settings: AdminSettings) {
+        self.settings.store(Arc::new(settings));
     }
 
     async fn accept(self: Arc<Self>, listener: Listener) {
         let serve = |stream, peer, account| {
             let admin = self.clone();
             async move {
-                if let Err(error) = admin.connection(stream, account).await {
+                if let Err(error) = admin.connection(stream, peer, account).await {
                     debug!(%peer, %error, "an admin connection failed");
                 }
             }
@@ -81,9 +85,12 @@ impl Admin {
         accept_until(listener, &Budget::new("admin", CAPACITY), &CancellationToken::new(), serve).await;
     }
 
-    async fn connection(&self, stream: TcpStream, account: Account) -> io::Result<()> {
+    async fn connection(&self, mut stream: TcpStream, peer: SocketAddr, account: Account) -> io::Result<()> {
+        let settings = self.settings.load_full();
+        if settings.proxy_protocol.is_spoken_by(peer.ip()) {
+            tokio::time::timeout(PATIENCE, skip_proxy_header(&mut stream)).await??;
+        }
         let (is_tls, _buffers) = await_speech(&stream, &account, PATIENCE).await?;
-        let settings = self.tls.load_full();
         let Some(tls) = settings.tls.as_ref().filter(|_| is_tls) else {
             self.serve(stream, Transport::Plain).await;
             return Ok(());
@@ -129,7 +136,7 @@ impl Admin {
     }
 
     fn may_scrape(&self, transport: &Transport) -> Result<(), Refusal> {
-        let settings = self.tls.load();
+        let settings = self.settings.load();
         let (Requirement::Required, Some(tls)) = (settings.mode, &settings.tls) else { return Ok(()) };
         let Transport::Tls(certificate) = transport else {
             return Err(Refusal::new(Reason::Forbidden, "/metrics needs HTTPS: admin.tls.mode is required"));
@@ -147,8 +154,17 @@ impl Admin {
     fn metrics(&self) -> Response<Bytes> {
         let mut scrape = Scrape::default();
         scrape.gauge("ready", "1 if /readyz answers 200", self.health.problems().is_empty());
+        self.process.export(&mut scrape);
         self.errors.export(&mut scrape);
         self.health.export(&mut scrape);
         typed(StatusCode::OK, OPEN_METRICS, scrape.into_text())
     }
+}
+
+/// Skips a header if there is one. A load balancer sends it to this port too, and kubelet, from the same network, does not.
+async fn skip_proxy_header(stream: &mut TcpStream) -> io::Result<()> {
+    if Opening::of(stream).await? == Opening::ProxyHeader {
+        proxy_header::read(stream).await.map_err(io::Error::other)?;
+    }
+    Ok(())
 }

@@ -30,6 +30,7 @@ use tracing::{Instrument, debug, debug_span};
 use super::{
     activity::{Activity, Timeouts, supervise},
     cork::Corked,
+    courteous::Courteous,
     handshake::{Handshake, Transport},
     intake::{Intake, MAX_HTTP2_STREAMS},
     listener::ConnectionErrors,
@@ -78,15 +79,20 @@ impl Accepted {
         &self,
         stream: TcpStream,
     ) -> Option<(Box<TlsStream<impl Transport + use<>>>, Peer, Limits)> {
-        let (tls, limits) = {
+        let (tls, limits, expects_proxy_header) = {
             let snapshot = self.worker.proxy.snapshot();
-            (snapshot.tls.clone(), snapshot.limits.clone())
+            (
+                snapshot.tls.clone(),
+                snapshot.limits.clone(),
+                snapshot.proxy_protocol.is_spoken_by(self.address.ip()),
+            )
         };
         let account = &self.admission.account;
-        let handshake = Handshake { address: self.address, account, errors: &self.errors };
+        let mut handshake =
+            Handshake { address: self.address, expects_proxy_header, account, errors: &self.errors };
         let stream = handshake.run(stream, &tls, limits.handshake_timeout).await?;
         let certificate = PeerCertificate::new(stream.get_ref().1.peer_certificates(), &tls.clients);
-        Some((stream, Peer::new(self.address, certificate, account.clone()), limits))
+        Some((stream, Peer::new(handshake.address, certificate, account.clone()), limits))
     }
 
     async fn serve_http(self, tls: Box<TlsStream<impl Transport>>, peer: Arc<Peer>, limits: &Limits) {
@@ -130,12 +136,17 @@ impl Accepted {
             let mut http = Box::pin(http.serve_connection(TokioIo::new(cork.clone()), service));
             let served =
                 supervise(http.as_mut(), http2::Connection::graceful_shutdown, activity, timeouts, draining);
-            let Ok(finished) = metered(cork.flushing(served), &intake).await else { return };
+            let Ok(finished) =
+                metered(cork.flushing(served, &connection.peer.continue_signal), &intake).await
+            else {
+                return;
+            };
             finished
         } else {
             let mut http = http1::Builder::new();
             http.max_headers(MAX_HEADER_LINES).max_buf_size(max_head).header_read_timeout(None);
-            let mut http = Box::pin(http.serve_connection(TokioIo::new(socket), service).with_upgrades());
+            let socket = TokioIo::new(Courteous::new(socket, activity.clone()));
+            let mut http = Box::pin(http.serve_connection(socket, service).with_upgrades());
             let close = http1::UpgradeableConnection::graceful_shutdown;
             metered(supervise(http.as_mut(), close, activity, timeouts, draining), &intake).await
         };
@@ -199,6 +210,7 @@ impl CallerConnection {
         }
         let stranger = (!self.peer.account.is_logged_in()).then(|| self.peer.account.clone());
         pipeline.call(request).map_ok(move |mut response| {
+            busy.answered();
             let is_unwelcome = stranger.is_some_and(|account| !account.is_logged_in())
                 && (has_outstayed || response.extensions().get::<Crowded>().is_some());
             if is_unwelcome && !is_http1 {

@@ -15,6 +15,9 @@ use std::{
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::interjector::Interjector;
+use crate::request::ContinueSignal;
+
 /// What rustls takes in one go: four full records, less their overhead.
 const BATCH_BYTES: usize = 63 << 10;
 
@@ -26,6 +29,7 @@ struct Batch<S> {
     bytes: Vec<u8>,
     sent: usize,
     needs_flush: bool,
+    interjector: Interjector,
 }
 
 impl<S> Clone for Corked<S> {
@@ -36,16 +40,28 @@ impl<S> Clone for Corked<S> {
 
 impl<S: AsyncWrite + Unpin> Corked<S> {
     pub(super) fn new(stream: S) -> Self {
-        Self(Arc::new(Mutex::new(Batch { stream, bytes: Vec::new(), sent: 0, needs_flush: false })))
+        Self(Arc::new(Mutex::new(Batch {
+            stream,
+            bytes: Vec::new(),
+            sent: 0,
+            needs_flush: false,
+            interjector: Interjector::default(),
+        })))
     }
 
-    /// Runs `writer`, and sends what it has written each time that it waits.
-    pub(super) async fn flushing<F: Future>(&self, writer: F) -> io::Result<F::Output> {
+    /// Runs `writer`, and sends what it has written each time that it waits, with any `100 Continue` that is `due`.
+    pub(super) async fn flushing<F: Future>(&self, writer: F, due: &ContinueSignal) -> io::Result<F::Output> {
         let mut writer = pin!(writer);
         poll_fn(|cx| {
             let polled = writer.as_mut().poll(cx);
+            let mut batch = self.0.lock();
+            if batch.interjector.may_interject() && due.take(cx) {
+                let frames = batch.interjector.continues();
+                batch.bytes.extend(frames);
+                batch.needs_flush = true;
+            }
             // If this has to wait, it wakes the same task.
-            if let Poll::Ready(Err(error)) = self.0.lock().poll_flush(cx) {
+            if let Poll::Ready(Err(error)) = batch.poll_flush(cx) {
                 return Poll::Ready(Err(error));
             }
             polled.map(Ok)
@@ -85,7 +101,11 @@ impl<S: AsyncRead + Unpin> AsyncRead for Corked<S> {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0.lock().stream).poll_read(cx, buffer)
+        let mut batch = self.0.lock();
+        let before = buffer.filled().len();
+        ready!(Pin::new(&mut batch.stream).poll_read(cx, buffer))?;
+        batch.interjector.read(&buffer.filled()[before..]);
+        Poll::Ready(Ok(()))
     }
 }
 
@@ -100,7 +120,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Corked<S> {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let mut batch = self.0.lock();
-        if batch.bytes.len() == BATCH_BYTES {
+        if batch.bytes.len() >= BATCH_BYTES {
             ready!(batch.poll_send(cx))?;
         }
         let before = batch.bytes.len();
@@ -110,7 +130,10 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Corked<S> {
             batch.bytes.extend_from_slice(&slice[..slice.len().min(room)]);
         }
         batch.needs_flush = true;
-        Poll::Ready(Ok(batch.bytes.len() - before))
+        let Batch { bytes, interjector, .. } = &mut *batch;
+        let taken = bytes.len() - before;
+        interjector.wrote(bytes, before, BATCH_BYTES);
+        Poll::Ready(Ok(taken))
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -140,13 +163,15 @@ mod tests {
         let cork = Corked::new(near);
         let expected = (0..200_000).map(|n: u32| (n % 251) as u8).collect::<Vec<_>>();
         let mut stream = cork.clone();
-        let writer = cork.flushing(async {
+        let never = ContinueSignal::default();
+        let writing = async {
             for piece in expected.chunks(7001) {
                 stream.write_all(piece).await.unwrap();
                 stream.flush().await.unwrap();
             }
             stream.read_u8().await.unwrap()
-        });
+        };
+        let writer = cork.flushing(writing, &never);
         let reader = async {
             let mut received = vec![0; expected.len()];
             far.read_exact(&mut received).await.unwrap();

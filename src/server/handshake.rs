@@ -10,9 +10,13 @@ use tokio::{
 };
 use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_util::io::InspectReader;
-use tracing::info;
+use tracing::{info, warn};
 
-use super::listener::{ConnectionErrors, begins_with_tls};
+use super::{
+    listener::{ConnectionErrors, Opening},
+    proxy_header,
+    unparsed::closing_http1,
+};
 use crate::{
     budget::{Account, costs},
     refusal::{Reason, Refusal},
@@ -23,6 +27,9 @@ use crate::{
 /// How long a peer has to take the answer that says why it is refused.
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
 
+const PLAINTEXT: &str = "plaintext";
+
+static MISMATCHES: LogThrottle = LogThrottle::per_second(1);
 static HANDSHAKE_FAILURES: LogThrottle = LogThrottle::per_second(1);
 
 /// What a caller's TLS runs over.
@@ -32,7 +39,9 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Transport for T {}
 
 /// One connection that has yet to shake hands.
 pub(super) struct Handshake<'a> {
+    /// The TCP peer, until a load balancer has said whom it speaks for.
     pub address: SocketAddr,
+    pub expects_proxy_header: bool,
     pub account: &'a Account,
     pub errors: &'a ConnectionErrors,
 }
@@ -40,7 +49,7 @@ pub(super) struct Handshake<'a> {
 impl Handshake<'_> {
     /// `None` if it fails, which has then been counted and told.
     pub async fn run(
-        &self,
+        &mut self,
         stream: TcpStream,
         tls: &ServerTls,
         patience: Duration,
@@ -50,12 +59,12 @@ impl Handshake<'_> {
     }
 
     async fn accept(
-        &self,
-        stream: TcpStream,
+        &mut self,
+        mut stream: TcpStream,
         tls: &ServerTls,
     ) -> Option<Box<TlsStream<impl Transport + use<>>>> {
-        if !begins_with_tls(&stream).await.ok()? {
-            self.turn_away_plaintext(stream).await;
+        if let Err((reason, message)) = self.read_preamble(&mut stream).await.ok()? {
+            self.turn_away(stream, reason, message).await;
             return None;
         }
         // By what has come, not by what could: or one byte would buy a large part of the strangers' room.
@@ -76,17 +85,52 @@ impl Handshake<'_> {
         }
     }
 
-    async fn turn_away_plaintext(&self, mut stream: TcpStream) {
-        self.errors.count("plaintext");
-        let refusal = Refusal::new(Reason::BadRequest, "this port speaks TLS: use https://");
-        let body = refusal.to_status().to_string();
-        let response = format!(
-            "HTTP/1.1 400 Bad Request\r\nContent-Type: application/json\r\nWarning: {}\r\n\
-             Content-Length: {}\r\nConnection: close\r\n\r\n{body}",
-            refusal.to_warning().to_str().unwrap_or_default(),
-            body.len(),
-        );
-        if stream.write_all(response.as_bytes()).await.is_ok() {
+    /// Reads up to where TLS begins. If it does not, gives the label to count that under, and what to say.
+    async fn read_preamble(
+        &mut self,
+        stream: &mut TcpStream,
+    ) -> io::Result<Result<(), (&'static str, String)>> {
+        let peer = self.address.ip().to_canonical();
+        let mut opening = Opening::of(stream).await?;
+        if self.expects_proxy_header {
+            if opening != Opening::ProxyHeader {
+                let message = format!("{peer} is in proxyProtocol.from, and sent no PROXY protocol header");
+                return Ok(Err(("proxy_header_missing", message)));
+            }
+            match proxy_header::read(stream).await {
+                Ok(source) => self.address = source.unwrap_or(self.address),
+                Err(error) => {
+                    return Ok(Err((
+                        "proxy_header_malformed",
+                        format!("the PROXY protocol header from {peer} is bad: {error}"),
+                    )));
+                }
+            }
+            opening = Opening::of(stream).await?;
+        }
+        Ok(match opening {
+            Opening::Tls => Ok(()),
+            Opening::Other => Err((PLAINTEXT, "this port speaks TLS: use https://".into())),
+            Opening::ProxyHeader if self.expects_proxy_header => {
+                Err(("proxy_header_unexpected", format!("{peer} sent a second PROXY protocol header")))
+            }
+            Opening::ProxyHeader => Err((
+                "proxy_header_unexpected",
+                format!("{peer} sent a PROXY protocol header, and is not in proxyProtocol.from"),
+            )),
+        })
+    }
+
+    /// Answers in plain HTTP, which `doctor` and a person with curl can read.
+    async fn turn_away(&self, mut stream: TcpStream, reason: &'static str, message: String) {
+        self.errors.count(reason);
+        let refusal = Refusal::new(Reason::BadRequest, message);
+        if reason != PLAINTEXT
+            && let Some(suppressed) = MISMATCHES.admit()
+        {
+            warn!(reason, cause = &*refusal.message, suppressed, "refused a connection");
+        }
+        if stream.write_all(&closing_http1(&refusal)).await.is_ok() {
             self.close_gently(stream).await;
         }
     }

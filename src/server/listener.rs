@@ -1,7 +1,12 @@
 //! A listening socket that outlasts every accept error.
 
-use std::{io, net::SocketAddr, time::Duration};
+use std::{
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    time::Duration,
+};
 
+use rustix::io::Errno;
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 use tokio::net::{TcpListener, TcpStream};
 use tracing::{info, warn};
@@ -75,8 +80,26 @@ impl Listener {
         TcpListener::from_std(socket.into())
     }
 
+    /// Binds. `[::]` stands for every address, and so for `0.0.0.0` on a machine with IPv6 switched off.
     fn bound(address: SocketAddr) -> io::Result<Socket> {
+        let lacks_ipv6 = |error: &io::Error| {
+            error.kind() == io::ErrorKind::AddrNotAvailable
+                || Errno::from_io_error(error) == Some(Errno::AFNOSUPPORT)
+        };
+        match Self::bound_exactly(address) {
+            Err(error) if address.ip() == Ipv6Addr::UNSPECIFIED && lacks_ipv6(&error) => {
+                Self::bound_exactly((Ipv4Addr::UNSPECIFIED, address.port()).into())
+            }
+            bound => bound,
+        }
+    }
+
+    fn bound_exactly(address: SocketAddr) -> io::Result<Socket> {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        if address.is_ipv6() {
+            // Whatever the sysctl net.ipv6.bindv6only says.
+            socket.set_only_v6(false)?;
+        }
         socket.set_reuse_address(true)?;
         // Accepted sockets inherit these two, which saves four system calls on each. Keepalives
         // find clients that vanished, and keep load balancers from dropping a quiet watch.
@@ -106,12 +129,25 @@ impl Listener {
     }
 }
 
-/// Waits for the first byte, and leaves it unread. A port check, which sends none, is an error.
-pub async fn begins_with_tls(stream: &TcpStream) -> io::Result<bool> {
-    const HANDSHAKE_RECORD: u8 = 0x16;
-    let mut first = [0];
-    match stream.peek(&mut first).await? {
-        0 => Err(io::ErrorKind::UnexpectedEof.into()),
-        _ => Ok(first == [HANDSHAKE_RECORD]),
+/// What a peer begins with.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Opening {
+    Tls,
+    ProxyHeader,
+    Other,
+}
+
+impl Opening {
+    /// Waits for the first bytes, and leaves them unread. A port check, which sends none, is an error.
+    pub async fn of(stream: &TcpStream) -> io::Result<Self> {
+        const HANDSHAKE_RECORD: u8 = 0x16;
+        let mut first = [0; 5];
+        let length = stream.peek(&mut first).await?;
+        Ok(match &first[..length] {
+            [] => return Err(io::ErrorKind::UnexpectedEof.into()),
+            [HANDSHAKE_RECORD, ..] => Self::Tls,
+            first if b"PROXY".starts_with(first) || b"\r\n\r\n\0".starts_with(first) => Self::ProxyHeader,
+            _ => Self::Other,
+        })
     }
 }

@@ -4,12 +4,17 @@ mod activity;
 pub mod admin;
 mod connection;
 mod cork;
+mod courteous;
+mod frames;
 pub mod framing;
 mod handshake;
 mod intake;
+mod interjector;
 mod listener;
+pub mod proxy_header;
 mod simple;
 mod socket;
+mod unparsed;
 pub mod webhook;
 mod workers;
 

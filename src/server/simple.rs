@@ -16,7 +16,7 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::debug;
 
-use super::listener::{Listener, begins_with_tls};
+use super::listener::{Listener, Opening};
 use crate::budget::{Account, Admission, Budget, Charge, costs};
 
 const MAX_HEAD_BYTES: usize = 32 << 10;
@@ -57,7 +57,7 @@ pub(super) async fn await_speech(
     account: &Account,
     patience: Duration,
 ) -> io::Result<(bool, Charge)> {
-    let is_tls = timeout(patience, begins_with_tls(stream)).await??;
+    let is_tls = timeout(patience, Opening::of(stream)).await?? == Opening::Tls;
     Ok((is_tls, account.charge(CONNECTION_BYTES)))
 }
 
@@ -72,6 +72,8 @@ pub(super) async fn answer_requests<F: Future<Output = Response<Bytes>>>(
         service_fn(|request| answer(request).map(|response| Ok::<_, Infallible>(response.map(Full::new))));
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(patience).max_buf_size(MAX_HEAD_BYTES);
+    // Some probes close their own half once they have asked.
+    http.half_close(true);
     let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(stream), service));
     match stop.run_until_cancelled(connection.as_mut()).await {
         Some(Ok(())) => {}

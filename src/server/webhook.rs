@@ -111,6 +111,7 @@ impl Webhook {
         let credential = self.authenticator.authenticate(Some(token), None, now).await;
         match credential.and_then(|credential| self.authenticator.let_in(credential, None, now)) {
             Ok(caller) => {
+                self.metrics.authenticated(caller.credential().counted_kind());
                 Ok(json!({"authenticated": caller.identity().is_some(), "user": caller.identity()}))
             }
             // The apiserver shows us every token that its other authenticators did not know.

@@ -7,12 +7,26 @@ use prometheus_client::metrics::{counter::Counter, family::Family, histogram::Hi
 
 use super::{
     scrape::Scrape,
-    series::{Counters, OpenCounts},
+    series::{Counters, Labels, OpenCounts},
 };
+
+#[derive(Clone, Copy)]
+pub enum CredentialKind {
+    Token,
+    Jwt,
+    SignIn,
+    Certificate,
+    Passthrough,
+}
+
+/// Each kind's label, in the same order.
+const CREDENTIAL_KINDS: [&str; 5] = ["token", "jwt", "sign_in", "certificate", "passthrough"];
 
 /// One proxy's or webhook's counts. They outlast every reload.
 pub struct Metrics {
     pub requests: Requests,
+    /// By [`CredentialKind`].
+    authentications: [Counter; CREDENTIAL_KINDS.len()],
     pub refusals: Counters,
     pub open_streams: OpenCounts,
     pub streams_ended: Counters,
@@ -28,6 +42,7 @@ impl Default for Metrics {
     fn default() -> Self {
         Self {
             requests: Requests::default(),
+            authentications: Default::default(),
             refusals: Counters::new(["reason"]),
             open_streams: OpenCounts::new("kind"),
             streams_ended: Counters::new(["reason"]),
@@ -42,6 +57,10 @@ impl Default for Metrics {
 }
 
 impl Metrics {
+    pub fn authenticated(&self, kind: CredentialKind) {
+        self.authentications[kind as usize].inc();
+    }
+
     pub fn export(&self, scrape: &mut Scrape) {
         scrape.add("requests", "Requests answered", self.requests.by_code.clone());
         scrape.add(
@@ -49,6 +68,11 @@ impl Metrics {
             "Time to the response's headers",
             self.requests.duration.clone(),
         );
+        let by_kind = CREDENTIAL_KINDS
+            .into_iter()
+            .zip(&self.authentications)
+            .map(|(kind, count)| (Labels::of("kind", kind), count.get()));
+        scrape.labelled_counters("authentications", "Requests whose credential was taken", by_kind);
         scrape.counters("refusals", "Requests refused here", &self.refusals);
         scrape.add(
             "open_streams",

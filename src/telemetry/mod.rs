@@ -2,6 +2,7 @@
 
 mod health;
 mod metrics;
+mod process;
 mod reloads;
 mod scrape;
 mod series;
@@ -9,7 +10,8 @@ mod throttle;
 
 pub use self::{
     health::Health,
-    metrics::Metrics,
+    metrics::{CredentialKind, Metrics},
+    process::ProcessMetrics,
     reloads::Reloads,
     scrape::Scrape,
     series::{Counted, Counters, Labels},

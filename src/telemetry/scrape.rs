@@ -17,13 +17,8 @@ use prometheus_client::{
 
 use super::series::{Counters, Labels};
 
+#[derive(Default)]
 pub struct Scrape(Registry);
-
-impl Default for Scrape {
-    fn default() -> Self {
-        Self(Registry::with_prefix("ace_proxy"))
-    }
-}
 
 impl Scrape {
     pub fn counters<const LABELS: usize>(&mut self, name: &str, help: &str, counters: &Counters<LABELS>) {
@@ -106,6 +101,10 @@ impl Scrape {
     }
 
     pub(super) fn add(&mut self, name: &str, help: &str, metric: impl Metric) {
+        self.add_unprefixed(&format!("ace_proxy_{name}"), help, metric);
+    }
+
+    pub(super) fn add_unprefixed(&mut self, name: &str, help: &str, metric: impl Metric) {
         self.0.register(name, help, metric);
     }
 

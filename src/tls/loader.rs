@@ -59,7 +59,9 @@ impl<'a> TlsLoader<'a> {
         let loaded =
             loaded.and_then(|chain| self.load(format!("{section}.keyFile"), key, |pem| chain.with_key(pem)));
         let names = [chain.clone(), key.clone()];
-        let pair = self.or_last_good(loaded, self.last_good.and_then(|good| good.pairs.get(&names)))?;
+        let last_good = self.last_good.and_then(|good| good.pairs.get(&names));
+        let loaded = loaded.and_then(|pair| unless_worse(section, pair, last_good));
+        let pair = self.or_last_good(loaded, last_good)?;
         self.contents.pairs.insert(names, pair.clone());
         Ok(pair)
     }
@@ -112,4 +114,21 @@ impl<'a> TlsLoader<'a> {
             Ok(last_good.clone())
         })
     }
+}
+
+/// Refuses a certificate that has expired, in place of one that has not.
+fn unless_worse(
+    section: &str,
+    new: Arc<CertifiedKey>,
+    old: Option<&Arc<CertifiedKey>>,
+) -> Result<Arc<CertifiedKey>, TlsError> {
+    let end = |pair: &CertifiedKey| earliest_expiry(&pair.cert[..1]);
+    let now = Timestamp::now();
+    if end(&new) < now && old.is_some_and(|old| now <= end(old)) {
+        return Err(TlsError {
+            key: format!("{section}.certFile"),
+            problem: format!("the new certificate expired at {}", end(&new)),
+        });
+    }
+    Ok(new)
 }

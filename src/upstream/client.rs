@@ -43,6 +43,7 @@ impl Upstream {
                 let mut outbound = Outbound {
                     method: head.method,
                     path: head.uri.into_parts().path_and_query.unwrap_or(PathAndQuery::from_static("/")),
+                    callers_host: None,
                     headers: strip_request(head.headers).0,
                     body: OutboundBody::Whole(body.collect_bytes().await?),
                     lane: Lane::Dedicated,

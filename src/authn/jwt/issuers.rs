@@ -19,7 +19,12 @@ use super::{
     token::SignedToken,
     verified::{Digest, Mapped, Verified},
 };
-use crate::{identity::Claims, refusal::Refusal, util::files::Files};
+use crate::{
+    identity::Claims,
+    refusal::Refusal,
+    telemetry::{Labels, Scrape},
+    util::files::Files,
+};
 
 struct Issuer {
     entry: Arc<JwtAuthenticator>,
@@ -78,6 +83,14 @@ impl Issuers {
         for issuer in self.by_url.values() {
             issuer.keyring.start(changes);
         }
+    }
+
+    pub fn export(&self, scrape: &mut Scrape) {
+        let up = self
+            .by_url
+            .iter()
+            .map(|(url, issuer)| (Labels::of("issuer", url), issuer.keyring.is_up().into()));
+        scrape.labelled_gauges("jwt_issuer_up", "0 while an issuer's keys cannot be fetched", up);
     }
 
     pub fn has(&self, url: &str) -> bool {

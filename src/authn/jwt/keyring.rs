@@ -76,6 +76,12 @@ impl Keyring {
         Ok(fetch(&self.discovery, &mut None, true).await?.len())
     }
 
+    /// Whether the last fetch brought a usable key. So it is until the first has ended.
+    pub fn is_up(&self) -> bool {
+        let state = self.state.borrow();
+        state.problem.is_none() && state.keys.as_ref().is_none_or(|keys| !keys.is_empty())
+    }
+
     pub fn holds(&self, key: &Arc<PublicKey>) -> bool {
         self.state.borrow().keys().any(|held| held == key)
     }

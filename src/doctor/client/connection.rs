@@ -10,7 +10,7 @@ use tokio_util::either::Either;
 
 use super::target::Target;
 use crate::{
-    doctor::finding::Finding,
+    doctor::{finding::Finding, plaintext},
     net::{DialError, Dialer},
     tls::{Authorities, Distrust, Purpose, client::Trust},
     util::text::chain,
@@ -28,7 +28,10 @@ pub async fn open(target: &Target) -> Result<TlsStream<TcpStream>, Finding> {
     match Dialer::new(&Arc::new(endpoint), target.certificate.clone()).http1().await {
         Ok(Either::Left(tls)) => Ok(tls),
         Ok(Either::Right(_)) => unreachable!("a target's endpoint has TLS"),
-        Err(DialError::Tls(error)) => Err(broken(target, &error)),
+        Err(DialError::Tls(error)) => {
+            let mismatch = plaintext::proxy_protocol_mismatch(CHECK, &target.endpoint).await;
+            Err(mismatch.unwrap_or_else(|| broken(target, &error)))
+        }
         Err(error @ DialError::TlsTimeout) => {
             Err(Finding::fail(CHECK, format!("{address}: {error}"), FIX_PORT))
         }

@@ -3,6 +3,7 @@
 mod body;
 mod credentials;
 mod error;
+mod host;
 mod http1;
 mod http2;
 mod inbox;

@@ -8,13 +8,17 @@ use std::{
     time::Duration,
 };
 
-use http::{HeaderMap, Method, Request, Response, header, uri::PathAndQuery};
+use http::{
+    HeaderMap, HeaderValue, Method, Request, Response, header,
+    uri::{Authority, PathAndQuery},
+};
 use parking_lot::Mutex;
 
 use super::{
     body::OutboundBody,
     credentials::Credentials,
     error::SendError,
+    host,
     http1::Http1,
     http2::Http2,
     inbox::Inbox,
@@ -57,6 +61,8 @@ pub enum Lane {
 pub struct Outbound {
     pub method: Method,
     pub path: PathAndQuery,
+    /// For a request to a pod or a service, which builds its links from `Host`.
+    pub callers_host: Option<Authority>,
     pub headers: Stripped,
     pub body: OutboundBody,
     pub lane: Lane,
@@ -78,6 +84,7 @@ impl Outbound {
         Self {
             method: Method::GET,
             path: PathAndQuery::from_static(path),
+            callers_host: None,
             headers: strip_request(HeaderMap::new()).0,
             body: OutboundBody::default(),
             lane,
@@ -208,14 +215,21 @@ impl Connections {
         }
         outbound.hold(2 * head_bytes + costs::UPSTREAM_CONNECTION);
         *head.uri_mut() = path.into();
-        head.headers_mut().insert(header::HOST, endpoint.host_header.clone());
+        head.headers_mut().insert(header::HOST, host::to_send(endpoint, outbound.callers_host.as_ref()));
+        if !outbound.body.is_replayable() && !head.headers().contains_key(header::CONTENT_LENGTH) {
+            // Unless it is told, hyper takes a GET to have no body.
+            head.headers_mut().insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+        }
         // An idle connection may be dead, which only a request that can be repeated may risk.
         let may_reuse = outbound.body.is_replayable() && !is_retry;
         let request = head.map(|()| outbound.body.for_attempt());
-        let response = match outbound.lane {
+        let mut response = match outbound.lane {
             Lane::Upgrade => Box::pin(self.http1.send_upgrade(&self.dialer, request)).await?,
             _ => Box::pin(self.http1.send(&self.dialer, request, may_reuse)).await?,
         };
+        if let Some(callers_host) = &outbound.callers_host {
+            host::keep_redirect_here(endpoint, callers_host, response.headers_mut());
+        }
         Ok(response.map(|body| ReplyBody(ReplySource::Http1(body))))
     }
 }

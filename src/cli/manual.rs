@@ -1,0 +1,39 @@
+use std::{fs, path::PathBuf, process::ExitCode};
+
+use anyhow::Context;
+use clap_complete::Shell;
+
+use super::output::print;
+
+/// Print a shell's completions
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  source <(ace-proxy completions bash)")]
+pub struct Completions {
+    shell: Shell,
+}
+
+impl Completions {
+    pub fn run(self, mut command: clap::Command) -> anyhow::Result<ExitCode> {
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut command, "ace-proxy", &mut script);
+        print(&String::from_utf8_lossy(&script))?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// Write a manual page for each command
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  ace-proxy man ~/.local/share/man/man1")]
+pub struct Man {
+    /// Where the pages go; it is made if need be
+    folder: PathBuf,
+}
+
+impl Man {
+    pub fn run(self, command: clap::Command) -> anyhow::Result<ExitCode> {
+        let written =
+            fs::create_dir_all(&self.folder).and_then(|()| clap_mangen::generate_to(command, &self.folder));
+        written.with_context(|| format!("cannot write to {}", self.folder.display()))?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,186 @@
+//! The two answers over HTTP/2 that hyper has no way to send, slipped in between h2's own frames.
+//!
+//! One is `100 Continue`. The other is a refusal with its cause, where h2 only resets a request that it cannot parse:
+//! kubectl takes that for a passing fault, and tries again for minutes (RFC 9113, 8.1.1, allows the answer).
+//!
+//! Each is one HEADERS frame of literals that are not indexed, so neither HPACK's tables nor flow control are touched.
+
+use super::{
+    frames::{
+        DATA, END_HEADERS, END_STREAM, FrameCursor, FrameHead, HEAD_BYTES, HEADERS, Mark, RST_STREAM,
+        SETTINGS, frame,
+    },
+    unparsed::malformed_http2,
+};
+
+const PROTOCOL_ERROR: [u8; 4] = [0, 0, 0, 1];
+const NO_ERROR: [u8; 4] = [0; 4];
+const STATUS_100: &[u8] = b"\x08\x03100";
+const STATUS_400: u8 = 0x8c;
+const HEADER_TABLE_SIZE: [u8; 2] = [0, 1];
+const USUAL_TABLE_BYTES: u32 = 4096;
+/// The most requests that are remembered as waiting. Any more send their bodies when their patience ends.
+const MAX_WAITING: usize = 128;
+
+pub(super) struct Interjector {
+    inbound: FrameCursor,
+    outbound: FrameCursor,
+    /// The streams that are to have a body, of which nothing has come, and that have had no answer.
+    waiting: Vec<u32>,
+    last_opened: u32,
+    last_answered: u32,
+    is_in_header_block: bool,
+    /// The client has shrunk its HPACK table, so h2's next header block has to come first, and acknowledge that.
+    is_muted: bool,
+}
+
+impl Default for Interjector {
+    fn default() -> Self {
+        Self {
+            inbound: FrameCursor::at_preface(),
+            outbound: FrameCursor::default(),
+            waiting: Vec::new(),
+            last_opened: 0,
+            last_answered: 0,
+            is_in_header_block: false,
+            is_muted: false,
+        }
+    }
+}
+
+impl Interjector {
+    /// Follows what the client has sent.
+    pub fn read(&mut self, bytes: &[u8]) {
+        self.inbound.advance(bytes, |mark| {
+            let Mark::Begun(FrameHead { length, kind, flags, stream }, at) = mark else { return };
+            match kind {
+                HEADERS if stream > self.last_opened => {
+                    self.last_opened = stream;
+                    if flags & END_STREAM == 0 && self.waiting.len() < MAX_WAITING {
+                        self.waiting.push(stream);
+                    }
+                }
+                DATA | HEADERS | RST_STREAM => self.waiting.retain(|waiting| *waiting != stream),
+                SETTINGS => self.is_muted |= bytes.get(at..at + length).is_none_or(shrinks_table),
+                _ => {}
+            }
+        });
+    }
+
+    /// Follows what h2 has written, which is `batch` from `start` on. While the batch is under `limit`, an answer is put
+    /// before each reset of a malformed request.
+    pub fn wrote(&mut self, batch: &mut Vec<u8>, start: usize, limit: usize) {
+        let written = &batch[start..];
+        let mut resets = Vec::new();
+        self.outbound.advance(written, |mark| {
+            let Mark::Begun(head, at) = mark else { return };
+            if head.is_of_header_block() || head.kind == RST_STREAM {
+                self.waiting.retain(|waiting| *waiting != head.stream);
+            }
+            if head.is_of_header_block() {
+                self.is_in_header_block = head.flags & END_HEADERS == 0;
+                self.last_answered = self.last_answered.max(head.stream);
+            }
+            let is_malformed = head.kind == RST_STREAM && written[at..].starts_with(&PROTOCOL_ERROR);
+            if is_malformed && at >= HEAD_BYTES && head.stream > self.last_answered && !self.is_muted {
+                resets.push((start + at, head.stream));
+            }
+        });
+        for (code_at, stream) in resets.into_iter().rev() {
+            if batch.len() < limit {
+                batch[code_at..][..NO_ERROR.len()].copy_from_slice(&NO_ERROR);
+                let frame_at = code_at - HEAD_BYTES;
+                batch.splice(frame_at..frame_at, refusal(stream));
+            }
+        }
+    }
+
+    /// Whether a frame may follow what h2 has written so far.
+    pub fn may_interject(&self) -> bool {
+        self.outbound.is_between_frames() && !self.is_in_header_block
+    }
+
+    /// `100 Continue` for each request whose body is still to come. hyper does not say which stream a request is on, and a
+    /// client that did not ask ignores it (RFC 9110, 15.2).
+    pub fn continues(&mut self) -> Vec<u8> {
+        let waiting = self.waiting.drain(..).filter(|_| !self.is_muted);
+        waiting.flat_map(|stream| frame(HEADERS, END_HEADERS, stream, STATUS_100)).collect()
+    }
+}
+
+fn shrinks_table(settings: &[u8]) -> bool {
+    let is_smaller = |[a, b, value @ ..]: &[u8; 6]| {
+        [*a, *b] == HEADER_TABLE_SIZE && u32::from_be_bytes(*value) < USUAL_TABLE_BYTES
+    };
+    settings.as_chunks().0.iter().any(is_smaller)
+}
+
+/// A 400 with its cause in a `Warning`. A body would count against the connection's window behind h2's back.
+fn refusal(stream: u32) -> Vec<u8> {
+    let mut block = vec![STATUS_400, 0];
+    push_string(&mut block, b"warning");
+    push_string(&mut block, malformed_http2().to_warning().as_bytes());
+    frame(HEADERS, END_HEADERS | END_STREAM, stream, &block)
+}
+
+/// Appends a string as HPACK writes it with no Huffman code (RFC 7541, 5.1 and 5.2).
+fn push_string(block: &mut Vec<u8>, text: &[u8]) {
+    const FULL: usize = 0x7f;
+    block.push(text.len().min(FULL) as u8);
+    if let Some(mut rest) = text.len().checked_sub(FULL) {
+        while rest > FULL {
+            block.push((rest & FULL) as u8 | 0x80);
+            rest >>= 7;
+        }
+        block.push(rest as u8);
+    }
+    block.extend_from_slice(text);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::server::frames::{CONTINUATION, PREFACE_BYTES};
+
+    fn after_reading(frames: &[Vec<u8>]) -> Interjector {
+        let mut interjector = Interjector::default();
+        interjector.read(&[0; PREFACE_BYTES]);
+        interjector.read(&frames.concat());
+        interjector
+    }
+
+    fn written(interjector: &mut Interjector, frames: &[Vec<u8>]) -> Vec<u8> {
+        let mut batch = frames.concat();
+        interjector.wrote(&mut batch, 0, usize::MAX);
+        batch
+    }
+
+    #[test]
+    fn only_a_stream_that_still_waits_is_told_to_continue_and_only_once() {
+        let open = |stream| frame(HEADERS, END_HEADERS, stream, b"x");
+        let whole = frame(HEADERS, END_HEADERS | END_STREAM, 1, b"x");
+        let mut interjector = after_reading(&[whole, open(3), open(5), open(7), frame(DATA, 0, 3, b"x")]);
+        written(&mut interjector, &[frame(HEADERS, 0, 5, b"x")]);
+        assert!(!interjector.may_interject());
+        written(&mut interjector, &[frame(CONTINUATION, END_HEADERS, 5, b"x")]);
+        assert!(interjector.may_interject());
+        assert_eq!(interjector.continues(), frame(HEADERS, END_HEADERS, 7, STATUS_100));
+        assert_eq!(interjector.continues(), b"");
+    }
+
+    #[test]
+    fn a_reset_gets_an_answer_only_if_its_stream_has_had_none() {
+        let reset = |stream, code: [u8; 4]| frame(RST_STREAM, 0, stream, &code);
+        let untouched =
+            [frame(HEADERS, END_HEADERS, 1, b"x"), reset(1, PROTOCOL_ERROR), reset(3, [0, 0, 0, 8])];
+        let mut interjector = after_reading(&[]);
+        assert_eq!(written(&mut interjector, &untouched), untouched.concat());
+        assert_eq!(
+            written(&mut interjector, &[reset(5, PROTOCOL_ERROR)]),
+            [refusal(5), reset(5, NO_ERROR)].concat()
+        );
+
+        let mut muted = after_reading(&[frame(SETTINGS, 0, 0, &[0, 1, 0, 0, 0, 0])]);
+        assert_eq!(written(&mut muted, &[reset(1, PROTOCOL_ERROR)]), reset(1, PROTOCOL_ERROR));
+    }
+}

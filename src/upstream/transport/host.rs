@@ -1,0 +1,54 @@
+//! The `Host` of a request to a pod or a service, and the redirects that come back.
+
+use http::{HeaderMap, HeaderValue, header, uri::Authority};
+
+use crate::net::Endpoint;
+
+/// The caller's `Host`, as the apiserver would have got it. But a server that goes by a name or under a path may be
+/// one that routes by `Host`, and no caller may choose where the proxy's credential goes: that gets its own.
+pub(super) fn to_send(endpoint: &Endpoint, callers: Option<&Authority>) -> HeaderValue {
+    let callers =
+        callers.filter(|_| endpoint.is_plain_apiserver()).and_then(|host| host.as_str().try_into().ok());
+    callers.unwrap_or_else(|| endpoint.host_header.clone())
+}
+
+/// Points a redirect to the apiserver's own address back at the proxy.
+pub(super) fn keep_redirect_here(endpoint: &Endpoint, callers: &Authority, headers: &mut HeaderMap) {
+    let location = headers.get(header::LOCATION).and_then(|location| location.to_str().ok());
+    let path = location.and_then(|location| location.strip_prefix(&format!("{endpoint}/")));
+    if let Some(Ok(here)) = path.map(|path| format!("https://{callers}/{path}").try_into()) {
+        headers.insert(header::LOCATION, here);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tls::client::Trust;
+
+    #[test]
+    fn a_server_that_may_route_by_host_keeps_its_own_and_has_its_redirects_turned() {
+        let callers = Authority::from_static("ace.example.com:8443");
+        for (server, name, sent) in [
+            ("https://10.0.0.1:6443", None, "ace.example.com:8443"),
+            ("https://[fd00::1]", None, "ace.example.com:8443"),
+            ("https://kubernetes.default.svc", None, "ace.example.com:8443"),
+            ("https://10.0.0.1", Some("api.example.com"), "10.0.0.1"),
+            ("https://10.0.0.1/k8s/clusters/c-1", None, "10.0.0.1"),
+            ("https://api.example.com", None, "api.example.com"),
+        ] {
+            let endpoint = Endpoint::new(server, name, None, Trust::Anyone).unwrap();
+            assert_eq!(to_send(&endpoint, Some(&callers)), sent, "{server}");
+            for (location, expected) in
+                [("/api/x?y", "https://ace.example.com:8443/api/x?y"), ("0/x", &format!("{server}0/x"))]
+            {
+                let mut headers = HeaderMap::from_iter([(
+                    header::LOCATION,
+                    format!("{server}{location}").parse().unwrap(),
+                )]);
+                keep_redirect_here(&endpoint, &callers, &mut headers);
+                assert_eq!(headers[header::LOCATION], expected);
+            }
+        }
+    }
+}
