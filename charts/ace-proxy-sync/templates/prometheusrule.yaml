@@ -2,6 +2,8 @@
 {{- $ours := printf "job=\"%s/%s\"" .Release.Namespace (include "ace-proxy-sync.fullname" .) }}
 {{- $cluster := .Values.all | default false | ternary "{{ $labels.cluster }}" .Values.clusterId }}
 {{- $whom := .Values.all | default false | ternary "any cluster" (printf "cluster %s" .Values.clusterId) }}
+{{- /* A sync for one cluster has no such label on its series. Without it, Alertmanager takes two releases' alerts for one. */}}
+{{- $clusterLabel := .Values.all | default false | ternary "" (printf ", cluster: %q" .Values.clusterId) }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 {{ include "ace-proxy-sync.metadata" (dict "root" . "labels" .Values.prometheusRule.labels) }}
@@ -12,7 +14,7 @@ spec:
         - alert: AceProxySyncDown
           expr: absent(ace_proxy_ready{ {{- $ours -}} } == 1)
           for: 5m
-          labels: {severity: critical}
+          labels: {severity: critical{{ $clusterLabel }}}
           annotations:
             summary: Revocations are not reaching {{ $whom }}. The pod's /readyz says why.
         {{- if .Values.all }}
@@ -26,7 +28,36 @@ spec:
         - alert: AceProxySyncLagging
           expr: min by (cluster) (ace_proxy_sync_lag_seconds{ {{- $ours -}} }) > 60
           for: 5m
-          labels: {severity: warning}
+          labels: {severity: warning{{ $clusterLabel }}}
           annotations:
             summary: A change for cluster {{ $cluster }} cannot be applied. The log says why.
+        # Until a replica is ready, it may not have read the switch.
+        - alert: AceProxySyncSwitchedOff
+          expr: >-
+            max by (cluster) (
+            ace_proxy_sync_enabled{ {{- $ours -}} } and on (pod) ace_proxy_ready{ {{- $ours -}} } == 1
+            ) == 0
+            {{- if .Values.all }}
+            and max by (cluster) (max_over_time(ace_proxy_sync_enabled{ {{- $ours -}} }[6h])) == 1
+            {{- end }}
+          for: 5m
+          labels: {severity: warning{{ $clusterLabel }}}
+          annotations:
+            summary: ACE is switched off in Rancher for cluster {{ $cluster }}, so its tokens are not mirrored.
+        - alert: AceProxySyncTokensSkipped
+          expr: max by (cluster, reason) (ace_proxy_sync_tokens_skipped{ {{- $ours -}} }) > 0
+          for: 15m
+          labels: {severity: warning{{ $clusterLabel }}}
+          annotations:
+            summary: Tokens for cluster {{ $cluster }} are not mirrored ({{ "{{ $labels.reason }}" }}). The log names each, with its remedy.
+        {{- if include "ace-proxy-sync.directory" . }}
+        - alert: AceProxySyncDirectoryStale
+          expr: >-
+            max by (cluster) (ace_proxy_sync_directory_followed{ {{- $ours -}} }) == 0
+            and max by (cluster) (ace_proxy_sync_enabled{ {{- $ours -}} }) == 1
+          for: 10m
+          labels: {severity: warning{{ $clusterLabel }}}
+          annotations:
+            summary: The directory of cluster {{ $cluster }} does not follow Rancher's roles and access modes. The log says why.
+        {{- end }}
 {{- end }}

@@ -31,6 +31,38 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: ace-proxy may not read its locks. A new one stops nobody, or with locks.required, nobody gets in.
+        - alert: AceProxySwitchedOff
+          expr: min by (namespace, job) (ace_proxy_enabled{ {{- $ours -}} }) == 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: ACE is switched off, so ace-proxy answers every request with 503.
+        # A replica that is not ready may not have loaded its tokens yet.
+        - alert: AceProxyTokensVanished
+          expr: >-
+            max by (namespace, job) (
+            ace_proxy_cache_objects{ {{- $ours -}} ,resource="clusterauthtokens"}
+            and on (pod) ace_proxy_ready{ {{- $ours -}} } == 1
+            ) == 0
+            and max by (namespace, job) (
+            max_over_time(ace_proxy_cache_objects{ {{- $ours -}} ,resource="clusterauthtokens"}[6h])
+            ) > 0
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: Every token is gone from this cluster. Look at ACE's switch in Rancher, and run `ace-proxy doctor`.
+        - alert: AceProxyIssuerDown
+          expr: min by (namespace, job, issuer) (ace_proxy_jwt_issuer_up{ {{- $ours -}} }) == 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: ace-proxy cannot fetch the keys of {{ "{{ $labels.issuer }}" }}. A JWT that needs a new key gets 503.
+        - alert: AceProxyDirectoryUnavailable
+          expr: min by (namespace, job) (ace_proxy_directory_available{ {{- $ours -}} }) == 0
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: ace-proxy has no current directory, so people cannot sign in. `ace-proxy doctor` says why.
         - alert: AceProxyCacheStale
           expr: ace_proxy_cache_age_seconds{ {{- $ours -}} } > 120 and on (pod) ace_proxy_enabled{ {{- $ours -}} } == 1
           for: 1m
