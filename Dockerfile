@@ -1,4 +1,5 @@
 # scripts/pack-image makes the same image with no container engine: keep the two alike.
+# A release's image, from scripts/release, differs only in holding a static binary and no glibc.
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
