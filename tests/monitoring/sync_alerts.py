@@ -32,7 +32,8 @@ def fleet_cases() -> list[Case]:
 
 def single_cases() -> list[Case]:
     """With `clusterId`, where no series does."""
-    down = Firing("critical", f"Revocations are not reaching cluster {CLUSTER_ID}. The pod's /readyz says why.", CLUSTER)
+    summary = f"Revocations are not reaching cluster {CLUSTER_ID}. The pod's /readyz says why."
+    down = Firing("critical", summary, CLUSTER)
     always_off = [READY, Series("sync_enabled", "0x9")]
     return [
         *_down(down),
@@ -91,7 +92,9 @@ def _tokens_skipped(labels: Labels) -> Iterator[Case]:
 
 def _directory_stale(labels: Labels) -> Iterator[Case]:
     alert = "AceProxySyncDirectoryStale"
-    summary = f"The directory of cluster {CLUSTER_ID} does not follow Rancher's roles and access modes. The log says why."
+    summary = (
+        f"The directory of cluster {CLUSTER_ID} does not follow Rancher's roles and access modes. The log says why."
+    )
     on = Series("sync_enabled", "1x20", labels)
     stale = Series("sync_directory_followed", "0x20", labels)
     yield Case(alert, "it is not followed", [on, stale], 10, Firing("warning", summary, CLUSTER))
