@@ -11,9 +11,10 @@ use crate::{
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Every cluster")]
+#[group(conflicts_with_all = ["cluster_id", "kubeconfig", "context"])]
 pub struct FleetArgs {
     /// Every cluster that Rancher has, each reached through Rancher's tunnel
-    #[arg(long, conflicts_with_all = ["cluster_id", "kubeconfig", "context"])]
+    #[arg(long)]
     pub all: bool,
     /// Only the clusters whose labels match, as for kubectl: env=prod,region!=eu
     #[arg(long, short = 'l', env = "ACE_PROXY_SELECTOR", value_name = "LABELS", requires = "all")]

@@ -16,7 +16,13 @@ impl Completions {
     pub fn run(self, mut command: clap::Command) -> anyhow::Result<ExitCode> {
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut command, "ace-proxy", &mut script);
-        print(&String::from_utf8_lossy(&script))?;
+        // For bash, clap_complete spells a name with a hyphen in two ways, and then finds none of its subcommands.
+        let script = String::from_utf8_lossy(&script);
+        print(&if self.shell == Shell::Bash {
+            script.replace("ace__subcmd__proxy", "ace__proxy").into()
+        } else {
+            script
+        })?;
         Ok(ExitCode::SUCCESS)
     }
 }

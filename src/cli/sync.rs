@@ -51,7 +51,7 @@ pub struct Args {
     #[command(flatten)]
     fleet: FleetArgs,
     /// What tells this installation from others in the clusters that it serves [default: made from the selector]
-    #[arg(long, env = "ACE_PROXY_INSTALLATION", value_name = "NAME", requires = "all")]
+    #[arg(long, env = "ACE_PROXY_INSTALLATION", value_name = "NAME", conflicts_with = "cluster_id")]
     installation: Option<InstallationName>,
     #[command(flatten)]
     downstream: ClusterArgs,

@@ -82,7 +82,8 @@ impl Interjector {
                 self.last_answered = self.last_answered.max(head.stream);
             }
             let is_malformed = head.kind == RST_STREAM && written[at..].starts_with(&PROTOCOL_ERROR);
-            if is_malformed && at >= HEAD_BYTES && head.stream > self.last_answered && !self.is_muted {
+            let is_unanswered = self.last_answered < head.stream && head.stream <= self.last_opened;
+            if is_malformed && is_unanswered && at >= HEAD_BYTES && !self.is_muted {
                 resets.push((start + at, head.stream));
             }
         });
@@ -171,16 +172,21 @@ mod tests {
     #[test]
     fn a_reset_gets_an_answer_only_if_its_stream_has_had_none() {
         let reset = |stream, code: [u8; 4]| frame(RST_STREAM, 0, stream, &code);
-        let untouched =
-            [frame(HEADERS, END_HEADERS, 1, b"x"), reset(1, PROTOCOL_ERROR), reset(3, [0, 0, 0, 8])];
-        let mut interjector = after_reading(&[]);
+        let untouched = [
+            frame(HEADERS, END_HEADERS, 1, b"x"),
+            reset(1, PROTOCOL_ERROR),
+            reset(3, [0, 0, 0, 8]),
+            reset(7, PROTOCOL_ERROR),
+        ];
+        let opened = frame(HEADERS, END_HEADERS | END_STREAM, 5, b"x");
+        let mut interjector = after_reading(std::slice::from_ref(&opened));
         assert_eq!(written(&mut interjector, &untouched), untouched.concat());
         assert_eq!(
             written(&mut interjector, &[reset(5, PROTOCOL_ERROR)]),
             [refusal(5), reset(5, NO_ERROR)].concat()
         );
 
-        let mut muted = after_reading(&[frame(SETTINGS, 0, 0, &[0, 1, 0, 0, 0, 0])]);
+        let mut muted = after_reading(&[frame(SETTINGS, 0, 0, &[0, 1, 0, 0, 0, 0]), opened]);
         assert_eq!(written(&mut muted, &[reset(1, PROTOCOL_ERROR)]), reset(1, PROTOCOL_ERROR));
     }
 }

@@ -50,10 +50,7 @@ pub fn broken(target: &Target, error: &(dyn std::error::Error + 'static)) -> Fin
     let address = target.endpoint.address();
     let mut causes = std::iter::successors(Some(error), |cause| cause.source());
     let tls = causes.find_map(|cause| cause.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref());
-    let certificate = |problem: &str| {
-        let remedy = "give the kubeconfig's user a client-certificate and client-key from the CA in the proxy's tls.clientCAFile";
-        Finding::fail("client.certificate", format!("{address} {problem}"), remedy)
-    };
+    let certificate = |problem: &str| certificate_failure(target, problem);
     match tls {
         Some(rustls::Error::InvalidMessage(_)) => {
             let message = format!(
@@ -78,6 +75,11 @@ pub fn broken(target: &Target, error: &(dyn std::error::Error + 'static)) -> Fin
         }
         _ => Finding::fail(CHECK, format!("the connection to {address} broke: {}", chain(error)), FIX_PORT),
     }
+}
+
+pub fn certificate_failure(target: &Target, problem: &str) -> Finding {
+    let remedy = "give the kubeconfig's user a client-certificate and client-key from the CA in the proxy's tls.clientCAFile";
+    Finding::fail("client.certificate", format!("{} {problem}", target.endpoint.address()), remedy)
 }
 
 /// What is wrong with the user's certificate whoever signed it. An alert does not say.

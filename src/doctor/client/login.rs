@@ -138,6 +138,9 @@ fn judge(target: &Target, LoginReply { status, body, our_cause }: &LoginReply) -
         (Some("Status"), 401 | 403, _) if is_anonymous => ("the kubeconfig's user has no token".into(), look_up),
         (Some("SelfSubjectReview"), ..) => return identity(body),
         (Some("APIVersions"), ..) => return Finding::ok(CHECK, "the user is let in; this apiserver is too old to say as whom"),
+        (_, 401, Some(cause)) if cause.starts_with("the client certificate") => {
+            return connection::certificate_failure(target, &format!("says that {cause}"));
+        }
         (_, 401, Some(cause)) => (format!("ace-proxy refuses the credential (401): {cause}"), look_up),
         (_, 403, Some(cause)) => (format!("ace-proxy refuses the user (403): {cause}"), "an administrator sees the locks with `ace-proxy lock list`".into()),
         (_, _, Some(cause)) => (

@@ -20,8 +20,10 @@ use crate::{
     util::files::Files,
 };
 
-/// How soon to look again for a credential that Rancher has yet to make.
-const NOT_YET: Option<Duration> = Some(Duration::from_secs(1));
+/// How soon to look in the view again, for a `Cluster` that Rancher has yet to fill in.
+const NO_CLUSTER_YET: Duration = Duration::from_millis(100);
+/// How soon to ask again for a Secret that Rancher has yet to make.
+const NO_SECRET_YET: Duration = Duration::from_secs(1);
 
 /// One API key for every cluster, in a file.
 pub struct ApiKey(pub PathBuf);
@@ -56,16 +58,20 @@ impl KeptByRancher {
     }
 
     async fn read(&self) -> Result<SecretString, NoToken> {
-        let not_yet = |cause: String| NoToken { cause, retry_delay: NOT_YET };
+        let not_yet = |delay, cause| NoToken { cause, retry_delay: Some(delay) };
         let provisioned = self.provisioned().ok_or_else(|| {
-            not_yet(format!("no Cluster of provisioning.cattle.io names a kubeconfig Secret for {}", self.id))
+            not_yet(
+                NO_CLUSTER_YET,
+                format!("no Cluster of provisioning.cattle.io names a kubeconfig Secret for {}", self.id),
+            )
         })?;
         let Provisioned { namespace, secret, .. } = &*provisioned;
         let name = format!("{namespace}/{secret}");
         let object = Api::new(&self.management, SECRETS, Some(namespace)).get(secret).await;
         let object =
             object.map_err(|error| NoToken::because(format!("cannot read the Secret {name}: {error}")))?;
-        let object = object.ok_or_else(|| not_yet(format!("the Secret {name} does not exist")))?;
+        let object =
+            object.ok_or_else(|| not_yet(NO_SECRET_YET, format!("the Secret {name} does not exist")))?;
         let text = object.fields::<Value>().and_then(|fields| secret_text(&fields["data"], "value"));
         text.as_deref()
             .and_then(inline_token)

@@ -44,6 +44,12 @@ fn wrong_usage_exits_2_and_says_what_is_wrong() {
         ("lock delete ../a", "lock list"),
         ("kubeconfig --token a:b", "--server"),
         ("kubeconfig --server https://ace", "--token"),
+        ("kubeconfig --server https://ace --oidc-issuer https://login", "--oidc-client-id"),
+        ("kubeconfig --server https://ace --oidc-issuer http://login --oidc-client-id a", "https://HOST"),
+        ("kubeconfig --server https://ace --token a:b --oidc-device-code", "--oidc-device-code"),
+        ("sync --management-kubeconfig a --all --cluster-id c-1", "--cluster-id"),
+        ("sync --management-kubeconfig a --cluster-id c-1 --selector a=b", "--selector"),
+        ("doctor --all", "--management-kubeconfig"),
         ("kubeconfig --server https://ace --token a:b --set-current", "--set-current"),
         ("doctor --client-context x", "--client-kubeconfig"),
         ("doctor --cluster-id x", "--management-kubeconfig"),
@@ -82,4 +88,18 @@ fn a_bare_secret_is_refused_as_a_name_and_not_quoted() {
             assert!(!refused.stderr.contains("bcdfgh"), "{refused:?}");
         }
     }
+}
+
+#[test]
+fn completions_and_manual_pages_cover_the_commands() {
+    let script = run(ace_proxy().args(["completions", "bash"]), "").ok();
+    let ask = format!(
+        "{script}\nCOMP_WORDS=(ace-proxy sync --sel); COMP_CWORD=2; $(complete -p ace-proxy | grep -o '_ace[^ ]*') ace-proxy --sel sync; echo $COMPREPLY"
+    );
+    assert_eq!(run(&mut std::process::Command::new("bash"), &ask).ok(), "--selector\n");
+    let folder = tempfile::tempdir().unwrap();
+    run(ace_proxy().arg("man").arg(folder.path().join("man1")), "").ok();
+    assert!(
+        std::fs::read_to_string(folder.path().join("man1/ace-proxy-token-create.1")).unwrap().contains("ttl")
+    );
 }

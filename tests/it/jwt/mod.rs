@@ -2,11 +2,11 @@
 
 mod differential;
 mod file;
-mod issuer;
+pub mod issuer;
 mod keys;
 mod provider;
 mod recipes;
 mod reload;
-mod setup;
+pub mod setup;
 mod suite;
 mod verdicts;

@@ -1,6 +1,6 @@
 //! The proxy as a pod of charts/ace-proxy: no kubeconfig, and only the rights that the chart gives.
 
-use std::{fs, path::Path, process::Command};
+use std::fs;
 
 use serde_json::json;
 
@@ -8,15 +8,6 @@ use crate::support::*;
 
 /// The name of the chart, and so of its release and service account.
 const NAME: &str = "ace-proxy";
-
-/// The binary, with what a kubelet gives a pod. `volume` holds `token` and `ca.crt`.
-fn in_a_pod(cluster: &Cluster, volume: &Path) -> Command {
-    let mut command = ace_proxy();
-    command.env_remove("KUBECONFIG").env("HOME", "/nonexistent");
-    command.env("KUBERNETES_SERVICE_HOST", "127.0.0.1");
-    command.env("KUBERNETES_SERVICE_PORT", cluster.port.to_string());
-    with_mounts(&command, &[(volume, "/var/run/secrets/kubernetes.io/serviceaccount")])
-}
 
 /// A token for the chart's service account, which lasts until the new Secret `anchor` is deleted.
 fn bound_token(space: &Space, anchor: &str) -> String {

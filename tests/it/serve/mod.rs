@@ -9,6 +9,8 @@ mod front_proxy;
 mod impersonation;
 mod in_cluster;
 mod limits;
+mod load_balancer;
+mod oddities;
 mod outages;
 mod own_credential;
 mod reload;

@@ -219,15 +219,23 @@ impl Cluster {
 
     /// Creates a CRD of the shape that Rancher gives its own.
     pub fn define(&self, kind: &str, group: &str, scope: &str) {
+        self.define_version(kind, group, "v3", scope);
+    }
+
+    pub fn define_version(&self, kind: &str, group: &str, version: &str, scope: &str) {
         let plural = format!("{}s", kind.to_lowercase());
         let schema =
             json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
         let spec = json!({
             "group": group, "scope": scope, "names": {"kind": kind, "plural": plural},
-            "versions": [{"name": "v3", "served": true, "storage": true, "schema": schema}],
+            "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
         });
         self.post(CRDS, json!({"metadata": {"name": format!("{plural}.{group}")}, "spec": spec}));
-        eventually_eq("the CRD is served", || self.exists(&format!("/apis/{group}/v3/{plural}")), true);
+        eventually_eq(
+            "the CRD is served",
+            || self.exists(&format!("/apis/{group}/{version}/{plural}")),
+            true,
+        );
     }
 
     pub fn define_ace(&self) {

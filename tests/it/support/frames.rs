@@ -50,6 +50,17 @@ impl Frames {
 
     /// Queues a request's head with these `flags`, and returns its stream. Every value must be under 127 bytes.
     pub fn head(&mut self, method: &str, path: &str, token: &str, flags: u8) -> u32 {
+        self.head_with(method, path, token, &[], flags)
+    }
+
+    pub fn head_with(
+        &mut self,
+        method: &str,
+        path: &str,
+        token: &str,
+        more: &[(&str, &str)],
+        flags: u8,
+    ) -> u32 {
         let bearer = format!("Bearer {token}");
         let mut block = Vec::new();
         for (name, value) in [
@@ -58,7 +69,10 @@ impl Frames {
             (":authority", "a"),
             (":path", path),
             ("authorization", &bearer),
-        ] {
+        ]
+        .iter()
+        .chain(more)
+        {
             block.push(0);
             for text in [name, value] {
                 block.push(u8::try_from(text.len()).ok().filter(|&length| length < 127).unwrap());

@@ -2,6 +2,8 @@
 
 use std::{path::Path, process::Command};
 
+use super::{cluster::Cluster, process::ace_proxy};
+
 /// Wraps `command` in a mount namespace of its own, where each file or folder in `mounts` also appears
 /// at the absolute path beside it. The machine's own files stay as they are.
 ///
@@ -27,4 +29,13 @@ pub fn with_mounts(command: &Command, mounts: &[(&Path, &str)]) -> Command {
         wrapper.current_dir(folder);
     }
     wrapper
+}
+
+/// The binary, with what a kubelet gives a pod. `volume` holds `token` and `ca.crt`.
+pub fn in_a_pod(cluster: &Cluster, volume: &Path) -> Command {
+    let mut command = ace_proxy();
+    command.env_remove("KUBECONFIG").env("HOME", "/nonexistent");
+    command.env("KUBERNETES_SERVICE_HOST", "127.0.0.1");
+    command.env("KUBERNETES_SERVICE_PORT", cluster.port.to_string());
+    with_mounts(&command, &[(volume, "/var/run/secrets/kubernetes.io/serviceaccount")])
 }

@@ -19,6 +19,7 @@ pub struct Relay {
 #[derive(Default)]
 struct Shared {
     targets: Mutex<VecDeque<u16>>,
+    preamble: Mutex<Vec<u8>>,
     generation: AtomicU32,
     sockets: Mutex<Vec<Weak<TcpStream>>>,
 }
@@ -42,6 +43,11 @@ impl Relay {
         *self.shared.targets.lock().unwrap() = targets.iter().copied().collect();
     }
 
+    /// Sends `bytes` first on each new connection, as a load balancer sends its PROXY protocol header.
+    pub fn begin_with(&self, bytes: impl AsRef<[u8]>) {
+        *self.shared.preamble.lock().unwrap() = bytes.as_ref().to_vec();
+    }
+
     /// Silences the open connections, as a NAT that forgot them: they stay open, and carry nothing more.
     pub fn silence(&self) {
         self.shared.generation.fetch_add(1, SeqCst);
@@ -61,6 +67,7 @@ impl Shared {
         let Some(target) = targets.pop_front() else { return };
         targets.push_back(target);
         let Ok(far) = TcpStream::connect(("127.0.0.1", target)) else { return };
+        let _ = (&far).write_all(&self.preamble.lock().unwrap());
         let [near, far] = [near, far].map(Arc::new);
         for (from, to) in [(near.clone(), far.clone()), (far, near)] {
             let _ = to.set_nodelay(true);

@@ -32,6 +32,8 @@ pub const TUNNEL_TAIL_BYTES: usize = 3 << 20;
 pub enum Answer {
     /// Hands the request on to the real apiserver.
     Real,
+    /// Hands the request on to this apiserver, as its administrator and with this target.
+    Forward(Arc<Apiserver>, String),
     /// Sends this status and body.
     Text(u16, String),
     /// Sends a 307 to this URL.
@@ -99,7 +101,7 @@ enum Transport {
 }
 
 /// The real server behind a stand-in.
-struct Apiserver {
+pub struct Apiserver {
     client: reqwest::Client,
     /// For a request that names its user as a front proxy does.
     front_proxy: reqwest::Client,
@@ -118,15 +120,7 @@ impl StandIn {
         cluster: &Cluster,
         decide: impl Fn(&Parts) -> Answer + Send + Sync + 'static,
     ) -> Self {
-        let [client, front_proxy] = [None, Some(&cluster.front_proxy)].map(|identity| {
-            reqwest::Client::builder()
-                .no_proxy()
-                .tls_backend_preconfigured(cluster.ca.client_config(identity))
-                .build()
-                .unwrap()
-        });
-        let apiserver = Apiserver { client, front_proxy, url: cluster.api.url.clone() };
-        Self::listen(Transport::tls(&cluster.server, protocols), Some(apiserver), decide)
+        Self::listen(Transport::tls(&cluster.server, protocols), Some(Apiserver::of(cluster)), decide)
     }
 
     /// Starts one that speaks HTTP/1.1 over TLS, with nothing behind it.
@@ -205,6 +199,17 @@ impl Transport {
 }
 
 impl Apiserver {
+    pub fn of(cluster: &Cluster) -> Self {
+        let [client, front_proxy] = [None, Some(&cluster.front_proxy)].map(|identity| {
+            reqwest::Client::builder()
+                .no_proxy()
+                .tls_backend_preconfigured(cluster.ca.client_config(identity))
+                .build()
+                .unwrap()
+        });
+        Self { client, front_proxy, url: cluster.api.url.clone() }
+    }
+
     async fn forward(&self, head: Parts, body: Bytes) -> io::Result<Response<Body>> {
         let url = format!("{}{}", self.url, head.uri.path_and_query().unwrap());
         let client =
@@ -271,6 +276,12 @@ async fn answer(mut request: Request<Incoming>, shared: Arc<Shared>) -> io::Resu
     let response = match decision {
         Answer::Real => {
             let apiserver = shared.apiserver.as_ref().expect("no apiserver is behind this stand-in");
+            return apiserver.forward(head, body).await;
+        }
+        Answer::Forward(apiserver, target) => {
+            let mut head = head;
+            head.uri = target.parse().unwrap();
+            head.headers.insert("authorization", format!("Bearer {}", Cluster::ADMIN).parse().unwrap());
             return apiserver.forward(head, body).await;
         }
         Answer::Text(status, text) if text.starts_with('{') => {

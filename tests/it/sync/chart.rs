@@ -1,32 +1,14 @@
-//! charts/ace-proxy-sync, installed by helm. No kubelet runs here, so the test plays the pod.
+//! charts/ace-proxy-sync, for one cluster.
 
-use std::path::PathBuf;
-
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
     downstream::{DEBOUNCE, Downstream},
+    pod::{NAME, account, container, install},
     rancher::{Rancher, pair},
     running::Sync,
 };
-use crate::support::{CRDS, Cluster, Space, ace_proxy, eventually, eventually_eq, helm_install, stamp};
-
-const NAME: &str = "ace-proxy-sync";
-
-/// Installs the chart in a new namespace that enforces `restricted`.
-fn install(home: Space, values: Value) -> Space {
-    let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
-    home.cluster.patch(&format!("/api/v1/namespaces/{}", home.name), json!({"metadata": {"labels": labels}}));
-    helm_install(&home, NAME, values).ok();
-    home
-}
-
-/// The release's service account: a token, and a kubeconfig with it.
-fn account(home: &Space) -> (String, PathBuf) {
-    let token = home.service_account_token(NAME, json!({}));
-    let kubeconfig = home.cluster.kubeconfig(home.cluster.port, json!({"token": token}));
-    (token, kubeconfig)
-}
+use crate::support::{CRDS, Cluster, Space, eventually, eventually_eq, helm_install, stamp};
 
 #[test]
 fn sync_does_all_its_work_with_the_charts_arguments_and_rights_and_has_no_others() {
@@ -36,19 +18,10 @@ fn sync_does_all_its_work_with_the_charts_arguments_and_rights_and_has_no_others
     let guest = install(downstream.space(), json!({"side": "downstream"}));
     let home =
         install(Space::new(), json!({"clusterId": rancher.id, "downstream": {"kubeconfigSecret": "theirs"}}));
-    let (our_token, ours) = account(&home);
+    let (our_token, _) = account(&home);
     let (their_token, theirs) = account(&guest);
 
-    let deployment = home.cluster.get(&format!("/apis/apps/v1/namespaces/{}/deployments/{NAME}", home.name));
-    let pod = &deployment["spec"]["template"]["spec"];
-    home.cluster.post(&home.core("pods?dryRun=All"), json!({"metadata": {"name": NAME}, "spec": pod}));
-    let mut command = ace_proxy();
-    for argument in pod["containers"][0]["args"].as_array().unwrap().iter().map(|text| text.as_str().unwrap())
-    {
-        let argument = argument.replace("/etc/ace-proxy/management/kubeconfig", ours.to_str().unwrap());
-        let argument = argument.replace("/etc/ace-proxy/downstream/kubeconfig", theirs.to_str().unwrap());
-        command.args(Some(argument).filter(|argument| !argument.starts_with("--admin-listen")));
-    }
+    let mut command = container(&home, &[("downstream/kubeconfig", &theirs)]);
 
     let login = rancher.login();
     let ext = rancher.ext_token(&login.user, json!({}));

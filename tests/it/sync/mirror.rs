@@ -22,7 +22,7 @@ use crate::support::{Cluster, Login, Space, eventually, sha3_hash};
 pub const VERSIONS: [&str; 2] = ["v2.12.12", "v2.14.4"];
 
 const MANAGEMENT: &str = "/apis/management.cattle.io/v3";
-const FINALIZER: &str = "controller.cattle.io/cat-token-controller";
+const FINALIZER: &str = "clusterscoped.controller.cattle.io/cat-token-controller";
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// The top-level fields that Rancher's types have. It writes whole objects, so any other is lost.
 const KNOWN_FIELDS: [&str; 12] = [
@@ -152,7 +152,7 @@ impl Handlers {
             return set_finalizers(Value::Null);
         }
         if metadata["finalizers"].is_null() {
-            return set_finalizers(json!([FINALIZER]));
+            return set_finalizers(json!([format!("{FINALIZER}_{}", self.id)]));
         }
         self.copy_user(user)?;
         self.copy_token(name, token)

@@ -156,12 +156,22 @@ fn install(cluster: &Cluster) {
     add(cluster, "Setting", SETTING, json!({"value": "300"}));
 }
 
-/// Creates an object by server-side apply, which a new CRD does not hold up for seconds.
-fn add(cluster: &Cluster, kind: &str, name: &str, mut object: Value) {
-    object["apiVersion"] = "management.cattle.io/v3".into();
+fn add(cluster: &Cluster, kind: &str, name: &str, object: Value) {
+    apply(
+        cluster,
+        &path(&format!("{}s", kind.to_lowercase()), name),
+        "management.cattle.io/v3",
+        kind,
+        object,
+    );
+}
+
+/// Creates the object at `path` by server-side apply, which a new CRD does not hold up for seconds.
+pub fn apply(cluster: &Cluster, path: &str, api_version: &str, kind: &str, mut object: Value) {
+    object["apiVersion"] = api_version.into();
     object["kind"] = kind.into();
-    object["metadata"]["name"] = name.into();
-    let path = format!("{}?fieldManager=rancher", path(&format!("{}s", kind.to_lowercase()), name));
+    object["metadata"]["name"] = path.rsplit('/').next().into();
+    let path = format!("{path}?fieldManager=rancher");
     let request = cluster.api.request("PATCH", &path, Cluster::ADMIN);
     let reply = crate::support::Reply::of(
         request.header("content-type", "application/apply-patch+yaml").body(object.to_string()),

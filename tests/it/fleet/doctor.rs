@@ -1,0 +1,71 @@
+//! `doctor --all`.
+
+use serde_json::{Value, json};
+
+use super::tunnel::{Agent, Fleet};
+use crate::{
+    support::*,
+    sync::{downstream::Downstream, rancher::old_hash},
+};
+
+#[test]
+fn one_line_for_each_cluster_says_how_its_mirror_and_its_endpoint_stand() {
+    let fleet = Fleet::start();
+    let cluster = fleet.import_shared();
+    let away = fleet.import(Agent::Away);
+    cluster.label(json!({"env": "prod"}));
+    let login = cluster.login();
+    let examine = || {
+        let found = run(&mut fleet.command("doctor", &["--selector", "env=prod", "-o", "json"]), "");
+        let report: Value = serde_json::from_str(&found.stdout).unwrap();
+        assert_eq!(
+            (found.code, report["clusters"].as_array().unwrap().len()),
+            (Some(i32::from(report["ok"] == false)), 1)
+        );
+        report["clusters"][0].clone()
+    };
+    let stalled = examine();
+    assert!(stalled["status"] == "fail" && stalled["lagSeconds"].as_u64() >= Some(2), "{stalled}");
+    assert!(fleet.space.versions().is_empty());
+
+    run(&mut fleet.command("sync", &["--selector", "env=prod", "--once"]), "").ok();
+    let mut proxy = Proxy::start(&fleet.space, json!({}));
+    let ca = fleet.space.cluster.ca.pem();
+    let advertise = |port: u16, ca: &str| {
+        let endpoint = json!({"fqdn": format!("127.0.0.1:{port}"), "caCerts": ca});
+        cluster.patch(
+            "clusters",
+            &cluster.id,
+            json!({"spec": {"displayName": "prod\n1", "localClusterAuthEndpoint": endpoint}}),
+        );
+        examine()["endpoint"].take()
+    };
+    for (port, ca, cause) in [
+        (fleet.space.cluster.port, &ca, "is not ace-proxy"),
+        (proxy.port, &cluster.cluster.ca.pem(), "certificate"),
+        (proxy.port, &"junk".into(), "the CA in Rancher cannot be used"),
+    ] {
+        let found = advertise(port, ca);
+        assert!(found["status"] == "fail" && found["message"].to_string().contains(cause), "{found}");
+    }
+    assert_eq!(advertise(proxy.port, &ca)["status"], "ok");
+
+    cluster.hashed_token(&login.user, old_hash);
+    let table = run(&mut fleet.command("doctor", &[]), "");
+    let line = |id: &str| {
+        let found = table.stdout.lines().find(|line| line.contains(&format!("{id} "))).unwrap();
+        found.split_whitespace().collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!((table.code, table.stdout.lines().count()), (Some(1), 4), "{table:?}");
+    let works = format!("127.0.0.1:{}: ace-proxy works", proxy.port);
+    assert_eq!(
+        line(&cluster.id),
+        format!("warn {} prod\\n1 on tunnel 0s 1 up to date; tokens: 1 {works}", cluster.id)
+    );
+    assert!(line(&away.id).starts_with("FAIL") && line(&away.id).contains("503"), "{table:?}");
+
+    proxy.configure(json!({"enabled": false}));
+    assert!(examine()["endpoint"]["message"].to_string().contains("is switched off"));
+    proxy.configure(json!({"proxyProtocol": {"from": ["127.0.0.1"]}}));
+    assert!(examine()["endpoint"]["message"].to_string().contains("sent no PROXY protocol header"));
+}

@@ -1,0 +1,7 @@
+//! `sync --all`, on real apiservers behind a stand-in for Rancher's tunnel.
+
+mod doctor;
+mod routes;
+mod serving;
+mod tunnel;
+mod withdrawing;
