@@ -6,3 +6,11 @@ version: 0.1.0
 appVersion: "0.1.0"
 kubeVersion: ">=1.27.0-0"
 keywords: [rancher, authentication, controller]
+annotations:
+  catalog.cattle.io/display-name: ACE Proxy Sync
+  catalog.cattle.io/release-name: ace-proxy-sync
+  catalog.cattle.io/kube-version: ">= 1.27.0-0"
+  catalog.cattle.io/rancher-version: ">= 2.9.0-0"
+  catalog.cattle.io/os: linux
+  # The pods select Linux nodes, so a cluster may have Windows nodes too.
+  catalog.cattle.io/permits-os: linux,windows

@@ -57,6 +57,10 @@ rbac:
 
 nameOverride: ""
 fullnameOverride: ""
+# For the chart's objects and pods. No selector uses them.
+commonLabels: {}
+# Further objects to install. A map is taken as it is, and a string is a Helm template.
+extraObjects: []
 
 # ---- Pods, on the management side ----
 
@@ -64,8 +68,15 @@ image:
   repository: ace-proxy
   # Empty: the chart's appVersion.
   tag: ""
+  # sha256:..., which wins over the tag.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
+
+global:
+  cattle:
+    # Rancher's Apps page sets this. It goes before an image.repository that names no registry.
+    systemDefaultRegistry: ""
 
 # Copies are safe beside each other, and elect no leader.
 replicaCount: 1
@@ -104,6 +115,8 @@ nodeSelector:
 tolerations: []
 affinity: {}
 topologySpreadConstraints: []
+# Entries for /etc/hosts, such as {ip: 10.0.0.5, hostnames: [rancher.example.com]}.
+hostAliases: []
 
 extraEnv: []
 extraVolumes: []
@@ -113,6 +126,9 @@ podMonitor:
   enabled: false
   labels: {}
   interval: 30s
+  # The alerts select by the label `job`, so keep that.
+  relabelings: []
+  metricRelabelings: []
 
 # Its alerts select the series that `podMonitor` scrapes.
 prometheusRule:

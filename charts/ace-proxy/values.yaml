@@ -21,6 +21,12 @@ tls:
     duration: 2160h
     # Also cover the Service's names and localhost. A public issuer refuses those.
     internalNames: true
+  # Replaces the generated CA with an overlap: see docs/how-to/rotate-ca.md. Unset, the CA stays as it is.
+  caRotation:
+    # The number of the CA to move to. The first is 1.
+    generation: 0
+    # publish, sign and drop, one upgrade each.
+    step: ""
   # "1.2" or "1.3". Empty: 1.2.
   minVersion: ""
   # A list, or one comma-separated string. Governs TLS 1.2 only.
@@ -30,6 +36,11 @@ tls:
   # Who signs client certificates: PEM text (--set-file tls.clientCA=ca.crt), or a file.
   clientCA: ""
   clientCAFile: ""
+
+proxyProtocol:
+  # Networks of the load balancers that send a PROXY header, such as 10.0.0.0/24. These peers must send one,
+  # and no other is believed: see docs/how-to/load-balancer.md.
+  from: []
 
 admin:
   tls:
@@ -108,12 +119,24 @@ limits: {}
 # ---- Pods ----
 # A change here replaces the pods, one at a time.
 
+# Deployment, or DaemonSet for a pod on each node that `nodeSelector` and `tolerations` allow.
+kind: Deployment
+# A port on each pod's node that leads to the proxy. 0: none. The baseline and restricted Pod Security levels forbid one.
+hostPort: 0
+
 image:
   repository: ace-proxy
   # Empty: the chart's appVersion.
   tag: ""
+  # sha256:..., which wins over the tag.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
+
+global:
+  cattle:
+    # Rancher's Apps page sets this. It goes before an image.repository that names no registry.
+    systemDefaultRegistry: ""
 
 # Where the tokens are. Empty: the release's namespace. Rancher writes them to cattle-system.
 tokenNamespace: ""
@@ -161,6 +184,8 @@ tolerations: []
 # Empty: replicas prefer different nodes.
 affinity: {}
 topologySpreadConstraints: []
+# Entries for /etc/hosts, such as {ip: 10.0.0.5, hostnames: [login.example.com]}.
+hostAliases: []
 
 # The source of the volume `audit`, which is mounted at /var/log/ace-proxy. Empty: an emptyDir.
 auditVolume: {}
@@ -176,7 +201,12 @@ extraContainers: []
 
 nameOverride: ""
 fullnameOverride: ""
+# For the chart's objects and pods. No selector uses them.
+commonLabels: {}
+# Further objects to install. A map is taken as it is, and a string is a Helm template.
+extraObjects: []
 
+# This and podDisruptionBudget are for a Deployment.
 replicaCount: 3
 
 podDisruptionBudget:
@@ -192,6 +222,10 @@ service:
   externalTrafficPolicy: ""
   loadBalancerClass: ""
   loadBalancerSourceRanges: []
+  # SingleStack, PreferDualStack or RequireDualStack. The pods listen on both families.
+  ipFamilyPolicy: PreferDualStack
+  # IPv4 and IPv6, in order. Empty: the cluster's.
+  ipFamilies: []
 
 serviceAccount:
   create: true
@@ -233,6 +267,9 @@ serviceMonitor:
   enabled: false
   labels: {}
   interval: 30s
+  # The alerts select by the labels `job` and `namespace`, so keep those.
+  relabelings: []
+  metricRelabelings: []
   # Setting this scrapes over HTTPS. Empty with admin.tls.mode `required`: trust ca.crt of the certificate's Secret.
   tlsConfig: {}
 
@@ -253,7 +290,8 @@ dashboard:
 # its namespace cannot enforce the baseline or restricted Pod Security level. `enabled` above does not govern it.
 webhook:
   enabled: false
-  # On 127.0.0.1, where the apiserver's webhook config points.
+  # Where the apiserver's webhook config points: "::1" on an IPv6-only cluster.
+  host: 127.0.0.1
   port: 6440
   # An address for /healthz, /readyz and /metrics on the host's network. Empty: none.
   adminListen: ""

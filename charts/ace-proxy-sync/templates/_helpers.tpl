@@ -12,6 +12,16 @@
 {{ .Values.serviceAccount.name | default (include "ace-proxy-sync.fullname" .) }}
 {{- end }}
 
+{{/* Rancher's registry goes only before a repository that names none of its own. */}}
+{{- define "ace-proxy-sync.image" -}}
+{{- $image := .Values.image }}
+{{- $registry := dig "cattle" "systemDefaultRegistry" "" (.Values.global | default dict) }}
+{{- if and $registry (not (regexMatch "^(localhost|[^/]*[.:][^/]*)/" $image.repository)) }}
+  {{- trimSuffix "/" $registry }}/
+{{- end }}
+{{- $image.repository }}{{ with $image.digest }}@{{ . }}{{ else }}:{{ $image.tag | default .Chart.AppVersion }}{{ end }}
+{{- end }}
+
 {{- define "ace-proxy-sync.selector" -}}
 app.kubernetes.io/name: {{ include "ace-proxy-sync.name" . | quote }}
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
@@ -32,7 +42,7 @@ metadata:
   namespace: {{ quote . }}
   {{- end }}
   labels:
-    {{- merge (include "ace-proxy-sync.labels" .root | fromYaml) (.labels | default dict) | toYaml | nindent 4 }}
+    {{- merge (include "ace-proxy-sync.labels" .root | fromYaml) (.labels | default dict) (.root.Values.commonLabels | default dict) | toYaml | nindent 4 }}
   {{- with .annotations }}
   annotations:
     {{- toYaml . | nindent 4 }}

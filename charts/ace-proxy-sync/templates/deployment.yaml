@@ -32,7 +32,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge dict $selector .Values.podLabels | toYaml | nindent 8 }}
+        {{- merge dict $selector .Values.podLabels (.Values.commonLabels | default dict) | toYaml | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
@@ -44,14 +44,14 @@ spec:
       enableServiceLinks: false
       securityContext:
         {{- toYaml .Values.podSecurityContext | nindent 8 }}
-      {{- range $key, $value := pick .Values "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" }}
+      {{- range $key, $value := pick .Values "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "hostAliases" }}
       {{- if $value }}
       {{- dict $key $value | toYaml | nindent 6 }}
       {{- end }}
       {{- end }}
       containers:
         - name: sync
-          image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          image: {{ include "ace-proxy-sync.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - sync
@@ -88,7 +88,7 @@ spec:
             - --no-directory
             {{- end }}
             - --namespace={{ .Values.tokenNamespace }}
-            - --admin-listen=0.0.0.0:9090
+            - --admin-listen=[::]:9090
           env:
             - name: RUST_LOG
               value: {{ toJson .Values.log.level }}

@@ -10,4 +10,9 @@ spec:
     - port: admin
       path: /metrics
       interval: {{ quote .Values.podMonitor.interval }}
+      {{- range $key, $value := pick .Values.podMonitor "relabelings" "metricRelabelings" }}
+      {{- if $value }}
+      {{- dict $key $value | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}
 {{- end }}

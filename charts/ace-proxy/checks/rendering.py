@@ -1,4 +1,4 @@
-"""Renders the chart with helm, and reads the result with Kubernetes' own YAML parser."""
+"""Renders a chart with helm, and reads the result with Kubernetes' own YAML parser."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import base64
 import itertools
 import json
 import os
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,30 +14,47 @@ from lab.client import Json
 from lab.process import output_of
 
 CHART = Path(__file__).resolve().parent.parent
+SYNC_CHART = CHART.with_name("ace-proxy-sync")
 
 
-def manifests(values: Json, release: str = "ace-proxy", namespace: str = "cattle-system") -> str:
-    argv = ["template", release, str(CHART), f"--namespace={namespace}", "--kube-version=1.34.0", "--values=-"]
-    return output_of([os.environ["HELM"], *argv], stdin=json.dumps(values))
+def manifests(values: Json, release: str = "", namespace: str = "cattle-system", chart: Path = CHART) -> str:
+    """`release` is the chart's name by default."""
+    argv = ["template", release or chart.name, str(chart), f"--namespace={namespace}", "--kube-version=1.34.0"]
+    return output_of([os.environ["HELM"], *argv, "--values=-"], stdin=json.dumps(values))
+
+
+def parse(documents: str) -> list[Json]:
+    # An empty patch, applied locally, turns YAML into JSON with no cluster.
+    convert = ["patch", "--local", "--filename=-", "--type=merge", "--patch={}", "--output=json"]
+    text = output_of([os.environ["KUBECTL"], *convert], stdin=documents).lstrip()
+    objects = []
+    while text:
+        value, end = json.JSONDecoder().raw_decode(text)
+        objects.append(value)
+        text = text[end:].lstrip()
+    return objects
+
+
+def read_yaml(file: Path) -> Json:
+    """Reads a file that is no Kubernetes object, by making it a field of one."""
+    (wrapper,) = parse("apiVersion: v1\nkind: File\nfile:\n" + textwrap.indent(file.read_text(), "  "))
+    return wrapper["file"]
+
+
+def is_bound(role: Json, binding: Json) -> bool:
+    is_beside = role["metadata"].get("namespace") == binding["metadata"].get("namespace")
+    return bool(is_beside and role["metadata"]["name"] == binding["roleRef"]["name"])
 
 
 @dataclass
 class Release:
-    """The objects that the chart makes from some values."""
+    """The objects that a chart makes from some values."""
 
     objects: list[Json]
 
     @classmethod
-    def render(cls, values: Json, release: str = "ace-proxy", namespace: str = "cattle-system") -> Release:
-        # An empty patch, applied locally, turns YAML into JSON with no cluster.
-        convert = ["patch", "--local", "--filename=-", "--type=merge", "--patch={}", "--output=json"]
-        text = output_of([os.environ["KUBECTL"], *convert], stdin=manifests(values, release, namespace)).lstrip()
-        objects = []
-        while text:
-            value, end = json.JSONDecoder().raw_decode(text)
-            objects.append(value)
-            text = text[end:].lstrip()
-        return cls(objects)
+    def render(cls, values: Json, release: str = "", namespace: str = "cattle-system", chart: Path = CHART) -> Release:
+        return cls(parse(manifests(values, release, namespace, chart)))
 
     def all(self, kind: str) -> list[Json]:
         return [item for item in self.objects if item["kind"] == kind]
@@ -50,6 +68,10 @@ class Release:
         return self.one("Deployment")["spec"]["template"]
 
     @property
+    def container(self) -> Json:
+        return self.pod["spec"]["containers"][0]
+
+    @property
     def config(self) -> Json:
         return json.loads(self.one("ConfigMap")["data"]["config.yaml"])
 
@@ -60,7 +82,7 @@ class Release:
             if not any(subject["name"] == account for subject in binding["subjects"]):
                 continue
             namespace = binding["metadata"].get("namespace", "*")
-            role = self.one(binding["roleRef"]["kind"], binding["roleRef"]["name"])
+            (role,) = (role for role in self.all(binding["roleRef"]["kind"]) if is_bound(role, binding))
             for rule in role["rules"]:
                 rights.update(itertools.product([namespace], rule["verbs"], rule["resources"]))
         return rights

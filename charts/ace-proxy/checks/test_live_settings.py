@@ -92,7 +92,8 @@ class LiveSettings(unittest.TestCase):
         self.assert_live({"upstream": {"frontProxy": front_proxy, "onlyGroups": ["*_group://k8s-*", "a: b # c"]}})
 
     def test_no_values(self) -> None:
-        self.assert_live({}, {"enabled": True, "namespace": "cattle-system"})
+        addresses = {"listen": "[::]:8443", "admin": {"listen": "[::]:9090"}}
+        self.assert_live({}, {"enabled": True, "namespace": "cattle-system", **addresses})
 
     def test_the_switch(self) -> None:
         self.assert_live({"enabled": False})
@@ -132,6 +133,24 @@ class LiveSettings(unittest.TestCase):
         self.assertEqual(json.loads(file)["jwt"], [ISSUER])
         gained = release.rights("ace-proxy") - self.default.rights("ace-proxy")
         self.assertEqual(gained, {("*", "impersonate", "userextras/example.com/tenant")})
+
+    def test_issuers_of_ranchers_users(self) -> None:
+        issuers = {"rancherIssuers": [{"url": "https://127.0.0.1:1", "provider": "genericoidc"}]}
+        self.assert_live({"authentication": {"jwt": [ISSUER], **issuers}}, {"authentication": issuers})
+
+    def test_the_note_on_refusals(self) -> None:
+        self.assertNotIn("refusals", self.default.config)
+        for note in ("Ask: #platform, or see https://wiki.example.com", "é" * 150):
+            self.assert_live({"refusals": {"note": note}})
+
+    def test_proxy_protocol(self) -> None:
+        self.assertNotIn("proxyProtocol", self.default.config)
+        networks = ["10.0.0.0/8", "192.0.2.7", "0.0.0.0/0", "fd00::/8", "::1/128", "::/0", "1:2:3:4:5:6:7:8/128"]
+        self.assert_live({"proxyProtocol": {"from": networks}})
+
+    def test_a_rotation_of_the_ca(self) -> None:
+        for step in ("publish", "sign", "drop"):
+            self.assert_live({"tls": {"caRotation": {"generation": 2, "step": step}}}, {})
 
     def test_passthrough_and_reserved_names(self) -> None:
         self.assert_live({"authentication": {"passthrough": True, "allowReserved": ["system:monitoring"]}})

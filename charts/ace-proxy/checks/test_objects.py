@@ -175,7 +175,7 @@ class Objects(unittest.TestCase):
                 notes = {"note": text}
                 issuer = {
                     "issuer": {"url": "https://127.0.0.1:1", "audiences": [text]},
-                    "claimMappings": {"username": {"claim": text}},
+                    "claimMappings": {"username": {"claim": text, "prefix": ""}},
                 }
                 release = Release.render(
                     {

@@ -26,8 +26,22 @@
 {{ .Values.tls.existingSecret | default (printf "%s-tls" (include "ace-proxy.fullname" .)) }}
 {{- end }}
 
+{{- define "ace-proxy.filesSecretName" -}}
+{{ .Values.filesSecret | default (printf "%s-files" (include "ace-proxy.fullname" .)) }}
+{{- end }}
+
+{{- define "ace-proxy.kind" -}}
+{{ .Values.kind | default "Deployment" }}
+{{- end }}
+
+{{/* Rancher's registry goes only before a repository that names none of its own. */}}
 {{- define "ace-proxy.image" -}}
-{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- $image := .Values.image }}
+{{- $registry := dig "cattle" "systemDefaultRegistry" "" (.Values.global | default dict) }}
+{{- if and $registry (not (regexMatch "^(localhost|[^/]*[.:][^/]*)/" $image.repository)) }}
+  {{- trimSuffix "/" $registry }}/
+{{- end }}
+{{- $image.repository }}{{ with $image.digest }}@{{ . }}{{ else }}:{{ $image.tag | default .Chart.AppVersion }}{{ end }}
 {{- end }}
 
 {{- define "ace-proxy.releaseLabels" -}}
@@ -60,7 +74,7 @@ metadata:
   namespace: {{ quote . }}
   {{- end }}
   labels:
-    {{- merge (include "ace-proxy.labels" .root | fromYaml) (.labels | default dict) | toYaml | nindent 4 }}
+    {{- merge (include "ace-proxy.labels" .root | fromYaml) (.labels | default dict) (.root.Values.commonLabels | default dict) | toYaml | nindent 4 }}
   {{- with .annotations }}
   annotations:
     {{- toYaml . | nindent 4 }}
@@ -81,6 +95,16 @@ metadata:
   value: {{ toJson .Values.log.level }}
 - name: ACE_PROXY_LOG_FORMAT
   value: {{ toJson .Values.log.format }}
+{{- end }}
+
+{{- define "ace-proxy.volumeMounts" -}}
+- name: config
+  mountPath: /etc/ace-proxy
+  readOnly: true
+- name: audit
+  mountPath: /var/log/ace-proxy
+- name: ace-proxy-recordings
+  mountPath: /var/lib/ace-proxy/recordings
 {{- end }}
 
 {{/* What the certificate covers, as JSON: {dns: [], ips: []}. */}}

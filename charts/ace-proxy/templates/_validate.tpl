@@ -18,6 +18,9 @@
   {{- if contains "PRIVATE KEY" $section.clientCA }}
     {{- fail (printf "%s.clientCA holds a private key: give the CA's certificate alone" $path) }}
   {{- end }}
+  {{- if and $section.clientCA (not (regexMatch "\\n-----END CERTIFICATE-----" $section.clientCA)) }}
+    {{- fail (printf "%s.clientCA is cut short, or has lost its line breaks: try --set-file" $path) }}
+  {{- end }}
 {{- end }}
 {{- if and (ne $tls.clientAuth "none") (not (or $tls.clientCA $tls.clientCAFile)) }}
   {{- fail (printf "tls.clientAuth is %s, which needs tls.clientCA or tls.clientCAFile" $tls.clientAuth) }}
@@ -46,15 +49,6 @@
   {{- fail "upstream.azure.resourceId is for a managed identity with no clientId" }}
 {{- end }}
 
-{{- $urls := list }}
-{{- range .Values.authentication.jwt }}{{ $urls = append $urls .issuer.url }}{{ end }}
-{{- range .Values.authentication.rancherIssuers }}
-  {{- if not (has .url $urls) }}
-    {{- fail (printf "authentication.rancherIssuers: %q is not the url of an issuer in authentication.jwt, or is listed twice" .url) }}
-  {{- end }}
-  {{- $urls = without $urls .url }}
-{{- end }}
-
 {{- if and .Values.route.enabled (not .Values.fqdn) }}
   {{- fail "route.enabled needs fqdn: passthrough routes by that name" }}
 {{- end }}
@@ -62,18 +56,33 @@
   {{- fail "a TLSRoute needs route.parentRefs" }}
 {{- end }}
 
-{{- if and .Values.limits.burstPerUser (not .Values.limits.requestsPerSecondPerUser) }}
-  {{- fail "limits.burstPerUser needs limits.requestsPerSecondPerUser" }}
+{{- $rotation := $tls.caRotation | default dict }}
+{{- if ne (empty $rotation.generation) (empty $rotation.step) }}
+  {{- fail "set tls.caRotation.generation and tls.caRotation.step together" }}
 {{- end }}
-{{- if regexMatch "^(1s|1?[0-9]{1,3}ms)$" (.Values.limits.maxCacheAge | default "") }}
-  {{- fail "limits.maxCacheAge must be at least 2s" }}
+{{- if and (eq (int $rotation.generation) 1) (ne $rotation.step "drop") }}
+  {{- fail "the first CA is generation 1: to rotate it, set tls.caRotation.generation to 2" }}
 {{- end }}
-{{- $shutdown := 0 }}
-{{- $milliseconds := dict "ms" 1 "s" 1000 "m" 60000 "h" 3600000 "d" 86400000 }}
-{{- range regexFindAll "[0-9]+[a-z]+" (print (.Values.limits.shutdownDelay | default "5s") (.Values.limits.drainTimeout | default "20s")) -1 }}
-  {{- $shutdown = add $shutdown (mul (regexFind "[0-9]+" . | atoi) (get $milliseconds (regexFind "[a-z]+" .))) }}
+
+{{- if gt ((.Values.refusals | default dict).note | default "" | trim | len) 300 }}
+  {{- fail "refusals.note must be at most 300 bytes" }}
 {{- end }}
-{{- if ge $shutdown (mul .Values.terminationGracePeriodSeconds 1000) }}
-  {{- fail "terminationGracePeriodSeconds must exceed limits.shutdownDelay plus limits.drainTimeout, or kubelet cuts the drain short" }}
+
+{{- if .Values.webhook.enabled }}
+  {{- $ports := list (int .Values.webhook.port) (regexFind "[0-9]*$" .Values.webhook.adminListen | int) (int .Values.hostPort) | compact }}
+  {{- if ne (len $ports) (len (uniq $ports)) }}
+    {{- fail "webhook.port, webhook.adminListen and hostPort are all on the node, so their ports must differ" }}
+  {{- end }}
 {{- end }}
+
+{{- if and .Values.audit.enabled (ne (.Values.audit.path | default "-") "-") }}
+  {{- include "ace-proxy.validateAuditPath" . }}
+{{- end }}
+{{- if and (.Values.recording | default dict).enabled (not (include "ace-proxy.isWritable" (.Values.recordingVolume | default dict))) }}
+  {{- fail "recording.enabled needs a recordingVolume that can be written to" }}
+{{- end }}
+{{- include "ace-proxy.validateFilesSecret" . }}
+{{- include "ace-proxy.validateCiphers" . }}
+{{- include "ace-proxy.validateIssuers" . }}
+{{- include "ace-proxy.validateLimits" . }}
 {{- end }}

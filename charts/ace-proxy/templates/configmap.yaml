@@ -31,9 +31,9 @@
   {{- $_ := set $upstream $key (include "ace-proxy.present" $section | fromYaml) }}
 {{- end }}
 
-{{- $config := dict "enabled" .Values.enabled "namespace" (include "ace-proxy.tokenNamespace" .) "listen" "0.0.0.0:8443" }}
-{{- $_ := set $config "admin" (dict "listen" "0.0.0.0:9090" "tls" (include "ace-proxy.present" $admin | fromYaml)) }}
-{{- range $key, $section := dict "tls" $tls "authentication" $authentication "upstream" $upstream "refusals" (.Values.refusals | default dict) }}
+{{- $config := dict "enabled" .Values.enabled "namespace" (include "ace-proxy.tokenNamespace" .) "listen" "[::]:8443" }}
+{{- $_ := set $config "admin" (dict "listen" "[::]:9090" "tls" (include "ace-proxy.present" $admin | fromYaml)) }}
+{{- range $key, $section := dict "tls" $tls "authentication" $authentication "upstream" $upstream "refusals" (.Values.refusals | default dict) "proxyProtocol" (.Values.proxyProtocol | default dict) }}
   {{- with include "ace-proxy.present" $section }}{{ $_ := set $config $key (fromYaml .) }}{{ end }}
 {{- end }}
 {{- with .Values.limits }}{{ $_ := set $config "limits" . }}{{ end }}

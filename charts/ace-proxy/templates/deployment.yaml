@@ -1,19 +1,30 @@
 {{- /* Nothing in the pod template may depend on a live setting: changing one must restart no pod. */}}
 {{- $fullname := include "ace-proxy.fullname" . }}
 {{- $selector := include "ace-proxy.proxySelector" . | fromYaml }}
-{{- $labels := merge dict $selector .Values.podLabels }}
+{{- $labels := merge dict $selector .Values.podLabels (.Values.commonLabels | default dict) }}
+{{- $kind := include "ace-proxy.kind" . }}
 {{- if eq .Values.upstream.azure.identity "workload" }}
   {{- $_ := set $labels "azure.workload.identity/use" "true" }}
 {{- end }}
 apiVersion: apps/v1
-kind: Deployment
+kind: {{ $kind }}
 {{ include "ace-proxy.metadata" (dict "root" . "labels" $selector) }}
 spec:
+  {{- if eq $kind "Deployment" }}
   replicas: {{ int .Values.replicaCount }}
   strategy:
+  {{- else }}
+  updateStrategy:
+  {{- end }}
     rollingUpdate:
+      {{- if .Values.hostPort }}
+      {{- /* A new pod cannot start on a node until the old one gives up the port. */}}
+      maxSurge: 0
+      maxUnavailable: 1
+      {{- else }}
       maxSurge: 1
       maxUnavailable: 0
+      {{- end }}
   selector:
     matchLabels:
       {{- toYaml $selector | nindent 6 }}
@@ -32,13 +43,14 @@ spec:
       terminationGracePeriodSeconds: {{ int .Values.terminationGracePeriodSeconds }}
       securityContext:
         {{- toYaml .Values.podSecurityContext | nindent 8 }}
-      {{- with include "ace-proxy.present" (pick .Values "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "topologySpreadConstraints") }}
+      {{- with include "ace-proxy.present" (pick .Values "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "topologySpreadConstraints" "hostAliases") }}
       {{- . | nindent 6 }}
       {{- end }}
+      {{- if .Values.affinity }}
       affinity:
-        {{- with .Values.affinity }}
-        {{- toYaml . | nindent 8 }}
-        {{- else }}
+        {{- toYaml .Values.affinity | nindent 8 }}
+      {{- else if eq $kind "Deployment" }}
+      affinity:
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
             - weight: 100
@@ -47,7 +59,7 @@ spec:
                 labelSelector:
                   matchLabels:
                     {{- toYaml $selector | nindent 20 }}
-        {{- end }}
+      {{- end }}
       containers:
         - name: ace-proxy
           image: {{ include "ace-proxy.image" . | quote }}
@@ -66,6 +78,9 @@ spec:
           ports:
             - name: https
               containerPort: 8443
+              {{- with .Values.hostPort }}
+              hostPort: {{ int . }}
+              {{- end }}
             - name: admin
               containerPort: 9090
           readinessProbe:
@@ -86,13 +101,7 @@ spec:
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
           volumeMounts:
-            - name: config
-              mountPath: /etc/ace-proxy
-              readOnly: true
-            - name: audit
-              mountPath: /var/log/ace-proxy
-            - name: ace-proxy-recordings
-              mountPath: /var/lib/ace-proxy/recordings
+            {{- include "ace-proxy.volumeMounts" . | nindent 12 }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -105,7 +114,7 @@ spec:
             {{- /* Where two sources have the same key, the later one wins. */}}
             sources:
               - secret:
-                  name: {{ .Values.filesSecret | default (printf "%s-files" $fullname) | quote }}
+                  name: {{ include "ace-proxy.filesSecretName" . | quote }}
                   optional: true
               - configMap:
                   name: {{ quote $fullname }}

@@ -1,4 +1,5 @@
-{{- if .Values.podDisruptionBudget.enabled }}
+{{- /* A drain evicts no pod of a DaemonSet. */}}
+{{- if and .Values.podDisruptionBudget.enabled (eq (include "ace-proxy.kind" .) "Deployment") }}
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 {{ include "ace-proxy.metadata" (dict "root" .) }}

@@ -3,7 +3,7 @@ apiVersion: v1
 kind: Service
 {{ include "ace-proxy.metadata" (dict "root" . "annotations" $service.annotations) }}
 spec:
-  {{- include "ace-proxy.present" (pick $service "type" "externalTrafficPolicy" "loadBalancerClass" "loadBalancerSourceRanges") | nindent 2 }}
+  {{- include "ace-proxy.present" (pick $service "type" "externalTrafficPolicy" "loadBalancerClass" "loadBalancerSourceRanges" "ipFamilyPolicy" "ipFamilies") | nindent 2 }}
   selector:
     {{- include "ace-proxy.proxySelector" . | nindent 4 }}
   ports:

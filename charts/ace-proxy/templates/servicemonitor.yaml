@@ -16,6 +16,9 @@ spec:
     - port: admin
       path: /metrics
       interval: {{ quote .Values.serviceMonitor.interval }}
+      {{- with include "ace-proxy.present" (pick .Values.serviceMonitor "relabelings" "metricRelabelings") }}
+      {{- . | nindent 6 }}
+      {{- end }}
       {{- with $tlsConfig }}
       scheme: https
       tlsConfig:

@@ -1,5 +1,6 @@
 {{- if .Values.webhook.enabled }}
 {{- $webhook := .Values.webhook }}
+{{- $host := $webhook.host | default "127.0.0.1" }}
 {{- $name := printf "%s-webhook" (include "ace-proxy.fullname" .) }}
 {{- $selector := include "ace-proxy.webhookSelector" . | fromYaml }}
 # An account of its own: the webhook reads tokens, and impersonates nobody.
@@ -18,7 +19,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- toYaml $selector | nindent 8 }}
+        {{- merge dict $selector (.Values.commonLabels | default dict) | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ quote $name }}
       automountServiceAccountToken: true
@@ -46,7 +47,7 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - webhook
-            - --listen=127.0.0.1:{{ int $webhook.port }}
+            - --listen={{ contains ":" $host | ternary (printf "[%s]" $host) $host }}:{{ int $webhook.port }}
             - --namespace={{ include "ace-proxy.tokenNamespace" . }}
             {{- with $webhook.adminListen }}
             - {{ printf "--admin-listen=%s" . | toJson }}
@@ -59,7 +60,7 @@ spec:
             {{- end }}
           readinessProbe:
             httpGet:
-              host: 127.0.0.1
+              host: {{ quote $host }}
               port: {{ int $webhook.port }}
               path: /healthcheck
             periodSeconds: 5

@@ -1,0 +1,73 @@
+{{/* Files that the next pod could not write or read. */}}
+
+{{/* Not empty if a volume with this source can be written to. */}}
+{{- define "ace-proxy.isWritable" -}}
+{{- $isWritable := empty (pick . "configMap" "secret" "projected" "downwardAPI" "image") }}
+{{- range omit . "name" }}
+  {{- if and (kindIs "map" .) .readOnly }}{{ $isWritable = false }}{{ end }}
+{{- end }}
+{{- if $isWritable }}true{{ end }}
+{{- end }}
+
+{{- define "ace-proxy.validateAuditPath" -}}
+{{- $path := clean .Values.audit.path }}
+{{- $empty := dict "emptyDir" dict }}
+{{- $volumes := dict "config" (dict "projected" dict) "audit" (.Values.auditVolume | default $empty) "ace-proxy-recordings" (.Values.recordingVolume | default $empty) }}
+{{- range .Values.extraVolumes }}{{ $_ := set $volumes .name . }}{{ end }}
+{{- $ownMounts := include "ace-proxy.volumeMounts" . | fromYamlArray }}
+
+{{- /* The deepest mount is the one that holds the file. */}}
+{{- $mount := dict }}
+{{- $folder := "" }}
+{{- range concat $ownMounts (.Values.extraVolumeMounts | default list) }}
+  {{- $at := clean .mountPath }}
+  {{- if and (hasPrefix (print $at "/") (print $path "/")) (gt (len $at) (len $folder)) }}
+    {{- $mount = . }}
+    {{- $folder = $at }}
+  {{- end }}
+{{- end }}
+
+{{- $problem := "" }}
+{{- if $mount }}
+  {{- $volume := get $volumes $mount.name | default dict }}
+  {{- $startsEmpty := and (hasKey $volume "emptyDir") (not .Values.extraContainers) }}
+  {{- if or $mount.readOnly (not (include "ace-proxy.isWritable" $volume)) }}
+    {{- $problem = printf "is on the volume %s, which is read-only" $mount.name }}
+  {{- else if or (hasSuffix "/" .Values.audit.path) (and (eq $path $folder) (or $startsEmpty (has $mount $ownMounts))) }}
+    {{- $problem = "is a folder" }}
+  {{- else if and $startsEmpty (ne (dir $path) $folder) }}
+    {{- $problem = printf "is in a folder that the empty volume %s lacks" $mount.name }}
+  {{- end }}
+{{- else if and (.Values.securityContext | default dict).readOnlyRootFilesystem (not (regexMatch "^/(dev|proc)/" $path)) }}
+  {{- $problem = "is under no writable mount" }}
+{{- end }}
+{{- with $problem }}
+  {{- fail (printf "audit.path %s %s: use \"-\", or a file such as /var/log/ace-proxy/audit.log" $.Values.audit.path .) }}
+{{- end }}
+{{- end }}
+
+{{/* Judges only a Secret that Helm can see and that this release cannot be about to change: it may be made later. */}}
+{{- define "ace-proxy.validateFilesSecret" -}}
+{{- $front := .Values.upstream.frontProxy | default dict }}
+{{- $files := dict "upstream.kubeconfig" .Values.upstream.kubeconfig "upstream.frontProxy.certFile" $front.certFile "upstream.frontProxy.keyFile" $front.keyFile }}
+{{- if ne .Values.tls.clientAuth "none" }}
+  {{- $_ := set $files "tls.clientCAFile" .Values.tls.clientCAFile }}
+{{- end }}
+{{- if ne .Values.admin.tls.mode "none" }}
+  {{- range $key, $file := pick .Values.admin.tls "certFile" "keyFile" "clientCAFile" }}
+    {{- $_ := set $files (print "admin.tls." $key) $file }}
+  {{- end }}
+{{- end }}
+
+{{- $name := include "ace-proxy.filesSecretName" . }}
+{{- $secret := lookup "v1" "Secret" .Release.Namespace $name }}
+{{- if and $secret (not .Values.extraObjects) }}
+  {{- $present := concat (keys ($secret.data | default dict)) (list "tls.crt" "tls.key" "chart-client-ca.crt" "chart-admin-client-ca.crt") }}
+  {{- range .Values.extraVolumeMounts }}{{ $present = append $present (trimPrefix "/etc/ace-proxy/" .mountPath) }}{{ end }}
+  {{- range $key, $file := $files }}
+    {{- if and $file (not (contains "/" $file)) (not (has $file $present)) }}
+      {{- fail (printf "%s: the Secret %s has no key %s" $key $name $file) }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- end }}
