@@ -12,7 +12,11 @@ installs_with_ace_off() {
   ! grep PodSecurity "$WORK/install" || die "the chart is not restricted"
   admin rollout status deployment/ace-proxy --timeout 180s >/dev/null
   admin wait pod/box --for condition=Ready --timeout 180s >/dev/null
-  admin get secret ace-proxy-tls -o 'jsonpath={.data.ca\.crt}' | base64 -d >"$WORK/ca.crt"
+  certificate ca >"$WORK/ca.crt"
+  if [ -n "$HAPROXY_FROM" ]; then
+    eventually 30 "an address of the proxy" backends
+    start_haproxy
+  fi
   eventually 60 "the proxy to answer 503" every_address_answers 503 token-nobody:example
   log_in token-nobody:example
   expect "Warning.* off" "$(user auth whoami 2>&1)"
@@ -22,12 +26,33 @@ installs_with_ace_off() {
 switches_on_with_no_restart() {
   local before
   before=$(proxy_pods)
-  helm upgrade ace-proxy "$ROOT/charts/ace-proxy" --reuse-values --set enabled=true >/dev/null
+  upgrade --set enabled=true
   # Nearly all of this wait is kubelet's, which refreshes a pod's volumes about once a minute.
   eventually 180 "ACE to come on" every_pod_is_enabled
   eventually 30 "the proxy to answer 401" every_address_answers 401 token-nobody:example
   same "the pods and their restarts" "$before" "$(proxy_pods)"
 }
+
+# Runs each command of the notes as it stands.
+the_notes_lead_to_a_user_who_lists_pods() (
+  local command
+  local step=0
+  mkdir "$WORK/notes"
+  cd "$WORK/notes" || exit
+  ln -s "$BINARY" ace-proxy
+  ln -s "$KUBECTL" kubectl
+  PATH=$PWD:$PATH
+  trap 'stop "${!:-}"' EXIT
+  helm get notes ace-proxy | sed -n 's/^    //p' >commands
+  while read -r command; do
+    step=$((step + 1))
+    eval "$command" >"$step.out" </dev/null
+    if [[ $command == *'&' ]]; then
+      eventually 30 "the forwarded port" grep Forwarding "$step.out"
+    fi
+  done <commands
+  expect "box .*Running" "$(cat "$step.out")"
+)
 
 the_caller_keeps_their_own_identity_and_rights() {
   admin create role testers --verb get,list,watch,create \
@@ -120,27 +145,21 @@ revocation_ends_an_open_exec() {
 a_rolling_restart_fails_no_request() {
   local before after
   before=$(proxy_pods)
-  addresses >"$WORK/addresses"
-  : >"$WORK/statuses"
-  follow_addresses &
-  steady_requests >>"$WORK/statuses" 2>&1 &
+  start_requests
   admin rollout restart deployment/ace-proxy >/dev/null
   admin rollout status deployment/ace-proxy --timeout 300s >/dev/null
   eventually 90 "the old pods to go" only_three_pods
-  touch "$WORK/done"
-  wait
+  expect_no_failed_request
   after=$(proxy_pods)
   ! grep -Fx "$before" <<<"$after" || die "an old pod is still there"
-  same "the statuses seen" 200 "$(sort -u "$WORK/statuses")"
-  NOTE=", $(grep -c . "$WORK/statuses") requests"
 }
 
 a_new_name_keeps_the_ca() {
   local before
   before=$(certificate tls)
-  helm upgrade ace-proxy "$ROOT/charts/ace-proxy" --reuse-values >/dev/null
+  upgrade
   same "the certificate" "$before" "$(certificate tls)"
-  helm upgrade ace-proxy "$ROOT/charts/ace-proxy" --reuse-values --set fqdn=ace.example.com >/dev/null
+  upgrade --set fqdn=ace.example.com
   same "the CA" "$(cat "$WORK/ca.crt")" "$(certificate ca)"
   [ "$before" != "$(certificate tls)" ] || die "the certificate was not issued again"
 }
@@ -172,19 +191,47 @@ every_pod_is_enabled() {
   done <<<"$pods"
 }
 
+# every_address_answers STATUS TOKEN [CURL_ARGS...]
 every_address_answers() {
   local addresses address
   addresses=$(addresses) || return
   for address in $addresses; do
-    same "the status" "$1" "$(status_at "$address" "$2")"
+    same "the status" "$1" "$(status_at "$address" "${@:2}")"
   done
+}
+
+audit_log() { admin logs --selector app.kubernetes.io/component=proxy -c ace-proxy --tail -1; }
+requests_made() { grep -c . "$WORK/statuses"; }
+
+start_requests() {
+  rm -f "$WORK/done"
+  addresses >"$WORK/addresses"
+  : >"$WORK/statuses"
+  follow_addresses &
+  REQUEST_JOBS=($!)
+  steady_requests >>"$WORK/statuses" 2>&1 &
+  REQUEST_JOBS+=($!)
+}
+
+expect_no_failed_request() {
+  touch "$WORK/done"
+  wait "${REQUEST_JOBS[@]}"
+  same "the statuses seen" 200 "$(sort -u "$WORK/statuses")"
+  NOTE=", $(requests_made) requests"
 }
 
 # Plays kube-proxy's part where there is none, with about its lag.
 follow_addresses() {
+  local backends
   until [ -e "$WORK/done" ]; do
-    addresses >"$WORK/addresses.new" || echo "no ready endpoint" >>"$WORK/statuses"
-    mv "$WORK/addresses.new" "$WORK/addresses"
+    if ! backends=$(backends); then
+      echo "no ready endpoint" >>"$WORK/statuses"
+    elif [ -n "$HAPROXY_FROM" ]; then
+      point_haproxy_at "$backends"
+    else
+      echo "$backends" >"$WORK/addresses.new"
+      mv "$WORK/addresses.new" "$WORK/addresses"
+    fi
     sleep 0.5
   done
 }

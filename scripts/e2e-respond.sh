@@ -48,7 +48,7 @@ a_terminal_session_is_recorded_and_tied_to_its_audit_record() {
   expect '"version":2.*"r","132x43"' "$cast"
   id=$(sed -n '1s/.*"id":"\([^"]*\)".*/\1/p' <<<"$cast")
   expect "ResponseComplete.*\"username\":\"e2e-user\".*\"subresource\":\"exec\".*$id\\.cast" \
-    "$(admin logs --selector app.kubernetes.io/component=proxy -c ace-proxy --tail -1 | grep "$id" | tail -n 1)"
+    "$(audit_log | grep "$id" | tail -n 1)"
 }
 
 an_exec_with_no_terminal_is_recorded_around_its_binary_output() {
