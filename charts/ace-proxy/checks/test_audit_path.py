@@ -38,7 +38,7 @@ class AuditPath(unittest.TestCase):
                 render(path, values)
 
     def test_paths_that_cannot(self) -> None:
-        for path, values, cause in [
+        cases: list[tuple[str, Json, str]] = [
             ("/var/log/audit.log", {}, "no writable mount"),
             ("/var/log/ace-proxy.log", {}, "no writable mount"),
             ("/var/log/ace-proxy/../audit.log", {}, "no writable mount"),
@@ -48,6 +48,7 @@ class AuditPath(unittest.TestCase):
             ("/logs/audit.log", mounted(CLAIM, readOnly=True), "read-only"),
             ("/logs/audit.log", mounted({"nfs": {"server": "nas", "path": "/", "readOnly": True}}), "read-only"),
             ("/var/log/ace-proxy/x/a.log", mounted({"configMap": {"name": "x"}}, "/var/log/ace-proxy/x"), "read-only"),
-        ]:
+        ]
+        for path, values, cause in cases:
             with self.subTest(path), self.assertRaisesRegex(Failure, f"audit.path .*{cause}"):
                 render(path, values)

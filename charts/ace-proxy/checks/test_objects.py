@@ -7,6 +7,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
+from lab.client import Json
 from lab.process import output_of
 
 from rendering import Release
@@ -63,13 +64,14 @@ class Objects(unittest.TestCase):
         self.assertEqual(changing.rights("ace-proxy"), Release.render({}).rights("ace-proxy") | headers)
 
     def test_locks_fail_closed_only_where_the_chart_grants_the_right_to_read_them(self) -> None:
-        for values, is_required in [
+        cases: list[tuple[Json, bool]] = [
             ({}, True),
             ({"locks": {"required": False}}, False),
             ({"rbac": {"create": False}}, False),
             ({"upstream": {"kubeconfig": "other"}}, False),
             ({"rbac": {"create": False}, "locks": {"required": True}}, True),
-        ]:
+        ]
+        for values, is_required in cases:
             release = Release.render({**values, "webhook": {"enabled": True}})
             self.assertEqual('"locks"' in release.one("ConfigMap")["data"]["config.yaml"], is_required, values)
             self.assertEqual("REQUIRE_LOCKS" in str(release.one("DaemonSet")), is_required, values)

@@ -60,7 +60,8 @@ class Upgrades(unittest.TestCase):
         """Takes a step, sees that repeating it or losing its values changes nothing, and returns what pods get."""
         self.upgrade(at(generation, step))
         state = [self.secret("ca"), self.secret("tls")]
-        for values in (at(generation, step), {}):
+        repeats: list[Json] = [at(generation, step), {}]
+        for values in repeats:
             self.upgrade(values)
             self.assertEqual([self.secret("ca"), self.secret("tls")], state)
         return state[1]
