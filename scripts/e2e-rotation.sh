@@ -50,7 +50,7 @@ trust_the_published_cas() {
   eventually 30 "more requests" has_made_requests $(($(requests_made) + 50))
 }
 
-# Twelve in a row, since a load balancer chooses the pod and the steady requests take turns too.
+# Many times over, since a load balancer may choose the pod, and the steady requests take turns too.
 every_pod_is_signed_by() {
   local _
   for _ in {1..12}; do
