@@ -13,8 +13,9 @@ use serde_json::Value;
 use super::{
     client::Client,
     error::ApiError,
-    list::{ListMetadata, ListReader, Listed},
+    list::{ListReader, Listed},
     object::Object,
+    page::ListMetadata,
     proof::{Census, Checkpoint, Revision},
     resource::Resource,
 };
@@ -125,7 +126,7 @@ impl Api {
         let mut params = self.selectors.clone().limit(PAGE_SIZE);
         loop {
             let body = self.client.open(page(&self.requests, &params)?).await?;
-            (reader, params.continue_token) = reader.read_page(body).await?;
+            params.continue_token = reader.read_page(body).await?;
             if params.continue_token.is_none() {
                 return Ok(reader.listed);
             }

@@ -51,7 +51,7 @@ impl Client {
 
     /// A client of the same apiserver that shares no connection with this one.
     pub fn with_own_connections(&self) -> Self {
-        Self::new(&self.service.upstream)
+        Self { service: self.service.with_own_connections() }
     }
 
     pub(super) fn connections_made(&self) -> usize {
@@ -96,7 +96,7 @@ impl Client {
     }
 
     async fn attempt(&self, request: Request<Vec<u8>>) -> Result<Body, ApiError> {
-        let (head, body) = self.service.client.send(request.map(Body::from)).await?.into_parts();
+        let (head, body) = self.service.send(request.map(Body::from)).await?.into_parts();
         if head.status.is_success() {
             return Ok(body);
         }

@@ -15,12 +15,15 @@ use tokio_util::{
 
 use super::{client::MAX_OBJECT_BYTES, error::ApiError, object::Object};
 
+/// Enough for a bookmark, which is all that most watches ever carry.
+const FIRST_BUFFER_BYTES: usize = 512;
+
 /// Reads a watch's body as events.
 pub(super) fn events(body: Body) -> impl Stream<Item = Result<(Change, Object), ApiError>> + Unpin {
     let bytes =
         StreamReader::new(body.into_data_stream().map_err(|error| io::Error::other(ApiError::from(error))));
     let codec = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), MAX_OBJECT_BYTES);
-    FramedRead::new(bytes, codec).map(|line| {
+    FramedRead::with_capacity(bytes, codec, FIRST_BUFFER_BYTES).map(|line| {
         parse_event(&line.map_err(|error| ApiError::Failed(format!("the watch broke: {error}")))?)
     })
 }

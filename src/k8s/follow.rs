@@ -123,9 +123,10 @@ impl<S: Sink> Follower<'_, S> {
         let decode = self.sink.decoder();
         let asked_at = Instant::now();
         let connections_made = connection.client.connections_made();
-        let Listed { records, census } = connection.list(move |object| decode(object)).await?;
+        // Boxed, so that they take no room during the watch.
+        let Listed { records, census } = Box::pin(connection.list(move |object| decode(object))).await?;
         let mut proof = Proof::new(census);
-        let first = connection.watch(proof.position(), self.period()).await?;
+        let first = Box::pin(connection.watch(proof.position(), self.period())).await?;
         self.load(records);
         if self.freshness.is_contradicted() {
             // A watch cache that has outlived a restore would replay the lost history over this list.

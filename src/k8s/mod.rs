@@ -15,6 +15,7 @@ mod freshness;
 pub mod fuzz;
 mod list;
 mod object;
+mod page;
 mod proof;
 mod resource;
 mod reviewer;

@@ -61,9 +61,10 @@ impl<S: Sink> Rounds<'_, S> {
             if let Some(rest) = SHORTEST_ROUND.checked_sub(opened.elapsed()) {
                 sleep(rest).await;
             }
-            let checkpoint = self.connection.checkpoint().await?;
+            // Requests are boxed, so that they take no room during the watch.
+            let checkpoint = Box::pin(self.connection.checkpoint()).await?;
             let position = self.proof.lock().position();
-            body = self.connection.watch(position, self.period).await?;
+            body = Box::pin(self.connection.watch(position, self.period)).await?;
 
             let mut proof = self.proof.lock();
             if connections_made != self.connection.client.connections_made() {
@@ -109,7 +110,7 @@ impl<S: Sink> Rounds<'_, S> {
     async fn take_censuses(&self) -> Result<Infallible, ApiError> {
         loop {
             self.census_due.notified().await;
-            match self.shared.census().await {
+            match Box::pin(self.shared.census()).await {
                 Ok(census) => self.freshness.confirm(self.await_agreement(&census).await?),
                 // That says nothing of the watch. The copy ages, and the next round tries again.
                 Err(error) => {

@@ -31,7 +31,7 @@ static FAILURES: LogThrottle = LogThrottle::per_second(2);
 
 /// How each token and user stood after its last run. Those that Rancher lacks take no room.
 #[derive(Default)]
-pub struct Ledger(Mutex<HashMap<Key, Progress>>);
+pub struct Ledger(Mutex<HashMap<Key, Box<Progress>>>);
 
 #[derive(Default)]
 struct Progress {
@@ -50,10 +50,10 @@ struct Progress {
 impl Ledger {
     /// Brings one key up to date, or says when to try again.
     pub async fn reconcile(&self, writer: &Writer<'_>, key: &Key, mut facts: Facts) -> Option<Duration> {
-        let mut entry = self.0.lock().get_mut(key).map(Progress::check_out).unwrap_or_default();
+        let mut entry = self.0.lock().get_mut(key).map(|entry| entry.check_out()).unwrap_or_default();
         let retry = entry.reconcile(writer, key, &mut facts).await;
         if entry.fingerprint.is_some() || entry.user_differs || retry.is_some() {
-            self.0.lock().insert(key.clone(), entry);
+            self.0.lock().insert(key.clone(), Box::new(entry));
         } else {
             self.0.lock().remove(key);
         }

@@ -12,6 +12,7 @@ use http::{Request, Response, header};
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+use tokio::time::sleep;
 
 use super::{body::OutboundBody, error::SendError, vetting::Vetting};
 use crate::{budget::costs, net::Dialer};
@@ -21,10 +22,27 @@ const MAX_IDLE_BYTES: usize = 4 << 20;
 /// How long an idle connection is kept: far below the apiserver's 90 s and most load balancers' 60 s, so that
 /// they never close first.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
-/// The most that one stalled response holds, and so the limit on its headers too.
-const MAX_BUFFER_BYTES: usize = 128 << 10;
 const TLS_BUFFER_BYTES: usize = 40 << 10;
 const MAX_RESPONSE_HEADERS: usize = 1024;
+
+/// How far a connection's read buffer may grow. That is the most that one stalled response holds, and so the limit on
+/// its headers too.
+#[derive(Clone, Copy, Default)]
+pub enum Buffers {
+    #[default]
+    Large,
+    /// For a connection that carries one list and then a quiet watch. A fleet has thousands.
+    Small,
+}
+
+impl Buffers {
+    fn max_bytes(self) -> usize {
+        match self {
+            Self::Large => 128 << 10,
+            Self::Small => 16 << 10,
+        }
+    }
+}
 
 type Idle = Mutex<Vec<IdleConnection>>;
 
@@ -33,6 +51,12 @@ struct IdleConnection {
     since: Instant,
     /// What its buffers hold. They never shrink.
     footprint: usize,
+}
+
+impl IdleConnection {
+    fn is_usable(&self, now: Instant) -> bool {
+        !self.sender.is_closed() && now - self.since < IDLE_TIMEOUT
+    }
 }
 
 /// A response's body, and the connection that it comes over.
@@ -57,13 +81,16 @@ impl Http1Body {
 pub struct Http1 {
     idle: Arc<Idle>,
     dials: Arc<AtomicUsize>,
+    buffers: Buffers,
     vetting: Vetting,
 }
 
 impl Http1 {
     /// An empty pool, which counts each connection that it opens in `dials`.
-    pub fn new(dials: Arc<AtomicUsize>, vetting: Vetting) -> Self {
-        Self { idle: Arc::default(), dials, vetting }
+    pub fn new(dials: Arc<AtomicUsize>, buffers: Buffers, vetting: Vetting) -> Self {
+        let idle = Arc::default();
+        tokio::spawn(close_when_unused(Arc::downgrade(&idle)));
+        Self { idle, dials, buffers, vetting }
     }
 
     pub async fn send(
@@ -94,7 +121,7 @@ impl Http1 {
 
     pub async fn connect_and_vet(&self, dialer: &Dialer) -> Result<SendRequest<OutboundBody>, SendError> {
         self.dials.fetch_add(1, Relaxed);
-        let mut sender = connect(dialer).await?;
+        let mut sender = connect(dialer, self.buffers).await?;
         self.vetting
             .vet(&dialer.endpoint, async |mut head, path, body| {
                 *head.uri_mut() = path.into();
@@ -109,9 +136,19 @@ impl Http1 {
     fn take_idle(&self) -> Option<IdleConnection> {
         let mut idle = self.idle.lock();
         let now = Instant::now();
-        idle.retain(|idle| !idle.sender.is_closed() && now - idle.since < IDLE_TIMEOUT);
+        idle.retain(|idle| idle.is_usable(now));
         let newest = idle.iter().rposition(|idle| idle.sender.is_ready())?;
         Some(idle.remove(newest))
+    }
+}
+
+/// Closes the idle connections of a pool that no request comes to, for as long as there is the pool.
+async fn close_when_unused(pool: Weak<Idle>) {
+    loop {
+        sleep(IDLE_TIMEOUT).await;
+        let Some(idle) = pool.upgrade() else { return };
+        let now = Instant::now();
+        idle.lock().retain(|idle| idle.is_usable(now));
     }
 }
 
@@ -123,10 +160,10 @@ fn write_buffers(request: &Request<OutboundBody>) -> usize {
     .saturating_sub(FIRST_SIZE)
 }
 
-async fn connect(dialer: &Dialer) -> Result<SendRequest<OutboundBody>, SendError> {
+async fn connect(dialer: &Dialer, buffers: Buffers) -> Result<SendRequest<OutboundBody>, SendError> {
     let link = TokioIo::new(dialer.http1().await.map_err(|error| SendError::Connect(error.into()))?);
     let handshake =
-        Builder::new().max_buf_size(MAX_BUFFER_BYTES).max_headers(MAX_RESPONSE_HEADERS).handshake(link);
+        Builder::new().max_buf_size(buffers.max_bytes()).max_headers(MAX_RESPONSE_HEADERS).handshake(link);
     let (sender, connection) = handshake.await.map_err(|error| SendError::Connect(error.into()))?;
     tokio::spawn(connection.with_upgrades());
     Ok(sender)

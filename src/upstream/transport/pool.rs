@@ -19,7 +19,7 @@ use super::{
     credentials::Credentials,
     error::SendError,
     host,
-    http1::Http1,
+    http1::{Buffers, Http1},
     http2::Http2,
     inbox::Inbox,
     prefix::under_prefix,
@@ -99,6 +99,7 @@ impl Outbound {
 pub struct Pool {
     current: Mutex<Option<Arc<Connections>>>,
     http1_dials: Arc<AtomicUsize>,
+    http1_buffers: Buffers,
     vetting: Vetting,
 }
 
@@ -113,6 +114,11 @@ impl Pool {
     /// A pool whose every connection is first proved to be a front proxy's.
     pub fn of_front_proxy() -> Self {
         Self { vetting: Vetting::FrontProxy, ..Self::default() }
+    }
+
+    /// A pool for the proxy's own lists, watches and writes.
+    pub fn for_own_requests() -> Self {
+        Self { http1_buffers: Buffers::Small, ..Self::default() }
     }
 
     pub async fn send(
@@ -144,7 +150,7 @@ impl Pool {
         current.take_if(|connections| !Arc::ptr_eq(&connections.dialer, dialer));
         let new = || Connections {
             dialer: dialer.clone(),
-            http1: Http1::new(self.http1_dials.clone(), self.vetting),
+            http1: Http1::new(self.http1_dials.clone(), self.http1_buffers, self.vetting),
             shared: Http2::new(REPLY_WINDOW, self.vetting),
             streaming: Http2::new(STREAMING_WINDOW, self.vetting),
         };
