@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
+use serde_json::json;
 
 use crate::{
     k8s::Object,
@@ -115,7 +116,8 @@ pub struct UserCopy {
     pub meta: Meta,
     pub created: Option<Timestamp>,
     pub user: Arc<User>,
-    pub fields: UserFields,
+    /// As JSON, which takes far less room than parsed values.
+    fields: Box<str>,
 }
 
 impl UserCopy {
@@ -124,8 +126,12 @@ impl UserCopy {
             meta: Meta::decode(object, id),
             created: object.metadata.creation_timestamp,
             user: Arc::new(User::decode(object)),
-            fields: object.fields().unwrap_or_default(),
+            fields: json!(object.fields::<UserFields>().unwrap_or_default()).to_string().into(),
         }
+    }
+
+    pub fn fields(&self) -> UserFields {
+        serde_json::from_str(&self.fields).unwrap_or_default()
     }
 }
 

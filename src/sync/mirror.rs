@@ -14,6 +14,7 @@ use super::{
     key::Key,
     metrics::Reading,
     plan::Facts,
+    queue::Work,
     reconcile::Ledger,
     skip::UNPROVEN,
     view::View,
@@ -28,8 +29,9 @@ const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
 const REMINDER_INTERVAL: Duration = Duration::from_secs(300);
 /// How long a watch lasts in a fleet, where all of them go through Rancher's server. Load balancers allow a minute.
 const FLEET_WATCH: Duration = Duration::from_secs(50);
-/// The workers that each cluster of a fleet has for itself. It borrows the rest for a backlog.
-const FLEET_WORKERS: usize = 3;
+/// The workers that each cluster of a fleet has for itself. It borrows more for a backlog. Only one takes bulk work, or
+/// a fleet that is loading would hold a connection for each.
+const FLEET_WORKERS: &[Work] = &[Work::Urgent, Work::Urgent, Work::Any];
 /// How long a borrowed worker waits for a key before it leaves.
 const BORROWED_PATIENCE: Duration = Duration::from_millis(100);
 
@@ -72,14 +74,14 @@ impl Mirror {
     /// Mirrors for ever. It may be dropped at any point: the next start takes up whatever was left half done.
     pub async fn run(&self) {
         let writer = Writer::new(&self.feed.clusters, self.feed.on, self.always);
-        let own_workers = if self.share.is_some() { FLEET_WORKERS } else { CONCURRENCY };
-        let work = async || {
+        let own_workers = if self.share.is_some() { FLEET_WORKERS } else { &[Work::Any; CONCURRENCY] };
+        let work = async |kind: &Work| {
             loop {
-                self.work_on(&writer, self.feed.inbox.queue.next().await).await;
+                self.work_on(&writer, self.feed.inbox.queue.next_of(*kind).await).await;
             }
         };
         tokio::join!(
-            join_all((0..own_workers).map(|_| work())),
+            join_all(own_workers.iter().map(work)),
             self.work_off_backlogs(),
             self.feed.follow(),
             self.seek_evidence(),
@@ -104,7 +106,7 @@ impl Mirror {
                     self.work_on(&writer, key).await;
                 }
             };
-            join_all((FLEET_WORKERS..CONCURRENCY).map(|_| work())).await;
+            join_all((1..CONCURRENCY).map(|_| work())).await;
         }
     }
 

@@ -18,6 +18,14 @@ use super::key::Key;
 
 const BACKLOG: usize = 16;
 
+/// Which keys a worker takes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Work {
+    Any,
+    /// Changes and retries, but no bulk work.
+    Urgent,
+}
+
 #[derive(Default)]
 pub struct Queue {
     state: Mutex<Waiting>,
@@ -57,11 +65,16 @@ impl Queue {
 
     /// Waits for a key. A change from then on needs another run, which begins after [`Self::done`].
     pub async fn next(&self) -> Key {
+        self.next_of(Work::Any).await
+    }
+
+    /// Waits for a key of the kind that a worker takes.
+    pub async fn next_of(&self, work: Work) -> Key {
         loop {
             let woken = self.wake.notified();
             let next_retry = {
                 let mut state = self.state.lock();
-                if let Some(key) = state.start() {
+                if let Some(key) = state.start(work) {
                     return key;
                 }
                 state.schedule.first().map(|(until, _)| *until)
@@ -110,10 +123,11 @@ impl Queue {
 }
 
 impl Waiting {
-    fn start(&mut self) -> Option<Key> {
+    fn start(&mut self, work: Work) -> Option<Key> {
         let now = Instant::now();
         let due = self.schedule.iter().take_while(|(until, _)| *until <= now).map(|(_, key)| key);
-        let mut candidates = self.changed.keys().chain(due).chain(self.bulk.keys());
+        let bulk = self.bulk.keys().take_while(|_| work == Work::Any);
+        let mut candidates = self.changed.keys().chain(due).chain(bulk);
         let key = candidates.find(|key| !self.running.contains_key(key))?.clone();
 
         let postponed = self.postponed.remove(&key);
@@ -146,6 +160,16 @@ mod tests {
         queue.push(token("revoked"));
         assert_eq!(queue.next().await, token("revoked"));
         assert_eq!(queue.next().await, failed);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_worker_for_urgent_keys_leaves_bulk_work_to_others() {
+        let queue = Queue::default();
+        queue.push_bulk([token("a"), token("b")]);
+        assert_eq!(queue.next_of(Work::Urgent).now_or_never(), None);
+        queue.push(token("b"));
+        assert_eq!(queue.next_of(Work::Urgent).await, token("b"));
+        assert_eq!(queue.next().await, token("a"));
     }
 
     #[tokio::test(start_paused = true)]

@@ -40,7 +40,7 @@ pub enum UserDefect {
 }
 
 /// The fields of a `ClusterUserAttribute`, as they are stored.
-#[derive(Default, PartialEq, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct UserFields {
     enabled: Value,

@@ -101,10 +101,11 @@ impl Account {
     pub fn admit(&self) -> Result<(), Skip> {
         let (enabled, profile) = self.in_rancher()?;
         let Some(copy) = self.untouchable_copy() else { return Ok(()) };
-        let has_no_more_groups = copy.fields.profile().is_some_and(|theirs| {
+        let fields = copy.fields();
+        let has_no_more_groups = fields.profile().is_some_and(|theirs| {
             theirs.groups.iter().all(|group| profile.groups.binary_search(group).is_ok())
         });
-        let is_harmless = copy.fields.enabled() == Some(false) || enabled && has_no_more_groups;
+        let is_harmless = fields.enabled() == Some(false) || enabled && has_no_more_groups;
         is_harmless.then_some(()).ok_or(Skip::UserInTheWay)
     }
 
@@ -113,11 +114,12 @@ impl Account {
         let (Some(copy), Ok((enabled, profile))) = (self.untouchable_copy(), self.in_rancher()) else {
             return false;
         };
-        copy.fields.enabled() != Some(enabled)
-            || copy.fields.profile().is_none_or(|theirs| {
+        let fields = copy.fields();
+        fields.enabled() != Some(enabled)
+            || fields.profile().is_none_or(|theirs| {
                 BTreeSet::from_iter(&theirs.groups) != BTreeSet::from_iter(&profile.groups)
                     // Rancher first writes a user with no extras.
-|| !theirs.extras.is_empty() && theirs.extras != profile.extras
+                    || !theirs.extras.is_empty() && theirs.extras != profile.extras
             })
     }
 

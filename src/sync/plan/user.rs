@@ -189,7 +189,7 @@ impl UserFacts {
             (Fate::Follow, Some((enabled, profile)), Some(copy)) => {
                 self.follow(enabled, profile, copy, notes)
             }
-            (Fate::Disable, _, Some(copy)) if copy.fields.enabled() != Some(false) => {
+            (Fate::Disable, _, Some(copy)) if copy.fields().enabled() != Some(false) => {
                 Vec::from_iter(Step::amend(UserCopies, name, &copy.meta, Some(json!({"enabled": false}))))
             }
             (Fate::Delete, _, Some(copy)) => Vec::from_iter(Step::delete(UserCopies, name, &copy.meta)),
@@ -208,21 +208,22 @@ impl UserFacts {
 
     fn follow(&self, enabled: bool, wanted: &Profile, copy: &UserCopy, notes: &mut Notes) -> Vec<Step> {
         let name = &self.account.name;
-        let stored = copy.fields.profile().filter(|stored| stored.last_refresh == wanted.last_refresh);
+        let theirs = copy.fields();
+        let stored = theirs.profile().filter(|stored| stored.last_refresh == wanted.last_refresh);
         let asks = stored.as_ref().is_some_and(|stored| stored.needs_refresh);
         // If Rancher knew of the request and has dropped it, asking again would never end.
         let is_new_request = asks && !wanted.needs_refresh && !notes.refresh_is_known;
         notes.refresh_is_known = wanted.needs_refresh || asks && notes.refresh_is_known;
         let needs_refresh = wanted.needs_refresh || is_new_request;
 
-        let is_current = copy.fields.enabled() == Some(enabled)
+        let is_current = theirs.enabled() == Some(enabled)
             && stored.is_some_and(|stored| {
                 stored.groups == wanted.groups
                     && stored.extras == wanted.extras
                     && stored.needs_refresh == needs_refresh
             });
         let changes = (!is_current).then(|| {
-            let mut fields = copy.fields.changes_to(enabled, wanted);
+            let mut fields = theirs.changes_to(enabled, wanted);
             fields["needsRefresh"] = needs_refresh.into();
             fields
         });
@@ -230,8 +231,8 @@ impl UserFacts {
             Step::report(Attributes, name, &attribute.version, json!({"NeedsRefresh": true}))
         });
         // Rancher's mirror adds the extras only at the user's next login.
-        let grants_the_same = copy.fields.enabled() == Some(enabled)
-            && copy.fields.profile().is_some_and(|stored| stored.groups == wanted.groups);
+        let grants_the_same = theirs.enabled() == Some(enabled)
+            && theirs.profile().is_some_and(|stored| stored.groups == wanted.groups);
         Step::amend(UserCopies, name, &copy.meta, changes)
             .map(|step| step.cosmetic(grants_the_same))
             .into_iter()
