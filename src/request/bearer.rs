@@ -61,11 +61,18 @@ mod tests {
     #[test]
     fn an_unreadable_credential_is_not_an_absent_one() {
         assert_eq!(token(&[("sec-websocket-protocol", "v5.channel.k8s.io")]), Ok(None));
-        for value in ["", "Bearer", "Bearer  ", "Basic YTpi", "a:b"] {
+        for value in ["", "Basic", "Basic YTpi", "a:b"] {
             assert_eq!(token(&[("authorization", value)]), Err(Reason::NoCredential), "{value:?}");
         }
         assert!(token(&[("authorization", "Bearer a"), ("authorization", "Bearer b")]).is_err());
         assert!(token(&[("sec-websocket-protocol", "base64url.bearer.authorization.k8s.io.***")]).is_err());
+    }
+
+    #[test]
+    fn an_empty_bearer_is_no_credential() {
+        for value in ["Bearer", "bearer  "] {
+            assert_eq!(token(&[("authorization", value)]), Ok(None), "{value:?}");
+        }
     }
 
     proptest! {
