@@ -37,19 +37,6 @@ class Options:
 
 
 @dataclass
-class ProxyConfig(lab.proxy.Config):
-    """The lab's config file, with an `authentication` section."""
-
-    authentication: Json = None
-
-    def write(self) -> None:
-        super().write()
-        if self.authentication:
-            with self.path.open("a") as file:
-                file.write(f"authentication: {json.dumps(self.authentication)}\n")
-
-
-@dataclass
 class Proxy:
     """A running ace-proxy or peer."""
 
@@ -107,8 +94,9 @@ class Bench:
         """A ready ace-proxy, with default settings but for the keys in `upstream`, `recording` and `authentication`."""
         port = free_port()
         path = self.folder / f"{port}.yaml"
-        config = ProxyConfig(
-            path, namespace=namespace, port=port, upstream=upstream, recording=recording, authentication=authentication
+        sections = f"authentication: {json.dumps(authentication)}\n" if authentication else ""
+        config = lab.proxy.Config(
+            path, namespace=namespace, port=port, upstream=upstream, recording=recording, sections=sections
         )
         log = self.folder / f"ace-proxy-{port}.log"
         with lab.proxy.start(binary or self.options.binary, config, upstream_port, log, cores, flags) as process:
