@@ -5,14 +5,14 @@ use std::{
         Arc, Weak,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use http::{Request, Response, header};
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::{body::OutboundBody, error::SendError, vetting::Vetting};
 use crate::{budget::costs, net::Dialer};
@@ -195,5 +195,25 @@ impl Drop for Checkout {
                 idle.push(IdleConnection { sender, since: Instant::now(), footprint: self.footprint });
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::{io::AsyncReadExt, time::timeout};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn an_idle_connection_is_closed_though_no_further_request_comes() {
+        let pool = Http1::new(Arc::default(), Buffers::Small, Vetting::default());
+        let (near, mut far) = tokio::io::duplex(64);
+        let (sender, connection) = Builder::new().handshake(TokioIo::new(near)).await.unwrap();
+        tokio::spawn(connection);
+        drop(Checkout { sender: Some(sender), footprint: 0, pool: Arc::downgrade(&pool.idle) });
+
+        assert!(timeout(IDLE_TIMEOUT / 2, far.read_u8()).await.is_err(), "it was not kept");
+        let end = timeout(2 * IDLE_TIMEOUT, far.read_u8()).await.expect("it is still open");
+        assert_eq!(end.unwrap_err().kind(), std::io::ErrorKind::UnexpectedEof);
     }
 }
