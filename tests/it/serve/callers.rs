@@ -30,7 +30,10 @@ fn a_certificate_is_the_same_person_as_at_the_apiserver_once_opted_in() {
         };
     let tls = member_of("devs");
     let holder = Endpoint::http2(proxy.port, tls.clone());
-    assert_eq!(holder.whoami("").user(), Endpoint::http1(space.cluster.port, tls).whoami("").user());
+    assert_eq!(
+        comparable(holder.whoami("").user()),
+        Endpoint::http1(space.cluster.port, tls).whoami("").user()
+    );
     let with_spare = ca.issue("u-spare");
     let spare = ca.issue_until("old", SystemTime::now() - Duration::from_secs(60));
     replace_file(
@@ -98,8 +101,8 @@ fn a_service_accounts_name_gains_no_group_that_it_did_not_claim() {
     let tls = space.cluster.ca.client_config(Some(&space.cluster.ca.issue(account)));
     let [direct, proxied] =
         [space.cluster.port, proxy.port].map(|port| Endpoint::http1(port, tls.clone()).whoami("").user());
-    assert_eq!(proxied, direct);
     assert_eq!(proxied["groups"], json!(["system:authenticated"]));
+    assert_eq!(comparable(proxied), direct);
 }
 
 #[test]

@@ -14,19 +14,14 @@ use super::{
     client::Endpoint,
     etcd::Etcd,
     pki::{Authority, Pair},
-    process::{Process, free_port, run, tool, when_the_tests_end},
+    process::{Process, free_port, tool, when_the_tests_end},
     scratch::{replace_file, unique},
+    version::flags_of_version,
     wait::eventually_eq,
 };
 
 pub const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
-
-/// The 34 of kube-apiserver 1.34.
-static KUBERNETES_MINOR: LazyLock<u32> = LazyLock::new(|| {
-    let version = run(tool("kube-apiserver").arg("--version"), "").ok();
-    version.split('.').nth(1).unwrap().parse().unwrap()
-});
 
 pub struct Cluster {
     apiserver: Mutex<Option<Process>>,
@@ -129,9 +124,7 @@ impl Cluster {
             // With etcd 3.4, a watch without a resourceVersion would time out.
             "--feature-gates=WatchList=false",
         ]);
-        if *KUBERNETES_MINOR >= 33 {
-            command.arg("--requestheader-uid-headers=X-Remote-Uid");
-        }
+        command.args(flags_of_version());
         for (flag, file) in [
             ("--client-ca-file", &self.ca.file),
             ("--requestheader-client-ca-file", &self.front_ca.file),

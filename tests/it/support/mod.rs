@@ -20,6 +20,7 @@ mod scratch;
 mod space;
 mod stand_in;
 mod stream;
+mod version;
 mod wait;
 
 pub(crate) use self::mode::also_as_front_proxy;
@@ -42,5 +43,6 @@ pub use self::{
     space::{Login, Space, sha3_hash},
     stand_in::{Answer, Apiserver, Seen, StandIn, TUNNEL_TAIL_BYTES, is_watch},
     stream::{Raw, Stream, bearer, trickle},
+    version::comparable,
     wait::{PATIENCE, eventually, eventually_eq},
 };
