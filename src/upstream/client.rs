@@ -44,10 +44,8 @@ impl Upstream {
     /// A new service, for the one `k8s::Client` to wrap.
     pub fn own_service(&self) -> OwnService {
         let upstream = self.clone();
-
         let service = tower::service_fn(move |request: Request<Body>| {
             let upstream = upstream.clone();
-
             async move {
                 let (mut head, body) = request.into_parts();
                 let pool = head.extensions.remove::<Arc<Pool>>().ok_or("the request names no pool")?;

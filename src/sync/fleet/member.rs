@@ -246,7 +246,6 @@ fn log(event: Event) {
         Event::Unproven(count) => {
             warn!(count, "leaving copies that Rancher can no longer revoke: {UNPROVEN}")
         }
-
         _ => {}
     }
 }
