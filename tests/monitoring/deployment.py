@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness import management, rancher
-from harness.bench import ProxyConfig
 from harness.stand_in import control
 from harness.stand_in.server import LOCAL
 from lab import cluster, kubeconfig, proxy
@@ -43,7 +42,8 @@ def start(folder: Path, servers: contextlib.ExitStack) -> Deployment:
 
     issuer = f"https://127.0.0.1:{free_port()}"
     recording = {"path": str(folder / "recordings")}
-    config = ProxyConfig(folder / "config.yaml", recording=recording, authentication=_sign_in(folder, issuer))
+    sections = f"authentication: {json.dumps(_sign_in(folder, issuer))}\n"
+    config = proxy.Config(folder / "config.yaml", recording=recording, sections=sections)
     log = folder / "ace-proxy.log"
     process = servers.enter_context(proxy.start(os.environ["ACE_PROXY"], config, downstream.port, log))
     targets = {
