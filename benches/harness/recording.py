@@ -88,7 +88,7 @@ def pod(bench: Bench) -> Iterator[None]:
     """Runs the kubelet of a pod `box` in the default namespace."""
     port = free_port()
     files = [bench.folder / name for name in ["tls.crt", "tls.key", "front/ca.crt"]]
-    argv = [sys.executable, programs.ROOT / "scripts/lab/kubelet.py", str(port), *files]
+    argv: list[str | Path] = [sys.executable, programs.ROOT / "scripts/lab/kubelet.py", str(port), *files]
     with running(argv, bench.folder / "kubelet.log") as kubelet, bench.cluster.admin() as admin:
         kubelet.wait_until("the kubelet", lambda: "listening" in kubelet.log_tail())
         status = {
