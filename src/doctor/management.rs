@@ -14,7 +14,7 @@ use crate::{
     sync::{
         Clusters, Key, Management, Remit, Survey, SyncError, UNPROVEN, USER_DIFFERS, USER_DIFFERS_REMEDY,
     },
-    util::text::printable,
+    util::text::{first_of, printable},
 };
 
 const EXAMPLES_SHOWN: usize = 3;
@@ -111,7 +111,7 @@ async fn examine_cluster(clusters: &Clusters, findings: &mut Vec<Finding>) -> Re
     let survey = Survey::of_cluster(clusters).await?;
     findings.extend(mirror(clusters, on, &survey));
     if !survey.skipped.is_empty() {
-        let skipped = some_of(survey.skipped.iter().map(|(key, reason)| format!("{key}: {reason}")));
+        let skipped = examples_of(survey.skipped.iter().map(|(key, reason)| format!("{key}: {reason}")));
         let message = format!("not every token can be mirrored: {skipped}");
         findings.push(Finding::warn(
             "management.skipped",
@@ -239,7 +239,7 @@ fn mirror(clusters: &Clusters, on: bool, survey: &Survey) -> Vec<Finding> {
 fn stalled(survey: &Survey) -> Option<Finding> {
     let message = format!(
         "the mirror is stalled or was never started; it has yet to {}",
-        some_of(survey.overdue.iter())
+        examples_of(survey.overdue.iter())
     );
     (!survey.overdue.is_empty()).then(|| Finding::fail("management.mirror", message, RUN_SYNC))
 }
@@ -251,7 +251,7 @@ fn leftovers(survey: &Survey, on: bool) -> Option<Finding> {
     let what = if on { "were revoked in Rancher" } else { "were left behind when ACE went off" };
     let message = format!(
         "tokens that {what} are still downstream, where Rancher can no longer revoke them: {}",
-        some_of(names.iter())
+        examples_of(names.iter())
     );
     let remedy = match survey.is_proven {
         true => "run `ace-proxy sync`, which removes them".into(),
@@ -269,22 +269,20 @@ async fn differing(survey: &Survey, downstream: &AceApi) -> Option<Finding> {
         Key::User(name) => format!("user {}", people.describe(name)),
         other => other.to_string(),
     });
-    let message = format!("{}: {USER_DIFFERS}", some_of(users));
+    let message = format!("{}: {USER_DIFFERS}", examples_of(users));
     Some(Finding::warn("management.users", message, USER_DIFFERS_REMEDY))
 }
 
 fn strays(survey: &Survey) -> Option<Finding> {
     let message = format!(
         "downstream has tokens that Rancher does not, perhaps revoked ones: {}",
-        some_of(survey.strays.iter())
+        examples_of(survey.strays.iter())
     );
     let remedy =
         "no mirror has labelled them, so sync leaves them: remove each with `ace-proxy token revoke NAME`";
     (!survey.strays.is_empty()).then(|| Finding::warn("management.strays", message, remedy))
 }
 
-fn some_of(all: impl ExactSizeIterator<Item = impl Display>) -> String {
-    let more = all.len().saturating_sub(EXAMPLES_SHOWN);
-    let shown = all.take(EXAMPLES_SHOWN).map(|item| item.to_string());
-    shown.chain((more > 0).then(|| format!("and {more} more"))).collect::<Vec<_>>().join("; ")
+fn examples_of(all: impl ExactSizeIterator<Item = impl Display>) -> String {
+    first_of(all, EXAMPLES_SHOWN, "; ")
 }

@@ -1,6 +1,6 @@
 //! Turning errors and other people's text into one safe line.
 
-use std::{borrow::Cow, error::Error};
+use std::{borrow::Cow, error::Error, fmt::Display};
 
 /// An error with all its causes, outermost first.
 pub fn chain(error: &(dyn Error + 'static)) -> String {
@@ -53,9 +53,14 @@ pub fn abridged(text: &str) -> Cow<'_, str> {
 
 /// The first few of `names`, and how many more there are.
 pub fn some_of(names: &[impl AsRef<str>]) -> String {
-    const SHOWN: usize = 10;
-    let shown = names.iter().take(SHOWN).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
-    match names.len().saturating_sub(SHOWN) {
+    first_of(names.iter().map(AsRef::as_ref), 10, ", ")
+}
+
+/// Up to `most` of `items`, and how many more there are.
+pub fn first_of(items: impl ExactSizeIterator<Item = impl Display>, most: usize, separator: &str) -> String {
+    let more = items.len().saturating_sub(most);
+    let shown = items.take(most).map(|item| item.to_string()).collect::<Vec<_>>().join(separator);
+    match more {
         0 => shown,
         more => format!("{shown} and {more} more"),
     }
