@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 pub const BUDGET_MIB: usize = 32;
-/// What the allocator may keep of memory that was freed a moment ago.
+/// What no charge covers: evicted connections that are still closing, and the gaps in the allocator's pages.
 const SLACK_MIB: usize = 32;
 
 pub struct Crowd {
@@ -34,6 +34,8 @@ impl Crowd {
         let bystander = space.administrator();
         let mut command = ace_proxy();
         command.env("ACE_PROXY_WORKERS", "2");
+        // Freed pages are otherwise kept for a time, which makes the peak depend on the machine's speed.
+        command.env("MIMALLOC_PURGE_DELAY", "0");
         let proxy = Proxy::spawn(&space, settings, command).ready();
         let watch = proxy.http1().open(&space.watch(), &bystander.token);
         Self { empty_kib: proxy.process.peak_kib(), space, proxy, front, bystander, watch }
