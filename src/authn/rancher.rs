@@ -1,7 +1,10 @@
 //! Rancher's tokens.
 
 use std::{
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -28,7 +31,14 @@ const LOOKUP_GRACE: Duration = Duration::from_millis(900);
 pub struct TokenProof {
     name: Name,
     hash: Arc<Hash>,
-    looked_up: Option<Instant>,
+    lookup: Option<Arc<Lookup>>,
+}
+
+/// A read from the apiserver that let a caller in before the cache could.
+struct Lookup {
+    began: Instant,
+    /// Whether the watches are known to have brought the token since.
+    has_arrived: AtomicBool,
 }
 
 impl TokenProof {
@@ -53,9 +63,9 @@ impl RancherTokens {
         self.cache.trusted_for(now.steady)?;
         let mut entry = self.cache.get(bearer.name);
         let mut proven = self.matches(&entry, bearer.secret).await?;
-        let mut looked_up = None;
+        let mut lookup = None;
         if (!proven || !entry.has_user()) && !self.was_just_revoked(bearer) {
-            looked_up = Some(now.steady);
+            lookup = Some(Arc::new(Lookup { began: now.steady, has_arrived: AtomicBool::new(false) }));
             let cached = entry;
             entry = Box::pin(self.cache.look_further(bearer.name, &cached)).await?;
             if cached.token.is_none() || entry.hash() != cached.hash() {
@@ -67,7 +77,7 @@ impl RancherTokens {
         };
         let identity = entry.judge(allow_reserved, now.wall).map_err(|faults| refusal(token, &faults[0]))?;
         self.cache.note_use(&entry, now);
-        Ok((identity, TokenProof { name: token.name.clone(), hash: hash.clone(), looked_up }))
+        Ok((identity, TokenProof { name: token.name.clone(), hash: hash.clone(), lookup }))
     }
 
     /// The token's identity now, and how long that holds unless the cache changes.
@@ -89,11 +99,27 @@ impl RancherTokens {
             }
             _ => Err(Refusal::new(Reason::InvalidToken, "the token was revoked")),
         };
-        let grace = proof.looked_up.and_then(|at| (at + LOOKUP_GRACE).checked_duration_since(now.steady));
-        match grace {
-            Some(grace) if verdict.is_err() => Ok((earlier.clone(), grace)),
-            _ => verdict,
+        let Some(lookup) = &proof.lookup else { return verdict };
+        let has_arrived = self.has_arrived(proof, lookup, &entry, now);
+        match (verdict, (lookup.began + LOOKUP_GRACE).checked_duration_since(now.steady)) {
+            (Err(_), Some(grace)) => Ok((earlier.clone(), grace)),
+            // A revocation could not be seen, so access ends. But nothing says that the token is bad.
+            (Err(_), None) if !has_arrived => Err(Refusal::new(
+                Reason::CacheUnavailable,
+                "the token cache has not caught up with this new token",
+            )),
+            (verdict, _) => verdict,
         }
+    }
+
+    /// Whether the cache has caught up with `lookup`, so that what its `entry` lacks is truly gone.
+    fn has_arrived(&self, proof: &TokenProof, lookup: &Lookup, entry: &Entry, now: Now) -> bool {
+        let has_arrived = lookup.has_arrived.load(Relaxed)
+            || (entry.token.is_some() && entry.hash() == Some(&proof.hash) && entry.has_user())
+            || self.cache.just_revoked(proof.name.as_str()).is_some_and(|hash| hash == proof.hash)
+            || self.cache.age(now.steady).is_some_and(|age| lookup.began + age <= now.steady);
+        lookup.has_arrived.fetch_or(has_arrived, Relaxed);
+        has_arrived
     }
 
     /// Whether the miss is explained, so that its refusal need not wait for a lookup.

@@ -1,6 +1,12 @@
 //! Which tokens work, and how the cache learns of them.
 
-use std::time::Instant;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Instant,
+};
 
 use serde_json::{Value, json};
 
@@ -101,6 +107,53 @@ fn a_new_token_works_before_any_watch_brings_it_and_is_not_kept() {
     assert_eq!(proxy.whoami("token-late:secret").user()["username"], "u-late");
     space.cluster.delete(&space.token_path("token-late"));
     assert_eq!(proxy.whoami("token-late:secret").status, 401);
+}
+
+#[test]
+fn a_new_token_that_no_watch_brings_is_not_called_revoked() {
+    let space = Space::new();
+    let front = StandIn::start(&space.cluster, |head| match head.uri.path() {
+        "/silent" => Answer::Never,
+        _ if is_watch(head) => Answer::Open("".into()),
+        _ => Answer::Real,
+    });
+    let mut settings = front.as_upstream(&space.cluster);
+    settings["limits"] = json!({"responseTimeout": "1s"});
+    let proxy = Proxy::start(&space, settings);
+    let login = space.login();
+    proxy.get("/silent", &login.token).assert_refusal(503, "the token cache has not caught up");
+}
+
+#[test]
+fn a_new_token_is_called_revoked_once_the_cache_has_caught_up_without_it() {
+    let space = Space::new();
+    let is_frozen = Arc::new(AtomicBool::new(true));
+    let front = StandIn::start(&space.cluster, {
+        let is_frozen = is_frozen.clone();
+        move |head| {
+            if is_watch(head) && is_frozen.load(SeqCst) { Answer::Open("".into()) } else { Answer::Real }
+        }
+    });
+    let relay = Relay::to(front.port);
+    let kubeconfig = space.cluster.kubeconfig(relay.port, json!({"token": Cluster::PROXY}));
+    let proxy = Proxy::start(&space, json!({"upstream": {"kubeconfig": kubeconfig}}));
+    let [revoked, kept] = [(); 2].map(|()| space.administrator());
+    let mut upload = proxy.raw();
+    let headers = [&bearer(&revoked.token), "Content-Length: 2", "Expect: 100-continue"];
+    assert!(upload.exchange(&format!("POST {WHOAMI}"), &headers).starts_with("HTTP/1.1 100"));
+
+    // The end of a later stream shows that the upload can no longer rest on its lookup either.
+    let _stream = proxy.open(&space.core("configmaps?watch=1"), &kept.token);
+    proxy.await_metric(r#"streams_ended_total{reason="cache_unavailable"}"#, 1.0);
+
+    space.cluster.delete(&space.token_path(&revoked.name));
+    is_frozen.store(false, SeqCst);
+    relay.cut();
+    for (resource, count) in [("clusterauthtokens", 1.0), ("secrets", 2.0), ("clusteruserattributes", 2.0)] {
+        proxy.await_metric(&format!("cache_objects{{resource={resource:?}}}"), count);
+    }
+    upload.write("{}");
+    upload.into_stream().await_text("the token was revoked");
 }
 
 #[test]
