@@ -33,14 +33,17 @@ pub(super) async fn monitor_front_proxy(
                 pause = SHORT_INTERVAL;
             }
             match trusted {
-                Ok(trusted) => front.trusted_headers.store(Arc::new(trusted)),
+                Ok(trusted) => front.trusted_headers.replace(trusted),
                 Err(error) if error.is(StatusCode::FORBIDDEN) => {
-                    front.trusted_headers.store(Arc::default());
+                    front.trusted_headers.replace(TrustedHeaders::Unknown);
                     if !std::mem::replace(&mut has_warned, true) {
                         warn!(%error, "only the headers that Kubernetes' own clients send are passed on");
                     }
                 }
-                Err(error) => debug!(%error, "cannot read which headers the apiserver trusts"),
+                Err(error) => {
+                    debug!(%error, "cannot read which headers the apiserver trusts");
+                    pause = SHORT_INTERVAL;
+                }
             }
         }
         if let Ok(Err(_closed)) = timeout(pause, current.changed()).await {

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Instant};
 
-use arc_swap::{ArcSwap, ArcSwapOption};
+use arc_swap::ArcSwapOption;
 use http::{Response, StatusCode};
 use rustls::sign::CertifiedKey;
 use tracing::{error, info};
@@ -11,11 +11,11 @@ use super::{
     handle::Upstream,
     session::UpstreamError,
     transport::{Credentials, Outbound, Pool, ReplyBody},
+    trusted_headers::TrustedHeadersCopy,
 };
 use crate::{
     identity::{Claims, Identity},
     net::Dialer,
-    request::TrustedHeaders,
 };
 
 /// One front-proxy certificate. Whoever holds it can be anybody, so it leaves this module only on a connection
@@ -28,7 +28,7 @@ pub struct FrontProxy {
     fault: ArcSwapOption<String>,
     /// Held during a check: when the last one began, and how it went.
     last_check: tokio::sync::Mutex<Option<(Instant, Result<(), UpstreamError>)>>,
-    pub trusted_headers: Arc<ArcSwap<TrustedHeaders>>,
+    pub trusted_headers: Arc<TrustedHeadersCopy>,
 }
 
 impl FrontProxy {
@@ -89,7 +89,7 @@ impl FrontProxy {
         if let Some(fault) = self.fault() {
             return Err(fault);
         }
-        request.headers.remove_trusted(&self.trusted_headers.load());
+        self.trusted_headers.remove_from(&mut request.headers).await;
         let dialer = self.dialer(upstream).await?;
         let response = pool.send(&dialer, Credentials::FrontProxy(caller, acting_as), request).await?;
         if response.status() == StatusCode::UNAUTHORIZED {

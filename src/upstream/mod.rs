@@ -12,6 +12,7 @@ mod handle;
 mod keeper;
 mod session;
 mod transport;
+mod trusted_headers;
 
 pub use self::{
     client::OwnService,

@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    sync::atomic::{AtomicBool, Ordering::SeqCst},
     time::{Duration, SystemTime},
 };
 
@@ -137,6 +138,26 @@ fn a_caller_cannot_send_any_other_header_that_the_apiserver_trusts() {
         };
         eventually_eq("other headers pass only if the trusted ones are known", arrives, keeps_others);
     }
+}
+
+#[test]
+fn a_header_is_not_lost_while_the_trusted_ones_are_first_being_read() {
+    let space = Space::new();
+    let login = space.login();
+    // The token's first use is written down, which shows that the request is in the proxy.
+    let has_come = AtomicBool::new(false);
+    let front = StandIn::start(&space.cluster, move |head| {
+        has_come.fetch_or(head.method == "PATCH" && head.uri.path().contains("clusterauthtokens"), SeqCst);
+        if head.uri.path().ends_with("/extension-apiserver-authentication") && !has_come.load(SeqCst) {
+            Answer::Text(500, "not yet".into())
+        } else {
+            Answer::Real
+        }
+    });
+    let mut proxy = Proxy::start(&space, front.as_upstream(&space.cluster));
+    proxy.configure(showing(&space.cluster.front_proxy));
+    assert_eq!(proxy.whoami_with(&login.token, &[("X-Own", "kept")]).user()["username"], *login.user);
+    assert!(front.seen(WHOAMI).iter().any(|request| request.headers.contains_key("x-own")));
 }
 
 #[test]
