@@ -31,11 +31,11 @@ const LOOKUP_GRACE: Duration = Duration::from_millis(900);
 pub struct TokenProof {
     name: Name,
     hash: Arc<Hash>,
-    lookup: Option<Arc<Lookup>>,
+    lookup: Option<Arc<EarlyRead>>,
 }
 
 /// A read from the apiserver that let a caller in before the cache could.
-struct Lookup {
+struct EarlyRead {
     began: Instant,
     /// Whether the watches are known to have brought the token since.
     has_arrived: AtomicBool,
@@ -65,7 +65,7 @@ impl RancherTokens {
         let mut proven = self.matches(&entry, bearer.secret).await?;
         let mut lookup = None;
         if (!proven || !entry.has_user()) && !self.was_just_revoked(bearer) {
-            lookup = Some(Arc::new(Lookup { began: now.steady, has_arrived: AtomicBool::new(false) }));
+            lookup = Some(Arc::new(EarlyRead { began: now.steady, has_arrived: AtomicBool::new(false) }));
             let cached = entry;
             entry = Box::pin(self.cache.look_further(bearer.name, &cached)).await?;
             if cached.token.is_none() || entry.hash() != cached.hash() {
@@ -113,9 +113,11 @@ impl RancherTokens {
     }
 
     /// Whether the cache has caught up with `lookup`, so that what its `entry` lacks is truly gone.
-    fn has_arrived(&self, proof: &TokenProof, lookup: &Lookup, entry: &Entry, now: Now) -> bool {
-        let has_arrived = lookup.has_arrived.load(Relaxed)
-            || (entry.token.is_some() && entry.hash() == Some(&proof.hash) && entry.has_user())
+    fn has_arrived(&self, proof: &TokenProof, lookup: &EarlyRead, entry: &Entry, now: Now) -> bool {
+        if lookup.has_arrived.load(Relaxed) {
+            return true;
+        }
+        let has_arrived = (entry.is_whole() && entry.hash() == Some(&proof.hash))
             || self.cache.just_revoked(proof.name.as_str()).is_some_and(|hash| hash == proof.hash)
             || self.cache.age(now.steady).is_some_and(|age| lookup.began + age <= now.steady);
         lookup.has_arrived.fetch_or(has_arrived, Relaxed);

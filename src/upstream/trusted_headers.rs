@@ -13,6 +13,7 @@ use crate::request::{Stripped, TrustedHeaders};
 /// For how long after the mode is switched on a request may wait for the first read.
 const FIRST_READ_PATIENCE: Duration = Duration::from_secs(10);
 
+/// The list as it was last read. Until the first read, any unusual header may be on it.
 pub struct TrustedHeadersCopy {
     current: ArcSwap<TrustedHeaders>,
     first_read: SetOnce<()>,

@@ -159,14 +159,14 @@ impl TokenCache {
     ///
     /// What a lookup finds is never put in the index: it could overtake the watch event that deletes it.
     pub async fn look_further(&self, name: &str, cached: &Entry) -> Result<Entry, Refusal> {
-        if let Some(found) = self.lookups.find(name, is_whole(cached)).await {
+        if let Some(found) = self.lookups.find(name, cached.is_whole()).await {
             return found;
         }
-        let is_arriving = !is_whole(cached) && (cached.token.is_some() || cached.secret.is_some());
+        let is_arriving = !cached.is_whole() && (cached.token.is_some() || cached.secret.is_some());
         let patience = if is_arriving { PATIENCE_IF_ARRIVING } else { PATIENCE_OTHERWISE };
         let has_arrived = |(): &()| {
             let entry = self.get(name);
-            is_whole(&entry) && (!is_whole(cached) || entry.hash() != cached.hash())
+            entry.is_whole() && (!cached.is_whole() || entry.hash() != cached.hash())
         };
         let _ = timeout(patience, self.changes.subscribe().wait_for(has_arrived)).await;
         Ok(self.get(name))
@@ -176,10 +176,6 @@ impl TokenCache {
     pub fn note_use(&self, entry: &Entry, now: Now) {
         self.bookkeeper.note(entry, now.wall);
     }
-}
-
-fn is_whole(entry: &Entry) -> bool {
-    entry.token.is_some() && entry.hash().is_some() && entry.has_user()
 }
 
 #[cfg(feature = "bench")]

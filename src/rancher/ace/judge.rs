@@ -122,6 +122,11 @@ impl Entry {
         self.user.is_some() || self.own_claims().is_some()
     }
 
+    /// Whether the token, a usable hash and the user are all there.
+    pub fn is_whole(&self) -> bool {
+        self.token.is_some() && self.hash().is_some() && self.has_user()
+    }
+
     /// The hash that a caller's secret must match.
     pub fn hash(&self) -> Option<&Arc<Hash>> {
         match self.token.as_ref().and_then(|token| token.inline_hash.as_ref()) {
