@@ -122,7 +122,7 @@ fn what_a_single_sync_serves_is_never_removed() {
 }
 
 #[test]
-fn what_asecond_selector_serves_stays_even_while_that_is_down() {
+fn what_a_second_selector_serves_stays_even_while_that_is_down() {
     let fleet = Fleet::start();
     let space = &fleet.space;
     let cluster = fleet.import_shared();
