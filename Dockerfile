@@ -5,8 +5,8 @@ WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target,sharing=locked \
-    cargo build --release --locked \
-    && install -D --strip target/release/ace-proxy /out/ace-proxy \
+    cargo build --profile dist --locked \
+    && install -D --strip target/dist/ace-proxy /out/ace-proxy \
     && ln -s ace-proxy /out/kube-api-auth
 
 # glibc and the public CA roots, from the same Debian release as above. No shell.

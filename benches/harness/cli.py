@@ -62,7 +62,7 @@ def main() -> int:
 
 def run(arguments: argparse.Namespace) -> int:
     options = Options(
-        binary=programs.ace_proxy("--release", "--bins"),
+        binary=programs.ace_proxy("--profile=dist", "--bins"),
         baseline=arguments.baseline,
         peers=chosen_peers(arguments.proxies),
         rounds=arguments.rounds,
