@@ -73,7 +73,7 @@ impl Identity {
         self.claims.user()
     }
 
-    fn extra(&self) -> impl Iterator<Item = &(ExtraKey, Name)> {
+    pub(super) fn extra(&self) -> impl Iterator<Item = &(ExtraKey, Name)> {
         self.claims.extra().iter().chain(&self.own_extra)
     }
 

@@ -101,7 +101,7 @@ impl Identity {
             extra: Some(self.extra_by_key()),
             ..Default::default()
         };
-        let mut questions = questions(&target).into_iter();
+        let mut questions = questions(&target, target.extra()).into_iter();
         let ask = |question| review(authorizer, &subject, question);
         // The user first and alone, so that a caller with no rights causes one review, not a thousand.
         if let Some(user) = questions.next() {
@@ -111,13 +111,27 @@ impl Identity {
         Ok(self.acting_as(target))
     }
 
+    /// The permissions that impersonating this identity takes, each with its resource as RBAC spells it.
+    pub fn permissions_to_impersonate(&self) -> Vec<(String, ResourceAttributes)> {
+        let permissions = questions(self.claims(), self.extra()).into_iter();
+        permissions.map(|attributes| (resource_of(&attributes), attributes)).collect()
+    }
+
     /// The `UserInfo` that [`Self::impersonate`] would give, for an audit record that shows denials too.
     pub fn describe_impersonation(&self, target: &Claims) -> Value {
         json!(self.acting_as(target.clone()))
     }
 }
 
-fn questions(target: &Claims) -> Vec<ResourceAttributes> {
+fn resource_of(attributes: &ResourceAttributes) -> String {
+    let parts = [&attributes.resource, &attributes.subresource];
+    parts.into_iter().flatten().map(String::as_str).collect::<Vec<_>>().join("/")
+}
+
+fn questions<'a>(
+    target: &Claims,
+    extra: impl IntoIterator<Item = &'a (ExtraKey, Name)>,
+) -> Vec<ResourceAttributes> {
     let question = |group: &str, resource: &str, name: &str| ResourceAttributes {
         verb: Some("impersonate".into()),
         group: Some(group.into()),
@@ -133,7 +147,7 @@ fn questions(target: &Claims) -> Vec<ResourceAttributes> {
     };
     let groups = target.groups().iter().map(|group| question("", "groups", group.as_str()));
     let uid = target.uid().map(|uid| question(AUTHENTICATION_GROUP, "uids", uid.as_str()));
-    let extra = target.extra().iter().map(|(key, value)| ResourceAttributes {
+    let extra = extra.into_iter().map(|(key, value)| ResourceAttributes {
         subresource: Some(key.key()),
         ..question(AUTHENTICATION_GROUP, "userextras", value.as_str())
     });
@@ -153,8 +167,7 @@ async fn review(
     if is_allowed {
         return Ok(());
     }
-    let resource =
-        [question.resource, question.subresource].into_iter().flatten().collect::<Vec<_>>().join("/");
+    let resource = resource_of(&question);
     let user = subject.user.as_deref().unwrap_or_default();
     let name = question.name.unwrap_or_default();
     let place =

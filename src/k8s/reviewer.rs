@@ -1,11 +1,14 @@
 //! SubjectAccessReviews.
 
 use k8s_openapi::api::authorization::v1::{SubjectAccessReview, SubjectAccessReviewSpec};
+use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::{client::Client, error::ApiError};
 use crate::identity::Authorizer;
 
 const REVIEWS_PATH: &str = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
+const SELF_REVIEWS_PATH: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 
 /// A client that can ask what somebody may do, and nothing else. Unlike a [`Client`], it is safe in a request's path.
 pub struct Reviewer(Client);
@@ -13,6 +16,12 @@ pub struct Reviewer(Client);
 impl Reviewer {
     pub fn new(client: Client) -> Self {
         Self(client)
+    }
+
+    /// Whether the client's own credential is allowed what a review's `resourceAttributes` describe.
+    pub async fn allows_self(&self, attributes: impl Serialize) -> Result<bool, ApiError> {
+        let review = json!({"spec": {"resourceAttributes": attributes}});
+        Ok(self.0.post::<Value>(SELF_REVIEWS_PATH, &review).await?["status"]["allowed"] == true)
     }
 }
 

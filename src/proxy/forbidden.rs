@@ -1,51 +1,112 @@
-//! Telling the proxy's lack of rights from the caller's.
+//! Tells a 403 for the proxy's missing permission from a 403 for the caller's.
 
 use http::{HeaderMap, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use serde_json::Value;
 
 use crate::{
+    identity::Identity,
+    k8s::Reviewer,
     refusal::{Reason, Refusal},
     upstream::{Delegation, Forwarder, Lane, Outbound},
 };
 
-const COMPLAINT: &str = "cannot impersonate resource \"";
+const CANNOT_IMPERSONATE: &str = "cannot impersonate resource \"";
+/// The wording from Kubernetes 1.36, which tries constrained impersonation first and reports only that failure.
+const CANNOT_IMPERSONATE_ON: &str = "\" cannot impersonate-on:";
 const MAX_STATUS_BYTES: usize = 16 << 10;
 
-/// Looks into a 403 with these `headers`, and fails if it was the proxy that lacked a right. The caller should not
-/// be left to think that they do.
+/// The apiserver's refusal to let the proxy impersonate a caller.
+enum ImpersonationRefusal {
+    OfResource(String),
+    Unspecified,
+}
+
+/// Examines a 403 with these `headers`, and fails if the proxy lacked a permission. The caller should not be left
+/// to think that they lack one.
 ///
 /// A pod or an aggregated API can answer in any words, and a caller can have theirs repeated. So the reply is
 /// never read. The apiserver is asked again instead, as the same identity, for something that only it answers.
 pub(super) async fn check_own_rights(
     headers: &HeaderMap,
     forwarder: &Forwarder,
-    delegation: &Delegation,
+    reviewer: &Reviewer,
+    identity: &Identity,
 ) -> Result<(), Refusal> {
     // The fairness filter, which names its flow schema, runs only once impersonation has passed.
     if headers.contains_key("x-kubernetes-pf-flowschema-uid") {
         return Ok(());
     }
-    let Some(resource) = refused_resource(forwarder, delegation).await else { return Ok(()) };
+    let resource = match try_to_impersonate(forwarder, identity).await {
+        None => return Ok(()),
+        Some(ImpersonationRefusal::OfResource(resource)) => Some(resource),
+        Some(ImpersonationRefusal::Unspecified) => find_refused_resource(reviewer, identity).await,
+    };
+    let what = resource.map_or("one of your groups or extras".into(), |resource| format!("{resource:?}"));
     let message = format!(
-        "the proxy's own credential lacks the right to impersonate {resource:?}, so it cannot act for you; \
+        "the proxy's own credential lacks the right to impersonate {what}, so it cannot act for you; \
          an administrator must grant it in RBAC"
     );
     Err(Refusal::new(Reason::ProxyRights, message))
 }
 
-/// The resource that the proxy may not impersonate for `delegation`, if there is one.
-async fn refused_resource(forwarder: &Forwarder, delegation: &Delegation) -> Option<String> {
+/// Sends a harmless request as `identity`, and returns the apiserver's refusal to impersonate, if there is one.
+async fn try_to_impersonate(forwarder: &Forwarder, identity: &Identity) -> Option<ImpersonationRefusal> {
+    let delegation = Delegation::Impersonating(identity.clone());
     let response =
-        forwarder.forward(delegation, &mut Outbound::probe("/version", Lane::Shared)).await.ok()?;
+        forwarder.forward(&delegation, &mut Outbound::probe("/version", Lane::Shared)).await.ok()?;
     if response.status() != StatusCode::FORBIDDEN {
         return None;
     }
     let body = Limited::new(response.into_body(), MAX_STATUS_BYTES).collect().await.ok()?.to_bytes();
-    let status: Value = serde_json::from_slice(&body).ok()?;
-    // A refusal of the path itself is about no kind.
-    status["details"]["kind"].as_str()?;
-    // The last such words: the value that was refused comes before them.
-    let (_, rest) = status["message"].as_str()?.rsplit_once(COMPLAINT)?;
-    Some(rest.split('"').next()?.to_owned())
+    parse_refusal(&serde_json::from_slice(&body).ok()?)
+}
+
+fn parse_refusal(status: &Value) -> Option<ImpersonationRefusal> {
+    let message = status["message"].as_str()?;
+    if status["details"]["kind"].is_string() {
+        // The value that was refused comes earlier in the message, and could hold these words too.
+        let (_, rest) = message.rsplit_once(CANNOT_IMPERSONATE)?;
+        return Some(ImpersonationRefusal::OfResource(rest.split('"').next()?.to_owned()));
+    }
+    // A refusal of the path itself names the caller, whose name could hold these words too.
+    let is_about_the_caller = message.contains("\" cannot get path \"");
+    (message.contains(CANNOT_IMPERSONATE_ON) && !is_about_the_caller)
+        .then_some(ImpersonationRefusal::Unspecified)
+}
+
+/// Asks the apiserver which resource the proxy may not impersonate. One value of each resource is tried, because
+/// a user can have hundreds of groups.
+async fn find_refused_resource(reviewer: &Reviewer, identity: &Identity) -> Option<String> {
+    let mut permissions = identity.permissions_to_impersonate();
+    permissions.dedup_by_key(|(resource, _)| resource.clone());
+    for (resource, attributes) in permissions {
+        if !reviewer.allows_self(attributes).await.ok()? {
+            return Some(resource);
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn both_wordings_are_recognized_and_a_users_name_cannot_imitate_them() {
+        let parse =
+            |message: &str, details: Value| parse_refusal(&json!({"message": message, "details": details}));
+        let older =
+            r#"groups "a" is forbidden: User "p" cannot impersonate resource "groups" in API group """#;
+        assert!(matches!(
+            parse(older, json!({"kind": "groups"})),
+            Some(ImpersonationRefusal::OfResource(resource)) if resource == "groups"
+        ));
+        let newer = r#"forbidden: User "p" cannot impersonate-on:user-info:get path "/version""#;
+        assert!(matches!(parse(newer, json!({})), Some(ImpersonationRefusal::Unspecified)));
+        let imitation = r#"forbidden: User "a\" cannot impersonate-on:" cannot get path "/version""#;
+        assert!(parse(imitation, json!({})).is_none());
+    }
 }

@@ -124,8 +124,9 @@ async fn send(
                 "the apiserver switched protocols unasked",
             ));
         }
-        (StatusCode::FORBIDDEN, Route::Delegated(delegation @ Delegation::Impersonating(_))) => {
-            Box::pin(check_own_rights(response.headers(), forwarder, delegation)).await?;
+        (StatusCode::FORBIDDEN, Route::Delegated(Delegation::Impersonating(identity))) => {
+            let reviewer = &exchange.worker.proxy.reviewer;
+            Box::pin(check_own_rights(response.headers(), forwarder, reviewer, identity)).await?;
         }
         (StatusCode::UNAUTHORIZED, Route::PassedThrough(_)) => {
             let why = Refusal::new(

@@ -65,7 +65,9 @@ fn kubectl_as_is_allowed_explained_or_refused_but_never_ignored() {
     let whoami = |token| run(proxy.kubectl(token).args(["auth", "whoami", "--as=u-other"]), "");
     assert!(whoami(&admin.token).ok().contains("u-other"));
     let refused = run(proxy.kubectl(&login.token).args(["get", "--raw=/api", "--as=u-other"]), "").stderr;
-    assert!(refused.contains("cannot impersonate") && refused.contains("\"u-other\""), "{refused}");
+    // Behind a front proxy the apiserver words the refusal, and from Kubernetes 1.36 it does not name the target.
+    let names_the_target = refused.contains("cannot impersonate") && refused.contains("\"u-other\"");
+    assert!(names_the_target || is_front_proxy() && refused.contains("cannot impersonate-on:"), "{refused}");
     proxy.whoami_with(&admin.token, &[("Impersonate-Group", "g")]).assert_refusal(400, "needs a user");
     let hidden = [("Impersonate-User", "admin"), ("Connection", "Impersonate-User")];
     assert_eq!(proxy.http1().whoami_with(&login.token, &hidden).status, 403);
