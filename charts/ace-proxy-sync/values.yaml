@@ -19,6 +19,8 @@ fleet:
   # A Secret in the release's namespace with a kubeconfig under each cluster id that is to be reached directly.
   # Its contents are live.
   kubeconfigsSecret: ""
+  # Let those kubeconfigs run credential plugins. Whoever writes one can then run any program in the pod.
+  allowKubeconfigPlugins: false
   # Empty: from Rancher's Settings.
   rancherUrl: ""
   # The CA of that URL, as PEM. Empty: the image's trust store.

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::{
     config::Config,
     identity::service_account,
-    k8s::{ApiError, CONFIG_MAPS, Client, Resource, SECRETS},
+    k8s::{ApiError, CONFIG_MAPS, Client, Resource, Reviewer, SECRETS},
     locks::LOCKS,
     rancher::{
         ace::{DEBOUNCE_NAME, TOKENS, USER_ATTRIBUTES},
@@ -17,7 +17,6 @@ use crate::{
     util::{files::Files, yaml::Document},
 };
 
-const REVIEWS_PATH: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 const AUTHENTICATION: &str = "authentication.k8s.io";
 const REVIEWS_IN_FLIGHT: usize = 4;
 
@@ -28,6 +27,7 @@ pub enum Loss {
     Forwarding,
     Locks,
     SignIn,
+    Verification,
     As,
     Bookkeeping,
     Sessions,
@@ -54,10 +54,10 @@ pub struct Right {
 
 /// Those of `rights` that the client's credential lacks.
 pub async fn missing_rights(client: &Client, rights: Vec<Right>) -> Result<Vec<Right>, ApiError> {
+    let reviewer = &Reviewer::new(client.clone());
     let reviews = stream::iter(rights).map(|right| async move {
-        let question = json!({"spec": {"resourceAttributes": right.attributes}});
-        let answer = client.post::<Value>(REVIEWS_PATH, &question).await?;
-        Ok::<_, ApiError>((answer["status"]["allowed"] != true).then_some(right))
+        let is_allowed = reviewer.allows_self(&right.attributes).await?;
+        Ok::<_, ApiError>((!is_allowed).then_some(right))
     });
     let verdicts: Vec<_> = reviews.buffered(REVIEWS_IN_FLIGHT).try_collect().await?;
     Ok(verdicts.into_iter().flatten().collect())
@@ -104,6 +104,7 @@ pub fn rights(config: &Config) -> Vec<Right> {
     if !config.authentication.rancher_issuers.is_empty() {
         for resource in [PEOPLE, ACCESS] {
             rights.extend(["list", "watch"].map(|verb| namespaced(Loss::SignIn, verb, resource, None)));
+            rights.push(namespaced(Loss::Verification, "get", resource, None));
         }
     }
     rights.push(Right::global(Loss::Crds, "create", "apiextensions.k8s.io", "customresourcedefinitions"));

@@ -142,7 +142,7 @@ impl Authenticator {
         now: Now,
     ) -> Result<(Identity, Duration), Refusal> {
         let in_rancher = match &self.sign_in {
-            Some(sign_in) => sign_in.resolve(jwt, &asserted, now.steady)?,
+            Some(sign_in) => sign_in.resolve(jwt, &asserted, now)?,
             None => None,
         };
         let (claims, trusted_for) = in_rancher.unwrap_or((asserted, Duration::MAX));

@@ -15,12 +15,13 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::info;
 
 use crate::{
-    k8s::{Api, ApiError, Decode, Freshness, Presence, Records, Sink, follow},
+    k8s::{Api, ApiError, Decode, Freshness, Presence, Records, Sink, follow, verification_interval},
     rancher::{
         ace::AceApi,
         directory::{ACCESS, ACCESS_NAME, Access, Directory, PEOPLE, Person},
     },
     refusal::{Reason, Refusal},
+    util::clock::{LastRun, Now},
 };
 
 /// The watched directory. It exists while some issuer needs it; dropping it stops its watches.
@@ -72,6 +73,16 @@ impl DirectoryCache {
         let ages = self.state.people.age(now).zip(self.state.access.age(now));
         let left = ages.and_then(|(people, access)| self.max_age.borrow().checked_sub(people.max(access)));
         left.ok_or_else(|| self.unavailable())
+    }
+
+    /// Has the entry of a `user` who is signed in, and the rules, checked against the datastore in the background,
+    /// if that is due. It returns how soon to call again.
+    pub fn verify(&self, user: &str, verified: &LastRun, now: Now) -> Duration {
+        let interval = verification_interval(*self.max_age.borrow());
+        let Watched { people, access, .. } = &*self.state;
+        verified
+            .run_if_due(interval, now.wall, || people.verify_soon(user) && access.verify_soon(ACCESS_NAME));
+        interval
     }
 
     /// Whether the first lists are still under way, and nothing has failed.

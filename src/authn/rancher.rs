@@ -77,6 +77,7 @@ impl RancherTokens {
         };
         let identity = entry.judge(allow_reserved, now.wall).map_err(|faults| refusal(token, &faults[0]))?;
         self.cache.note_use(&entry, now);
+        self.cache.verify(token, now);
         Ok((identity, TokenProof { name: token.name.clone(), hash: hash.clone(), lookup }))
     }
 
@@ -92,6 +93,7 @@ impl RancherTokens {
         let entry = self.cache.get(proof.name.as_str());
         let verdict = match &entry.token {
             Some(token) if entry.hash() == Some(&proof.hash) => {
+                let trusted_for = trusted_for.min(self.cache.verify(token, now));
                 let lasts = token.expires_at.map_or(trusted_for, |end| now.until(end).min(trusted_for));
                 let identity =
                     entry.judge(allow_reserved, now.wall).map_err(|faults| refusal(token, &faults[0]));

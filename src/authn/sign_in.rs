@@ -1,16 +1,17 @@
 //! JWTs whose user name is a principal in Rancher.
 
-use std::{
-    collections::BTreeMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use super::{
     directory::DirectoryCache,
     jwt::{Digest, Issuers, Verified},
 };
-use crate::{config::RancherIssuer, identity::Claims, refusal::Refusal};
+use crate::{
+    config::RancherIssuer,
+    identity::Claims,
+    refusal::Refusal,
+    util::clock::{LastRun, Now},
+};
 
 const MAX_VERDICT_BYTES: u64 = 16 << 20;
 const VERDICT_IDLE: Duration = Duration::from_mins(10);
@@ -33,6 +34,8 @@ struct IssuerScope {
 struct Verdict {
     directory_version: u64,
     claims: Arc<Claims>,
+    /// When the user's entry was last checked against the datastore.
+    verified: Arc<LastRun>,
 }
 
 impl SignIn {
@@ -54,19 +57,23 @@ impl SignIn {
         &self,
         jwt: &Verified,
         asserted: &Claims,
-        now: Instant,
+        now: Now,
     ) -> Result<Option<(Arc<Claims>, Duration)>, Refusal> {
         let Some(issuer) = self.issuers.get(&jwt.issuer) else { return Ok(None) };
-        let trusted_for = self.directory.trusted_for(now)?;
+        let trusted_for = self.directory.trusted_for(now.steady)?;
         let directory_version = self.directory.version();
-        if let Some(verdict) = self.verdicts.get(&jwt.digest)
-            && verdict.directory_version == directory_version
-        {
-            return Ok(Some((verdict.claims, trusted_for)));
-        }
-        let found = self.directory.read().sign_in(&issuer.provider, asserted, issuer.maps_groups);
-        let claims = Arc::new(found.map_err(|denial| denial.to_refusal())?);
-        self.verdicts.insert(jwt.digest, Verdict { directory_version, claims: claims.clone() });
-        Ok(Some((claims, trusted_for)))
+        let verdict = match self.verdicts.get(&jwt.digest) {
+            Some(verdict) if verdict.directory_version == directory_version => verdict,
+            outdated => {
+                let found = self.directory.read().sign_in(&issuer.provider, asserted, issuer.maps_groups);
+                let claims = Arc::new(found.map_err(|denial| denial.to_refusal())?);
+                let verified = outdated.map(|verdict| verdict.verified).unwrap_or_default();
+                let verdict = Verdict { directory_version, claims, verified };
+                self.verdicts.insert(jwt.digest, verdict.clone());
+                verdict
+            }
+        };
+        let verify_in = self.directory.verify(verdict.claims.user().as_str(), &verdict.verified, now);
+        Ok(Some((verdict.claims, trusted_for.min(verify_in))))
     }
 }

@@ -32,6 +32,9 @@ pub struct FleetArgs {
     /// A folder of kubeconfigs, each named after a cluster's id, for those to be reached directly
     #[arg(long, env = "ACE_PROXY_KUBECONFIG_DIR", value_name = "FOLDER", requires = "all")]
     kubeconfig_dir: Option<PathBuf>,
+    /// Let those kubeconfigs run credential plugins, and so any program that their authors choose
+    #[arg(long, requires = "kubeconfig_dir")]
+    allow_kubeconfig_plugins: bool,
 }
 
 impl FleetArgs {
@@ -47,6 +50,7 @@ impl FleetArgs {
             address: self.rancher_url.map(|url| GivenAddress { url, ca_file: self.rancher_ca_file }),
             key_file: self.rancher_token_file,
             kubeconfig_folder: self.kubeconfig_dir,
+            allows_plugins: self.allow_kubeconfig_plugins,
         };
         let name = name.unwrap_or_else(|| InstallationName::after(selector.as_deref()));
         FleetOptions { name, selector, routes, namespace, mirror }

@@ -23,6 +23,11 @@ fn finding(loss: Loss, rights: &[String]) -> Finding {
             REMEDY,
         ),
         Loss::SignIn => Finding::fail(CHECK, message("nobody can sign in as their Rancher user"), REMEDY),
+        Loss::Verification => Finding::warn(
+            CHECK,
+            message("a change to the directory goes unnoticed if the apiserver's watch cache loses it"),
+            REMEDY,
+        ),
         Loss::As => Finding::warn(
             CHECK,
             message("`kubectl --as` fails, wholly or in part, and so may a certificate with a uid"),

@@ -121,7 +121,10 @@ fn failure(fault: &Fault, ace: &AceApi, name: &TokenName, entry: &Entry) -> Find
         ),
         Fault::TokenTerminating => token("is being deleted", LET_GO),
         Fault::MalformedToken(defect) => token(&format!("is malformed: {defect}"), MIRROR_AGAIN),
-        Fault::TokenDisabled => token("is disabled", &new_token()),
+        Fault::TokenDisabled => token(
+            "is disabled",
+            &format!("if its auth provider is disabled in Rancher, enable that; otherwise {}", new_token()),
+        ),
         Fault::Expired(end) => Finding::fail(EXPIRY, format!("the token expired at {end:.0}"), new_token()),
         Fault::MalformedInlineHash(error) => {
             secret(format!("the hash in the token itself is unusable: {error}"), MIRROR_AGAIN)

@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::{
     client::Client,
     error::ApiError,
-    list::{ListReader, Listed},
+    list::{ListReader, Listed, SizeLimit},
     object::Object,
     page::ListMetadata,
     proof::{Census, Checkpoint, Revision},
@@ -87,6 +87,14 @@ impl Api {
 
     /// Reads one object. `None` if it is known not to exist.
     pub async fn get(&self, name: &str) -> Result<Option<Object>, ApiError> {
+        match self.get_from_served(name).await {
+            Err(error) if error.is(StatusCode::NOT_FOUND) && self.resource.is_optional => Ok(None),
+            read => read,
+        }
+    }
+
+    /// Reads one object, and fails if the resource itself is not served.
+    pub(super) async fn get_from_served(&self, name: &str) -> Result<Option<Object>, ApiError> {
         if !is_dns_subdomain(name) {
             return Ok(None);
         }
@@ -94,9 +102,7 @@ impl Api {
             Ok(object) if object.name() == name => Ok(Some(object)),
             Ok(_) => Err(ApiError::Garbled),
             // A 404 that does not name the object is about its CRD, or from something in between.
-            Err(ApiError::Status { code: StatusCode::NOT_FOUND, name: named, .. })
-                if self.resource.is_optional || named.as_deref() == Some(name) =>
-            {
+            Err(ApiError::Status { code: StatusCode::NOT_FOUND, name: Some(named), .. }) if named == name => {
                 Ok(None)
             }
             Err(error) => Err(error),
@@ -108,13 +114,23 @@ impl Api {
         &self,
         decode: impl Fn(&Object) -> Option<R> + Send + Sync + 'static,
     ) -> Result<Listed<R>, ApiError> {
-        self.read_pages(ListReader::new(decode), kube::core::Request::list).await
+        self.list_within(SizeLimit::NONE, decode).await
     }
 
-    /// Lists every object's revision.
-    pub(super) async fn census(&self) -> Result<Census, ApiError> {
-        let reader = ListReader::new(|_| None::<()>);
-        Ok(self.read_pages(reader, kube::core::Request::list_metadata).await?.census)
+    /// Lists as [`Self::list`] does, but fails as soon as the records pass `limit`.
+    pub async fn list_within<R: Send + Sync + 'static>(
+        &self,
+        limit: SizeLimit<R>,
+        decode: impl Fn(&Object) -> Option<R> + Send + Sync + 'static,
+    ) -> Result<Listed<R>, ApiError> {
+        self.read_pages(ListReader::new(limit, decode), kube::core::Request::list).await
+    }
+
+    /// Lists every object's revision, unless their number alone would pass a size limit of `max_bytes`.
+    pub(super) async fn census(&self, max_bytes: usize) -> Result<Census, ApiError> {
+        let reader = ListReader::new(SizeLimit { max_bytes, ..SizeLimit::NONE }, |_| None::<()>);
+        let list = self.read_pages(reader, kube::core::Request::list_metadata).await;
+        Ok(list.map_err(of_consistent_read)?.census)
     }
 
     async fn read_pages<R: Send + Sync + 'static>(
@@ -142,10 +158,7 @@ impl Api {
         }
         let asked_at = Instant::now();
         let request = self.requests.list_metadata(&self.selectors.clone().limit(1))?;
-        let Page { metadata, items } = self.client.call(request).await.map_err(|error| match error {
-            ApiError::Silent(_) => ApiError::Failed("the apiserver does not answer a consistent read".into()),
-            error => error,
-        })?;
+        let Page { metadata, items } = self.client.call(request).await.map_err(of_consistent_read)?;
         let count = metadata.remaining().map(|rest| rest + items.map_or(0, |items| items.len()));
         Ok(Checkpoint { asked_at, revision: metadata.revision()?, count })
     }
@@ -228,6 +241,14 @@ impl Api {
         fields["kind"] = self.resource.kind.into();
         fields["metadata"]["name"] = name.into();
         fields
+    }
+}
+
+/// Restates a timeout, which for a consistent read means that etcd is slow and not that the connection is dead.
+fn of_consistent_read(error: ApiError) -> ApiError {
+    match error {
+        ApiError::Silent(_) => ApiError::Failed("the apiserver does not answer a consistent read".into()),
+        error => error,
     }
 }
 

@@ -1,6 +1,6 @@
 //! Sending a request: one deadline, and one backoff.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder, Retryable};
 use bytes::Bytes;
@@ -9,9 +9,9 @@ use http_body_util::{BodyExt, Limited};
 use kube::{api::PostParams, client::Body};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
-use super::error::ApiError;
+use super::{circuit_breaker::CircuitBreaker, error::ApiError};
 use crate::upstream::{OwnService, Upstream, credential::Cluster};
 
 /// How long a request may take, retries included. A list or a watch gets it anew for each piece.
@@ -42,16 +42,22 @@ fn doubling(longest: Duration) -> ExponentialBuilder {
 #[derive(Clone)]
 pub struct Client {
     service: OwnService,
+    breaker: Option<Arc<CircuitBreaker>>,
 }
 
 impl Client {
     pub fn new(upstream: &Upstream) -> Self {
-        Self { service: upstream.own_service() }
+        Self { service: upstream.own_service(), breaker: None }
+    }
+
+    /// The same client, with every request of its own and of its clones going through `breaker`.
+    pub fn with_circuit_breaker(self, breaker: CircuitBreaker) -> Self {
+        Self { breaker: Some(Arc::new(breaker)), ..self }
     }
 
     /// A client of the same apiserver that shares no connection with this one.
     pub fn with_own_connections(&self) -> Self {
-        Self { service: self.service.with_own_connections() }
+        Self { service: self.service.with_own_connections(), breaker: self.breaker.clone() }
     }
 
     pub(super) fn connections_made(&self) -> usize {
@@ -83,19 +89,38 @@ impl Client {
     }
 
     pub(super) async fn call<T: DeserializeOwned>(&self, request: Request<Vec<u8>>) -> Result<T, ApiError> {
-        let json = within(DEADLINE, async { whole(self.open(request).await?).await }).await??;
+        let deadline = Instant::now() + DEADLINE;
+        let body = self.open(request).await?;
+        let json = timeout_at(deadline, whole(body)).await.map_err(|_| ApiError::Silent(DEADLINE))??;
         serde_json::from_slice(&json).map_err(|_| ApiError::Garbled)
     }
 
     /// The body of a successful response, still to be read.
     pub(super) async fn open(&self, request: Request<Vec<u8>>) -> Result<Body, ApiError> {
-        let attempts = (|| self.attempt(request.clone()))
+        let attempts = (|| self.attempt(&request))
             .retry(doubling(LONGEST_BUSY_WAIT).with_total_delay(Some(BUSY_PATIENCE)))
             .when(|error| error.is(StatusCode::TOO_MANY_REQUESTS));
-        within(DEADLINE, attempts).await?
+        let opened = Box::pin(async { within(DEADLINE, attempts).await? });
+        match &self.breaker {
+            Some(breaker) => breaker.call(opened).await,
+            None => opened.await,
+        }
     }
 
-    async fn attempt(&self, request: Request<Vec<u8>>) -> Result<Body, ApiError> {
+    /// Sends the request. If Rancher refuses the token and there is a newer one, the request is sent again.
+    async fn attempt(&self, request: &Request<Vec<u8>>) -> Result<Body, ApiError> {
+        let version = self.upstream().credential_version();
+        let outcome = self.send(request.clone()).await;
+        if matches!(outcome, Err(ApiError::RefusedByRancher { .. })) {
+            self.upstream().read_credential_again().await;
+            if self.upstream().credential_version() != version {
+                return Box::pin(self.send(request.clone())).await;
+            }
+        }
+        outcome
+    }
+
+    async fn send(&self, request: Request<Vec<u8>>) -> Result<Body, ApiError> {
         let (head, body) = self.service.send(request.map(Body::from)).await?.into_parts();
         if head.status.is_success() {
             return Ok(body);

@@ -24,13 +24,16 @@ use super::{
     error::ApiError,
     freshness::Freshness,
     list::{Listed, Records},
-    proof::Proof,
+    proof::{Proof, Timing},
     rounds::Rounds,
     sink::{Presence, Sink},
+    verify::{Corrections, Verifier},
 };
 
 const SHORTEST_PERIOD: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
+/// The wait after a list that passed its size limit, since each such list costs all that the limit allows.
+const TOO_LARGE_RETRY: Duration = Duration::from_secs(15);
 /// How long a new connection may be silent before another is tried beside it, and how many are.
 const STAGGER: Duration = Duration::from_secs(2);
 const CONNECTIONS_TRIED: u32 = 6;
@@ -45,8 +48,10 @@ pub async fn follow(
 ) -> ! {
     let mut moves = api.client.upstream().moves();
     moves.mark_unchanged();
+    let corrections = &Corrections::default();
     loop {
-        let follower = Follower { what, api, sink, freshness, max_age: *max_age.borrow_and_update() };
+        let follower =
+            Follower { what, api, sink, freshness, corrections, max_age: *max_age.borrow_and_update() };
         tokio::select! {
             biased;
             // Another route may lead to another cluster, where these records and their version mean nothing.
@@ -57,11 +62,12 @@ pub async fn follow(
     }
 }
 
-struct Follower<'a, S> {
+struct Follower<'a, S: Sink> {
     what: &'a str,
     api: &'a Api,
     sink: &'a S,
     freshness: &'a Freshness,
+    corrections: &'a Corrections<S::Record>,
     max_age: Duration,
 }
 
@@ -76,7 +82,11 @@ impl<S: Sink> Follower<'_, S> {
         loop {
             let started = Instant::now();
             if let Err(error) = self.attempt().await {
+                let is_too_large = matches!(error, ApiError::TooLarge(_));
                 self.record_failure(error);
+                if is_too_large {
+                    sleep(TOO_LARGE_RETRY).await;
+                }
             }
             if started.elapsed() > self.period() {
                 delays = backoff(LONGEST_RETRY);
@@ -124,9 +134,13 @@ impl<S: Sink> Follower<'_, S> {
         let asked_at = Instant::now();
         let connections_made = connection.client.connections_made();
         // Boxed, so that they take no room during the watch.
-        let Listed { records, census } = Box::pin(connection.list(move |object| decode(object))).await?;
-        let mut proof = Proof::new(census);
-        let first = Box::pin(connection.watch(proof.position(), self.period())).await?;
+        let mut list =
+            Box::pin(connection.list_within(self.sink.size_limit(), move |object| decode(object))).await?;
+        self.corrections.apply_to(&mut list);
+        let Listed { records, census } = list;
+        let timing = Timing { period: self.period(), max_age: self.max_age };
+        let mut proof = Proof::new(census, timing, Instant::now());
+        let first = Box::pin(connection.watch(proof.start_watch(Instant::now()), self.period())).await?;
         self.load(records);
         if self.freshness.is_contradicted() {
             // A watch cache that has outlived a restore would replay the lost history over this list.
@@ -134,15 +148,24 @@ impl<S: Sink> Follower<'_, S> {
         } else {
             self.freshness.confirm(asked_at);
         }
+        let proof = &Mutex::new(proof);
+        let verifier = Verifier {
+            api: self.api,
+            sink: self.sink,
+            queue: &self.freshness.verification_queue,
+            corrections: self.corrections,
+            proof,
+        };
         let rounds = Rounds {
             connection,
             shared: self.api,
             sink: self.sink,
             freshness: self.freshness,
             period: self.period(),
-            max_age: self.max_age,
-            proof: Mutex::new(proof),
+            proof,
+            verifier,
             census_due: Notify::new(),
+            taken_census: Mutex::default(),
         };
         rounds.run(first, connections_made).await
     }
@@ -156,6 +179,7 @@ impl<S: Sink> Follower<'_, S> {
 
     fn unload(&self) {
         self.freshness.unload();
+        self.corrections.clear();
         self.sink.clear();
     }
 

@@ -7,11 +7,16 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::error::ApiError;
+use super::{error::ApiError, verify::VerificationQueue};
 
 const NOT_LOADED: u64 = u64::MAX;
 
-/// What [`follow()`](super::follow()) knows about one copy. Nothing else writes it.
+/// How often an object that is in use is checked against the datastore. Two checks can fail within `max_age`.
+pub fn verification_interval(max_age: Duration) -> Duration {
+    max_age / 3
+}
+
+/// What [`follow()`](super::follow()) knows about one copy.
 pub struct Freshness {
     created: Instant,
     /// Milliseconds from `created` to the last proof, or `NOT_LOADED`. Every request reads it.
@@ -20,6 +25,7 @@ pub struct Freshness {
     last_silence: Mutex<Option<Instant>>,
     /// Set from a contradiction until the next proof.
     is_contradicted: AtomicBool,
+    pub(super) verification_queue: VerificationQueue,
 }
 
 impl Default for Freshness {
@@ -30,6 +36,7 @@ impl Default for Freshness {
             problem: Mutex::default(),
             last_silence: Mutex::default(),
             is_contradicted: AtomicBool::new(false),
+            verification_queue: VerificationQueue::default(),
         }
     }
 }
@@ -60,6 +67,12 @@ impl Freshness {
         };
         let cause = self.problem().map_or("waiting for the apiserver".into(), |error| error.to_string());
         Some(format!("the cache of {what} is {state}: {cause}"))
+    }
+
+    /// Asks for one object of the copy to be checked against the datastore, in the background. It returns false
+    /// if too many objects are waiting for that.
+    pub fn verify_soon(&self, name: &str) -> bool {
+        self.verification_queue.push(name)
     }
 
     pub fn went_silent_since(&self, moment: Instant) -> bool {

@@ -27,19 +27,43 @@ pub struct Listed<R> {
     pub(super) census: Census,
 }
 
+/// The most memory that the records of one collection may take.
+pub struct SizeLimit<R> {
+    pub max_bytes: usize,
+    /// Estimates the size of one record.
+    pub size_of: fn(&R) -> usize,
+}
+
+impl<R> SizeLimit<R> {
+    pub const NONE: Self = Self { max_bytes: usize::MAX, size_of: |_| 0 };
+
+    pub fn check(&self, size: usize) -> Result<(), ApiError> {
+        if size > self.max_bytes { Err(ApiError::TooLarge(self.max_bytes)) } else { Ok(()) }
+    }
+}
+
+/// Estimates the memory that an object takes besides its record: its name, and its entries in the indexes.
+pub fn entry_size(name: &str) -> usize {
+    128 + 2 * name.len()
+}
+
 /// Adds up the pages of a list.
 pub(super) struct ListReader<R> {
     pub listed: Listed<R>,
     pub spans_namespaces: bool,
     decode: Box<Decode<R>>,
+    limit: SizeLimit<R>,
+    size: usize,
 }
 
 impl<R> ListReader<R> {
-    pub fn new(decode: impl Fn(&Object) -> Option<R> + Send + Sync + 'static) -> Self {
+    pub fn new(limit: SizeLimit<R>, decode: impl Fn(&Object) -> Option<R> + Send + Sync + 'static) -> Self {
         Self {
             listed: Listed { records: Records::default(), census: Census::default() },
             spans_namespaces: false,
             decode: Box::new(decode),
+            limit,
+            size: 0,
         }
     }
 
@@ -48,8 +72,10 @@ impl<R> ListReader<R> {
         let mut page = Page::default();
         while let Some(frame) = within(DEADLINE, body.frame()).await? {
             page.push(&frame?.into_data().unwrap_or_default(), |object| self.keep(&object))?;
+            self.limit.check(self.size)?;
         }
         let metadata = page.finish(|object| self.keep(&object))?;
+        self.limit.check(self.size)?;
         self.listed.census.revision = metadata.revision().unwrap_or_default();
         Ok(metadata.next_page().map(String::from))
     }
@@ -57,7 +83,9 @@ impl<R> ListReader<R> {
     fn keep(&mut self, object: &Object) {
         let key = object.key(self.spans_namespaces);
         self.listed.census.objects.insert(&key, object.revision().unwrap_or_default());
+        self.size += entry_size(&key);
         if let Some(record) = (self.decode)(object) {
+            self.size += (self.limit.size_of)(&record);
             self.listed.records.insert(key.into(), Arc::new(record));
         }
     }

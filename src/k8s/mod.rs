@@ -5,6 +5,7 @@
 //! one hurts only itself.
 
 mod api;
+mod circuit_breaker;
 mod client;
 mod definition;
 mod error;
@@ -21,15 +22,17 @@ mod resource;
 mod reviewer;
 mod rounds;
 mod sink;
+mod verify;
 
 pub use self::{
     api::Api,
+    circuit_breaker::CircuitBreaker,
     client::{Client, backoff},
     definition::{Definition, InstallError},
     error::ApiError,
     follow::follow,
-    freshness::Freshness,
-    list::{Decode, Records},
+    freshness::{Freshness, verification_interval},
+    list::{Decode, Records, SizeLimit, entry_size},
     object::{Object, field, secret_text},
     resource::{CLUSTER_ROLE_BINDINGS, CONFIG_MAPS, Resource, SECRETS},
     reviewer::Reviewer,

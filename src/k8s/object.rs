@@ -19,7 +19,7 @@ pub struct Object {
 }
 
 /// What is read of an object's metadata, which unlike the rest the apiserver has validated.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
     pub name: String,
@@ -47,6 +47,16 @@ impl Object {
     pub fn named(name: &str, mut fields: Value) -> Self {
         fields["metadata"]["name"] = name.into();
         serde_json::from_str(&fields.to_string()).expect("it has metadata")
+    }
+
+    /// The length of the object as JSON.
+    pub fn size(&self) -> usize {
+        self.json.get().len()
+    }
+
+    /// The object's metadata alone. Its other fields count as unreadable.
+    pub fn without_fields(&self) -> Self {
+        Self { metadata: self.metadata.clone(), json: RawValue::NULL.to_owned() }
     }
 
     pub fn name(&self) -> &str {

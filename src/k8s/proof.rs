@@ -6,8 +6,8 @@
 //!
 //! 1. **A list.** It is a consistent read, and it replaces the copy.
 //! 2. **A checkpoint that the watch reaches.** A consistent read gives etcd's revision `R`, so every change
-//!    before `t` has a revision of at most `R`. A watch delivers changes in order, and leaves none out. Once an
-//!    event or a bookmark has brought it to `R`, the copy has them all, whichever apiserver sent them.
+//!    before `t` has a revision of at most `R`. Once an event or a bookmark has brought the watch to `R`, the
+//!    copy has every change that the apiserver had when it reported that progress.
 //! 3. **A census that agrees.** A consistent list of metadata gives each object's revision as of `t`. Any change
 //!    that the copy lacks shows as a name or a revision that differs.
 //!
@@ -17,6 +17,19 @@
 //! is in doubt. A restore replaces the apiservers, so a new connection is enough for doubt.
 //!
 //! A revision that goes back, or a census that disagrees, is a contradiction, and leads to a new list.
+//!
+//! # Late events
+//!
+//! kine can report progress before an event that the report covers (k3s-io/kine#731). A list then lacks the change,
+//! and a watch from the reported revision never brings it. Two things make up for that:
+//!
+//! - Each watch starts from the revision that the copy had reached one period earlier, so it brings any event that
+//!   is up to one period late. Events that were already applied are skipped.
+//! - Checkpoints count only until the next census is due. The first is due one period after the list, which covers
+//!   the events that the list itself missed. Later ones cover events that were more than one period late.
+//!
+//! Lists and censuses may come from the apiserver's watch cache, so neither shows an event that this cache has lost
+//! for good. [`super::verify`] deals with those.
 
 use std::{
     collections::HashMap,
@@ -29,6 +42,8 @@ use std::{
 const CHEAP_CENSUS: usize = 1000;
 /// After this many checkpoints in a row etcd is taken to report progress, so that missing one is suspicious.
 const RELIABLE_STREAK: u32 = 2;
+/// The longest time between two censuses of a collection that has more than one page.
+const LARGE_CENSUS_INTERVAL: Duration = Duration::from_hours(1);
 
 /// A `resourceVersion`, which is a revision of etcd.
 pub type Revision = u64;
@@ -40,6 +55,10 @@ pub(super) struct Revisions(HashMap<u64, Revision, foldhash::fast::RandomState>)
 impl Revisions {
     pub fn insert(&mut self, name: &str, revision: Revision) {
         self.0.insert(hashed(name), revision);
+    }
+
+    pub fn get(&self, name: &str) -> Option<Revision> {
+        self.0.get(&hashed(name)).copied()
     }
 }
 
@@ -55,6 +74,20 @@ pub(super) struct Census {
     pub objects: Revisions,
 }
 
+impl Census {
+    /// The checkpoint that a census which was requested at `asked_at` amounts to.
+    pub fn to_checkpoint(&self, asked_at: Instant) -> Checkpoint {
+        Checkpoint { asked_at, revision: self.revision, count: Some(self.objects.0.len()) }
+    }
+}
+
+/// How long each watch lasts, and how long a copy may go without evidence.
+#[derive(Clone, Copy)]
+pub(super) struct Timing {
+    pub period: Duration,
+    pub max_age: Duration,
+}
+
 /// A consistent read of one object.
 pub(super) struct Checkpoint {
     pub asked_at: Instant,
@@ -68,7 +101,9 @@ pub(super) struct Checkpoint {
 pub enum Contradiction {
     #[error("etcd's revision went back from {seen} to {current}, as after a restore")]
     Rewound { seen: Revision, current: Revision },
-    #[error("the watch has missed a change: that apiserver's watch cache is stuck, or etcd was restored")]
+    #[error(
+        "the watch has missed a change: an event came late, the apiserver's watch cache is stuck, or etcd was restored"
+    )]
     MissedChange,
 }
 
@@ -77,6 +112,14 @@ pub(super) struct Proof {
     objects: Revisions,
     /// The revision that the watch has come to.
     position: Revision,
+    /// The revision that watches start from.
+    watch_start: Revision,
+    /// The position that becomes `watch_start` once it is one period old, and when the watch had reached it.
+    next_watch_start: (Revision, Instant),
+    /// The latest event of each object that has changed since `watch_start`, deletions included.
+    recent_events: Revisions,
+    timing: Timing,
+    census_due_at: Instant,
     checkpoint: Option<Checkpoint>,
     /// How many checkpoints in a row the watch has reached.
     streak: u32,
@@ -93,10 +136,16 @@ struct CensusUnderWay {
 }
 
 impl Proof {
-    pub fn new(list: Census) -> Self {
+    /// Starts from a `list` that had been read by `now`.
+    pub fn new(list: Census, timing: Timing, now: Instant) -> Self {
         Self {
             objects: list.objects,
             position: list.revision,
+            watch_start: list.revision,
+            next_watch_start: (list.revision, now),
+            recent_events: Revisions::default(),
+            timing,
+            census_due_at: now + timing.period,
             checkpoint: None,
             streak: 0,
             has_missed_checkpoint: false,
@@ -105,16 +154,41 @@ impl Proof {
         }
     }
 
-    pub fn position(&self) -> Revision {
-        self.position
+    /// The revision at which the copy holds an object.
+    pub fn revision_of(&self, name: &str) -> Option<Revision> {
+        self.objects.get(name)
+    }
+
+    /// Whether a census takes only one request.
+    pub fn is_small(&self) -> bool {
+        self.objects.0.len() <= CHEAP_CENSUS
+    }
+
+    /// Chooses the revision for a watch that starts `now`.
+    pub fn start_watch(&mut self, now: Instant) -> Revision {
+        let (revision, reached_at) = self.next_watch_start;
+        if now >= reached_at + self.timing.period {
+            self.watch_start = revision;
+            self.next_watch_start = (self.position, now);
+            self.recent_events.0.retain(|_, event| *event > revision);
+            self.recent_events.0.shrink_to_fit();
+        }
+        self.watch_start
+    }
+
+    /// Whether the copy already has this event, or a later one for the same object.
+    pub fn has_seen(&self, name: &str, revision: Revision) -> bool {
+        self.recent_events.get(name).is_some_and(|seen| seen >= revision)
     }
 
     pub fn written(&mut self, name: &str, revision: Revision) {
         self.objects.insert(name, revision);
+        self.recent_events.insert(name, revision);
     }
 
     pub fn deleted(&mut self, name: &str, revision: Revision) {
         self.objects.0.remove(&hashed(name));
+        self.recent_events.insert(name, revision);
         if let Some(census) = &mut self.census {
             census.deleted.insert(name, revision);
         }
@@ -135,6 +209,9 @@ impl Proof {
 
     /// Ends a round, in which the watch had a whole period to reach its checkpoint.
     pub fn end_round(&mut self, now: Instant) {
+        if now >= self.census_due_at && self.doubted_at.is_none() {
+            self.doubt(now);
+        }
         let missed = self.checkpoint.take();
         self.has_missed_checkpoint = missed.is_some();
         let Some(missed) = missed else { return };
@@ -152,9 +229,9 @@ impl Proof {
         Ok(self.advance(self.position))
     }
 
-    /// Whether a census is due. A large one is put off while nothing is amiss, until `age` nears `max_age`.
-    pub fn needs_census(&self, age: Duration, max_age: Duration) -> bool {
-        let is_worth_it = self.objects.0.len() <= CHEAP_CENSUS || age >= max_age / 3;
+    /// Whether a census is due. A large one is put off while nothing is amiss, until `age` nears the maximum.
+    pub fn needs_census(&self, age: Duration) -> bool {
+        let is_worth_it = self.is_small() || age >= self.timing.max_age / 3;
         self.census.is_none() && (self.doubted_at.is_some() || self.has_missed_checkpoint && is_worth_it)
     }
 
@@ -184,6 +261,11 @@ impl Proof {
             return Err(Contradiction::MissedChange);
         }
         self.doubted_at.take_if(|doubted_at| *doubted_at <= begun.asked_at);
+        // A census that follows the list too closely can lack the same late event.
+        if begun.asked_at >= self.census_due_at {
+            let interval = if self.is_small() { self.timing.max_age / 3 } else { LARGE_CENSUS_INTERVAL };
+            self.census_due_at = begun.asked_at + interval;
+        }
         Ok(begun.asked_at)
     }
 }
@@ -200,7 +282,13 @@ mod tests {
 
     use super::*;
 
+    const PERIOD: Duration = Duration::from_secs(15);
     const MAX_AGE: Duration = Duration::from_secs(300);
+    const TIMING: Timing = Timing { period: PERIOD, max_age: MAX_AGE };
+
+    fn listed(list: Census) -> Proof {
+        Proof::new(list, TIMING, Instant::now())
+    }
 
     fn census<N: ToString>(revision: Revision, objects: impl IntoIterator<Item = (N, Revision)>) -> Census {
         let mut census = Census { revision, ..Census::default() };
@@ -215,23 +303,23 @@ mod tests {
     }
 
     fn large() -> Proof {
-        Proof::new(census(10, (0..=CHEAP_CENSUS).map(|name| (name, 1))))
+        listed(census(10, (0..=CHEAP_CENSUS).map(|name| (name, 1))))
     }
 
     #[test]
     fn a_bookmark_from_memory_proves_nothing_and_one_past_the_checkpoint_does() {
-        let mut proof = Proof::new(census(10, [("a", 5)]));
+        let mut proof = listed(census(10, [("a", 5)]));
         let checkpoint = checkpoint(20, 1);
         let asked_at = checkpoint.asked_at;
         assert_eq!(proof.begin_round(checkpoint), Ok(None));
         assert_eq!([19, 20].map(|revision| proof.advance(revision)), [None, Some(asked_at)]);
         proof.end_round(Instant::now());
-        assert!(!proof.needs_census(MAX_AGE, MAX_AGE));
+        assert!(!proof.needs_census(MAX_AGE));
     }
 
     #[test]
     fn a_revision_that_goes_back_is_a_contradiction() {
-        let mut proof = Proof::new(census(10, [("a", 5)]));
+        let mut proof = listed(census(10, [("a", 5)]));
         let rewound = Contradiction::Rewound { seen: 10, current: 9 };
         assert_eq!(proof.begin_round(checkpoint(9, 1)), Err(rewound));
         proof.begin_census(Instant::now());
@@ -241,10 +329,10 @@ mod tests {
     #[test]
     fn only_a_later_census_ends_a_doubt() {
         let start = Instant::now();
-        let mut proof = Proof::new(census(10, [("a", 5)]));
+        let mut proof = listed(census(10, [("a", 5)]));
         proof.doubt(start + Duration::from_secs(1));
         for (seconds, is_ended) in [(0, false), (2, true)] {
-            assert!(proof.needs_census(Duration::ZERO, MAX_AGE));
+            assert!(proof.needs_census(Duration::ZERO));
             proof.begin_census(start + Duration::from_secs(seconds));
             assert!(proof.compare(&census(10, [("a", 5)])).is_ok());
             proof.end_census();
@@ -261,13 +349,50 @@ mod tests {
             }
             proof.begin_round(checkpoint(11, count)).unwrap();
             proof.end_round(Instant::now());
-            proof.needs_census(Duration::from_secs(age), MAX_AGE)
+            proof.needs_census(Duration::from_secs(age))
         };
         let count = CHEAP_CENSUS + 1;
         assert!(!is_due_after(0, count, 99));
         assert!(is_due_after(0, count, 100));
         assert!(is_due_after(0, count - 1, 0));
         assert!(is_due_after(RELIABLE_STREAK, count, 0));
+    }
+
+    #[test]
+    fn a_watch_starts_one_period_back_and_applies_only_what_is_new() {
+        let start = Instant::now();
+        let mut proof = Proof::new(census(10, [("a", 5)]), TIMING, start);
+        proof.written("a", 11);
+        proof.deleted("a", 13);
+        proof.advance(20);
+        assert_eq!(proof.start_watch(start + PERIOD), 10);
+        assert!(proof.has_seen("a", 11) && proof.has_seen("a", 12) && proof.has_seen("a", 13));
+        assert!(!proof.has_seen("late", 12) && !proof.has_seen("a", 14));
+        assert_eq!(proof.start_watch(start + PERIOD + PERIOD / 2), 10, "a short watch moves nothing on");
+        assert_eq!(proof.start_watch(start + 2 * PERIOD), 20);
+        assert!(proof.recent_events.0.is_empty());
+    }
+
+    #[test]
+    fn checkpoints_count_only_until_a_census_is_due() {
+        for (count, interval) in [(1, MAX_AGE / 3), (CHEAP_CENSUS + 1, LARGE_CENSUS_INTERVAL)] {
+            let list = || census(10, (0..count).map(|name| (name, 1)));
+            let start = Instant::now();
+            let mut proof = Proof::new(list(), TIMING, start);
+            let mut counts_after = |elapsed: Duration| {
+                proof.end_round(start + elapsed);
+                let counts = proof.begin_round(checkpoint(10, count)).unwrap().is_some();
+                assert_eq!(proof.needs_census(Duration::ZERO), !counts);
+                if !counts {
+                    proof.begin_census(start + elapsed);
+                    proof.compare(&list()).unwrap();
+                    proof.end_census();
+                }
+                counts
+            };
+            let rounds = [PERIOD / 2, PERIOD, interval, PERIOD + interval];
+            assert_eq!(rounds.map(&mut counts_after), [true, false, true, false]);
+        }
     }
 
     proptest! {
@@ -287,7 +412,7 @@ mod tests {
                 }
                 objects
             };
-            let mut proof = Proof::new(Census::default());
+            let mut proof = Proof::new(Census::default(), TIMING, Instant::now());
             proof.begin_census(Instant::now());
             for (revision, &(name, exists)) in (1..).zip(&history[..watched]) {
                 if exists { proof.written(&name.to_string(), revision) } else { proof.deleted(&name.to_string(), revision) }

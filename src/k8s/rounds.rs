@@ -20,8 +20,11 @@ use super::{
     error::ApiError,
     events::{Change, events},
     freshness::Freshness,
-    proof::{Census, Contradiction, Proof},
+    list::Decode,
+    object::Object,
+    proof::{Census, Checkpoint, Contradiction, Proof, Revision},
     sink::Sink,
+    verify::Verifier,
 };
 
 /// The least time from one watch to the next, so that watches which end at once cannot make us spin.
@@ -32,16 +35,18 @@ const SILENCE_GRACE: Duration = Duration::from_secs(10);
 const CATCH_UP: Duration = Duration::from_secs(5);
 const CATCH_UP_POLL: Duration = Duration::from_millis(200);
 
-pub(super) struct Rounds<'a, S> {
+pub(super) struct Rounds<'a, S: Sink> {
     pub connection: &'a Api,
-    /// For a census, which holds up no event and is as good from any apiserver.
+    /// For a large census, which holds up no event and is as good from any apiserver.
     pub shared: &'a Api,
     pub sink: &'a S,
     pub freshness: &'a Freshness,
     pub period: Duration,
-    pub max_age: Duration,
-    pub proof: Mutex<Proof>,
+    pub proof: &'a Mutex<Proof>,
+    pub verifier: Verifier<'a, S>,
     pub census_due: Notify,
+    /// A census that was taken in place of a checkpoint, and is waiting to be compared.
+    pub taken_census: Mutex<Option<Census>>,
 }
 
 impl<S: Sink> Rounds<'_, S> {
@@ -50,6 +55,7 @@ impl<S: Sink> Rounds<'_, S> {
         tokio::select! {
             broken = self.watch(first, connections_made) => broken,
             contradicted = self.take_censuses() => contradicted,
+            never = self.verifier.run() => Ok(never),
         }
     }
 
@@ -58,13 +64,14 @@ impl<S: Sink> Rounds<'_, S> {
             let opened = Instant::now();
             self.read_events(body).await?;
             self.proof.lock().end_round(Instant::now());
+            self.verifier.review_corrections(self.period);
             if let Some(rest) = SHORTEST_ROUND.checked_sub(opened.elapsed()) {
                 sleep(rest).await;
             }
             // Requests are boxed, so that they take no room during the watch.
-            let checkpoint = Box::pin(self.connection.checkpoint()).await?;
-            let position = self.proof.lock().position();
-            body = Box::pin(self.connection.watch(position, self.period)).await?;
+            let checkpoint = Box::pin(self.checkpoint()).await?;
+            let start = self.proof.lock().start_watch(Instant::now());
+            body = Box::pin(self.connection.watch(start, self.period)).await?;
 
             let mut proof = self.proof.lock();
             if connections_made != self.connection.client.connections_made() {
@@ -74,11 +81,28 @@ impl<S: Sink> Rounds<'_, S> {
             if let Some(as_of) = proof.begin_round(checkpoint)? {
                 self.freshness.confirm(as_of);
             }
-            if proof.needs_census(self.freshness.unconfirmed_for(), self.max_age) {
+            if self.taken_census.lock().is_some() {
+                self.census_due.notify_one();
+            } else if proof.needs_census(self.freshness.unconfirmed_for()) {
                 proof.begin_census(Instant::now());
                 self.census_due.notify_one();
             }
         }
+    }
+
+    /// Reads etcd's revision. If a census of one page is due, that serves for both and needs no other connection.
+    async fn checkpoint(&self) -> Result<Checkpoint, ApiError> {
+        let is_census_due = {
+            let proof = self.proof.lock();
+            proof.is_small() && proof.needs_census(self.freshness.unconfirmed_for())
+        };
+        if !is_census_due {
+            return self.connection.checkpoint().await;
+        }
+        let asked_at = Instant::now();
+        self.proof.lock().begin_census(asked_at);
+        let census = self.connection.census(self.sink.size_limit().max_bytes).await?;
+        Ok(self.taken_census.lock().insert(census).to_checkpoint(asked_at))
     }
 
     async fn read_events(&self, body: Body) -> Result<(), ApiError> {
@@ -87,30 +111,39 @@ impl<S: Sink> Rounds<'_, S> {
         while let Some(event) = within(self.period + SILENCE_GRACE, events.next()).await? {
             let (change, object) = event?;
             let revision = object.revision().ok_or(ApiError::Garbled)?;
-            let key = object.key(self.connection.spans_namespaces);
-            let mut proof = self.proof.lock();
-            match change {
-                Change::Added | Change::Modified => {
-                    self.sink.apply(&key, decode(&object));
-                    proof.written(&key, revision);
-                }
-                Change::Deleted => {
-                    self.sink.apply(&key, None);
-                    proof.deleted(&key, revision);
-                }
-                Change::Bookmark | Change::Error => {}
+            if change != Change::Bookmark {
+                self.apply(&change, &object, revision, &*decode);
+                self.sink.check_size()?;
             }
-            if let Some(as_of) = proof.advance(revision) {
+            if let Some(as_of) = self.proof.lock().advance(revision) {
                 self.freshness.confirm(as_of);
             }
         }
         Ok(())
     }
 
+    fn apply(&self, change: &Change, object: &Object, revision: Revision, decode: &Decode<S::Record>) {
+        let key = object.key(self.connection.spans_namespaces);
+        let mut proof = self.proof.lock();
+        if proof.has_seen(&key, revision) {
+            return;
+        }
+        let is_deleted = *change == Change::Deleted;
+        if !self.verifier.corrections.supersede(&key, change, revision) {
+            self.sink.apply(&key, if is_deleted { None } else { decode(object) });
+        }
+        if is_deleted { proof.deleted(&key, revision) } else { proof.written(&key, revision) }
+    }
+
     async fn take_censuses(&self) -> Result<Infallible, ApiError> {
         loop {
             self.census_due.notified().await;
-            match Box::pin(self.shared.census()).await {
+            let taken = self.taken_census.lock().take();
+            let census = match taken {
+                Some(census) => Ok(census),
+                None => Box::pin(self.shared.census(self.sink.size_limit().max_bytes)).await,
+            };
+            match census {
                 Ok(census) => self.freshness.confirm(self.await_agreement(&census).await?),
                 // That says nothing of the watch. The copy ages, and the next round tries again.
                 Err(error) => {

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use super::{
     api::Api,
     error::ApiError,
-    list::{Decode, Records},
+    list::{Decode, Records, SizeLimit},
 };
 
 pub const USUAL_WATCH: Duration = Duration::from_secs(15);
@@ -20,6 +20,16 @@ pub trait Sink: Sync {
     /// How long one watch may last. A longer one costs fewer requests, and is found dead later.
     fn longest_watch(&self) -> Duration {
         USUAL_WATCH
+    }
+
+    /// The limit for a list.
+    fn size_limit(&self) -> SizeLimit<Self::Record> {
+        SizeLimit::NONE
+    }
+
+    /// Fails if events have made the copy too large. The watch then stops, and the copy stays as it is.
+    fn check_size(&self) -> Result<(), ApiError> {
+        Ok(())
     }
 
     /// Runs before each list, perhaps on several connections at once. It may say that the resource is not served, and that this is in order.

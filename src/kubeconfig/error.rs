@@ -1,5 +1,7 @@
 //! Why a kubeconfig leads to no connection.
 
+use std::path::PathBuf;
+
 use crate::{
     net::AddressError,
     tls::pem::PemError,
@@ -27,6 +29,17 @@ pub enum KubeconfigError {
     Lacks(&'static str, &'static str),
     #[error("cannot use the kubeconfig's {0}: {1}")]
     Pem(&'static str, PemError),
+    #[error(
+        "the kubeconfig names {0:?}, which is not a file in --kubeconfig-dir; put the file there, or inline its data"
+    )]
+    OutsideDirectory(PathBuf),
+    #[error("the kubeconfig's tokenFile {0:?} holds something other than one token")]
+    NotAToken(PathBuf),
+    #[error(
+        "the kubeconfig runs a credential plugin; if you trust whoever writes these kubeconfigs to run programs here, \
+         pass --allow-kubeconfig-plugins"
+    )]
+    PluginNotAllowed,
     #[error("the kubeconfig {0}")]
     Unsupported(&'static str),
 }

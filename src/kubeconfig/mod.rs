@@ -5,6 +5,7 @@ mod error;
 mod exec;
 pub mod file;
 mod resolve;
+mod restrictions;
 mod schema;
 pub mod write;
 
@@ -12,5 +13,6 @@ pub use self::{
     error::KubeconfigError,
     exec::{ExecError, Plugin},
     resolve::UserCredential,
+    restrictions::Restrictions,
     schema::Kubeconfig,
 };

@@ -21,8 +21,8 @@ use crate::{
 
 /// The cluster and the user of one context.
 pub struct Selection<'a> {
-    cluster: &'a ClusterEntry,
-    user: Option<&'a UserEntry>,
+    pub(super) cluster: &'a ClusterEntry,
+    pub(super) user: Option<&'a UserEntry>,
 }
 
 /// What a context's user shows to the server.

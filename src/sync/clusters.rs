@@ -10,12 +10,14 @@ use super::{
     error::SyncError,
     management::{Management, Remit},
     metrics::{Operation, SyncCounters},
+    quota::MemoryQuota,
     reader::Reader,
+    record::Record,
     step::{Step, Verb},
     view::{Downstream, RancherView, Sides},
 };
 use crate::{
-    k8s::{Api, Client},
+    k8s::{Api, Client, SizeLimit},
     rancher::{ClusterId, SYNC, Switch, ace::AceApi},
 };
 
@@ -26,13 +28,15 @@ pub struct Clusters {
     pub downstream: AceApi,
     pub id: ClusterId,
     pub(super) counters: Arc<SyncCounters>,
+    /// `None` where the process serves no other cluster.
+    pub(super) quota: Option<Arc<MemoryQuota>>,
 }
 
 impl Clusters {
     /// The clusters of a process that is concerned with no other.
     pub fn new(management: Client, downstream: AceApi, id: ClusterId) -> Self {
         let management = Management::new(management, Remit::One(id.clone()));
-        Self { counters: management.counters.clone(), management, downstream, id }
+        Self { counters: management.counters.clone(), management, downstream, id, quota: None }
     }
 
     /// The same clusters, with downstream connections that close when it is dropped.
@@ -72,6 +76,7 @@ impl Clusters {
     /// Searches once. If that outlasts a move to another cluster, it ends up in evidence that is no longer used.
     pub(super) async fn seek_evidence(&self, sides: &Sides) -> Result<(), SyncError> {
         let evidence = sides.downstream.read().evidence.clone();
+        evidence.forget_all_but(|token| sides.downstream.read().tokens.get(token).is_some());
         let witnesses = sides.view().witnesses();
         evidence.search(self, &self.id, witnesses).await
     }
@@ -112,5 +117,13 @@ impl Reader for Clusters {
 
     fn counters(&self) -> &SyncCounters {
         &self.counters
+    }
+
+    fn size_limit<R: Record>(&self) -> SizeLimit<R> {
+        let quota = self.quota.as_ref().filter(|_| R::COLLECTION.side() == Side::Downstream);
+        quota.map_or(SizeLimit::NONE, |quota| SizeLimit {
+            max_bytes: quota.max_bytes(R::COLLECTION),
+            size_of: R::size,
+        })
     }
 }

@@ -78,7 +78,6 @@ impl Collection {
                 | Self::ProjectBindings
                 | Self::GlobalBindings
                 | Self::GlobalRoles
-                | Self::Providers
                 | Self::People
                 | Self::Access
         )
@@ -86,7 +85,8 @@ impl Collection {
 
     /// Whether `error` only says that this is not to be had, and `sync` can do without it.
     pub fn is_withheld_by(self, error: &ApiError) -> bool {
-        let is_absent = self.is_of_directory() && error.is(StatusCode::NOT_FOUND);
+        let is_absent =
+            (self.is_of_directory() || self == Self::Providers) && error.is(StatusCode::NOT_FOUND);
         self.cost_if_withheld().is_some() && (error.is(StatusCode::FORBIDDEN) || is_absent)
     }
 
@@ -96,6 +96,9 @@ impl Collection {
             Self::MaxAge => Some("using a token will not have Rancher refresh its user's groups"),
             Self::Version => Some(
                 "new hashes go both in the token and in a Secret, and no token is repaired for a kube-api-auth that reads only the first",
+            ),
+            Self::Providers => Some(
+                "the tokens of an auth provider that is disabled go on working, and the directory for sign-in gains nobody",
             ),
             Self::People | Self::Access => Some("the directory for sign-in is not mirrored"),
             _ if self.is_of_directory() => {

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
-use serde_json::json;
 
 use crate::{
     k8s::Object,
@@ -126,8 +125,14 @@ impl UserCopy {
             meta: Meta::decode(object, id),
             created: object.metadata.creation_timestamp,
             user: Arc::new(User::decode(object)),
-            fields: json!(object.fields::<UserFields>().unwrap_or_default()).to_string().into(),
+            fields: serde_json::to_string(&object.fields().unwrap_or_else(UserFields::unreadable))
+                .unwrap_or_default()
+                .into(),
         }
+    }
+
+    pub fn fields_size(&self) -> usize {
+        self.fields.len()
     }
 
     pub fn fields(&self) -> UserFields {

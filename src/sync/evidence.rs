@@ -53,6 +53,11 @@ impl Evidence {
         self.dismissed.lock().contains(witness)
     }
 
+    /// Forgets the tokens that are no longer downstream, so that a cluster cannot fill memory by replacing them.
+    pub fn forget_all_but(&self, is_downstream: impl Fn(&str) -> bool) {
+        self.dismissed.lock().retain(|witness| is_downstream(&witness.name));
+    }
+
     /// A token that Rancher has for another cluster and that `is_downstream` still, with that cluster's id.
     /// A token in common outweighs it: the cluster was then imported anew.
     pub fn token_of_another(&self, is_downstream: impl Fn(&str) -> bool) -> Option<(Box<str>, Box<str>)> {

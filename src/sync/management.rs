@@ -13,9 +13,10 @@ use super::{
 use crate::{
     k8s::{Api, Client},
     rancher::{
-        ClusterId, SERVER_VERSION, SYNC, Scope, TokenKind, USER_MAX_AGE, ace::DEBOUNCE_NAME,
+        AuthProvider, ClusterId, SERVER_VERSION, SYNC, Scope, TokenKind, USER_MAX_AGE, ace::DEBOUNCE_NAME,
         ext_token_secrets,
     },
+    util::names::is_dns_subdomain,
 };
 
 /// How long one list of the memberships serves, so that many repairs do not each ask for their own.
@@ -65,6 +66,16 @@ impl Management {
         // A long list serves longer, so that Rancher's apiserver is never kept busy with them.
         *recent = Some((memberships.clone(), Instant::now() + MEMBERSHIPS_SERVE.max(began.elapsed() * 4)));
         Ok(memberships)
+    }
+
+    /// Reads whether an auth provider is disabled or missing. It lists by name, which needs no permission to `get`.
+    pub(super) async fn is_provider_disabled(&self, name: &str) -> Result<bool, SyncError> {
+        if !is_dns_subdomain(name) {
+            return Ok(true);
+        }
+        let found = self.api(Collection::Providers).only(name).sample(1).await;
+        let found = found.map_err(|error| self.failed_read(Collection::Providers, error))?;
+        Ok(found.first().and_then(AuthProvider::decode).is_none())
     }
 
     /// The scope of each token of this name, whichever cluster it is for.

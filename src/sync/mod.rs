@@ -23,6 +23,7 @@ mod options;
 mod plan;
 mod principal;
 mod queue;
+mod quota;
 mod reader;
 mod reconcile;
 mod record;

@@ -11,7 +11,7 @@ use super::{
     record::Record,
 };
 use crate::{
-    k8s::{Api, ApiError, Object, Records},
+    k8s::{Api, ApiError, Object, Records, SizeLimit},
     rancher::ClusterId,
 };
 
@@ -23,6 +23,11 @@ pub trait Reader: Sync {
     fn cluster(&self) -> Option<&ClusterId>;
 
     fn counters(&self) -> &SyncCounters;
+
+    /// The most memory that the records of one collection may take.
+    fn size_limit<R: Record>(&self) -> SizeLimit<R> {
+        SizeLimit::NONE
+    }
 
     fn get<R: Record>(&self, name: &str) -> impl Future<Output = Result<Option<Arc<R>>, SyncError>> + Send {
         async move {
@@ -44,7 +49,7 @@ pub trait Reader: Sync {
         async {
             let api = self.api(R::COLLECTION);
             let id = self.cluster().cloned();
-            match api.list(move |object| R::read(object, id.as_ref())).await {
+            match api.list_within(self.size_limit(), move |object| R::read(object, id.as_ref())).await {
                 Ok(listed) => Ok(listed.records),
                 Err(error) if error.is(StatusCode::NOT_FOUND) && api.resource.is_optional => {
                     Ok(Records::default())

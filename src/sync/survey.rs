@@ -16,7 +16,7 @@ use super::{
     record::{ExtToken, Record},
     skip::Skip,
     step::{Step, Verb},
-    view::{Downstream, RancherView, Sides, Table, View},
+    view::{Downstream, Memberships, RancherView, Sides, Table, View},
     writer::CONCURRENCY,
 };
 use crate::{k8s::Records, rancher::RancherToken};
@@ -61,7 +61,7 @@ impl Survey {
     /// Surveys one token and its user. Rancher's tokens are listed only if evidence has to be looked for.
     pub async fn of_token(clusters: &Clusters, name: &str) -> Result<Self, SyncError> {
         let sides = clusters.list_both(false).await?;
-        let version = Table::list(clusters).await?;
+        let (version, providers) = tokio::try_join!(Table::list(clusters), Table::list(clusters))?;
         let tokens = only::<RancherToken>(clusters, name).await?;
         let ext_tokens = only::<ExtToken>(clusters, name).await?;
         let both = tokens.values().map(|token| &**token).chain(ext_tokens.values().map(|ext| &ext.0));
@@ -79,6 +79,7 @@ impl Survey {
             users: users.into(),
             attributes: attributes.into(),
             version,
+            memberships: Memberships { providers, ..Memberships::default() },
             ..RancherView::default()
         };
         // Whether a user with no token here keeps their copy depends on tokens that were not read.

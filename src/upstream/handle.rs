@@ -1,6 +1,9 @@
 //! What the rest of the process holds of an apiserver.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use http::{Response, StatusCode};
 use jiff::Timestamp;
@@ -53,6 +56,19 @@ impl Upstream {
     /// Goes over to another kubeconfig or identity, as soon as that yields a credential.
     pub fn switch_to(&self, cluster: Cluster) {
         let _ = self.keeper.send(Message::Switch(Box::new(cluster)));
+    }
+
+    /// A number that changes when the bearer token is replaced.
+    pub fn credential_version(&self) -> u64 {
+        self.published.credential_version.load(Ordering::Acquire)
+    }
+
+    /// Asks the token's supplier for it again, and waits for the answer. It does nothing for a kubeconfig, whose
+    /// files are followed anyway.
+    pub async fn read_credential_again(&self) {
+        let (reply, done) = oneshot::channel();
+        let _ = self.keeper.send(Message::ReadAgain(reply));
+        let _ = timeout(CREDENTIAL_PATIENCE, done).await;
     }
 
     /// A channel that changes when requests may reach another cluster than before.

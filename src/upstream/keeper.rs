@@ -2,7 +2,10 @@
 //!
 //! Requests only ever read the result, so a slow plugin stalls no reactor and runs once at a time.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use http::StatusCode;
 use jiff::Timestamp;
@@ -44,6 +47,8 @@ enum Probe {
 
 pub(super) enum Message {
     Switch(Box<Cluster>),
+    /// A request was refused by something other than the apiserver. The sender is dropped when the token has been read.
+    ReadAgain(oneshot::Sender<()>),
     /// A request made with this session got a 401.
     Unauthorized(Arc<Session>, oneshot::Sender<Result<Cause, UpstreamError>>),
 }
@@ -88,9 +93,11 @@ impl Keeper {
     /// Handles a batch of messages, whose 401s all share one investigation.
     async fn handle(&mut self, messages: Vec<Message>) {
         let mut waiting = Vec::new();
+        let mut waiting_for_read = Vec::new();
         for message in messages {
             match message {
                 Message::Unauthorized(session, reply) => waiting.push((session, reply)),
+                Message::ReadAgain(reply) => waiting_for_read.push(reply),
                 Message::Switch(cluster) => {
                     self.cluster = *cluster;
                     self.published.reloads.lock().is_failing = false;
@@ -98,6 +105,10 @@ impl Keeper {
                 }
             }
         }
+        if !waiting_for_read.is_empty() && self.cluster.source.is_none() {
+            self.renew(self.was_refused()).await;
+        }
+        drop(waiting_for_read);
         let current = self.published.state.borrow().session().cloned();
         let is_current =
             |session: &Arc<Session>| current.as_ref().is_some_and(|current| Arc::ptr_eq(current, session));
@@ -154,13 +165,18 @@ impl Keeper {
             }
         }
         self.failures = 0;
-        self.renew_at = expires.map(|expires| Instant::now() + renewal_delay(expires, Timestamp::now()));
+        let delay = expires.map(|expires| renewal_delay(expires, Timestamp::now()));
+        self.renew_at = delay.or(self.cluster.refresh_interval()).map(|delay| Instant::now() + delay);
         let route = session.dialer.endpoint.clone();
         if self.route.replace(route.clone()).is_some_and(|last| !last.has_same_route(&route)) {
             info!(server = %route, "the apiserver's address changed");
             self.published.moves.send_replace(());
         }
-        self.published.state.send_replace(CredentialState::Ready(Arc::new(session)));
+        let authorization = session.authorization.clone();
+        let before = self.published.state.send_replace(CredentialState::Ready(Arc::new(session)));
+        if before.session().is_some_and(|before| before.authorization != authorization) {
+            self.published.credential_version.fetch_add(1, Ordering::Release);
+        }
     }
 
     fn fail(&mut self, why: &str, after_refusal: bool, delay: Option<Duration>) {

@@ -1,6 +1,6 @@
 //! The proxy's credential, and how things stand with it.
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicU64};
 
 use http::HeaderValue;
 use parking_lot::Mutex;
@@ -75,5 +75,7 @@ pub(super) struct Published {
     pub state: watch::Sender<CredentialState>,
     /// Signalled when requests start to take another route.
     pub moves: watch::Sender<()>,
+    /// How often the bearer token has been replaced by another.
+    pub credential_version: AtomicU64,
     pub reloads: Mutex<Reloads>,
 }

@@ -1,6 +1,9 @@
 //! Reading the time, from the clocks and from text.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::atomic::{AtomicI64, Ordering::Relaxed},
+    time::{Duration, Instant},
+};
 
 use jiff::{Timestamp, fmt::temporal::Pieces};
 
@@ -21,6 +24,29 @@ impl Now {
     /// The time until `moment`; zero if it has passed.
     pub fn until(&self, moment: Timestamp) -> Duration {
         moment.duration_since(self.wall).try_into().unwrap_or_default()
+    }
+}
+
+/// When a recurring task last ran. It is no part of the value that holds it, so all instances are equal.
+#[derive(Debug, Default)]
+pub struct LastRun {
+    unix_millis: AtomicI64,
+}
+
+impl LastRun {
+    /// Runs `task` if more than `interval` has passed. A task that returns false does not count, and is tried again
+    /// by the next call.
+    pub fn run_if_due(&self, interval: Duration, now: Timestamp, task: impl FnOnce() -> bool) {
+        let elapsed = now.as_millisecond().abs_diff(self.unix_millis.load(Relaxed));
+        if Duration::from_millis(elapsed) > interval && task() {
+            self.unix_millis.store(now.as_millisecond(), Relaxed);
+        }
+    }
+}
+
+impl PartialEq for LastRun {
+    fn eq(&self, _: &Self) -> bool {
+        true
     }
 }
 

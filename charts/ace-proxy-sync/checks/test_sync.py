@@ -89,8 +89,13 @@ class Sync(unittest.TestCase):
         values = {"all": True, "directory": False}
         self.assertIn("--no-directory", flags(render(values)))
         kinds = ["clusterroletemplatebindings", "projectroletemplatebindings", "globalrolebindings", "globalroles"]
-        expected = {("*", verb, kind) for verb in ("list", "watch") for kind in [*kinds, "authconfigs"]}
+        expected = {("*", verb, kind) for verb in ("list", "watch") for kind in kinds}
         self.assertEqual(rights({"all": True}) - rights(values), expected)
+
+    def test_plugins_run_only_if_they_are_allowed(self) -> None:
+        self.assertNotIn("--allow-kubeconfig-plugins", flags(render({"all": True, "fleet": ROUTES})))
+        allowing = {**ROUTES, "allowKubeconfigPlugins": True}
+        self.assertIn("--allow-kubeconfig-plugins", flags(render({"all": True, "fleet": allowing})))
 
     def test_values_that_cannot_work(self) -> None:
         for values, named in [

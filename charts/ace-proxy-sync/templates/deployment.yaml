@@ -67,6 +67,9 @@ spec:
             {{- end }}
             {{- if $fleet.kubeconfigsSecret }}
             - --kubeconfig-dir=/etc/ace-proxy/kubeconfigs
+            {{- if $fleet.allowKubeconfigPlugins }}
+            - --allow-kubeconfig-plugins
+            {{- end }}
             {{- end }}
             {{- with $fleet.rancherUrl }}
             - {{ printf "--rancher-url=%s" . | toJson }}

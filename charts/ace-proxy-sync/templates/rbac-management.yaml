@@ -28,10 +28,14 @@ rules:
     resources: [settings]
     resourceNames: [auth-provider-refresh-debounce-seconds, auth-user-info-max-age-seconds, server-version]
     verbs: [get, list, watch]
-  {{- if include "ace-proxy-sync.directory" . }}
-  # Who has a role in which cluster, and whom each auth provider lets in.
+  # Which auth providers are enabled, and whom each lets in.
   - apiGroups: [management.cattle.io]
-    resources: [clusterroletemplatebindings, projectroletemplatebindings, globalrolebindings, globalroles, authconfigs]
+    resources: [authconfigs]
+    verbs: [list, watch]
+  {{- if include "ace-proxy-sync.directory" . }}
+  # Who has a role in which cluster.
+  - apiGroups: [management.cattle.io]
+    resources: [clusterroletemplatebindings, projectroletemplatebindings, globalrolebindings, globalroles]
     verbs: [list, watch]
   {{- end }}
   {{- if $usesRanchersCredentials }}

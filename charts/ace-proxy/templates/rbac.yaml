@@ -80,8 +80,11 @@ rules:
     resourceNames: [auth-provider-refresh-debounce-seconds]
     verbs: [list, watch]
   - apiGroups: [ace-proxy.internal]
-    resources: [acelocks, aceusers, aceaccesses]
+    resources: [acelocks]
     verbs: [list, watch]
+  - apiGroups: [ace-proxy.internal]
+    resources: [aceusers, aceaccesses]
+    verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -2,10 +2,7 @@
 //!
 //! A request only ever offers a note to a bounded queue, so nothing here can delay or fail one.
 
-use std::{
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use futures_util::StreamExt;
 use http::StatusCode;
@@ -61,14 +58,10 @@ impl Bookkeeper {
 
     pub(super) fn note(&self, entry: &Entry, now: Timestamp) {
         let Some(token) = &entry.token else { return };
-        let noted = &token.use_noted.0;
-        if now.as_second().abs_diff(noted.load(Relaxed)) <= INTERVAL_SECONDS {
-            return;
-        }
-        // With the queue full the mark stays as it is, and the next request tries again.
-        if self.0.try_send(Use { token: token.clone(), user: entry.user.clone(), at: now }).is_ok() {
-            noted.store(now.as_second(), Relaxed);
-        }
+        // If the queue is full, the next request tries again.
+        token.use_noted.run_if_due(Duration::from_secs(INTERVAL_SECONDS), now, || {
+            self.0.try_send(Use { token: token.clone(), user: entry.user.clone(), at: now }).is_ok()
+        });
     }
 }
 

@@ -9,7 +9,7 @@ use tokio::{sync::watch, task::JoinSet, time::timeout};
 
 use super::{bookkeeping::Bookkeeper, lookup::Lookups, table::CacheTable};
 use crate::{
-    k8s::{Api, CONFIG_MAPS, Freshness, Resource, SECRETS, follow},
+    k8s::{Api, CONFIG_MAPS, Freshness, Resource, SECRETS, follow, verification_interval},
     rancher::{
         Hash,
         ace::{AceApi, Debounce, Entry, TOKENS, Token, TokenSecret, USER_ATTRIBUTES, User},
@@ -170,6 +170,19 @@ impl TokenCache {
         };
         let _ = timeout(patience, self.changes.subscribe().wait_for(has_arrived)).await;
         Ok(self.get(name))
+    }
+
+    /// Has the objects of a token that is in use checked against the datastore in the background, if that is due.
+    /// It returns how soon to call again.
+    pub fn verify(&self, token: &Token, now: Now) -> Duration {
+        let interval = verification_interval(*self.max_age.borrow());
+        token.verified.run_if_due(interval, now.wall, || {
+            let name = token.name.as_str();
+            self.tokens.freshness.verify_soon(name)
+                && self.secrets.freshness.verify_soon(name)
+                && self.users.freshness.verify_soon(&token.user)
+        });
+        interval
     }
 
     /// Has `lastUsedAt` and `needsRefresh` written in the background, if they are due.

@@ -1,6 +1,6 @@
 //! A `ClusterAuthToken`.
 
-use std::sync::{Arc, atomic::AtomicI64};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -13,7 +13,7 @@ use crate::{
         hash::{Hash, HashError},
         labels::is_from_token_create,
     },
-    util::clock::parse_time,
+    util::clock::{LastRun, parse_time},
 };
 
 /// The annotation in which a token for a user of our own keeps its groups, as a JSON list.
@@ -39,7 +39,10 @@ pub struct Token {
     pub is_local: bool,
     /// Who it stands for without any attribute, if it was made for a user of our own.
     pub own_claims: Option<Arc<Claims>>,
-    pub use_noted: UseMark,
+    /// When this replica last reported the token's use.
+    pub use_noted: LastRun,
+    /// When this replica last asked for the token to be checked against the datastore.
+    pub verified: LastRun,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
@@ -54,16 +57,6 @@ pub enum TokenDefect {
     ExpiresAt,
     #[error("its annotation {OWN_GROUPS} is not a JSON list of group names")]
     OwnGroups,
-}
-
-/// The second at which this replica last noted the token's use. It is no part of the record.
-#[derive(Debug, Default)]
-pub struct UseMark(pub AtomicI64);
-
-impl PartialEq for UseMark {
-    fn eq(&self, _: &Self) -> bool {
-        true
-    }
 }
 
 impl Token {
@@ -111,7 +104,8 @@ impl Token {
             is_terminating: object.is_terminating(),
             is_local,
             own_claims: own_claims.map(Arc::new),
-            use_noted: UseMark::default(),
+            use_noted: LastRun::default(),
+            verified: LastRun::default(),
         })
     }
 

@@ -135,6 +135,11 @@ impl User {
 }
 
 impl UserFields {
+    /// Fields of the wrong types, which stand for an object that was not read. The default would read as disabled.
+    pub fn unreadable() -> Self {
+        Self { enabled: "unreadable".into(), groups: "unreadable".into(), ..Self::default() }
+    }
+
     /// The field `enabled`; `None` if it is of the wrong type.
     pub fn enabled(&self) -> Option<bool> {
         field(&self.enabled)

@@ -15,5 +15,5 @@ pub use self::{
     access::{ACCESS, ACCESS_NAME, Access, AccessMode, ProviderAccess},
     index::Directory,
     person::{PEOPLE, Person},
-    principal::{is_system_principal, provider_of_group, provider_of_user},
+    principal::{LOCAL_PROVIDER, is_system_principal, provider_of_group, provider_of_user},
 };

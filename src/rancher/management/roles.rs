@@ -86,8 +86,8 @@ impl GlobalRole {
     }
 }
 
-/// An `AuthConfig`.
-#[derive(Debug, PartialEq)]
+/// An `AuthConfig` that is enabled.
+#[derive(Debug, Default, PartialEq)]
 pub struct AuthProvider {
     pub access_mode: AccessMode,
     /// The principals of users and of groups.
@@ -95,9 +95,14 @@ pub struct AuthProvider {
 }
 
 impl AuthProvider {
-    /// Decodes a provider. `None` if nobody can log in through it: it is off, or its settings cannot be read.
+    /// Decodes a provider, unless it is disabled. If its rules cannot be read, it lets nobody log in; its tokens
+    /// still work.
     pub fn decode(object: &Object) -> Option<Self> {
         let fields = live_fields(object).filter(|fields| fields["enabled"] == true)?;
+        Some(Self::with_rules(&fields).unwrap_or_default())
+    }
+
+    fn with_rules(fields: &Value) -> Option<Self> {
         let access_mode = match field::<String>(&fields["accessMode"])?.as_str() {
             "" | "unrestricted" => AccessMode::Unrestricted,
             "restricted" => AccessMode::Restricted,
@@ -153,8 +158,9 @@ mod tests {
 
         #[test]
         fn an_odd_access_mode_opens_nothing(mode in any_json()) {
-            let provider = AuthProvider::decode(&Object::named("p", json!({"enabled": true, "accessMode": mode})));
-            prop_assert_eq!(provider.is_some(), mode.is_null() || mode == "");
+            let provider = AuthProvider::decode(&Object::named("p", json!({"enabled": true, "accessMode": mode}))).unwrap();
+            let admits_nobody = provider.access_mode == AccessMode::Required && provider.allowed.is_empty();
+            prop_assert_eq!(!admits_nobody, mode.is_null() || mode == "");
         }
     }
 }

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     k8s::{Object, field, secret_text},
-    rancher::hash::Hash,
+    rancher::{directory::LOCAL_PROVIDER, hash::Hash},
     util::{clock::parse_time, names::is_dns_subdomain},
 };
 
@@ -50,6 +50,8 @@ pub struct RancherToken {
     pub grant: Result<Grant, Unusable>,
     /// `None` if it names no valid user.
     pub validity: Option<Validity>,
+    /// The auth provider that must be enabled for the token to work. Rancher's own provider always is.
+    pub provider: Option<Box<str>>,
     /// It bears the finalizer of Rancher's own mirror, which will therefore revoke its copy.
     pub is_held_by_mirror: bool,
 }
@@ -97,6 +99,7 @@ struct Parts {
     hash: Result<Box<str>, Unusable>,
     is_plain: bool,
     last_used: Option<Timestamp>,
+    provider: Option<Box<str>>,
 }
 
 impl RancherToken {
@@ -125,6 +128,7 @@ impl RancherToken {
             version: object.metadata.resource_version.as_str().into(),
             created: object.metadata.creation_timestamp,
             last_used: parts.last_used,
+            provider: parts.provider.filter(|name| !name.is_empty() && **name != *LOCAL_PROVIDER),
             validity: validity.clone().ok().or_else(|| {
                 Some(Validity { user: parts.user.ok()?, enabled: false, expires_at: Box::default() })
             }),
@@ -135,6 +139,14 @@ impl RancherToken {
 
     pub fn user(&self) -> Option<&str> {
         self.validity.as_ref().map(|validity| &*validity.user)
+    }
+
+    /// Makes the token read as if Rancher had disabled it.
+    pub fn disable(&mut self) {
+        let granted = self.grant.iter_mut().map(|grant| &mut grant.validity);
+        for validity in granted.chain(&mut self.validity) {
+            validity.enabled = false;
+        }
     }
 
     /// The fields that record a use.
@@ -163,11 +175,13 @@ impl Parts {
             is_plain: plain.is_some(),
             hash: plain.map_or_else(|| copied_hash(fields["token"].as_str()), |plain| Ok(plain.hash)),
             last_used: fields["lastUsedAt"].as_str().and_then(parse_time),
+            provider: fields["authProvider"].as_str().map(Box::from),
         }
     }
 
     fn of_ext(object: &Object, data: &Value) -> Self {
         let text = |key| secret_text(data, key).unwrap_or_default();
+        let principal: Value = serde_json::from_str(&text("principal")).unwrap_or_default();
         let expires_at = || {
             let ttl: i64 = text("ttl").parse().map_err(|_| BAD_TTL)?;
             earlier("", (ttl >= 0).then(|| end_of(object.metadata.creation_timestamp, ttl)).transpose()?)
@@ -179,6 +193,7 @@ impl Parts {
             hash: copied_hash(Some(&text("hash"))),
             is_plain: false,
             last_used: parse_time(&text("last-used-at")),
+            provider: principal["provider"].as_str().map(Box::from),
         }
     }
 

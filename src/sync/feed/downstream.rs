@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use http::StatusCode;
+use jiff::{SignedDuration, Timestamp};
 use parking_lot::RwLock;
 use tokio::time::timeout;
 
@@ -32,6 +33,9 @@ const SCOUT: Collection = Collection::ConfigMaps;
 /// How long the cluster must be away before the others are given up.
 const AWAY_GRACE: Duration = Duration::from_secs(3);
 
+/// A token counts as in use if its `lastUsedAt` is this close to now. It allows for clocks that differ.
+const RECENT_USE: SignedDuration = SignedDuration::from_mins(5);
+
 /// One cluster's watches, for one position of the switch. It hears Rancher's news until it is dropped.
 pub struct DownstreamFeed {
     pub clusters: Clusters,
@@ -53,6 +57,10 @@ impl DownstreamFeed {
     /// Follows the cluster for ever. With ACE on, missing CRDs are installed.
     pub async fn follow(&self) {
         let the_rest = async {
+            // The quota depends on how much Rancher has.
+            self.inbox
+                .until(|| self.clusters.quota.is_none() || self.rancher.view.read().covers_tokens())
+                .await;
             loop {
                 self.inbox.until(|| self.has_answered()).await;
                 tokio::select! {
@@ -96,6 +104,20 @@ impl DownstreamFeed {
                     .contains(&code)
             }
             Some(_) => false,
+        }
+    }
+
+    /// Has a token that is in use, and its user, checked against the datastore of Rancher's cluster.
+    fn verify_if_in_use(&self, name: &str) {
+        let Some(copy) = self.inbox.sides.downstream.read().tokens.get(name) else { return };
+        if copy.last_used.is_some_and(|used| Timestamp::now().duration_since(used).abs() < RECENT_USE) {
+            let followed = &self.rancher.followed;
+            for of in [Collection::Tokens, Collection::ExtTokens] {
+                followed.verify_soon(of, name);
+            }
+            for of in [Collection::Users, Collection::Attributes] {
+                followed.verify_soon(of, &copy.token.user);
+            }
         }
     }
 
@@ -151,6 +173,9 @@ impl Watcher for DownstreamFeed {
         let queue = &self.inbox.queue;
         // It may have been a sign of a wrong cluster id, or be one now.
         self.inbox.touch();
+        if of == Collection::TokenCopies {
+            self.verify_if_in_use(name);
+        }
         match of {
             Collection::TokenCopies | Collection::Secrets => {
                 queue.push(Key::Token(name.into()));

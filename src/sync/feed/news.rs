@@ -34,7 +34,11 @@ impl News<'_> {
             Collection::Users | Collection::Attributes => self.of_user(),
             Collection::ClusterBindings | Collection::ProjectBindings => self.of_binding(),
             Collection::GlobalBindings => self.of_global_binding(),
-            Collection::GlobalRoles | Collection::Providers => self.of_rules(),
+            Collection::GlobalRoles => self.of_rules(),
+            Collection::Providers => {
+                self.of_provider();
+                self.of_rules();
+            }
             Collection::Settings | Collection::MaxAge => {
                 for inbox in self.inboxes.values() {
                     inbox.queue.push(Key::Debounce);
@@ -55,6 +59,26 @@ impl News<'_> {
             inbox.queue.push(Key::Token(self.name.into()));
             if !user.is_empty() {
                 inbox.queue.push(Key::User((*user).into()));
+            }
+        }
+    }
+
+    /// Queues the provider's tokens whose copies are enabled while it is disabled, or the reverse.
+    fn of_provider(&self) {
+        let is_disabled = self.rancher.is_provider_disabled(self.name);
+        let ext_tokens = self.rancher.ext_tokens.iter().map(|(name, token)| (name, &token.0));
+        for (name, token) in self.rancher.tokens.iter().chain(ext_tokens) {
+            if token.provider.as_deref() == Some(self.name)
+                && let Some(inbox) = self.inboxes.get(&token.cluster)
+                && inbox
+                    .sides
+                    .downstream
+                    .read()
+                    .tokens
+                    .get(name)
+                    .is_some_and(|copy| copy.token.enabled == is_disabled)
+            {
+                inbox.queue.push(Key::Token(name.into()));
             }
         }
     }

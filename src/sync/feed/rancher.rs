@@ -60,6 +60,7 @@ impl RancherFeed {
             keep(self, |view| &mut view.settings),
             keep(self, |view| &mut view.max_age),
             keep(self, |view| &mut view.version),
+            keep(self, |view| &mut view.memberships.providers),
             self.follow_memberships(),
         );
     }
@@ -73,7 +74,6 @@ impl RancherFeed {
             keep(self, |view| &mut view.memberships.project_bindings),
             keep(self, |view| &mut view.memberships.global_bindings),
             keep(self, |view| &mut view.memberships.global_roles),
-            keep(self, |view| &mut view.memberships.providers),
         );
     }
 
@@ -139,7 +139,7 @@ impl Watcher for RancherFeed {
         for inbox in self.inboxes.lock().values() {
             match turn {
                 Turn::Listed => inbox.begin_round(),
-                Turn::Cleared if !of.is_of_directory() => {
+                Turn::Cleared if !of.is_of_directory() && of != Collection::Providers => {
                     inbox.forget_evidence();
                     inbox.touch();
                 }

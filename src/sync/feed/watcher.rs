@@ -8,7 +8,7 @@ use tokio::{sync::watch, time::sleep};
 use tracing::warn;
 
 use crate::{
-    k8s::{Api, ApiError, Decode, Freshness, Presence, Records, Sink, follow},
+    k8s::{Api, ApiError, Decode, Freshness, Presence, Records, Sink, SizeLimit, follow},
     sync::{
         collection::Collection,
         error::SyncError,
@@ -70,6 +70,13 @@ impl Followed {
         self.0.lock().get(&of)?.problem()
     }
 
+    /// Asks for one object to be checked against the datastore. If too many are waiting, its next use asks again.
+    pub fn verify_soon(&self, of: Collection, name: &str) {
+        if let Some(freshness) = self.0.lock().get(&of) {
+            freshness.verify_soon(name);
+        }
+    }
+
     /// What cannot be read, of all that tokens depend on.
     pub fn problems(&self) -> Vec<SyncError> {
         let needed = self.needed().into_iter();
@@ -122,6 +129,14 @@ impl<W: Watcher, R: Record> Sink for Feed<'_, W, R> {
 
     fn longest_watch(&self) -> Duration {
         self.watcher.period()
+    }
+
+    fn size_limit(&self) -> SizeLimit<R> {
+        self.watcher.reader().size_limit()
+    }
+
+    fn check_size(&self) -> Result<(), ApiError> {
+        self.size_limit().check(self.with_table(|table| table.size()))
     }
 
     async fn prepare(&self, api: &Api) -> Result<Presence, ApiError> {

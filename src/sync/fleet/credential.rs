@@ -23,7 +23,12 @@ use crate::{
 /// How soon to look in the view again, for a `Cluster` that Rancher has yet to fill in.
 const NO_CLUSTER_YET: Duration = Duration::from_millis(100);
 /// How soon to ask again for a Secret that Rancher has yet to make.
-const NO_SECRET_YET: Duration = Duration::from_secs(1);
+const NO_SECRET_YET: Duration = Duration::from_secs(2);
+
+/// How often the API key's file is read, so that a new key is in use before the old one ends.
+const KEY_REFRESH: Duration = Duration::from_secs(10);
+/// How often a cluster's Secret is read. Each read is a request to Rancher's apiserver.
+const SECRET_REFRESH: Duration = Duration::from_mins(1);
 
 /// One API key for every cluster, in a file.
 pub struct ApiKey(pub PathBuf);
@@ -38,6 +43,10 @@ impl ApiKey {
 impl TokenSupplier for ApiKey {
     fn token(&self) -> BoxFuture<'_, Result<SecretString, NoToken>> {
         async { self.read() }.boxed()
+    }
+
+    fn refresh_interval(&self) -> Duration {
+        KEY_REFRESH
     }
 }
 
@@ -82,6 +91,10 @@ impl KeptByRancher {
 impl TokenSupplier for KeptByRancher {
     fn token(&self) -> BoxFuture<'_, Result<SecretString, NoToken>> {
         self.read().boxed()
+    }
+
+    fn refresh_interval(&self) -> Duration {
+        SECRET_REFRESH
     }
 }
 

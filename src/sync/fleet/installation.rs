@@ -19,9 +19,9 @@ use crate::{
         management::{Management, Remit},
         metrics::SyncCounters,
         options::MirrorOptions,
+        quota::MemoryQuota,
         view::{Memberships, RancherView, Table},
     },
-    upstream::Upstream,
     util::names::is_dns_label,
 };
 
@@ -130,9 +130,10 @@ impl Installation {
         route: &Route,
         counters: Arc<SyncCounters>,
     ) -> Result<Clusters, SyncError> {
-        let client = Client::new(&Upstream::start(self.routes.open(id, route, &self.rancher.view)?));
+        let client = self.routes.connect(id, route, &self.rancher.view)?;
         let downstream = AceApi { client, namespace: self.namespace.clone() };
-        Ok(Clusters { management: self.management().clone(), downstream, id: id.clone(), counters })
+        let quota = Some(Arc::new(MemoryQuota::new(id.clone(), self.rancher.view.clone())));
+        Ok(Clusters { management: self.management().clone(), downstream, id: id.clone(), counters, quota })
     }
 
     /// Connects by the route that [`Self::list`] found.

@@ -28,6 +28,8 @@ use crate::{
 
 /// How often a kubeconfig that cannot be used is read again.
 const RECONNECT: Duration = Duration::from_secs(1);
+/// The shortest wait before a withdrawal is tried again.
+const FIRST_RETRY: Duration = Duration::from_secs(2);
 /// The longest wait before something that failed is tried again, in a cluster that is ours.
 const LAST_RETRY: Duration = Duration::from_secs(5);
 /// The same, for a cluster that is only being looked into.
@@ -198,7 +200,7 @@ impl Member {
             let is_ours = self.state.lock().is_ours;
             self.state.lock().clusters.take_if(|_| !is_ours);
             let longest = if is_ours { LAST_RETRY } else { LAST_IDLE_RETRY };
-            sleep(delays.next().unwrap_or(longest).min(longest)).await;
+            sleep(delays.next().unwrap_or(longest).clamp(FIRST_RETRY, longest)).await;
         }
         *self.state.lock() = State::default();
     }

@@ -9,7 +9,10 @@ use std::{
 };
 
 use parking_lot::RwLock;
-use tokio::{sync::watch, time::sleep};
+use tokio::{
+    sync::{Notify, watch},
+    time::{sleep, timeout},
+};
 use tracing::{info, warn};
 
 use super::{
@@ -17,14 +20,22 @@ use super::{
     credential::{ApiKey, KeptByRancher},
 };
 use crate::{
-    k8s::Client,
+    k8s::{CircuitBreaker, Client},
+    kubeconfig::Restrictions,
     rancher::ClusterId,
     sync::{error::SyncError, view::RancherView},
-    upstream::credential::{Cluster, ClusterSource},
+    upstream::{
+        Upstream,
+        credential::{Cluster, ClusterSource},
+    },
 };
 
-/// How often Rancher's address and the folder of kubeconfigs are looked at.
-const POLL: Duration = Duration::from_secs(2);
+/// How often the directory of kubeconfigs is read.
+const DIRECTORY_POLL: Duration = Duration::from_secs(2);
+/// How often Rancher's address is read from its `Setting`s while connections to it work.
+const ADDRESS_REFRESH: Duration = Duration::from_mins(1);
+/// The shortest time between two such reads, while connections fail or no address is known.
+const ADDRESS_RETRY: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Default)]
 pub struct RouteOptions {
@@ -33,6 +44,8 @@ pub struct RouteOptions {
     pub key_file: Option<PathBuf>,
     /// A folder of kubeconfigs, each named after its cluster's id.
     pub kubeconfig_folder: Option<PathBuf>,
+    /// Whether those kubeconfigs may run credential plugins.
+    pub allows_plugins: bool,
 }
 
 /// The way to one cluster.
@@ -57,6 +70,8 @@ pub struct Routes {
     options: RouteOptions,
     management: Client,
     known: watch::Sender<Known>,
+    /// Signalled when a connection to Rancher's server fails, which may mean that its address or its CA has changed.
+    connection_failed: Arc<Notify>,
 }
 
 #[derive(Default)]
@@ -75,7 +90,7 @@ impl Routes {
         let kubeconfigs =
             options.kubeconfig_folder.as_deref().map(kubeconfigs_in).transpose()?.unwrap_or_default();
         let known = watch::Sender::new(Known { address: None, kubeconfigs });
-        Ok(Self { options, management: management.clone(), known })
+        Ok(Self { options, management: management.clone(), known, connection_failed: Arc::default() })
     }
 
     pub fn needs_ranchers_credentials(&self) -> bool {
@@ -87,7 +102,10 @@ impl Routes {
         let address = async {
             loop {
                 self.find_address().await;
-                sleep(POLL).await;
+                sleep(ADDRESS_RETRY).await;
+                if matches!(self.known.borrow().address, Some(Ok(_))) {
+                    let _ = timeout(ADDRESS_REFRESH - ADDRESS_RETRY, self.connection_failed.notified()).await;
+                }
             }
         };
         tokio::join!(address, self.follow_folder());
@@ -96,7 +114,7 @@ impl Routes {
     async fn follow_folder(&self) {
         let Some(folder) = &self.options.kubeconfig_folder else { return };
         loop {
-            sleep(POLL).await;
+            sleep(DIRECTORY_POLL).await;
             // While the folder cannot be read, the last known files stay in use.
             if let Ok(found) = kubeconfigs_in(folder) {
                 self.known.send_if_modified(|known| {
@@ -161,23 +179,19 @@ impl Routes {
         }
     }
 
-    /// The cluster at the end of `route`. Nothing is contacted.
-    pub fn open(
+    /// Makes a client of the cluster at the end of `route`, and starts to get its credential.
+    pub fn connect(
         &self,
         id: &ClusterId,
         route: &Route,
         rancher: &Arc<RwLock<RancherView>>,
-    ) -> Result<Cluster, SyncError> {
+    ) -> Result<Client, SyncError> {
         let endpoint = match route {
-            Route::Direct(file) => {
-                let loaded = Cluster::load(&ClusterSource::kubeconfig(Some(file.clone()), None));
-                return loaded
-                    .map_err(|error| SyncError::Route(format!("cannot use {}: {error}", file.display())));
-            }
+            Route::Direct(file) => return Ok(Client::new(&Upstream::start(self.load_kubeconfig(file)?))),
             Route::Tunnel(address) => address.clone().and_then(|address| address.tunnel(id)),
         };
         let endpoint = endpoint.map_err(|error| SyncError::Route(error.to_string()))?;
-        Ok(match &self.options.key_file {
+        let cluster = match &self.options.key_file {
             Some(file) => Cluster::with_supplier(endpoint, ApiKey(file.clone())),
             None => {
                 let kept = KeptByRancher {
@@ -187,7 +201,22 @@ impl Routes {
                 };
                 Cluster::with_supplier(endpoint, kept)
             }
-        })
+        };
+        let breaker = CircuitBreaker::new(self.connection_failed.clone());
+        Ok(Client::new(&Upstream::start(cluster)).with_circuit_breaker(breaker))
+    }
+
+    fn load_kubeconfig(&self, file: &Path) -> Result<Cluster, SyncError> {
+        let restrictions = Restrictions {
+            directory: self.options.kubeconfig_folder.clone().unwrap_or_default(),
+            allows_plugins: self.options.allows_plugins,
+        };
+        let source = ClusterSource {
+            restrictions: Some(restrictions),
+            ..ClusterSource::kubeconfig(Some(file.into()), None)
+        };
+        Cluster::load(&source)
+            .map_err(|error| SyncError::Route(format!("cannot use {}: {error}", file.display())))
     }
 }
 

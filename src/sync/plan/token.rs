@@ -36,6 +36,8 @@ pub struct TokenFacts {
     name: Box<str>,
     source: Option<RancherToken>,
     is_duplicate: bool,
+    /// The token's auth provider is disabled, so `source` has been disabled too.
+    is_provider_disabled: bool,
     account: Account,
     copy: Option<Arc<TokenCopy>>,
     secret: Option<Arc<SecretCopy>>,
@@ -45,8 +47,14 @@ pub struct TokenFacts {
 
 impl TokenFacts {
     pub fn from_view(view: &View, name: &str, on: bool) -> Self {
-        let (source, is_duplicate) =
+        let (mut source, is_duplicate) =
             if on { choose(view.token(name), view.ext_token(name)) } else { (None, false) };
+        let provider = source.as_ref().and_then(|token| token.provider.as_deref());
+        let is_provider_disabled =
+            provider.is_some_and(|provider| view.rancher.is_provider_disabled(provider));
+        if let Some(token) = source.as_mut().filter(|_| is_provider_disabled) {
+            token.disable();
+        }
         let user = source.as_ref().and_then(RancherToken::user);
         Self {
             name: name.into(),
@@ -57,6 +65,7 @@ impl TokenFacts {
             is_proven: view.is_proven(),
             source,
             is_duplicate,
+            is_provider_disabled,
         }
     }
 
@@ -70,6 +79,17 @@ impl TokenFacts {
     pub async fn reread_management(&mut self, clusters: &Clusters) -> Result<(), SyncError> {
         let (old, ext) = tokio::try_join!(clusters.get(&self.name), clusters.get(&self.name))?;
         (self.source, self.is_duplicate) = choose(old, ext);
+        if let Some(token) = &mut self.source
+            && let Some(provider) = &token.provider
+        {
+            match clusters.management.is_provider_disabled(provider).await {
+                Err(error) if error.is_bearable() => {}
+                read => self.is_provider_disabled = read?,
+            }
+            if self.is_provider_disabled {
+                token.disable();
+            }
+        }
         let user = self.source.as_ref().and_then(RancherToken::user);
         self.account.reread_management(clusters, user.unwrap_or_default()).await
     }
@@ -181,6 +201,7 @@ impl TokenFacts {
             is_local: false,
             own_claims: None,
             use_noted: Default::default(),
+            verified: Default::default(),
         };
         let is_terminating = self.secret.as_ref().is_some_and(|copy| copy.meta.is_terminating);
         let secret = TokenSecret { hash: Ok(hash), has_ranchers_shape: true, is_terminating };

@@ -1,11 +1,13 @@
 //! The records of the downstream cluster's objects.
 
-use super::kind::{ANYWHERE, Heading, Record};
+use super::kind::{ANYWHERE, Heading, Record, size_of_names};
 use crate::{
     k8s::Object,
     rancher::{
-        ClusterId,
+        ClusterId, MANAGED_BY, SYNC,
+        ace::{Token, TokenSecret, User},
         directory::{Access, Person},
+        is_from_rancher, is_from_token_create,
     },
     sync::{
         collection::Collection,
@@ -13,11 +15,37 @@ use crate::{
     },
 };
 
+/// The largest object that is decoded if a mirror or `token create` has labelled it. It fits about 5,000 groups.
+const MAX_LABELLED_BYTES: usize = 512 << 10;
+const MAX_UNLABELLED_BYTES: usize = 16 << 10;
+/// About what a parsed hash takes.
+const HASH_BYTES: usize = 128;
+
+/// Decodes an object that the cluster's owner may have written. Of one that is too large to be Rancher's, only the
+/// metadata is kept. Such an object counts as damaged, and is overwritten if Rancher has one of its name.
+fn decode_bounded<T>(object: &Object, id: &ClusterId, decode: fn(&Object, &ClusterId) -> T) -> T {
+    let is_labelled =
+        object.label(MANAGED_BY) == Some(SYNC) || is_from_rancher(object) || is_from_token_create(object);
+    let max_bytes = if is_labelled { MAX_LABELLED_BYTES } else { MAX_UNLABELLED_BYTES };
+    if object.size() <= max_bytes { decode(object, id) } else { decode(&object.without_fields(), id) }
+}
+
+fn size_with_meta<R>(meta: &Meta) -> usize {
+    size_of::<R>() + size_of_names([&meta.version].into_iter().chain(&meta.other_cluster))
+}
+
 impl Record for TokenCopy {
     const COLLECTION: Collection = Collection::TokenCopies;
 
     fn read(object: &Object, id: Option<&ClusterId>) -> Option<Self> {
-        Self::decode(object, id?)
+        decode_bounded(object, id?, Self::decode)
+    }
+
+    fn size(&self) -> usize {
+        let own_claims = self.token.own_claims.as_ref().map_or(0, |claims| claims.footprint());
+        // The user's name is in the index too.
+        let user = 2 * self.token.user.len();
+        size_with_meta::<Self>(&self.meta) + size_of::<Token>() + HASH_BYTES + user + own_claims
     }
 
     fn meta(&self) -> Option<&Meta> {
@@ -33,7 +61,11 @@ impl Record for SecretCopy {
     const COLLECTION: Collection = Collection::Secrets;
 
     fn read(object: &Object, id: Option<&ClusterId>) -> Option<Self> {
-        Some(Self::decode(object, id?))
+        Some(decode_bounded(object, id?, Self::decode))
+    }
+
+    fn size(&self) -> usize {
+        size_with_meta::<Self>(&self.meta) + size_of::<TokenSecret>() + HASH_BYTES
     }
 
     fn meta(&self) -> Option<&Meta> {
@@ -45,7 +77,12 @@ impl Record for UserCopy {
     const COLLECTION: Collection = Collection::UserCopies;
 
     fn read(object: &Object, id: Option<&ClusterId>) -> Option<Self> {
-        Some(Self::decode(object, id?))
+        Some(decode_bounded(object, id?, Self::decode))
+    }
+
+    fn size(&self) -> usize {
+        let claims = self.user.claims.as_ref().map_or(0, |claims| claims.footprint());
+        size_with_meta::<Self>(&self.meta) + size_of::<User>() + self.fields_size() + claims
     }
 
     fn meta(&self) -> Option<&Meta> {
@@ -57,7 +94,11 @@ impl Record for SettingCopy {
     const COLLECTION: Collection = Collection::ConfigMaps;
 
     fn read(object: &Object, id: Option<&ClusterId>) -> Option<Self> {
-        Some(Self::decode(object, id?))
+        Some(decode_bounded(object, id?, Self::decode))
+    }
+
+    fn size(&self) -> usize {
+        size_with_meta::<Self>(&self.meta) + self.debounce.0.len()
     }
 
     fn meta(&self) -> Option<&Meta> {
@@ -69,7 +110,16 @@ impl Record for DirectoryCopy<Person> {
     const COLLECTION: Collection = Collection::People;
 
     fn read(object: &Object, id: Option<&ClusterId>) -> Option<Self> {
-        Some(Self::decode(object, id?))
+        Some(decode_bounded(object, id?, Self::decode))
+    }
+
+    fn size(&self) -> usize {
+        let spec = self.spec.as_ref().map_or(0, |person| {
+            let Person { login_name, principals, ambiguous, groups, allowed_by, bound_as, .. } = person;
+            let lists = [principals, ambiguous, groups, allowed_by, bound_as];
+            login_name.len() + size_of_names(lists.into_iter().flatten())
+        });
+        size_with_meta::<Self>(&self.meta) + spec
     }
 
     fn meta(&self) -> Option<&Meta> {
@@ -81,10 +131,42 @@ impl Record for DirectoryCopy<Access> {
     const COLLECTION: Collection = Collection::Access;
 
     fn read(object: &Object, id: Option<&ClusterId>) -> Option<Self> {
-        Some(Self::decode(object, id?))
+        Some(decode_bounded(object, id?, Self::decode))
+    }
+
+    fn size(&self) -> usize {
+        let spec = self.spec.as_ref().map_or(0, |Access { groups, providers, .. }| {
+            let allowed = providers.values().flat_map(|provider| &provider.allowed_groups);
+            size_of_names(groups.iter().chain(providers.keys()).chain(allowed))
+        });
+        size_with_meta::<Self>(&self.meta) + spec
     }
 
     fn meta(&self) -> Option<&Meta> {
         Some(&self.meta)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_large_user_is_kept_whole_only_with_a_mirrors_label_and_never_passes_for_a_disabled_one() {
+        let read = |labels, groups: usize| {
+            let fields =
+                json!({"metadata": {"labels": labels}, "enabled": true, "groups": vec!["group"; groups]});
+            UserCopy::read(&Object::named("u", fields), Some(&"c-1".parse().unwrap())).unwrap()
+        };
+        let ranchers = json!({"cattle.io/creator": "norman"});
+        assert_eq!(read(&ranchers, 5000).fields().profile().unwrap().groups.len(), 5000);
+        let unlabelled = json!({});
+        for copy in [read(&unlabelled, 5000), read(&ranchers, 200_000)] {
+            assert!(
+                copy.size() < 1024 && copy.fields().enabled().is_none() && copy.fields().profile().is_none()
+            );
+        }
     }
 }

@@ -20,6 +20,12 @@ pub trait Record: PartialEq + Send + Sync + Sized + 'static {
     /// for every cluster.
     fn read(object: &Object, id: Option<&ClusterId>) -> Option<Self>;
 
+    /// Estimates the memory that the record takes. Only the records that a quota counts, or is derived from, need to
+    /// include what they point to.
+    fn size(&self) -> usize {
+        size_of::<Self>()
+    }
+
     /// Whose it is, for a copy.
     fn meta(&self) -> Option<&Meta> {
         None
@@ -28,4 +34,9 @@ pub trait Record: PartialEq + Send + Sync + Sized + 'static {
     fn headings(&self) -> Vec<Heading<'_>> {
         Vec::new()
     }
+}
+
+/// Estimates the memory that a list of names takes.
+pub(super) fn size_of_names<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> usize {
+    names.into_iter().map(|name| 32 + name.as_ref().len()).sum()
 }

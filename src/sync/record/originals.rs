@@ -1,6 +1,6 @@
 //! The records of Rancher's objects.
 
-use super::kind::{ANYWHERE, Heading, Record};
+use super::kind::{ANYWHERE, Heading, Record, size_of_names};
 use crate::{
     k8s::Object,
     rancher::{
@@ -114,6 +114,10 @@ impl Record for RancherUser {
         Self::decode(object)
     }
 
+    fn size(&self) -> usize {
+        size_of::<Self>() + size_of_names(&self.principals)
+    }
+
     fn headings(&self) -> Vec<Heading<'_>> {
         self.principals.iter().map(|principal| (ANYWHERE, &**principal)).collect()
     }
@@ -124,6 +128,10 @@ impl Record for Attribute {
 
     fn read(object: &Object, _: Option<&ClusterId>) -> Option<Self> {
         Self::decode(object)
+    }
+
+    fn size(&self) -> usize {
+        size_of::<Self>() + size_of_names(self.profile.iter().flat_map(|profile| &profile.groups))
     }
 }
 

@@ -18,6 +18,7 @@ use crate::{
 };
 
 /// The sources of the directory, besides the users themselves. A subject is a user's name or a group's principal.
+/// The providers also bear on tokens, and so are read even where there is no directory.
 #[derive(Default)]
 pub struct Memberships {
     pub cluster_bindings: Table<ClusterBinding>,

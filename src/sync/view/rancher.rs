@@ -46,8 +46,12 @@ impl RancherView {
     pub async fn list(reader: &impl Reader) -> Result<Self, SyncError> {
         let mut view = Self::list_tokens(reader).await?;
         (view.users, view.attributes) = tokio::try_join!(Table::list(reader), Table::list(reader))?;
-        (view.settings, view.max_age, view.version) =
-            tokio::try_join!(Table::list(reader), Table::list(reader), Table::list(reader))?;
+        (view.settings, view.max_age, view.version, view.memberships.providers) = tokio::try_join!(
+            Table::list(reader),
+            Table::list(reader),
+            Table::list(reader),
+            Table::list(reader)
+        )?;
         Ok(view)
     }
 
@@ -63,11 +67,17 @@ impl RancherView {
         self.tokens.is_listed()
             && self.ext_tokens.is_listed()
             && self.version.is_listed()
+            && self.memberships.providers.is_listed()
             && self.covers_users()
     }
 
     pub fn covers_debounce(&self) -> bool {
         self.settings.is_listed() && self.max_age.is_listed()
+    }
+
+    /// Whether Rancher is known to refuse the tokens of an auth provider, which is disabled or does not exist.
+    pub fn is_provider_disabled(&self, name: &str) -> bool {
+        self.memberships.providers.lacks(name)
     }
 
     pub fn layout(&self) -> HashLayout {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    k8s::Records,
+    k8s::{Records, entry_size},
     sync::{
         collection::Collection,
         copy::Owner,
@@ -28,11 +28,18 @@ pub struct Table<R> {
     index: HashMap<Box<str>, ScopeIndex>,
     /// The names of the copies that were mirrored for another cluster.
     of_other_clusters: BTreeSet<Box<str>>,
+    size: usize,
 }
 
 impl<R> Default for Table<R> {
     fn default() -> Self {
-        Self { records: None, is_withheld: false, index: HashMap::new(), of_other_clusters: BTreeSet::new() }
+        Self {
+            records: None,
+            is_withheld: false,
+            index: HashMap::new(),
+            of_other_clusters: BTreeSet::new(),
+            size: 0,
+        }
     }
 }
 
@@ -72,8 +79,22 @@ impl<R: Record> Table<R> {
         self.records.as_ref().map_or(0, Records::len)
     }
 
+    /// Estimates the memory that the records take.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    pub fn count_in_scope(&self, scope: &str) -> usize {
+        self.index.get(scope).map_or(0, BTreeSet::len)
+    }
+
     pub fn get(&self, name: &str) -> Option<Arc<R>> {
         self.records.as_ref()?.get(name).cloned()
+    }
+
+    /// Whether the last list and the watch since then show that there is no such record.
+    pub fn lacks(&self, name: &str) -> bool {
+        self.records.as_ref().is_some_and(|records| !records.contains_key(name))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &R)> {
@@ -143,6 +164,7 @@ impl<R: Record> Table<R> {
     }
 
     fn put_in_index(&mut self, name: &str, record: &R) {
+        self.size += entry_size(name) + record.size();
         for (scope, subject) in record.headings() {
             self.index.entry(scope.into()).or_default().insert((subject.into(), name.into()));
         }
@@ -152,6 +174,7 @@ impl<R: Record> Table<R> {
     }
 
     fn take_out_of_index(&mut self, name: &str, record: &R) {
+        self.size -= entry_size(name) + record.size();
         for (scope, subject) in record.headings() {
             let Some(entries) = self.index.get_mut(scope) else { continue };
             entries.remove(&(subject.into(), name.into()));

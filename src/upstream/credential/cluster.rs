@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     config,
-    kubeconfig::{ExecError, Kubeconfig, KubeconfigError, Plugin, UserCredential},
+    kubeconfig::{ExecError, Kubeconfig, KubeconfigError, Plugin, Restrictions, UserCredential},
     net::{Dialer, Endpoint},
     tls::pem::earliest_expiry,
     upstream::session::Session,
@@ -57,16 +57,24 @@ pub struct ClusterSource {
     pub context: Option<String>,
     pub azure: Option<config::AzureConfig>,
     pub exec_timeout: Duration,
+    /// Set for a kubeconfig that somebody other than the operator wrote.
+    pub restrictions: Option<Restrictions>,
 }
 
 impl ClusterSource {
     pub fn kubeconfig(kubeconfig: Option<PathBuf>, context: Option<String>) -> Self {
-        Self { kubeconfig, context, azure: None, exec_timeout: config::Limits::default().exec_timeout }
+        Self {
+            kubeconfig,
+            context,
+            azure: None,
+            exec_timeout: config::Limits::default().exec_timeout,
+            restrictions: None,
+        }
     }
 
     pub fn from_config(config: &config::Config) -> Self {
         let config::UpstreamConfig { kubeconfig, context, azure, .. } = config.upstream.clone();
-        Self { kubeconfig, context, azure, exec_timeout: config.limits.exec_timeout }
+        Self { kubeconfig, context, azure, exec_timeout: config.limits.exec_timeout, restrictions: None }
     }
 }
 
@@ -119,6 +127,9 @@ impl Cluster {
         if selection.impersonates() {
             return Err(ClusterError::Impersonates);
         }
+        if let Some(restrictions) = &source.restrictions {
+            restrictions.check(&selection, files)?;
+        }
         let endpoint = Arc::new(selection.endpoint(files)?);
         // Azure's token stands in for the whole user: beside a certificate, the apiserver would ignore it.
         let (identity, bearer) = match &source.azure {
@@ -138,12 +149,21 @@ impl Cluster {
         })
     }
 
-    /// A cluster that no kubeconfig describes. `supplier` is asked at the start, and whenever its token is refused.
+    /// A cluster that no kubeconfig describes. `supplier` is asked at the start, on a timer, and whenever its token is
+    /// refused.
     pub fn with_supplier(endpoint: Endpoint, supplier: impl TokenSupplier) -> Self {
         let endpoint = Arc::new(endpoint);
         let dialer = Dialer::new(&endpoint, None);
         let bearer = TokenSource::Supplied(Box::new(supplier));
         Self { source: None, files: Files::default(), anonymous: dialer.clone(), dialer, endpoint, bearer }
+    }
+
+    /// How often the credential is fetched again if it does not say when it expires.
+    pub(in crate::upstream) fn refresh_interval(&self) -> Option<Duration> {
+        match &self.bearer {
+            TokenSource::Supplied(supplier) => Some(supplier.refresh_interval()),
+            _ => None,
+        }
     }
 
     pub fn server(&self) -> String {

@@ -7,6 +7,9 @@ use secrecy::SecretString;
 
 pub trait TokenSupplier: Send + Sync + 'static {
     fn token(&self) -> BoxFuture<'_, Result<SecretString, NoToken>>;
+
+    /// How often the token is read again while nothing refuses it.
+    fn refresh_interval(&self) -> Duration;
 }
 
 /// Why there is no token.

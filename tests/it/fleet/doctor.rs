@@ -62,7 +62,10 @@ fn one_line_for_each_cluster_says_how_its_mirror_and_its_endpoint_stand() {
         line(&cluster.id),
         format!("warn {} prod\\n1 on tunnel 0s 1 up to date; tokens: 1 {works}", cluster.id)
     );
-    assert!(line(&away.id).starts_with("FAIL") && line(&away.id).contains("503"), "{table:?}");
+    assert!(
+        line(&away.id).starts_with("FAIL") && line(&away.id).contains("cluster agent disconnected"),
+        "{table:?}"
+    );
 
     proxy.configure(json!({"enabled": false}));
     assert!(examine()["endpoint"]["message"].to_string().contains("is switched off"));

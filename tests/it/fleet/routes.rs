@@ -1,8 +1,8 @@
 //! How each cluster is reached, and with what.
 
-use std::fs;
+use std::{fs, path::Path};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::tunnel::{API_KEY, Agent, Fleet};
 use crate::{
@@ -13,6 +13,8 @@ use crate::{
         running::Sync,
     },
 };
+
+const EXEC_API: &str = "client.authentication.k8s.io/v1";
 
 #[test]
 fn only_the_token_is_taken_from_ranchers_kubeconfig_and_a_new_one_is_followed() {
@@ -27,8 +29,7 @@ fn only_the_token_is_taken_from_ranchers_kubeconfig_and_a_new_one_is_followed() 
     );
     let sly = fleet.import(Agent::Away);
     let marker = fleet.space.cluster.folder().join(unique("ran"));
-    let plugin =
-        json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "touch", "args": [marker]});
+    let plugin = json!({"apiVersion": EXEC_API, "command": "touch", "args": [marker]});
     fleet.write_kubeconfig(
         &sly,
         "https://unused",
@@ -61,6 +62,12 @@ fn an_api_key_needs_no_right_to_ranchers_secrets_and_the_address_follows_the_set
         "internal-server-url",
         json!({"value": format!("https://127.0.0.1:{}", free_port())}),
     );
+    let old_address = Relay::to(fleet.server.port);
+    cluster.patch(
+        "settings",
+        "server-url",
+        json!({"value": format!("https://127.0.0.1:{}", old_address.port)}),
+    );
     let sync = Sync::spawn(&mut container(&home, &[("api-key/token", &key)]), &fleet.space);
     fleet.space.await_token(&cluster.login().name);
     assert!(!sync.process.log().contains("forbidden"));
@@ -68,6 +75,8 @@ fn an_api_key_needs_no_right_to_ranchers_secrets_and_the_address_follows_the_set
     let relay = Relay::to(fleet.server.port);
     let moved = format!("https://127.0.0.1:{}", relay.port);
     cluster.patch("settings", "server-url", json!({"value": format!("{moved}/")}));
+    old_address.lead_to(&[]);
+    old_address.cut();
     sync.process.await_log(&moved);
     fleet.space.await_token(&cluster.login().name);
     assert!(fleet.server.requests().iter().any(|seen| seen.headers["host"] == moved["https://".len()..]));
@@ -82,7 +91,7 @@ fn a_direct_kubeconfig_is_taken_up_live_works_without_the_tunnel_and_is_refused_
     let sync = fleet.sync(&["--kubeconfig-dir", folder.to_str().unwrap()]);
     let [login, stray] = [&cluster, &other].map(|cluster| cluster.login());
     sync.await_of(&cluster, "cluster_ready", 0);
-    let kubeconfig = fs::read(&fleet.space.cluster.admin_kubeconfig).unwrap();
+    let kubeconfig = handed_over(&fleet.space.cluster, &folder, json!({"token": Cluster::ADMIN}));
     replace_file(&folder.join(format!("{}.yaml", cluster.id)), &kubeconfig);
     fleet.space.await_token(&login.name);
     sync.await_of(&cluster, "lag_seconds", 0);
@@ -96,4 +105,72 @@ fn a_direct_kubeconfig_is_taken_up_live_works_without_the_tunnel_and_is_refused_
     sync.await_of(&other, "lag_seconds", 0);
     sync.await_of(&other, "cluster_ready", 0);
     assert!(!fleet.space.has_token(&stray.name) && fleet.space.versions() == before);
+}
+
+#[test]
+fn a_new_api_key_is_used_when_the_old_one_is_refused_and_also_before_that() {
+    let fleet = Fleet::start();
+    let cluster = fleet.import_shared();
+    let key = fleet.space.cluster.folder().join(unique("key"));
+    replace_file(&key, API_KEY);
+    let flags = ["--rancher-token-file", key.to_str().unwrap()];
+    let login = cluster.login();
+    let sync = fleet.sync(&flags);
+    fleet.space.await_token(&login.name);
+
+    fleet.set_api_keys(&["token-second:secret", "token-third:secret"]);
+    cluster.delete("tokens", &login.name);
+    sync.process.await_log("Rancher refuses the API key");
+    let report = run(&mut fleet.command("doctor", &flags), "");
+    assert!(report.code == Some(1) && report.stdout.contains("system:unauthenticated"), "{report:?}");
+    replace_file(&key, "token-second:secret");
+    fleet.space.await_removal(&login.name);
+    sync.await_of(&cluster, "cluster_ready", 1);
+
+    replace_file(&key, "token-third:secret");
+    eventually("the third key is in use", || {
+        fleet.space.await_token(&cluster.login().name);
+        fleet
+            .server
+            .requests()
+            .iter()
+            .any(|seen| seen.headers["authorization"] == "Bearer token-third:secret")
+    });
+}
+
+#[test]
+fn a_direct_kubeconfig_reads_no_file_outside_its_directory_and_runs_a_plugin_only_if_that_is_allowed() {
+    let fleet = Fleet::start();
+    let cluster = fleet.import(Agent::Away);
+    let downstream = &fleet.space.cluster;
+    let folder = downstream.folder().join(unique("kubeconfigs"));
+    fs::create_dir(&folder).unwrap();
+    let login = cluster.login();
+    let pass = |user: Value, more: &[&str]| {
+        replace_file(&folder.join(&cluster.id), handed_over(downstream, &folder, user));
+        run(fleet.command("sync", &["--once", "--kubeconfig-dir", folder.to_str().unwrap()]).args(more), "")
+    };
+    let outside = downstream.folder().join(unique("token"));
+    fs::write(&outside, Cluster::ADMIN).unwrap();
+    let credential =
+        json!({"apiVersion": EXEC_API, "kind": "ExecCredential", "status": {"token": Cluster::ADMIN}});
+    let plugin = json!({"exec": {"apiVersion": EXEC_API, "command": "echo", "args": [credential.to_string()], "interactiveMode": "Never"}});
+    for (user, cause) in [
+        (json!({"tokenFile": outside}), "not a file in --kubeconfig-dir"),
+        (plugin.clone(), "--allow-kubeconfig-plugins"),
+    ] {
+        let refused = pass(user, &[]);
+        assert!(refused.code == Some(1) && refused.stdout.contains(cause), "{refused:?}");
+    }
+    assert!(!fleet.space.has_token(&login.name));
+    pass(plugin, &["--allow-kubeconfig-plugins"]).ok();
+    assert!(fleet.space.has_token(&login.name));
+}
+
+/// A kubeconfig as a cluster's owner hands it over, whose CA is put in `folder`.
+fn handed_over(cluster: &Cluster, folder: &Path, user: Value) -> String {
+    fs::copy(&cluster.ca.file, folder.join("ca.crt")).unwrap();
+    fs::read_to_string(cluster.kubeconfig(cluster.port, user))
+        .unwrap()
+        .replace(cluster.ca.file.to_str().unwrap(), "ca.crt")
 }

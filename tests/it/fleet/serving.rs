@@ -82,9 +82,22 @@ fn clusters_that_hang_are_away_or_refuse_hold_up_no_other_and_are_named() {
         sync.await_of(cluster, "cluster_ready", 0);
     }
     sync.await_metric(r#"clusters{state="served"}"#, 4);
-    let is_named =
-        |line: &str| line.contains("WARN") && line.contains(&troubled[1].id) && line.contains("503");
-    eventually("the log names the cluster", || sync.process.log().lines().any(is_named));
+    for (cluster, cause) in
+        [(1, "cluster agent disconnected (HTTP 500)"), (2, "Rancher refuses the API key or token")]
+    {
+        let is_named = |line: &str| {
+            line.contains("WARN") && line.contains(&troubled[cluster].id) && line.contains(cause)
+        };
+        eventually("the log names the cluster", || sync.process.log().lines().any(is_named));
+    }
+    assert!(!sync.process.log().contains("upgrade the chart"));
+    // Of the failures, only a few were requests: the rest were held back until the next trial.
+    for cluster in &troubled[1..] {
+        let failures =
+            format!(r#"errors_total{{cluster="{}",side="downstream",operation="read"}}"#, cluster.id);
+        eventually("the watch has failed often", || sync.metric(&failures) >= Some(10.0));
+        assert!(2.0 * fleet.server.seen(&cluster.id).len() as f64 <= sync.metric(&failures).unwrap());
+    }
 
     let space = Cluster::start(&[]).space_named(&fleet.space.name);
     fleet.connect(&troubled[1], Agent::at(&space.cluster));

@@ -25,6 +25,7 @@ const SECRETS: &str = "/api/v1/namespaces/fleet-default/secrets";
 #[derive(Clone)]
 pub enum Agent {
     Connected(Arc<Apiserver>),
+    /// Rancher gives this answer only after 20 to 40 s, during which the cluster is `Hanging`.
     Away,
     Hanging,
 }
@@ -33,6 +34,7 @@ pub enum Agent {
 struct State {
     agents: HashMap<String, Agent>,
     tokens: HashMap<String, String>,
+    api_keys: Vec<String>,
 }
 
 pub struct Fleet {
@@ -50,7 +52,7 @@ impl Fleet {
         rancher.switch(false);
         rancher.cluster.define_version("Cluster", "provisioning.cattle.io", "v1", "Namespaced");
         rancher.cluster.space_named("fleet-default");
-        let state = Arc::<Mutex<State>>::default();
+        let state = Arc::new(Mutex::new(State { api_keys: vec![API_KEY.into()], ..State::default() }));
         let shared = state.clone();
         let server = StandIn::https(&rancher.cluster.server, move |head| shared.lock().unwrap().decide(head));
         for (name, value) in [
@@ -83,6 +85,11 @@ impl Fleet {
 
     pub fn connect(&self, cluster: &Rancher, agent: Agent) {
         self.state.lock().unwrap().agents.insert(cluster.id.clone(), agent);
+    }
+
+    /// Makes these the only API keys that Rancher knows.
+    pub fn set_api_keys(&self, keys: &[&str]) {
+        self.state.lock().unwrap().api_keys = keys.iter().map(ToString::to_string).collect();
     }
 
     /// Replaces the cluster's token, as Rancher does: the old one stops working, and the Secret is made again.
@@ -137,11 +144,21 @@ impl State {
         let (id, rest) = target.trim_start_matches("/k8s/clusters/").split_once('/').unwrap_or_default();
         let shown =
             head.headers.get("authorization").and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-        let is_let_in = shown
-            .is_some_and(|token| token == API_KEY || self.tokens.get(id).is_some_and(|own| own == token));
+        let is_let_in = shown.is_some_and(|token| {
+            self.api_keys.iter().any(|key| key == token)
+                || self.tokens.get(id).is_some_and(|own| own == token)
+        });
         match self.agents.get(id).filter(|_| is_let_in) {
-            None => Answer::Text(401, "must authenticate".into()),
-            Some(Agent::Away) => Answer::Text(503, "cluster agent disconnected".into()),
+            // Rancher takes a token that it does not know for an anonymous caller, and its answer is no Status.
+            None => {
+                let why = format!(
+                    r#"clusters.management.cattle.io "{id}" is forbidden: User "system:unauthenticated""#
+                );
+                let error =
+                    json!({"Code": {"Code": "Forbidden", "Status": 403}, "Message": why, "Cause": null});
+                Answer::Text(403, error.to_string())
+            }
+            Some(Agent::Away) => Answer::Text(500, "cluster agent disconnected".into()),
             Some(Agent::Hanging) => Answer::Never,
             Some(Agent::Connected(apiserver)) => Answer::Forward(apiserver.clone(), format!("/{rest}")),
         }

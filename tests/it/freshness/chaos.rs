@@ -29,10 +29,19 @@ enum Fault {
     Restart,
     Restore,
     PartitionBoth,
+    LateEvents,
+    LostEvents,
 }
 
-const FAULTS: [Fault; 5] =
-    [Fault::Partition, Fault::Freeze, Fault::Restart, Fault::Restore, Fault::PartitionBoth];
+const FAULTS: [Fault; 7] = [
+    Fault::Partition,
+    Fault::Freeze,
+    Fault::Restart,
+    Fault::Restore,
+    Fault::PartitionBoth,
+    Fault::LateEvents,
+    Fault::LostEvents,
+];
 
 #[derive(Default)]
 struct Records {
@@ -73,6 +82,8 @@ impl Run<'_> {
             Fault::Freeze => self.apiservers.members[member].process.signal(Signal::STOP),
             Fault::Restart => self.apiservers.restart(member),
             Fault::Restore => self.restore(),
+            Fault::LateEvents => self.revoke_with_events_held(LateEvents::release),
+            Fault::LostEvents => self.revoke_with_events_held(LateEvents::lose),
             Fault::PartitionBoth => {
                 for member in &self.apiservers.members {
                     member.lose_etcd();
@@ -86,6 +97,12 @@ impl Run<'_> {
         }
         for member in &self.apiservers.members {
             member.recover();
+        }
+        if matches!(fault, Fault::LostEvents) {
+            // Only a restart repairs a watch cache.
+            for member in 0..self.apiservers.members.len() {
+                self.apiservers.restart(member);
+            }
         }
         self.await_outcomes(right_outcome);
     }
@@ -123,6 +140,20 @@ impl Run<'_> {
             _ => space.cluster.patch(&space.user_path(user), off),
         };
         records.finish(token);
+    }
+
+    /// Revokes tokens while no apiserver hears of it, and waits until they are refused before it calls `end`.
+    fn revoke_with_events_held(&mut self, end: fn(&LateEvents)) {
+        self.await_outcomes(right_outcome);
+        for member in &self.apiservers.members {
+            member.events.hold(&self.space.name);
+        }
+        self.revoke();
+        self.await_outcomes(right_outcome);
+        for member in &self.apiservers.members {
+            assert!(member.events.held() > 0, "no event was held");
+            end(&member.events);
+        }
     }
 
     /// Backs etcd up, writes on, and goes back. That revokes the newer tokens, and undoes the newer revocations.

@@ -1,5 +1,7 @@
 //! What it takes to keep a large, quiet collection fresh.
 
+use std::sync::Arc;
+
 use serde_json::json;
 
 use crate::support::*;
@@ -7,8 +9,8 @@ use crate::support::*;
 const TOKENS: usize = 1001;
 
 /// How many pages of tokens a proxy lists after its first list, in the time of `rounds` watches.
-fn pages_listed(etcd_flags: &[&str], max_age: &str, rounds: usize) -> usize {
-    let space = Cluster::start_with_etcd(etcd_flags, &[]).space();
+fn pages_listed(cluster: &Arc<Cluster>, max_age: &str, rounds: usize) -> usize {
+    let space = cluster.space();
     space.cluster.define_ace();
     for number in 0..TOKENS {
         space.add_token_object(&format!("token-{number}"), "u-none", json!({}));
@@ -30,12 +32,13 @@ fn pages_listed(etcd_flags: &[&str], max_age: &str, rounds: usize) -> usize {
 }
 
 #[test]
-fn with_progress_from_etcd_a_quiet_collection_stays_fresh_and_is_never_listed_again() {
-    assert_eq!(pages_listed(&[REPORT_PROGRESS], "20s", 5), 0);
+fn with_progress_from_etcd_a_quiet_collection_stays_fresh_and_has_only_the_census_after_its_list() {
+    assert_eq!(pages_listed(&Cluster::start_with_etcd(&[report_progress()], &[]), "20s", 5), 2);
 }
 
 #[test]
 fn without_progress_it_stays_fresh_by_a_census_now_and_then() {
-    let pages = pages_listed(&[], "20s", 5);
-    assert!((2..=4).contains(&pages), "{pages}");
+    // A watch cache would ask a current etcd for its progress.
+    let pages = pages_listed(&Cluster::start(&["--watch-cache=false"]), "20s", 5);
+    assert!((4..=6).contains(&pages), "{pages}");
 }

@@ -22,7 +22,7 @@ fn a_watch_leaves_an_apiserver_that_has_lost_etcd_for_one_that_has_not() {
 
 #[test]
 fn a_restore_is_noticed_whether_or_not_the_revision_has_caught_up() {
-    let cluster = Cluster::start_with_etcd(&[REPORT_PROGRESS], &[]);
+    let cluster = Cluster::start_with_etcd(&[report_progress()], &[]);
     cluster.define_ace();
     let space = cluster.space();
     let mut apiservers = Balanced::start(&cluster, 1);

@@ -4,3 +4,4 @@ mod chaos;
 mod checker;
 mod cost;
 mod faults;
+mod late_events;

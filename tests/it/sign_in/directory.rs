@@ -81,7 +81,7 @@ fn with_its_sources_forbidden_tokens_go_on_and_entries_still_follow_their_users(
     );
     Sync::once(&rancher, &space, &["--once"]).ok();
 
-    // These are the rights of a chart from before there was a directory.
+    // The chart grants no permission on the bindings, and `sync` is started without --no-directory.
     let administrator = rancher.kubeconfig.clone();
     let values =
         json!({"clusterId": rancher.id, "directory": false, "downstream": {"kubeconfigSecret": "theirs"}});
@@ -89,7 +89,7 @@ fn with_its_sources_forbidden_tokens_go_on_and_entries_still_follow_their_users(
     let pass = Sync::once(&rancher, &space, &["--once"]);
     assert!(pass.stderr.contains("globalrolebindings") && pass.ok().ends_with("writes: 0 made\n"));
     let sync = Sync::start(&rancher, &space);
-    sync.process.await_log("may not read authconfigs in the management cluster");
+    sync.process.await_log("may not read globalroles in the management cluster");
     let newcomer = rancher.person("d", &[OPS]);
     rancher.patch("users", &disabled, json!({"enabled": false}));
     rancher.delete("users", &deleted);

@@ -1,6 +1,6 @@
 //! Signing in at an identity provider as a user of Rancher's. The provider and Rancher's objects are stand-ins.
 
-mod company;
+pub mod company;
 mod directory;
 mod door;
 mod tools;

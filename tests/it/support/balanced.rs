@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::{
     cluster::Cluster,
+    late_events::LateEvents,
     process::{Process, free_port},
     relay::Relay,
 };
@@ -24,16 +25,17 @@ pub struct Balanced {
 pub struct Member {
     pub process: Process,
     pub port: u16,
+    pub events: LateEvents,
     to_etcd: Relay,
-    etcd_port: u16,
 }
 
 impl Member {
     fn start(cluster: &Cluster) -> Self {
-        let to_etcd = Relay::to(cluster.etcd.port);
+        let events = LateEvents::before(cluster.etcd.port);
+        let to_etcd = Relay::to(events.port);
         let port = free_port();
         let process = cluster.start_apiserver(port, to_etcd.port, &[]);
-        Self { process, port, to_etcd, etcd_port: cluster.etcd.port }
+        Self { process, port, events, to_etcd }
     }
 
     pub fn lose_etcd(&self) {
@@ -43,7 +45,7 @@ impl Member {
 
     pub fn recover(&self) {
         self.process.signal(Signal::CONT);
-        self.to_etcd.lead_to(&[self.etcd_port]);
+        self.to_etcd.lead_to(&[self.events.port]);
     }
 }
 

@@ -121,8 +121,6 @@ impl Cluster {
             "--requestheader-username-headers=X-Remote-User",
             "--requestheader-group-headers=X-Remote-Group",
             "--requestheader-extra-headers-prefix=X-Remote-Extra-",
-            // With etcd 3.4, a watch without a resourceVersion would time out.
-            "--feature-gates=WatchList=false",
         ]);
         command.args(flags_of_version());
         for (flag, file) in [

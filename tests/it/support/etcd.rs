@@ -16,9 +16,6 @@ use super::{
     wait::eventually,
 };
 
-/// A flag with which etcd tells quiet watches of its progress, as it does on request from 3.4.31 and 3.5.13.
-pub const REPORT_PROGRESS: &str = "--experimental-watch-progress-notify-interval=200ms";
-
 pub struct Etcd {
     pub port: u16,
     process: Mutex<Process>,

@@ -10,6 +10,7 @@ mod etcd;
 pub mod frames;
 mod helm;
 pub mod invoke;
+mod late_events;
 mod mode;
 mod mounts;
 mod pki;
@@ -31,8 +32,8 @@ pub use self::{
     cluster::{CRDS, Cluster},
     dice::{Dice, setting},
     doctor::{Report, config_findings, doctor},
-    etcd::REPORT_PROGRESS,
     helm::helm_install,
+    late_events::LateEvents,
     mode::{as_front_proxy, is_front_proxy},
     mounts::{in_a_pod, with_mounts},
     pki::{Authority, Pair, wrapped_base64},
@@ -43,6 +44,6 @@ pub use self::{
     space::{Login, Space, sha3_hash},
     stand_in::{Answer, Apiserver, Seen, StandIn, TUNNEL_TAIL_BYTES, is_watch},
     stream::{Raw, Stream, bearer, trickle},
-    version::comparable,
+    version::{comparable, report_progress},
     wait::{PATIENCE, eventually, eventually_eq},
 };

@@ -200,6 +200,11 @@ impl Transport {
 
 impl Apiserver {
     pub fn of(cluster: &Cluster) -> Self {
+        Self::at(cluster, cluster.port)
+    }
+
+    /// The one of a cluster's apiservers that listens on `port`.
+    pub fn at(cluster: &Cluster, port: u16) -> Self {
         let [client, front_proxy] = [None, Some(&cluster.front_proxy)].map(|identity| {
             reqwest::Client::builder()
                 .no_proxy()
@@ -207,7 +212,7 @@ impl Apiserver {
                 .build()
                 .unwrap()
         });
-        Self { client, front_proxy, url: cluster.api.url.clone() }
+        Self { client, front_proxy, url: format!("https://127.0.0.1:{port}") }
     }
 
     async fn forward(&self, head: Parts, body: Bytes) -> io::Result<Response<Body>> {

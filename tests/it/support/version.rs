@@ -14,10 +14,24 @@ static KUBERNETES_MINOR: LazyLock<u32> = LazyLock::new(|| {
 
 /// The flags that only this version takes, or needs.
 pub(super) fn flags_of_version() -> &'static [&'static str] {
+    // conda-forge's builds, up to 1.34, come with etcd 3.4. There a watch without a resourceVersion would time out.
+    const NO_WATCH_LIST: &str = "--feature-gates=WatchList=false";
+    const UID_HEADER: &str = "--requestheader-uid-headers=X-Remote-Uid";
     match *KUBERNETES_MINOR {
-        ..30 => &["--feature-gates=TranslateStreamCloseWebsocketRequests=true"],
-        30..33 => &[],
-        _ => &["--requestheader-uid-headers=X-Remote-Uid"],
+        ..30 => &[NO_WATCH_LIST, "--feature-gates=TranslateStreamCloseWebsocketRequests=true"],
+        30..33 => &[NO_WATCH_LIST],
+        33..35 => &[NO_WATCH_LIST, UID_HEADER],
+        _ => &[UID_HEADER],
+    }
+}
+
+/// The flag with which etcd tells quiet watches of its progress, as it does on request from 3.4.31 and 3.5.13.
+pub fn report_progress() -> &'static str {
+    let help = run(tool("etcd").arg("--help"), "");
+    if (help.stdout + &help.stderr).contains(" --watch-progress-notify-interval") {
+        "--watch-progress-notify-interval=200ms"
+    } else {
+        "--experimental-watch-progress-notify-interval=200ms"
     }
 }
 

@@ -16,6 +16,7 @@ mod moves;
 mod once;
 mod outages;
 pub mod pod;
+mod providers;
 pub mod rancher;
 mod roles;
 pub mod running;
