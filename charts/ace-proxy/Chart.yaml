@@ -2,8 +2,8 @@ apiVersion: v2
 name: ace-proxy
 description: A TLS reverse proxy that serves Rancher's Authorized Cluster Endpoint
 type: application
-version: 0.1.0
-appVersion: "0.1.0"
+version: 0.2.0
+appVersion: "0.2.0"
 kubeVersion: ">=1.27.0-0"
 keywords: [rancher, authentication, proxy]
 annotations:

@@ -3,7 +3,7 @@ defaultNamespace: ace-proxy-sync
 helm:
   releaseName: ace-proxy-sync
   chart: oci://registry.example.com/charts/ace-proxy-sync
-  version: 0.1.0
+  version: 0.2.0
   values:
     all: true
     image:

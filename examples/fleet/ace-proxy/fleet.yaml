@@ -3,7 +3,7 @@ defaultNamespace: cattle-system
 helm:
   releaseName: ace-proxy
   chart: oci://registry.example.com/charts/ace-proxy
-  version: 0.1.0
+  version: 0.2.0
   values:
     # The cluster that Rancher shows as "prod" gets prod.ace.example.com.
     fqdn: ${ get .ClusterLabels "management.cattle.io/cluster-display-name" }.ace.example.com
