@@ -12,8 +12,11 @@ use super::{
 use crate::{
     identity::{AUTHENTICATED_GROUP, Name},
     locks::{self, Lock, Target, TargetKind},
-    rancher::ace::{AceApi, People, TOKENS},
-    tokens::{self, Lifetime, TokenName},
+    rancher::{
+        TokenName,
+        ace::{AceApi, People, TOKENS},
+    },
+    tokens::{self, Lifetime},
     util::names::{is_dns_subdomain, random_hex},
 };
 

@@ -13,8 +13,8 @@ use super::{
 };
 use crate::{
     config::parse_duration,
-    rancher::ace::AceApi,
-    tokens::{self, Filter, Summary, TokenName},
+    rancher::{TokenName, ace::AceApi},
+    tokens::{self, Filter, Summary},
     util::text::some_of,
 };
 

@@ -14,11 +14,10 @@ use crate::{
     k8s::SECRETS,
     locks::LockIndex,
     rancher::{
-        Bearer, GET_SCOPED_TOKEN,
+        Bearer, GET_SCOPED_TOKEN, TokenName,
         ace::{AceApi, Entry, Fault, TOKENS, UnreadableResource, User},
         describe_user, missing_user,
     },
-    tokens::TokenName,
     util::text::some_of,
 };
 

@@ -8,6 +8,7 @@ pub mod directory;
 mod hash;
 mod labels;
 mod management;
+mod token_name;
 
 pub use self::{
     advice::{CLEAR_PLUGIN_CACHE, GET_SCOPED_TOKEN, missing_user},
@@ -22,4 +23,5 @@ pub use self::{
         RancherUser, SERVER_VERSION, SETTINGS, Scope, Setting, Switch, TokenKind, USER_MAX_AGE, Unusable,
         Validity, ext_token_secrets, is_group,
     },
+    token_name::TokenName,
 };

@@ -3,7 +3,6 @@
 mod create;
 mod error;
 mod list;
-mod name;
 mod request;
 mod revoke;
 mod select;
@@ -13,7 +12,6 @@ pub use self::{
     create::{create, withdraw},
     error::CreateError,
     list::{Filter, STATES, Summary, list},
-    name::TokenName,
     request::{Lifetime, TokenRequest, parse_group, parse_user},
     revoke::revoke,
     select::{expired_local, of_user},

@@ -1,10 +1,10 @@
 //! Deleting a token and its Secret. The user stays: its groups were not ours to remove.
 
-use super::name::TokenName;
 use crate::{
     config::Namespace,
     k8s::{ApiError, Object, SECRETS},
     rancher::{
+        TokenName,
         ace::{AceApi, TOKENS, TokenSecret},
         is_from_token_create,
     },

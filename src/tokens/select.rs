@@ -2,11 +2,11 @@
 
 use jiff::Timestamp;
 
-use super::{
-    list::{ListError, all_tokens, keep_users},
-    name::TokenName,
+use super::list::{ListError, all_tokens, keep_users};
+use crate::rancher::{
+    TokenName,
+    ace::{AceApi, Inventory, People, Token},
 };
-use crate::rancher::ace::{AceApi, Inventory, People, Token};
 
 #[derive(Debug, thiserror::Error)]
 pub enum SelectError {

@@ -2,10 +2,8 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::{
-    rancher::{ace::Token, object_name},
-    util::names::is_dns_subdomain,
-};
+use super::{ace::Token, bearer::object_name};
+use crate::util::names::is_dns_subdomain;
 
 /// The length of a secret, Rancher's or ours. Unlike every name that either gives, it has no `-`.
 const SECRET_LENGTH: usize = 54;
@@ -15,7 +13,7 @@ const SECRET_LENGTH: usize = 54;
 pub struct TokenName(String);
 
 impl TokenName {
-    pub(super) fn of(token: &Token) -> Self {
+    pub fn of(token: &Token) -> Self {
         Self(token.name.as_str().into())
     }
 
