@@ -11,9 +11,11 @@ fn authenticate(criterion: &mut Criterion) {
 
     let runtime = tokio::runtime::Builder::new_current_thread().build().expect("a runtime");
     let _entered = runtime.enter();
-    for count in [100, 200_000] {
-        let fixture = Fixture::with_tokens(count);
-        criterion.bench_function(&format!("warm/{count}"), |b| b.iter(|| assert!(fixture.authenticate())));
+    for (name, tokens, locks) in
+        [("warm/100", 100, 0), ("warm/200000", 200_000, 0), ("warm/1000-locks", 100, 1000)]
+    {
+        let fixture = Fixture::new(tokens, locks);
+        criterion.bench_function(name, |b| b.iter(|| assert!(fixture.authenticate())));
     }
 }
 

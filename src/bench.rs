@@ -9,7 +9,7 @@ use crate::{
     authn::{Authenticator, RancherTokens, SlowHashes, TokenCache},
     config::Limits,
     k8s::Object,
-    locks::LockCache,
+    locks::{Lock, LockCache, LockIndex},
     rancher::{
         Hash,
         ace::{Token, TokenSecret},
@@ -27,8 +27,15 @@ pub struct Fixture {
 }
 
 impl Fixture {
-    /// Needs a tokio runtime to have been entered.
-    pub fn with_tokens(count: usize) -> Self {
+    /// Makes `count` tokens, and `locks` locks on other users, groups and tokens. It needs a tokio runtime to have been
+    /// entered.
+    pub fn new(count: usize, locks: usize) -> Self {
+        let mut index = LockIndex::default();
+        for (number, kind) in (0..locks).zip(["user", "group", "token"].iter().cycle()) {
+            let name = format!("locked-{number}");
+            let lock = Lock::decode(&Object::named(&name, json!({"spec": {*kind: name}})));
+            index.insert(Arc::new(lock.expect("the lock names its target")));
+        }
         let cache = TokenCache::detached();
         for number in 0..count {
             let name = format!("kubeconfig-{number:09}");
@@ -38,7 +45,11 @@ impl Fixture {
                 &Object::named(&name, TokenSecret::encode(&Hash::encode_sha3(SECRET))),
                 &Object::named(
                     &user,
-                    json!({"enabled": true, "groups": ["github_org://1", "github_team://12"]}),
+                    json!({
+                        "enabled": true,
+                        "groups": ["github_org://1", "github_team://12"],
+                        "extraByProvider": {"github": {"principalid": ["github_user://7"], "username": ["Jo"]}},
+                    }),
                 ),
             );
         }
@@ -50,7 +61,8 @@ impl Fixture {
             tokens,
             issuers: Arc::default(),
             sign_in: None,
-            locks: LockCache::detached(),
+            passthrough: None,
+            locks: LockCache::detached(index),
             settings: Default::default(),
         };
         Self { authenticator, bearer: format!("kubeconfig-{:09}:{SECRET}", count / 2) }

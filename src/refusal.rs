@@ -45,6 +45,7 @@ reasons! {
     BadIdentity => UNAUTHORIZED, "bad_identity";
     IdentityChanged => UNAUTHORIZED, "identity_changed";
     NoDirectory => UNAUTHORIZED, "no_directory";
+    WrongAcr => UNAUTHORIZED, "wrong_acr";
     UnknownPrincipal => UNAUTHORIZED, "unknown_principal";
     AmbiguousPrincipal => UNAUTHORIZED, "ambiguous_principal";
     AccessMode => FORBIDDEN, "access_mode";
@@ -63,6 +64,7 @@ reasons! {
     UpstreamUnreachable => BAD_GATEWAY, "upstream_unreachable";
     SwitchedOff => SERVICE_UNAVAILABLE, "switched_off";
     CacheUnavailable => SERVICE_UNAVAILABLE, "cache_unavailable";
+    DirectoryExpired => SERVICE_UNAVAILABLE, "directory_expired";
     IssuerUnavailable => SERVICE_UNAVAILABLE, "issuer_unavailable";
     ProxyCredential => SERVICE_UNAVAILABLE, "proxy_credential";
     ProxyRights => SERVICE_UNAVAILABLE, "proxy_rights";

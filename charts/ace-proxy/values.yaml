@@ -56,8 +56,8 @@ admin:
 authentication:
   # The `jwt` list of a Kubernetes AuthenticationConfiguration. RBAC follows the extra keys that it maps.
   jwt: []
-  # Those of them whose users are Rancher's, such as {url: https://login.example.com, provider: genericoidc}:
-  # see docs/sign-in.md.
+  # The issuers whose users are Rancher's: see docs/sign-in.md. One without audiences must be in `jwt` too. For example:
+  #   - {url: https://login.example.com, provider: genericoidc, audiences: [ace-c-m-abc123]}
   rancherIssuers: []
   # Take a verified client certificate's CN as the user and each O as a group.
   clientCertificates: false
@@ -101,8 +101,8 @@ audit:
   format: native
 
 locks:
-  # Let nobody in while RBAC keeps the locks from the proxy. null: true where this chart grants the proxy's rights.
-  required: null
+  # Let nobody in while RBAC keeps the locks from the proxy.
+  required: true
 
 # Each exec and attach as an asciicast 2 file, on `recordingVolume`.
 recording:

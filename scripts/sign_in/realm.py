@@ -5,7 +5,7 @@ from lab.client import Json
 from .people import EVERYBODY, Person
 
 NAME = "company"
-CLIENT_ID = "kubectl"
+CLIENT_ID = "ace-c-m-signin"
 # Where kubelogin waits for the browser.
 REDIRECT_PORT = 8000
 

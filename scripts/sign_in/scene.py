@@ -62,7 +62,7 @@ def start(binary: str, distribution: Path, kubelogin: Path) -> Iterator[Scene]:
         mirror.run_and_stop(console, apiserver, management_folder)
 
         print("== sync and Rancher's cluster are stopped. Starting the proxy, with the recipe in docs/sign-in.md")
-        sections = recipe.install(issuer, folder) + f"audit:\n  path: {AUDIT_LOG}\n"
+        sections = recipe.settings(issuer) + f"audit:\n  path: {AUDIT_LOG}\n"
         config = proxy.Config(folder / "config.yaml", sections=sections)
         process = servers.enter_context(proxy.start(binary, config, apiserver.port, folder / "ace-proxy.log"))
         yield Scene(console, issuer, config, process, kubelogin)

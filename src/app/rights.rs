@@ -39,7 +39,7 @@ impl Loss {
     /// Whether callers are turned away.
     pub fn is_fatal(self, config: &Config) -> bool {
         matches!(self, Self::Cache | Self::Forwarding | Self::SignIn)
-            || self == Self::Locks && config.locks.required
+            || self == Self::Locks && config.locks.is_required()
     }
 }
 
@@ -122,7 +122,9 @@ fn impersonation_rights(config: &Config) -> Vec<Right> {
     let extra = |loss, key: &str| impersonate(loss, AUTHENTICATION, &format!("userextras/{key}"));
     let needed_if = |needed| if needed { Loss::Forwarding } else { Loss::As };
     let mappings = claim_mappings(config);
-    let has_credential_ids = config.authentication.client_certificates || !mappings.is_empty();
+    let has_credential_ids = config.authentication.client_certificates
+        || !mappings.is_empty()
+        || !config.authentication.rancher_issuers.is_empty();
     let admits_accounts =
         config.authentication.allow_reserved.iter().any(|name| service_account(name).is_some());
 

@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use super::settings::Settings;
 use crate::{
     audit::{AuditLog, Auditor, OpenError},
-    authn::{Authenticator, DirectoryCache, RancherTokens, SignIn, SlowHashes, TokenCache},
+    authn::{Authenticator, DirectoryCache, Passthrough, RancherTokens, SignIn, SlowHashes, TokenCache},
     config::{Audit, Limits, Namespace},
     k8s::Client,
     locks::LockCache,
@@ -15,7 +15,7 @@ use crate::{
     rancher::ace::AceApi,
     recording::Recorder,
     telemetry::Metrics,
-    upstream::{FrontProxy, Upstream, credential::Cluster},
+    upstream::{Forwarder, FrontProxy, Upstream, credential::Cluster},
     util::yaml::YamlError,
 };
 
@@ -124,10 +124,14 @@ impl Services {
             ),
             issuers: settings.issuers.clone(),
             sign_in: self.sign_in(settings, running.and_then(|running| running.sign_in.as_ref())),
+            passthrough: config.authentication.passthrough.then(|| {
+                let start = || Arc::new(Passthrough::new(Forwarder::new(self.upstream.clone())));
+                running.and_then(|running| running.passthrough.clone()).unwrap_or_else(start)
+            }),
             locks: self.locks(
                 &config.namespace,
                 &config.limits,
-                config.locks.required,
+                config.locks.is_required(),
                 running.map(|running| running.locks.clone()),
             ),
             settings: config.authentication.clone(),

@@ -74,17 +74,21 @@ impl Settings {
         let TlsLoader { contents: tls_contents, stale, mut warnings, .. } = loader;
         let mut stale_parts: Vec<_> = stale.into_iter().map(located).collect();
 
-        let file = &config.authentication.config_file;
-        let same_file = previous.filter(|previous| previous.config.authentication.config_file == *file);
-        let issuers = match file {
-            Some(file) => Issuers::load(file, files, previous.map(|previous| &*previous.issuers)).await,
-            None => Ok(Issuers::default()),
-        };
-        let issuers = issuers.map_err(|error| document.error("authentication.configFile", error));
-        let issuers = match (issuers, same_file) {
+        let authentication = &config.authentication;
+        let running = previous.map(|previous| &*previous.issuers);
+        let same_file = previous
+            .filter(|previous| previous.config.authentication.config_file == authentication.config_file);
+        let issuers = match (Issuers::load(authentication, &document, files, running).await, same_file) {
             (Err(error), Some(previous)) => {
+                // If the fault is in the config and not in the JWT file, this fails too.
+                let kept = previous.issuers.with_rancher_issuers(
+                    &authentication.rancher_issuers,
+                    &document,
+                    running,
+                );
+                let kept = kept.await?;
                 stale_parts.push(error);
-                previous.issuers.clone()
+                Arc::new(kept)
             }
             (issuers, _) => Arc::new(issuers?),
         };
@@ -160,7 +164,10 @@ fn check_rancher_issuers(
     const KEY: &str = "authentication.rancherIssuers";
     let mut warnings = Vec::new();
     for listed in config.authentication.rancher_issuers.iter().filter(|listed| !issuers.has(&listed.url)) {
-        let problem = format!("{:?} is not the url of an issuer in authentication.configFile", listed.url);
+        let problem = format!(
+            "{:?} has no audiences, and is not the url of an issuer in authentication.configFile",
+            listed.url
+        );
         if previous.is_none_or(|previous| !previous.config.authentication.rancher_issuers.contains(listed)) {
             return Err(document.error(KEY, problem));
         }

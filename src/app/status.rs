@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, time::Instant};
 
+use jiff::Timestamp;
+
 use super::settings::CertificateInUse;
 use crate::{
     authn::{Authenticator, SignIn, TokenCache},
@@ -69,8 +71,14 @@ pub(super) fn export_authentication(
         let is_available = directory.trusted_for(Instant::now()).is_ok();
         let directory = directory.read();
         scrape.gauge("directory_people", "People in the directory", directory.len() as i64);
-        let help = "1 while there is a directory, and the proxy's copy of it is fresh";
-        scrape.gauge("directory_available", help, is_available && directory.access.is_some());
+        let now = Timestamp::now();
+        let is_in_date = directory.access.as_ref().is_some_and(|access| now < access.expires_at());
+        let help = "1 while there is a directory that has not expired, and the proxy's copy of it is fresh";
+        scrape.gauge("directory_available", help, is_available && is_in_date);
+        if let Some(mark) = directory.access.as_ref().and_then(|access| access.synced_at) {
+            let age = now.duration_since(mark).try_into().unwrap_or_default();
+            scrape.seconds("directory_age_seconds", "Time since sync marked the directory as current", age);
+        }
     }
     let cache = authenticator.map(|authenticator| &*authenticator.tokens.cache);
     scrape.gauge("enabled", "1 if ACE is switched on", cache.is_some());

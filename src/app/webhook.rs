@@ -51,6 +51,7 @@ pub async fn webhook(options: WebhookOptions) -> Result<(), AppError> {
         tokens: services.tokens(&options.namespace, &limits, None),
         issuers: Arc::default(),
         sign_in: None,
+        passthrough: None,
         locks: services.locks(&options.namespace, &limits, options.require_locks, None),
         settings: Authentication { allow_reserved: options.allow_reserved, ..Authentication::default() },
     };

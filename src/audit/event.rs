@@ -7,7 +7,10 @@ use super::{
     capture::CapturedBody,
     record::{AuditRecord, Stage},
 };
-use crate::{identity::AUTHENTICATED_GROUP, refusal::REFUSAL_PREFIX};
+use crate::{
+    identity::{AUTHENTICATED_GROUP, UserInfo},
+    refusal::REFUSAL_PREFIX,
+};
 
 const ANNOTATION_PREFIX: &str = "ace-proxy.internal/";
 
@@ -26,8 +29,8 @@ pub(super) fn to_event(record: &AuditRecord, received_at: Timestamp) -> Value {
         "stage": if record.stage == Stage::Start { "ResponseStarted" } else { "ResponseComplete" },
         "requestURI": record.uri,
         "verb": record.verb,
-        "user": record.user.as_ref().map_or(json!({}), |user| as_rbac_sees(json!(user))),
-        "impersonatedUser": record.impersonated_user.clone().map(as_rbac_sees),
+        "user": record.user.as_ref().map_or(json!({}), as_rbac_sees),
+        "impersonatedUser": record.impersonated_user.as_ref().map(as_rbac_sees),
         "sourceIPs": [record.source.ip()],
         "userAgent": record.user_agent,
         "objectRef": record.object_ref,
@@ -45,7 +48,8 @@ pub(super) fn to_event(record: &AuditRecord, received_at: Timestamp) -> Value {
 }
 
 /// A `UserInfo` with the group that the apiserver adds.
-fn as_rbac_sees(mut user: Value) -> Value {
+fn as_rbac_sees(user: &UserInfo) -> Value {
+    let mut user = json!(user);
     if let Some(groups) = user["groups"].as_array_mut()
         && !groups.contains(&AUTHENTICATED_GROUP.into())
     {

@@ -14,7 +14,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::capture::{CapturedBody, CapturedHeaders};
-use crate::identity::{Identity, Name};
+use crate::identity::{Name, UserInfo};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,9 +30,9 @@ pub(super) struct AuditRecord {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub token_name: Option<Name>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub user: Option<Identity>,
+    pub user: Option<UserInfo>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub impersonated_user: Option<serde_json::Value>,
+    pub impersonated_user: Option<UserInfo>,
     pub method: String,
     pub verb: Cow<'static, str>,
     #[serde(skip_serializing_if = "Option::is_none")]

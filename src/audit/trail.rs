@@ -17,7 +17,7 @@ use crate::{
     authn::Credential,
     budget::{Charge, costs},
     config::AuditFormat,
-    identity::{Claims, Identity},
+    identity::Claims,
     refusal::Refusal,
     request::{AUDIT_ID, Peer, RequestInfo},
     util::{clock::Now, text::clipped},
@@ -117,11 +117,12 @@ impl AuditTrail {
         let record = &mut self.0.lock().record;
         record.credential = Some(credential.kind());
         record.token_name = credential.token_name().cloned();
-        record.user = credential.identity().cloned();
+        record.user = Some(credential.user_info());
     }
 
-    pub fn impersonating(&self, caller: &Identity, target: &Claims) {
-        self.0.lock().record.impersonated_user = Some(caller.describe_impersonation(target));
+    pub fn impersonating(&self, target: &Claims) {
+        let record = &mut self.0.lock().record;
+        record.impersonated_user = record.user.as_ref().map(|user| user.impersonating(target));
     }
 
     pub fn refused(&self, refusal: &Refusal) {

@@ -2,11 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use http::HeaderValue;
-
 use super::{
     caller::{Caller, Credential, Proof},
     jwt::{Issuers, Verified},
+    passthrough::Passthrough,
     rancher::RancherTokens,
     sign_in::SignIn,
 };
@@ -14,7 +13,7 @@ use crate::{
     config::Authentication,
     identity::{Claims, Identity, Name},
     locks::LockCache,
-    rancher::Bearer,
+    rancher::{Bearer, ace::UserRecords},
     refusal::{Reason, Refusal},
     tls::ClientCertificate,
     util::clock::Now,
@@ -26,6 +25,8 @@ pub struct Authenticator {
     pub issuers: Arc<Issuers>,
     /// `None` while no issuer speaks for Rancher's users.
     pub sign_in: Option<SignIn>,
+    /// `None` unless `authentication.passthrough` is set.
+    pub passthrough: Option<Arc<Passthrough>>,
     pub locks: LockCache,
     pub settings: Authentication,
 }
@@ -53,15 +54,7 @@ impl Authenticator {
             let (identity, _) = self.admit_jwt(&verified, verified.claims.clone(), now)?;
             return Ok(Credential::Known { identity, proof: Proof::Jwt(verified) });
         }
-        self.may_pass_through()?;
-        // The apiserver trims and splits the header at white space, and takes what is then empty for no credential.
-        if token.contains(char::is_whitespace) {
-            return Err(Refusal::new(Reason::ForeignToken, "the bearer token holds white space"));
-        }
-        let mut header = HeaderValue::try_from(format!("Bearer {token}"))
-            .map_err(|_| Refusal::new(Reason::ForeignToken, "the bearer token holds control characters"))?;
-        header.set_sensitive(true);
-        Ok(Credential::Passthrough(header))
+        Box::pin(self.passthrough()?.identify(token)).await.map(Credential::Passthrough)
     }
 
     /// Lets the holder of `credential` in, unless they or whom they act as are locked out. Nothing else makes a `Caller`.
@@ -72,25 +65,23 @@ impl Authenticator {
         now: Now,
     ) -> Result<Caller, Refusal> {
         let caller = Caller::new(credential, acting_as);
-        if let Some(identity) = caller.identity() {
-            self.check_locks(&caller, identity, now)?;
-        }
+        self.check_locks(&caller, caller.claims(), now)?;
         Ok(caller)
     }
 
-    /// Checks the locks on `identity`, which is who `caller` now is, and says how long that holds.
-    fn check_locks(&self, caller: &Caller, identity: &Identity, now: Now) -> Result<Duration, Refusal> {
-        let token = caller.credential().token_name().map(Name::as_str);
-        let valid_for = self.locks.check(identity.claims(), token, now)?;
-        // A lock may have been put on a principal before the directory knew whose it is.
-        if let Some(principal) =
-            caller.credential().jwt_claims().filter(|claims| claims.user() != identity.user())
+    /// Checks the locks on `claims`, which are who `caller` now is, and says how long that holds.
+    fn check_locks(&self, caller: &Caller, claims: &Claims, now: Now) -> Result<Duration, Refusal> {
+        let check = |claims, token| self.locks.check(claims, token, |user| self.records(user), now);
+        let valid_for = check(claims, caller.credential().token_name().map(Name::as_str))?;
+        // An exact lock may name the principal that a JWT has as its user name.
+        if let Some(asserted) =
+            caller.credential().jwt_claims().filter(|asserted| asserted.user() != claims.user())
         {
-            self.locks.check(principal, None, now)?;
+            check(asserted, None)?;
         }
         if let Some(target) = caller.acting_as() {
             // The lock's reason is not for anybody who cares to ask.
-            self.locks.check(target, None, now).map_err(|refusal| {
+            check(target, None).map_err(|refusal| {
                 let message = format!(
                     "cannot act as {:?}: that user, or one of those groups, is locked out",
                     target.user()
@@ -99,6 +90,11 @@ impl Authenticator {
             })?;
         }
         Ok(valid_for)
+    }
+
+    fn records(&self, user: &str) -> UserRecords {
+        let entry = self.sign_in.as_ref().and_then(|sign_in| sign_in.directory.read().person(user).cloned());
+        UserRecords { attribute: self.tokens.cache.user(user), entry }
     }
 
     /// Whether a caller who was let in would still be, with nothing less; and if so, how long that
@@ -110,7 +106,8 @@ impl Authenticator {
         now: Now,
     ) -> Result<Duration, Refusal> {
         let Credential::Known { identity, proof } = caller.credential() else {
-            return self.may_pass_through().map(|()| Duration::MAX);
+            self.passthrough()?;
+            return self.check_locks(caller, caller.claims(), now);
         };
         let (current, valid_for) = match proof {
             Proof::Token(proof) => {
@@ -131,7 +128,7 @@ impl Authenticator {
                 "the user has lost a group, or is now another user",
             ));
         }
-        Ok(valid_for.min(self.check_locks(caller, &current, now)?))
+        Ok(valid_for.min(self.check_locks(caller, current.claims(), now)?))
     }
 
     /// Admits whom a JWT's `asserted` claims stand for, and says how long that holds unless something changes.
@@ -142,7 +139,7 @@ impl Authenticator {
         now: Now,
     ) -> Result<(Identity, Duration), Refusal> {
         let in_rancher = match &self.sign_in {
-            Some(sign_in) => sign_in.resolve(jwt, &asserted, now)?,
+            Some(sign_in) => sign_in.resolve(jwt, &asserted, &self.tokens.cache, now)?,
             None => None,
         };
         let (claims, trusted_for) = in_rancher.unwrap_or((asserted, Duration::MAX));
@@ -167,12 +164,9 @@ impl Authenticator {
         })
     }
 
-    fn may_pass_through(&self) -> Result<(), Refusal> {
-        if self.settings.passthrough {
-            return Ok(());
-        }
+    fn passthrough(&self) -> Result<&Passthrough, Refusal> {
         let message =
             "the bearer token is neither a Rancher token (NAME:SECRET) nor a JWT from a configured issuer";
-        Err(Refusal::new(Reason::ForeignToken, message))
+        self.passthrough.as_deref().ok_or_else(|| Refusal::new(Reason::ForeignToken, message))
     }
 }

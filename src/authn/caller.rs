@@ -1,13 +1,11 @@
 //! A caller who has been let in.
 
-use std::{net::IpAddr, sync::Arc};
+use std::sync::Arc;
 
-use http::HeaderValue;
-
-use super::{jwt::Verified, rancher::TokenProof};
+use super::{jwt::Verified, passthrough::PassedThrough, rancher::TokenProof};
 use crate::{
     budget::Holder,
-    identity::{Claims, Identity, Name},
+    identity::{Claims, Identity, Name, UserInfo},
     telemetry::CredentialKind,
 };
 
@@ -25,8 +23,8 @@ pub enum Credential {
         identity: Identity,
         proof: Proof,
     },
-    /// A token that is not ours to judge, as an `Authorization` header for the apiserver.
-    Passthrough(HeaderValue),
+    /// A token that the apiserver judges.
+    Passthrough(PassedThrough),
 }
 
 /// What a caller showed, in a form that can be judged again without the secret.
@@ -51,21 +49,24 @@ impl Caller {
         self.acting_as.as_ref()
     }
 
-    pub fn identity(&self) -> Option<&Identity> {
-        self.credential.identity()
+    pub fn claims(&self) -> &Claims {
+        match &self.credential {
+            Credential::Known { identity, .. } => identity.claims(),
+            Credential::Passthrough(token) => &token.claims,
+        }
     }
 
     /// Whose share of a limit the caller uses.
-    pub fn holder(&self, address: IpAddr) -> Holder {
-        self.identity().map_or(Holder::Address(address), |identity| Holder::User(identity.user().clone()))
+    pub fn holder(&self) -> Holder {
+        Holder::User(self.claims().user().clone())
     }
 }
 
 impl Credential {
-    pub fn identity(&self) -> Option<&Identity> {
+    pub fn user_info(&self) -> UserInfo {
         match self {
-            Self::Known { identity, .. } => Some(identity),
-            Self::Passthrough(_) => None,
+            Self::Known { identity, .. } => identity.clone().into(),
+            Self::Passthrough(token) => token.claims.clone().into(),
         }
     }
 

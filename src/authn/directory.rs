@@ -21,7 +21,6 @@ use crate::{
         directory::{ACCESS, ACCESS_NAME, Access, Directory, PEOPLE, Person},
     },
     refusal::{Reason, Refusal},
-    util::clock::{LastRun, Now},
 };
 
 /// The watched directory. It exists while some issuer needs it; dropping it stops its watches.
@@ -75,14 +74,15 @@ impl DirectoryCache {
         left.ok_or_else(|| self.unavailable())
     }
 
-    /// Has the entry of a `user` who is signed in, and the rules, checked against the datastore in the background,
-    /// if that is due. It returns how soon to call again.
-    pub fn verify(&self, user: &str, verified: &LastRun, now: Now) -> Duration {
-        let interval = verification_interval(*self.max_age.borrow());
-        let Watched { people, access, .. } = &*self.state;
-        verified
-            .run_if_due(interval, now.wall, || people.verify_soon(user) && access.verify_soon(ACCESS_NAME));
-        interval
+    /// How often the entry of somebody who is signed in is checked against the datastore.
+    pub fn verification_interval(&self) -> Duration {
+        verification_interval(*self.max_age.borrow())
+    }
+
+    /// Has a user's entry, and the rules, checked against the datastore in the background. It returns whether there was
+    /// room for that.
+    pub fn verify_soon(&self, user: &str) -> bool {
+        self.state.people.verify_soon(user) && self.state.access.verify_soon(ACCESS_NAME)
     }
 
     /// Whether the first lists are still under way, and nothing has failed.

@@ -5,6 +5,7 @@ mod cache;
 mod caller;
 mod directory;
 pub mod jwt;
+mod passthrough;
 mod rancher;
 mod sign_in;
 mod slow_hash;
@@ -14,6 +15,7 @@ pub use self::{
     cache::TokenCache,
     caller::{Caller, Credential},
     directory::DirectoryCache,
+    passthrough::{Passthrough, refused_by_apiserver},
     rancher::RancherTokens,
     sign_in::SignIn,
     slow_hash::SlowHashes,

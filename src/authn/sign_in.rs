@@ -2,13 +2,17 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use jiff::Timestamp;
+
 use super::{
+    cache::TokenCache,
     directory::DirectoryCache,
     jwt::{Digest, Issuers, Verified},
 };
 use crate::{
     config::RancherIssuer,
     identity::Claims,
+    rancher::directory::{Assertion, Denial, GroupSource},
     refusal::Refusal,
     util::clock::{LastRun, Now},
 };
@@ -27,21 +31,23 @@ pub struct SignIn {
 /// What an issuer speaks for.
 struct IssuerScope {
     provider: String,
-    maps_groups: bool,
+    group_source: GroupSource,
 }
 
 #[derive(Clone)]
 struct Verdict {
     directory_version: u64,
     claims: Arc<Claims>,
+    /// When the directory expires.
+    expires_at: Timestamp,
     /// When the user's entry was last checked against the datastore.
     verified: Arc<LastRun>,
 }
 
 impl SignIn {
     pub fn new(listed: &[RancherIssuer], issuers: &Issuers, directory: Arc<DirectoryCache>) -> Self {
-        let scope = |RancherIssuer { url, provider }: &RancherIssuer| {
-            (url.clone(), IssuerScope { provider: provider.clone(), maps_groups: issuers.maps_groups(url) })
+        let scope = |RancherIssuer { url, provider, .. }: &RancherIssuer| {
+            (url.clone(), IssuerScope { provider: provider.clone(), group_source: issuers.group_source(url) })
         };
         let verdicts = moka::sync::Cache::builder()
             .max_capacity(MAX_VERDICT_BYTES)
@@ -56,24 +62,47 @@ impl SignIn {
     pub fn resolve(
         &self,
         jwt: &Verified,
-        asserted: &Claims,
+        asserted: &Arc<Claims>,
+        tokens: &TokenCache,
         now: Now,
     ) -> Result<Option<(Arc<Claims>, Duration)>, Refusal> {
         let Some(issuer) = self.issuers.get(&jwt.issuer) else { return Ok(None) };
-        let trusted_for = self.directory.trusted_for(now.steady)?;
+        let trusted_for = self.directory.trusted_for(now.steady)?.min(tokens.trusted_for(now.steady)?);
         let directory_version = self.directory.version();
         let verdict = match self.verdicts.get(&jwt.digest) {
-            Some(verdict) if verdict.directory_version == directory_version => verdict,
+            Some(verdict)
+                if verdict.directory_version == directory_version && now.wall < verdict.expires_at =>
+            {
+                verdict
+            }
             outdated => {
-                let found = self.directory.read().sign_in(&issuer.provider, asserted, issuer.maps_groups);
-                let claims = Arc::new(found.map_err(|denial| denial.to_refusal())?);
+                let assertion = Assertion {
+                    provider: issuer.provider.clone(),
+                    claims: asserted.clone(),
+                    group_source: issuer.group_source,
+                    jwt: Some(jwt.raw_claims()),
+                };
+                let directory = self.directory.read();
+                let claims =
+                    directory.sign_in(&assertion, now.wall).map_err(|denial| denial.to_refusal())?.into();
+                let expires_at = directory.access.as_ref().map_or(now.wall, |access| access.expires_at());
+                drop(directory);
                 let verified = outdated.map(|verdict| verdict.verified).unwrap_or_default();
-                let verdict = Verdict { directory_version, claims, verified };
+                let verdict = Verdict { directory_version, claims, expires_at, verified };
                 self.verdicts.insert(jwt.digest, verdict.clone());
                 verdict
             }
         };
-        let verify_in = self.directory.verify(verdict.claims.user().as_str(), &verdict.verified, now);
-        Ok(Some((verdict.claims, trusted_for.min(verify_in))))
+        let user = verdict.claims.user().as_str();
+        // Rancher's own mirror keeps the attribute current while `sync` is stopped.
+        if tokens.user(user).is_some_and(|attribute| !attribute.enabled) {
+            return Err(Denial::disabled(&verdict.claims).to_refusal());
+        }
+        let verify_in = self.directory.verification_interval();
+        verdict.verified.run_if_due(verify_in, now.wall, || {
+            self.directory.verify_soon(user) && tokens.verify_user_soon(user)
+        });
+        let valid_for = trusted_for.min(verify_in).min(now.until(verdict.expires_at));
+        Ok(Some((verdict.claims, valid_for)))
     }
 }

@@ -8,7 +8,7 @@ use crate::{identity::Name, util::text::abridged};
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Holder {
     User(Name),
-    /// Those at an address whom we cannot name, such as the holders of tokens that are passed through.
+    /// A client that has no name of its own, such as an apiserver that calls the webhook.
     Address(IpAddr),
 }
 

@@ -26,7 +26,7 @@ Examples:
   ace-proxy kubeconfig --server https://ace.example.com --ca-file ca.crt --user u-ops > ops.yaml
   ace-proxy kubeconfig --server https://ace.example.com --token - < token.txt > ace.yaml
   ace-proxy kubeconfig --server https://ace.example.com --merge prod.yaml > prod-ace.yaml
-  ace-proxy kubeconfig --server https://ace.example.com --oidc-issuer https://login.example.com --oidc-client-id ace")]
+  ace-proxy kubeconfig --server https://ace.example.com --oidc-issuer https://login.example.com --oidc-client-id ace-c-m-abc123")]
 pub struct Args {
     /// Where clients reach ace-proxy
     #[arg(long, value_name = "URL", value_parser = SecretParser(write::parse_server))]

@@ -1,20 +1,23 @@
+//! `ace-proxy lock`.
+
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
     cluster::ClusterArgs,
+    lock_check::Check,
     output::{Format, note, print},
     terminal::{self, SecretParser, or_dash, time},
 };
 use crate::{
     identity::{AUTHENTICATED_GROUP, Name},
-    locks::{self, Lock, Target, TargetKind},
+    locks::{self, KnownNames, Lock, LockDefect, Target, TargetKind},
     rancher::{
         TokenName,
-        ace::{AceApi, People, TOKENS},
+        ace::{AceApi, TOKENS},
     },
     tokens::{self, Lifetime},
     util::names::{is_dns_subdomain, random_hex},
@@ -25,6 +28,7 @@ use crate::{
 #[command(after_help = "\
 Examples:
   ace-proxy lock create --user alice@example.com --reason 'has left'
+  ace-proxy lock check --user alice@example.com
   ace-proxy lock list
   ace-proxy lock delete lock-3f9a1c07be52")]
 pub struct Args {
@@ -41,6 +45,9 @@ enum Action {
         after_help = "Example:\n  ace-proxy lock create --group oidc:contractors --reason 'ticket 4711' --for 24h"
     )]
     Create(Create),
+    /// Exit 0 only if a lock stops this user and they have no open session
+    #[command(after_help = "Example:\n  ace-proxy lock check --user alice@example.com")]
+    Check(Check),
     /// List the locks
     #[command(after_help = "Example:\n  ace-proxy lock list -o json")]
     List {
@@ -59,7 +66,7 @@ enum Action {
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("target").required(true))]
 struct Create {
-    /// A user name, a login name or a principal; an unknown one is locked as typed
+    /// A user name, a login name or a principal; if it is unknown here, the lock is written and the exit status is 1
     #[arg(long, group = "target", value_parser = SecretParser(parse_user))]
     user: Option<String>,
     /// A group, as RBAC knows it
@@ -68,8 +75,8 @@ struct Create {
     /// One token: NAME, ext/NAME or a whole NAME:SECRET
     #[arg(long, group = "target", value_name = "NAME", value_parser = SecretParser(str::parse::<TokenName>))]
     token: Option<TokenName>,
-    /// Lock --user as typed, even if it is somebody's login name
-    #[arg(long, conflicts_with_all = ["group", "token"])]
+    /// Accept a user or group that is unknown here; a user is then matched only by that exact user name
+    #[arg(long, conflicts_with = "token")]
     exact: bool,
     /// Why; whoever is refused is shown it
     #[arg(long, value_name = "TEXT", value_parser = terminal::parse_note)]
@@ -79,7 +86,7 @@ struct Create {
     lifetime: Option<Lifetime>,
 }
 
-fn parse_user(text: &str) -> Result<String, &'static str> {
+pub(super) fn parse_user(text: &str) -> Result<String, &'static str> {
     let name = Name::new("user", text).map(|_| text.to_owned());
     name.map_err(|_| "a user cannot be empty, hold a control character, or begin or end with white space")
 }
@@ -93,6 +100,7 @@ impl Args {
         let ace = self.cluster.connect().await?;
         match self.action {
             Action::Create(create) => create.run(&ace).await?,
+            Action::Check(check) => check.run(&ace).await?,
             Action::List { output } => list(&ace, output).await?,
             Action::Delete { name } => {
                 locks::delete(&ace, &name).await?;
@@ -103,54 +111,78 @@ impl Args {
     }
 }
 
+/// What a lookup says of the name that is to be locked.
+enum Lookup {
+    /// The lock stops somebody, or the operator vouches for the name. There may be something to add.
+    Accepted(Option<String>),
+    /// The lock may stop nobody, for this reason.
+    Unconfirmed(String),
+}
+
 impl Create {
     async fn run(self, ace: &AceApi) -> anyhow::Result<()> {
-        let (target, remark) = self.target(ace).await?;
+        let (target, lookup) = self.look_up(ace).await?;
         let lock = Lock {
             name: format!("lock-{}", random_hex::<6>()).into(),
+            is_exact: self.exact && target.kind == TargetKind::User,
             target,
+            defect: None,
             reason: self.reason.unwrap_or_default().into(),
             expires_at: self.lifetime.and_then(|lifetime| lifetime.end(Timestamp::now())),
             created_at: None,
         };
         locks::create(ace, &lock).await?;
-        if let Some(remark) = remark {
-            note(&remark);
+        print(&format!("{}\n", lock.name))?;
+        match lookup {
+            Lookup::Accepted(remark) => {
+                remark.iter().for_each(|remark| note(remark));
+                note(&lock.to_string());
+                Ok(())
+            }
+            Lookup::Unconfirmed(why) => bail!(
+                "{why}. The lock {} was written, and holds for whoever comes to have that name, but it may stop \
+                 nobody now. If the name is right, as for a JWT's or a certificate's user, pass --exact",
+                lock.name
+            ),
         }
-        note(&lock.to_string());
-        print(&format!("{}\n", lock.name))
     }
 
-    /// Whom to lock, and what to say of that choice.
-    async fn target(&self, ace: &AceApi) -> anyhow::Result<(Target, Option<String>)> {
-        let target = |kind, name: &str| Target { kind, name: name.into() };
-        if let Some(group) = &self.group {
-            let remark = (group == AUTHENTICATED_GROUP).then(|| "everybody is in that group".into());
-            return Ok((target(TargetKind::Group, group), remark));
-        }
+    async fn look_up(&self, ace: &AceApi) -> anyhow::Result<(Target, Lookup)> {
         if let Some(token) = &self.token {
             let is_unknown = matches!(ace.of(TOKENS).get(token.as_str()).await, Ok(None));
             let remark = is_unknown
                 .then(|| format!("the token {token} is unknown here; it is locked in case it comes"));
-            return Ok((target(TargetKind::Token, token.as_str()), remark));
+            return Ok((
+                Target { kind: TargetKind::Token, name: token.as_str().into() },
+                Lookup::Accepted(remark),
+            ));
         }
-        let typed = self.user.as_deref().unwrap_or_default();
+        let target = match &self.group {
+            Some(group) => Target { kind: TargetKind::Group, name: group.as_str().into() },
+            None => Target { kind: TargetKind::User, name: self.user.as_deref().unwrap_or_default().into() },
+        };
+        if self.group.as_deref() == Some(AUTHENTICATED_GROUP) {
+            return Ok((target, Lookup::Accepted(Some("everybody is in that group".into()))));
+        }
         if self.exact {
-            return Ok((target(TargetKind::User, typed), None));
+            return Ok((target, Lookup::Accepted(None)));
         }
-        let people = People::list(ace).await;
-        Ok(match people.look_up(ace, typed).await? {
-            Some(user) => {
-                (target(TargetKind::User, &user), Some(format!("that is {}", people.describe(&user))))
+        let known = KnownNames::read(ace).await;
+        if target.kind == TargetKind::User
+            && let Some(user) = known.resolve_user(&target.name).await?
+        {
+            let remark = format!("that is {}", known.people.describe(&user));
+            return Ok((Target { name: user.into(), ..target }, Lookup::Accepted(Some(remark))));
+        }
+        let lookup = match known.matches(&target, false).await {
+            Ok(true) => Lookup::Accepted(None),
+            Ok(false) => Lookup::Unconfirmed(known.explain_unknown(&target)),
+            Err(error) => {
+                let similar = known.similar_to(&target);
+                Lookup::Unconfirmed(format!("cannot tell whether {target} exists: {error}{similar}"))
             }
-            None => {
-                let remark = format!(
-                    "{}; it is locked as typed, which is right for a JWT or certificate user",
-                    people.unknown(typed)
-                );
-                (target(TargetKind::User, typed), Some(remark))
-            }
-        })
+        };
+        Ok((target, lookup))
     }
 }
 
@@ -161,20 +193,31 @@ struct Row<'a> {
     name: &'a str,
     kind: &'static str,
     target: &'a str,
+    exact: bool,
     login_name: Option<&'a str>,
     state: &'static str,
+    /// `somebody`, `nobody`, or `unknown` if that cannot be read.
+    matches: &'static str,
+    problem: Option<String>,
     reason: Option<&'a str>,
     expires_at: Option<Timestamp>,
     created_at: Option<Timestamp>,
+    #[serde(skip)]
+    has_unreadable_end: bool,
 }
 
 async fn list(ace: &AceApi, output: Format) -> anyhow::Result<()> {
-    let (locks, people) = tokio::join!(locks::list(ace), People::list(ace));
+    let (locks, known) = tokio::join!(locks::list(ace), KnownNames::read(ace));
     let locks = locks.context("cannot list the locks")?;
-    let now = Timestamp::now();
-    let mut rows: Vec<_> = locks.all().map(|lock| Row::new(lock, &people, now)).collect();
+    let mut rows = Vec::new();
+    for lock in locks.all() {
+        rows.push(Row::new(lock, &known).await);
+    }
     rows.sort_by_key(|row| (row.created_at, row.name));
-    let header = ["NAME", "KIND", "TARGET", "LOGIN", "STATE", "EXPIRES", "REASON"];
+    for row in &rows {
+        row.problem.iter().for_each(|problem| note(&format!("{}: {problem}", row.name)));
+    }
+    let header = ["NAME", "KIND", "TARGET", "LOGIN", "STATE", "EXPIRES", "MATCHES", "REASON"];
     print(&match output {
         Format::Json => terminal::json(&rows)?,
         Format::Text => terminal::table(header, rows.iter().map(Row::cells)),
@@ -182,28 +225,40 @@ async fn list(ace: &AceApi, output: Format) -> anyhow::Result<()> {
 }
 
 impl<'a> Row<'a> {
-    fn new(lock: &'a Lock, people: &'a People, now: Timestamp) -> Self {
+    async fn new(lock: &'a Lock, known: &'a KnownNames<'_>) -> Self {
         let Target { kind, name: target } = &lock.target;
+        let matches = known.matches(&lock.target, lock.is_exact).await;
+        let unreadable = matches.as_ref().err().map(|error| format!("cannot tell whom it matches: {error}"));
         Self {
             name: &lock.name,
             kind: kind.label(),
             target,
-            login_name: people.login_name(target).filter(|_| *kind == TargetKind::User),
-            state: if lock.is_in_force(now) { "active" } else { "expired" },
+            exact: lock.is_exact,
+            login_name: known.people.login_name(target).filter(|_| *kind == TargetKind::User),
+            state: if lock.is_in_force(Timestamp::now()) { "active" } else { "expired" },
+            matches: matches.map_or("unknown", |matches| if matches { "somebody" } else { "nobody" }),
+            problem: lock.defect.map(|defect| defect.to_string()).or(unreadable),
             reason: Some(&*lock.reason).filter(|reason| !reason.is_empty()),
             expires_at: lock.expires_at,
             created_at: lock.created_at,
+            has_unreadable_end: lock.defect == Some(LockDefect::UnreadableEnd),
         }
     }
 
-    fn cells(&self) -> [String; 7] {
+    fn cells(&self) -> [String; 8] {
+        let expires = match self.expires_at {
+            Some(_) => time(self.expires_at),
+            None if self.has_unreadable_end => "unreadable".into(),
+            None => "never".into(),
+        };
         [
             self.name.into(),
             self.kind.into(),
             self.target.into(),
             or_dash(self.login_name),
             self.state.into(),
-            if self.expires_at.is_some() { time(self.expires_at) } else { "never".into() },
+            expires,
+            self.matches.into(),
             or_dash(self.reason),
         ]
     }

@@ -10,6 +10,7 @@ mod issue;
 mod kube_api_auth;
 mod kubeconfig;
 mod lock;
+mod lock_check;
 mod logging;
 mod manual;
 mod output;

@@ -64,13 +64,12 @@ impl Args {
 
 async fn list(ace: &AceApi, typed: Option<&str>, output: Format) -> anyhow::Result<()> {
     let SessionListing { mut open, abandoned } = sessions::list(ace).await?;
+    let mut not_found = None;
     if let Some(typed) = typed {
         let people = People::list(ace).await;
         let user =
             people.resolve(typed, open.iter().any(|session| session.user.as_deref() == Some(typed)))?;
-        if user.is_none() {
-            note(&people.unknown(typed));
-        }
+        not_found = user.is_none().then(|| people.explain_not_found(typed));
         open.retain(|session| user.is_some() && session.user == user);
     }
     if abandoned > 0 {
@@ -82,7 +81,9 @@ async fn list(ace: &AceApi, typed: Option<&str>, output: Format) -> anyhow::Resu
     print(&match output {
         Format::Json => terminal::json(&open)?,
         Format::Text => terminal::table(header, open.into_iter().map(row)),
-    })
+    })?;
+    // An empty list for a misspelt name must not pass for "they have no sessions".
+    not_found.map_or(Ok(()), |why| Err(anyhow::anyhow!(why)))
 }
 
 fn row(session: Session) -> [String; 8] {

@@ -115,9 +115,6 @@ async fn list(
     output: Format,
 ) -> anyhow::Result<()> {
     let listing = tokens::list(ace, filter, allow_reserved).await.context("cannot list the tokens")?;
-    if let Some(unknown) = listing.unknown_user {
-        note(&unknown);
-    }
     if let Some(error) = listing.unreadable {
         note(&format!("no token can be said to be active: {error}"));
     } else if let Some(error) = listing.unreadable_locks {
@@ -127,7 +124,9 @@ async fn list(
     print(&match output {
         Format::Json => terminal::json(&listing.tokens)?,
         Format::Text => terminal::table(header, listing.tokens.into_iter().map(row)),
-    })
+    })?;
+    // An empty list for a misspelt name must not pass for "they have no tokens".
+    listing.unknown_user.map_or(Ok(()), |why| Err(anyhow::anyhow!(why)))
 }
 
 fn row(token: Summary) -> [String; 8] {
@@ -174,6 +173,9 @@ async fn revoke(ace: &AceApi, names: &[TokenName]) -> anyhow::Result<()> {
 async fn revoke_users(ace: &AceApi, typed: &str) -> anyhow::Result<()> {
     let (user, names) = tokens::of_user(ace, typed).await?;
     note(&format!("tokens of {user}: {}", names.len()));
+    note(
+        "that does not stop them from signing in; `ace-proxy lock check --user NAME` says whether they are out",
+    );
     revoke(ace, &names).await
 }
 

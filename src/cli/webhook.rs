@@ -32,7 +32,8 @@ pub struct Options {
     #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
     admin_listen: Option<SocketAddr>,
     /// Let nobody in while the credential may not read the locks
-    #[arg(long, env = "ACE_PROXY_REQUIRE_LOCKS")]
+    #[arg(long, env = "ACE_PROXY_REQUIRE_LOCKS", value_name = "BOOL", action = clap::ArgAction::Set)]
+    #[arg(default_value = "true", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     require_locks: bool,
     #[command(flatten)]
     reserved: ReservedArgs,

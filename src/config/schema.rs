@@ -166,11 +166,16 @@ pub struct Authentication {
 
 impl Authentication {
     fn check_rancher_issuers(&self) -> Result<(), &'static str> {
-        for (index, RancherIssuer { url, provider }) in self.rancher_issuers.iter().enumerate() {
+        for (index, issuer @ RancherIssuer { url, provider, .. }) in self.rancher_issuers.iter().enumerate() {
             let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
             if provider.is_empty() || !provider.bytes().all(is_plain) {
                 return Err(
                     "a provider is the name of an AuthConfig in Rancher, such as genericoidc or azuread",
+                );
+            }
+            if issuer.certificate_authority.is_some() && !issuer.is_self_contained() {
+                return Err(
+                    "certificateAuthority needs audiences; without them, the JWT file describes the issuer",
                 );
             }
             if self.rancher_issuers[..index].iter().any(|earlier| earlier.url == *url) {
@@ -183,10 +188,20 @@ impl Authentication {
 
 /// An issuer whose JWTs name principals of one of Rancher's auth providers.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct RancherIssuer {
     pub url: String,
     pub provider: String,
+    pub audiences: Option<Vec<String>>,
+    /// The certificates that the issuer's own must chain to, as PEM.
+    pub certificate_authority: Option<String>,
+}
+
+impl RancherIssuer {
+    /// Whether the issuer needs no entry in the JWT file, because its claims are read as Rancher reads them.
+    pub fn is_self_contained(&self) -> bool {
+        self.audiences.is_some()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -200,8 +215,14 @@ pub struct RefusalsConfig {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct LocksConfig {
-    /// Off by default, since a credential that was granted before there were locks may not read them.
-    pub required: bool,
+    required: Option<bool>,
+}
+
+impl LocksConfig {
+    /// Whether nobody gets in while RBAC keeps the locks from the proxy. Only an explicit `false` switches that off.
+    pub fn is_required(&self) -> bool {
+        self.required != Some(false)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

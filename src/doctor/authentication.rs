@@ -1,29 +1,32 @@
 //! The JWT issuers and the Azure credential that a config file names.
 
-use std::path::Path;
-
 use super::finding::Finding;
 use crate::{
     authn::jwt::{DiscoveryError, Issuers},
-    config::{self, AzureIdentity, Config},
+    config::{self, Authentication, AzureIdentity, Config},
     upstream::credential::Azure,
-    util::files::Files,
+    util::{
+        files::Files,
+        yaml::{Document, YamlError},
+    },
 };
 
+/// Loads the issuers that the config names. It contacts none of them.
+pub async fn load_issuers(config: &Config, document: &Document) -> Result<Issuers, YamlError> {
+    Issuers::load(&config.authentication, document, &mut Files::default(), None).await
+}
+
 /// Tries the issuers and the Azure identity, if the config has any.
-pub async fn examine(config: &Config) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    if let Some(path) = &config.authentication.config_file {
-        findings.extend(issuers(path).await);
-    }
+pub async fn examine(config: &Config, issuers: &Result<Issuers, YamlError>) -> Vec<Finding> {
+    let mut findings = examine_issuers(&config.authentication, issuers).await;
     if let Some(settings) = &config.upstream.azure {
         findings.push(azure(settings).await);
     }
     findings
 }
 
-async fn issuers(path: &Path) -> Vec<Finding> {
-    let issuers = match Issuers::load(path, &mut Files::default(), None).await {
+async fn examine_issuers(settings: &Authentication, issuers: &Result<Issuers, YamlError>) -> Vec<Finding> {
+    let issuers = match issuers {
         Ok(issuers) => issuers,
         Err(error) => {
             let remedy = "correct the file: the proxy does not start with it, and a running one keeps the last good one";
@@ -31,8 +34,12 @@ async fn issuers(path: &Path) -> Vec<Finding> {
         }
     };
     let probes = issuers.probe().await;
-    let file = Finding::ok("jwt.file", format!("{} names {} issuer(s)", path.display(), probes.len()));
-    [file].into_iter().chain(probes.into_iter().map(|(url, keys)| issuer(url, keys))).collect()
+    let in_file =
+        probes.len() - settings.rancher_issuers.iter().filter(|listed| listed.is_self_contained()).count();
+    let file = settings.config_file.as_ref();
+    let file =
+        file.map(|path| Finding::ok("jwt.file", format!("{} names {in_file} issuer(s)", path.display())));
+    file.into_iter().chain(probes.into_iter().map(|(url, keys)| issuer(url, keys))).collect()
 }
 
 fn issuer(url: &str, keys: Result<usize, DiscoveryError>) -> Finding {

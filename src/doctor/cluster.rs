@@ -132,17 +132,10 @@ async fn crd(ace: &AceApi, resource: Resource) -> Finding {
 }
 
 async fn is_served(ace: &AceApi, resource: Resource) -> Result<bool, ApiError> {
-    match ace.of(resource).is_served().await {
-        Err(error) if error.is(StatusCode::FORBIDDEN) => {}
-        served => return served,
-    }
-    // Discovery lags a little behind, but is open to every user.
-    match ace.client.get(&format!("/apis/{}", resource.api_version())).await {
-        Ok(group) => {
-            Ok(group["resources"].as_array().into_iter().flatten().any(|it| it["name"] == resource.plural))
-        }
-        Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(false),
-        Err(error) => Err(error),
+    let api = ace.of(resource);
+    match api.is_served().await {
+        Err(error) if error.is(StatusCode::FORBIDDEN) => api.is_discovered().await,
+        served => served,
     }
 }
 

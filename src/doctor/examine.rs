@@ -5,11 +5,13 @@ use std::{path::PathBuf, time::Duration};
 use super::{
     authentication, client, cluster,
     finding::{Finding, Outcome},
-    locks, management, naming, principal, records, rights, settings,
-    sign_in::{self, Applicant, Assertion},
+    locks::ClusterLocks,
+    management, naming, principal, rancher_login, records, rights, settings,
+    sign_in::{self, Applicant, Identified},
     token::{self, PastedToken},
 };
 use crate::{
+    authn::jwt::Issuers,
     config::{Config, Overrides},
     rancher::ace::AceApi,
     sync::Clusters,
@@ -76,24 +78,27 @@ async fn examine_proxy_side(case: &Case, token: Option<&PastedToken>) -> Vec<Fin
     if !case.involves_cluster(&config) {
         return Vec::new();
     }
-    let mut identified = Vec::new();
-    let assertion = match &case.applicant {
-        Some(applicant) => sign_in::identify(applicant, &config, &mut identified).await,
+    let issuers = authentication::load_issuers(&config, &document).await;
+    let loaded = issuers.as_ref().ok();
+    let mut of_applicant = Vec::new();
+    let applicant = match &case.applicant {
+        Some(applicant) => sign_in::identify(applicant, &config, loaded, &mut of_applicant).await,
         None => None,
     };
-    let (settings, issuers, cluster) = tokio::join!(
+    let (settings, of_issuers, cluster) = tokio::join!(
         settings::examine(case.config_file.as_deref(), &config, &document),
-        bounded("authentication", authentication::examine(&config)),
-        examine_cluster(case, &config, token, assertion.as_ref())
+        bounded("authentication", authentication::examine(&config, &issuers)),
+        examine_cluster(case, &config, loaded, token, applicant.as_ref())
     );
-    [settings, issuers, identified, cluster].concat()
+    [settings, of_issuers, of_applicant, cluster].concat()
 }
 
 async fn examine_cluster(
     case: &Case,
     config: &Config,
+    issuers: Option<&Issuers>,
     token: Option<&PastedToken>,
-    assertion: Option<&Assertion>,
+    applicant: Option<&Identified>,
 ) -> Vec<Finding> {
     let mut findings = Vec::new();
     let Some(ace) =
@@ -107,9 +112,7 @@ async fn examine_cluster(
         if crds.iter().any(|finding| finding.status == Outcome::Fail) {
             return crds;
         }
-        let listed = crate::locks::list(&ace).await;
-        let lock_finding = locks::examine(&listed);
-        let locks = listed.unwrap_or_default();
+        let (locks, lock_findings) = ClusterLocks::examine(&ace).await;
         let one = async {
             match token {
                 Some(token) => token::examine(&ace, token, &locks, allow_reserved).await,
@@ -119,21 +122,22 @@ async fn examine_cluster(
         let (all, one, sign_in) = tokio::join!(
             bounded("records", records::examine(&ace, &locks, allow_reserved)),
             one,
-            bounded("sign-in", sign_in::examine(&ace, config, assertion, &locks))
+            bounded("sign-in", sign_in::examine(&ace, config, issuers, applicant, &locks))
         );
-        [crds, vec![lock_finding], all, one, sign_in].concat()
+        [crds, lock_findings, all, one, sign_in].concat()
     };
     let (rights, naming, stored, mirror) = tokio::join!(
         rights::examine(&ace, config),
         bounded("cluster.cost", naming::examine(&ace, config)),
         stored,
-        examine_mirror(case, &ace, token, assertion.and_then(Assertion::principal))
+        examine_mirror(case, config, &ace, token, applicant.and_then(Identified::principal))
     );
     [findings, rights, naming, stored, mirror].concat()
 }
 
 async fn examine_mirror(
     case: &Case,
+    config: &Config,
     downstream: &AceApi,
     token: Option<&PastedToken>,
     principal: Option<&str>,
@@ -151,6 +155,9 @@ async fn examine_mirror(
             Err(finding) => return vec![finding],
         };
         let mut findings = management::examine(&rancher, downstream, id.clone(), name).await;
+        if principal.is_some() || !config.authentication.rancher_issuers.is_empty() {
+            findings.extend(rancher_login::examine_retention(&rancher).await);
+        }
         if let Some((id, principal)) = id.zip(principal) {
             findings.push(
                 principal::examine(&Clusters::new(rancher.clone(), downstream.clone(), id), principal).await,

@@ -3,34 +3,74 @@
 use jiff::Timestamp;
 
 use super::finding::Finding;
-use crate::{identity::Claims, k8s::ApiError, locks::LockIndex, util::text::some_of};
+use crate::{
+    identity::Claims,
+    locks::{self, KnownNames, Lock, LockIndex},
+    rancher::ace::{AceApi, People},
+    util::text::some_of,
+};
 
-pub fn examine(locks: &Result<LockIndex, ApiError>) -> Finding {
-    const CHECK: &str = "cluster.locks";
-    let locks = match locks {
-        Ok(locks) => locks,
-        Err(error) => {
-            let remedy =
-                "let the credential list and watch acelocks.ace-proxy.internal, as the Helm chart's roles do";
-            return Finding::fail(CHECK, format!("the locks cannot be read: {error}"), remedy);
-        }
-    };
-    let mut in_force: Vec<_> = locks.in_force(Timestamp::now()).map(|lock| &*lock.name).collect();
-    in_force.sort_unstable();
-    match in_force[..] {
-        [] => Finding::ok(CHECK, "no lock is in force"),
-        _ => Finding::ok(CHECK, format!("locks in force: {}", some_of(&in_force))),
-    }
+const CHECK: &str = "cluster.locks";
+
+/// The locks of a cluster, and the people whom they may name.
+#[derive(Default)]
+pub struct ClusterLocks {
+    index: LockIndex,
+    people: People,
 }
 
-/// The failure for somebody who would get in but for a lock.
-pub fn stopping(
-    check: &'static str,
-    locks: &LockIndex,
-    claims: &Claims,
-    token: Option<&str>,
-) -> Option<Finding> {
-    let lock = locks.find(claims, token, Timestamp::now())?;
-    let remedy = format!("if that no longer holds, run `ace-proxy lock delete {}`", lock.name);
-    Some(Finding::fail(check, lock.to_string(), remedy))
+impl ClusterLocks {
+    /// Reads the locks, and examines each one that is in force.
+    pub async fn examine(ace: &AceApi) -> (Self, Vec<Finding>) {
+        let index = match locks::list(ace).await {
+            Ok(index) => index,
+            Err(error) => {
+                let remedy = "let the credential list and watch acelocks.ace-proxy.internal, as the Helm chart's roles do";
+                let finding = Finding::fail(CHECK, format!("the locks cannot be read: {error}"), remedy);
+                return (Self::default(), vec![finding]);
+            }
+        };
+        let mut in_force: Vec<_> = index.in_force(Timestamp::now()).collect();
+        if in_force.is_empty() {
+            return (Self::default(), vec![Finding::ok(CHECK, "no lock is in force")]);
+        }
+        in_force.sort_unstable_by_key(|lock| &lock.name);
+        let names: Vec<_> = in_force.iter().map(|lock| &*lock.name).collect();
+        let mut findings = vec![Finding::ok(CHECK, format!("locks in force: {}", some_of(&names)))];
+        let known = KnownNames::read(ace).await;
+        let mut unmatched = Vec::new();
+        let mut unreadable = None;
+        for lock in in_force {
+            findings.extend(lock.defect.map(|defect| {
+                Finding::warn(CHECK, format!("the lock {}: {defect}", lock.name), "correct that lock")
+            }));
+            match known.matches(&lock.target, lock.is_exact).await {
+                Ok(true) => {}
+                Ok(false) => unmatched.push(format!("{} on {}", lock.name, lock.target)),
+                Err(error) => unreadable = Some(error),
+            }
+        }
+        if !unmatched.is_empty() {
+            let message = format!("these locks match nobody who is known here: {}", some_of(&unmatched));
+            let remedy = "correct each name, unless it is one from a JWT or a certificate";
+            findings.push(Finding::warn(CHECK, message, remedy));
+        }
+        findings.extend(unreadable.map(|error| {
+            let message = format!("cannot tell whether each lock matches somebody: {error}");
+            Finding::warn(CHECK, message, "run `ace-proxy lock list` with a credential that may read that")
+        }));
+        (Self { index, people: known.people }, findings)
+    }
+
+    /// The lock that stops whoever has these `claims`, or shows this `token`.
+    pub fn find(&self, claims: &Claims, token: Option<&str>) -> Option<&Lock> {
+        self.index.find(claims, token, |user| self.people.records(user), Timestamp::now()).map(AsRef::as_ref)
+    }
+
+    /// The failure for somebody who would get in but for a lock.
+    pub fn stopping(&self, check: &'static str, claims: &Claims, token: Option<&str>) -> Option<Finding> {
+        let lock = self.find(claims, token)?;
+        let remedy = format!("if that no longer holds, run `ace-proxy lock delete {}`", lock.name);
+        Some(Finding::fail(check, lock.to_string(), remedy))
+    }
 }

@@ -14,6 +14,7 @@ pub mod management;
 mod naming;
 mod plaintext;
 mod principal;
+mod rancher_login;
 mod records;
 mod rights;
 mod settings;

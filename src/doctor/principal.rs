@@ -2,6 +2,7 @@
 
 use super::{finding::Finding, sign_in};
 use crate::{
+    rancher::directory::Access,
     sync::{Clusters, PrincipalInRancher},
     util::text::some_of,
 };
@@ -36,7 +37,9 @@ pub async fn examine(clusters: &Clusters, principal: &str) -> Finding {
         ),
         Ok(PrincipalInRancher::Member { user, entry, access }) => {
             let directory = sign_in::read(&clusters.downstream).await.unwrap_or_default();
-            if directory.person(&user) == Some(&entry) && directory.access.as_deref() == Some(&access) {
+            let unmarked =
+                directory.access.as_deref().map(|stored| Access { synced_at: None, ..stored.clone() });
+            if directory.person(&user).is_some_and(|stored| **stored == *entry) && unmarked == Some(access) {
                 return Finding::ok(
                     CHECK,
                     format!("the user {user} has a role in {id}, and the directory is as Rancher has it"),

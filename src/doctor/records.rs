@@ -6,9 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 
-use super::{cluster::namespace_is_missing, finding::Finding};
+use super::{cluster::namespace_is_missing, finding::Finding, locks::ClusterLocks};
 use crate::{
-    locks::LockIndex,
     rancher::{
         GET_SCOPED_TOKEN, TOKEN_CREATE,
         ace::{AceApi, Fault, Inventory, UnreadableResource},
@@ -93,7 +92,7 @@ struct Census {
     damaged: BTreeMap<Damage, BTreeSet<Box<str>>>,
 }
 
-pub async fn examine(ace: &AceApi, locks: &LockIndex, allow_reserved: &[String]) -> Vec<Finding> {
+pub async fn examine(ace: &AceApi, locks: &ClusterLocks, allow_reserved: &[String]) -> Vec<Finding> {
     let namespace = &ace.namespace;
     let census = match Census::take(ace, locks, allow_reserved).await {
         Ok(census) => census,
@@ -132,7 +131,7 @@ pub async fn examine(ace: &AceApi, locks: &LockIndex, allow_reserved: &[String])
 impl Census {
     async fn take(
         ace: &AceApi,
-        locks: &LockIndex,
+        locks: &ClusterLocks,
         allow_reserved: &[String],
     ) -> Result<Self, UnreadableResource> {
         let mut inventory = Inventory::of_tokens(ace).await?;
@@ -146,7 +145,7 @@ impl Census {
                 && entry.user.as_ref().is_some_and(|user| user.is_local);
             match entry.judge(allow_reserved, now) {
                 Ok(identity) => {
-                    census.usable += usize::from(locks.find(identity.claims(), Some(name), now).is_none());
+                    census.usable += usize::from(locks.find(identity.claims(), Some(name)).is_none());
                     census.note(name, is_fragile.then_some(Damage::Fragile));
                 }
                 Err(faults) => census

@@ -19,7 +19,9 @@ fn finding(loss: Loss, rights: &[String]) -> Finding {
         Loss::Forwarding => Finding::fail(CHECK, message("the proxy cannot act for its callers"), REMEDY),
         Loss::Locks => Finding::fail(
             CHECK,
-            message("no lock stops anybody, or with locks.required, nobody gets in"),
+            message(
+                "nobody gets in once there is a CRD for locks, or with `locks.required: false`, no lock stops anybody",
+            ),
             REMEDY,
         ),
         Loss::SignIn => Finding::fail(CHECK, message("nobody can sign in as their Rancher user"), REMEDY),

@@ -3,28 +3,32 @@
 use std::sync::Arc;
 
 use http::StatusCode;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::watch;
 
-use super::{finding::Finding, locks};
+use super::{finding::Finding, locks::ClusterLocks, rancher_login};
 use crate::{
     authn::jwt::Issuers,
     config::Config,
     identity::{Claims, Identity, Name},
     k8s::ApiError,
-    locks::LockIndex,
     rancher::{
-        ace::AceApi,
+        ace::{AceApi, USER_ATTRIBUTES, User},
         describe_user,
-        directory::{ACCESS, ACCESS_NAME, Access, Directory, PEOPLE, Person, provider_of_user},
+        directory::{
+            ACCESS, ACCESS_NAME, Access, Assertion, Denial, Directory, GroupSource, PEOPLE, Person,
+            provider_of_user,
+        },
     },
-    util::{files::Files, text::some_of},
+    util::text::some_of,
 };
 
 const DIRECTORY: &str = "sign-in.directory";
 const JWT: &str = "sign-in.jwt";
 const PERSON: &str = "sign-in.person";
+/// The age at which a mark, which `sync` renews daily, is reported.
+const OLD_MARK: SignedDuration = SignedDuration::from_hours(3 * 24);
 
 /// Who is in question.
 #[derive(Clone)]
@@ -34,66 +38,85 @@ pub enum Applicant {
 }
 
 /// What an issuer says, or would say, of an applicant.
-pub struct Assertion {
-    claims: Arc<Claims>,
-    /// `None` for a JWT whose issuer speaks for none of Rancher's providers.
-    provider: Option<String>,
-    has_groups: bool,
+pub enum Identified {
+    InRancher(Assertion),
+    /// The issuer speaks for none of Rancher's providers.
+    Elsewhere(Arc<Claims>),
 }
 
-impl Assertion {
+impl Identified {
     /// Their principal in Rancher, if they have one.
     pub fn principal(&self) -> Option<&str> {
-        self.provider.as_ref().map(|_| self.claims.user().as_str())
+        match self {
+            Self::InRancher(assertion) => Some(assertion.claims.user().as_str()),
+            Self::Elsewhere(_) => None,
+        }
     }
 }
 
-/// Works out what is asserted of `applicant`, as far as that needs no cluster.
+/// Works out what is asserted of `applicant`, as far as that needs no cluster. There are no `issuers` if they could
+/// not be loaded.
 pub async fn identify(
     applicant: &Applicant,
     config: &Config,
+    issuers: Option<&Issuers>,
     findings: &mut Vec<Finding>,
-) -> Option<Assertion> {
-    let assertion = match applicant {
+) -> Option<Identified> {
+    let identified = match applicant {
         Applicant::Principal(principal) => of_principal(principal, config, findings),
-        Applicant::Jwt(jwt) => of_jwt(jwt, config, findings).await,
+        Applicant::Jwt(jwt) => of_jwt(jwt, config, issuers?, findings).await,
     };
-    assertion.map_err(|finding| findings.push(finding)).ok()
+    identified.map_err(|finding| findings.push(finding)).ok()
 }
 
-fn of_principal(principal: &str, config: &Config, findings: &mut Vec<Finding>) -> Result<Assertion, Finding> {
+fn has_issuers(config: &Config) -> bool {
+    config.authentication.config_file.is_some() || !config.authentication.rancher_issuers.is_empty()
+}
+
+fn of_principal(
+    principal: &str,
+    config: &Config,
+    findings: &mut Vec<Finding>,
+) -> Result<Identified, Finding> {
     let unusable = || {
         let remedy = "give a user's whole principal, such as genericoidc_user://SUBJECT";
         Finding::fail(PERSON, format!("{principal:?} is not a user's principal"), remedy)
     };
     let provider = provider_of_user(principal).ok_or_else(unusable)?;
     let claims = Claims::new(principal, [""; 0]).map_err(|_| unusable())?;
-    let authentication = &config.authentication;
-    if authentication.config_file.is_some()
-        && authentication.rancher_issuers.iter().all(|issuer| issuer.provider != provider)
+    if has_issuers(config)
+        && config.authentication.rancher_issuers.iter().all(|issuer| issuer.provider != provider)
     {
         let message = format!("no issuer speaks for the provider {provider}");
         findings.push(Finding::fail(JWT, message, "list its issuer in authentication.rancherIssuers"));
     }
-    Ok(Assertion { claims: claims.into(), provider: Some(provider.into()), has_groups: false })
+    let group_source = GroupSource::Directory;
+    Ok(Identified::InRancher(Assertion {
+        provider: provider.into(),
+        claims: claims.into(),
+        group_source,
+        jwt: None,
+    }))
 }
 
 async fn of_jwt(
     jwt: &SecretString,
     config: &Config,
+    issuers: &Issuers,
     findings: &mut Vec<Finding>,
-) -> Result<Assertion, Finding> {
-    let Some(file) = &config.authentication.config_file else {
-        let remedy =
-            "give --config the proxy's config file, whose authentication.configFile names the issuers";
+) -> Result<Identified, Finding> {
+    if !has_issuers(config) {
+        let remedy = "give --config the proxy's config file, which names the issuers under authentication";
         return Err(Finding::fail(JWT, "no issuer is configured, so no JWT is taken", remedy));
-    };
-    let issuers = Issuers::load(file, &mut Files::default(), None).await;
-    let issuers = issuers.map_err(|error| Finding::fail(JWT, error.to_string(), "correct that file"))?;
+    }
     issuers.start(&watch::Sender::new(()));
     let verdict = issuers.verify(jwt.expose_secret(), Timestamp::now()).await.ok_or_else(|| {
         let remedy = "its `iss` must equal an issuer's url exactly, also in a slash at the end";
-        Finding::fail(JWT, "it is not a JWT from any issuer in authentication.configFile", remedy)
+        Finding::fail(
+            JWT,
+            "it is not a JWT from any issuer in authentication.configFile or rancherIssuers",
+            remedy,
+        )
     })?;
     let verified = verdict.map_err(|refusal| {
         Finding::fail(
@@ -116,24 +139,30 @@ async fn of_jwt(
             format!("{message}; it is not in authentication.rancherIssuers, so that is no user of Rancher's"),
         ),
     });
-    Ok(Assertion {
-        claims: verified.claims.clone(),
-        provider: listed.map(|listed| listed.provider.clone()),
-        has_groups: issuers.maps_groups(&verified.issuer),
+    let claims = verified.claims.clone();
+    Ok(match listed {
+        None => Identified::Elsewhere(claims),
+        Some(listed) => Identified::InRancher(Assertion {
+            provider: listed.provider.clone(),
+            claims,
+            group_source: issuers.group_source(&verified.issuer),
+            jwt: Some(verified.raw_claims()),
+        }),
     })
 }
 
-/// Examines the directory if anything needs it, and whether it lets in whom the `assertion` names.
+/// Examines the directory if anything needs it, and whether the `applicant` gets in.
 pub async fn examine(
     ace: &AceApi,
     config: &Config,
-    assertion: Option<&Assertion>,
-    locks: &LockIndex,
+    issuers: Option<&Issuers>,
+    applicant: Option<&Identified>,
+    locks: &ClusterLocks,
 ) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut directory = Directory::default();
-    if !config.authentication.rancher_issuers.is_empty() || assertion.and_then(Assertion::principal).is_some()
-    {
+    let listed = &config.authentication.rancher_issuers;
+    if !listed.is_empty() || applicant.and_then(Identified::principal).is_some() {
         match read(ace).await {
             Ok(read) => directory = read,
             Err(error) => {
@@ -147,7 +176,25 @@ pub async fn examine(
         }
         findings.extend(summary(&directory, config));
     }
-    findings.extend(assertion.map(|assertion| verdict(&directory, config, assertion, locks)));
+    if let Some((access, issuers)) = directory.access.as_ref().zip(issuers) {
+        for listed in listed {
+            findings.extend(rancher_login::examine_issuer(listed, issuers, &access.login).await);
+        }
+    }
+    match applicant {
+        None => {}
+        Some(Identified::Elsewhere(claims)) => findings.push(verdict(config, locks, claims, claims)),
+        Some(Identified::InRancher(assertion)) => match sign_in(ace, &directory, assertion).await {
+            Ok(claims) => {
+                findings.push(verdict(config, locks, &claims, &assertion.claims));
+                let person = directory.person(claims.user().as_str());
+                findings.extend(
+                    person.and_then(|person| rancher_login::examine_groups(assertion, person, &claims)),
+                );
+            }
+            Err(finding) => findings.push(finding),
+        },
+    }
     findings
 }
 
@@ -171,6 +218,7 @@ fn summary(directory: &Directory, config: &Config) -> Vec<Finding> {
         )];
     };
     let mut findings = vec![Finding::ok(DIRECTORY, format!("people in the directory: {}", directory.len()))];
+    findings.extend(age(access));
     for issuer in
         config.authentication.rancher_issuers.iter().filter(|issuer| !access.has_provider(&issuer.provider))
     {
@@ -187,19 +235,41 @@ fn summary(directory: &Directory, config: &Config) -> Vec<Finding> {
     findings
 }
 
-fn verdict(directory: &Directory, config: &Config, assertion: &Assertion, locks: &LockIndex) -> Finding {
-    let claims = match &assertion.provider {
-        None => assertion.claims.clone(),
-        Some(provider) => match directory.sign_in(provider, &assertion.claims, assertion.has_groups) {
-            Ok(claims) => claims.into(),
-            Err(denial) => return Finding::fail(PERSON, denial.to_string(), denial.remedy()),
-        },
-    };
+/// Reports a directory that `sync` has not marked for some days.
+fn age(access: &Access) -> Option<Finding> {
+    let now = Timestamp::now();
+    let mark = access.synced_at.filter(|mark| now.duration_since(*mark) >= OLD_MARK)?;
+    let end = access.expires_at();
+    let expired = Denial::Expired(end);
+    Some(if end <= now {
+        Finding::fail(DIRECTORY, expired.to_string(), expired.remedy())
+    } else {
+        let message =
+            format!("sync last confirmed the directory at {mark:.0}; from {end:.0}, nobody can sign in");
+        Finding::warn(DIRECTORY, message, expired.remedy())
+    })
+}
+
+async fn sign_in(ace: &AceApi, directory: &Directory, assertion: &Assertion) -> Result<Arc<Claims>, Finding> {
+    let denied = |denial: Denial| Finding::fail(PERSON, denial.to_string(), denial.remedy());
+    let claims = directory.sign_in(assertion, Timestamp::now()).map_err(denied)?;
+    match ace.of(USER_ATTRIBUTES).get(claims.user().as_str()).await {
+        Ok(Some(attribute)) if !User::decode(&attribute).enabled => Err(denied(Denial::disabled(&claims))),
+        Ok(_) => Ok(claims.into()),
+        Err(error) => {
+            let message = format!("cannot tell whether Rancher's mirror has disabled the user: {error}");
+            Err(Finding::fail(PERSON, message, "use a credential that may read clusteruserattributes"))
+        }
+    }
+}
+
+/// Says whether the user with these `claims` gets in, when the issuer has `asserted` those.
+fn verdict(config: &Config, locks: &ClusterLocks, claims: &Arc<Claims>, asserted: &Claims) -> Finding {
     if let Err(error) = Identity::admit(claims.clone(), &config.authentication.allow_reserved) {
         return Finding::fail(PERSON, error.to_string(), "take the user out of that group, or list it there");
     }
-    let stopping = |claims: &Claims| locks::stopping("sign-in.lock", locks, claims, None);
-    stopping(&claims).or_else(|| stopping(&assertion.claims)).unwrap_or_else(|| {
+    let stopping = |claims: &Claims| locks.stopping("sign-in.lock", claims, None);
+    stopping(claims).or_else(|| stopping(asserted)).unwrap_or_else(|| {
         let groups: Vec<_> = claims.groups().iter().map(Name::as_str).collect();
         let user = describe_user(claims.user().as_str(), claims.login_name());
         Finding::ok(PERSON, format!("they get in as {user}, with the groups [{}]", some_of(&groups)))

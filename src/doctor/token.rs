@@ -7,12 +7,11 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::{
     finding::{Finding, Outcome},
-    locks,
+    locks::ClusterLocks,
 };
 use crate::{
     identity::Name,
     k8s::SECRETS,
-    locks::LockIndex,
     rancher::{
         Bearer, GET_SCOPED_TOKEN, TokenName,
         ace::{AceApi, Entry, Fault, TOKENS, UnreadableResource, User},
@@ -47,7 +46,7 @@ impl FromStr for PastedToken {
 pub async fn examine(
     ace: &AceApi,
     pasted: &PastedToken,
-    locks: &LockIndex,
+    locks: &ClusterLocks,
     allow_reserved: &[String],
 ) -> Vec<Finding> {
     let entry = match ace.read_entry(pasted.name.as_str()).await {
@@ -56,12 +55,9 @@ pub async fn examine(
     };
 
     let mut findings = match entry.judge(allow_reserved, Timestamp::now()) {
-        Ok(identity) => Vec::from_iter(locks::stopping(
-            "token.lock",
-            locks,
-            identity.claims(),
-            Some(pasted.name.as_str()),
-        )),
+        Ok(identity) => {
+            Vec::from_iter(locks.stopping("token.lock", identity.claims(), Some(pasted.name.as_str())))
+        }
         Err(faults) => faults.iter().map(|fault| failure(fault, ace, &pasted.name, &entry)).collect(),
     };
     // Of a check that found a fault, nothing good is said.

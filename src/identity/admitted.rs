@@ -36,7 +36,7 @@ impl Identity {
         Ok(Self::of(claims, None))
     }
 
-    fn of(claims: Arc<Claims>, own_extra: Option<(ExtraKey, Name)>) -> Self {
+    pub(super) fn of(claims: Arc<Claims>, own_extra: Option<(ExtraKey, Name)>) -> Self {
         let names_a_default_group = claims.has_reserved_name
             && claims.groups().is_empty()
             && service_account(claims.user().as_str()).is_some();
@@ -56,7 +56,7 @@ impl Identity {
         self
     }
 
-    /// The identity behind `--as`. Only the review may call this.
+    /// The identity behind `--as`. Only the review may send a request for it.
     pub(super) fn acting_as(&self, target: Claims) -> Self {
         Self {
             claims: Arc::new(target),

@@ -99,6 +99,12 @@ impl Claims {
         self.extra.iter().find(|(key, _)| *key == ExtraKey::USERNAME).map(|(_, value)| value.as_str())
     }
 
+    /// The login names and principals that the extras give.
+    pub fn aliases(&self) -> impl Iterator<Item = &str> {
+        let is_alias = |key: &ExtraKey| *key == ExtraKey::USERNAME || *key == ExtraKey::PRINCIPAL_ID;
+        self.extra.iter().filter(move |(key, _)| is_alias(key)).map(|(_, value)| value.as_str())
+    }
+
     /// Whether these claims still give everything that `earlier` gave.
     pub fn covers(&self, earlier: &Self) -> bool {
         if self.user != earlier.user {

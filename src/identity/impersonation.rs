@@ -7,7 +7,6 @@
 use futures_util::{TryStreamExt, stream};
 use http::{HeaderMap, HeaderName};
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReviewSpec};
-use serde_json::{Value, json};
 
 use super::{
     admitted::Identity,
@@ -115,11 +114,6 @@ impl Identity {
     pub fn permissions_to_impersonate(&self) -> Vec<(String, ResourceAttributes)> {
         let permissions = questions(self.claims(), self.extra()).into_iter();
         permissions.map(|attributes| (resource_of(&attributes), attributes)).collect()
-    }
-
-    /// The `UserInfo` that [`Self::impersonate`] would give, for an audit record that shows denials too.
-    pub fn describe_impersonation(&self, target: &Claims) -> Value {
-        json!(self.acting_as(target.clone()))
     }
 }
 

@@ -12,6 +12,7 @@ mod name;
 mod naming;
 #[cfg(test)]
 mod tests;
+mod user_info;
 
 pub use self::{
     admitted::Identity,
@@ -19,4 +20,5 @@ pub use self::{
     impersonation::{Authorizer, REVIEWS_IN_FLIGHT},
     name::{AUTHENTICATED_GROUP, ExtraKey, IdentityError, Name, is_impersonation, service_account},
     naming::Naming,
+    user_info::UserInfo,
 };

@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::{
     client::Client,
     error::ApiError,
-    list::{ListReader, Listed, SizeLimit},
+    list::{ListReader, Listed, Records, SizeLimit},
     object::Object,
     page::ListMetadata,
     proof::{Census, Checkpoint, Revision},
@@ -117,6 +117,21 @@ impl Api {
         self.list_within(SizeLimit::NONE, decode).await
     }
 
+    /// Lists a custom resource. Without its CRD there are no objects, even for a client that could not read them.
+    pub async fn list_if_served<R: Send + Sync + 'static>(
+        &self,
+        decode: impl Fn(&Object) -> Option<R> + Send + Sync + 'static,
+    ) -> Result<Records<R>, ApiError> {
+        match self.list(decode).await {
+            Ok(listed) => Ok(listed.records),
+            Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(Records::default()),
+            Err(error) if error.is(StatusCode::FORBIDDEN) && self.is_discovered().await == Ok(false) => {
+                Ok(Records::default())
+            }
+            Err(error) => Err(error),
+        }
+    }
+
     /// Lists as [`Self::list`] does, but fails as soon as the records pass `limit`.
     pub async fn list_within<R: Send + Sync + 'static>(
         &self,
@@ -183,6 +198,19 @@ impl Api {
         match self.sample(1).await {
             Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(false),
             listed => listed.map(|_| true),
+        }
+    }
+
+    /// Whether discovery shows a custom resource. It lags a little behind [`Self::is_served`], but is open to every
+    /// user: RBAC refuses a list before the apiserver looks for the resource.
+    pub async fn is_discovered(&self) -> Result<bool, ApiError> {
+        match self.client.get(&format!("/apis/{}", self.resource.api_version())).await {
+            Ok(group) => {
+                let resources = group["resources"].as_array().ok_or(ApiError::Garbled)?;
+                Ok(resources.iter().any(|resource| resource["name"] == self.resource.plural))
+            }
+            Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(false),
+            Err(error) => Err(error),
         }
     }
 

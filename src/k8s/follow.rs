@@ -97,16 +97,19 @@ impl<S: Sink> Follower<'_, S> {
 
     /// Follows until something breaks. It is `Ok` if a new list is the routine answer to that.
     async fn attempt(&self) -> Result<(), ApiError> {
-        let (connection, presence) = self.connect().await?;
         let asked_at = Instant::now();
+        let (connection, presence) = self.connect().await?;
+        if presence == Presence::Missing {
+            self.load_empty(asked_at);
+            return Ok(());
+        }
         let Err(error) = self.list_and_watch(&connection).await;
         if error.is(StatusCode::GONE) {
             info!(resource = self.what, "the watch's resourceVersion has expired; listing again");
             return Ok(());
         }
         if error.is(StatusCode::NOT_FOUND) && presence == Presence::MayBeMissing {
-            self.load(Records::default());
-            self.freshness.confirm(asked_at);
+            self.load_empty(asked_at);
             return Ok(());
         }
         if error.is(StatusCode::NOT_FOUND) {
@@ -121,6 +124,9 @@ impl<S: Sink> Follower<'_, S> {
             sleep(STAGGER * number).await;
             let connection = self.api.on_own_connection();
             let presence = self.sink.prepare(&connection).await?;
+            if presence == Presence::Missing {
+                return Ok((connection, presence));
+            }
             match connection.checkpoint().await {
                 Err(error) if !error.is(StatusCode::NOT_FOUND) => Err(error),
                 _ => Ok((connection, presence)),
@@ -175,6 +181,11 @@ impl<S: Sink> Follower<'_, S> {
             info!("can read {} again", self.what);
         }
         self.sink.replace(records);
+    }
+
+    fn load_empty(&self, as_of: Instant) {
+        self.load(Records::default());
+        self.freshness.confirm(as_of);
     }
 
     fn unload(&self) {

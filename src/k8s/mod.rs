@@ -34,7 +34,7 @@ pub use self::{
     freshness::{Freshness, verification_interval},
     list::{Decode, Records, SizeLimit, entry_size},
     object::{Object, field, secret_text},
-    resource::{CLUSTER_ROLE_BINDINGS, CONFIG_MAPS, Resource, SECRETS},
+    resource::{CLUSTER_ROLE_BINDINGS, CONFIG_MAPS, Resource, SECRETS, SERVICE_ACCOUNTS},
     reviewer::Reviewer,
     sink::{Presence, Sink, USUAL_WATCH},
 };

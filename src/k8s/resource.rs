@@ -8,6 +8,7 @@ pub const CLUSTER_ROLE_BINDINGS: Resource = Resource {
     plural: "clusterrolebindings",
     is_optional: false,
 };
+pub const SERVICE_ACCOUNTS: Resource = Resource::core("ServiceAccount", "serviceaccounts");
 pub const CONFIG_MAPS: Resource = Resource::core("ConfigMap", "configmaps");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -47,11 +47,13 @@ pub trait Sink: Sync {
     fn failed(&self, error: &ApiError);
 }
 
-/// What a 404 for the whole collection means.
+/// Whether a resource is served, and so what a 404 for the whole collection means.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Presence {
     /// It is a failure.
     Required,
     /// It reads as an empty list.
     MayBeMissing,
+    /// The resource is known not to be served, so it is not even listed.
+    Missing,
 }

@@ -13,7 +13,7 @@ use super::{lock::LOCKS, table::LockTable};
 use crate::{
     identity::Claims,
     k8s::follow,
-    rancher::ace::AceApi,
+    rancher::ace::{AceApi, UserRecords},
     refusal::{Reason, Refusal},
     telemetry::Scrape,
     util::clock::Now,
@@ -43,10 +43,11 @@ impl LockCache {
         Self { table, is_required: true, max_age, followed_with, _follower: follower }
     }
 
-    /// A cache with no apiserver behind it.
+    /// A cache of these `locks`, with no apiserver behind it.
     #[cfg(feature = "bench")]
-    pub fn detached() -> Self {
+    pub fn detached(locks: super::LockIndex) -> Self {
         let table = Arc::new(LockTable::new(watch::Sender::new(())));
+        *table.index.write() = locks;
         table.freshness.assume_current();
         let max_age = Duration::MAX;
         Self {
@@ -65,10 +66,16 @@ impl LockCache {
     }
 
     /// Checks that no lock is on `claims` or on `token`, and says how long that holds without word from the apiserver.
-    pub fn check(&self, claims: &Claims, token: Option<&str>, now: Now) -> Result<Duration, Refusal> {
+    pub fn check(
+        &self,
+        claims: &Claims,
+        token: Option<&str>,
+        records: impl FnOnce(&str) -> UserRecords,
+        now: Now,
+    ) -> Result<Duration, Refusal> {
         // In this order, since a copy is confirmed only after it is in place.
         let trusted_for = self.trusted_for(now.steady);
-        if let Some(lock) = self.table.index.read().find(claims, token, now.wall) {
+        if let Some(lock) = self.table.index.read().find(claims, token, records, now.wall) {
             return Err(lock.to_refusal());
         }
         trusted_for.ok_or_else(|| self.unavailable())

@@ -1,20 +1,56 @@
 //! Which lock stops a caller. This is the only place that decides it.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
 use jiff::Timestamp;
 
 use super::lock::{Lock, TargetKind};
 use crate::{
-    identity::{AUTHENTICATED_GROUP, Claims, service_account},
+    identity::{AUTHENTICATED_GROUP, Claims, Name, service_account},
     k8s::Records,
+    rancher::ace::UserRecords,
 };
 
-/// Locks, by their own names and by those that they shut out.
+pub(super) const SERVICE_ACCOUNTS_GROUP: &str = "system:serviceaccounts";
+/// Every user in Rancher has this principal, followed by their user name.
+pub(super) const LOCAL_PRINCIPAL: &str = "local://";
+
+/// Locks, by their own names and by the names that they shut out.
 #[derive(Default)]
 pub struct LockIndex {
     by_name: Records<Lock>,
-    by_target: HashMap<Box<str>, Vec<Arc<Lock>>, foldhash::fast::RandomState>,
+    users: LocksByName,
+    /// The locks on users again, unless they are exact, by the name in lower case.
+    aliases: LocksByName,
+    groups: LocksByName,
+    tokens: LocksByName,
+}
+
+#[derive(Default)]
+struct LocksByName(HashMap<Box<str>, Vec<Arc<Lock>>, foldhash::fast::RandomState>);
+
+impl LocksByName {
+    fn insert(&mut self, name: &str, lock: &Arc<Lock>) {
+        self.0.entry(name.into()).or_default().push(lock.clone());
+    }
+
+    fn remove(&mut self, name: &str, lock: &Arc<Lock>) {
+        let Some(locks) = self.0.get_mut(name) else { return };
+        locks.retain(|other| other.name != lock.name);
+        if locks.is_empty() {
+            self.0.remove(name);
+        }
+    }
+
+    /// A lock in force on any of `names`, which are not even looked at while there are no locks of this kind.
+    fn find(&self, names: impl IntoIterator<Item = impl AsRef<str>>, now: Timestamp) -> Option<&Arc<Lock>> {
+        if self.0.is_empty() {
+            return None;
+        }
+        names
+            .into_iter()
+            .find_map(|name| self.0.get(name.as_ref())?.iter().find(|lock| lock.is_in_force(now)))
+    }
 }
 
 impl LockIndex {
@@ -28,16 +64,30 @@ impl LockIndex {
 
     pub fn insert(&mut self, lock: Arc<Lock>) {
         self.remove(&lock.name);
-        self.by_target.entry(lock.target.name.clone()).or_default().push(lock.clone());
+        self.update(&lock, LocksByName::insert);
         self.by_name.insert(lock.name.clone(), lock);
     }
 
     pub fn remove(&mut self, name: &str) {
-        let Some(lock) = self.by_name.remove(name) else { return };
-        let Some(alike) = self.by_target.get_mut(&lock.target.name) else { return };
-        alike.retain(|other| other.name != lock.name);
-        if alike.is_empty() {
-            self.by_target.remove(&lock.target.name);
+        if let Some(lock) = self.by_name.remove(name) {
+            self.update(&lock, LocksByName::remove);
+        }
+    }
+
+    /// Applies `change` wherever the lock belongs.
+    fn update(&mut self, lock: &Arc<Lock>, change: fn(&mut LocksByName, &str, &Arc<Lock>)) {
+        let name = &*lock.target.name;
+        match lock.target.kind {
+            TargetKind::Group => change(&mut self.groups, name, lock),
+            TargetKind::Token => change(&mut self.tokens, name, lock),
+            TargetKind::User if lock.is_exact => change(&mut self.users, name, lock),
+            TargetKind::User => {
+                change(&mut self.users, name, lock);
+                change(&mut self.aliases, &lowercase(name), lock);
+                if let Some(user) = name.strip_prefix(LOCAL_PRINCIPAL) {
+                    change(&mut self.users, user, lock);
+                }
+            }
         }
     }
 
@@ -51,24 +101,46 @@ impl LockIndex {
     }
 
     /// A lock in force on whoever has these `claims`, or on the `token` that they showed.
-    pub fn find(&self, claims: &Claims, token: Option<&str>, now: Timestamp) -> Option<&Arc<Lock>> {
-        if self.by_target.is_empty() {
+    ///
+    /// A caller can leave names and groups out of their credential, for example by their choice of scopes. So what
+    /// the cluster stores about the user counts too. `records` is called only if there is any lock.
+    pub fn find(
+        &self,
+        claims: &Claims,
+        token: Option<&str>,
+        records: impl FnOnce(&str) -> UserRecords,
+        now: Timestamp,
+    ) -> Option<&Arc<Lock>> {
+        if self.by_name.is_empty() {
             return None;
         }
-        let on = |kind, name: &str| {
-            self.by_target.get(name)?.iter().find(|lock| lock.target.kind == kind && lock.is_in_force(now))
-        };
         let user = claims.user().as_str();
-        on(TargetKind::User, user)
-            .or_else(|| on(TargetKind::Token, token?))
-            .or_else(|| claims.groups().iter().find_map(|group| on(TargetKind::Group, group.as_str())))
-            // The apiserver adds these groups by itself.
-            .or_else(|| on(TargetKind::Group, AUTHENTICATED_GROUP))
-            .or_else(|| {
-                let (namespace, _) = service_account(user)?;
-                on(TargetKind::Group, "system:serviceaccounts")
-                    .or_else(|| on(TargetKind::Group, &format!("system:serviceaccounts:{namespace}")))
-            })
+        let mut records = records(user);
+        // A token's claims are those of its user's attribute, and need not be looked up twice.
+        records
+            .attribute
+            .take_if(|user| user.claims.as_deref().is_ok_and(|stored| std::ptr::eq(stored, claims)));
+        // The apiserver adds these groups by itself.
+        let implied = service_account(user).into_iter().flat_map(|(namespace, _)| {
+            [SERVICE_ACCOUNTS_GROUP.into(), format!("{SERVICE_ACCOUNTS_GROUP}:{namespace}")]
+        });
+        let groups =
+            claims.groups().iter().map(Name::as_str).chain(records.groups()).chain([AUTHENTICATED_GROUP]);
+        self.users
+            .find([user], now)
+            .or_else(|| self.tokens.find(token, now))
+            .or_else(|| self.aliases.find(claims.aliases().chain(records.aliases()).map(lowercase), now))
+            .or_else(|| self.groups.find(groups, now))
+            .or_else(|| self.groups.find(implied, now))
+    }
+}
+
+/// The name in lower case. Most names are so already, and cost no allocation.
+pub(super) fn lowercase(name: &str) -> Cow<'_, str> {
+    if name.is_ascii() && !name.bytes().any(|byte| byte.is_ascii_uppercase()) {
+        name.into()
+    } else {
+        name.to_lowercase().into()
     }
 }
 
@@ -77,7 +149,10 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::k8s::Object;
+    use crate::{
+        k8s::Object,
+        rancher::{ace::User, directory::Person},
+    };
 
     fn index(specs: &[Value]) -> LockIndex {
         let mut index = LockIndex::default();
@@ -90,7 +165,9 @@ mod tests {
     }
 
     fn stops(index: &LockIndex, user: &str) -> bool {
-        index.find(&Claims::new(user, ["g"]).unwrap(), Some("t"), Timestamp::now()).is_some()
+        index
+            .find(&Claims::new(user, ["g"]).unwrap(), Some("t"), |_| UserRecords::default(), Timestamp::now())
+            .is_some()
     }
 
     #[test]
@@ -109,6 +186,40 @@ mod tests {
             assert_eq!(stops(&index(std::slice::from_ref(&spec)), "u"), is_stopped, "{spec}");
         }
         assert!(stops(&index(&[json!({"group": "system:serviceaccounts:a"})]), "system:serviceaccount:a:b"));
+    }
+
+    #[test]
+    fn a_lock_matches_what_is_stored_about_the_user_and_an_exact_one_only_their_name() {
+        let records = |_: &str| {
+            let extras =
+                json!({"okta": {"username": ["Éva@example.com"], "principalid": ["okta_user://Eva"]}});
+            let attribute = json!({"groups": ["okta_group://a"], "extraByProvider": extras});
+            let entry =
+                json!({"loginName": "eva", "principals": ["github_user://7"], "groups": ["github_team://1"]});
+            UserRecords {
+                attribute: Some(Arc::new(User::decode(&Object::named("u", attribute)))),
+                entry: Person::decode(&Object::named("u", json!({"spec": entry}))).map(Arc::new),
+            }
+        };
+        let stops = |spec: &Value, is_exact: bool| {
+            let mut index = LockIndex::default();
+            let lock = Lock::decode(&Object::named("l", json!({"spec": spec}))).unwrap();
+            index.insert(Arc::new(Lock { is_exact, ..lock }));
+            let found =
+                index.find(&Claims::new("u", [""; 0]).unwrap(), None, records, Timestamp::now()).is_some();
+            index.remove("l");
+            assert!(index.users.0.is_empty() && index.aliases.0.is_empty());
+            found
+        };
+        for name in
+            ["u", "éVA@example.com", "EVA", "okta_user://Eva", "github_user://7", "local://u", " eva "]
+        {
+            let spec = json!({"user": name});
+            assert_eq!([false, true].map(|is_exact| stops(&spec, is_exact)), [true, name == "u"], "{name}");
+        }
+        for (group, is_stopped) in [("okta_group://a", true), ("github_team://1", true), ("eva", false)] {
+            assert_eq!(stops(&json!({"group": group}), false), is_stopped, "{group}");
+        }
     }
 
     #[test]

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     k8s::{Definition, Object, Resource},
+    rancher::{Bearer, TokenName},
     refusal::{Reason, Refusal},
     util::clock::parse_time,
 };
@@ -15,6 +16,11 @@ use crate::{
 pub const LOCKS: Resource = Resource::own("AceLock", "acelocks");
 /// So that the whole of a reason fits in a refusal.
 pub const MAX_REASON_BYTES: usize = 400;
+/// The annotation on a lock that matches only a user name. It is no field, because the apiserver would drop that
+/// wherever an earlier release installed the CRD.
+const EXACT: &str = "ace-proxy/exact";
+/// What is shown in place of a `token` that is not a name, since it may be a secret.
+const HIDDEN: &str = "(hidden)";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TargetKind {
@@ -49,10 +55,26 @@ impl fmt::Display for Target {
     }
 }
 
+/// What is wrong with a lock that was written by hand.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum LockDefect {
+    #[error("its token is not a token's name, so it stops nobody")]
+    NotATokenName,
+    #[error("its token includes the secret, which whoever may read locks can see; revoke that token")]
+    HoldsSecret,
+    #[error(
+        "its expiresAt is not an RFC 3339 time such as 2030-01-02T03:04:05Z, so it holds until it is deleted"
+    )]
+    UnreadableEnd,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Lock {
     pub name: Box<str>,
     pub target: Target,
+    /// Whether a lock on a user leaves login names and principals out.
+    pub is_exact: bool,
+    pub defect: Option<LockDefect>,
     pub reason: Box<str>,
     pub expires_at: Option<Timestamp>,
     pub created_at: Option<Timestamp>,
@@ -65,9 +87,9 @@ impl Lock {
             "type": "object",
             "oneOf": TargetKind::ALL.map(|kind| json!({"required": [kind.label()]})),
             "properties": {
-                "user": name("A user name, as RBAC knows it."),
+                "user": name("A user name as RBAC knows it, a login name, or a principal."),
                 "group": name("A group, as RBAC knows it."),
-                "token": name("The name of a ClusterAuthToken."),
+                "token": name("The name of a token, as NAME or ext/NAME. Leave its secret out."),
                 "reason": {"type": "string", "maxLength": MAX_REASON_BYTES, "description": "Shown to whoever is refused."},
                 "expiresAt": {"type": "string", "format": "date-time", "description": "Without it, the lock holds until it is deleted."},
             },
@@ -75,10 +97,10 @@ impl Lock {
         Definition {
             resource: LOCKS,
             schema: json!({"type": "object", "required": ["spec"], "properties": {"spec": spec}}),
+            // The token has no column, since somebody may have pasted its secret too.
             columns: vec![
                 ["User", "string", ".spec.user"],
                 ["Group", "string", ".spec.group"],
-                ["Token", "string", ".spec.token"],
                 ["Expires", "string", ".spec.expiresAt"],
                 ["Reason", "string", ".spec.reason"],
             ],
@@ -88,12 +110,19 @@ impl Lock {
     /// Reads a lock. `None` if it is being deleted, or names nobody. An end that cannot be read is no end.
     pub fn decode(object: &Object) -> Option<Self> {
         let spec: Value = object.live_spec()?;
-        let named = |kind: TargetKind| Some(Target { kind, name: spec[kind.label()].as_str()?.into() });
+        let named = |kind: TargetKind| Some((kind, spec[kind.label()].as_str()?.trim()));
+        let (kind, written) = TargetKind::ALL.into_iter().find_map(named)?;
+        let (name, defect) =
+            if kind == TargetKind::Token { token_name(written) } else { (written.into(), None) };
+        let expires_at = spec["expiresAt"].as_str().and_then(parse_time);
+        let has_unreadable_end = expires_at.is_none() && !spec["expiresAt"].is_null();
         Some(Self {
             name: object.name().into(),
-            target: TargetKind::ALL.into_iter().find_map(named)?,
+            target: Target { kind, name },
+            is_exact: object.annotation(EXACT) == Some("true"),
+            defect: defect.or(has_unreadable_end.then_some(LockDefect::UnreadableEnd)),
             reason: spec["reason"].as_str().unwrap_or_default().into(),
-            expires_at: spec["expiresAt"].as_str().and_then(parse_time),
+            expires_at,
             created_at: object.metadata.creation_timestamp,
         })
     }
@@ -106,7 +135,11 @@ impl Lock {
         if let Some(end) = self.expires_at {
             spec["expiresAt"] = json!(end);
         }
-        json!({"spec": spec})
+        let mut fields = json!({"spec": spec});
+        if self.is_exact {
+            fields["metadata"]["annotations"][EXACT] = "true".into();
+        }
+        fields
     }
 
     pub fn is_in_force(&self, now: Timestamp) -> bool {
@@ -116,6 +149,14 @@ impl Lock {
     #[cold]
     pub fn to_refusal(&self) -> Refusal {
         Refusal::new(Reason::Locked, self.to_string()).with_detail(format!("lock {}", self.name))
+    }
+}
+
+/// The name in a lock's `token`. Nothing else of that text is kept.
+fn token_name(written: &str) -> (Box<str>, Option<LockDefect>) {
+    match written.parse::<TokenName>() {
+        Ok(name) => (name.as_str().into(), Bearer::parse(written).map(|_| LockDefect::HoldsSecret)),
+        Err(_) => (HIDDEN.into(), Some(LockDefect::NotATokenName)),
     }
 }
 
@@ -145,6 +186,22 @@ mod tests {
         let lock = Lock::decode(&Object::named("l", fields)).unwrap();
         assert!(lock.is_in_force(Timestamp::MAX));
         assert_eq!(lock.to_string(), r#"the group "a" is locked out (lock l)"#);
+        assert_eq!(lock.defect, Some(LockDefect::UnreadableEnd));
+    }
+
+    #[test]
+    fn a_pasted_token_is_locked_by_its_name_and_its_secret_is_not_kept() {
+        let secret = "s".repeat(54);
+        for (written, name, defect) in [
+            ("ext/token-a\n".to_owned(), "token-a", None),
+            (format!("ext/token-a:{secret}"), "token-a", Some(LockDefect::HoldsSecret)),
+            (format!("Bearer token-a:{secret}"), HIDDEN, Some(LockDefect::NotATokenName)),
+            (secret.clone(), HIDDEN, Some(LockDefect::NotATokenName)),
+        ] {
+            let lock = Lock::decode(&Object::named("l", json!({"spec": {"token": written}}))).unwrap();
+            assert_eq!((&*lock.target.name, lock.defect), (name, defect));
+            assert!(!format!("{lock:?}").contains(&secret));
+        }
     }
 
     proptest! {
@@ -152,11 +209,11 @@ mod tests {
 
         #[test]
         fn a_lock_reads_back_as_it_was_written(
-            kind in prop::sample::select(&TargetKind::ALL), name in ".{1,9}", reason in ".{0,9}", end in prop::option::of(0..4_000_000_000i64),
+            kind in prop::sample::select(&TargetKind::ALL), name in "[a-z0-9]{1,9}", reason in ".{0,9}", is_exact: bool, end in prop::option::of(0..4_000_000_000i64),
         ) {
             let expires_at = end.map(|second| Timestamp::from_second(second).unwrap());
             let target = Target { kind, name: name.into() };
-            let lock = Lock { name: "l".into(), target, reason: reason.into(), expires_at, created_at: None };
+            let lock = Lock { name: "l".into(), target, is_exact, defect: None, reason: reason.into(), expires_at, created_at: None };
             prop_assert_eq!(Lock::decode(&Object::named("l", lock.encode())), Some(lock));
         }
     }

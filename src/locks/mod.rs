@@ -5,6 +5,7 @@
 
 mod cache;
 mod index;
+mod known_names;
 mod lock;
 mod store;
 mod table;
@@ -12,6 +13,7 @@ mod table;
 pub use self::{
     cache::LockCache,
     index::LockIndex,
-    lock::{LOCKS, Lock, MAX_REASON_BYTES, Target, TargetKind},
+    known_names::KnownNames,
+    lock::{LOCKS, Lock, LockDefect, MAX_REASON_BYTES, Target, TargetKind},
     store::{create, delete, list},
 };

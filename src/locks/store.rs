@@ -26,11 +26,7 @@ pub enum LockError {
 
 /// Reads every lock. With no CRD there are none.
 pub async fn list(ace: &AceApi) -> Result<LockIndex, ApiError> {
-    match ace.of(LOCKS).list(Lock::decode).await {
-        Ok(listed) => Ok(LockIndex::new(listed.records)),
-        Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(LockIndex::default()),
-        Err(error) => Err(error),
-    }
+    Ok(LockIndex::new(ace.of(LOCKS).list_if_served(Lock::decode).await?))
 }
 
 /// Writes a lock, and its CRD if that is missing.

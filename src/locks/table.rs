@@ -8,7 +8,7 @@ use std::sync::{
 use http::StatusCode;
 use parking_lot::RwLock;
 use tokio::sync::watch;
-use tracing::error;
+use tracing::{error, warn};
 
 use super::{index::LockIndex, lock::Lock};
 use crate::k8s::{Api, ApiError, Decode, Freshness, Presence, Records, Sink};
@@ -40,11 +40,19 @@ impl Sink for LockTable {
     }
 
     async fn prepare(&self, api: &Api) -> Result<Presence, ApiError> {
-        Lock::definition().install_if_possible(api).await
+        match Lock::definition().install_if_possible(api).await {
+            // Deleting the CRD deletes every lock, which is no reason to refuse anybody.
+            Ok(_) => Ok(Presence::MayBeMissing),
+            Err(error) if error.is(StatusCode::FORBIDDEN) && api.is_discovered().await == Ok(false) => {
+                Ok(Presence::Missing)
+            }
+            Err(error) => Err(error),
+        }
     }
 
     fn replace(&self, all: Records<Lock>) {
         let has_locks = !all.is_empty();
+        all.values().for_each(|lock| warn_of_defect(lock));
         *self.index.write() = LockIndex::new(all);
         self.is_forbidden.store(false, Relaxed);
         if has_locks {
@@ -53,6 +61,7 @@ impl Sink for LockTable {
     }
 
     fn apply(&self, name: &str, lock: Option<Lock>) {
+        lock.iter().for_each(warn_of_defect);
         match lock {
             Some(lock) => self.index.write().insert(Arc::new(lock)),
             None => self.index.write().remove(name),
@@ -67,7 +76,13 @@ impl Sink for LockTable {
 
     fn failed(&self, cause: &ApiError) {
         if cause.is(StatusCode::FORBIDDEN) && !self.is_forbidden.swap(true, Relaxed) {
-            error!(%cause, "the proxy may not read its locks, so a new lock stops nobody; grant it list and watch on acelocks");
+            error!(%cause, "the proxy may not read its locks; grant it list and watch on acelocks");
         }
+    }
+}
+
+fn warn_of_defect(lock: &Lock) {
+    if let Some(defect) = lock.defect {
+        warn!(lock = &*lock.name, "a lock needs correcting: {defect}");
     }
 }

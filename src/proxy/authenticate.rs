@@ -6,7 +6,7 @@ use http::{HeaderMap, Method};
 
 use super::exchange::Exchange;
 use crate::{
-    authn::{Caller, Credential},
+    authn::Caller,
     identity::{Claims, is_impersonation},
     refusal::{Reason, Refusal},
     request::{bearer::bearer_token, has_whole_escapes},
@@ -37,18 +37,18 @@ pub(super) async fn authenticate(exchange: Box<Exchange>) -> Result<Authenticate
     if let Some(trail) = trail {
         trail.authenticated(&credential);
     }
-    let acting_as = acting_as(&head.headers, &credential)?;
-    if let (Some(trail), Some(identity), Some(target)) = (trail, credential.identity(), &acting_as) {
-        trail.impersonating(identity, target);
+    let acting_as = acting_as(&head.headers)?;
+    if let (Some(trail), Some(target)) = (trail, &acting_as) {
+        trail.impersonating(target);
     }
     let caller = authenticator.let_in(credential, acting_as, *now)?;
     exchange.worker.proxy.metrics.authenticated(caller.credential().counted_kind());
     Ok(Authenticated { exchange, caller })
 }
 
-/// Whom the caller asks to act as, if anybody. Beside a token that is passed through, that is the apiserver's to read.
-fn acting_as(headers: &HeaderMap, credential: &Credential) -> Result<Option<Arc<Claims>>, Refusal> {
-    if credential.identity().is_none() || !headers.keys().any(is_impersonation) {
+/// Whom the caller asks to act as, if anybody.
+fn acting_as(headers: &HeaderMap) -> Result<Option<Arc<Claims>>, Refusal> {
+    if !headers.keys().any(is_impersonation) {
         return Ok(None);
     }
     let target = Claims::to_impersonate(headers)
@@ -90,15 +90,11 @@ fn check_form(Exchange { head, peer, snapshot, .. }: &Exchange) -> Result<(), Re
 pub(super) fn limit(request: Result<Authenticated, Refusal>) -> Result<Authenticated, Refusal> {
     let request = request?;
     let Authenticated { exchange, caller } = &request;
-    let peer = &exchange.peer;
-    let holder = || caller.holder(peer.address.ip());
-    peer.account.check_room(holder)?;
-    // Anybody can have a token passed through. Such a caller logs in when the apiserver takes it.
-    if caller.identity().is_some() {
-        peer.account.log_in(holder)?;
-    }
+    let account = &exchange.peer.account;
+    account.check_room(|| caller.holder())?;
+    account.log_in(|| caller.holder())?;
     if let Some(rate_limit) = &exchange.snapshot.rate_limit {
-        rate_limit.check(caller, peer)?;
+        rate_limit.check(caller)?;
     }
     Ok(request)
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::{Method, Response, StatusCode, header, uri::PathAndQuery};
+use http::{Response, StatusCode, header, uri::PathAndQuery};
 use hyper::upgrade::OnUpgrade;
 
 use super::{
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     audit::AuditTrail,
-    authn::Caller,
+    authn::{Caller, refused_by_apiserver},
     refusal::{Reason, Refusal},
     request::{
         CallersImpersonation, NextHop, RequestInfo, RequestKind, callers_host, content_length, strip_request,
@@ -112,10 +112,6 @@ async fn send(
             return Err(failure);
         }
     };
-    if caller.identity().is_none() && is_past_authentication(&exchange.head.method, response.status()) {
-        // The request has been carried out. If there is no room, the connection stays a stranger's.
-        let _ = exchange.peer.account.log_in(|| caller.holder(exchange.peer.address.ip()));
-    }
     match (response.status(), route) {
         (StatusCode::SWITCHING_PROTOCOLS, _) if exchange.kind == RequestKind::Tunnel => return Ok(response),
         (StatusCode::SWITCHING_PROTOCOLS, _) => {
@@ -129,23 +125,12 @@ async fn send(
             Box::pin(check_own_rights(response.headers(), forwarder, reviewer, identity)).await?;
         }
         (StatusCode::UNAUTHORIZED, Route::PassedThrough(_)) => {
-            let why = Refusal::new(
-                Reason::ForeignToken,
-                "the token was passed through, and the apiserver refused it",
-            );
-            response.headers_mut().append(header::WARNING, why.to_warning());
+            response.headers_mut().append(header::WARNING, refused_by_apiserver().to_warning());
         }
         _ => {}
     }
     strip_response(response.headers_mut());
     Ok(response)
-}
-
-/// Whether only a caller whom the apiserver has let in gets this answer. Anybody can get a 400, a 500 or a preflight's.
-fn is_past_authentication(method: &Method, status: StatusCode) -> bool {
-    let is_known =
-        matches!(status, StatusCode::SWITCHING_PROTOCOLS | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND);
-    (is_known || status.is_success()) && method != Method::OPTIONS
 }
 
 async fn outbound(

@@ -39,7 +39,7 @@ pub(super) async fn impersonate(request: Authenticated) -> Result<Authorized, Re
     }
     let route = match caller.credential() {
         Credential::Known { identity, .. } => Route::Delegated(delegate(&exchange, identity, target).await?),
-        Credential::Passthrough(token) => Route::PassedThrough(token.clone()),
+        Credential::Passthrough(token) => Route::PassedThrough(token.authorization.clone()),
     };
     Ok(Authorized { exchange, caller, route })
 }

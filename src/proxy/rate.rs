@@ -9,7 +9,6 @@ use crate::{
     budget::Holder,
     config::Limits,
     refusal::{Reason, Refusal},
-    request::Peer,
 };
 
 pub struct RateLimit {
@@ -38,8 +37,8 @@ impl RateLimit {
         self.buckets.retain_recent();
     }
 
-    pub(super) fn check(&self, caller: &Caller, peer: &Peer) -> Result<(), Refusal> {
-        self.buckets.check_key(&caller.holder(peer.address.ip())).map_err(|_| {
+    pub(super) fn check(&self, caller: &Caller) -> Result<(), Refusal> {
+        self.buckets.check_key(&caller.holder()).map_err(|_| {
             let message =
                 format!("too many requests: the rate limit is {} a second for each user", self.per_second);
             Refusal::new(Reason::RateLimited, message).retry_soon()

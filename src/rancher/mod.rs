@@ -9,6 +9,7 @@ mod hash;
 mod labels;
 mod management;
 mod token_name;
+mod version;
 
 pub use self::{
     advice::{CLEAR_PLUGIN_CACHE, GET_SCOPED_TOKEN, missing_user},
@@ -18,10 +19,11 @@ pub use self::{
     labels::{CLUSTER_LABEL, MANAGED_BY, SYNC, TOKEN_CREATE, is_from_rancher, is_from_token_create},
     management::{
         AUTH_CONFIGS, Advertised, Attribute, AuthProvider, Binding, CLUSTER_BINDINGS, CLUSTERS, ClusterId,
-        GLOBAL_BINDINGS, GLOBAL_ROLES, GlobalRole, Grant, HashLayout, PROJECT_BINDINGS, PROVISIONED_CLUSTERS,
+        GLOBAL_BINDINGS, GLOBAL_ROLES, GlobalRole, Grant, PROJECT_BINDINGS, PROVISIONED_CLUSTERS,
         PlainSecret, Provisioned, RANCHER_ATTRIBUTES, RANCHER_TOKENS, RANCHER_USERS, RancherToken,
         RancherUser, SERVER_VERSION, SETTINGS, Scope, Setting, Switch, TokenKind, USER_MAX_AGE, Unusable,
         Validity, ext_token_secrets, is_group,
     },
     token_name::TokenName,
+    version::{HashLayout, RancherVersion},
 };

@@ -16,6 +16,7 @@ pub const AUDIT_ID: HeaderName = HeaderName::from_static("audit-id");
 pub struct Stripped(HeaderMap);
 
 /// The `Impersonate-*` headers that a caller sent. They go on only beside the caller's own token.
+#[derive(Default)]
 pub struct CallersImpersonation(HeaderMap);
 
 /// What the proxy itself tells the next hop.

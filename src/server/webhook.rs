@@ -112,7 +112,7 @@ impl Webhook {
         match credential.and_then(|credential| self.authenticator.let_in(credential, None, now)) {
             Ok(caller) => {
                 self.metrics.authenticated(caller.credential().counted_kind());
-                Ok(json!({"authenticated": caller.identity().is_some(), "user": caller.identity()}))
+                Ok(json!({"authenticated": true, "user": caller.credential().user_info()}))
             }
             // The apiserver shows us every token that its other authenticators did not know.
             Err(refusal) if refusal.reason == Reason::ForeignToken => Ok(json!({"authenticated": false})),

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde::de::DeserializeOwned;
 
 use crate::{
     k8s::Object,
@@ -159,10 +158,4 @@ pub struct DirectoryCopy<T> {
     pub meta: Meta,
     /// `None` if it is damaged, or being deleted.
     pub spec: Option<T>,
-}
-
-impl<T: DeserializeOwned> DirectoryCopy<T> {
-    pub fn decode(object: &Object, id: &ClusterId) -> Self {
-        Self { meta: Meta::decode(object, id), spec: object.live_spec() }
-    }
 }

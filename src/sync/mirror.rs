@@ -3,7 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::{
+    sync::Semaphore,
+    time::{sleep, timeout},
+};
 use tracing::{debug, error, warn};
 
 use super::{
@@ -12,6 +15,7 @@ use super::{
     evidence::Verdict,
     feed::{DownstreamFeed, RancherFeed},
     key::Key,
+    mark,
     metrics::Reading,
     plan::Facts,
     queue::Work,
@@ -27,6 +31,12 @@ use crate::k8s::USUAL_WATCH;
 const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
 /// How often a wrong cluster id is logged.
 const REMINDER_INTERVAL: Duration = Duration::from_secs(300);
+/// How often the age of the directory's mark is looked at while nothing changes.
+const MARK_CHECK_INTERVAL: Duration = Duration::from_hours(1);
+/// How long to wait before each attempt to renew the mark, so that failing writes have time to show.
+const MARK_RETRY_INTERVAL: Duration = Duration::from_secs(5);
+/// How long a watch may have gone unconfirmed when the mark is renewed.
+const MARK_MAX_WATCH_AGE: Duration = Duration::from_mins(5);
 /// How long a watch lasts in a fleet, where all of them go through Rancher's server. Load balancers allow a minute.
 const FLEET_WATCH: Duration = Duration::from_secs(50);
 /// The workers that each cluster of a fleet has for itself. It borrows more for a backlog. Only one takes bulk work, or
@@ -86,6 +96,7 @@ impl Mirror {
             self.feed.follow(),
             self.seek_evidence(),
             self.report_wrong_cluster(),
+            self.renew_mark(),
             self.queue_all()
         );
     }
@@ -136,6 +147,26 @@ impl Mirror {
             let round = inbox.round();
             inbox.queue.push_bulk(self.view().keys(self.feed.on));
             inbox.until(|| inbox.round() != round).await;
+        }
+    }
+
+    /// Renews the directory's mark daily, for as long as the directory follows Rancher.
+    async fn renew_mark(&self) {
+        let renewal = || mark::renewal(&self.view(), self.feed.on);
+        loop {
+            if timeout(MARK_CHECK_INTERVAL, self.feed.inbox.until(|| renewal().is_some())).await.is_err() {
+                continue;
+            }
+            sleep(MARK_RETRY_INTERVAL).await;
+            let is_current = self.feed.rancher.followed.is_confirmed_within(MARK_MAX_WATCH_AGE)
+                && self.feed.followed.is_confirmed_within(MARK_MAX_WATCH_AGE)
+                && !self.feed.inbox.queue.has_backlog()
+                && !self.ledger.is_directory_failing();
+            if let Some(step) = renewal().filter(|_| is_current)
+                && let Err(error) = Box::pin(self.feed.clusters.write(&step)).await
+            {
+                debug!(%error, "cannot mark the directory as current");
+            }
         }
     }
 

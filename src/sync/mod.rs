@@ -16,6 +16,7 @@ mod feed;
 mod fleet;
 mod key;
 mod management;
+mod mark;
 mod metrics;
 mod mirror;
 mod once;

@@ -8,8 +8,10 @@ use super::{
     clusters::Clusters,
     error::SyncError,
     key::Key,
+    mark,
     options::MirrorOptions,
     plan::{Facts, Notes, Plan},
+    reader::Reader,
     reconcile::warn_of_difference,
     skip::Skip,
     step::Step,
@@ -21,7 +23,7 @@ use crate::{
     rancher::{
         Switch,
         ace::crds,
-        directory::{Access, Person},
+        directory::{ACCESS_NAME, Access, Person},
     },
 };
 
@@ -114,12 +116,32 @@ impl Pass {
             self.settle(&writer, key, facts)
         });
         let mut outcomes = outcomes.buffered(CONCURRENCY);
+        let mut is_directory_whole = true;
         while let Some(events) = outcomes.next().await {
             for event in events {
+                is_directory_whole &= !matches!(&event, Event::Failed(key, _) if key.is_of_directory());
                 report(event);
             }
         }
+        if is_directory_whole
+            && wrong_cluster.is_none()
+            && !self.dry_run
+            && let Err(error) = self.renew_mark(sides, on).await
+        {
+            report(Event::Failed(Key::Access, error));
+        }
         wrong_cluster.map_or(Ok(()), |sign| Err(Box::new(sign).into()))
+    }
+
+    async fn renew_mark(&self, sides: &Sides, on: bool) -> Result<(), SyncError> {
+        if mark::renewal(&sides.view(), on).is_none() {
+            return Ok(());
+        }
+        // The pass may have changed the object since it was listed.
+        let copy = self.clusters.get(ACCESS_NAME).await?;
+        sides.downstream.write().access.set(ACCESS_NAME, copy);
+        let Some(step) = mark::renewal(&sides.view(), on) else { return Ok(()) };
+        self.clusters.write(&step).await.map(drop)
     }
 
     /// Installs the directory's CRDs, if there is anything to put in it. Where it cannot be had, the pass goes on without.

@@ -35,9 +35,13 @@ pub enum PrincipalInRancher {
 
 impl PrincipalInRancher {
     pub async fn read(clusters: &Clusters, principal: &str) -> Result<Self, SyncError> {
-        let (users, attributes, memberships) =
-            tokio::try_join!(Table::list(clusters), Table::list(clusters), Memberships::list(clusters))?;
-        let rancher = RancherView { users, attributes, memberships, ..RancherView::default() };
+        let (users, attributes, version, memberships) = tokio::try_join!(
+            Table::list(clusters),
+            Table::list(clusters),
+            Table::list(clusters),
+            Memberships::list(clusters)
+        )?;
+        let rancher = RancherView { users, attributes, version, memberships, ..RancherView::default() };
         let holders: Vec<_> = rancher.users.names_under((ANYWHERE, principal)).map(String::from).collect();
         let user = match &holders[..] {
             [] => return Ok(Self::Unknown { similar: similar(&rancher, principal) }),
@@ -49,7 +53,7 @@ impl PrincipalInRancher {
                 withheld: rancher.memberships.withheld().map(|of| of.to_string()).collect(),
             });
         }
-        let access = rancher.memberships.access(&clusters.id);
+        let access = rancher.memberships.access(&clusters.id, rancher.server_version());
         let sides = Sides::new(&clusters.id, rancher.into_shared(), Downstream::default());
         Ok(match PersonFacts::from_view(&sides.view(), &user, true).entry() {
             Some(entry) => Self::Member { user, entry: entry.into(), access },

@@ -44,6 +44,7 @@ struct Progress {
     wrote_at: Option<Instant>,
     /// The delays still to come, while it fails.
     retries: Option<Box<ExponentialBackoff>>,
+    is_failing: bool,
     notes: Notes,
 }
 
@@ -60,6 +61,11 @@ impl Ledger {
         retry
     }
 
+    /// Whether the last attempt to write some part of the directory failed.
+    pub fn is_directory_failing(&self) -> bool {
+        self.0.lock().iter().any(|(key, progress)| key.is_of_directory() && progress.is_failing)
+    }
+
     /// How many tokens are skipped for each reason.
     pub fn skipped(&self) -> BTreeMap<&'static str, i64> {
         let mut skipped = BTreeMap::from(Skip::REASONS.map(|reason| (reason, 0)));
@@ -73,9 +79,9 @@ impl Ledger {
 }
 
 impl Progress {
-    /// Takes it out for one run, and leaves what the metrics read.
+    /// Takes it out for one run, and leaves what others read meanwhile.
     fn check_out(&mut self) -> Self {
-        std::mem::replace(self, Self { skip: self.skip, ..Self::default() })
+        std::mem::replace(self, Self { skip: self.skip, is_failing: self.is_failing, ..Self::default() })
     }
 
     async fn reconcile(&mut self, writer: &Writer<'_>, key: &Key, facts: &mut Facts) -> Option<Duration> {
@@ -103,6 +109,7 @@ impl Progress {
             self.notes.wrote(&step);
             if step.is_report() { debug!(%step, "wrote") } else { info!(%step, "wrote") }
         }
+        self.is_failing = outcome.is_err();
         match outcome {
             Ok(plan) => {
                 if let Some(reason) = plan.skip.filter(|_| plan.skip != self.skip) {

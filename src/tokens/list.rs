@@ -84,8 +84,8 @@ pub struct Listing {
 pub async fn list(ace: &AceApi, filter: &Filter, allow_reserved: &[String]) -> Result<Listing, ListError> {
     let mut listing = Listing::default();
     let mut inventory = all_tokens(ace).await?;
+    let people = People::list(ace).await;
     if let Some(typed) = &filter.user {
-        let people = if has_tokens(&inventory, typed) { People::default() } else { People::list(ace).await };
         listing.unknown_user = keep_users(&mut inventory, &people, typed)?;
     }
     if inventory.tokens.is_empty() {
@@ -99,7 +99,7 @@ pub async fn list(ace: &AceApi, filter: &Filter, allow_reserved: &[String]) -> R
     for stored in inventory.tokens.values() {
         let (state, problem) = match listing.unreadable {
             Some(_) => stored.record.faults(now).first().map_or(("unknown", None), state_of),
-            None => judge(&inventory, stored, &locks, allow_reserved, now),
+            None => judge(&inventory, stored, &locks, &people, allow_reserved, now),
         };
         let user = inventory.users.get(&stored.record.user);
         let summary = Summary::new(stored, user.and_then(|user| user.record.login_name()), state, problem);
@@ -131,7 +131,7 @@ pub(super) fn keep_users(
 ) -> Result<Option<String>, ListError> {
     let user = people.resolve(typed, has_tokens(inventory, typed))?;
     inventory.tokens.retain(|_, token| Some(&*token.record.user) == user.as_deref());
-    Ok(user.is_none().then(|| people.unknown(typed)))
+    Ok(user.is_none().then(|| people.explain_not_found(typed)))
 }
 
 /// A token's state, and its problem.
@@ -139,12 +139,18 @@ fn judge(
     inventory: &Inventory,
     stored: &Stored<Token>,
     locks: &LockIndex,
+    people: &People,
     allow_reserved: &[String],
     now: Timestamp,
 ) -> (&'static str, Option<String>) {
     match inventory.entry(&stored.record).judge(allow_reserved, now) {
         Err(faults) => state_of(&faults[0]),
-        Ok(identity) => match locks.find(identity.claims(), Some(stored.record.name.as_str()), now) {
+        Ok(identity) => match locks.find(
+            identity.claims(),
+            Some(stored.record.name.as_str()),
+            |user| people.records(user),
+            now,
+        ) {
             Some(lock) => ("locked", Some(lock.to_string())),
             None => ("active", None),
         },

@@ -1,6 +1,6 @@
 //! Turning errors and other people's text into one safe line.
 
-use std::{borrow::Cow, error::Error, fmt::Display};
+use std::{borrow::Cow, collections::BTreeSet, error::Error, fmt::Display};
 
 /// An error with all its causes, outermost first.
 pub fn chain(error: &(dyn Error + 'static)) -> String {
@@ -54,6 +54,29 @@ pub fn abridged(text: &str) -> Cow<'_, str> {
 /// The first few of `names`, and how many more there are.
 pub fn some_of(names: &[impl AsRef<str>]) -> String {
     first_of(names.iter().map(AsRef::as_ref), 10, ", ")
+}
+
+/// A clause that lists the `names` which `typed` may have been meant for, closest first. It is empty if none is close.
+pub fn similar_names<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> String {
+    const MOST_SHOWN: usize = 5;
+    const LEAST_SIMILARITY: f64 = 0.7;
+    // People leave out a principal's scheme, and all principals of a provider share it.
+    let normalize = |name: &str| name.rsplit("://").next().unwrap_or_default().to_lowercase();
+    let typed = normalize(typed);
+    let score = |name: &'a str| {
+        let normalized = normalize(name);
+        let similarity = strsim::normalized_damerau_levenshtein(&typed, &normalized);
+        let is_part = typed.len() >= 3 && normalized.contains(&typed);
+        (is_part || similarity >= LEAST_SIMILARITY).then_some((similarity, name))
+    };
+    let mut close: Vec<_> = BTreeSet::from_iter(names).into_iter().filter_map(score).collect();
+    close.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let quoted = close.iter().map(|(_, name)| format!("{name:?}"));
+    if close.is_empty() {
+        String::new()
+    } else {
+        format!("; similar names: {}", first_of(quoted, MOST_SHOWN, ", "))
+    }
 }
 
 /// Up to `most` of `items`, and how many more there are.

@@ -24,6 +24,7 @@ def cases() -> list[Case]:
         *_tokens_vanished(),
         *_issuer_down(),
         *_directory_unavailable(),
+        *_directory_old(),
         *_cache_stale(),
         *_reload_failed(),
         *_certificate_expiring(),
@@ -61,7 +62,7 @@ def _rights_missing() -> Iterator[Case]:
 
 def _locks_forbidden() -> Iterator[Case]:
     alert = "AceProxyLocksForbidden"
-    summary = "ace-proxy may not read its locks. A new one stops nobody, or with locks.required, nobody gets in."
+    summary = "ace-proxy may not read its locks, so nobody gets in. If locks.required is false, a new lock stops nobody."
     yield Case(alert, "forbidden", [Series("locks_forbidden", "1x9")], 2, Firing("critical", summary, POD))
     yield Case(alert, "allowed", [Series("locks_forbidden", "0x9")], 9)
 
@@ -111,6 +112,14 @@ def _directory_unavailable() -> Iterator[Case]:
     yield Case(alert, "unavailable", [Series("directory_available", "0x9")], 5, firing)
     yield Case(alert, "available", [Series("directory_available", "1x9")], 9)
     yield Case(alert, "sign-in is not configured", [READY, ON], 9)
+
+
+def _directory_old() -> Iterator[Case]:
+    alert = "AceProxyDirectoryOld"
+    summary = "sync has not confirmed the directory for 3 days. After 30, nobody can sign in."
+    firing = Firing("warning", summary, PROXY_TARGET)
+    yield Case(alert, "four days old", [Series("directory_age_seconds", "345600+60x9")], 5, firing)
+    yield Case(alert, "a day old", [Series("directory_age_seconds", "86400+60x9")], 9)
 
 
 def _cache_stale() -> Iterator[Case]:

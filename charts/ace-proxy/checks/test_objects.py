@@ -63,18 +63,19 @@ class Objects(unittest.TestCase):
         changing = Release.render({**values, "rbac": {"keepImpersonation": True}})
         self.assertEqual(changing.rights("ace-proxy"), Release.render({}).rights("ace-proxy") | headers)
 
-    def test_locks_fail_closed_only_where_the_chart_grants_the_right_to_read_them(self) -> None:
-        cases: list[tuple[Json, bool]] = [
-            ({}, True),
-            ({"locks": {"required": False}}, False),
-            ({"rbac": {"create": False}}, False),
-            ({"upstream": {"kubeconfig": "other"}}, False),
-            ({"rbac": {"create": False}, "locks": {"required": True}}, True),
+    def test_locks_fail_closed_unless_that_is_switched_off(self) -> None:
+        cases: list[tuple[Json, str]] = [
+            ({}, "true"),
+            ({"locks": {"required": False}}, "false"),
+            ({"locks": {"required": None}}, "true"),
+            ({"rbac": {"create": False}}, "true"),
+            ({"upstream": {"kubeconfig": "other"}}, "true"),
         ]
         for values, is_required in cases:
             release = Release.render({**values, "webhook": {"enabled": True}})
-            self.assertEqual('"locks"' in release.one("ConfigMap")["data"]["config.yaml"], is_required, values)
-            self.assertEqual("REQUIRE_LOCKS" in str(release.one("DaemonSet")), is_required, values)
+            config = release.one("ConfigMap")["data"]["config.yaml"]
+            self.assertRegex(config, rf'"locks": {{\s*"required": {is_required}', values)
+            self.assertIn(f"REQUIRE_LOCKS', 'value': '{is_required}'", str(release.one("DaemonSet")), values)
 
     def test_recordings_go_to_the_chosen_volume_and_switching_them_on_restarts_no_pod(self) -> None:
         volume = {"persistentVolumeClaim": {"claimName": "casts"}}

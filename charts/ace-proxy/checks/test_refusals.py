@@ -120,6 +120,9 @@ class Refusals(unittest.TestCase):
         self.assert_refused(
             ({"authentication": {"rancherIssuers": [named]}}, "not the url of an issuer"),
             ({"authentication": {"jwt": [ISSUER], "rancherIssuers": [named, named]}}, "listed twice"),
+            ({"authentication": {"jwt": [ISSUER], "rancherIssuers": [{**named, "audiences": ["a"]}]}}, "jwt too"),
+            ({"authentication": {"rancherIssuers": [{**named, "audiences": []}]}}, "audiences"),
+            ({"authentication": {"rancherIssuers": [{**named, "audiences": ["a"], "provider": "okta"}]}}, "no JWT"),
             ({"authentication": {"jwt": [ISSUER], "rancherIssuers": [{**named, "provider": "Azure AD"}]}}, "provider"),
         )
 

@@ -122,11 +122,7 @@ metadata:
 {{- dict "dns" $dns "ips" $ips | toJson }}
 {{- end }}
 
-{{/* Not empty if nobody is to get in while the locks cannot be read. By default that holds where the chart grants the right. */}}
+{{/* Whether nobody is to get in while the locks cannot be read. Only an explicit false switches that off. */}}
 {{- define "ace-proxy.locksRequired" -}}
-{{- $required := (.Values.locks | default dict).required }}
-{{- if kindIs "invalid" $required }}
-  {{- $required = and .Values.rbac.create (not .Values.upstream.kubeconfig) }}
-{{- end }}
-{{- if $required }}true{{ end }}
+{{- ne (toString (.Values.locks | default dict).required) "false" }}
 {{- end }}

@@ -10,11 +10,19 @@
   {{- end }}
   {{- $urls = append $urls $entry.issuer.url }}
 {{- end }}
+{{- $listed := list }}
 {{- range .Values.authentication.rancherIssuers }}
-  {{- if not (has .url $urls) }}
-    {{- fail (printf "authentication.rancherIssuers: %q is not the url of an issuer in authentication.jwt, or is listed twice" .url) }}
+  {{- $at := printf "authentication.rancherIssuers: %q" .url }}
+  {{- if has .url $listed }}
+    {{- fail (printf "%s is listed twice" $at) }}
+  {{- else if not (or .audiences (has .url $urls)) }}
+    {{- fail (printf "%s has no audiences, and is not the url of an issuer in authentication.jwt" $at) }}
+  {{- else if and .audiences (has .url $urls) }}
+    {{- fail (printf "%s is in authentication.jwt too; remove it there, or remove audiences here" $at) }}
+  {{- else if and .audiences (not (has .provider (list "genericoidc" "keycloakoidc" "oidc" "cognito" "azuread" "local"))) }}
+    {{- fail (printf "%s needs an entry in authentication.jwt and no audiences, because Rancher reads no JWT for %s" $at .provider) }}
   {{- end }}
-  {{- $urls = without $urls .url }}
+  {{- $listed = append $listed .url }}
 {{- end }}
 {{- end }}
 

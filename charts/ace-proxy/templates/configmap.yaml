@@ -38,7 +38,7 @@
 {{- end }}
 {{- with .Values.limits }}{{ $_ := set $config "limits" . }}{{ end }}
 {{- if .Values.audit.enabled }}{{ $_ := set $config "audit" (omit .Values.audit "enabled") }}{{ end }}
-{{- if include "ace-proxy.locksRequired" . }}{{ $_ := set $config "locks" (dict "required" true) }}{{ end }}
+{{- $_ := set $config "locks" (dict "required" (eq (include "ace-proxy.locksRequired" .) "true")) }}
 {{- if (.Values.recording | default dict).enabled }}
   {{- $_ := set $config "recording" (merge (dict "path" "/var/lib/ace-proxy/recordings") (omit .Values.recording "enabled")) }}
 {{- end }}

@@ -30,7 +30,7 @@ spec:
           for: 2m
           labels: {severity: critical}
           annotations:
-            summary: ace-proxy may not read its locks. A new one stops nobody, or with locks.required, nobody gets in.
+            summary: ace-proxy may not read its locks, so nobody gets in. If locks.required is false, a new lock stops nobody.
         - alert: AceProxySwitchedOff
           expr: min by (namespace, job) (ace_proxy_enabled{ {{- $ours -}} }) == 0
           for: 5m
@@ -63,6 +63,12 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: ace-proxy has no current directory, so people cannot sign in. `ace-proxy doctor` says why.
+        - alert: AceProxyDirectoryOld
+          expr: max by (namespace, job) (ace_proxy_directory_age_seconds{ {{- $ours -}} }) > 3 * 86400
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: sync has not confirmed the directory for 3 days. After 30, nobody can sign in.
         - alert: AceProxyCacheStale
           expr: ace_proxy_cache_age_seconds{ {{- $ours -}} } > 120 and on (pod) ace_proxy_enabled{ {{- $ours -}} } == 1
           for: 1m

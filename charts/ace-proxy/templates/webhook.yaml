@@ -54,10 +54,8 @@ spec:
             {{- end }}
           env:
             {{- include "ace-proxy.env" . | nindent 12 }}
-            {{- if include "ace-proxy.locksRequired" . }}
             - name: ACE_PROXY_REQUIRE_LOCKS
-              value: "true"
-            {{- end }}
+              value: {{ include "ace-proxy.locksRequired" . | quote }}
           readinessProbe:
             httpGet:
               host: {{ quote $host }}

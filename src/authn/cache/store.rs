@@ -148,6 +148,10 @@ impl TokenCache {
         Entry { token, secret: self.secrets.get(name), user }
     }
 
+    pub fn user(&self, name: &str) -> Option<Arc<User>> {
+        self.users.get(name)
+    }
+
     /// The hash that `name` had, if its token or its Secret was deleted within the last second.
     pub fn just_revoked(&self, name: &str) -> Option<Arc<Hash>> {
         let token = self.tokens.just_removed(name);
@@ -180,9 +184,14 @@ impl TokenCache {
             let name = token.name.as_str();
             self.tokens.freshness.verify_soon(name)
                 && self.secrets.freshness.verify_soon(name)
-                && self.users.freshness.verify_soon(&token.user)
+                && self.verify_user_soon(&token.user)
         });
         interval
+    }
+
+    /// Has a user's attribute checked against the datastore in the background. It returns whether there was room for that.
+    pub fn verify_user_soon(&self, name: &str) -> bool {
+        self.users.freshness.verify_soon(name)
     }
 
     /// Has `lastUsedAt` and `needsRefresh` written in the background, if they are due.

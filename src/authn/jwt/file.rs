@@ -5,9 +5,13 @@ use std::{fmt::Display, path::Path};
 use reqwest::Url;
 use serde::{Deserialize, de::IgnoredAny};
 
-use crate::util::{
-    files::{Files, ReadError},
-    yaml::{Document, YamlError, null_as_default},
+use crate::{
+    config::RancherIssuer,
+    rancher::directory::subject_claim,
+    util::{
+        files::{Files, ReadError},
+        yaml::{Document, YamlError, null_as_default},
+    },
 };
 
 const API_VERSIONS: [&str; 2] = ["apiserver.config.k8s.io/v1", "apiserver.config.k8s.io/v1beta1"];
@@ -32,6 +36,12 @@ impl FieldError {
     /// Locates the error in the file's `index`th issuer.
     pub fn in_entry(self, index: usize, document: &Document) -> YamlError {
         document.error(&format!("jwt[{index}].{}", self.key), self.problem)
+    }
+
+    /// Locates the error in the config file's `index`th Rancher issuer.
+    pub fn in_rancher_issuer(self, index: usize, config: &Document) -> YamlError {
+        let field = self.key.trim_start_matches("issuer.");
+        config.error(&format!("authentication.rancherIssuers[{index}].{field}"), self.problem)
     }
 
     pub fn new(key: impl Display, problem: impl Display) -> Self {
@@ -170,6 +180,32 @@ impl AuthenticationConfiguration {
             ".issuer.discoveryURL",
             self.jwt.iter().map(|entry| given(&entry.issuer.discovery_url)),
         )
+    }
+}
+
+impl JwtAuthenticator {
+    /// The entry that a self-contained Rancher issuer stands for. It maps no groups, because those depend on the
+    /// settings that the directory holds.
+    pub fn for_rancher(listed: &RancherIssuer) -> Result<Self, FieldError> {
+        let (claim, prefix) = subject_claim(&listed.provider).ok_or_else(|| {
+            let problem = "Rancher reads no JWT for this provider, so leave out audiences, and give the issuer an entry \
+                           with claimMappings in authentication.configFile";
+            FieldError::new("provider", problem)
+        })?;
+        let issuer = IssuerSpec {
+            url: listed.url.clone(),
+            certificate_authority: listed.certificate_authority.clone(),
+            audiences: listed.audiences.clone().unwrap_or_default(),
+            audience_match_policy: Some("MatchAny".into()),
+            ..IssuerSpec::default()
+        };
+        issuer.check()?;
+        let username = SourceSpec { claim: Some(claim.into()), prefix: Some(prefix), expression: None };
+        Ok(Self {
+            issuer,
+            claim_mappings: MappingsSpec { username, ..MappingsSpec::default() },
+            ..Self::default()
+        })
     }
 }
 

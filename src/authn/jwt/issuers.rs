@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::sync::watch;
 
 use super::{
@@ -20,16 +21,24 @@ use super::{
     verified::{Digest, Mapped, Verified},
 };
 use crate::{
+    config::{Authentication, RancherIssuer},
     identity::Claims,
+    rancher::directory::GroupSource,
     refusal::Refusal,
     telemetry::{Labels, Scrape},
-    util::files::Files,
+    util::{
+        files::Files,
+        yaml::{Document, YamlError},
+    },
 };
 
+#[derive(Clone)]
 struct Issuer {
     entry: Arc<JwtAuthenticator>,
     rules: Arc<Rules>,
     keyring: Arc<Keyring>,
+    /// Whether the JWT file describes the issuer, and not `authentication.rancherIssuers`.
+    is_in_file: bool,
 }
 
 impl Issuer {
@@ -47,7 +56,7 @@ impl Issuer {
                 Arc::new(compiled.map_err(|error| FieldError::new("claimMappings", error))??)
             }
         };
-        Ok(Self { entry, rules, keyring })
+        Ok(Self { entry, rules, keyring, is_in_file: true })
     }
 
     async fn map(&self, payload: Payload) -> Result<Mapped, Refusal> {
@@ -57,7 +66,7 @@ impl Issuer {
     }
 }
 
-/// One version of the file. Every reload builds a new one.
+/// The issuers under one version of the settings. Every reload builds a new one.
 #[derive(Default)]
 pub struct Issuers {
     by_url: BTreeMap<String, Issuer>,
@@ -65,8 +74,50 @@ pub struct Issuers {
 }
 
 impl Issuers {
-    /// Reads the file through `files`. It contacts nothing.
-    pub async fn load(path: &Path, files: &mut Files, previous: Option<&Self>) -> Result<Self, IssuersError> {
+    /// Loads all issuers that `settings` name. `config` locates errors. It contacts nothing.
+    pub async fn load(
+        settings: &Authentication,
+        config: &Document,
+        files: &mut Files,
+        previous: Option<&Self>,
+    ) -> Result<Self, YamlError> {
+        let from_file = match &settings.config_file {
+            Some(path) => Self::load_file(path, files, previous).await,
+            None => Ok(Self::default()),
+        };
+        let from_file = from_file.map_err(|error| config.error("authentication.configFile", error))?;
+        from_file.with_rancher_issuers(&settings.rancher_issuers, config, previous).await
+    }
+
+    /// The issuers that came from the JWT file, together with the self-contained ones of those that are `listed`.
+    pub async fn with_rancher_issuers(
+        &self,
+        listed: &[RancherIssuer],
+        config: &Document,
+        previous: Option<&Self>,
+    ) -> Result<Self, YamlError> {
+        let mut by_url = self.by_url.clone();
+        by_url.retain(|_, issuer| issuer.is_in_file);
+        for (index, listed) in listed.iter().enumerate().filter(|(_, listed)| listed.is_self_contained()) {
+            let issuer = async {
+                let problem =
+                    "is in authentication.configFile too; remove it there, or remove audiences here";
+                FieldError::unless(!by_url.contains_key(&listed.url), "url", problem)?;
+                let previous = previous.and_then(|previous| previous.by_url.get(&listed.url));
+                Issuer::new(Arc::new(JwtAuthenticator::for_rancher(listed)?), previous).await
+            };
+            let issuer = issuer.await.map_err(|error| error.in_rancher_issuer(index, config))?;
+            by_url.insert(listed.url.clone(), Issuer { is_in_file: false, ..issuer });
+        }
+        Ok(Self { by_url, cache: VerifiedCache::default() })
+    }
+
+    /// Reads the JWT file through `files`.
+    pub(super) async fn load_file(
+        path: &Path,
+        files: &mut Files,
+        previous: Option<&Self>,
+    ) -> Result<Self, IssuersError> {
         let (entries, document) = file::read(path, files)?;
         let mut by_url = BTreeMap::new();
         for (index, entry) in entries.into_iter().enumerate() {
@@ -97,9 +148,20 @@ impl Issuers {
         self.by_url.contains_key(url)
     }
 
-    /// Whether the issuer's JWTs say which groups their user is in, even if that is none.
-    pub fn maps_groups(&self, url: &str) -> bool {
-        self.by_url.get(url).is_some_and(|issuer| issuer.rules.groups.is_some())
+    /// Where the groups of those who sign in through the issuer come from.
+    pub fn group_source(&self, url: &str) -> GroupSource {
+        match self.by_url.get(url) {
+            Some(issuer) if !issuer.is_in_file => GroupSource::Rancher,
+            Some(issuer) if issuer.rules.groups.is_some() => GroupSource::Mapping,
+            _ => GroupSource::Directory,
+        }
+    }
+
+    /// The user name and the groups that the issuer's mappings make of `claims`, without any validation rule.
+    pub async fn try_mappings(&self, url: &str, claims: &Value) -> Option<(String, Vec<String>)> {
+        let rules = self.by_url.get(url)?.rules.clone();
+        let payload = Payload::parse(claims.to_string().as_bytes()).ok()?;
+        cel::isolated(move || rules.user_and_groups(&payload).ok()).await.ok()?
     }
 
     /// Asks every issuer for its keys, once: its URL, and how many are usable or why none came.

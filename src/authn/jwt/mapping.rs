@@ -70,6 +70,12 @@ impl Rules {
         Ok(user)
     }
 
+    /// Runs only the mappings of the user name and the groups.
+    pub fn user_and_groups(&self, payload: &Payload) -> Result<(String, Vec<String>), ClaimsError> {
+        let claims = Input::new(Variable::Claims, payload.claims());
+        Ok((self.username(payload, &claims)?, self.groups(payload, &claims)?))
+    }
+
     /// Refuses distributed groups. The apiserver fetches a distributed groups claim from wherever the token says. We do not, and
     /// going on without the groups would make the user somebody else. To expressions it shows none.
     fn check_distributed(&self, payload: &Payload) -> Result<(), ClaimsError> {

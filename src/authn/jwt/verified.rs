@@ -5,6 +5,7 @@ use std::sync::Arc;
 use aws_lc_rs::digest::{SHA256, digest};
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use serde_json::Value;
 
 use super::{key::PublicKey, rules::Rules};
 use crate::identity::Claims;
@@ -19,6 +20,13 @@ pub struct Verified {
     pub(super) payload: Box<[u8]>,
     /// What the newest rules that have seen it made of it.
     pub(super) latest: Mutex<Mapped>,
+}
+
+impl Verified {
+    /// The JWT's own claims, before any mapping.
+    pub fn raw_claims(&self) -> Value {
+        serde_json::from_slice(&self.payload).unwrap_or_default()
+    }
 }
 
 /// Claims, and the rules that they came from.

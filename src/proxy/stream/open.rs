@@ -107,7 +107,7 @@ impl OpenStream {
         self.waker.wake();
         self.metrics.streams_ended.inc([reason]);
         if let Some(suppressed) = ENDINGS.admit() {
-            let user = self.caller.identity().map(|identity| identity.user().as_str());
+            let user = self.caller.claims().user().as_str();
             info!(reason, user, source = %self.peer.address, cause = &*cause, suppressed, "ended a stream");
         }
     }

@@ -70,7 +70,7 @@ impl Streams {
         let mut displaced = None;
         if kind.is_stream() {
             let key = StreamKey { is_resumable: kind == RequestKind::Watch, id };
-            let (slot, other) = self.budget.take_stream(caller.holder(peer.address.ip()), key)?;
+            let (slot, other) = self.budget.take_stream(caller.holder(), key)?;
             permit.slot = Some(slot);
             displaced = other.and_then(|other| Some((registry.open.get(&other.id)?.clone(), other.why)));
         }

@@ -74,12 +74,12 @@ fn describe(exchange: &Exchange, caller: &Caller) -> Option<Session> {
         return None;
     }
     let text = |text: &str| abridged(text).into_owned();
-    let claims = caller.identity().map(|identity| identity.claims());
+    let claims = caller.claims();
     Some(Session {
         id: trail.as_ref().map_or_else(|| uuid::Uuid::new_v4().to_string(), AuditTrail::id_text),
         kind: object.subresource.into(),
-        user: claims.map(|claims| text(claims.user().as_str())),
-        login_name: claims.and_then(|claims| claims.login_name()).map(text),
+        user: Some(text(claims.user().as_str())),
+        login_name: claims.login_name().map(text),
         acting_as: caller.acting_as().map(|target| text(target.user().as_str())),
         token_name: caller.credential().token_name().map(|name| name.as_str().into()),
         source: peer.address.to_string(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{debounce::DEBOUNCE_NAME, judge::Entry, secret::TokenSecret, token::Token, user::User};
 use crate::{
     config::Namespace,
-    k8s::{Api, ApiError, CONFIG_MAPS, Client, Object, Resource, SECRETS},
+    k8s::{Api, ApiError, CONFIG_MAPS, Client, Object, Records, Resource, SECRETS},
 };
 
 pub const TOKENS: Resource = cattle("ClusterAuthToken", "clusterauthtokens");
@@ -36,6 +36,15 @@ impl AceApi {
         self.of(CONFIG_MAPS).only(DEBOUNCE_NAME)
     }
 
+    /// Lists a custom resource. Without its CRD there are no objects.
+    pub async fn list_if_served<R: Send + Sync + 'static>(
+        &self,
+        resource: Resource,
+        decode: fn(&Object) -> Option<R>,
+    ) -> Result<Records<R>, UnreadableResource> {
+        self.of(resource).list_if_served(decode).await.map_err(|cause| UnreadableResource { resource, cause })
+    }
+
     /// Reads the objects that bear on one token.
     pub async fn read_entry(&self, name: &str) -> Result<Entry, UnreadableResource> {
         let Some(token) = self.get(TOKENS, name).await?.as_ref().and_then(Token::decode) else {
@@ -61,7 +70,7 @@ impl AceApi {
 }
 
 /// A read that failed, and what it was of.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error("cannot read {}: {cause}", resource.plural)]
 pub struct UnreadableResource {
     pub resource: Resource,

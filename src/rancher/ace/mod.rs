@@ -18,7 +18,7 @@ pub use self::{
     debounce::{DEBOUNCE_NAME, Debounce},
     inventory::{Inventory, Stored},
     judge::{Entry, Fault},
-    people::{Ambiguous, People},
+    people::{Ambiguous, People, UserRecords},
     secret::TokenSecret,
     token::{DESCRIPTION, Token},
     user::{Extras, Profile, User, UserFields},

@@ -1,19 +1,19 @@
 //! The people behind user names such as `u-abc123`.
 
-use http::StatusCode;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
-    api::{AceApi, TOKENS, USER_ATTRIBUTES, UnreadableResource},
-    token::Token,
-    user::UserFields,
+    api::{AceApi, USER_ATTRIBUTES, UnreadableResource},
+    user::User,
 };
 use crate::{
-    k8s::{Object, Records},
+    identity::{Claims, Name},
+    k8s::Records,
     rancher::{
         describe::describe_user,
         directory::{PEOPLE, Person},
     },
-    util::text::some_of,
+    util::text::{similar_names, some_of},
 };
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -23,87 +23,90 @@ pub struct Ambiguous {
     users: Vec<String>,
 }
 
-/// The other names that a user goes by.
-struct Aliases {
-    login_names: Vec<String>,
-    principals: Vec<String>,
+/// What a cluster stores about one user, whichever credential they show.
+#[derive(Default)]
+pub struct UserRecords {
+    /// Their `ClusterUserAttribute`.
+    pub attribute: Option<Arc<User>>,
+    /// Their entry in the directory.
+    pub entry: Option<Arc<Person>>,
 }
 
-impl Aliases {
-    fn of_attribute(object: &Object) -> Option<Self> {
-        let extras = object.fields::<UserFields>().unwrap_or_default().extras();
-        Some(Self {
-            login_names: extras.login_names().cloned().collect(),
-            principals: extras.principals().cloned().collect(),
-        })
+impl UserRecords {
+    fn attribute_claims(&self) -> Option<&Claims> {
+        self.attribute.as_ref()?.claims.as_deref().ok()
     }
 
-    fn of_person(object: &Object) -> Option<Self> {
-        let person = Person::decode(object)?;
-        Some(Self {
-            login_names: Vec::from_iter(person.login_name().map(String::from)),
-            principals: person.principals.iter().map(ToString::to_string).collect(),
-        })
+    /// The user's login names and principals.
+    pub fn aliases(&self) -> impl Iterator<Item = &str> {
+        let in_directory = self
+            .entry
+            .iter()
+            .flat_map(|entry| entry.principals.iter().map(AsRef::as_ref).chain(entry.login_name()));
+        self.attribute_claims().into_iter().flat_map(Claims::aliases).chain(in_directory)
     }
 
-    fn all(&self) -> impl Iterator<Item = &String> {
-        self.login_names.iter().chain(&self.principals)
+    /// The groups that Rancher last knew the user to be in.
+    pub fn groups(&self) -> impl Iterator<Item = &str> {
+        let in_directory = self.entry.iter().flat_map(|entry| &entry.groups).map(AsRef::as_ref);
+        self.attribute_claims().into_iter().flat_map(Claims::groups).map(Name::as_str).chain(in_directory)
     }
 }
 
-/// The users of one namespace, with the other names that each goes by.
+/// The users of one namespace.
 #[derive(Default)]
 pub struct People {
-    users: Records<Aliases>,
-    /// Those in the directory, who need have no token.
-    members: Records<Aliases>,
-    /// Why the users could not be read.
-    unreadable: Option<UnreadableResource>,
+    attributes: Records<User>,
+    /// The people in the directory, who need have no token.
+    entries: Records<Person>,
+    /// Why some of the users could not be read. A name that is not found may then still be somebody's.
+    pub unreadable: Option<UnreadableResource>,
 }
 
 impl People {
     pub async fn list(ace: &AceApi) -> Self {
-        let [attributes, directory] = [USER_ATTRIBUTES, PEOPLE].map(|resource| ace.of(resource));
-        let (users, members) =
-            tokio::join!(attributes.list(Aliases::of_attribute), directory.list(Aliases::of_person));
-        // Most clusters have no directory, and older roles may not read it.
-        let mut people =
-            Self { members: members.map(|listed| listed.records).unwrap_or_default(), ..Self::default() };
-        match users {
-            Ok(listed) => people.users = listed.records,
-            Err(cause) if cause.is(StatusCode::NOT_FOUND) => {}
-            Err(cause) => people.unreadable = Some(UnreadableResource { resource: USER_ATTRIBUTES, cause }),
-        }
-        people
+        let (attributes, entries) = tokio::join!(
+            ace.list_if_served(USER_ATTRIBUTES, |object| Some(User::decode(object))),
+            ace.list_if_served(PEOPLE, Person::decode)
+        );
+        let unreadable = attributes.as_ref().err().or(entries.as_ref().err()).cloned();
+        Self { attributes: attributes.unwrap_or_default(), entries: entries.unwrap_or_default(), unreadable }
     }
 
-    fn aliases(&self, user: &str) -> impl Iterator<Item = &Aliases> {
-        self.users.get(user).into_iter().chain(self.members.get(user)).map(AsRef::as_ref)
+    pub fn records(&self, user: &str) -> UserRecords {
+        UserRecords { attribute: self.attributes.get(user).cloned(), entry: self.entries.get(user).cloned() }
     }
 
-    fn has(&self, user: &str) -> bool {
-        self.aliases(user).next().is_some()
+    /// Every user's name, in order.
+    pub fn users(&self) -> BTreeSet<&str> {
+        self.attributes.keys().chain(self.entries.keys()).map(AsRef::as_ref).collect()
+    }
+
+    pub fn has(&self, user: &str) -> bool {
+        self.attributes.contains_key(user) || self.entries.contains_key(user)
     }
 
     pub fn login_name(&self, user: &str) -> Option<&str> {
-        self.aliases(user).find_map(|aliases| aliases.login_names.first()).map(String::as_str)
+        let in_attribute = self.attributes.get(user).and_then(|attribute| attribute.login_name());
+        in_attribute.or_else(|| self.entries.get(user)?.login_name())
     }
 
     pub fn describe(&self, user: &str) -> String {
         describe_user(user, self.login_name(user))
     }
 
-    /// Those who have `typed` as a login name or a principal, in order.
+    /// The users who have `typed` as a login name or a principal, in order. Letter case counts only if that
+    /// leaves somebody.
     pub fn known_as(&self, typed: &str) -> Vec<&str> {
-        let everybody = self.users.iter().chain(&self.members);
-        let found = everybody.filter(|(_, aliases)| aliases.all().any(|name| name == typed));
-        let mut users: Vec<_> = found.map(|(user, _)| &**user).collect();
-        users.sort_unstable();
-        users.dedup();
-        users
+        let having = |is_match: &dyn Fn(&str) -> bool| -> Vec<_> {
+            self.users().into_iter().filter(|user| self.records(user).aliases().any(is_match)).collect()
+        };
+        let exact = having(&|alias| alias == typed);
+        let lowercase = typed.to_lowercase();
+        if exact.is_empty() { having(&|alias| alias.to_lowercase() == lowercase) } else { exact }
     }
 
-    /// The user whom `typed` names, or `None` if it is unknown. `is_user` says that it is known to be a user name.
+    /// The user whom `typed` names, or `None` if none is found. `is_user` says that it is known to be a user name.
     pub fn resolve(&self, typed: &str, is_user: bool) -> Result<Option<String>, Ambiguous> {
         if is_user || self.has(typed) {
             return Ok(Some(typed.into()));
@@ -118,50 +121,54 @@ impl People {
         }
     }
 
-    /// Resolves `typed`, and asks the tokens too, since a local user can outlive their attribute. They may be unreadable.
-    pub async fn look_up(&self, ace: &AceApi, typed: &str) -> Result<Option<String>, Ambiguous> {
-        if self.has(typed) {
-            return Ok(Some(typed.into()));
+    /// Says why `typed` was not resolved, and which names are close to it.
+    pub fn explain_not_found(&self, typed: &str) -> String {
+        let similar = self.similar_to(typed);
+        match &self.unreadable {
+            Some(error) => format!("cannot tell who {typed:?} is: {error}{similar}"),
+            None => {
+                format!("{typed:?} is unknown: no user here has that name, login name or principal{similar}")
+            }
         }
-        let user = typed.to_owned();
-        let theirs =
-            ace.of(TOKENS).list(move |object| (*Token::decode(object)?.user == user).then_some(())).await;
-        self.resolve(typed, theirs.is_ok_and(|theirs| !theirs.records.is_empty()))
     }
 
-    /// Says that `typed` is unknown, and why if that may be our own fault.
-    pub fn unknown(&self, typed: &str) -> String {
-        match &self.unreadable {
-            None => format!("{typed:?} is unknown: no user here has that name, login name or principal"),
-            Some(error) => format!("{typed:?} is unknown, since names cannot be looked up ({error})"),
-        }
+    /// A clause that lists the user names, login names and principals which are close to `typed`, if there are any.
+    pub fn similar_to(&self, typed: &str) -> String {
+        let records: Vec<_> = self.users().into_iter().map(|user| (user, self.records(user))).collect();
+        similar_names(typed, records.iter().flat_map(|(user, records)| records.aliases().chain([*user])))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use serde_json::json;
 
     use super::*;
+    use crate::k8s::Object;
 
     #[test]
     fn a_user_name_wins_and_a_shared_login_name_is_an_error() {
         let person = |(user, login): (&str, &str)| {
             let extras = json!({"p": {"username": [login], "principalid": [format!("p://{user}")]}});
             let attribute = Object::named(user, json!({"extraByProvider": extras}));
-            (user.into(), Arc::new(Aliases::of_attribute(&attribute).unwrap()))
+            (user.into(), Arc::new(User::decode(&attribute)))
         };
-        let users = [("u-1", "ann"), ("u-2", "u-1"), ("u-3", "twin"), ("u-4", "twin")].map(person);
-        let people = People { users: users.into_iter().collect(), ..People::default() };
-        for (typed, user) in
-            [("u-1", Some("u-1")), ("ann", Some("u-1")), ("p://u-3", Some("u-3")), ("Ann", None)]
-        {
+        let users = [("u-1", "annette"), ("u-2", "u-1"), ("u-3", "twin"), ("u-4", "twin"), ("u-5", "Twin")]
+            .map(person);
+        let people = People { attributes: users.into_iter().collect(), ..People::default() };
+        for (typed, user) in [
+            ("u-1", Some("u-1")),
+            ("annette", Some("u-1")),
+            ("ANNETTE", Some("u-1")),
+            ("Twin", Some("u-5")),
+            ("p://u-3", Some("u-3")),
+            ("anette", None),
+        ] {
             assert_eq!(people.resolve(typed, false), Ok(user.map(String::from)), "{typed}");
         }
-        assert_eq!(people.resolve("ann", true), Ok(Some("ann".into())));
+        assert_eq!(people.resolve("annette", true), Ok(Some("annette".into())));
         let error = people.resolve("twin", false).unwrap_err().to_string();
         assert!(error.contains("u-3 (twin), u-4 (twin)"), "{error}");
+        assert!(people.explain_not_found("anette").ends_with(r#"similar names: "annette""#));
     }
 }

@@ -95,10 +95,6 @@ impl Extras {
         self.0.values().flat_map(|extra| extra.username.iter().flatten())
     }
 
-    pub fn principals(&self) -> impl Iterator<Item = &String> {
-        self.0.values().flat_map(|extra| extra.principalid.iter().flatten())
-    }
-
     fn add_to(&self, mut claims: Claims) -> Claims {
         for extra in self.0.values() {
             for (key, values) in

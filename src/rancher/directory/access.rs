@@ -2,14 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::principal::LOCAL_PROVIDER;
+use super::{login::LoginSettings, principal::LOCAL_PROVIDER};
 use crate::k8s::{Definition, Object, Resource};
 
 pub const ACCESS: Resource = Resource::own("AceAccess", "aceaccesses");
 pub const ACCESS_NAME: &str = "rancher";
+
+// These are annotations because an installed CRD is never changed, and the apiserver drops the fields that it lacks.
+const LOGIN_SETTINGS: &str = "ace-proxy/login-settings";
+const SYNCED_AT: &str = "ace-proxy/synced-at";
+
+/// How long a directory is trusted after `sync` last marked it.
+const LIFETIME: SignedDuration = SignedDuration::from_hours(30 * 24);
 
 /// The rules that hold for everybody in the directory.
 #[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
@@ -19,6 +27,11 @@ pub struct Access {
     pub groups: BTreeSet<Box<str>>,
     /// The auth providers that are enabled.
     pub providers: BTreeMap<Box<str>, ProviderAccess>,
+    #[serde(skip)]
+    pub login: LoginSettings,
+    /// When `sync` last found the whole directory to be as Rancher has it.
+    #[serde(skip)]
+    pub synced_at: Option<Timestamp>,
 }
 
 /// Whom one auth provider lets log in.
@@ -64,6 +77,26 @@ impl Access {
 
     /// Reads the rules. `None` if the object is being deleted, or is damaged.
     pub fn decode(object: &Object) -> Option<Self> {
-        object.live_spec()
+        let login = object.annotation(LOGIN_SETTINGS).map(serde_json::from_str).transpose().ok()?;
+        let synced_at = object.annotation(SYNCED_AT).map(str::parse).transpose().ok()?;
+        Some(Self { login: login.unwrap_or_default(), synced_at, ..object.live_spec()? })
+    }
+
+    /// The object's fields, as they are stored.
+    pub fn encode(&self) -> Value {
+        let mut fields = self.synced_at.map_or(json!({}), Self::mark);
+        fields["metadata"]["annotations"][LOGIN_SETTINGS] = json!(self.login).to_string().into();
+        fields["spec"] = json!(self);
+        fields
+    }
+
+    /// The merge patch that sets [`Self::synced_at`].
+    pub fn mark(synced_at: Timestamp) -> Value {
+        json!({"metadata": {"annotations": {SYNCED_AT: format!("{synced_at:.0}")}}})
+    }
+
+    /// When the directory stops being trusted. One that has no mark never does.
+    pub fn expires_at(&self) -> Timestamp {
+        self.synced_at.and_then(|mark| mark.checked_add(LIFETIME).ok()).unwrap_or(Timestamp::MAX)
     }
 }

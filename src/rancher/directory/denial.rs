@@ -1,7 +1,10 @@
 //! Why the directory does not let somebody in.
 
+use jiff::Timestamp;
+
 use crate::{
-    identity::IdentityError,
+    identity::{Claims, IdentityError},
+    rancher::describe::describe_user,
     refusal::{Reason, Refusal},
 };
 
@@ -13,6 +16,12 @@ pub enum Denial {
     Foreign { kind: &'static str, name: Box<str>, provider: Box<str> },
     #[error("this cluster has no directory of Rancher's users, so {0:?} cannot be looked up")]
     NoDirectory(Box<str>),
+    #[error(
+        "the directory of Rancher's users expired at {0:.0}, because `ace-proxy sync` has not confirmed it for 30 days"
+    )]
+    Expired(Timestamp),
+    #[error("Rancher demands the authentication context (acr) {required:?}, and the JWT has {}", found.as_deref().map_or("none".into(), |acr| format!("{acr:?}")))]
+    WrongAcr { required: Box<str>, found: Option<Box<str>> },
     #[error("{0:?} is unknown here: no user in Rancher has that principal and a role in this cluster")]
     Unknown(Box<str>),
     #[error("{0:?} is ambiguous: several users in Rancher have that principal")]
@@ -30,13 +39,22 @@ pub enum Denial {
 }
 
 impl Denial {
+    /// The denial for a user whom the directory lets in, and whose `ClusterUserAttribute` is disabled.
+    pub fn disabled(claims: &Claims) -> Self {
+        Self::Disabled(describe_user(claims.user().as_str(), claims.login_name()))
+    }
+
     pub fn remedy(&self) -> &'static str {
         match self {
             Self::Foreign { .. } => {
                 "an administrator must correct the issuer's claimMappings, or its provider"
             }
-            Self::NoDirectory(_) => {
+            Self::NoDirectory(_) | Self::Expired(_) => {
                 "an administrator must run `ace-proxy sync` for this cluster, with ACE on"
+            }
+            Self::WrongAcr { .. } => {
+                "sign in again as you would at Rancher, for example with your second factor; an administrator can \
+                 make that the default for this client at the provider"
             }
             Self::Unknown(_) => {
                 "log in to Rancher once, and ask to be made a member of this cluster or a project in it"
@@ -59,6 +77,8 @@ impl Denial {
         let reason = match self {
             Self::Foreign { .. } => Reason::BadIdentity,
             Self::NoDirectory(_) => Reason::NoDirectory,
+            Self::Expired(_) => Reason::DirectoryExpired,
+            Self::WrongAcr { .. } => Reason::WrongAcr,
             Self::Unknown(_) => Reason::UnknownPrincipal,
             Self::Ambiguous(_) => Reason::AmbiguousPrincipal,
             Self::Disabled(_) => Reason::UserDisabled,

@@ -5,6 +5,9 @@ use std::{
     sync::Arc,
 };
 
+use jiff::Timestamp;
+use serde_json::Value;
+
 use super::{
     access::{Access, AccessMode},
     denial::Denial,
@@ -16,6 +19,27 @@ use crate::{
     k8s::Records,
     rancher::describe::describe_user,
 };
+
+/// What an issuer says of somebody who wants to sign in.
+pub struct Assertion {
+    /// The auth provider that the issuer speaks for.
+    pub provider: String,
+    /// The claims as they were mapped. The user name is a principal.
+    pub claims: Arc<Claims>,
+    pub group_source: GroupSource,
+    /// The JWT's own claims. `None` when `doctor` asks about a principal, and so no JWT is checked.
+    pub jwt: Option<Value>,
+}
+
+/// Where the groups of somebody who signs in come from.
+#[derive(Clone, Copy, PartialEq)]
+pub enum GroupSource {
+    Directory,
+    /// The issuer's `claimMappings`.
+    Mapping,
+    /// The JWT, read as Rancher reads it.
+    Rancher,
+}
 
 /// The people of one cluster, by name and by principal, and the rules for all of them.
 #[derive(Default)]
@@ -36,8 +60,8 @@ impl Directory {
         Self { access, people, principals }
     }
 
-    pub fn person(&self, user: &str) -> Option<&Person> {
-        self.people.get(user).map(AsRef::as_ref)
+    pub fn person(&self, user: &str) -> Option<&Arc<Person>> {
+        self.people.get(user)
     }
 
     /// Sets or removes one person.
@@ -53,17 +77,34 @@ impl Directory {
         }
     }
 
-    /// Turns what an issuer for `provider` `asserted` into the user that Rancher knows. Their groups are the asserted ones
-    /// if it `asserts_groups`, and otherwise the directory's.
-    pub fn sign_in(&self, provider: &str, asserted: &Claims, asserts_groups: bool) -> Result<Claims, Denial> {
+    /// Turns what an issuer asserts into the user that Rancher knows.
+    pub fn sign_in(&self, assertion: &Assertion, now: Timestamp) -> Result<Claims, Denial> {
+        let Assertion { provider, claims: asserted, group_source, jwt } = assertion;
+        let provider = provider.as_str();
         check_provider(provider, asserted)?;
         let principal = asserted.user().as_str();
         let access = self.access.as_ref().ok_or_else(|| Denial::NoDirectory(principal.into()))?;
+        if access.expires_at() <= now {
+            return Err(Denial::Expired(access.expires_at()));
+        }
+        if let (Some(required), Some(jwt)) = (access.login.required_acr(provider), jwt)
+            && jwt["acr"] != required
+        {
+            return Err(Denial::WrongAcr {
+                required: required.into(),
+                found: jwt["acr"].as_str().map(Box::from),
+            });
+        }
         let (user, person) = self.find(principal)?;
-        let groups: Vec<&str> = if asserts_groups {
-            asserted.groups().iter().map(Name::as_str).collect()
-        } else {
-            person.groups.iter().map(AsRef::as_ref).collect()
+        let recorded: Vec<&str> = person.groups.iter().map(AsRef::as_ref).collect();
+        let read;
+        let groups = match (group_source, jwt) {
+            (GroupSource::Mapping, _) => asserted.groups().iter().map(Name::as_str).collect(),
+            (GroupSource::Rancher, Some(jwt)) => {
+                read = access.login.groups(provider, jwt, &recorded);
+                read.iter().map(String::as_str).collect()
+            }
+            _ => recorded,
         };
         let described = || describe_user(user, person.login_name());
         if !person.enabled {

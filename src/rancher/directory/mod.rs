@@ -6,6 +6,7 @@
 mod access;
 mod denial;
 mod index;
+mod login;
 mod person;
 mod principal;
 #[cfg(test)]
@@ -13,7 +14,9 @@ mod tests;
 
 pub use self::{
     access::{ACCESS, ACCESS_NAME, Access, AccessMode, ProviderAccess},
-    index::Directory,
+    denial::Denial,
+    index::{Assertion, Directory, GroupSource},
+    login::{LoginSettings, ProviderLogin, subject_claim},
     person::{PEOPLE, Person},
     principal::{LOCAL_PROVIDER, is_system_principal, provider_of_group, provider_of_user},
 };

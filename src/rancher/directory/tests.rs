@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::{Access, Directory, Person, denial::Denial, provider_of_group, provider_of_user};
+use super::{Access, Assertion, Denial, Directory, GroupSource, Person, provider_of_group, provider_of_user};
 use crate::{
     identity::Claims,
     k8s::Object,
@@ -35,7 +36,24 @@ fn open(fields: Value) -> Directory {
 }
 
 fn sign_in(directory: &Directory, principal: &str, groups: Option<&[&str]>) -> Result<Claims, Denial> {
-    directory.sign_in("oidc", &Claims::new(principal, groups.unwrap_or_default()).unwrap(), groups.is_some())
+    let claims = Claims::new(principal, groups.unwrap_or_default()).unwrap().into();
+    let group_source = if groups.is_some() { GroupSource::Mapping } else { GroupSource::Directory };
+    directory
+        .sign_in(&Assertion { provider: "oidc".into(), claims, group_source, jwt: None }, Timestamp::now())
+}
+
+#[test]
+fn the_login_settings_and_the_mark_are_stored_whole_and_a_damaged_one_opens_nothing() {
+    let mut access = Access { synced_at: "2026-01-01T00:00:00Z".parse().ok(), ..Access::default() };
+    access.login.providers.entry("oidc".into()).or_default().acr_value = "mfa".into();
+    let decode = |fields: Value| Access::decode(&Object::named("rancher", fields));
+    assert_eq!(decode(access.encode()).as_ref(), Some(&access));
+    assert_eq!(access.expires_at().to_string(), "2026-01-31T00:00:00Z");
+    for annotation in ["ace-proxy/login-settings", "ace-proxy/synced-at"] {
+        let mut damaged = access.encode();
+        damaged["metadata"]["annotations"][annotation] = "damaged".into();
+        assert_eq!(decode(damaged), None);
+    }
 }
 
 #[test]

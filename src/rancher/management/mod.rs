@@ -16,7 +16,7 @@ pub use self::{
     },
     cluster::{Advertised, ClusterId, Provisioned, Switch},
     roles::{AuthProvider, Binding, GlobalRole, is_group},
-    setting::{HashLayout, SERVER_VERSION, Setting, USER_MAX_AGE},
+    setting::{SERVER_VERSION, Setting, USER_MAX_AGE},
     token::{Grant, PlainSecret, RancherToken, Scope, TokenKind, Unusable, Validity},
     user::{Attribute, RancherUser},
 };

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{api::live_fields, cluster::ClusterId};
 use crate::{
     k8s::{Object, field},
-    rancher::directory::AccessMode,
+    rancher::directory::{AccessMode, ProviderLogin},
     util::names::{is_dns_label, is_dns_subdomain},
 };
 
@@ -92,6 +92,7 @@ pub struct AuthProvider {
     pub access_mode: AccessMode,
     /// The principals of users and of groups.
     pub allowed: BTreeSet<Box<str>>,
+    pub login: ProviderLogin,
 }
 
 impl AuthProvider {
@@ -109,7 +110,14 @@ impl AuthProvider {
             "required" => AccessMode::Required,
             _ => return None,
         };
-        Some(Self { access_mode, allowed: field(&fields["allowedPrincipalIds"])? })
+        let text = |key: &str| field::<String>(&fields[key]);
+        let login = ProviderLogin {
+            acr_value: text("acrValue")?,
+            groups_claim: text("groupsClaim")?,
+            has_user_login_filter: !text("userLoginFilter")?.is_empty(),
+            has_group_filter: !text("groupMembershipFilter")?.is_empty(),
+        };
+        Some(Self { access_mode, allowed: field(&fields["allowedPrincipalIds"])?, login })
     }
 }
 

@@ -88,6 +88,14 @@ impl Followed {
         self.needed().iter().map(|(_, freshness)| freshness.unconfirmed_for()).max().unwrap_or_default()
     }
 
+    /// Whether every watch that is allowed, those of the directory too, works and was confirmed within `age`.
+    pub fn is_confirmed_within(&self, age: Duration) -> bool {
+        self.0.lock().iter().all(|(of, freshness)| match freshness.problem() {
+            Some(error) => of.is_withheld_by(&error),
+            None => freshness.unconfirmed_for() <= age,
+        })
+    }
+
     fn needed(&self) -> Vec<(Collection, Arc<Freshness>)> {
         let mut all: Vec<_> = self.0.lock().clone().into_iter().collect();
         all.retain(|(of, freshness)| {

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use jiff::Timestamp;
+use serde_json::Value;
 
 use super::outcome::{Plan, fingerprint};
 use crate::{
@@ -26,7 +27,8 @@ impl AccessFacts {
         let memberships = &view.rancher.memberships;
         Self {
             wants_directory,
-            wanted: (wants_directory && memberships.is_available()).then(|| memberships.access(view.id)),
+            wanted: (wants_directory && memberships.is_available())
+                .then(|| memberships.access(view.id, view.rancher.server_version())),
             copy: view.downstream.access.get(ACCESS_NAME),
         }
     }
@@ -38,7 +40,8 @@ impl AccessFacts {
 
     pub async fn reread_management(&self, clusters: &Clusters) -> Result<(), SyncError> {
         let Some(viewed) = &self.wanted else { return Ok(()) };
-        let is_confirmed = clusters.management.recent_memberships().await?.access(&clusters.id) == *viewed;
+        let memberships = clusters.management.recent_memberships().await?;
+        let is_confirmed = memberships.access(&clusters.id, viewed.login.rancher_version.clone()) == *viewed;
         is_confirmed.then_some(()).ok_or(SyncError::Outdated)
     }
 
@@ -51,26 +54,22 @@ impl AccessFacts {
             return Plan::default();
         }
         let copy = self.copy.as_deref();
-        let spec = |access: &Access| {
-            let mut spec = json!(access);
+        let stored = copy.and_then(|copy| copy.spec.as_ref());
+        let fields = |access: &Access| {
+            let mut fields = access.encode();
             // A merge patch removes only what it names.
-            for provider in
-                copy.and_then(|copy| copy.spec.as_ref()).iter().flat_map(|stored| stored.providers.keys())
-            {
+            for provider in stored.iter().flat_map(|stored| stored.providers.keys()) {
                 if !access.providers.contains_key(provider) {
-                    spec["providers"][&**provider] = Value::Null;
+                    fields["spec"]["providers"][&**provider] = Value::Null;
                 }
             }
-            spec
+            fields
         };
-        let step = directory_step(
-            Collection::Access,
-            ACCESS_NAME,
-            self.wanted.clone(),
-            copy,
-            self.wants_directory,
-            spec,
-        );
+        // A new directory is marked at once, so that it expires even if it is never completed.
+        let synced_at = stored.map_or(Some(Timestamp::now()), |stored| stored.synced_at);
+        let wanted = self.wanted.clone().map(|wanted| Access { synced_at, ..wanted });
+        let step =
+            directory_step(Collection::Access, ACCESS_NAME, wanted, copy, self.wants_directory, fields);
         Plan { steps: Vec::from_iter(step), ..Plan::default() }
     }
 }
@@ -83,9 +82,8 @@ pub(super) fn directory_step<T: PartialEq>(
     wanted: Option<T>,
     copy: Option<&DirectoryCopy<T>>,
     is_on: bool,
-    spec: impl Fn(&T) -> Value,
+    fields: impl Fn(&T) -> Value,
 ) -> Option<Step> {
-    let fields = |wanted: &T| json!({"spec": spec(wanted)});
     match (wanted, copy) {
         (None, None) => None,
         (Some(wanted), None) => Some(Step::create(collection, name, fields(&wanted))),

@@ -96,9 +96,14 @@ impl PersonFacts {
 
     pub fn plan(&self) -> Plan {
         let is_on = !matches!(self.wanted, Wanted::Nothing);
-        let step = directory_step(People, &self.name, self.entry(), self.copy.as_deref(), is_on, |entry| {
-            json!(entry)
-        });
+        let step = directory_step(
+            People,
+            &self.name,
+            self.entry(),
+            self.copy.as_deref(),
+            is_on,
+            |entry| json!({"spec": entry}),
+        );
         Plan { steps: Vec::from_iter(step), ..Plan::default() }
     }
 }

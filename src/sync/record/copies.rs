@@ -1,5 +1,7 @@
 //! The records of the downstream cluster's objects.
 
+use serde_json::json;
+
 use super::kind::{ANYWHERE, Heading, Record, size_of_names};
 use crate::{
     k8s::Object,
@@ -110,7 +112,10 @@ impl Record for DirectoryCopy<Person> {
     const COLLECTION: Collection = Collection::People;
 
     fn read(object: &Object, id: Option<&ClusterId>) -> Option<Self> {
-        Some(decode_bounded(object, id?, Self::decode))
+        Some(decode_bounded(object, id?, |object, id| Self {
+            meta: Meta::decode(object, id),
+            spec: Person::decode(object),
+        }))
     }
 
     fn size(&self) -> usize {
@@ -131,13 +136,17 @@ impl Record for DirectoryCopy<Access> {
     const COLLECTION: Collection = Collection::Access;
 
     fn read(object: &Object, id: Option<&ClusterId>) -> Option<Self> {
-        Some(decode_bounded(object, id?, Self::decode))
+        Some(decode_bounded(object, id?, |object, id| Self {
+            meta: Meta::decode(object, id),
+            spec: Access::decode(object),
+        }))
     }
 
     fn size(&self) -> usize {
-        let spec = self.spec.as_ref().map_or(0, |Access { groups, providers, .. }| {
+        let spec = self.spec.as_ref().map_or(0, |Access { groups, providers, login, .. }| {
             let allowed = providers.values().flat_map(|provider| &provider.allowed_groups);
             size_of_names(groups.iter().chain(providers.keys()).chain(allowed))
+                + json!(login).to_string().len()
         });
         size_with_meta::<Self>(&self.meta) + spec
     }

@@ -4,8 +4,8 @@ use super::kind::{ANYWHERE, Heading, Record, size_of_names};
 use crate::{
     k8s::Object,
     rancher::{
-        Attribute, AuthProvider, Binding, ClusterId, GlobalRole, HashLayout, Provisioned, RancherToken,
-        RancherUser, Setting, Switch, TokenKind, ace::Debounce,
+        Attribute, AuthProvider, Binding, ClusterId, GlobalRole, Provisioned, RancherToken, RancherUser,
+        RancherVersion, Setting, Switch, TokenKind, ace::Debounce,
     },
     sync::collection::Collection,
 };
@@ -39,11 +39,11 @@ impl Record for MaxAge {
     }
 }
 
-impl Record for HashLayout {
+impl Record for RancherVersion {
     const COLLECTION: Collection = Collection::Version;
 
     fn read(object: &Object, _: Option<&ClusterId>) -> Option<Self> {
-        Some(Setting::decode(object).map_or(Self::Both, |version| version.as_layout()))
+        Some(Setting::decode(object).map(|version| Self(version.value)).unwrap_or_default())
     }
 }
 

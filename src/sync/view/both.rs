@@ -71,7 +71,8 @@ impl View<'_> {
         match key {
             Key::Debounce => settings.is_listed() && (!on || self.rancher.covers_debounce()),
             Key::Access | Key::Person(_) => {
-                self.downstream.covers_directory() && (!on || self.rancher.covers_users())
+                self.downstream.covers_directory()
+                    && (!on || self.rancher.covers_users() && self.rancher.version.is_listed())
             }
             // Rancher's own copies are the evidence, so none is touched before it has been looked for.
             Key::Token(name)

@@ -5,8 +5,10 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::table::Table;
 use crate::{
     rancher::{
-        AuthProvider, ClusterId, GlobalRole,
-        directory::{Access, AccessMode, Person, ProviderAccess, provider_of_group},
+        AuthProvider, ClusterId, GlobalRole, RancherVersion,
+        directory::{
+            Access, AccessMode, LoginSettings, Person, ProviderAccess, ProviderLogin, provider_of_group,
+        },
         is_group,
     },
     sync::{
@@ -80,8 +82,8 @@ impl Memberships {
         Some(clusters)
     }
 
-    /// The rules for the cluster's directory.
-    pub fn access(&self, id: &ClusterId) -> Access {
+    /// The rules for the cluster's directory, without a mark.
+    pub fn access(&self, id: &ClusterId, rancher_version: Option<RancherVersion>) -> Access {
         let providers = self.providers.iter().map(|(name, provider)| {
             let is_restricted = provider.access_mode == AccessMode::Restricted;
             let bound = self.bound_in(id).filter(|_| is_restricted);
@@ -96,7 +98,11 @@ impl Memberships {
                 },
             )
         });
+        let logins = self.providers.iter().filter(|(_, provider)| provider.login != ProviderLogin::default());
+        let logins = logins.map(|(name, provider)| (name.into(), provider.login.clone()));
         Access {
+            login: LoginSettings { rancher_version, providers: logins.collect() },
+            synced_at: None,
             groups: self.subjects(id).filter(|subject| is_group(subject)).map(Box::from).collect(),
             providers: providers.collect(),
         }

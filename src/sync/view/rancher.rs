@@ -7,7 +7,8 @@ use parking_lot::RwLock;
 use super::{memberships::Memberships, table::Table};
 use crate::{
     rancher::{
-        Attribute, HashLayout, Provisioned, RancherToken, RancherUser, SERVER_VERSION, Setting, Switch,
+        Attribute, HashLayout, Provisioned, RancherToken, RancherUser, RancherVersion, SERVER_VERSION,
+        Setting, Switch,
     },
     sync::{
         collection::Collection,
@@ -29,7 +30,7 @@ pub struct RancherView {
     pub attributes: Table<Attribute>,
     pub settings: Table<Setting>,
     pub max_age: Table<MaxAge>,
-    pub version: Table<HashLayout>,
+    pub version: Table<RancherVersion>,
     pub memberships: Memberships,
     /// No directory is wanted, so its sources are not read.
     pub omits_directory: bool,
@@ -82,10 +83,14 @@ impl RancherView {
 
     pub fn layout(&self) -> HashLayout {
         match self.version.get(SERVER_VERSION) {
-            Some(layout) => *layout,
+            Some(version) => version.hash_layout(),
             None if self.version.is_withheld => HashLayout::Both,
             None => HashLayout::Secret,
         }
+    }
+
+    pub fn server_version(&self) -> Option<RancherVersion> {
+        self.version.get(SERVER_VERSION).filter(|version| !version.0.is_empty()).map(Arc::unwrap_or_clone)
     }
 
     /// The `Setting`s that may not be read.

@@ -24,7 +24,7 @@ use super::{
     inbox::Inbox,
     prefix::under_prefix,
     reply::{ReplyBody, ReplySource},
-    vetting::Vetting,
+    vetting::{Vetting, WHOAMI_PATH, whoami_question},
 };
 use crate::{
     budget::{Charge, costs},
@@ -44,6 +44,8 @@ const MAX_SHARED_HEAD_BYTES: usize = 160 << 10;
 /// What the apiserver takes.
 const MAX_HEAD_BYTES: usize = 1 << 20;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
+/// The apiserver may itself wait for a token webhook.
+const REVIEW_TIMEOUT: Duration = Duration::from_secs(35);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
@@ -90,6 +92,19 @@ impl Outbound {
             lane,
             timeout: Some(PROBE_TIMEOUT),
             charge: None,
+        }
+    }
+
+    /// A request that asks the apiserver whom it takes the sender for.
+    pub fn self_subject_review() -> Self {
+        let headers =
+            HeaderMap::from_iter([(header::CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
+        Self {
+            method: Method::POST,
+            headers: strip_request(headers).0,
+            body: OutboundBody::Whole(whoami_question().to_string().into()),
+            timeout: Some(REVIEW_TIMEOUT),
+            ..Self::probe(WHOAMI_PATH, Lane::Shared)
         }
     }
 }

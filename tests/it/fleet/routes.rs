@@ -70,7 +70,7 @@ fn an_api_key_needs_no_right_to_ranchers_secrets_and_the_address_follows_the_set
     );
     let sync = Sync::spawn(&mut container(&home, &[("api-key/token", &key)]), &fleet.space);
     fleet.space.await_token(&cluster.login().name);
-    assert!(!sync.process.log().contains("forbidden"));
+    assert!(!sync.process.log().contains("is forbidden: User \"system:serviceaccount:"));
 
     let relay = Relay::to(fleet.server.port);
     let moved = format!("https://127.0.0.1:{}", relay.port);

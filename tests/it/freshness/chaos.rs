@@ -150,8 +150,9 @@ impl Run<'_> {
         }
         self.revoke();
         self.await_outcomes(right_outcome);
+        // An apiserver watches a custom resource only once it has been asked for one.
+        assert!(self.apiservers.members.iter().any(|member| member.events.held() > 0), "no event was held");
         for member in &self.apiservers.members {
-            assert!(member.events.held() > 0, "no event was held");
             end(&member.events);
         }
     }

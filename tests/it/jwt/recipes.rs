@@ -49,12 +49,12 @@ fn recipes(ca: &Authority) -> Vec<(Suite, Value)> {
         json!([{"repository_owner_id": "666"}, {"aud": "another-cluster"}]),
     );
     let keycloak = suite("Keycloak").claims(
-        json!({"aud": ["kubernetes", "account"], "sub": "0005", "preferred_username": "a"}),
+        json!({"aud": ["ace-CLUSTER_ID", "account"], "sub": "0005", "preferred_username": "a"}),
         json!([{"groups": ["/ops/eu", "plain"]}, {}]),
         json!([{"aud": "account"}, {"preferred_username": ABSENT}]),
     );
     let dex = suite("Dex").claims(
-        json!({"aud": "kubernetes", "email": "a@example.com", "email_verified": true, "groups": ["org:ops"]}),
+        json!({"aud": "ace-CLUSTER_ID", "email": "a@example.com", "email_verified": true, "groups": ["org:ops"]}),
         json!([{}]),
         json!([{"email_verified": false}]),
     );

@@ -1,5 +1,7 @@
 //! Locks.
 
+use std::time::Instant;
+
 use rcgen::DnType;
 use serde_json::{Value, json};
 
@@ -74,7 +76,7 @@ fn a_lock_stops_a_certificate_and_whoever_acts_as_the_locked_until_it_expires() 
 
     let created =
         ace(&space, &["lock", "create", "--user", "Eve Cert", "--for", "1h", "--reason", "private"]);
-    assert!(created.stderr.contains("unknown") && created.stderr.contains("as typed"), "{created:?}");
+    assert!(created.code == Some(1) && created.stderr.contains("pass --exact"), "{created:?}");
     assert!(acting.into_stream().await_end().contains("cannot act as"));
     holder.whoami("").assert_refusal(403, "is locked out until 20");
     let refused = proxy.whoami_with(&administrator, &[("Impersonate-User", "Eve Cert")]);
@@ -91,16 +93,17 @@ fn a_lock_stops_a_certificate_and_whoever_acts_as_the_locked_until_it_expires() 
 }
 
 #[test]
-fn without_the_right_to_read_locks_it_warns_and_serves_or_if_they_are_required_fails_closed() {
+fn without_the_right_to_read_locks_the_proxy_fails_closed_unless_they_are_not_required() {
     let space = Space::new();
     let login = space.login();
     let older_rights =
         ["", "cluster.cattle.io", "authentication.k8s.io", "authorization.k8s.io", "apiextensions.k8s.io"];
     let (user, kubeconfig) = account(&space, everything_in(&older_rights));
     lock(&space, &["--user", &login.user]);
-    let mut proxy = Proxy::start(&space, json!({"upstream": {"kubeconfig": kubeconfig}}));
+    let mut proxy =
+        Proxy::start(&space, json!({"upstream": {"kubeconfig": kubeconfig}, "locks": {"required": false}}));
     assert_eq!(proxy.whoami(&login.token).status, 201);
-    proxy.process.await_log("a new lock stops nobody");
+    proxy.process.await_log("acelocks");
     proxy.await_metric("locks_forbidden", 1.0);
     let report = doctor(ace_proxy(), &["--config", proxy.file.to_str().unwrap()]);
     report.assert_has("fail", "cluster.locks", "cannot be read").assert_has(
@@ -109,7 +112,7 @@ fn without_the_right_to_read_locks_it_warns_and_serves_or_if_they_are_required_f
         "acelocks",
     );
 
-    proxy.configure(json!({"locks": {"required": true}}));
+    proxy.configure(json!({"locks": {"required": null}}));
     proxy.whoami(&login.token).assert_refusal(503, "the locks cannot be read");
     assert!(proxy.readiness().contains("acelocks"));
     proxy.await_metric("upstream_rights_missing", 2.0);
@@ -129,8 +132,7 @@ fn no_crd_means_no_locks_and_the_first_lock_installs_it() {
         &space,
         everything_in(&["", "cluster.cattle.io", "authentication.k8s.io", "ace-proxy.internal"]),
     );
-    let proxy =
-        Proxy::start(&space, json!({"upstream": {"kubeconfig": kubeconfig}, "locks": {"required": true}}));
+    let proxy = Proxy::start(&space, json!({"upstream": {"kubeconfig": kubeconfig}}));
     assert_eq!(proxy.whoami(&login.token).status, 201);
     assert_eq!(ace(&space, &["lock", "list", "-o", "json"]).ok().trim(), "[]");
     lock(&space, &["--user", &login.user]);
@@ -155,8 +157,72 @@ fn the_charts_responder_can_lock_by_login_name_and_cannot_mint() {
     let name = as_responder(&["lock", "create", "--user", "ann"]).ok();
     proxy.await_status(&login.token, 403);
     assert!(as_responder(&["lock", "list"]).ok().contains("ann"));
+    as_responder(&["lock", "check", "--user", "ann"]).ok();
+    assert_fails(
+        &as_responder(&["lock", "check", "--user", "ann", "--without-locks"]),
+        1,
+        "may still get in",
+    );
     as_responder(&["lock", "delete", name.trim()]).ok();
     assert_fails(&as_responder(&["token", "create", "--user", "u-new"]), 1, "forbidden");
+}
+
+#[test]
+fn each_new_lock_ends_a_watch_without_waiting_for_the_sweep() {
+    let space = Space::new();
+    let logins = [(); ROUNDS].map(|()| space.administrator());
+    let proxy = Proxy::start(&space, json!({}));
+    let watches = logins.each_ref().map(|login| proxy.open(&space.watch(), &login.token));
+    let began = Instant::now();
+    for (login, watch) in logins.iter().zip(watches) {
+        lock(&space, &["--user", &login.user]);
+        assert!(watch.await_end().contains("is locked out"));
+        assert!(began.elapsed() < PATIENCE, "out of patience: is it left to the sweep?");
+    }
+}
+
+#[test]
+fn a_passed_through_token_is_reviewed_once_and_is_then_locked_and_audited_by_name() {
+    let space = Space::new();
+    let log = Log::new(&space);
+    let front = StandIn::start(&space.cluster, |_| Answer::Real);
+    let mut settings = json!({"authentication": {"passthrough": true}, "audit": {"path": log.0}});
+    merge(&mut settings, front.as_upstream(&space.cluster));
+    let proxy = Proxy::start(&space, settings);
+    let (account, token) = space.service_account();
+    space.cluster.grant(&account, json!("cluster-admin"));
+    let replies = [(); 3].map(|()| proxy.get("/version", &token));
+    assert_eq!(front.seen(WHOAMI).len(), 1);
+    assert_eq!(log.of(&replies[2])["user"]["username"], account);
+
+    let victim = space.login().user;
+    lock(&space, &["--user", &victim]);
+    let acting_as = |user: &str| proxy.whoami_with(&token, &[("Impersonate-User", user)]);
+    eventually_eq("the lock has arrived", || acting_as(&victim).status, 403);
+    acting_as(&victim).assert_refusal(403, "cannot act as");
+    assert_eq!(log.of(&acting_as("other"))["impersonatedUser"]["username"], "other");
+
+    for target in [["--user", &account], ["--group", &format!("system:serviceaccounts:{}", space.name)]] {
+        proxy.await_status(&token, 201);
+        let watch = proxy.open(&space.watch(), &token);
+        let name = lock(&space, &target);
+        assert!(watch.await_end().contains("is locked out"));
+        proxy.whoami(&token).assert_refusal(403, "is locked out");
+        ace(&space, &["lock", "delete", &name]).ok();
+    }
+}
+
+#[test]
+fn a_passed_through_token_whose_holder_cannot_be_learnt_is_refused() {
+    let space = Space::new();
+    let front = StandIn::start(&space.cluster, |head| match head.uri.path() {
+        WHOAMI => Answer::Text(403, String::new()),
+        _ => Answer::Real,
+    });
+    let mut settings = json!({"authentication": {"passthrough": true}});
+    merge(&mut settings, front.as_upstream(&space.cluster));
+    let proxy = Proxy::start(&space, settings);
+    proxy.get("/version", &space.service_account().1).assert_refusal(503, "cannot learn whose token");
 }
 
 also_as_front_proxy!(

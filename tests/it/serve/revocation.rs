@@ -7,10 +7,6 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// How often a test of promptness repeats each revocation. The proxy's fallback sweep comes every 30 s,
-/// so it could not end this many rounds within `PATIENCE`.
-const ROUNDS: usize = 5;
-
 type Revoke = fn(&Space, &Login) -> Value;
 
 /// Every way in which a [`member`] can lose access, and the cause that their streams are then given.

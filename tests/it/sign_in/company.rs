@@ -44,6 +44,11 @@ pub fn settings(space: &Space, issuer: &Issuer) -> Value {
     json!({"authentication": {"configFile": file, "rancherIssuers": [{"url": issuer.url, "provider": "genericoidc"}]}})
 }
 
+/// An entry of `rancherIssuers` that needs no JWT file.
+pub fn short_form(space: &Space, issuer: &Issuer, provider: &str) -> Value {
+    json!({"url": issuer.url, "provider": provider, "audiences": ["ace"], "certificateAuthority": space.cluster.ca.pem()})
+}
+
 /// The path of one of our own resources, such as `aceusers/x`.
 pub fn own(space: &Space, rest: &str) -> String {
     format!("/apis/ace-proxy.internal/v1/namespaces/{}/{rest}", space.name)

@@ -3,4 +3,5 @@
 pub mod company;
 mod directory;
 mod door;
+mod like_rancher;
 mod tools;

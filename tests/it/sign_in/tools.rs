@@ -4,7 +4,7 @@ use std::{fs, os::unix::fs::PermissionsExt};
 
 use serde_json::{Value, json};
 
-use super::company::{Company, OPS, await_user, settings, write_directory};
+use super::company::{Company, OPS, await_user, own, settings, write_directory};
 use crate::{
     jwt::{issuer::Issuer, setup::write_file},
     support::*,
@@ -117,7 +117,7 @@ fn every_recipe_gives_exactly_ranchers_principals() {
             "Generic OIDC",
             nested.clone(),
             "genericoidc_user://s",
-            groups("genericoidc", &["ops", "eu", "dev", "deploy"]),
+            groups("genericoidc", &["deploy", "dev", "eu", "ops"]),
         ),
         (
             "Generic OIDC",
@@ -129,7 +129,7 @@ fn every_recipe_gives_exactly_ranchers_principals() {
             "Keycloak",
             nested,
             "keycloakoidc_user://s",
-            groups("keycloakoidc", &["ops", "eu", "dev", "deploy"]),
+            groups("keycloakoidc", &["deploy", "dev", "eu", "ops"]),
         ),
         ("Keycloak", json!({"sub": "t"}), "keycloakoidc_user://t", json!([])),
         (
@@ -156,15 +156,25 @@ fn every_recipe_gives_exactly_ranchers_principals() {
     let mut entries = Vec::new();
     let mut listed = Vec::new();
     let mut issuers = Vec::new();
-    for section in PAGE.split("\n### ").skip(1) {
+    for section in PAGE.split_once("\n## Recipes").unwrap().1.split("\n### ").skip(1) {
         let yaml = section.split_once("```yaml\n").unwrap().1.split_once("```").unwrap().0;
         let mut recipe: Value = serde_saphyr::from_str(yaml).unwrap();
-        let entry = recipe["jwt"][0].take();
-        let issuer = Issuer::start(&space.cluster.ca).named(entry["issuer"]["url"].as_str().unwrap());
         assert!(cases.iter().any(|(heading, ..)| section.starts_with(heading)), "no case for {section}");
-        issuers.push((section, entry["issuer"]["audiences"][0].clone(), issuer));
-        entries.push(issuers.last().unwrap().2.entry(entry));
-        listed.push(recipe["rancherIssuers"][0].take());
+        let mut line = recipe["rancherIssuers"][0].take();
+        let issuer = Issuer::start(&space.cluster.ca);
+        match recipe.get("jwt").map(|entries| entries[0].clone()) {
+            Some(entry) => {
+                let issuer = issuer.named(entry["issuer"]["url"].as_str().unwrap());
+                let audience = entry["issuer"]["audiences"][0].clone();
+                entries.push(issuer.entry(entry));
+                issuers.push((section, audience, issuer));
+            }
+            None => {
+                merge(&mut line, json!({"url": issuer.url, "certificateAuthority": space.cluster.ca.pem()}));
+                issuers.push((section, line["audiences"][0].clone(), issuer));
+            }
+        }
+        listed.push(line);
     }
     let proxy = Proxy::start(
         &space,
@@ -177,6 +187,8 @@ fn every_recipe_gives_exactly_ranchers_principals() {
         .map(|(name, case)| (name.as_str(), json!({"principals": [case.2], "groups": from_directory})));
     let providers: Vec<_> = listed.iter().map(|issuer| issuer["provider"].as_str().unwrap()).collect();
     write_directory(&space, &providers, &people.collect::<Vec<_>>());
+    let version = json!({"ace-proxy/login-settings": json!({"rancherVersion": "v2.14.4"}).to_string()});
+    space.cluster.patch(&own(&space, "aceaccesses/rancher"), json!({"metadata": {"annotations": version}}));
     for (name, (heading, mut claims, _, mut groups)) in names.iter().zip(cases) {
         let (_, audience, issuer) =
             issuers.iter().find(|(section, ..)| section.starts_with(heading)).unwrap();
@@ -184,6 +196,6 @@ fn every_recipe_gives_exactly_ranchers_principals() {
         let jwt = issuer.sign(claims);
         await_user(&proxy, &jwt, name);
         groups.as_array_mut().unwrap().push("system:authenticated".into());
-        assert_eq!(proxy.whoami(&jwt).user()["groups"], groups, "{heading}");
+        eventually_eq(heading, || proxy.whoami(&jwt).user()["groups"].take(), groups);
     }
 }

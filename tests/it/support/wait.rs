@@ -31,3 +31,7 @@ pub fn eventually_eq<T: Debug + PartialEq<U>, U: Debug>(
         std::thread::sleep(Duration::from_millis(25));
     }
 }
+
+/// How often a test of promptness repeats each revocation. The proxy's fallback sweep comes every 30 s,
+/// so it could not end this many rounds within `PATIENCE`.
+pub const ROUNDS: usize = 5;

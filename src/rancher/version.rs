@@ -1,0 +1,65 @@
+//! Which release of Rancher is running, and what follows from that.
+
+use serde::{Deserialize, Serialize};
+
+/// A major, a minor and a patch number.
+pub type Release = (u32, u32, u32);
+
+const FIRST_WITH_SECRETS: Release = (2, 13, 0);
+
+/// The `server-version` Setting, such as `v2.12.3` or `v2.13-4f1c9a2-head`.
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct RancherVersion(pub String);
+
+/// Where a token's hash must be for this Rancher's kube-api-auth to find it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum HashLayout {
+    /// In the token, up to 2.12. That kube-api-auth reads no Secret.
+    Inline,
+    Secret,
+    /// The version is not known, so a new token gets what every version reads.
+    Both,
+}
+
+impl RancherVersion {
+    /// The release that the version names. A development build names none.
+    pub fn release(&self) -> Option<Release> {
+        let numbers = self.0.trim().trim_start_matches('v').split(['-', '+']).next()?;
+        let mut numbers = numbers.split('.').map(|number| number.parse().ok());
+        let release = (numbers.next()??, numbers.next()??, numbers.next().flatten().unwrap_or(0));
+        Some(release).filter(|(major, ..)| *major >= 2)
+    }
+
+    pub fn hash_layout(&self) -> HashLayout {
+        match self.release() {
+            Some(release) if release >= FIRST_WITH_SECRETS => HashLayout::Secret,
+            Some(_) => HashLayout::Inline,
+            None => HashLayout::Both,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn a_development_build_gets_a_layout_that_every_version_reads() {
+        for value in ["", "dev", "master-head", "v2", "4f1c9a2", "1.5-x"] {
+            assert_eq!(RancherVersion(value.into()).hash_layout(), HashLayout::Both, "{value}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::util::testing::seeded())]
+
+        #[test]
+        fn versions_are_compared_as_numbers(minor in 0..200u32, rest in r"(\.[0-9]{1,2})?(-[a-z0-9.-]{1,9})?") {
+            let layout = RancherVersion(format!("v2.{minor}{rest}")).hash_layout();
+            prop_assert_eq!(layout, if minor < 13 { HashLayout::Inline } else { HashLayout::Secret });
+        }
+    }
+}

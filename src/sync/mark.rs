@@ -1,0 +1,26 @@
+//! The mark by which a proxy tells a directory that is kept current from one that was abandoned.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{collection::Collection, copy::Owner, step::Step, view::View};
+use crate::rancher::directory::{ACCESS_NAME, Access};
+
+const RENEWAL_INTERVAL: SignedDuration = SignedDuration::from_hours(24);
+
+/// The write that renews the mark, if that is due and all sources of the directory can be read. The caller must have
+/// seen that the view is current, and that no write to the directory is failing.
+pub(super) fn renewal(view: &View, on: bool) -> Option<Step> {
+    let is_followed = view.wants_directory(on)
+        && view.rancher.memberships.is_available()
+        && view.downstream.covers_directory();
+    let copy = view
+        .downstream
+        .access
+        .get(ACCESS_NAME)
+        .filter(|copy| is_followed && copy.meta.owner == Owner::Sync)?;
+    let now = Timestamp::now();
+    if copy.spec.as_ref()?.synced_at.is_some_and(|mark| now.duration_since(mark).abs() < RENEWAL_INTERVAL) {
+        return None;
+    }
+    Step::amend(Collection::Access, ACCESS_NAME, &copy.meta, Some(Access::mark(now)))
+}
