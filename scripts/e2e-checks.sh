@@ -200,7 +200,7 @@ every_address_answers() {
   done
 }
 
-audit_log() { admin logs --selector app.kubernetes.io/component=proxy -c ace-proxy --tail -1; }
+audit_log() { ace_in_pod audit --all --output json "$AUDIT_FOLDER" 2>/dev/null; }
 requests_made() { grep -c . "$WORK/statuses"; }
 
 start_requests() {

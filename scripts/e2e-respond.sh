@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The checks of scripts/e2e for locks, sessions and recordings. Each takes a protocol.
+# The checks of scripts/e2e for locks, sessions and recordings. All but the last take a protocol.
 
 a_lock_cuts_an_exec_and_an_attach_and_says_why() {
   local lock exec_pid attach_pid
@@ -63,6 +63,21 @@ an_exec_with_no_terminal_is_recorded_around_its_binary_output() {
   [ ${#cast} -lt 100000 ] || die "the recording has ${#cast} characters"
 }
 
+recordings_and_audit_records_outlive_an_upgrade() {
+  local pods sessions done_by_user
+  pods=$(proxy_pods)
+  sessions=$(ace_in_pod recording list --user e2e-user --since 7d)
+  upgrade --set-string podAnnotations.e2e=upgraded
+  admin rollout status deployment/ace-proxy --timeout 300s >/dev/null
+  eventually 90 "the old pods to go" only_three_pods
+  ! grep -Fx "$pods" <<<"$(proxy_pods)" || die "an old pod is still there"
+  same "the sessions" "$sessions" "$(ace_in_pod recording list --user e2e-user --since 7d)"
+  recording_holds websocket-42 'exit code 7'
+  done_by_user=$(ace_in_pod audit --user e2e-user --since 7d "$AUDIT_FOLDER" 2>/dev/null)
+  expect "101  get  [^ ]*/exec.*recording" "$done_by_user"
+  expect "101  create  [^ ]*/exec.*recording" "$done_by_user"
+}
+
 # ---- What these checks are made of ----
 
 # open_exec TOKEN: leaves an exec running as the last job.
@@ -84,12 +99,15 @@ session_id() { ace session list | awk -v kind="$1" '$5 == kind { print $1 }'; }
 sessions_are() { same "the sessions" "$1" "$(ace session list | awk 'NR > 1 { print $5 }' | sort | xargs)"; }
 recording_holds() { expect "$2" "$(recording_of "$1")"; }
 
-# recording_of TEXT: prints the recording that holds TEXT, from whichever pod has it.
+# recording_of TEXT: prints the newest recording that holds TEXT.
 recording_of() {
-  local pod
-  for pod in $(proxy_pods | cut -d ' ' -f 1); do
-    # shellcheck disable=SC2016 # for the pod's shell
-    admin exec "$pod" -c reader -- sh -c 'grep -ls -e "$0" /recordings/*.cast | xargs -r cat' "$1"
+  local id cast
+  for id in $(ace_in_pod recording list --pod "$NAMESPACE/box" | awk 'NR > 1 { print $1 }' | tac); do
+    cast=$(ace_in_pod recording cat "$id")
+    if [[ $cast == *"$1"* ]]; then
+      echo "$cast"
+      return
+    fi
   done
 }
 

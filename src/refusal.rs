@@ -60,6 +60,7 @@ reasons! {
     UrlTooLong => URI_TOO_LONG, "url_too_long";
     SlowReply => REQUEST_TIMEOUT, "slow_reply";
     RateLimited => TOO_MANY_REQUESTS, "rate_limited";
+    AuditBacklog => TOO_MANY_REQUESTS, "audit_backlog";
     HeadersTooLarge => REQUEST_HEADER_FIELDS_TOO_LARGE, "headers_too_large";
     UpstreamUnreachable => BAD_GATEWAY, "upstream_unreachable";
     SwitchedOff => SERVICE_UNAVAILABLE, "switched_off";

@@ -99,6 +99,8 @@ audit:
   maxBodyBytes: 65536
   # native, or kubernetes for audit.k8s.io/v1 Events.
   format: native
+  # The cluster's name in each record. Empty: its id in Rancher if Rancher or Fleet installs this chart, or else `fqdn`.
+  cluster: ""
 
 locks:
   # Let nobody in while RBAC keeps the locks from the proxy.
@@ -110,8 +112,10 @@ recording:
   # Also keep what is typed, passwords included.
   input: false
   # Refuse or end a session that cannot be recorded.
-  required: false
+  required: true
   maxMiB: 4096
+  # No recording is deleted to make room until it is this old.
+  minAge: 7d
 
 # Any key of the config file's `limits`, such as {requestsPerSecondPerUser: 50, maxCacheAge: 10m}.
 limits: {}
@@ -165,6 +169,8 @@ podSecurityContext:
   runAsUser: 65532
   runAsGroup: 65532
   fsGroup: 65532
+  # Otherwise the kubelet would go through every recording before each start.
+  fsGroupChangePolicy: OnRootMismatch
   seccompProfile:
     type: RuntimeDefault
 securityContext:
@@ -187,10 +193,10 @@ topologySpreadConstraints: []
 # Entries for /etc/hosts, such as {ip: 10.0.0.5, hostnames: [login.example.com]}.
 hostAliases: []
 
-# The source of the volume `audit`, which is mounted at /var/log/ace-proxy. Empty: an emptyDir.
+# The sources of the volumes `audit`, at /var/log/ace-proxy, and `ace-proxy-recordings`, at /var/lib/ace-proxy/recordings.
+# An audit file and recording each need one that outlives the pods and that all replicas share, such as
+# {persistentVolumeClaim: {claimName: recordings}} for a claim with ReadWriteMany.
 auditVolume: {}
-# The source of the volume `ace-proxy-recordings`, at /var/lib/ace-proxy/recordings, such as
-# {persistentVolumeClaim: {claimName: recordings}}. Replicas may share one. Empty: an emptyDir, which goes with its pod.
 recordingVolume: {}
 extraEnv: []
 extraVolumes: []

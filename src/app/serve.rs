@@ -39,8 +39,10 @@ use crate::{
     util::files::Files,
 };
 
-/// How long to wait for the streams' ends to be sent, again for the sessions to be withdrawn, and again for the audit log to be written.
+/// How long to wait for the streams' ends to be sent, and again for the sessions to be withdrawn.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long to wait for an audit log that is slow but has not stalled.
+const AUDIT_FLUSH_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub async fn serve(inputs: Inputs, workers: NonZeroUsize) -> Result<(), AppError> {
     let mut signals = StopSignals::listen().map_err(AppError::Signals)?;
@@ -105,7 +107,7 @@ pub async fn serve(inputs: Inputs, workers: NonZeroUsize) -> Result<(), AppError
     let _ = timeout(FLUSH_TIMEOUT, proxy.end_streams()).await;
     let _ = timeout(FLUSH_TIMEOUT, publisher.withdraw()).await;
     if let Some(auditor) = &proxy.snapshot().auditor {
-        let _ = timeout(FLUSH_TIMEOUT, auditor.log.flushed()).await;
+        let _ = timeout(AUDIT_FLUSH_TIMEOUT, auditor.log.flush()).await;
     }
     info!("stopped");
     Ok(())
@@ -156,6 +158,15 @@ impl Health for ServeHealth {
         export_sources(scrape, &[upstream], Some(self.config.lock().clone()));
         self.rights.export(scrape);
         self.proxy.budget.export(scrape);
+        let is_stalled = snapshot.auditor.as_ref().is_some_and(|auditor| auditor.log.is_stalled());
+        scrape.gauge(
+            "audit_stalled",
+            "1 while the audit log takes nothing, and requests do not wait for it",
+            is_stalled,
+        );
+        if let Some(recorder) = &snapshot.recorder {
+            recorder.export(scrape);
+        }
         export_authentication(scrape, &self.proxy.metrics, snapshot.authenticator.as_ref());
     }
 }

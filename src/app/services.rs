@@ -6,9 +6,9 @@ use tokio::sync::watch;
 
 use super::settings::Settings;
 use crate::{
-    audit::{AuditLog, Auditor, OpenError},
+    audit::Auditor,
     authn::{Authenticator, DirectoryCache, Passthrough, RancherTokens, SignIn, SlowHashes, TokenCache},
-    config::{Audit, Limits, Namespace},
+    config::{Limits, Namespace},
     k8s::Client,
     locks::LockCache,
     proxy::{RateLimit, Snapshot},
@@ -21,6 +21,8 @@ use crate::{
 
 /// What outlives every reload.
 pub(super) struct Services {
+    /// The address of the apiserver that the process started with.
+    apiserver: String,
     pub upstream: Upstream,
     pub slow_hashes: Arc<SlowHashes>,
     pub changes: watch::Sender<()>,
@@ -30,6 +32,7 @@ pub(super) struct Services {
 impl Services {
     pub(super) fn new(cluster: Cluster, limits: &Limits) -> Self {
         Self {
+            apiserver: cluster.server(),
             upstream: Upstream::start(cluster),
             slow_hashes: Arc::new(SlowHashes::new(limits)),
             changes: watch::Sender::new(()),
@@ -79,9 +82,12 @@ impl Services {
     ) -> Result<Snapshot, YamlError> {
         let config = &settings.config;
         let limits = &config.limits;
-        let auditor = config.audit.as_ref().map(|audit| self.auditor(audit, previous)).transpose();
+        let auditor = config.audit.as_ref().map(|audit| {
+            let running = previous.and_then(|previous| previous.auditor.as_ref());
+            Auditor::new(audit, &self.apiserver, running, &self.metrics.audit_dropped)
+        });
         // Nothing below can fail, so nothing is started for settings that are then refused.
-        let auditor = auditor.map_err(|error| settings.document.error("audit.path", error))?;
+        let auditor = auditor.transpose().map_err(|error| settings.document.error("audit.path", error))?;
         let rate_limit = RateLimit::new(limits).map(|wanted| {
             let current = previous.and_then(|previous| previous.rate_limit.clone());
             current.filter(|current| current.is_same_as(&wanted)).unwrap_or_else(|| Arc::new(wanted))
@@ -103,14 +109,6 @@ impl Services {
             auditor,
             recorder,
         })
-    }
-
-    fn auditor(&self, audit: &Audit, previous: Option<&Snapshot>) -> Result<Auditor, OpenError> {
-        let log = match previous.and_then(|previous| previous.auditor.as_ref()) {
-            Some(running) if running.log.path == audit.path => running.log.clone(),
-            _ => Arc::new(AuditLog::open(audit, self.metrics.audit_dropped.clone())?),
-        };
-        Ok(Auditor { log, level: audit.level, max_body_bytes: audit.max_body_bytes, format: audit.format })
     }
 
     fn authenticator(&self, settings: &Settings, previous: Option<&Snapshot>) -> Authenticator {

@@ -1,8 +1,9 @@
 //! What of a request's headers and bodies may go in the audit log.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, io::Read};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use flate2::read::MultiGzDecoder;
 use http::HeaderMap;
 use serde::{Serialize, Serializer, ser::SerializeMap};
 
@@ -36,13 +37,34 @@ pub struct CapturedBody {
     omitted: Option<&'static str>,
     kept: Vec<u8>,
     limit: usize,
+    /// The bytes on the wire.
     size: usize,
+    is_truncated: bool,
 }
 
 impl CapturedBody {
     pub fn new(info: &RequestInfo, limit: usize) -> Self {
         let omitted = holds_secrets(info).then_some("secret").or(info.is_long_running().then_some("stream"));
-        Self { omitted, kept: Vec::new(), limit: if omitted.is_some() { 0 } else { limit }, size: 0 }
+        Self { omitted, ..Self::with_limit(if omitted.is_some() { 0 } else { limit }) }
+    }
+
+    pub fn with_limit(limit: usize) -> Self {
+        Self { omitted: None, kept: Vec::new(), limit, size: 0, is_truncated: false }
+    }
+
+    pub fn kept(&self) -> &[u8] {
+        &self.kept
+    }
+
+    /// Replaces what was kept of a gzipped body with its content, up to the same limit.
+    pub fn decompress(&mut self) {
+        let mut content = Vec::new();
+        let read = MultiGzDecoder::new(&self.kept[..]).take(self.limit as u64 + 1).read_to_end(&mut content);
+        if !content.is_empty() {
+            self.is_truncated = read.is_err() || content.len() > self.limit;
+            content.truncate(self.limit);
+            self.kept = content;
+        }
     }
 
     pub fn is_absent(body: &Option<Self>) -> bool {
@@ -65,6 +87,7 @@ impl CapturedBody {
         let before = self.kept.capacity();
         self.size += data.len();
         self.kept.extend_from_slice(&data[..data.len().min(self.limit - self.kept.len())]);
+        self.is_truncated = self.size > self.kept.len();
         self.kept.capacity() - before
     }
 }
@@ -88,7 +111,7 @@ impl Serialize for CapturedBody {
             map.serialize_entry("omitted", why)?;
             return map.end();
         }
-        let is_truncated = self.size > self.kept.len();
+        let is_truncated = self.is_truncated;
         match str::from_utf8(&self.kept) {
             Ok(text) => map.serialize_entry("text", text)?,
             // The cap fell inside a character.

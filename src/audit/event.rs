@@ -6,13 +6,15 @@ use serde_json::{Map, Value, json};
 use super::{
     capture::CapturedBody,
     record::{AuditRecord, Stage},
+    summary::Summary,
 };
 use crate::{
     identity::{AUTHENTICATED_GROUP, UserInfo},
     refusal::REFUSAL_PREFIX,
 };
 
-const ANNOTATION_PREFIX: &str = "ace-proxy.internal/";
+pub(super) const ANNOTATION_PREFIX: &str = "ace-proxy.internal/";
+const DECISION: &str = "authorization.k8s.io/decision";
 
 pub(super) fn to_event(record: &AuditRecord, received_at: Timestamp) -> Value {
     let is_kept = |body: &Option<CapturedBody>| body.as_ref().is_some_and(|body| !body.is_omitted());
@@ -41,10 +43,36 @@ pub(super) fn to_event(record: &AuditRecord, received_at: Timestamp) -> Value {
         "stageTimestamp": format!("{:.6}", record.timestamp),
     });
     event["annotations"] = annotations(record, &event).into();
+    if let Some(decision) = record.decision {
+        event["annotations"][DECISION] = json!(decision);
+    }
     if let Some(fields) = event.as_object_mut() {
         fields.retain(|_, value| !value.is_null());
     }
     event
+}
+
+/// A summary as an Event for no request, so that a parser of Events takes every line.
+pub(super) fn summary_to_event(summary: &Summary) -> Value {
+    let annotations = as_annotations([
+        ("cluster", json!(summary.origin.cluster)),
+        ("replica", json!(summary.origin.replica)),
+        ("stage", json!(summary.stage)),
+        ("omitted", json!(summary.omitted)),
+    ]);
+    json!({
+        "kind": "Event",
+        "apiVersion": "audit.k8s.io/v1",
+        "level": "Metadata",
+        "auditID": summary.audit_id,
+        "stage": "ResponseComplete",
+        "requestURI": "",
+        "verb": "",
+        "user": {},
+        "requestReceivedTimestamp": format!("{:.6}", summary.omitted.from),
+        "stageTimestamp": format!("{:.6}", summary.timestamp),
+        "annotations": annotations,
+    })
 }
 
 /// A `UserInfo` with the group that the apiserver adds.
@@ -73,7 +101,9 @@ fn annotations(record: &AuditRecord, event: &Value) -> Map<String, Value> {
         _ => Value::Null,
     };
     let refusal = record.refusal.as_ref();
-    let values = [
+    as_annotations([
+        ("cluster", json!(record.origin.cluster)),
+        ("replica", json!(record.origin.replica)),
         ("credential", json!(record.credential)),
         ("token-name", json!(record.token_name)),
         ("refusal", json!(refusal.map(|refusal| refusal.reason))),
@@ -85,7 +115,10 @@ fn annotations(record: &AuditRecord, event: &Value) -> Map<String, Value> {
         ("response-headers", json!(record.response_headers)),
         ("request-body", unless_whole(&record.request_body, "requestObject")),
         ("response-body", unless_whole(&record.response_body, "responseObject")),
-    ];
+    ])
+}
+
+fn as_annotations<const N: usize>(values: [(&str, Value); N]) -> Map<String, Value> {
     let present = values.into_iter().filter(|(_, value)| !value.is_null());
     let as_text = |value: Value| if value.is_string() { value } else { value.to_string().into() };
     present.map(|(key, value)| (format!("{ANNOTATION_PREFIX}{key}"), as_text(value))).collect()

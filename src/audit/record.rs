@@ -11,9 +11,12 @@ use std::{
 
 use jiff::Timestamp;
 use serde::Serialize;
-use serde_json::value::RawValue;
+use serde_json::Value;
 
-use super::capture::{CapturedBody, CapturedHeaders};
+use super::{
+    capture::{CapturedBody, CapturedHeaders},
+    outcome::Decision,
+};
 use crate::identity::{Name, UserInfo};
 
 #[derive(Serialize)]
@@ -22,6 +25,8 @@ pub(super) struct AuditRecord {
     pub timestamp: Timestamp,
     pub audit_id: String,
     pub stage: Stage,
+    #[serde(flatten)]
+    pub origin: Arc<Origin>,
     pub source: SocketAddr,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub user_agent: Option<String>,
@@ -36,10 +41,12 @@ pub(super) struct AuditRecord {
     pub method: String,
     pub verb: Cow<'static, str>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub object_ref: Option<Box<RawValue>>,
+    pub object_ref: Option<Value>,
     pub uri: String,
     /// Null if the client left before there was a response.
     pub status: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub decision: Option<Decision>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refusal: Option<RecordedRefusal>,
     pub duration_ms: f64,
@@ -56,6 +63,20 @@ pub(super) struct AuditRecord {
     pub request_body: Option<CapturedBody>,
     #[serde(skip_serializing_if = "CapturedBody::is_absent")]
     pub response_body: Option<CapturedBody>,
+}
+
+/// Where a record was made.
+#[derive(Serialize)]
+pub(super) struct Origin {
+    pub cluster: String,
+    pub replica: &'static str,
+}
+
+/// One line of the log.
+pub(super) fn to_line(value: &impl Serialize) -> Vec<u8> {
+    let mut line = serde_json::to_vec(value).expect("a record has only text keys");
+    line.push(b'\n');
+    line
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]

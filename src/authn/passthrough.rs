@@ -8,7 +8,7 @@ use k8s_openapi::api::authentication::v1::{SelfSubjectReview, UserInfo};
 
 use super::jwt::Digest;
 use crate::{
-    identity::{Claims, ExtraKey, IdentityError, Name},
+    identity::{ANONYMOUS_USER, Claims, ExtraKey, IdentityError, Name},
     refusal::{Reason, Refusal},
     request::CallersImpersonation,
     upstream::{Forwarder, Outbound},
@@ -21,7 +21,6 @@ const MAX_CACHED_BYTES: u64 = 8 << 20;
 /// About what a cache entry takes beside its claims.
 const ENTRY_BYTES: usize = 256;
 const MAX_REVIEW_BYTES: usize = 1 << 20;
-const ANONYMOUS_USER: &str = "system:anonymous";
 
 /// A token for the apiserver, and whom the apiserver takes its holder for.
 #[derive(Clone)]

@@ -52,5 +52,5 @@ pub fn queued_piece(length: usize) -> usize {
 
 /// What follows the frames of an exec or attach, with the window of SPDY's headers.
 pub const DECODER: usize = 64 << 10;
-/// A recording's frames, and the lines that wait to be written or are being written.
-pub const RECORDING: usize = 1 << 20;
+/// A recording and its task, without the lines that wait to be written.
+pub const RECORDING: usize = 6 << 10;

@@ -10,10 +10,10 @@ use super::{
     cluster::ClusterArgs,
     lock_check::Check,
     output::{Format, note, print},
-    terminal::{self, SecretParser, or_dash, time},
+    terminal::{self, SecretParser, or_dash, parse_user, time},
 };
 use crate::{
-    identity::{AUTHENTICATED_GROUP, Name},
+    identity::AUTHENTICATED_GROUP,
     locks::{self, KnownNames, Lock, LockDefect, Target, TargetKind},
     rancher::{
         TokenName,
@@ -86,11 +86,6 @@ struct Create {
     lifetime: Option<Lifetime>,
 }
 
-pub(super) fn parse_user(text: &str) -> Result<String, &'static str> {
-    let name = Name::new("user", text).map(|_| text.to_owned());
-    name.map_err(|_| "a user cannot be empty, hold a control character, or begin or end with white space")
-}
-
 fn parse_lock_name(text: &str) -> Result<String, &'static str> {
     is_dns_subdomain(text).then(|| text.to_owned()).ok_or("give a name that `ace-proxy lock list` shows")
 }
@@ -121,7 +116,8 @@ enum Lookup {
 
 impl Create {
     async fn run(self, ace: &AceApi) -> anyhow::Result<()> {
-        let (target, lookup) = self.look_up(ace).await?;
+        let (looked_up, creator) = tokio::join!(self.look_up(ace), ace.client.whoami());
+        let (target, lookup) = looked_up?;
         let lock = Lock {
             name: format!("lock-{}", random_hex::<6>()).into(),
             is_exact: self.exact && target.kind == TargetKind::User,
@@ -130,6 +126,8 @@ impl Create {
             reason: self.reason.unwrap_or_default().into(),
             expires_at: self.lifetime.and_then(|lifetime| lifetime.end(Timestamp::now())),
             created_at: None,
+            // A lock is urgent, and is written even if its creator cannot be learnt.
+            created_by: creator.ok().flatten().map(Box::from),
         };
         locks::create(ace, &lock).await?;
         print(&format!("{}\n", lock.name))?;
@@ -202,6 +200,7 @@ struct Row<'a> {
     reason: Option<&'a str>,
     expires_at: Option<Timestamp>,
     created_at: Option<Timestamp>,
+    created_by: Option<&'a str>,
     #[serde(skip)]
     has_unreadable_end: bool,
 }
@@ -217,7 +216,7 @@ async fn list(ace: &AceApi, output: Format) -> anyhow::Result<()> {
     for row in &rows {
         row.problem.iter().for_each(|problem| note(&format!("{}: {problem}", row.name)));
     }
-    let header = ["NAME", "KIND", "TARGET", "LOGIN", "STATE", "EXPIRES", "MATCHES", "REASON"];
+    let header = ["NAME", "KIND", "TARGET", "LOGIN", "STATE", "EXPIRES", "MATCHES", "CREATED-BY", "REASON"];
     print(&match output {
         Format::Json => terminal::json(&rows)?,
         Format::Text => terminal::table(header, rows.iter().map(Row::cells)),
@@ -241,11 +240,12 @@ impl<'a> Row<'a> {
             reason: Some(&*lock.reason).filter(|reason| !reason.is_empty()),
             expires_at: lock.expires_at,
             created_at: lock.created_at,
+            created_by: lock.created_by.as_deref(),
             has_unreadable_end: lock.defect == Some(LockDefect::UnreadableEnd),
         }
     }
 
-    fn cells(&self) -> [String; 8] {
+    fn cells(&self) -> [String; 9] {
         let expires = match self.expires_at {
             Some(_) => time(self.expires_at),
             None if self.has_unreadable_end => "unreadable".into(),
@@ -259,6 +259,7 @@ impl<'a> Row<'a> {
             self.state.into(),
             expires,
             self.matches.into(),
+            or_dash(self.created_by),
             or_dash(self.reason),
         ]
     }

@@ -3,7 +3,10 @@
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 
-use super::{lock::parse_user, output::print, terminal::SecretParser};
+use super::{
+    output::print,
+    terminal::{SecretParser, parse_user},
+};
 use crate::{
     identity::Claims,
     locks::{self, KnownNames},

@@ -1,5 +1,6 @@
 //! The command line: one file a subcommand.
 
+mod audit;
 mod check_config;
 mod cluster;
 pub mod crds;
@@ -14,6 +15,8 @@ mod lock_check;
 mod logging;
 mod manual;
 mod output;
+mod period;
+mod recording;
 mod reserved;
 mod serve;
 mod session;
@@ -59,6 +62,8 @@ enum Command {
     Token(token::Args),
     Lock(lock::Args),
     Session(session::Args),
+    Recording(recording::Args),
+    Audit(audit::Args),
     Kubeconfig(kubeconfig::Args),
     Doctor(doctor::Args),
     Webhook(webhook::Args),
@@ -109,6 +114,8 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             Command::Token(args) => args.run().await,
             Command::Lock(args) => args.run().await,
             Command::Session(args) => args.run().await,
+            Command::Recording(args) => args.run(),
+            Command::Audit(args) => args.run(),
             Command::Kubeconfig(args) => args.run().await,
             Command::Doctor(args) => args.run().await,
             Command::Sync(args) => args.run().await,

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::{
+    identity::Name,
     locks::MAX_REASON_BYTES,
     util::text::{escaped, printable},
 };
@@ -16,11 +17,12 @@ const COLUMN_GAP: usize = 3;
 
 /// Indented JSON that means what `value` does, with nothing in it for a terminal to act on.
 pub fn json(value: &impl Serialize) -> serde_json::Result<String> {
-    let text = serde_json::to_string_pretty(value)?;
-    Ok(text
-        .lines()
-        .map(|line| escaped(line, |active| format!("\\u{:04x}", u32::from(active))) + "\n")
-        .collect())
+    Ok(inert_json(&serde_json::to_string_pretty(value)?))
+}
+
+/// The same JSON, in whole lines, with every character that a terminal could act on escaped.
+pub fn inert_json(text: &str) -> String {
+    text.lines().map(|line| escaped(line, |active| format!("\\u{:04x}", u32::from(active))) + "\n").collect()
 }
 
 /// Aligned columns, one line a row.
@@ -64,6 +66,12 @@ pub fn or_dash(text: Option<impl Into<String>>) -> String {
 /// A table's cell for a time.
 pub fn time(time: Option<Timestamp>) -> String {
     or_dash(time.map(|time| format!("{time:.0}")))
+}
+
+/// Parses a user name, a login name or a principal.
+pub fn parse_user(text: &str) -> Result<String, &'static str> {
+    let name = Name::new("user", text).map(|_| text.to_owned());
+    name.map_err(|_| "a user cannot be empty, hold a control character, or begin or end with white space")
 }
 
 /// Parses a reason or a description.

@@ -120,7 +120,8 @@ async fn list(
     } else if let Some(error) = listing.unreadable_locks {
         note(&format!("an active token may be locked, since the locks cannot be read: {error}"));
     }
-    let header = ["NAME", "USER", "STATE", "EXPIRES", "LAST-USED", "MANAGED-BY", "LOGIN", "DESCRIPTION"];
+    let header =
+        ["NAME", "USER", "STATE", "EXPIRES", "LAST-USED", "MANAGED-BY", "LOGIN", "CREATED-BY", "DESCRIPTION"];
     print(&match output {
         Format::Json => terminal::json(&listing.tokens)?,
         Format::Text => terminal::table(header, listing.tokens.into_iter().map(row)),
@@ -129,7 +130,7 @@ async fn list(
     listing.unknown_user.map_or(Ok(()), |why| Err(anyhow::anyhow!(why)))
 }
 
-fn row(token: Summary) -> [String; 8] {
+fn row(token: Summary) -> [String; 9] {
     let is_endless = token.expires_at.is_none() && token.state != "malformed";
     [
         token.name,
@@ -139,6 +140,7 @@ fn row(token: Summary) -> [String; 8] {
         time(token.last_used_at),
         or_dash(token.managed_by),
         or_dash(token.login_name),
+        or_dash(token.created_by),
         or_dash(token.description),
     ]
 }

@@ -3,6 +3,7 @@
 use std::{
     net::SocketAddr,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use serde::Deserialize;
@@ -234,6 +235,8 @@ pub struct Audit {
     #[serde(deserialize_with = "super::values::within::<_, 0, { 1 << 20 }>")]
     pub max_body_bytes: usize,
     pub format: AuditFormat,
+    /// The name that each record gives this cluster.
+    pub cluster: Option<String>,
 }
 
 impl Audit {
@@ -244,7 +247,13 @@ impl Audit {
 
 impl Default for Audit {
     fn default() -> Self {
-        Self { level: 0, path: "-".into(), max_body_bytes: 64 << 10, format: AuditFormat::default() }
+        Self {
+            level: 0,
+            path: "-".into(),
+            max_body_bytes: 64 << 10,
+            format: AuditFormat::default(),
+            cluster: None,
+        }
     }
 }
 
@@ -265,10 +274,19 @@ pub struct RecordingConfig {
     pub required: bool,
     #[serde(rename = "maxMiB", deserialize_with = "super::values::within::<_, 8, 100_000_000>")]
     pub max_mib: usize,
+    /// No recording is deleted until it is this old.
+    #[serde(deserialize_with = "super::values::retention")]
+    pub min_age: Duration,
 }
 
 impl Default for RecordingConfig {
     fn default() -> Self {
-        Self { path: PathBuf::new(), input: false, required: false, max_mib: 4096 }
+        Self {
+            path: PathBuf::new(),
+            input: false,
+            required: true,
+            max_mib: 4096,
+            min_age: Duration::from_hours(7 * 24),
+        }
     }
 }

@@ -83,6 +83,11 @@ pub(super) fn address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Sock
     parse_address(&String::deserialize(deserializer)?).map_err(D::Error::custom)
 }
 
+/// A duration that is no timeout, and so may be years.
+pub(super) fn retention<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    parse_duration(&String::deserialize(deserializer)?).map_err(D::Error::custom)
+}
+
 pub(super) fn duration_or_zero<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     match parse_duration(&String::deserialize(deserializer)?).map_err(D::Error::custom)? {
         duration if duration > LONGEST_TIMEOUT => Err(D::Error::custom("must be at most 365d")),

@@ -2,21 +2,15 @@
 
 use futures_util::future::join_all;
 use http::StatusCode;
-use serde_json::Value;
 
 use super::finding::{Finding, expiry};
 use crate::{
     config::Namespace,
+    identity::ANONYMOUS_USER,
     k8s::{ApiError, Client, Resource},
     rancher::ace::{AceApi, TOKENS, USER_ATTRIBUTES},
-    upstream::{
-        WHOAMI_PATH,
-        credential::{Cluster, ClusterSource},
-        whoami_question,
-    },
+    upstream::credential::{Cluster, ClusterSource},
 };
-
-const ANONYMOUS: &str = "system:anonymous";
 
 /// Connects to the downstream cluster. `None` if nothing more can be learned from this cluster.
 pub async fn reach(
@@ -57,9 +51,9 @@ pub async fn reach(
         }
     };
     findings.push(Finding::ok("cluster.reachable", format!("{server} answers as {version}")));
-    match whoami(&client).await {
-        Ok(Some(user)) if user == ANONYMOUS => {
-            let message = format!("the apiserver sees no credential, only {ANONYMOUS}");
+    match client.whoami().await {
+        Ok(Some(user)) if user == ANONYMOUS_USER => {
+            let message = format!("the apiserver sees no credential, only {ANONYMOUS_USER}");
             findings.push(Finding::fail(CREDENTIAL, message, REPLACE));
             return None;
         }
@@ -72,18 +66,6 @@ pub async fn reach(
         )),
     }
     Some(AceApi { client, namespace: namespace.clone() })
-}
-
-/// Whose the credential is. `None` before Kubernetes 1.28, and for a user who may not ask.
-async fn whoami(client: &Client) -> Result<Option<String>, ApiError> {
-    match client.post::<Value>(WHOAMI_PATH, &whoami_question()).await {
-        Ok(review) => {
-            Ok(Some(review["status"]["userInfo"]["username"].as_str().ok_or(ApiError::Garbled)?.into()))
-        }
-        Err(error) if error.to_string().contains(ANONYMOUS) => Ok(Some(ANONYMOUS.into())),
-        Err(error) if error.is(StatusCode::NOT_FOUND) || error.is(StatusCode::FORBIDDEN) => Ok(None),
-        Err(error) => Err(error),
-    }
 }
 
 pub async fn reach_management(source: &ClusterSource) -> Result<Client, Finding> {

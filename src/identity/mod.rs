@@ -18,7 +18,9 @@ pub use self::{
     admitted::Identity,
     claims::Claims,
     impersonation::{Authorizer, REVIEWS_IN_FLIGHT},
-    name::{AUTHENTICATED_GROUP, ExtraKey, IdentityError, Name, is_impersonation, service_account},
+    name::{
+        ANONYMOUS_USER, AUTHENTICATED_GROUP, ExtraKey, IdentityError, Name, is_impersonation, service_account,
+    },
     naming::Naming,
     user_info::UserInfo,
 };

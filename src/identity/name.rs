@@ -11,6 +11,7 @@ use crate::util::names::{is_dns_label, is_dns_subdomain};
 pub const IMPERSONATE_USER: HeaderName = HeaderName::from_static("impersonate-user");
 pub const IMPERSONATE_GROUP: HeaderName = HeaderName::from_static("impersonate-group");
 pub const IMPERSONATE_UID: HeaderName = HeaderName::from_static("impersonate-uid");
+pub const ANONYMOUS_USER: &str = "system:anonymous";
 pub const AUTHENTICATED_GROUP: &str = "system:authenticated";
 const EXTRA_PREFIX: &str = "impersonate-extra-";
 const REMOTE_EXTRA_PREFIX: &str = "x-remote-extra-";

@@ -12,6 +12,10 @@ use super::{admitted::Identity, claims::Claims};
 pub struct UserInfo(Identity);
 
 impl UserInfo {
+    pub fn name(&self) -> &str {
+        self.0.user().as_str()
+    }
+
     /// The user whom this one asks to impersonate, whether or not they may.
     pub fn impersonating(&self, target: &Claims) -> Self {
         Self(self.0.acting_as(target.clone()))

@@ -12,7 +12,10 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{circuit_breaker::CircuitBreaker, error::ApiError};
-use crate::upstream::{OwnService, Upstream, credential::Cluster};
+use crate::{
+    identity::ANONYMOUS_USER,
+    upstream::{OwnService, Upstream, WHOAMI_PATH, credential::Cluster, whoami_question},
+};
 
 /// How long a request may take, retries included. A list or a watch gets it anew for each piece.
 pub const DEADLINE: Duration = Duration::from_secs(15);
@@ -86,6 +89,18 @@ impl Client {
     ) -> Result<T, ApiError> {
         let object = serde_json::to_vec(object).map_err(ApiError::failed)?;
         self.call(kube::core::Request::new(path).create(&PostParams::default(), object)?).await
+    }
+
+    /// Whose the credential is. `None` before Kubernetes 1.28, and for a user who may not ask.
+    pub async fn whoami(&self) -> Result<Option<String>, ApiError> {
+        match self.post::<Value>(WHOAMI_PATH, &whoami_question()).await {
+            Ok(review) => {
+                Ok(Some(review["status"]["userInfo"]["username"].as_str().ok_or(ApiError::Garbled)?.into()))
+            }
+            Err(error) if error.to_string().contains(ANONYMOUS_USER) => Ok(Some(ANONYMOUS_USER.into())),
+            Err(error) if error.is(StatusCode::NOT_FOUND) || error.is(StatusCode::FORBIDDEN) => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 
     pub(super) async fn call<T: DeserializeOwned>(&self, request: Request<Vec<u8>>) -> Result<T, ApiError> {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     k8s::{Definition, Object, Resource},
-    rancher::{Bearer, TokenName},
+    rancher::{Bearer, CREATED_BY, TokenName},
     refusal::{Reason, Refusal},
     util::clock::parse_time,
 };
@@ -78,6 +78,7 @@ pub struct Lock {
     pub reason: Box<str>,
     pub expires_at: Option<Timestamp>,
     pub created_at: Option<Timestamp>,
+    pub created_by: Option<Box<str>>,
 }
 
 impl Lock {
@@ -124,6 +125,7 @@ impl Lock {
             reason: spec["reason"].as_str().unwrap_or_default().into(),
             expires_at,
             created_at: object.metadata.creation_timestamp,
+            created_by: object.annotation(CREATED_BY).map(Box::from),
         })
     }
 
@@ -138,6 +140,9 @@ impl Lock {
         let mut fields = json!({"spec": spec});
         if self.is_exact {
             fields["metadata"]["annotations"][EXACT] = "true".into();
+        }
+        if let Some(creator) = &self.created_by {
+            fields["metadata"]["annotations"][CREATED_BY] = json!(creator);
         }
         fields
     }
@@ -213,7 +218,7 @@ mod tests {
         ) {
             let expires_at = end.map(|second| Timestamp::from_second(second).unwrap());
             let target = Target { kind, name: name.into() };
-            let lock = Lock { name: "l".into(), target, is_exact, defect: None, reason: reason.into(), expires_at, created_at: None };
+            let lock = Lock { name: "l".into(), target, is_exact, defect: None, reason: reason.into(), expires_at, created_at: None, created_by: Some("me".into()) };
             prop_assert_eq!(Lock::decode(&Object::named("l", lock.encode())), Some(lock));
         }
     }

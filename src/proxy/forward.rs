@@ -10,7 +10,7 @@ use super::{
     forbidden::check_own_rights,
     impersonate::{Authorized, Route},
     response_body::ResponseBody,
-    stream::{Asked, Lease, Reply, Tap, Tunnel},
+    stream::{Asked, Lease, Reply, Tap, Tunnel, check_node_proxy},
     upload::outbound_body,
 };
 use crate::{
@@ -48,6 +48,7 @@ async fn open_stream(
     caller: Caller,
     route: Route,
 ) -> Result<Response<ResponseBody>, Refusal> {
+    check_node_proxy(&exchange)?;
     let kind = exchange.kind;
     let lease = Lease::new(&exchange.worker.proxy.streams, caller.clone(), &exchange.peer, kind)?;
     let client_upgrade = exchange.head.extensions.remove::<OnUpgrade>();
@@ -97,6 +98,12 @@ async fn send(
     route: &Route,
 ) -> Result<Response<ReplyBody>, Refusal> {
     let (mut outbound, impersonation) = outbound(exchange, caller).await?;
+    if let Some(trail) = &exchange.trail
+        && trail.reserve(caller.holder(), outbound.body.held()).await?
+    {
+        // The caller may have lost access while they waited.
+        Box::pin(exchange.worker.proxy.recheck(caller, &exchange.peer)).await?;
+    }
     let forwarder = &exchange.worker.forwarder;
     let sent = match route {
         Route::Delegated(delegation) => forwarder.forward(delegation, &mut outbound).await,

@@ -22,3 +22,6 @@ pub fn is_from_rancher(object: &Object) -> bool {
 pub fn is_from_token_create(object: &Object) -> bool {
     object.label(MANAGED_BY) == Some(TOKEN_CREATE)
 }
+
+/// The annotation that names whoever made a local token or a lock, as the apiserver knew them.
+pub const CREATED_BY: &str = "ace-proxy/created-by";

@@ -16,7 +16,9 @@ pub use self::{
     bearer::{Bearer, object_name},
     describe::describe_user,
     hash::Hash,
-    labels::{CLUSTER_LABEL, MANAGED_BY, SYNC, TOKEN_CREATE, is_from_rancher, is_from_token_create},
+    labels::{
+        CLUSTER_LABEL, CREATED_BY, MANAGED_BY, SYNC, TOKEN_CREATE, is_from_rancher, is_from_token_create,
+    },
     management::{
         AUTH_CONFIGS, Advertised, Attribute, AuthProvider, Binding, CLUSTER_BINDINGS, CLUSTERS, ClusterId,
         GLOBAL_BINDINGS, GLOBAL_ROLES, GlobalRole, Grant, PROJECT_BINDINGS, PROVISIONED_CLUSTERS,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::track::Track;
 use crate::{
@@ -13,11 +13,9 @@ use crate::{
 /// A terminal's size until the first resize says otherwise.
 const FIRST_SIZE: (u16, u16) = (80, 24);
 const MAX_STATUS_BYTES: usize = 16 << 10;
-/// The longest frame that is still kept as text while room is short: more than a prompt or a typed line.
-const SHORT_FRAME_BYTES: usize = 1 << 10;
 
 /// The first line of the file.
-pub(super) fn header(file_name: &str, session: &Session, command: &[String], has_tty: bool) -> Vec<u8> {
+pub(super) fn header(file_name: &str, session: &Session, command: &[String], has_tty: bool) -> Value {
     let Session { kind, namespace, pod, .. } = session;
     let mut header = json!({
         "version": 2, "width": FIRST_SIZE.0, "height": FIRST_SIZE.1, "timestamp": session.started_at.as_second(),
@@ -30,15 +28,13 @@ pub(super) fn header(file_name: &str, session: &Session, command: &[String], has
         header["command"] = command.join(" ").into();
         header["ace-proxy"]["command"] = json!(command);
     }
-    format!("{header}\n").into()
+    header
 }
 
 /// The events of one session. Each method takes the time since it began.
 pub(super) struct Cast {
     /// The lines that have yet to be taken.
     pub lines: Vec<u8>,
-    /// Set while room is short. Long frames are then kept as binary ones are.
-    pub is_sparing: bool,
     keeps_input: bool,
     has_tty: bool,
     /// Stdin, stdout and stderr.
@@ -51,7 +47,6 @@ impl Cast {
     pub fn new(has_tty: bool, keeps_input: bool) -> Self {
         Self {
             lines: Vec::new(),
-            is_sparing: false,
             keeps_input,
             has_tty,
             tracks: ["stdin", "stdout", "stderr"].map(Track::new),
@@ -60,21 +55,14 @@ impl Cast {
         }
     }
 
-    pub fn push(&mut self, time: Duration, Piece { channel, mut data, ends_frame }: Piece) {
+    pub fn push(&mut self, time: Duration, Piece { channel, data, ends_frame }: Piece) {
         match channel {
             Channel::Stdin if !self.keeps_input => {}
-            Channel::Stdin | Channel::Stdout | Channel::Stderr => {
-                while let rest @ [_, ..] = self.track(channel).gather(data) {
-                    self.flush(time, channel, false);
-                    data = rest;
-                }
-                if ends_frame {
-                    self.flush(time, channel, false);
-                }
-            }
+            Channel::Stdin | Channel::Stdout | Channel::Stderr => self.add_data(time, channel, data, false),
             Channel::Resize => {
                 let (sizes, other) = self.sizes.feed(data);
-                for size in sizes {
+                // A terminal in CI has no size, and a player shows nothing in one.
+                for size in sizes.iter().filter(|size| size.width > 0 && size.height > 0) {
                     self.event(time, "r", &format!("{}x{}", size.width, size.height));
                 }
                 if !other.is_empty() {
@@ -98,7 +86,7 @@ impl Cast {
     pub fn finish(&mut self, time: Duration) {
         self.read_status(time, true);
         for channel in [Channel::Stdin, Channel::Stdout, Channel::Stderr] {
-            self.flush(time, channel, true);
+            self.add_data(time, channel, &[], true);
         }
     }
 
@@ -124,11 +112,8 @@ impl Cast {
         self.status.clear();
     }
 
-    fn flush(&mut self, time: Duration, channel: Channel, is_last: bool) {
-        if self.is_sparing && self.track(channel).gathered() > SHORT_FRAME_BYTES {
-            self.track(channel).omit();
-        }
-        let text = self.track(channel).take_text(is_last);
+    fn add_data(&mut self, time: Duration, channel: Channel, data: &[u8], is_last: bool) {
+        let text = self.track(channel).read(data, is_last);
         match channel {
             _ if text.is_empty() => {}
             Channel::Stdin => self.event(time, "i", &text),

@@ -1,219 +1,220 @@
-//! The folder of recordings, and the bound on its size. Everything here blocks.
+//! The folder of recordings, and who may add to it.
 //!
-//! When it is full, whoever has the most in it loses their oldest, so a flood costs its own user first. The folder
-//! itself is measured, so the bound holds after a restart, and among replicas that share it.
+//! No file is deleted before `recording.minAge`, so only the younger ones use room up. A user may have three times as
+//! many young bytes as are then left free. One user alone can fill three quarters of the folder, and whoever holds the
+//! most is always the first to be refused.
+//!
+//! The folder is measured in the background, which takes in what other replicas have written. Sessions only add to the
+//! counts.
 
 use std::{
-    collections::{BTreeMap, HashMap, VecDeque},
     fs::{self, DirBuilder, File, TryLockError},
     io,
-    os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt},
+    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use prometheus_client::metrics::counter::Counter;
-use tracing::info;
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
+use tracing::{info, warn};
 
-use crate::{sessions::Session, util::text::clipped};
+use super::{disk::Disk, survey::Contents};
+use crate::config::RecordingConfig;
 
-/// What each file counts for beyond its length. A file's last words may use it, even in a full folder.
-const FILE_OVERHEAD: u64 = 4 << 10;
-/// How often the folder is measured again, for what others have written or removed.
+/// How many times the free room one user may hold.
+const SHARE_OF_FREE_ROOM: u64 = 3;
+/// How often the folder is measured while there is plenty of room, and while there is not.
 const SURVEY_INTERVAL: Duration = Duration::from_secs(30);
-const ESCAPED_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'@');
-/// The part of the folder that one user's open recordings may take.
-const OPEN_SHARE: u64 = 4;
-const MAX_USER_BYTES: usize = 120;
-
-/// `TIME_USER_ID.cast`, which sorts by age.
-pub(super) fn file_name(session: &Session) -> String {
-    let user =
-        utf8_percent_encode(session.user.as_deref().unwrap_or("unknown"), ESCAPED_IN_NAMES).to_string();
-    format!(
-        "{}_{}_{}.cast",
-        session.started_at.strftime("%Y%m%dT%H%M%SZ"),
-        clipped(&user, MAX_USER_BYTES),
-        session.id
-    )
-}
-
-/// The user in a file's name. `None` for a file that is not ours, and so is neither counted nor deleted.
-fn owner(file_name: &str) -> Option<&str> {
-    let (rest, id) = file_name.strip_suffix(".cast")?.rsplit_once('_')?;
-    uuid::Uuid::try_parse(id).ok()?;
-    Some(rest.split_once('_')?.1)
-}
+const SHORTEST_SURVEY_INTERVAL: Duration = Duration::from_secs(1);
+/// A survey is followed by a rest of this many times its own length, so that a large folder cannot keep a core busy.
+const REST_FACTOR: u32 = 20;
+/// What is left free on a volume that is smaller than `recording.maxMiB`, for the lines that wait to be written.
+const VOLUME_MARGIN: u64 = 16 << 20;
 
 pub(super) struct Folder {
     pub path: PathBuf,
-    pub max_bytes: u64,
-    /// The bytes in it, and when they were last measured rather than added up.
-    usage: Mutex<Option<(u64, Instant)>>,
-    /// What each user's open files hold. Those cannot be deleted, so they have a bound of their own.
-    open: Mutex<HashMap<String, u64>>,
+    state: Mutex<State>,
+    wants_survey: Notify,
     deleted: Counter,
 }
 
-/// One user's files, oldest first, and their sizes.
-#[derive(Default)]
-struct Holding {
-    bytes: u64,
-    files: VecDeque<(String, u64)>,
+struct State {
+    max_bytes: u64,
+    min_age: Duration,
+    /// What the volume can hold of recordings, as last seen.
+    volume_bytes: u64,
+    contents: Contents,
+    /// What has been added since the survey under way began.
+    added: Option<Contents>,
+}
+
+impl State {
+    fn limit(&self) -> u64 {
+        self.max_bytes.min(self.volume_bytes)
+    }
+
+    fn has_room(&self, owner: &str, bytes: u64) -> bool {
+        let held = self.contents.young_by_owner.get(owner).unwrap_or(&0) + bytes;
+        held <= self.limit().saturating_sub(self.contents.young + bytes).saturating_mul(SHARE_OF_FREE_ROOM)
+    }
 }
 
 impl Folder {
-    pub fn new(path: &Path, max_bytes: u64, deleted: Counter) -> Self {
-        Self { path: path.into(), max_bytes, usage: Mutex::default(), open: Mutex::default(), deleted }
+    pub fn new(settings: &RecordingConfig, deleted: Counter) -> Self {
+        let state = State {
+            max_bytes: 0,
+            min_age: Duration::MAX,
+            volume_bytes: u64::MAX,
+            contents: Contents::default(),
+            added: None,
+        };
+        let folder = Self {
+            path: settings.path.clone(),
+            state: Mutex::new(state),
+            wants_survey: Notify::new(),
+            deleted,
+        };
+        folder.configure(settings);
+        folder
     }
 
-    /// Makes the folder if it is missing, and checks that a file can be made in it.
+    pub fn configure(&self, settings: &RecordingConfig) {
+        let mut state = self.state.lock();
+        state.max_bytes = (settings.max_mib as u64) << 20;
+        if std::mem::replace(&mut state.min_age, settings.min_age) != settings.min_age {
+            state.contents.deletable.clear();
+            self.wants_survey.notify_one();
+        }
+    }
+
+    pub fn max_bytes(&self) -> u64 {
+        self.state.lock().max_bytes
+    }
+
+    /// The bytes that are too young to be deleted, and the most that the folder may hold.
+    pub fn usage(&self) -> (u64, u64) {
+        let state = self.state.lock();
+        (state.contents.young, state.limit())
+    }
+
+    pub fn has_room(&self, owner: &str, bytes: u64) -> bool {
+        let has_room = self.state.lock().has_room(owner, bytes);
+        if !has_room {
+            self.wants_survey.notify_one();
+        }
+        has_room
+    }
+
+    /// Counts `bytes` that will be written, and returns whether they were within the owner's share.
+    pub fn add(&self, owner: &str, bytes: u64) -> bool {
+        let mut state = self.state.lock();
+        let had_room = state.has_room(owner, bytes);
+        let State { contents, added, .. } = &mut *state;
+        for counts in added.iter_mut().chain([contents]) {
+            counts.add_young(owner, bytes);
+        }
+        if state.contents.young > state.limit() / 4 {
+            self.wants_survey.notify_one();
+        }
+        had_room
+    }
+
+    /// Makes the folder if it is missing, and checks that a file can be made in it. It blocks.
     pub fn prepare(path: &Path) -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o750).create(path)?;
         Ok(rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?)
     }
 
-    pub fn create(self: &Arc<Self>, name: &str, header: &[u8]) -> io::Result<CastFile> {
-        Self::prepare(&self.path)?;
-        let mut room = Room { folder: self.clone(), owner: owner(name).unwrap_or_default().into(), bytes: 0 };
-        room.grow(FILE_OVERHEAD + header.len() as u64)?;
-        let path = self.path.join(name);
-        let file = File::options().write(true).create_new(true).mode(0o640).open(&path)?;
-        // The lock says that it is being written. Not every file system has locks.
-        let _ = file.try_lock();
-        let mut file = CastFile { room, path, file, length: 0 };
-        file.write(header).inspect_err(|_| file.remove())?;
-        Ok(file)
-    }
-
-    fn reserve(&self, bytes: u64) -> io::Result<()> {
-        let mut usage = self.usage.lock();
-        let fits = |used: u64| used + bytes <= self.max_bytes;
-        let (used, surveyed) = match *usage {
-            Some((used, surveyed)) if fits(used) && surveyed.elapsed() < SURVEY_INTERVAL => (used, surveyed),
-            _ => (self.make_room(bytes)?, Instant::now()),
-        };
-        if !fits(used) {
-            return Err(io::Error::other("the recordings that are being written fill recording.maxMiB"));
+    /// Looks at how much the volume has left, since it may be smaller than the limit or hold other things. It blocks.
+    pub fn measure_volume(&self) -> io::Result<()> {
+        let volume = rustix::fs::statvfs(&self.path)?;
+        let [size, free] =
+            [volume.f_blocks, volume.f_bavail].map(|blocks| blocks.saturating_mul(volume.f_frsize));
+        let mut state = self.state.lock();
+        // Some network file systems report no size.
+        if size > 0 {
+            let held = state.contents.young + state.contents.old;
+            state.volume_bytes = held.saturating_add(free).saturating_sub(VOLUME_MARGIN.min(size / 8));
         }
-        *usage = Some((used + bytes, surveyed));
         Ok(())
     }
 
-    /// Measures the folder, deletes what must go if `wanted` bytes do not fit, and returns what is left.
-    fn make_room(&self, wanted: u64) -> io::Result<u64> {
-        let mut holdings = self.survey()?;
-        let mut used: u64 = holdings.iter().map(|holding| holding.bytes).sum();
-        if used + wanted <= self.max_bytes {
-            return Ok(used);
-        }
-        // A little more than is needed, so that not every write has to measure.
-        while used + wanted > self.max_bytes - self.max_bytes / 32 {
-            let givers = holdings.iter_mut().filter(|holding| !holding.files.is_empty());
-            let Some(greatest) = givers.max_by_key(|holding| holding.bytes) else { break };
-            let Some((name, bytes)) = greatest.files.pop_front() else { break };
-            if self.delete_if_finished(&name) {
-                greatest.bytes -= bytes;
-                used -= bytes;
+    /// Deletes the oldest files that may be deleted, until all that has been counted fits. It blocks.
+    pub fn make_room(&self) {
+        loop {
+            let mut state = self.state.lock();
+            if state.contents.young + state.contents.old <= state.limit() {
+                return;
+            }
+            let Some(oldest) = state.contents.deletable.pop() else { return self.wants_survey.notify_one() };
+            let min_age = state.min_age;
+            state.contents.old -= oldest.bytes;
+            drop(state);
+            if !self.delete_if_finished(&oldest.name, min_age) {
+                self.state.lock().contents.old += oldest.bytes;
             }
         }
-        Ok(used)
     }
 
-    fn survey(&self) -> io::Result<Vec<Holding>> {
-        let mut files = Vec::new();
-        for entry in fs::read_dir(&self.path)?.flatten() {
-            if let (Ok(name), Ok(metadata)) = (entry.file_name().into_string(), entry.metadata()) {
-                files.push((name, FILE_OVERHEAD + metadata.len()));
-            }
-        }
-        files.sort();
-        let mut holdings = BTreeMap::<String, Holding>::new();
-        for (name, bytes) in files {
-            if let Some(owner) = owner(&name) {
-                let holding = holdings.entry(owner.into()).or_default();
-                holding.bytes += bytes;
-                holding.files.push_back((name, bytes));
-            }
-        }
-        Ok(holdings.into_values().collect())
-    }
-
-    fn delete_if_finished(&self, name: &str) -> bool {
+    /// Returns whether the file is gone. It is kept if it is open, or has been written to since the survey.
+    fn delete_if_finished(&self, name: &str, min_age: Duration) -> bool {
         let path = self.path.join(name);
-        let is_open = File::open(&path)
-            .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)));
-        let is_deleted = !is_open && fs::remove_file(&path).is_ok();
+        let file = match File::open(&path) {
+            Ok(file) => file,
+            Err(error) => return error.kind() == io::ErrorKind::NotFound,
+        };
+        let age = file
+            .metadata()
+            .and_then(|metadata| metadata.modified())
+            .ok()
+            .and_then(|time| time.elapsed().ok());
+        let is_open = matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
+        let is_deleted = age >= Some(min_age) && !is_open && fs::remove_file(&path).is_ok();
         if is_deleted {
             self.deleted.inc();
             info!(file = name, "deleted a recording, to stay within recording.maxMiB");
         }
         is_deleted
     }
-}
 
-/// What one open file has been granted.
-struct Room {
-    folder: Arc<Folder>,
-    owner: String,
-    bytes: u64,
-}
-
-impl Room {
-    fn grow(&mut self, bytes: u64) -> io::Result<()> {
-        let Self { folder, owner, .. } = self;
-        if folder.open.lock().get(owner).unwrap_or(&0) + bytes > folder.max_bytes / OPEN_SHARE {
-            return Err(io::Error::other("this user's open recordings have a quarter of recording.maxMiB"));
+    /// Measures the folder. It blocks.
+    pub fn survey(&self) -> io::Result<()> {
+        let min_age = {
+            let mut state = self.state.lock();
+            state.added = Some(Contents::default());
+            state.min_age
+        };
+        let measured = Contents::measure(&self.path, min_age);
+        let mut state = self.state.lock();
+        let added = state.added.take().unwrap_or_default();
+        state.contents = measured?;
+        for (owner, bytes) in added.young_by_owner {
+            state.contents.add_young(&owner, bytes);
         }
-        folder.reserve(bytes)?;
-        *folder.open.lock().entry(owner.clone()).or_default() += bytes;
-        self.bytes += bytes;
-        Ok(())
-    }
-}
-
-impl Drop for Room {
-    fn drop(&mut self) {
-        let mut open = self.folder.open.lock();
-        let left = open.remove(&self.owner).unwrap_or(0) - self.bytes;
-        if left > 0 {
-            open.insert(self.owner.clone(), left);
-        }
-    }
-}
-
-/// A recording that is being written. It only ever grows by whole lines.
-pub(super) struct CastFile {
-    room: Room,
-    path: PathBuf,
-    file: File,
-    length: u64,
-}
-
-impl CastFile {
-    pub fn append(&mut self, lines: &[u8], is_last: bool) -> io::Result<()> {
-        if !is_last || lines.len() as u64 > FILE_OVERHEAD {
-            self.room.grow(lines.len() as u64)?;
-        }
-        self.write(lines)?;
-        if is_last { self.file.sync_data() } else { Ok(()) }
-    }
-
-    fn write(&mut self, lines: &[u8]) -> io::Result<()> {
-        // A full disk may take half a line.
-        self.file.write_all_at(lines, self.length).inspect_err(|_| drop(self.file.set_len(self.length)))?;
-        self.length += lines.len() as u64;
-        // A write to a file that somebody has deleted would succeed.
-        if self.file.metadata()?.nlink() == 0 {
-            return Err(io::Error::other("its file has been deleted"));
-        }
+        drop(state);
+        self.measure_volume()?;
+        self.make_room();
         Ok(())
     }
 
-    pub fn remove(&self) {
-        let _ = fs::remove_file(&self.path);
+    /// Measures the folder again and again.
+    pub async fn keep_surveying(self: Arc<Self>, disk: Disk) {
+        loop {
+            let began = Instant::now();
+            let folder = self.clone();
+            if let Some(Err(error)) = disk.run(move || folder.survey()).await
+                && error.kind() != io::ErrorKind::NotFound
+            {
+                warn!(%error, "cannot measure the folder of recordings");
+            }
+            sleep(SHORTEST_SURVEY_INTERVAL.max(began.elapsed() * REST_FACTOR)).await;
+            let _ = timeout(SURVEY_INTERVAL, self.wants_survey.notified()).await;
+        }
     }
 }

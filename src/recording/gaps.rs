@@ -11,20 +11,26 @@ use crate::{
 
 static GAPS: LogThrottle = LogThrottle::per_second(5);
 
+pub(super) const NO_ROOM: &str = "this user's recordings have their share of recording.maxMiB or of its volume, and are \
+                                  younger than recording.minAge";
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Gap {
     Disk,
-    TooLong,
+    NoRoom,
     Garbled,
+    /// A command that goes through a node's proxy to the kubelet.
+    NodeProxy,
 }
 
 impl Gap {
-    pub const ALL: [Self; 3] = [Self::Disk, Self::TooLong, Self::Garbled];
+    pub const ALL: [Self; 4] = [Self::Disk, Self::NoRoom, Self::Garbled, Self::NodeProxy];
 
     pub fn label(self) -> &'static str {
         match self {
             Self::Disk => "disk",
-            Self::TooLong => "too_long",
+            Self::NoRoom => "no_room",
+            Self::NodeProxy => "node_proxy",
             Self::Garbled => "garbled",
         }
     }

@@ -1,7 +1,8 @@
 //! The recording of an open session.
 //!
 //! Lines are made as the data passes, and a task writes them. A session waits for a slow disk, or else a flood of output
-//! would be a way to go unrecorded.
+//! would be a way to go unrecorded. Each line is counted against the user's share of the folder before its data is
+//! forwarded, and a line that has been made is always written.
 
 use std::{
     sync::Arc,
@@ -18,16 +19,23 @@ use tokio::{
 use super::{
     cast::Cast,
     disk::{Disk, PATIENCE},
-    folder::CastFile,
-    gaps::{Gap, Gaps},
+    files::SessionFiles,
+    folder::Folder,
+    gaps::{Gap, Gaps, NO_ROOM},
 };
-use crate::{refusal::Refusal, remote_command::Piece};
+use crate::{
+    budget::{Account, Charge, costs},
+    refusal::Refusal,
+    remote_command::Piece,
+};
 
 /// How much may wait to be written before the session waits too.
 const MAX_BACKLOG_BYTES: usize = 128 << 10;
 /// The rest after a small write, in which more lines gather, and after one that failed.
 const GATHERING: Duration = Duration::from_millis(10);
 const RETRY: Duration = Duration::from_millis(500);
+/// How often the lines of a session that has ended are tried.
+const LAST_ATTEMPTS: usize = 4;
 
 pub struct Recording {
     shared: Arc<Shared>,
@@ -37,6 +45,8 @@ pub struct Recording {
 struct Shared {
     state: Mutex<State>,
     started: Instant,
+    folder: Arc<Folder>,
+    owner: String,
     gaps: Gaps,
     has_lines: Notify,
     has_room: Notify,
@@ -45,74 +55,67 @@ struct Shared {
 
 struct State {
     cast: Cast,
-    /// How much more the file may take, and from how little on only short frames are kept.
-    room: u64,
-    reserve: u64,
-    /// The gaps that have been reported. One of the disk's is over with the next good write.
+    /// The gaps that have been reported, and are not over.
     gaps: Vec<Gap>,
-
-    /// A write has failed or hangs, and the next has not begun.
-    is_stuck: bool,
+    /// Whether the first file has been made. Nothing is forwarded before.
+    has_file: bool,
+    /// The bytes that the writer holds.
+    being_written: usize,
+    charge: Charge,
     is_finished: bool,
 }
 
 impl Recording {
-    pub(super) fn start(file: CastFile, disk: Disk, cast: Cast, gaps: Gaps, max_bytes: u64) -> Self {
-        let state = State {
-            cast,
-            room: max_bytes,
-            reserve: max_bytes / 8,
-            gaps: Vec::new(),
-
-            is_stuck: false,
-            is_finished: false,
-        };
+    pub(super) fn start(files: SessionFiles, disk: Disk, cast: Cast, gaps: Gaps, account: &Account) -> Self {
+        let charge = account.charge(costs::RECORDING);
+        let state =
+            State { cast, gaps: Vec::new(), has_file: false, being_written: 0, charge, is_finished: false };
         let shared = Arc::new(Shared {
             state: Mutex::new(state),
             started: Instant::now(),
+            folder: files.folder.clone(),
+            owner: files.name.owner.clone(),
             gaps,
             has_lines: Notify::new(),
             has_room: Notify::new(),
             failure: SetOnce::new(),
         });
-        Self { writer: tokio::spawn(write_out(shared.clone(), disk, file)), shared }
+        shared.has_lines.notify_one();
+        Self { writer: tokio::spawn(write_out(shared.clone(), disk, files)), shared }
     }
 
     pub fn record(&self, piece: Piece) {
         let shared = &*self.shared;
         let mut state = shared.state.lock();
-        if state.room == 0 || state.is_stuck {
+        if state.gaps.contains(&Gap::NoRoom)
+            && shared.folder.has_room(&shared.owner, MAX_BACKLOG_BYTES as u64)
+        {
+            state.gaps.retain(|gap| *gap != Gap::NoRoom);
+        }
+        // A session that is being ended still gets the rest of a frame, so that is recorded in any case.
+        let is_paused = state.gaps.iter().any(|gap| matches!(gap, Gap::Disk | Gap::NoRoom));
+        if is_paused && !shared.failure.initialized() {
             return;
         }
         let before = state.cast.lines.len();
         state.cast.push(shared.started.elapsed(), piece);
-        let added = (state.cast.lines.len() - before) as u64;
-        state.room = state.room.saturating_sub(added);
-        if state.room < state.reserve && !std::mem::replace(&mut state.cast.is_sparing, true) {
-            shared.gap(
-                &mut state,
-                Gap::TooLong,
-                "it has nearly an eighth of recording.maxMiB, which leaves no room for long output",
-            );
-        }
-        if state.room == 0 {
-            shared.gap(
-                &mut state,
-                Gap::TooLong,
-                "it has an eighth of recording.maxMiB, so nothing more is kept",
-            );
-        }
+        let added = state.cast.lines.len() - before;
         if added > 0 {
+            if !shared.folder.add(&shared.owner, added as u64) {
+                shared.gap(&mut state, Gap::NoRoom, NO_ROOM);
+            }
+            state.update_charge();
             shared.has_lines.notify_one();
         }
     }
 
     /// Notes that the stream could not be decoded.
     pub fn garbled(&self) {
-        let mut state = self.shared.state.lock();
-        if !state.gaps.contains(&Gap::Garbled) {
-            self.shared.gap(&mut state, Gap::Garbled, "its stream cannot be decoded, and is kept as it came");
-        }
+        self.shared.gap(
+            &mut self.shared.state.lock(),
+            Gap::Garbled,
+            "its stream cannot be decoded, and is kept as it came",
+        );
     }
 
     /// Waits until more may be recorded. After a failure that is never, so that nothing more is forwarded.
@@ -127,7 +130,8 @@ impl Recording {
                 has_room.await;
             }
         };
-        if timeout(PATIENCE, caught_up).await.is_err() {
+        let is_behind = shared.state.lock().is_behind();
+        if is_behind && Box::pin(timeout(PATIENCE, caught_up)).await.is_err() {
             shared.write_failed("the disk does not keep up");
         }
         if shared.failure.initialized() {
@@ -155,28 +159,55 @@ impl Drop for Recording {
 
 impl State {
     fn is_behind(&self) -> bool {
-        self.cast.lines.len() > MAX_BACKLOG_BYTES && !self.is_stuck
+        (!self.has_file || self.cast.lines.len() > MAX_BACKLOG_BYTES) && !self.gaps.contains(&Gap::Disk)
+    }
+
+    fn update_charge(&mut self) {
+        self.charge.resize(costs::RECORDING + self.cast.lines.capacity() + self.being_written);
     }
 }
 
 impl Shared {
-    /// Marks a gap in the file, and reports it unless it goes on from before.
+    /// Marks a gap in the file and reports it, unless it goes on from before.
     fn gap(&self, state: &mut State, gap: Gap, cause: &str) {
+        if state.gaps.contains(&gap) {
+            return;
+        }
+        state.gaps.push(gap);
         state.cast.mark(self.started.elapsed(), &format!("gap: {cause}"));
         self.has_lines.notify_one();
-        if !state.gaps.contains(&gap) {
-            state.gaps.push(gap);
-            if let Some(refusal) = self.gaps.report(gap, cause) {
-                let _ = self.failure.set(refusal);
-            }
+        if let Some(refusal) = self.gaps.report(gap, cause) {
+            let _ = self.failure.set(refusal);
         }
     }
 
-    /// Notes a gap of the disk's. Until the next write begins nothing is kept, so that the session need not wait.
+    /// Notes a gap of the disk's. Until a write works again nothing more is kept, so that the session need not wait.
     fn write_failed(&self, cause: &str) {
+        self.gap(&mut self.state.lock(), Gap::Disk, cause);
+        self.has_room.notify_waiters();
+    }
+
+    /// Takes the lines that are waiting, after those that could not be written, and says whether they are the last.
+    fn take_lines(&self, mut unwritten: Vec<u8>) -> (Vec<u8>, bool) {
         let mut state = self.state.lock();
-        state.is_stuck = true;
-        self.gap(&mut state, Gap::Disk, cause);
+        let waiting = std::mem::take(&mut state.cast.lines);
+        if unwritten.is_empty() {
+            unwritten = waiting;
+        } else {
+            unwritten.extend(waiting);
+        }
+        state.being_written = unwritten.capacity();
+        state.update_charge();
+        self.has_room.notify_waiters();
+        (unwritten, state.is_finished)
+    }
+
+    fn written(&self) {
+        let mut state = self.state.lock();
+        state.has_file = true;
+        state.gaps.retain(|gap| *gap != Gap::Disk);
+        state.being_written = 0;
+        state.update_charge();
         self.has_room.notify_waiters();
     }
 
@@ -194,41 +225,36 @@ impl Shared {
     }
 }
 
-async fn write_out(shared: Arc<Shared>, disk: Disk, mut file: CastFile) {
+async fn write_out(shared: Arc<Shared>, disk: Disk, mut files: SessionFiles) {
+    let mut unwritten = Vec::new();
     let mut last_attempts = 0;
-    loop {
-        shared.has_lines.notified().await;
-        let (lines, is_last) = {
-            let mut state = shared.state.lock();
-            state.is_stuck = false;
-            (std::mem::take(&mut state.cast.lines), state.is_finished)
-        };
-        shared.has_room.notify_waiters();
-        let is_small = lines.len() < MAX_BACKLOG_BYTES / 16;
-        let Some((written, returned)) = disk.run(move || (file.append(&lines, is_last), file)).await else {
-            return;
-        };
-        file = returned;
-        last_attempts += usize::from(is_last);
+    while last_attempts < LAST_ATTEMPTS {
+        if unwritten.is_empty() {
+            shared.has_lines.notified().await;
+        }
+        let (lines, is_last) = shared.take_lines(std::mem::take(&mut unwritten));
+        let appended = disk.run(move || (files.append(&lines, is_last), files, lines)).await;
+        let Some((written, returned, lines)) = appended else { return };
+        files = returned;
         match written {
             Ok(()) if is_last => break,
             Ok(()) => {
-                shared.state.lock().gaps.retain(|gap| *gap != Gap::Disk);
+                shared.written();
+                let is_small = lines.len() < MAX_BACKLOG_BYTES / 16;
+                drop(lines);
                 if is_small {
                     sleep(GATHERING).await;
                 }
             }
             Err(error) => {
                 shared.write_failed(&error.to_string());
-                // The second is for the mark alone, which may fit where the rest did not.
-                match last_attempts {
-                    0 => sleep(RETRY).await,
-                    1 => {}
-                    _ => break,
-                }
+                unwritten = lines;
+                last_attempts += usize::from(is_last);
+                shared.has_lines.notify_one();
+                sleep(RETRY).await;
             }
         }
     }
     // Closing can block too.
-    disk.run(move || drop(file)).await;
+    disk.run(move || drop(files)).await;
 }

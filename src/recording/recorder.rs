@@ -2,55 +2,66 @@
 
 use std::{io, path::Path, sync::Arc};
 
+use tokio_util::task::AbortOnDropHandle;
+
 use super::{
     cast::{Cast, header},
     disk::Disk,
-    folder::{CastFile, Folder, file_name},
-    gaps::{Gap, Gaps},
+    files::SessionFiles,
+    folder::Folder,
+    gaps::{Gap, Gaps, NO_ROOM},
     live::Recording,
+    name::FileName,
 };
-use crate::{config::RecordingConfig, refusal::Refusal, sessions::Session, telemetry::Metrics};
+use crate::{
+    budget::Account,
+    config::RecordingConfig,
+    refusal::{Reason, Refusal},
+    sessions::Session,
+    telemetry::{Metrics, Scrape},
+};
 
-/// How many of the longest recordings the folder holds.
-const LONGEST_IN_FOLDER: u64 = 8;
+/// The room that a user must have left, beside the header, for a new session to be opened.
+const ROOM_TO_BEGIN: u64 = 16 << 10;
 
 pub struct Recorder {
     folder: Arc<Folder>,
     disk: Disk,
+    surveyor: Arc<AbortOnDropHandle<()>>,
     keeps_input: bool,
     is_required: bool,
     metrics: Arc<Metrics>,
 }
 
-/// A file with only its header. It is removed unless the session begins.
+/// A recording for a session that the apiserver has yet to accept. It has no file, and takes no room.
 pub struct Prepared {
     pub name: String,
-    /// `None` once the session has begun.
-    parts: Option<(CastFile, Cast)>,
+    files: SessionFiles,
+    cast: Cast,
     disk: Disk,
     gaps: Gaps,
-    max_bytes: u64,
 }
 
 impl Recorder {
-    /// It goes on with the `running` one's count of the folder, if that still fits.
+    /// Makes a recorder, which goes on with the `running` one's counts if the folder is the same.
     pub fn new(settings: &RecordingConfig, running: Option<&Self>, metrics: &Arc<Metrics>) -> Self {
         for gap in Gap::ALL {
             metrics.recording_gaps.start_at_zero([gap.label()]);
         }
-        let max_bytes = (settings.max_mib as u64) << 20;
-        let is_same =
-            |running: &&Self| running.folder.path == settings.path && running.folder.max_bytes == max_bytes;
-        let (folder, disk) = match running.filter(is_same) {
-            Some(running) => (running.folder.clone(), running.disk.clone()),
-            None => (
-                Arc::new(Folder::new(&settings.path, max_bytes, metrics.recordings_deleted.clone())),
-                Disk::new(),
-            ),
+        let (folder, disk, surveyor) = match running.filter(|running| running.folder.path == settings.path) {
+            Some(running) => (running.folder.clone(), running.disk.clone(), running.surveyor.clone()),
+            None => {
+                let folder = Arc::new(Folder::new(settings, metrics.recordings_deleted.clone()));
+                let disk = Disk::new();
+                let surveyor = tokio::spawn(folder.clone().keep_surveying(disk.clone()));
+                (folder, disk, Arc::new(AbortOnDropHandle::new(surveyor)))
+            }
         };
+        folder.configure(settings);
         Self {
             folder,
             disk,
+            surveyor,
             keeps_input: settings.input,
             is_required: settings.required,
             metrics: metrics.clone(),
@@ -66,45 +77,59 @@ impl Recorder {
         Disk::new().attempt(probe).await
     }
 
-    /// Makes the file, which must come before the request is sent: over WebSocket the command starts at once.
-    /// `None` if that fails and the session may go on without.
+    /// Checks that the session can be recorded. That must come before the request is sent: over WebSocket the command
+    /// starts at once. `None` if it cannot be, and may go on without.
     pub async fn prepare(
         &self,
         session: &Session,
         command: &[String],
         has_tty: bool,
     ) -> Result<Option<Prepared>, Refusal> {
-        let name = file_name(session);
-        let header = header(&name, session, command, has_tty);
-        let gaps = Gaps::new(&session.id, self.is_required, self.metrics.recording_gaps.clone());
-        let cast = Cast::new(has_tty, self.keeps_input);
+        let name = FileName::of(session);
+        let header = header(&name.to_string(), session, command, has_tty);
+        let gaps = self.gaps(&session.id);
         let folder = self.folder.clone();
-        let max_bytes = folder.max_bytes / LONGEST_IN_FOLDER;
-        let its_gaps = gaps.clone();
-        let disk = self.disk.clone();
-        let created = self.disk.attempt(move || {
-            let parts = Some((folder.create(&name, &header)?, cast));
-            Ok(Prepared { name, parts, disk, gaps: its_gaps, max_bytes })
-        });
-        match created.await {
-            Ok(prepared) => Ok(Some(prepared)),
-            Err(error) => gaps.report(Gap::Disk, &error.to_string()).map_or(Ok(None), Err),
+        let checked =
+            self.disk.attempt(move || Folder::prepare(&folder.path).and_then(|()| folder.measure_volume()));
+        if let Err(error) = checked.await {
+            return gaps.report(Gap::Disk, &error.to_string()).map_or(Ok(None), Err);
         }
+        if !self.folder.has_room(&name.owner, ROOM_TO_BEGIN + header.to_string().len() as u64) {
+            return gaps.report(Gap::NoRoom, NO_ROOM).map_or(Ok(None), Err);
+        }
+        Ok(Some(Prepared {
+            name: name.to_string(),
+            files: SessionFiles::new(self.folder.clone(), name, header),
+            cast: Cast::new(has_tty, self.keeps_input),
+            disk: self.disk.clone(),
+            gaps,
+        }))
+    }
+
+    /// Refuses a request that could run a command through the kubelet's own API, unless recording is optional.
+    pub fn check_node_proxy(&self, request_id: &str) -> Result<(), Refusal> {
+        if !self.is_required {
+            self.gaps(request_id).report(Gap::NodeProxy, "it goes through nodes/proxy");
+            return Ok(());
+        }
+        let message =
+            "recording is required, and a command through nodes/proxy cannot be recorded; use kubectl exec";
+        Err(Refusal::new(Reason::Forbidden, message))
+    }
+
+    pub fn export(&self, scrape: &mut Scrape) {
+        let (young, limit) = self.folder.usage();
+        scrape.gauge("recordings_kept_bytes", "Recordings that are too young to be deleted", young as i64);
+        scrape.gauge("recordings_limit_bytes", "What the folder of recordings may hold", limit as i64);
+    }
+
+    fn gaps(&self, session: &str) -> Gaps {
+        Gaps::new(session, self.is_required, self.metrics.recording_gaps.clone())
     }
 }
 
 impl Prepared {
-    pub fn begin(mut self) -> Option<Recording> {
-        let (file, cast) = self.parts.take()?;
-        Some(Recording::start(file, self.disk.clone(), cast, self.gaps.clone(), self.max_bytes))
-    }
-}
-
-impl Drop for Prepared {
-    fn drop(&mut self) {
-        if let Some((file, _)) = self.parts.take() {
-            let disk = self.disk.clone();
-            tokio::spawn(async move { disk.run(move || file.remove()).await });
-        }
+    pub fn begin(self, account: &Account) -> Recording {
+        Recording::start(self.files, self.disk, self.cast, self.gaps, account)
     }
 }

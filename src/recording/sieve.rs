@@ -4,7 +4,7 @@
 //! length, a line of half that, and all of a stretch that is at least half ASCII. Random data has about one of them
 //! in 100 kB.
 
-use std::{char::REPLACEMENT_CHARACTER, ops::Range};
+use std::{borrow::Cow, char::REPLACEMENT_CHARACTER, ops::Range};
 
 const SHORTEST_RUN: usize = 16;
 const SHORTEST_LINE: usize = 8;
@@ -13,12 +13,12 @@ const WORD_BYTES: usize = 8;
 
 /// A frame's text, with U+FFFD for each binary stretch.
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Sifted {
-    pub text: String,
+pub(super) struct Sifted<'a> {
+    pub text: Cow<'a, str>,
     pub omitted: usize,
 }
 
-pub(super) fn sift(data: &[u8]) -> Sifted {
+pub(super) fn sift(data: &[u8]) -> Sifted<'_> {
     if let Ok(text) = str::from_utf8(data)
         && !text.contains('\0')
     {
@@ -48,7 +48,7 @@ pub(super) fn unfinished_character(data: &[u8]) -> usize {
     (1..=data.len().min(3)).find(is_unfinished).unwrap_or(0)
 }
 
-impl Sifted {
+impl Sifted<'_> {
     /// Deals with what lies between `done` and `run`, keeps the run, and returns its end.
     fn advance(&mut self, data: &[u8], done: usize, run: Range<usize>) -> usize {
         let mut stretch = &data[done..run.start];
@@ -67,13 +67,13 @@ impl Sifted {
     }
 
     fn keep(&mut self, text: &[u8]) {
-        self.text.push_str(&String::from_utf8_lossy(text));
+        self.text.to_mut().push_str(&String::from_utf8_lossy(text));
     }
 
     fn omit(&mut self, count: usize) {
         self.omitted += count;
         if count > 0 && !self.text.ends_with(REPLACEMENT_CHARACTER) {
-            self.text.push(REPLACEMENT_CHARACTER);
+            self.text.to_mut().push(REPLACEMENT_CHARACTER);
         }
     }
 }

@@ -1,4 +1,9 @@
-use std::{fs, sync::Arc, time::Duration};
+use std::{
+    fs,
+    path::Path,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use aws_lc_rs::digest::{SHA256, SHA512, digest};
 use proptest::prelude::*;
@@ -7,12 +12,16 @@ use serde_json::Value;
 use super::{
     cast::Cast,
     disk::{Disk, PATIENCE},
-    folder::{Folder, file_name},
+    files::SessionFiles,
+    folder::Folder,
     gaps::Gaps,
     live::Recording,
+    name::FileName,
     sieve::sift,
 };
 use crate::{
+    budget::{Admission, Budget, Capacity},
+    config::{Limits, RecordingConfig},
     remote_command::{
         Channel::{self, *},
         Piece,
@@ -97,47 +106,65 @@ fn stray_bytes_do_not_make_text_binary() {
 }
 
 #[test]
-fn while_room_is_short_only_long_frames_are_left_out() {
-    let mut cast = Cast::new(true, false);
-    cast.is_sparing = true;
-    let lines = lines(cast, &[(Stdout, &[b'y'; 2000]), (Stdout, b"$ id")]);
-    assert!(lines[0] == "o $ id" && lines[1].ends_with("2000 of them are left out"), "{lines:?}");
+fn a_terminal_with_no_size_is_not_a_resize() {
+    let sizes: &[u8] = br#"{"Width":0,"Height":0}{"Width":9,"Height":0}{"Width":9,"Height":5}"#;
+    assert_eq!(lines(Cast::new(true, false), &[(Resize, sizes)]), ["r 9x5"]);
+}
+
+fn folder_of_8_mib(path: &Path) -> Arc<Folder> {
+    let settings = RecordingConfig { path: path.into(), max_mib: 8, ..RecordingConfig::default() };
+    Arc::new(Folder::new(&settings, Default::default()))
+}
+
+fn file_name(user: &str) -> FileName {
+    FileName::of(&Session {
+        id: uuid::Uuid::new_v4().to_string(),
+        user: Some(user.into()),
+        ..Session::default()
+    })
 }
 
 #[test]
-fn a_full_folder_loses_the_oldest_finished_file_of_whoever_has_the_most() {
+fn only_old_finished_files_make_room_and_whoever_holds_the_most_is_refused_first() {
     let place = tempfile::tempdir().unwrap();
-    let folder = Arc::new(Folder::new(place.path(), 1 << 20, Default::default()));
-    let mut second = 0;
-    let mut record = |user: &str| {
-        second += 1;
-        let started_at = jiff::Timestamp::from_second(second).unwrap();
-        let id = uuid::Uuid::new_v4().to_string();
-        let name = file_name(&Session { id, user: Some(user.into()), started_at, ..Session::default() });
-        folder.create(&name, &[b' '; 100 << 10]).map(|file| (place.path().join(name), file))
+    let add_file = |name: String, days_old: u64| {
+        let path = place.path().join(name);
+        let file = fs::File::create(&path).unwrap();
+        file.set_len(1 << 20).unwrap();
+        file.set_modified(SystemTime::now() - Duration::from_hours(24 * days_old)).unwrap();
+        (path, file)
     };
-    fs::write(place.path().join("notes.cast"), "not ours").unwrap();
-    let others = record("../a_b").unwrap().0;
-    let (open, _writing) = record("greedy").unwrap();
-    let finished: Vec<_> = (0..12).map(|_| record("greedy").unwrap().0).collect();
-    assert!(others.exists() && open.exists() && place.path().join("notes.cast").exists());
-    assert!(!finished[0].exists() && finished[11].exists());
-    let used: u64 =
-        fs::read_dir(place.path()).unwrap().map(|entry| entry.unwrap().metadata().unwrap().len()).sum();
-    assert!(used <= 1 << 20);
+    let [open, oldest, old, young] =
+        [30, 20, 8, 6].map(|days| add_file(file_name("other").to_string(), days));
+    let foreign = add_file("notes.cast".into(), 99);
+    open.1.lock().unwrap();
+    let remaining = || [&open, &oldest, &old, &young, &foreign].map(|(path, _)| path.exists());
+    let folder = folder_of_8_mib(place.path());
+    folder.survey().unwrap();
 
-    let _second = record("greedy").unwrap();
-    assert!(record("greedy").is_err_and(|error| error.to_string().contains("a quarter of recording.maxMiB")));
-    assert!(record("another").is_ok() && others.exists());
+    assert!(folder.add("greedy", 4 << 20));
+    folder.make_room();
+    assert_eq!(remaining(), [true, false, true, true, true]);
+    while folder.add("greedy", 100 << 10) {}
+    assert!(
+        !folder.has_room("greedy", 1)
+            && folder.has_room("other", 100 << 10)
+            && folder.has_room("new", 1 << 20)
+    );
+    folder.add("greedy", 8 << 20);
+    folder.make_room();
+    assert_eq!(remaining(), [true, false, false, true, true]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_session_waits_for_a_hung_disk_once_and_then_goes_on_or_if_required_ends() {
     for is_required in [false, true] {
         let place = tempfile::tempdir().unwrap();
-        let file = Arc::new(Folder::new(place.path(), 1 << 30, Default::default())).create("a", b"").unwrap();
+        let files = SessionFiles::new(folder_of_8_mib(place.path()), file_name("a"), Value::Null);
         let gaps = Gaps::new("a", is_required, Counters::new(["cause"]));
-        let recording = Recording::start(file, Disk::hung(), Cast::new(true, false), gaps, 1 << 30);
+        let admission = Admission::new(&Budget::new("test", Capacity::from(&Limits::default())));
+        let recording =
+            Recording::start(files, Disk::hung(), Cast::new(true, false), gaps, &admission.account);
         let started = tokio::time::Instant::now();
         let flood = async {
             for _ in 0..100 {

@@ -1,18 +1,17 @@
 //! One channel's data, on its way to becoming text.
 
-use std::time::Duration;
+use std::{borrow::Cow, time::Duration};
 
 use aws_lc_rs::digest::{Context, SHA256};
 
 use super::sieve::{Sifted, sift, unfinished_character};
 
-/// The most of a frame that is gathered before it is looked at.
-pub(super) const MAX_FRAME_BYTES: usize = 32 << 10;
 const SUMMARY_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Track {
     name: &'static str,
-    frame: Vec<u8>,
+    /// The start of a character that the next piece may finish.
+    unfinished: Vec<u8>,
     bytes: u64,
     omitted: u64,
     /// Of all its bytes, so that it can be matched with a file that was copied.
@@ -26,7 +25,7 @@ impl Track {
     pub fn new(name: &'static str) -> Self {
         Self {
             name,
-            frame: Vec::new(),
+            unfinished: Vec::new(),
             bytes: 0,
             omitted: 0,
             digest: Context::new(&SHA256),
@@ -35,36 +34,21 @@ impl Track {
         }
     }
 
-    /// Gathers as much of `data` as a frame has room for, and returns the rest.
-    pub fn gather<'a>(&mut self, data: &'a [u8]) -> &'a [u8] {
-        let (taken, rest) = data.split_at(data.len().min(MAX_FRAME_BYTES - self.frame.len()));
-        self.frame.extend_from_slice(taken);
-        rest
-    }
-
-    pub fn gathered(&self) -> usize {
-        self.frame.len()
-    }
-
-    /// The text of what was gathered. A character that is cut off waits for the next frame, unless this `is_last`.
-    pub fn take_text(&mut self, is_last: bool) -> String {
-        let length = self.frame.len() - if is_last { 0 } else { unfinished_character(&self.frame) };
-        let Sifted { text, omitted } = sift(&self.frame[..length]);
-        self.consume(length, omitted);
-        text
-    }
-
-    /// Keeps what was gathered as a count and a hash alone.
-    pub fn omit(&mut self) {
-        self.consume(self.frame.len(), self.frame.len());
-    }
-
-    fn consume(&mut self, length: usize, omitted: usize) {
-        self.digest.update(&self.frame[..length]);
-        self.frame.drain(..length);
-        self.bytes += length as u64;
+    /// The text in the next piece of the channel. A character that is cut off waits for the next, unless this `is_last`.
+    pub fn read<'a>(&mut self, data: &'a [u8], is_last: bool) -> Cow<'a, str> {
+        if !self.unfinished.is_empty() {
+            let joined = [&std::mem::take(&mut self.unfinished), data].concat();
+            return self.read(&joined, is_last).into_owned().into();
+        }
+        let (data, unfinished) =
+            data.split_at(data.len() - if is_last { 0 } else { unfinished_character(data) });
+        self.unfinished = unfinished.into();
+        let Sifted { text, omitted } = sift(data);
+        self.digest.update(data);
+        self.bytes += data.len() as u64;
         self.omitted += omitted as u64;
         self.has_new_omissions |= omitted > 0;
+        text
     }
 
     /// The count and the hash, if something has been left out and they are due at `time`.

@@ -89,6 +89,11 @@ impl RequestInfo {
         })
     }
 
+    /// Whether the apiserver passes it on to a pod, a service or a node.
+    pub fn is_proxied(&self) -> bool {
+        self.verb == "proxy" || self.object().is_some_and(|object| object.subresource == "proxy")
+    }
+
     /// Whether the apiserver lets it take any time.
     pub fn is_long_running(&self) -> bool {
         matches!(&*self.verb, "watch" | "proxy")

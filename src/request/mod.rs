@@ -7,6 +7,7 @@ mod headers;
 mod info;
 mod kind;
 mod peer;
+mod protobuf;
 mod query;
 mod trusted;
 
@@ -19,6 +20,7 @@ pub use self::{
     info::RequestInfo,
     kind::RequestKind,
     peer::Peer,
+    protobuf::{PROTOBUF_MAGIC, Unknown},
     query::{has_whole_escapes, query_flag, query_values},
     trusted::{REQUEST_HEADER_SETTINGS, TrustedHeaders},
 };

@@ -6,14 +6,10 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, SetOnce};
 
 use super::session::Session;
-use crate::{
-    refusal::{Reason, Refusal},
-    util::names::random_hex,
-};
+use crate::refusal::{Reason, Refusal};
 
+#[derive(Default)]
 pub struct OpenSessions {
-    /// The host's name, which is the pod's, and something that differs after a restart.
-    pub replica: String,
     open: Mutex<HashMap<String, Arc<Entry>>>,
     pub(super) changed: Notify,
 }
@@ -27,14 +23,6 @@ struct Entry {
 pub struct Listed {
     entry: Arc<Entry>,
     sessions: Arc<OpenSessions>,
-}
-
-impl Default for OpenSessions {
-    fn default() -> Self {
-        let replica =
-            format!("{}/{}", rustix::system::uname().nodename().to_string_lossy(), random_hex::<4>());
-        Self { replica, open: Mutex::default(), changed: Notify::new() }
-    }
 }
 
 impl OpenSessions {

@@ -24,7 +24,7 @@ pub struct Session {
     pub id: String,
     /// `exec`, `attach` or `portforward`.
     pub kind: String,
-    /// `None` for a token that is passed through.
+    /// `None` in what release 0.1 stored for a token that was passed through.
     pub user: Option<String>,
     pub login_name: Option<String>,
     pub acting_as: Option<String>,

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     k8s::{ApiError, Resource, SECRETS},
     rancher::{
-        Hash, MANAGED_BY, TOKEN_CREATE,
+        CREATED_BY, Hash, MANAGED_BY, TOKEN_CREATE,
         ace::{AceApi, DESCRIPTION, Profile, TOKENS, Token, TokenSecret, USER_ATTRIBUTES, crds},
     },
     util::names::random_hex,
@@ -67,6 +67,11 @@ pub async fn create(ace: &AceApi, request: &TokenRequest) -> Result<Issued, Crea
     }
     if let Some(description) = &request.description {
         token["metadata"]["annotations"][DESCRIPTION] = json!(description);
+    }
+    if let Some(creator) =
+        ace.client.whoami().await.map_err(|error| CreateError::Api("create", "SelfSubjectReview", error))?
+    {
+        token["metadata"]["annotations"][CREATED_BY] = creator.into();
     }
     let records = [(SECRETS, hash), (TOKENS, token)];
 

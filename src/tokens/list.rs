@@ -65,6 +65,7 @@ pub struct Summary {
     pub expires_at: Option<Timestamp>,
     pub last_used_at: Option<Timestamp>,
     pub created_at: Option<Timestamp>,
+    pub created_by: Option<String>,
     pub managed_by: Option<String>,
     pub description: Option<String>,
 }
@@ -190,6 +191,7 @@ impl Summary {
             expires_at: token.expires_at,
             last_used_at: stored.last_used_at,
             created_at: stored.created_at,
+            created_by: stored.created_by.as_deref().map(String::from),
             managed_by: stored.managed_by.as_deref().map(String::from),
             description: stored.description.as_deref().map(String::from),
         }

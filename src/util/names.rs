@@ -1,5 +1,7 @@
 //! Kubernetes' rules for object names (RFC 1123). A name that passes is safe in a URL path.
 
+use std::sync::LazyLock;
+
 pub fn is_dns_label(name: &str) -> bool {
     name.len() <= 63 && is_label(name)
 }
@@ -20,6 +22,15 @@ pub fn random_hex<const BYTES: usize>() -> String {
     let mut bytes = [0; BYTES];
     aws_lc_rs::rand::fill(&mut bytes).expect("the system has randomness");
     hex::encode(bytes)
+}
+
+/// The name of this process among the replicas: the host's name, which is the pod's, and something that differs after
+/// a restart.
+pub fn replica_name() -> &'static str {
+    static NAME: LazyLock<String> = LazyLock::new(|| {
+        format!("{}/{}", rustix::system::uname().nodename().to_string_lossy(), random_hex::<4>())
+    });
+    &NAME
 }
 
 #[cfg(test)]

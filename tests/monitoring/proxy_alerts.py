@@ -31,6 +31,8 @@ def cases() -> list[Case]:
         *_server_errors(),
         *_crowded(),
         *_audit_dropped(),
+        *_audit_stalled(),
+        *_recordings_filling(),
         *_recording_gaps(),
     ]
 
@@ -175,10 +177,25 @@ def _crowded() -> Iterator[Case]:
 
 def _audit_dropped() -> Iterator[Case]:
     alert = "AceProxyAuditDropped"
-    summary = "ace-proxy dropped audit records, because their disk is full or their reader is slow."
+    summary = "ace-proxy dropped audit records, because their disk was full or their reader had stopped."
     dropped = Series("audit_dropped_total", "0 0 1x20")
     yield Case(alert, "one is dropped", [dropped], 2, Firing("warning", summary, POD))
     yield Case(alert, "that was long ago", [dropped], 15)
+
+
+def _audit_stalled() -> Iterator[Case]:
+    alert = "AceProxyAuditStalled"
+    summary = "The audit log takes nothing, and ace-proxy serves requests without waiting for it."
+    yield Case(alert, "it takes nothing", [Series("audit_stalled", "0 1x9")], 1, Firing("critical", summary, POD))
+    yield Case(alert, "it has recovered", [Series("audit_stalled", "1 0x9")], 2)
+
+
+def _recordings_filling() -> Iterator[Case]:
+    alert = "AceProxyRecordingsFilling"
+    summary = "Recordings under recording.minAge fill over half of their room. At three quarters, sessions may be refused."
+    limit = Series("recordings_limit_bytes", "100x9")
+    yield Case(alert, "over half", [Series("recordings_kept_bytes", "60x9"), limit], 5, Firing("warning", summary, POD))
+    yield Case(alert, "under half", [Series("recordings_kept_bytes", "40x9"), limit], 9)
 
 
 def _recording_gaps() -> Iterator[Case]:

@@ -26,12 +26,11 @@ def mounted(source: Json, at: str = "/logs", **options: Json) -> Json:
 class AuditPath(unittest.TestCase):
     def test_paths_that_can_be_written(self) -> None:
         for path, values in [
-            ("/var/log/ace-proxy/audit.log", {}),
+            ("/var/log/ace-proxy/audit.log", {"auditVolume": CLAIM}),
             ("/dev/stderr", {}),
             ("/var/log/ace-proxy/prod/audit.log", {"auditVolume": CLAIM}),
-            ("/logs/audit.log", mounted({"emptyDir": {}}, "/logs/")),
+            ("/logs/audit.log", mounted(CLAIM, "/logs/")),
             ("/audit.log", mounted({"hostPath": {"path": "/var/log/ace.log"}}, "/audit.log")),
-            ("/tmp/audit.log", {"securityContext": {"readOnlyRootFilesystem": False}}),
             ("/nowhere/audit.log", {"audit": {"enabled": False, "path": "/nowhere/audit.log"}}),
         ]:
             with self.subTest(path):
@@ -43,7 +42,9 @@ class AuditPath(unittest.TestCase):
             ("/var/log/ace-proxy.log", {}, "no writable mount"),
             ("/var/log/ace-proxy/../audit.log", {}, "no writable mount"),
             ("/var/log/ace-proxy", {}, "is a folder"),
-            ("/var/log/ace-proxy/prod/audit.log", {}, "lacks"),
+            ("/var/log/ace-proxy/audit.log", {}, "deleted with its pod.*auditVolume"),
+            ("/logs/audit.log", mounted({"emptyDir": {}}), "deleted with its pod"),
+            ("/tmp/audit.log", {"securityContext": {"readOnlyRootFilesystem": False}}, "no writable mount"),
             ("/etc/ace-proxy/audit.log", {}, "read-only"),
             ("/logs/audit.log", mounted(CLAIM, readOnly=True), "read-only"),
             ("/logs/audit.log", mounted({"nfs": {"server": "nas", "path": "/", "readOnly": True}}), "read-only"),

@@ -165,8 +165,10 @@ class LiveSettings(unittest.TestCase):
     def test_audit(self) -> None:
         self.assertNotIn("audit", self.default.config)
         self.assert_live({"audit": {"enabled": True}}, {"audit": {"level": 0, "path": "-"}})
-        audit = {"level": 3, "path": "/var/log/ace-proxy/audit.log", "maxBodyBytes": 1_048_576}
+        audit = {"level": 3, "path": "/dev/stdout", "maxBodyBytes": 1_048_576, "cluster": "prod"}
         self.assert_live({"audit": {"enabled": True, **audit}}, {"audit": audit})
+        from_rancher = {"audit": {"enabled": True}, "global": {"cattle": {"clusterId": "c-m-1"}}}
+        self.assert_live(from_rancher, {"audit": {"cluster": "c-m-1"}})
 
     def test_every_limit(self) -> None:
         schema = json.loads((CHART / "values.schema.json").read_text())

@@ -91,6 +91,8 @@ class Refusals(unittest.TestCase):
             ({"workers": 256}, "workers"),
             ({"tokenNamespace": "n" * 64}, "tokenNamespace"),
             ({"recording": {"enabled": True}, "recordingVolume": {"configMap": {"name": "x"}}}, "recordingVolume"),
+            ({"recording": {"enabled": True}}, "recordingVolume.*deleted with its pod"),
+            ({"recording": {"enabled": True}, "recordingVolume": {"emptyDir": {}}}, "deleted with its pod"),
             ({"webhook": {"adminListen": "node:9090"}}, "adminListen"),
             ({"webhook": {"enabled": True, "adminListen": ":6440"}}, "must differ"),
             ({"webhook": {"enabled": True}, "hostPort": 6440}, "must differ"),

@@ -9,6 +9,29 @@
 {{- if $isWritable }}true{{ end }}
 {{- end }}
 
+{{/* Says why a `volume` would lose its files, or could not be shared by the replicas. Empty if it is fit. Takes `root` too. */}}
+{{- define "ace-proxy.storageProblem" -}}
+{{- $root := .root }}
+{{- $isShared := or (ne (include "ace-proxy.kind" $root) "Deployment") (gt (int $root.Values.replicaCount) 1) }}
+{{- if or (not (omit .volume "name")) (hasKey .volume "emptyDir") (hasKey .volume "ephemeral") -}}
+  is deleted with its pod
+{{- else if and $isShared .volume.persistentVolumeClaim }}
+  {{- $claim := lookup "v1" "PersistentVolumeClaim" $root.Release.Namespace .volume.persistentVolumeClaim.claimName }}
+  {{- if and $claim (not (has "ReadWriteMany" $claim.spec.accessModes)) -}}
+    is a claim without ReadWriteMany, which replicas on several nodes cannot share
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "ace-proxy.validateRecordingVolume" -}}
+{{- $volume := .Values.recordingVolume | default dict }}
+{{- $problem := include "ace-proxy.storageProblem" (dict "root" . "volume" $volume) }}
+{{- if not (include "ace-proxy.isWritable" $volume) }}{{ $problem = "is read-only" }}{{ end }}
+{{- with $problem }}
+  {{- fail (printf "recording.enabled needs a recordingVolume such as {persistentVolumeClaim: {claimName: recordings}}, and this one %s: see docs/recording.md" .) }}
+{{- end }}
+{{- end }}
+
 {{- define "ace-proxy.validateAuditPath" -}}
 {{- $path := clean .Values.audit.path }}
 {{- $empty := dict "emptyDir" dict }}
@@ -30,19 +53,19 @@
 {{- $problem := "" }}
 {{- if $mount }}
   {{- $volume := get $volumes $mount.name | default dict }}
-  {{- $startsEmpty := and (hasKey $volume "emptyDir") (not .Values.extraContainers) }}
+  {{- $storageProblem := include "ace-proxy.storageProblem" (dict "root" . "volume" $volume) }}
   {{- if or $mount.readOnly (not (include "ace-proxy.isWritable" $volume)) }}
     {{- $problem = printf "is on the volume %s, which is read-only" $mount.name }}
-  {{- else if or (hasSuffix "/" .Values.audit.path) (and (eq $path $folder) (or $startsEmpty (has $mount $ownMounts))) }}
+  {{- else if or (hasSuffix "/" .Values.audit.path) (and (eq $path $folder) (has $mount $ownMounts)) }}
     {{- $problem = "is a folder" }}
-  {{- else if and $startsEmpty (ne (dir $path) $folder) }}
-    {{- $problem = printf "is in a folder that the empty volume %s lacks" $mount.name }}
+  {{- else if $storageProblem }}
+    {{- $problem = printf "is on the volume %s, which %s" $mount.name $storageProblem }}
   {{- end }}
-{{- else if and (.Values.securityContext | default dict).readOnlyRootFilesystem (not (regexMatch "^/(dev|proc)/" $path)) }}
+{{- else if not (regexMatch "^/(dev|proc)/" $path) }}
   {{- $problem = "is under no writable mount" }}
 {{- end }}
 {{- with $problem }}
-  {{- fail (printf "audit.path %s %s: use \"-\", or a file such as /var/log/ace-proxy/audit.log" $.Values.audit.path .) }}
+  {{- fail (printf "audit.path %s %s: use \"-\", or /var/log/ace-proxy/audit.log with an auditVolume that outlives the pods" $.Values.audit.path .) }}
 {{- end }}
 {{- end }}
 

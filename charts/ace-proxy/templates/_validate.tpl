@@ -78,8 +78,8 @@
 {{- if and .Values.audit.enabled (ne (.Values.audit.path | default "-") "-") }}
   {{- include "ace-proxy.validateAuditPath" . }}
 {{- end }}
-{{- if and (.Values.recording | default dict).enabled (not (include "ace-proxy.isWritable" (.Values.recordingVolume | default dict))) }}
-  {{- fail "recording.enabled needs a recordingVolume that can be written to" }}
+{{- if (.Values.recording | default dict).enabled }}
+  {{- include "ace-proxy.validateRecordingVolume" . }}
 {{- end }}
 {{- include "ace-proxy.validateFilesSecret" . }}
 {{- include "ace-proxy.validateCiphers" . }}

@@ -37,7 +37,14 @@
   {{- with include "ace-proxy.present" $section }}{{ $_ := set $config $key (fromYaml .) }}{{ end }}
 {{- end }}
 {{- with .Values.limits }}{{ $_ := set $config "limits" . }}{{ end }}
-{{- if .Values.audit.enabled }}{{ $_ := set $config "audit" (omit .Values.audit "enabled") }}{{ end }}
+{{- if .Values.audit.enabled }}
+  {{- $audit := omit .Values.audit "enabled" "cluster" }}
+  {{- $global := .Values.global | default dict }}
+  {{- /* Rancher's Apps page and Fleet both pass the cluster's id. */}}
+  {{- $id := or (dig "cattle" "clusterId" "" $global) (dig "fleet" "clusterLabels" "management.cattle.io/cluster-name" "" $global) }}
+  {{- with or .Values.audit.cluster $id .Values.fqdn }}{{ $_ := set $audit "cluster" . }}{{ end }}
+  {{- $_ := set $config "audit" $audit }}
+{{- end }}
 {{- $_ := set $config "locks" (dict "required" (eq (include "ace-proxy.locksRequired" .) "true")) }}
 {{- if (.Values.recording | default dict).enabled }}
   {{- $_ := set $config "recording" (merge (dict "path" "/var/lib/ace-proxy/recordings") (omit .Values.recording "enabled")) }}

@@ -106,7 +106,18 @@ spec:
           expr: increase(ace_proxy_audit_dropped_total{ {{- $ours -}} }[10m]) > 0
           labels: {severity: warning}
           annotations:
-            summary: ace-proxy dropped audit records, because their disk is full or their reader is slow.
+            summary: ace-proxy dropped audit records, because their disk was full or their reader had stopped.
+        - alert: AceProxyAuditStalled
+          expr: ace_proxy_audit_stalled{ {{- $ours -}} } == 1
+          labels: {severity: critical}
+          annotations:
+            summary: The audit log takes nothing, and ace-proxy serves requests without waiting for it.
+        - alert: AceProxyRecordingsFilling
+          expr: ace_proxy_recordings_kept_bytes{ {{- $ours -}} } / ace_proxy_recordings_limit_bytes{ {{- $ours -}} } > 0.5
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: Recordings under recording.minAge fill over half of their room. At three quarters, sessions may be refused.
         - alert: AceProxyRecordingGaps
           expr: increase(ace_proxy_recording_gaps_total{ {{- $ours -}} }[10m]) > 0
           labels: {severity: warning}

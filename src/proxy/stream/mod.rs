@@ -10,6 +10,7 @@ mod session;
 mod splice;
 mod tunnel;
 
+pub(super) use self::session::check_node_proxy;
 pub use self::{
     lease::Lease,
     registry::Streams,

@@ -2,7 +2,7 @@
 
 use std::{future::pending, sync::Arc};
 
-use http::{HeaderMap, header};
+use http::{HeaderMap, Method, header};
 use parking_lot::Mutex;
 
 use crate::{
@@ -13,9 +13,9 @@ use crate::{
     recording::{Prepared, Recording},
     refusal::Refusal,
     remote_command::{Decoder, Piece},
-    request::{RequestInfo, query_flag, query_values},
+    request::{RequestInfo, RequestKind, query_flag, query_values},
     sessions::{Listed, OpenSessions, Session},
-    util::text::abridged,
+    util::{names::replica_name, text::abridged},
 };
 
 const PORT_FORWARD: &str = "portforward";
@@ -54,9 +54,8 @@ impl Asked {
     /// Opens the session, given the headers of the 101.
     pub fn open(self, headers: &HeaderMap, sessions: &Arc<OpenSessions>, account: &Account) -> Tap {
         let decoder = (self.session.kind != PORT_FORWARD).then(|| Decoder::new(headers));
-        let recording = self.recording.and_then(Prepared::begin);
-        let held = decoder.as_ref().map_or(0, |_| costs::DECODER)
-            + recording.as_ref().map_or(0, |_| costs::RECORDING);
+        let recording = self.recording.map(|prepared| prepared.begin(account));
+        let held = decoder.as_ref().map_or(0, |_| costs::DECODER);
         Tap {
             listed: Some(sessions.list(self.session)),
             decoder: decoder.map(|decoder| Box::new(Mutex::new(decoder))),
@@ -66,8 +65,21 @@ impl Asked {
     }
 }
 
+/// Refuses a command through the kubelet's own API while recording is required. Such a command is an upgrade or a POST.
+/// The path below `proxy` is not looked at, because the kubelet reads it in its own way.
+pub(in crate::proxy) fn check_node_proxy(exchange: &Exchange) -> Result<(), Refusal> {
+    let Exchange { head, kind, snapshot, trail, .. } = exchange;
+    let may_run_a_command = *kind == RequestKind::Tunnel || head.method == Method::POST;
+    let Some(recorder) = snapshot.recorder.as_ref().filter(|_| may_run_a_command) else { return Ok(()) };
+    let info = RequestInfo::of(&head.method, &head.uri);
+    if info.is_proxied() && info.object().is_some_and(|object| object.resource == "nodes") {
+        recorder.check_node_proxy(&trail.as_ref().map(AuditTrail::id_text).unwrap_or_default())?;
+    }
+    Ok(())
+}
+
 fn describe(exchange: &Exchange, caller: &Caller) -> Option<Session> {
-    let Exchange { head, peer, trail, now, worker, .. } = exchange;
+    let Exchange { head, peer, trail, now, .. } = exchange;
     let info = RequestInfo::of(&head.method, &head.uri);
     let object = info.object().filter(|object| object.api_group.is_empty() && object.resource == "pods")?;
     if !["exec", "attach", PORT_FORWARD].contains(&object.subresource) {
@@ -90,7 +102,7 @@ fn describe(exchange: &Exchange, caller: &Caller) -> Option<Session> {
             .as_deref()
             .map(text),
         started_at: now.wall,
-        replica: worker.proxy.sessions.replica.clone(),
+        replica: replica_name().into(),
         recording: None,
     })
 }

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     k8s::{Api, Object, Records},
-    rancher::labels::MANAGED_BY,
+    rancher::labels::{CREATED_BY, MANAGED_BY},
 };
 
 /// A record, and what is known of it that the proxy has no use for.
@@ -22,6 +22,7 @@ pub struct Stored<R> {
     pub created_at: Option<Timestamp>,
     pub last_used_at: Option<Timestamp>,
     pub managed_by: Option<Box<str>>,
+    pub created_by: Option<Box<str>>,
     pub description: Option<Box<str>>,
 }
 
@@ -32,6 +33,7 @@ impl<R> Stored<R> {
             created_at: object.metadata.creation_timestamp,
             last_used_at: Token::last_used(object),
             managed_by: object.label(MANAGED_BY).map(Box::from),
+            created_by: object.annotation(CREATED_BY).map(Box::from),
             description: object.annotation(DESCRIPTION).map(Box::from),
         }
     }

@@ -30,6 +30,14 @@ impl OutboundBody {
         matches!(self, Self::Whole(_))
     }
 
+    /// The body if it is held whole, and otherwise nothing.
+    pub fn held(&self) -> &[u8] {
+        match self {
+            Self::Whole(bytes) => bytes,
+            Self::Streamed(_) => &[],
+        }
+    }
+
     pub fn for_attempt(&mut self) -> Self {
         match self {
             Self::Whole(bytes) => Self::Whole(bytes.clone()),

@@ -86,9 +86,9 @@ fn a_connection_on_which_nobody_logs_in_gets_little_time() {
     let (_, account) = crowd.space.service_account();
     let [mut idle, mut busy, mut welcome] = [(); 3].map(|()| crowd.proxy.raw());
     assert!(welcome.exchange("HEAD /version", &[&bearer(&account)]).starts_with("HTTP/1.1 "));
-    // The apiserver gives up on the second path before it looks at the token.
-    for (request, status) in [("HEAD /version", "401"), ("HEAD /api/v1/watch", "500")] {
-        assert!(idle.exchange(request, &[&bearer("nonsense")]).starts_with(&format!("HTTP/1.1 {status}")));
+    // The apiserver would give up on the second path before it looks at the token.
+    for request in ["HEAD /version", "HEAD /api/v1/watch"] {
+        assert!(idle.exchange(request, &[&bearer("nonsense")]).starts_with("HTTP/1.1 401"));
     }
     eventually("it is told to go", || busy.exchange("HEAD /", &[]).contains("connection: close"));
     idle.into_stream().await_end();

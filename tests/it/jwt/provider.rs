@@ -61,7 +61,7 @@ impl Browser<'_> {
 fn log_in(provider: &Endpoint, name: &str) -> String {
     let mut browser = Browser { provider, cookies: BTreeMap::new() };
     let mut next = browser.follow(provider.request("GET", "/auth", "").query(&[
-        ("client_id", "kubernetes"),
+        ("client_id", "ace-CLUSTER_ID"),
         ("response_type", "code"),
         ("scope", "openid email groups"),
         ("redirect_uri", CALLBACK),
@@ -74,8 +74,9 @@ fn log_in(provider: &Endpoint, name: &str) -> String {
     let callback = Url::parse(&next).unwrap();
     let (_, code) = callback.query_pairs().find(|(name, _)| name == "code").unwrap();
     let grant = [("grant_type", "authorization_code"), ("code", &code), ("redirect_uri", CALLBACK)];
-    let reply =
-        Reply::of(provider.request("POST", "/token", "").basic_auth("kubernetes", Some("test")).form(&grant));
+    let reply = Reply::of(
+        provider.request("POST", "/token", "").basic_auth("ace-CLUSTER_ID", Some("test")).form(&grant),
+    );
     reply.json()["id_token"].as_str().unwrap().into()
 }
 

@@ -1,6 +1,7 @@
 //! What a security team does: locks, sessions and recordings.
 
 mod cuts;
+mod investigation;
 mod locks;
 mod people;
 mod pod;

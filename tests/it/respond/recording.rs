@@ -1,13 +1,17 @@
 //! Recordings.
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    path::PathBuf,
+    time::{Duration, SystemTime},
+};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::pod::*;
-use crate::support::*;
+use crate::support::{invoke::assert_fails, *};
 
 /// A pod, a proxy that records its sessions, and somebody who may open them.
 struct Studio {
@@ -71,6 +75,24 @@ impl Studio {
         let cast = Cast { header: serde_json::from_str(header).unwrap(), events };
         assert!(cast.header["version"] == 2 && cast.events.is_sorted_by_key(|event| event.0));
         cast
+    }
+
+    /// Runs `ace-proxy recording` on the folder.
+    fn command(&self, args: &[&str]) -> Finished {
+        run(ace_proxy().args(["recording", "--config"]).arg(&self.proxy.file).args(args), "")
+    }
+
+    /// Waits until the newest session has ended, and returns its id and its files joined.
+    fn newest(&self) -> (String, String) {
+        let listed: Value =
+            serde_json::from_str(&self.command(&["list", "--limit", "1", "-o", "json"]).ok()).unwrap();
+        let id = listed[0]["id"].as_str().unwrap().to_owned();
+        let joined = || self.command(&["cat", &id]).ok();
+        eventually("the recording ends", || {
+            ["exit code", "ended by"].iter().any(|end| joined().contains(end))
+        });
+        let text = joined();
+        (id, text)
     }
 
     /// Puts a file where the folder was.
@@ -195,13 +217,85 @@ fn a_recording_survives_a_crash_and_a_refused_exec_leaves_none() {
 }
 
 #[test]
-fn a_required_recording_that_fails_ends_or_refuses_the_session_and_says_so() {
-    let studio = Studio::start(json!({"required": true, "maxMiB": 8}));
+fn a_long_session_goes_on_in_further_files_which_cat_joins() {
+    let studio = Studio::start(json!({"maxMiB": 8}));
+    let output = studio.shell("spdy", "head -c 3000000 /dev/zero | tr '\\0' '#'; echo last words").ok();
+    let (id, joined) = studio.newest();
+    let events =
+        joined.lines().skip(1).map(|line| serde_json::from_str::<(f64, String, String)>(line).unwrap());
+    let recorded: String = events.filter(|event| event.1 == "o").map(|event| event.2).collect();
+    assert!(recorded == output.replace('\n', "\r\n") && studio.files().len() > 1);
+
+    fs::remove_file(studio.files().into_iter().min().unwrap()).unwrap();
+    let partial = studio.command(&["cat", &id]);
+    assert!(
+        partial.code == Some(1)
+            && partial.stderr.contains("parts [1]")
+            && partial.stdout.contains("last words")
+    );
+    assert!(studio.command(&["list"]).ok().contains(&id));
+    assert_fails(&studio.command(&["cat", "../../etc/passwd"]), 1, "there is no recording");
+}
+
+#[test]
+fn whoever_fills_their_share_is_stopped_with_all_that_they_saw_recorded_and_others_go_on() {
     for protocol in PROTOCOLS {
-        let flood = studio.shell(protocol, "yes | head -c 3000000; sleep 60");
-        assert!(flood.code == Some(1) && flood.stderr.contains("recording is required"), "{}", flood.stderr);
-        assert!(studio.take("ended by ace-proxy").text("m").contains("gap: "));
+        let studio = Studio::start(json!({"maxMiB": 8}));
+        studio.shell(protocol, "echo the evidence").ok();
+        let (evidence, _) = studio.newest();
+        let flood = studio.shell(protocol, "head -c 9000000 /dev/zero | tr '\\0' '#'; sleep 60");
+        assert!(flood.code == Some(1) && flood.stderr.contains("their share"), "{}", flood.stderr);
+        let (_, joined) = studio.newest();
+        assert!(joined.split_once('\n').unwrap().1.matches('#').count() >= flood.stdout.matches('#').count());
+        assert!(studio.shell(protocol, "echo more").stderr.contains("their share"));
+        assert!(studio.command(&["cat", &evidence]).ok().contains("the evidence"));
+
+        let other = studio.pod.space.administrator().token;
+        run(kubectl(&studio.proxy, &other, protocol).args(["exec", "box", "--", "true"]), "").ok();
     }
+}
+
+#[test]
+fn a_recording_makes_room_only_once_it_is_older_than_the_minimum_age() {
+    let mut studio = Studio::start(json!({"maxMiB": 8}));
+    fs::create_dir_all(&studio.folder).unwrap();
+    let stored = studio.folder.join("20261201T000000Z_u-gone_7c9e6679-7425-40de-944b-e07fc1f90ae7.cast");
+    let file = fs::File::create(&stored).unwrap();
+    file.set_len(8 << 20).unwrap();
+    file.set_modified(SystemTime::now() - Duration::from_hours(6 * 24)).unwrap();
+    studio.proxy.configure(json!({"recording": {"minAge": "6d1h"}}));
+    eventually("the folder is full", || {
+        studio.proxy.admin.metric("ace_proxy_recordings_kept_bytes") > Some(8e6)
+    });
+    assert!(studio.shell("spdy", "true").stderr.contains("cannot be recorded") && stored.exists());
+    studio.proxy.configure(json!({"recording": {"minAge": "5d"}}));
+    studio.proxy.await_metric("recordings_deleted_total", 1.0);
+    studio.shell("spdy", "true").ok();
+}
+
+#[test]
+fn a_command_through_a_nodes_proxy_is_refused_while_recording_is_required() {
+    let mut studio = Studio::start(json!({}));
+    let authorization = bearer(&studio.token);
+    let upgrade = ["Connection: Upgrade", "Upgrade: websocket", &authorization];
+    let requests: [(&str, &[&str]); 3] = [
+        ("GET /api/v1/nodes/absent/proxy/exec/a/b/c?command=id", &upgrade),
+        ("GET /api/v1/nodes/absent:10250/%70roxy//x/../attach/a/b/c", &upgrade),
+        ("POST /api/v1/nodes/absent/proxy/run/a/b/c?cmd=id", &[&authorization]),
+    ];
+    let is_refused = |proxy: &Proxy, (request, headers): (&str, &[&str])| {
+        proxy.raw().exchange(request, headers).contains("cannot be recorded")
+    };
+    assert_eq!(requests.map(|request| is_refused(&studio.proxy, request)), [true; 3]);
+    assert!(!is_refused(&studio.proxy, ("GET /api/v1/nodes/absent/proxy/metrics", &[&authorization])));
+    studio.proxy.configure(json!({"recording": {"required": false}}));
+    assert!(!is_refused(&studio.proxy, requests[0]));
+    studio.proxy.await_metric(r#"recording_gaps_total{cause="node_proxy"}"#, 1.0);
+}
+
+#[test]
+fn by_default_a_recording_that_fails_ends_or_refuses_the_session_and_says_so() {
+    let studio = Studio::start(json!({}));
     let open = PROTOCOLS.map(|protocol| studio.pod.open(studio.kubectl(protocol), "exec"));
     studio.break_folder();
     for mut kubectl in open {
@@ -217,15 +311,13 @@ fn a_required_recording_that_fails_ends_or_refuses_the_session_and_says_so() {
 }
 
 #[test]
-fn otherwise_the_session_goes_on_and_the_gap_is_marked_and_counted() {
-    let studio = Studio::start(json!({"maxMiB": 8}));
-    let output =
-        studio.shell("spdy", "head -c 3000000 /dev/zero | tr '\\0' y; sleep 1; echo still recorded").ok();
-    assert_eq!(output.len(), 3_000_015);
-    let cast = studio.take("exit code 0");
-    assert!(cast.text("m").starts_with("gap: ") && cast.text("o").len() < 1 << 20);
-    assert!(cast.text("o").ends_with("still recorded\r\n"));
-    studio.proxy.await_metric(r#"recording_gaps_total{cause="too_long"}"#, 1.0);
+fn unless_it_is_required_the_session_goes_on_and_the_gap_is_marked_and_counted() {
+    let studio = Studio::start(json!({"maxMiB": 8, "required": false}));
+    assert_eq!(studio.shell("spdy", "head -c 9000000 /dev/zero | tr '\\0' y").ok().len(), 9_000_000);
+    eventually("the gap is marked", || {
+        studio.files().iter().any(|file| fs::read_to_string(file).unwrap().contains("gap: "))
+    });
+    studio.proxy.await_metric(r#"recording_gaps_total{cause="no_room"}"#, 1.0);
 
     studio.break_folder();
     assert_eq!(studio.shell("websocket", "echo unseen").ok(), "unseen\n");

@@ -1,6 +1,6 @@
 //! The audit log.
 
-use std::{collections::HashMap, fs, process::Command};
+use std::{collections::HashMap, fs};
 
 use serde_json::{Value, json};
 
@@ -243,38 +243,62 @@ fn the_file_can_be_rotated_by_renaming_or_by_truncating() {
 }
 
 #[test]
-fn a_full_disk_or_an_absent_reader_blocks_no_request_and_is_counted() {
+fn a_record_names_its_cluster_what_was_created_and_the_decision() {
     let space = Space::new();
-    let login = space.login();
-    let pipe = Log::new(&space);
-    run(Command::new("mkfifo").arg(&pipe.0), "").ok();
-    let mut proxy = Proxy::start(&space, json!({"audit": {"level": 1, "path": "/dev/full"}}));
-    assert_eq!(proxy.whoami(&login.token).status, 201);
-    proxy.await_metric("audit_dropped_total", 1.0);
-    proxy.configure(json!({"audit": {"path": pipe.0}}));
-    eventually("the queue overflows", || {
-        assert_eq!(proxy.whoami_with(&login.token, &[("X-Large", &"x".repeat(200 << 10))]).status, 201);
-        proxy.admin.metric("ace_proxy_audit_dropped_total") > Some(1.0)
-    });
+    let log = Log::new(&space);
+    let proxy =
+        Proxy::start(&space, json!({"audit": {"path": log.0, "format": "kubernetes", "cluster": "prod-eu"}}));
+    let token = space.administrator().token;
+    let event_of = |reply: Reply| log.find("auditID", reply.headers["audit-id"].to_str().unwrap());
+    let decision = |event: &Value| event["annotations"]["authorization.k8s.io/decision"].clone();
+
+    // kubectl sends protobuf.
+    run(proxy.kubectl(&token).args(["create", "configmap", "by-kubectl"]), "").ok();
+    let event = log.find("verb", "create");
+    assert_eq!((&event["objectRef"]["name"], decision(&event)), (&json!("by-kubectl"), json!("allow")));
+    assert_eq!(event["annotations"]["ace-proxy.internal/cluster"], "prod-eu");
+    assert!(event["annotations"]["ace-proxy.internal/replica"].is_string());
+
+    // Only the response has a generated name, and one this large is gzipped.
+    let large = json!({"metadata": {"generateName": "made-"}, "data": {"k": "v".repeat(200_000)}});
+    let request = proxy.request("POST", &space.core("configmaps"), &token).header("accept-encoding", "gzip");
+    let event =
+        event_of(Reply::of(request.header("content-type", "application/json").body(large.to_string())));
+    assert!(event["objectRef"]["name"].as_str().unwrap().starts_with("made-"), "{event}");
+
+    let nobody = space.login().token;
+    let outcomes = [
+        proxy.get(&space.core("configmaps/absent"), &token),
+        proxy.get(&space.core("secrets"), &nobody),
+        proxy.whoami_with(&nobody, &[("Impersonate-User", "admin")]),
+        // Admission refuses this, after the authorizer has allowed it.
+        proxy.send("DELETE", "/api/v1/namespaces/kube-system?dryRun=All", &token, &json!({})),
+        proxy.whoami("token-a:b"),
+    ];
+    let decisions = outcomes.map(|reply| decision(&event_of(reply)));
+    assert_eq!(json!(decisions), json!(["allow", "forbid", "forbid", null, null]));
 }
 
 #[test]
-fn a_reader_of_both_outputs_that_stalls_blocks_no_request() {
+fn a_gzipped_reply_is_recorded_as_its_content() {
     let space = Space::new();
-    let login = space.login();
-    let pipe = Log::new(&space);
-    run(Command::new("mkfifo").arg(&pipe.0), "").ok();
-    let mut unread = Command::new("sh");
-    unread
-        .args(["-c", r#"exec "$0" "$@" 1<>"$PIPE" 2>&1"#])
-        .arg(ace_proxy().get_program())
-        .env("PIPE", &pipe.0);
-    let proxy = Proxy::spawn(&space, json!({"audit": {"level": 1}}), unread).ready();
-    eventually("the queue overflows", || {
-        assert_eq!(proxy.whoami_with(&login.token, &[("X-Large", &"x".repeat(200 << 10))]).status, 201);
-        proxy.admin.metric("ace_proxy_audit_dropped_total") > Some(1.0)
-    });
-    for _ in 0..50 {
-        assert_eq!(proxy.whoami("").status, 401);
-    }
+    let log = Log::new(&space);
+    let mut proxy =
+        Proxy::start(&space, json!({"audit": {"path": log.0, "level": 3, "maxBodyBytes": 1 << 20}}));
+    let token = space.administrator().token;
+    let value = "v".repeat(200_000);
+    space
+        .cluster
+        .post(&space.core("configmaps"), json!({"metadata": {"name": "large"}, "data": {"k": value}}));
+    let recorded = |proxy: &Proxy| {
+        let reply = Reply::of(
+            proxy.request("GET", &space.core("configmaps/large"), &token).header("accept-encoding", "gzip"),
+        );
+        assert_eq!(reply.headers["content-encoding"], "gzip");
+        log.of(&reply)["responseBody"].take()
+    };
+    assert!(recorded(&proxy)["text"].as_str().unwrap().contains(&value));
+    proxy.configure(json!({"audit": {"maxBodyBytes": 1000}}));
+    let body = recorded(&proxy);
+    assert_eq!((body["text"].as_str().unwrap().len(), &body["truncated"]), (1000, &json!(true)));
 }

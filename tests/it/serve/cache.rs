@@ -217,7 +217,8 @@ fn use_is_recorded_once_and_a_refresh_asked_for_only_when_due() {
     let needs_refresh =
         |login: &Login| space.cluster.get(&space.user_path(&login.user))["needsRefresh"].take();
     assert_eq!([needs_refresh(&recent), needs_refresh(&overdue)], [false, true]);
-    assert_eq!(front.seen(&format!("clusterauthtokens/{}", recent.name)).len(), 1);
+    let requests = front.seen(&format!("clusterauthtokens/{}", recent.name));
+    assert_eq!(requests.iter().filter(|request| request.method == "PATCH").count(), 1);
 }
 
 #[test]

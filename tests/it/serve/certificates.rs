@@ -200,16 +200,18 @@ fn an_apiserver_is_trusted_by_the_same_rules_as_kubectl_has() {
 fn a_session_with_an_apiserver_is_not_resumed_once_its_certificate_has_expired() {
     let space = Space::new();
     let cluster = &space.cluster;
-    let soon = SystemTime::now() + Duration::from_secs(5);
-    let server =
-        StandIn::https(&cluster.ca.issue_until("apiserver", soon), |_| Answer::Text(200, String::new()));
-    let mut settings = server.as_upstream(cluster);
-    settings["authentication"] = json!({"passthrough": true});
-    let proxy = Proxy::spawn(&space, settings, ace_proxy());
+    let token = space.login().token;
+    let soon = SystemTime::now() + Duration::from_secs(8);
+    let server = StandIn::showing(&cluster.ca.issue_until("apiserver", soon), cluster);
+    let proxy = Proxy::start(&space, server.as_upstream(cluster));
     // Each upgrade takes a new connection.
     let upgrade = || {
         Reply::of(
-            proxy.http1().request("GET", "/", "any").header("connection", "upgrade").header("upgrade", "a"),
+            proxy
+                .http1()
+                .request("GET", "/version", &token)
+                .header("connection", "upgrade")
+                .header("upgrade", "a"),
         )
     };
     eventually_eq("it is reached", || upgrade().status, 200);

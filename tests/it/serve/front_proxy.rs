@@ -100,7 +100,8 @@ fn no_request_runs_as_the_certificate_when_the_apiserver_comes_back_with_other_f
         eventually("it is found out", || {
             let replies = ["secrets", "secrets?watch=1&timeoutSeconds=1", "pods/a/proxy/"]
                 .map(|path| proxy.get(&space.core(path), &token));
-            assert!(replies.iter().all(|reply| [403, 502, 503].contains(&reply.status)), "{replies:?}");
+            // The status is 0 for a reply that the restart has cut short.
+            assert!(replies.iter().all(|reply| [0, 403, 502, 503].contains(&reply.status)), "{replies:?}");
             restarting.is_finished()
                 && replies.iter().all(|reply| reply.text.contains("takes it as the user"))
         });
@@ -117,7 +118,7 @@ fn a_caller_cannot_send_any_other_header_that_the_apiserver_trusts() {
     let forged = [("X-Team", "system:masters"), ("X-About-Me", "forged"), ("X-Own", "kept")];
     // This account may not read which headers those are.
     let (account, own_token) = space.service_account();
-    let reader = json!({"apiGroups": ["*"], "resources": ["secrets", "clusterauthtokens", "clusteruserattributes"], "verbs": ["*"]});
+    let reader = json!({"apiGroups": ["*"], "resources": ["secrets", "clusterauthtokens", "clusteruserattributes", "acelocks"], "verbs": ["*"]});
     cluster.grant(&account, json!([reader]));
     for (own_token, keeps_others) in [(Cluster::PROXY, true), (&own_token, false)] {
         let front = StandIn::start(cluster, |_| Answer::Real);

@@ -1,6 +1,7 @@
 //! `ace-proxy serve`.
 
 mod audit;
+mod audit_backlog;
 mod cache;
 mod callers;
 mod certificates;

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     jwt::{issuer::Issuer, setup::write_file},
-    support::{Proxy, Space, eventually_eq, merge},
+    support::{Proxy, Space, eventually, eventually_eq, merge},
     sync::rancher::Rancher,
 };
 
@@ -58,6 +58,7 @@ pub fn own(space: &Space, rest: &str) -> String {
 pub fn write_directory(space: &Space, providers: &[&str], people: &[(&str, Value)]) {
     let create = |kind: &str, plural, name: &str, spec| {
         let object = json!({"apiVersion": "ace-proxy.internal/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+        eventually("the CRD is served", || space.cluster.exists(&own(space, plural)));
         space.cluster.post(&own(space, plural), object);
     };
     let open = providers.iter().map(|provider| (provider.to_string(), json!({"accessMode": "unrestricted"})));

@@ -186,11 +186,13 @@ fn a_directory_expires_30_days_after_its_mark_and_sync_renews_that() {
     let proxy = company.proxy(json!({}));
     let jwt = company.jwt("a", &[]);
     let examine = || doctor(ace_proxy(), &["--config", proxy.file.to_str().unwrap()]);
-    assert!(proxy.metric("directory_age_seconds").unwrap() < DAY as f64);
+    assert!(proxy.admin.metric("ace_proxy_directory_age_seconds").unwrap() < DAY as f64);
 
     set_mark(space, 29);
     examine().assert_has("warn", "sign-in.directory", "nobody can sign in");
-    eventually("the age is exported", || proxy.metric("directory_age_seconds") > Some(28.0 * DAY as f64));
+    eventually("the age is exported", || {
+        proxy.admin.metric("ace_proxy_directory_age_seconds") > Some(28.0 * DAY as f64)
+    });
     let watch = proxy.open(&space.watch(), &jwt);
     set_mark(space, 30);
     assert!(watch.await_end().contains("for 30 days"));

@@ -123,6 +123,13 @@ impl StandIn {
         Self::listen(Transport::tls(&cluster.server, protocols), Some(Apiserver::of(cluster)), decide)
     }
 
+    /// Starts one that hands every request on to `cluster`'s apiserver, and shows another certificate.
+    pub fn showing(pair: &Pair, cluster: &Cluster) -> Self {
+        Self::listen(Transport::tls(pair, &["h2", "http/1.1"]), Some(Apiserver::of(cluster)), |_| {
+            Answer::Real
+        })
+    }
+
     /// Starts one that speaks HTTP/1.1 over TLS, with nothing behind it.
     pub fn https(pair: &Pair, decide: impl Fn(&Parts) -> Answer + Send + Sync + 'static) -> Self {
         Self::listen(Transport::tls(pair, &[]), None, decide)

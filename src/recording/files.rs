@@ -1,0 +1,93 @@
+//! The files of one session. Everything here blocks.
+
+use std::{
+    fs::{self, File},
+    io,
+    os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt},
+    sync::Arc,
+};
+
+use serde_json::Value;
+
+use super::{folder::Folder, name::FileName, survey::FILE_OVERHEAD};
+
+/// How many files of the largest size the folder holds. A session goes on in a next file, so that its start can be
+/// deleted or shipped while it is open.
+const LARGEST_IN_FOLDER: u64 = 8;
+/// How much a session writes before the volume's free space is looked at again.
+const VOLUME_CHECK_BYTES: u64 = 256 << 10;
+
+/// A recording that is being written. Each file only ever grows by whole lines.
+pub(super) struct SessionFiles {
+    pub folder: Arc<Folder>,
+    /// The name of the open file, or of the next one to be made.
+    pub name: FileName,
+    header: Value,
+    file: Option<File>,
+    length: u64,
+}
+
+impl SessionFiles {
+    /// Makes no file until the first lines are appended.
+    pub fn new(folder: Arc<Folder>, name: FileName, header: Value) -> Self {
+        Self { folder, name, header, file: None, length: 0 }
+    }
+
+    /// Appends lines that have been counted in the folder.
+    pub fn append(&mut self, lines: &[u8], is_last: bool) -> io::Result<()> {
+        if self.length / VOLUME_CHECK_BYTES != (self.length + lines.len() as u64) / VOLUME_CHECK_BYTES {
+            // If this fails, the write will say why.
+            let _ = self.folder.measure_volume();
+        }
+        self.folder.make_room();
+        if !is_last && self.length >= self.folder.max_bytes() / LARGEST_IN_FOLDER {
+            self.sync()?;
+            self.go_to_next_file();
+        }
+        if self.file.is_none() {
+            self.create()?;
+        }
+        self.write(lines)?;
+        if is_last { self.sync() } else { Ok(()) }
+    }
+
+    fn go_to_next_file(&mut self) {
+        self.file = None;
+        self.length = 0;
+        self.name.part += 1;
+    }
+
+    fn create(&mut self) -> io::Result<()> {
+        Folder::prepare(&self.folder.path)?;
+        let path = self.folder.path.join(self.name.to_string());
+        let file = File::options().write(true).create_new(true).mode(0o640).open(&path)?;
+        // The lock says that the file is being written. Not every file system has locks.
+        let _ = file.try_lock();
+        if self.name.part > 1 {
+            self.header["ace-proxy"]["part"] = self.name.part.into();
+        }
+        let header = format!("{}\n", self.header);
+        file.write_all_at(header.as_bytes(), 0).inspect_err(|_| drop(fs::remove_file(&path)))?;
+        self.length = header.len() as u64;
+        self.folder.add(&self.name.owner, FILE_OVERHEAD + self.length);
+        self.file = Some(file);
+        Ok(())
+    }
+
+    fn write(&mut self, lines: &[u8]) -> io::Result<()> {
+        let Some(file) = &self.file else { return Ok(()) };
+        // A full disk may take half a line.
+        file.write_all_at(lines, self.length).inspect_err(|_| drop(file.set_len(self.length)))?;
+        self.length += lines.len() as u64;
+        // A write to a file that somebody has deleted would succeed.
+        if file.metadata()?.nlink() == 0 {
+            self.go_to_next_file();
+            return Err(io::Error::other("its file has been deleted"));
+        }
+        Ok(())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.file.as_ref().map_or(Ok(()), File::sync_data)
+    }
+}
