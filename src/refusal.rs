@@ -57,7 +57,6 @@ reasons! {
     NotFound => NOT_FOUND, "not_found";
     MethodNotAllowed => METHOD_NOT_ALLOWED, "method_not_allowed";
     BodyTooLarge => PAYLOAD_TOO_LARGE, "body_too_large";
-    UrlTooLong => URI_TOO_LONG, "url_too_long";
     SlowReply => REQUEST_TIMEOUT, "slow_reply";
     RateLimited => TOO_MANY_REQUESTS, "rate_limited";
     AuditBacklog => TOO_MANY_REQUESTS, "audit_backlog";
@@ -76,6 +75,22 @@ reasons! {
     Overloaded => SERVICE_UNAVAILABLE, "overloaded";
 }
 
+impl Reason {
+    /// Whether the cause is an outage of the proxy or of what it depends on, which is expected to pass.
+    pub fn is_outage(self) -> bool {
+        matches!(
+            self,
+            Self::UpstreamUnreachable
+                | Self::CacheUnavailable
+                | Self::IssuerUnavailable
+                | Self::ProxyCredential
+                | Self::ProxyRights
+                | Self::ReviewFailed
+                | Self::ShuttingDown
+        )
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct Refusal {
@@ -85,6 +100,8 @@ pub struct Refusal {
     /// For the log alone: what the caller has not earned the right to know.
     pub detail: Option<Box<str>>,
     retry_soon: bool,
+    /// Whether the status is 429, whatever the reason.
+    is_retriable: bool,
 }
 
 impl Refusal {
@@ -93,7 +110,7 @@ impl Refusal {
         if let Cow::Owned(shorter) = abridged(&message) {
             message = shorter.into();
         }
-        Self { reason, message, detail: None, retry_soon: false }
+        Self { reason, message, detail: None, retry_soon: false, is_retriable: false }
     }
 
     pub fn cut_short() -> Self {
@@ -124,11 +141,20 @@ impl Refusal {
         format!("{REFUSAL_PREFIX}{}", printable(&self.message))
     }
 
-    /// A Kubernetes `Status`.
-    pub fn to_status(&self) -> Value {
-        let code = self.reason.status();
-        let reason = match code.as_u16() {
-            400 | 414 | 431 => "BadRequest",
+    /// Makes the status 429 during an outage. That is the only status after which an informer tries its watch again,
+    /// and does not list.
+    pub fn for_a_watch(self) -> Self {
+        Self { is_retriable: self.reason.is_outage(), ..self }
+    }
+
+    pub fn status(&self) -> StatusCode {
+        if self.is_retriable { StatusCode::TOO_MANY_REQUESTS } else { self.reason.status() }
+    }
+
+    /// The `reason` of its Kubernetes `Status`.
+    pub fn status_reason(&self) -> &'static str {
+        match self.status().as_u16() {
+            400 | 431 => "BadRequest",
             401 => "Unauthorized",
             403 => "Forbidden",
             404 => "NotFound",
@@ -136,10 +162,14 @@ impl Refusal {
             413 => "RequestEntityTooLarge",
             429 => "TooManyRequests",
             _ => "ServiceUnavailable",
-        };
+        }
+    }
+
+    /// A Kubernetes `Status`.
+    pub fn to_status(&self) -> Value {
         json!({
             "kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure",
-            "message": self.line(), "reason": reason, "code": code.as_u16(),
+            "message": self.line(), "reason": self.status_reason(), "code": self.status().as_u16(),
         })
     }
 
@@ -152,7 +182,7 @@ impl Refusal {
 
     pub fn to_response(&self) -> Response<Bytes> {
         let mut response = Response::new(Bytes::from(format!("{}\n", self.to_status())));
-        *response.status_mut() = self.reason.status();
+        *response.status_mut() = self.status();
         let headers = response.headers_mut();
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
         headers.insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));

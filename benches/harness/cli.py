@@ -24,6 +24,7 @@ SCENARIOS: dict[str, Callable[[Bench], Result]] = {
     "apiserver": latency.real_get,
     "revocation": latency.revocation,
     "recording": recording.kubectl_cp,
+    "shells": recording.shells,
     "empty": memory.empty,
     "many-tokens": memory.many_tokens,
     "fleet": fleet.cost,

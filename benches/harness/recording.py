@@ -1,11 +1,13 @@
-"""`kubectl cp` with and without recording, through a real apiserver and a stand-in for the kubelet."""
+"""`kubectl cp` with and without recording, and many recorded shells, through a real apiserver and a stand-in for the kubelet."""
 
 import contextlib
 import os
+import ssl
 import statistics
 import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,12 +16,15 @@ from lab.errors import Failure
 from lab.ports import free_port
 from lab.process import output_of, running
 
-from . import rancher
+from . import frames, rancher
 from .bench import Bench
 from .results import Figure, Result
+from .usage import cpu_seconds, resident_bytes
 
 FILE_BYTES = 128 << 20
 SLOWEST = 1 / 0.8
+SHELLS = 2000
+SHELLS_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -83,6 +88,65 @@ def time_copy(bench: Bench, copy: Copy, port: int, source: Path) -> float:
     return took
 
 
+def shells(bench: Bench) -> Result:
+    count = bench.options.scaled(SHELLS)
+    with (
+        pod(bench),
+        bench.ace_proxy(bench.cluster.port, bench.namespace, recording={"path": "shells"}) as proxy,
+        contextlib.ExitStack() as held,
+        ThreadPoolExecutor(SHELLS_AT_ONCE) as pool,
+    ):
+        empty, cpu, started = resident_bytes(proxy.process), cpu_seconds(proxy.process), time.perf_counter()
+        links = [held.enter_context(link) for link in pool.map(lambda _: open_shell(bench, proxy.port), range(count))]
+        took, cpu = time.perf_counter() - started, cpu_seconds(proxy.process) - cpu
+        for link in links:
+            echo(link)
+        recordings = len(list(bench.folder.glob("shells/*.cast")))
+        if recordings != count:
+            raise Failure(f"{count} shells left {recordings} recordings")
+        grown = resident_bytes(proxy.process) - empty
+    detail = f"{count:,} held at once, and each still answered"
+    figures = [
+        Figure("Recorded shells opened", count / took, "a second", detail=detail),
+        Figure("The proxy's CPU to open a recorded shell", cpu / count * 1000, "ms"),
+        Figure("Memory for a recorded shell", grown / count / 1024, "KiB"),
+    ]
+    return Result("Recorded shells", figures)
+
+
+def open_shell(bench: Bench, port: int) -> ssl.SSLSocket:
+    """Opens an exec of `cat` over WebSocket, and waits until it answers."""
+    link = frames.secure(port, bench.ca, "http/1.1")
+    head = [
+        "GET /api/v1/namespaces/default/pods/box/exec?command=cat&stdin=1&stdout=1 HTTP/1.1",
+        "Host: localhost",
+        f"Authorization: Bearer {rancher.bearer(0)}",
+        "Connection: Upgrade",
+        "Upgrade: websocket",
+        "Sec-WebSocket-Version: 13",
+        "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==",
+        "Sec-WebSocket-Protocol: v5.channel.k8s.io",
+    ]
+    link.sendall("\r\n".join([*head, "", ""]).encode())
+    await_bytes(link, b"HTTP/1.1 101")
+    echo(link)
+    return link
+
+
+def echo(link: ssl.SSLSocket) -> None:
+    # One binary frame with a mask of zeros, for channel 0, which is standard input.
+    link.sendall(b"\x82\x86\0\0\0\0" + b"\0hello")
+    await_bytes(link, b"hello")
+
+
+def await_bytes(link: ssl.SSLSocket, wanted: bytes) -> None:
+    received = b""
+    while wanted not in received:
+        if not (more := link.recv(4096)):
+            raise Failure(f"a shell ended with {received!r}")
+        received += more
+
+
 @contextlib.contextmanager
 def pod(bench: Bench) -> Iterator[None]:
     """Runs the kubelet of a pod `box` in the default namespace."""
@@ -95,8 +159,15 @@ def pod(bench: Bench) -> Iterator[None]:
             "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
             "daemonEndpoints": {"kubeletEndpoint": {"Port": port}},
         }
-        admin.call("POST", "/api/v1/nodes", {"metadata": {"name": "node"}, "status": status})
-        admin.call("POST", "/api/v1/namespaces/default/serviceaccounts", {"metadata": {"name": "default"}})
-        spec = {"nodeName": "node", "containers": [{"name": "box", "image": "none"}]}
-        admin.call("POST", "/api/v1/namespaces/default/pods", {"metadata": {"name": "box"}, "spec": spec})
+        spec = {"nodeName": "box", "serviceAccountName": "box", "containers": [{"name": "box", "image": "none"}]}
+        objects = {
+            "/api/v1/nodes": {"status": status},
+            "/api/v1/namespaces/default/serviceaccounts": {},
+            "/api/v1/namespaces/default/pods": {"spec": spec},
+        }
+        for path, fields in objects.items():
+            admin.call("POST", path, {"metadata": {"name": "box"}, **fields})
         yield
+        with bench.cluster.admin() as later:
+            for path in objects:
+                later.call("DELETE", f"{path}/box?gracePeriodSeconds=0")

@@ -15,6 +15,7 @@ use tokio::{
     sync::watch,
     time::{sleep, timeout},
 };
+use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::{
@@ -39,8 +40,10 @@ use crate::{
     util::files::Files,
 };
 
-/// How long to wait for the streams' ends to be sent, and again for the sessions to be withdrawn.
+/// How long to wait for the streams' ends to be sent.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long to wait for the sessions to be taken off the list.
+const WITHDRAWAL_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long to wait for an audit log that is slow but has not stalled.
 const AUDIT_FLUSH_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -73,7 +76,8 @@ pub async fn serve(inputs: Inputs, workers: NonZeroUsize) -> Result<(), AppError
     tokio::spawn(monitor_front_proxy(upstream.clone(), monitored));
     let publisher = Publisher::new(&services.ace(&config.namespace), proxy.sessions.clone());
     let (is_enabled, switch) = watch::channel(false);
-    tokio::spawn(publisher.clone().run(switch));
+    let stop_publishing = CancellationToken::new();
+    let publishing = tokio::spawn(publisher.run(switch, stop_publishing.clone()));
     let health = ServeHealth {
         proxy: proxy.clone(),
         rights: rights.clone(),
@@ -105,10 +109,13 @@ pub async fn serve(inputs: Inputs, workers: NonZeroUsize) -> Result<(), AppError
         _ = signals.next() => warn!("a second signal: stopping at once"),
     }
     let _ = timeout(FLUSH_TIMEOUT, proxy.end_streams()).await;
-    let _ = timeout(FLUSH_TIMEOUT, publisher.withdraw()).await;
-    if let Some(auditor) = &proxy.snapshot().auditor {
-        let _ = timeout(AUDIT_FLUSH_TIMEOUT, auditor.log.flush()).await;
-    }
+    stop_publishing.cancel();
+    let flushed = async {
+        if let Some(auditor) = &proxy.snapshot().auditor {
+            auditor.log.flush().await;
+        }
+    };
+    let _ = tokio::join!(timeout(WITHDRAWAL_TIMEOUT, publishing), timeout(AUDIT_FLUSH_TIMEOUT, flushed));
     info!("stopped");
     Ok(())
 }

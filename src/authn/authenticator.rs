@@ -2,6 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use jiff::Timestamp;
+
 use super::{
     caller::{Caller, Credential, Proof},
     jwt::{Issuers, Verified},
@@ -98,11 +100,12 @@ impl Authenticator {
     }
 
     /// Whether a caller who was let in would still be, with nothing less; and if so, how long that
-    /// holds unless something changes.
+    /// holds unless something changes. A JWT counts for `jwt_grace` after it has expired.
     pub async fn recheck(
         &self,
         caller: &Caller,
         certificate: Option<&ClientCertificate>,
+        jwt_grace: Duration,
         now: Now,
     ) -> Result<Duration, Refusal> {
         let Credential::Known { identity, proof } = caller.credential() else {
@@ -113,13 +116,18 @@ impl Authenticator {
             Proof::Token(proof) => {
                 self.tokens.recheck(proof, identity, &self.settings.allow_reserved, now)?
             }
-            Proof::Jwt(verified) if verified.expires_at <= now.wall => {
-                return Err(Refusal::new(
-                    Reason::Expired,
-                    format!("the JWT expired at {}", verified.expires_at),
-                ));
+            Proof::Jwt(verified) => {
+                let end = verified.expires_at.checked_add(jwt_grace).unwrap_or(Timestamp::MAX);
+                if end <= now.wall {
+                    return Err(Refusal::new(
+                        Reason::Expired,
+                        format!("the JWT expired at {}", verified.expires_at),
+                    ));
+                }
+                let (identity, valid_for) =
+                    self.admit_jwt(verified, self.issuers.recheck(verified).await?, now)?;
+                (identity, valid_for.min(now.until(end)))
             }
-            Proof::Jwt(verified) => self.admit_jwt(verified, self.issuers.recheck(verified).await?, now)?,
             Proof::Certificate => (self.admit(self.certificate_claims(certificate)?)?, Duration::MAX),
         };
         if !Arc::ptr_eq(current.claims(), identity.claims()) && !current.claims().covers(identity.claims()) {
@@ -143,7 +151,7 @@ impl Authenticator {
             None => None,
         };
         let (claims, trusted_for) = in_rancher.unwrap_or((asserted, Duration::MAX));
-        Ok((self.admit(claims)?, trusted_for.min(now.until(jwt.expires_at))))
+        Ok((self.admit(claims)?, trusted_for))
     }
 
     fn admit(&self, claims: Arc<Claims>) -> Result<Identity, Refusal> {

@@ -4,6 +4,8 @@ use std::{future::poll_fn, pin::pin, task::Poll};
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
+use tokio::sync::Semaphore;
+
 use super::{balance::Balance, holder::Holder, pause::Pause, shared::Budget};
 use crate::refusal::Refusal;
 
@@ -49,6 +51,37 @@ impl Account {
 
     pub fn is_logged_in(&self) -> bool {
         self.0.balance.is_logged_in.load(Relaxed)
+    }
+
+    /// Takes `bytes` of the memory that nobody needs, if there is that much.
+    pub fn spare_memory(&self, bytes: usize) -> Option<SpareMemory> {
+        let budget = &self.0.budget;
+        budget.meter.can_spare(bytes).then(|| {
+            budget.meter.spare.fetch_add(bytes, Relaxed);
+            SpareMemory { budget: budget.clone(), bytes }
+        })
+    }
+
+    /// Returns once somebody has logged in on the connection.
+    pub async fn logged_in(&self) {
+        let notified = self.0.balance.logged_in.notified();
+        if !self.is_logged_in() {
+            notified.await;
+        }
+    }
+
+    pub fn note_delivery(&self) {
+        self.0.balance.delivered.fetch_add(1, Relaxed);
+    }
+
+    /// A count that grows for as long as the caller reads.
+    pub fn pieces_delivered(&self) -> usize {
+        self.0.balance.delivered.load(Relaxed)
+    }
+
+    /// The holder's turns to list. Strangers have none.
+    pub fn list_permits(&self) -> Option<Arc<Semaphore>> {
+        Some(self.0.balance.pauses.get()?.lists.clone())
     }
 
     /// Whether nobody has logged in, and more is under way than a login needs.
@@ -141,5 +174,17 @@ impl Charge {
 impl Drop for Charge {
     fn drop(&mut self) {
         self.account.subtract(self.bytes, 1);
+    }
+}
+
+/// Bytes that the proxy holds by its own choice, and that count against no caller.
+pub struct SpareMemory {
+    budget: Arc<Budget>,
+    bytes: usize,
+}
+
+impl Drop for SpareMemory {
+    fn drop(&mut self) {
+        self.budget.meter.spare.fetch_sub(self.bytes, Relaxed);
     }
 }

@@ -7,6 +7,7 @@ use std::sync::{
 
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use super::{
     meter::{Meter, Share},
@@ -20,6 +21,9 @@ const SLOT_BYTES: usize = 512;
 pub(super) struct Balance {
     pub id: u64,
     pub is_logged_in: AtomicBool,
+    pub logged_in: Notify,
+    /// Counts the pieces of replies that the connection has taken.
+    pub delivered: AtomicUsize,
     /// Those of whoever has logged in.
     pub pauses: OnceLock<Arc<Pauses>>,
     pub evicted: AtomicWaker,
@@ -43,6 +47,8 @@ impl Balance {
         Self {
             id,
             is_logged_in: AtomicBool::new(false),
+            logged_in: Notify::new(),
+            delivered: AtomicUsize::new(0),
             pauses: OnceLock::new(),
             evicted: AtomicWaker::new(),
             closing_bytes: AtomicUsize::new(0),

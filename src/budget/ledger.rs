@@ -22,7 +22,6 @@ pub struct StreamKey {
     pub id: u64,
 }
 
-#[derive(Default)]
 struct Holding {
     bytes: Share,
     pauses: Arc<Pauses>,
@@ -126,10 +125,11 @@ impl Ledger {
         let Some(balance) = self.strangers.remove(&id) else { return };
         self.heavy.remove(&id);
         self.owners.insert(id, holder.clone());
-        let holding = self.holdings.entry(holder.clone()).or_default();
+        let holding = self.holding(holder);
         balance.move_to(Some(holding.bytes.clone()), meter);
         balance.pauses.get_or_init(|| holding.pauses.clone());
         balance.is_logged_in.store(true, Relaxed);
+        balance.logged_in.notify_waiters();
         holding.connections.insert(id, balance);
     }
 
@@ -146,12 +146,21 @@ impl Ledger {
     }
 
     pub fn add_stream(&mut self, holder: &Holder, key: StreamKey) {
-        self.holdings.entry(holder.clone()).or_default().streams.insert(key);
+        self.holding(holder).streams.insert(key);
         self.streams += 1;
     }
 
     pub fn remove_stream(&mut self, holder: &Holder, key: StreamKey) {
         self.streams -= usize::from(self.take_from(holder, |holding| holding.streams.remove(&key)));
+    }
+
+    fn holding(&mut self, holder: &Holder) -> &mut Holding {
+        self.holdings.entry(holder.clone()).or_insert_with(|| Holding {
+            bytes: Share::default(),
+            pauses: Arc::new(Pauses::new(self.capacity.bytes)),
+            connections: BTreeMap::new(),
+            streams: BTreeSet::new(),
+        })
     }
 
     fn take_from(&mut self, holder: &Holder, take: impl FnOnce(&mut Holding) -> bool) -> bool {

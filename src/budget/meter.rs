@@ -13,19 +13,39 @@ pub(super) struct Meter {
     pub limit: AtomicUsize,
     pub total: AtomicUsize,
     pub strangers: Share,
+    /// What the proxy holds by its own choice. It is in no share, and not in the total.
+    pub spare: AtomicUsize,
 }
 
 impl Meter {
     /// Whether the user who holds the most is to be refused. That leaves room for the others, and for what the
     /// requests under way will still need.
     pub fn is_tight(&self) -> bool {
-        let users = self.total.load(Relaxed).saturating_sub(self.strangers.load(Relaxed));
-        users > self.limit.load(Relaxed) / 8 * 7
+        self.beside_strangers() > self.limit.load(Relaxed) / 8 * 7
+    }
+
+    /// Whether one more user could be served only by cutting somebody.
+    pub fn is_full(&self) -> bool {
+        self.beside_strangers() > self.limit.load(Relaxed) / 32 * 29
+    }
+
+    fn beside_strangers(&self) -> usize {
+        self.held().saturating_sub(self.strangers.load(Relaxed))
+    }
+
+    fn held(&self) -> usize {
+        self.total.load(Relaxed) + self.spare.load(Relaxed)
     }
 
     pub fn is_overdrawn(&self) -> bool {
         let limit = self.limit.load(Relaxed);
-        self.total.load(Relaxed) > limit || self.strangers.load(Relaxed) > limit / 4
+        self.held() > limit || self.strangers.load(Relaxed) > limit / 4
+    }
+
+    /// Whether `bytes` can be spared: up to a quarter of the limit, while half of it is free.
+    pub fn can_spare(&self, bytes: usize) -> bool {
+        let limit = self.limit.load(Relaxed);
+        self.spare.load(Relaxed) + bytes <= limit / 4 && self.held() + bytes <= limit / 2
     }
 
     /// Whether strangers hold more than the floor, which stays theirs so that newcomers can always log in.

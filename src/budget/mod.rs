@@ -8,10 +8,10 @@
 //! |---|---|---|---|
 //! | Connections | The oldest is closed | Is refused | Takes one of that user's |
 //! | Streams | | Is refused | Takes one of that user's |
-//! | Bytes | Go first, down to a small floor | Is refused from 7/8 on, and loses connections past the limit | Is served |
+//! | Bytes | Go first, down to a small floor | Is refused from 7/8 on, and loses connections past the limit | Is served, unless that would cut somebody who holds no more |
 //!
 //! The apiserver's seats are short too, and cannot be taken back. So a holder may keep only a few by not reading: see
-//! [`Pause`]. Their other replies are read ahead, and count as bytes.
+//! [`Pause`]. Their other replies are read ahead into [`SpareMemory`], and further lists wait their turn.
 //!
 //! Addresses play no part among strangers: behind a load balancer all have one, and in a flood each has its own.
 //! Age does, since an honest stranger logs in within a few round trips, and so is always among the youngest.
@@ -29,7 +29,7 @@ mod shared;
 mod tests;
 
 pub use self::{
-    account::{Account, Admission, Charge},
+    account::{Account, Admission, Charge, SpareMemory},
     capacity::Capacity,
     holder::Holder,
     ledger::StreamKey,

@@ -29,6 +29,9 @@ const MAX_CLOSING_BYTES: usize = 4 << 20;
 /// What each counts for at least, which bounds their descriptors too.
 const LEAST_CLOSING_BYTES: usize = MAX_CLOSING_BYTES / 64;
 
+/// What an ordinary user comes to hold, with a connection or two and a shell.
+const ORDINARY_BYTES: usize = 256 << 10;
+
 /// Two throttles, so that strangers cannot hide which user holds the most.
 static OF_STRANGERS: LogThrottle = LogThrottle::per_second(1);
 static OF_USERS: LogThrottle = LogThrottle::per_second(1);
@@ -156,10 +159,13 @@ impl Budget {
         Ok(())
     }
 
-    /// Refuses `holder` if memory is tight and nobody holds more.
+    /// Refuses `holder` if memory is tight and they hold the most, or if it is full and nobody holds much more.
     pub(super) fn check_room(&self, holder: &Holder) -> Result<(), Refusal> {
         let ledger = self.ledger.lock();
-        if ledger.greatest(Limit::Bytes).is_some_and(|(greatest, _)| greatest == *holder) {
+        let held = ledger.held_by(holder, Limit::Bytes);
+        let is_refused =
+            |(greatest, most)| greatest == *holder || self.meter.is_full() && most <= held + ORDINARY_BYTES;
+        if ledger.greatest(Limit::Bytes).is_some_and(is_refused) {
             self.report(&ledger, Limit::Bytes, Remedy::Refused);
             return Err(ledger.capacity.refusal(Limit::Bytes));
         }
@@ -242,7 +248,8 @@ impl Budget {
             bytes(&self.meter.limit),
         );
         let strangers = bytes(&self.meter.strangers);
-        let held = [("strangers", strangers), ("users", (bytes(&self.meter.total) - strangers).max(0))];
+        let users = (bytes(&self.meter.total) - strangers).max(0);
+        let held = [("strangers", strangers), ("users", users), ("read_ahead", bytes(&self.meter.spare))];
         scrape.gauges("memory_held_bytes", "What is counted against that budget", "holder", held);
     }
 }

@@ -59,6 +59,20 @@ fn when_memory_is_tight_only_whoever_holds_most_is_refused_and_never_because_of_
     assert_eq!(has_room(), [false, true]);
 }
 
+#[test]
+fn a_newcomer_is_refused_before_an_equal_is_cut_and_spare_memory_counts_against_nobody() {
+    let budget = Budget::new("test", Capacity { connections: 1000, streams: 0, bytes: 16 * MIB });
+    let slow = connect(&budget, Some(0), 0);
+    let spare: Vec<_> = std::iter::from_fn(|| slow.0.account.spare_memory(MIB)).collect();
+    assert_eq!(spare.len(), 4);
+    let has_room = |number: &u8| slow.0.account.check_room(|| user(*number)).is_ok();
+    let equals: Vec<_> =
+        (1..=u8::MAX).take_while(has_room).map(|number| connect(&budget, Some(number), 100 << 10)).collect();
+    assert!((100..120).contains(&equals.len()) && equals.iter().all(is_open), "{}", equals.len());
+    let _greedy = connect(&budget, Some(1), 3 * MIB);
+    assert!(is_open(&slow));
+}
+
 proptest! {
     #![proptest_config(crate::util::testing::seeded())]
 

@@ -40,6 +40,9 @@ pub struct Limits {
     pub shutdown_delay: Duration,
     #[serde(deserialize_with = "duration_or_zero")]
     pub drain_timeout: Duration,
+    /// How long an exec, an attach, a port-forward or a log may go on after the JWT that opened it has expired.
+    #[serde(deserialize_with = "duration_or_zero")]
+    pub jwt_grace_period: Duration,
 }
 
 impl Default for Limits {
@@ -65,6 +68,7 @@ impl Default for Limits {
             // Together under a pod's default grace period of 30 s.
             shutdown_delay: Duration::from_secs(5),
             drain_timeout: Duration::from_secs(20),
+            jwt_grace_period: Duration::from_hours(12),
         }
     }
 }

@@ -267,7 +267,7 @@ pub enum AuditFormat {
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct RecordingConfig {
     pub path: PathBuf,
     pub input: bool,

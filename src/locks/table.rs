@@ -1,23 +1,32 @@
 //! The copy of the locks that a watch keeps current.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
 };
 
 use http::StatusCode;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 use tracing::{error, warn};
 
 use super::{index::LockIndex, lock::Lock};
 use crate::k8s::{Api, ApiError, Decode, Freshness, Presence, Records, Sink};
 
+/// How long a 403 must last before it is reported, once the locks have been read. An apiserver that is starting refuses
+/// everybody until it has loaded its roles.
+const STARTUP_PATIENCE: Duration = Duration::from_secs(15);
+
 pub(super) struct LockTable {
     pub index: RwLock<LockIndex>,
     pub freshness: Freshness,
     /// Set from a 403 until the next list, whatever other trouble comes between.
     pub is_forbidden: AtomicBool,
+    /// When the 403 is to be logged. `None` if that has been done.
+    report_at: Mutex<Option<Instant>>,
     pub changes: watch::Sender<()>,
 }
 
@@ -27,6 +36,7 @@ impl LockTable {
             index: RwLock::default(),
             freshness: Freshness::default(),
             is_forbidden: AtomicBool::new(false),
+            report_at: Mutex::default(),
             changes,
         }
     }
@@ -75,7 +85,15 @@ impl Sink for LockTable {
     }
 
     fn failed(&self, cause: &ApiError) {
-        if cause.is(StatusCode::FORBIDDEN) && !self.is_forbidden.swap(true, Relaxed) {
+        if !cause.is(StatusCode::FORBIDDEN) {
+            return;
+        }
+        let now = Instant::now();
+        let mut report_at = self.report_at.lock();
+        if !self.is_forbidden.swap(true, Relaxed) {
+            *report_at = Some(if self.freshness.age(now).is_some() { now + STARTUP_PATIENCE } else { now });
+        }
+        if report_at.take_if(|due| *due <= now).is_some() {
             error!(%cause, "the proxy may not read its locks; grant it list and watch on acelocks");
         }
     }

@@ -1,8 +1,9 @@
 //! The first stages: who is calling, and whether there is room for them.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use http::{HeaderMap, Method};
+use http::{HeaderMap, Method, header::AUTHORIZATION};
+use tokio::time::timeout;
 
 use super::exchange::Exchange;
 use crate::{
@@ -14,6 +15,8 @@ use crate::{
 
 /// Room for `--as-group` several hundred times over.
 pub const MAX_HEADER_LINES: usize = 1100;
+/// How long a request waits for another on its connection to log in, when too many are under way for a stranger.
+const LOGIN_PATIENCE: Duration = Duration::from_secs(5);
 
 /// A request whose caller is known. Only [`authenticate`] makes one.
 pub(super) struct Authenticated {
@@ -29,6 +32,10 @@ impl Authenticated {
 
 pub(super) async fn authenticate(exchange: Box<Exchange>) -> Result<Authenticated, Refusal> {
     let Exchange { head, snapshot, peer, now, trail, .. } = &*exchange;
+    if peer.account.is_crowding() && head.headers.contains_key(AUTHORIZATION) {
+        // A controller opens all its watches at once, and the first of them is about to log in.
+        let _ = Box::pin(timeout(LOGIN_PATIENCE, peer.account.logged_in())).await;
+    }
     check_form(&exchange)?;
     let authenticator = snapshot.authenticator()?;
     let token = bearer_token(&head.headers)?;

@@ -7,12 +7,12 @@ use crate::budget::{Account, Charge, costs};
 /// Data that stays charged to its caller until it has been written to their socket.
 pub struct Chunk {
     data: Bytes,
-    _charge: Charge,
+    charge: Charge,
 }
 
 impl Chunk {
     pub(super) fn new(data: Bytes, account: &Account) -> Self {
-        Self { _charge: account.charge(costs::queued_piece(data.len())), data }
+        Self { charge: account.charge(costs::queued_piece(data.len())), data }
     }
 }
 
@@ -27,5 +27,6 @@ impl Buf for Chunk {
 
     fn advance(&mut self, count: usize) {
         self.data.advance(count);
+        self.charge.account().note_delivery();
     }
 }

@@ -31,6 +31,8 @@ pub(super) struct Exchange {
     pub head: Parts,
     pub body: RequestBody,
     pub kind: RequestKind,
+    pub is_list: bool,
+    pub is_for_a_container: bool,
     pub now: Now,
     pub peer: Arc<Peer>,
     pub worker: Arc<Worker>,
@@ -49,6 +51,8 @@ impl Exchange {
         Self {
             charge: peer.account.charge(costs::REQUEST + costs::headers(&head.headers) + 2 * target_bytes),
             kind: RequestKind::of(&head, &info),
+            is_list: info.verb == "list",
+            is_for_a_container: info.is_for_a_container(),
             trail: snapshot.auditor.as_ref().map(|auditor| auditor.begin(&head, &info, peer, now)),
             body: RequestBody::new(body, peer),
             head,

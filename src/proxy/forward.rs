@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use http::{Response, StatusCode, header, uri::PathAndQuery};
 use hyper::upgrade::OnUpgrade;
+use tokio::{sync::OwnedSemaphorePermit, time::timeout};
 
 use super::{
     exchange::Exchange,
@@ -12,6 +13,7 @@ use super::{
     response_body::ResponseBody,
     stream::{Asked, Lease, Reply, Tap, Tunnel, check_node_proxy},
     upload::outbound_body,
+    watch_end::WatchFraming,
 };
 use crate::{
     audit::AuditTrail,
@@ -34,13 +36,47 @@ pub(super) async fn forward(request: Authorized) -> Result<Response<ResponseBody
     if exchange.kind.is_stream() {
         return Box::pin(open_stream(exchange, caller, route)).await;
     }
+    let list_permit = if exchange.is_list { await_turn_to_list(&exchange, &caller).await? } else { None };
     let response = send(&mut exchange, &caller, &route).await?;
     if content_length(response.headers()).is_some_and(|length| length <= SMALL_REPLY_BYTES) {
         return Ok(response.map(|body| ResponseBody::small(body, &exchange.peer)));
     }
     // The request has been carried out. If its caller lost access meanwhile, the body is cut.
-    let lease = Lease::new(&exchange.worker.proxy.streams, caller, &exchange.peer, exchange.kind)?;
-    Ok(response.map(|body| leased(body, &exchange, lease, false)))
+    let lease = lease(&exchange, caller)?;
+    Ok(response.map(|body| {
+        ResponseBody::leased(
+            Reply::seated(body, &exchange.peer.account, list_permit),
+            &exchange.peer,
+            lease,
+            None,
+        )
+    }))
+}
+
+/// Waits until the caller has few enough lists under way. A reply cannot be slowed down once it has been asked for.
+async fn await_turn_to_list(
+    exchange: &Exchange,
+    caller: &Caller,
+) -> Result<Option<OwnedSemaphorePermit>, Refusal> {
+    let Some(permits) = exchange.peer.account.list_permits() else { return Ok(None) };
+    if let Ok(permit) = permits.clone().try_acquire_owned() {
+        return Ok(Some(permit));
+    }
+    let waited = Box::pin(timeout(exchange.snapshot.limits.response_timeout, permits.acquire_owned())).await;
+    let message = "your earlier lists have not been read within limits.responseTimeout";
+    let permit = waited.map_err(|_| Refusal::new(Reason::RateLimited, message).retry_soon())?;
+    Box::pin(exchange.worker.proxy.recheck(caller, &exchange.peer)).await?;
+    Ok(permit.ok())
+}
+
+fn lease(exchange: &Exchange, caller: Caller) -> Result<Lease, Refusal> {
+    Lease::new(
+        &exchange.worker.proxy.streams,
+        caller,
+        &exchange.peer,
+        exchange.kind,
+        exchange.is_for_a_container,
+    )
 }
 
 async fn open_stream(
@@ -50,7 +86,7 @@ async fn open_stream(
 ) -> Result<Response<ResponseBody>, Refusal> {
     check_node_proxy(&exchange)?;
     let kind = exchange.kind;
-    let lease = Lease::new(&exchange.worker.proxy.streams, caller.clone(), &exchange.peer, kind)?;
+    let lease = lease(&exchange, caller.clone())?;
     let client_upgrade = exchange.head.extensions.remove::<OnUpgrade>();
     let session = match kind {
         RequestKind::Tunnel => Box::pin(Asked::of(&mut exchange, &caller)).await?.map(Box::new),
@@ -75,21 +111,14 @@ async fn open_stream(
         tokio::spawn(Tunnel { client, apiserver, lease, account, tap, traffic }.run());
         return Ok(response.map(|body| ResponseBody::small(body, &exchange.peer)));
     }
-    let headers = response.headers();
-    let is_json_watch = kind == RequestKind::Watch
-        && response.status() == StatusCode::OK
-        && !headers.contains_key(header::CONTENT_ENCODING)
-        && headers
-            .get(header::CONTENT_TYPE)
-            .is_some_and(|value| value.as_bytes().starts_with(b"application/json"));
-    Ok(response.map(|body| leased(body, &exchange, lease, is_json_watch)))
-}
-
-fn leased(body: ReplyBody, exchange: &Exchange, lease: Lease, is_json_watch: bool) -> ResponseBody {
+    let is_watch = kind == RequestKind::Watch && response.status() == StatusCode::OK;
+    let watch = is_watch.then(|| WatchFraming::new(response.headers()));
     let account = &exchange.peer.account;
-    let reply =
-        if exchange.kind.takes_a_seat() { Reply::seated(body, account) } else { Reply::new(body, account) };
-    ResponseBody::leased(reply, &exchange.peer, lease, is_json_watch)
+    Ok(response.map(|body| {
+        let reply =
+            if kind.takes_a_seat() { Reply::seated(body, account, None) } else { Reply::new(body, account) };
+        ResponseBody::leased(reply, &exchange.peer, lease, watch)
+    }))
 }
 
 async fn send(

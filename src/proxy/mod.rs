@@ -16,6 +16,7 @@ mod shared;
 mod snapshot;
 mod stream;
 mod upload;
+mod watch_end;
 
 pub use self::{
     authenticate::MAX_HEADER_LINES,

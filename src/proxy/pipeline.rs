@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     refusal::{Reason, Refusal},
-    request::Peer,
+    request::{Peer, RequestKind},
 };
 
 /// The service for one connection.
@@ -48,6 +48,7 @@ where
     let exchange = Box::new(Exchange::new(request, &worker, &peer));
     let started = exchange.now.steady;
     let trail = exchange.trail.clone();
+    let is_watch = exchange.kind == RequestKind::Watch;
     let metrics = &worker.proxy.metrics;
     let answer = match probe::answer(&exchange) {
         Some(answer) => answer.map(|response| response.map(|text| ResponseBody::small(text.into(), &peer))),
@@ -58,6 +59,7 @@ where
         if let Some(trail) = &trail {
             trail.refused(&refusal);
         }
+        let refusal = if is_watch { refusal.for_a_watch() } else { refusal };
         let refusal = refusal.with_note(&worker.proxy.snapshot().refusal_note);
         let mut response = refusal.to_response().map(|status| ResponseBody::small(status.into(), &peer));
         if refusal.reason == Reason::Overloaded {

@@ -6,19 +6,17 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
-use serde_json::json;
 use tower::BoxError;
 
 use super::{
     chunk::Chunk,
     stream::{Lease, Reply, data_of},
+    watch_end::WatchFraming,
 };
 use crate::{
     audit::AuditTrail,
     budget::Account,
-    refusal::{Reason, Refusal},
     request::Peer,
     upstream::{PolledFrame, ReplyBody},
 };
@@ -33,8 +31,7 @@ enum Delivery {
     Small(Reply),
     Leased {
         lease: Lease,
-        /// `Some` for a JSON watch: whether what has been sent ends with a whole event.
-        between_events: Option<bool>,
+        watch: Option<Box<WatchFraming>>,
     },
 }
 
@@ -44,9 +41,9 @@ impl ResponseBody {
     }
 
     /// A body that ends when `lease` does.
-    pub(super) fn leased(reply: Reply, peer: &Peer, lease: Lease, is_json_watch: bool) -> Self {
+    pub(super) fn leased(reply: Reply, peer: &Peer, lease: Lease, watch: Option<WatchFraming>) -> Self {
         let _ = lease.with(|held| held.reply = reply);
-        let delivery = Delivery::Leased { lease, between_events: is_json_watch.then_some(true) };
+        let delivery = Delivery::Leased { lease, watch: watch.map(Box::new) };
         Self { delivery, account: peer.account.clone() }
     }
 
@@ -65,39 +62,30 @@ impl ResponseBody {
     }
 }
 
-/// How an ended stream finishes. A watch is told why, in an event. Anything else is cut, so that it cannot pass for complete.
-fn last_frame(refusal: Refusal, takes_an_event: bool) -> Option<Result<Frame<Bytes>, BoxError>> {
-    match refusal.reason {
-        _ if !takes_an_event => Some(Err(refusal.into())),
-        // After a plain end, clients resume the watch where it was; after an error, they list again.
-        Reason::ShuttingDown | Reason::UpstreamUnreachable => None,
-        _ => Some(Ok(Frame::data(
-            format!("{}\n", json!({"type": "ERROR", "object": refusal.to_status()})).into(),
-        ))),
-    }
-}
-
 impl Delivery {
-    fn poll_frame(&mut self, cx: &mut Context<'_>) -> PolledFrame {
-        let (lease, between_events) = match self {
+    fn poll_frame(&mut self, cx: &mut Context<'_>, account: &Account) -> PolledFrame {
+        let (lease, watch) = match self {
             Delivery::Small(reply) => return reply.poll_frame(cx),
-            Delivery::Leased { lease, between_events } => (lease, between_events),
+            Delivery::Leased { lease, watch } => (lease, watch),
         };
         lease.wake_on_end(cx);
-        match lease.with(|held| held.reply.poll_frame(cx)) {
-            Ok(polled) => {
+        let last_frame = match (lease.with(|held| held.reply.poll_frame(cx)), watch) {
+            (Ok(polled), None) => return polled,
+            // Only a watch can be resumed. Anything else is cut, so that it cannot pass for complete.
+            (Err(refusal), None) => Some(Err(refusal.into())),
+            (Ok(Poll::Ready(Some(Err(_)))), Some(_)) => None,
+            (Ok(polled), Some(watch)) => {
                 let frame = ready!(polled);
-                if let Some((between, data)) = between_events.as_mut().zip(data_of(&frame)) {
-                    *between = data.ends_with(b"\n");
-                }
-                Poll::Ready(frame)
+                watch.advance(data_of(&frame).map_or(&[], |data| data), account);
+                return Poll::Ready(frame);
             }
-            Err(refusal) => {
-                let frame = last_frame(refusal, *between_events == Some(true));
-                *self = Delivery::Small(Reply::default());
-                Poll::Ready(frame)
+            (Err(refusal), Some(_)) if refusal.reason.is_outage() => None,
+            (Err(refusal), Some(watch)) => {
+                Some(watch.error_event(&refusal).map(Frame::data).ok_or_else(|| refusal.into()))
             }
-        }
+        };
+        *self = Delivery::Small(Reply::default());
+        Poll::Ready(last_frame)
     }
 }
 
@@ -106,10 +94,11 @@ impl Body for ResponseBody {
     type Error = BoxError;
 
     fn poll_frame(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Chunk>, BoxError>>> {
-        self.delivery.poll_frame(cx).map_ok(|frame| frame.map_data(|data| Chunk::new(data, &self.account)))
+        let Self { delivery, account } = self.get_mut();
+        delivery.poll_frame(cx, account).map_ok(|frame| frame.map_data(|data| Chunk::new(data, account)))
     }
 
     fn is_end_stream(&self) -> bool {

@@ -1,6 +1,9 @@
 //! What all worker threads share.
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use arc_swap::ArcSwap;
 use jiff::Timestamp;
@@ -63,7 +66,7 @@ impl Proxy {
 
     /// Checks that a caller who was let in still would be.
     pub(super) async fn recheck(&self, caller: &Caller, peer: &Peer) -> Result<(), Refusal> {
-        self.snapshot().recheck(caller, peer, Now::read()).await.map(drop)
+        self.snapshot().recheck(caller, peer, Duration::ZERO, Now::read()).await.map(drop)
     }
 
     pub fn report_readiness_of(&self, health: impl Health) {

@@ -40,11 +40,17 @@ impl Snapshot {
     }
 
     /// Whether an open stream may go on, and if so for how long unless something changes.
-    pub(super) async fn recheck(&self, caller: &Caller, peer: &Peer, now: Now) -> Result<Duration, Refusal> {
+    pub(super) async fn recheck(
+        &self,
+        caller: &Caller,
+        peer: &Peer,
+        jwt_grace: Duration,
+        now: Now,
+    ) -> Result<Duration, Refusal> {
         let authenticator = self.authenticator()?;
         let certificate =
             peer.certificate.beside(caller.credential().has_token(), &self.tls.clients, now.wall)?;
-        let valid_for = authenticator.recheck(caller, certificate, now).await?;
+        let valid_for = authenticator.recheck(caller, certificate, jwt_grace, now).await?;
         Ok(certificate.map_or(valid_for, |certificate| valid_for.min(now.until(certificate.expires_at()))))
     }
 }

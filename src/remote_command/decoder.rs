@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use http::{HeaderMap, HeaderName, header};
+use serde_json::{Value, json};
 
 use super::{
     spdy::{self, Part, Spdy},
@@ -82,6 +83,11 @@ impl Decoder {
             has_json_status: number >= Some(4),
             has_given_status: false,
         }
+    }
+
+    /// Whether it holds the window of SPDY's compressed headers.
+    pub fn is_spdy(&self) -> bool {
+        matches!(self.protocol, Protocol::Spdy { .. })
     }
 
     /// Reads what the caller sent.
@@ -188,7 +194,7 @@ impl Decoder {
         if !self.can_say_why() {
             return None;
         }
-        let status = if self.has_json_status { refusal.to_status().to_string() } else { refusal.line() };
+        let status = if self.has_json_status { command_status(refusal).to_string() } else { refusal.line() };
         bytes.extend(match &self.protocol {
             Protocol::WebSocket { outward, .. } => outward.last_message(STATUS_CHANNEL, status.as_bytes()),
             Protocol::Spdy { streams, .. } => spdy::last_frame(status_stream(streams)?, status.as_bytes()),
@@ -196,6 +202,13 @@ impl Decoder {
         });
         Some(bytes)
     }
+}
+
+/// The `Status` of a command that was cut. Client libraries read the first cause of any failure, for an exit code.
+pub(super) fn command_status(refusal: &Refusal) -> Value {
+    let mut status = refusal.to_status();
+    status["details"] = json!({"causes": [{"reason": status["reason"], "message": status["message"]}]});
+    status
 }
 
 fn channel_of(stream_type: &[u8]) -> Channel {

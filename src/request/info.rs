@@ -89,6 +89,15 @@ impl RequestInfo {
         })
     }
 
+    /// Whether it asks for an exec, an attach, a port-forward or a log. A client cannot resume those with a new credential.
+    pub fn is_for_a_container(&self) -> bool {
+        let is_stream = |subresource| matches!(subresource, "attach" | "exec" | "log" | "portforward");
+        self.verb != "watch"
+            && self.object().is_some_and(|object| {
+                object.api_group.is_empty() && object.resource == "pods" && is_stream(object.subresource)
+            })
+    }
+
     /// Whether the apiserver passes it on to a pod, a service or a node.
     pub fn is_proxied(&self) -> bool {
         self.verb == "proxy" || self.object().is_some_and(|object| object.subresource == "proxy")

@@ -20,7 +20,7 @@ pub use self::{
     info::RequestInfo,
     kind::RequestKind,
     peer::Peer,
-    protobuf::{PROTOBUF_MAGIC, Unknown},
+    protobuf::{PROTOBUF_MAGIC, TypeMeta, Unknown},
     query::{has_whole_escapes, query_flag, query_values},
     trusted::{REQUEST_HEADER_SETTINGS, TrustedHeaders},
 };

@@ -30,7 +30,7 @@ use tracing::{Instrument, debug, debug_span};
 use super::{
     activity::{Activity, Timeouts, supervise},
     cork::Corked,
-    courteous::Courteous,
+    half_close::HalfClosable,
     handshake::{Handshake, Transport},
     intake::{Intake, MAX_HTTP2_STREAMS},
     listener::ConnectionErrors,
@@ -45,7 +45,7 @@ use crate::{
 };
 
 /// The most that hyper queues for one HTTP/2 stream whose reader has stalled.
-const SEND_BUFFER_BYTES: usize = 256 << 10;
+const SEND_BUFFER_BYTES: usize = 128 << 10;
 const UPLOAD_WINDOW: u32 = 256 << 10;
 /// How many requests a client may cancel before they have been looked at: more than one turn can read.
 const MAX_EARLY_RESETS: usize = 2000;
@@ -145,7 +145,7 @@ impl Accepted {
         } else {
             let mut http = http1::Builder::new();
             http.max_headers(MAX_HEADER_LINES).max_buf_size(max_head).header_read_timeout(None);
-            let socket = TokioIo::new(Courteous::new(socket, activity.clone()));
+            let socket = TokioIo::new(HalfClosable::new(socket, activity.clone()));
             let mut http = Box::pin(http.serve_connection(socket, service).with_upgrades());
             let close = http1::UpgradeableConnection::graceful_shutdown;
             metered(supervise(http.as_mut(), close, activity, timeouts, draining), &intake).await

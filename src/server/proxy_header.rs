@@ -1,6 +1,9 @@
 //! The PROXY protocol, versions 1 and 2: a load balancer's word on whom a connection is from.
 
-use std::{io, net::SocketAddr};
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+};
 
 use ppp::{v1, v2};
 use tokio::{io::AsyncReadExt, net::TcpStream};
@@ -54,11 +57,20 @@ async fn read_more(stream: &mut TcpStream, header: &mut Vec<u8>, count: usize) -
 pub fn source_in(header: &[u8]) -> Result<Option<SocketAddr>, HeaderError> {
     let malformed = |error: &dyn std::error::Error| HeaderError::Malformed(error.to_string());
     if header.starts_with(b"P") {
-        return Ok(match v1::Header::try_from(header).map_err(|error| malformed(&error))?.addresses {
-            v1::Addresses::Tcp4(addresses) => Some((addresses.source_address, addresses.source_port).into()),
-            v1::Addresses::Tcp6(addresses) => Some((addresses.source_address, addresses.source_port).into()),
-            v1::Addresses::Unknown => None,
-        });
+        return Ok(
+            match v1::Header::try_from(&with_one_family(header)[..])
+                .map_err(|error| malformed(&error))?
+                .addresses
+            {
+                v1::Addresses::Tcp4(addresses) => {
+                    Some((addresses.source_address, addresses.source_port).into())
+                }
+                v1::Addresses::Tcp6(addresses) => {
+                    Some((addresses.source_address, addresses.source_port).into())
+                }
+                v1::Addresses::Unknown => None,
+            },
+        );
     }
     // After the command LOCAL the rest must be ignored, whatever family it claims.
     const LOCAL: u8 = 0x20;
@@ -72,6 +84,18 @@ pub fn source_in(header: &[u8]) -> Result<Option<SocketAddr>, HeaderError> {
     })
 }
 
+/// The `line` with its source in place of its destination, which is not used. As a second hop, nginx writes the caller's
+/// address beside its own, whatever their families.
+fn with_one_family(line: &[u8]) -> Vec<u8> {
+    let mut fields: Vec<_> = line.split(|&byte| byte == b' ').collect();
+    if let [_, _, source, destination, _, _] = &mut fields[..]
+        && str::from_utf8(destination).is_ok_and(|text| text.parse::<IpAddr>().is_ok())
+    {
+        *destination = source;
+    }
+    fields.join(&b' ')
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -83,9 +107,9 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn a_line_names_its_source_only_when_it_is_whole(ip: std::net::IpAddr, port in 1..=u16::MAX, cut in 1..20usize) {
+        fn a_line_names_its_source_only_when_it_is_whole(ip: IpAddr, own: IpAddr, port in 1..=u16::MAX, cut in 1..20usize) {
             let family = if ip.is_ipv4() { 4 } else { 6 };
-            let line = format!("PROXY TCP{family} {ip} {ip} {port} 443\r\n");
+            let line = format!("PROXY TCP{family} {ip} {own} {port} 443\r\n");
             prop_assume!(line.len() <= LONGEST_LINE);
             prop_assert_eq!(source_in(line.as_bytes()).ok(), Some(Some(SocketAddr::new(ip, port))));
             prop_assert!(source_in(&line.as_bytes()[..line.len() - cut]).is_err());

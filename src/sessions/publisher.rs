@@ -14,6 +14,7 @@ use tokio::{
     sync::watch,
     time::{sleep, timeout},
 };
+use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::{
@@ -35,6 +36,8 @@ const ECHO: Duration = Duration::from_secs(2);
 /// How many writes one pass makes, so that a backlog holds up no renewal, and how many at once.
 const MAX_WRITES: usize = 64;
 const WRITES_IN_FLIGHT: usize = 4;
+/// How many deletions are made at once when a replica stops, and has little time.
+const WITHDRAWALS_IN_FLIGHT: usize = 32;
 /// How current the watch is kept. Nobody's access depends on it.
 const MAX_AGE: Duration = Duration::from_secs(300);
 
@@ -56,32 +59,29 @@ enum Write {
 }
 
 impl Publisher {
-    pub fn new(ace: &AceApi, open: Arc<OpenSessions>) -> Arc<Self> {
+    pub fn new(ace: &AceApi, open: Arc<OpenSessions>) -> Self {
         let table = SessionTable { records: Mutex::default(), freshness: Freshness::default(), open };
-        Arc::new(Self { api: ace.of(SESSIONS), table, written: Mutex::default(), heard: Mutex::default() })
+        Self { api: ace.of(SESSIONS), table, written: Mutex::default(), heard: Mutex::default() }
     }
 
-    /// Publishes while ACE is switched on.
-    pub async fn run(self: Arc<Self>, mut is_enabled: watch::Receiver<bool>) {
+    /// Publishes while ACE is switched on. Once `stop` is cancelled, it deletes all that it has published, and returns.
+    pub async fn run(self, mut is_enabled: watch::Receiver<bool>, stop: CancellationToken) {
         let (_max_age, max_age) = watch::channel(MAX_AGE);
-        while is_enabled.wait_for(|&is_on| is_on).await.is_ok() {
+        while stop.run_until_cancelled(is_enabled.wait_for(|&is_on| is_on)).await.is_some_and(|on| on.is_ok())
+        {
+            let is_over = || stop.is_cancelled() || !*is_enabled.borrow();
             tokio::select! {
                 _ = follow(SESSIONS.plural, &self.api, &self.table, &self.table.freshness, max_age.clone()) => {}
-                () = self.keep_true() => {}
-                _ = is_enabled.wait_for(|&is_on| !is_on) => {}
+                () = self.keep_true(is_over, &stop) => {}
             }
-            self.withdraw().await;
+            let writes = self.written.lock().keys().cloned().map(Write::Delete).collect();
+            self.carry_out(writes, WITHDRAWALS_IN_FLIGHT).await;
         }
     }
 
-    /// Deletes all that this replica has published.
-    pub async fn withdraw(&self) {
-        let writes = self.written.lock().keys().cloned().map(Write::Delete).collect();
-        self.carry_out(writes).await;
-    }
-
-    async fn keep_true(&self) {
-        loop {
+    /// Makes passes until `is_over`. None is abandoned halfway, or an object could be created after its deletion.
+    async fn keep_true(&self, is_over: impl Fn() -> bool, stop: &CancellationToken) {
+        while !is_over() {
             let freshness = &self.table.freshness;
             if freshness.age(Instant::now()).is_some() && freshness.problem().is_none() {
                 let mut writes = self.own_writes();
@@ -90,13 +90,13 @@ impl Publisher {
                     writes.truncate(MAX_WRITES);
                     self.table.open.changed.notify_one();
                 }
-                let has_failed = !self.carry_out(writes).await;
+                let has_failed = !self.carry_out(writes, WRITES_IN_FLIGHT).await;
                 sleep(if has_failed { LONGEST_SLEEP } else { REST }).await;
             } else {
                 // What we could not hear was not silence.
                 self.heard.lock().clear();
             }
-            let _ = timeout(LONGEST_SLEEP, self.table.open.changed.notified()).await;
+            stop.run_until_cancelled(timeout(LONGEST_SLEEP, self.table.open.changed.notified())).await;
         }
     }
 
@@ -136,8 +136,8 @@ impl Publisher {
     }
 
     /// Makes the writes, and says whether all of them worked.
-    async fn carry_out(&self, writes: Vec<Write>) -> bool {
-        let outcomes = stream::iter(writes).map(|write| self.write(write)).buffer_unordered(WRITES_IN_FLIGHT);
+    async fn carry_out(&self, writes: Vec<Write>, in_flight: usize) -> bool {
+        let outcomes = stream::iter(writes).map(|write| self.write(write)).buffer_unordered(in_flight);
         let failure = outcomes.collect::<Vec<_>>().await.into_iter().find_map(Result::err);
         if let Some(error) = &failure
             && let Some(suppressed) = FAILURES.admit()

@@ -6,6 +6,7 @@ mod azure;
 mod commands;
 mod crowd;
 mod doctor;
+mod everyday;
 mod fleet;
 mod freshness;
 mod jwt;

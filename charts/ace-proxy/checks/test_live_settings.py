@@ -43,6 +43,7 @@ LIMITS = {
     "execTimeout": "10s",
     "shutdownDelay": "0s",
     "drainTimeout": "45s",
+    "jwtGracePeriod": "1h",
 }
 KUBECONFIG = {
     "apiVersion": "v1",

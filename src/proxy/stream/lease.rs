@@ -34,8 +34,9 @@ impl Lease {
         caller: Caller,
         peer: &Arc<Peer>,
         kind: RequestKind,
+        outlives_jwt: bool,
     ) -> Result<Self, Refusal> {
-        let (id, stream) = streams.register(caller, peer.clone(), kind)?;
+        let (id, stream) = streams.register(caller, peer.clone(), kind, outlives_jwt)?;
         Ok(Self { id, stream, streams: streams.clone() })
     }
 

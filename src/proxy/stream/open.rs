@@ -27,6 +27,7 @@ pub struct OpenStream {
     caller: Caller,
     peer: Arc<Peer>,
     kind: RequestKind,
+    outlives_jwt: bool,
     opened: Instant,
     /// What it holds, or why it was ended.
     pub held: Mutex<Result<Held, Refusal>>,
@@ -49,6 +50,7 @@ impl OpenStream {
         caller: Caller,
         peer: Arc<Peer>,
         kind: RequestKind,
+        outlives_jwt: bool,
         permit: StreamPermit,
         metrics: Arc<Metrics>,
     ) -> Self {
@@ -59,6 +61,7 @@ impl OpenStream {
             caller,
             peer,
             kind,
+            outlives_jwt,
             opened: Instant::now(),
             held: Mutex::new(Ok(held)),
             waker: AtomicWaker::new(),
@@ -69,7 +72,8 @@ impl OpenStream {
 
     /// Ends the stream, or says how long it needs no other look.
     pub async fn judge(&self, snapshot: &Snapshot, now: Now) -> Duration {
-        let verdict = snapshot.recheck(&self.caller, &self.peer, now).await;
+        let jwt_grace = if self.outlives_jwt { snapshot.limits.jwt_grace_period } else { Duration::ZERO };
+        let verdict = snapshot.recheck(&self.caller, &self.peer, jwt_grace, now).await;
         let verdict = verdict.and_then(|valid_for| Ok(valid_for.min(self.time_left(snapshot, now)?)));
         verdict
             .map_err(|refusal| self.end(refusal.with_note(&snapshot.refusal_note)))

@@ -3,6 +3,7 @@
 use std::{pin::Pin, task::Context};
 
 use http_body::Body;
+use tokio::sync::OwnedSemaphorePermit;
 
 use crate::{
     budget::{Account, Charge, costs},
@@ -13,11 +14,12 @@ use crate::{
 pub struct Paced {
     pub body: ReplyBody,
     charge: Charge,
+    _list_permit: Option<OwnedSemaphorePermit>,
 }
 
 impl Paced {
-    pub fn new(body: ReplyBody, account: &Account) -> Self {
-        Self { charge: account.charge(costs::REPLY + body.footprint(true)), body }
+    pub fn new(body: ReplyBody, account: &Account, list_permit: Option<OwnedSemaphorePermit>) -> Self {
+        Self { charge: account.charge(costs::REPLY + body.footprint(true)), body, _list_permit: list_permit }
     }
 
     pub fn account(&self) -> &Account {

@@ -62,6 +62,7 @@ impl Streams {
         caller: Caller,
         peer: Arc<Peer>,
         kind: RequestKind,
+        outlives_jwt: bool,
     ) -> Result<(u64, Arc<OpenStream>), Refusal> {
         let mut registry = self.registry.lock();
         registry.last_id += 1;
@@ -74,7 +75,8 @@ impl Streams {
             permit.slot = Some(slot);
             displaced = other.and_then(|other| Some((registry.open.get(&other.id)?.clone(), other.why)));
         }
-        let stream = Arc::new(OpenStream::new(caller, peer, kind, permit, self.metrics.clone()));
+        let stream =
+            Arc::new(OpenStream::new(caller, peer, kind, outlives_jwt, permit, self.metrics.clone()));
         let next_pass = registry.next_pass;
         registry.open.insert(id, stream.clone());
         drop(registry);

@@ -4,6 +4,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
+use tokio::sync::OwnedSemaphorePermit;
 use tower::BoxError;
 
 use super::{paced::Paced, read_ahead::ReadAhead};
@@ -33,12 +34,12 @@ enum Source {
 
 impl Reply {
     pub fn new(body: ReplyBody, account: &Account) -> Self {
-        Self { source: Source::Paced(Paced::new(body, account)), trail: None }
+        Self { source: Source::Paced(Paced::new(body, account, None)), trail: None }
     }
 
     /// A reply for which the apiserver keeps a seat while it cannot write.
-    pub fn seated(body: ReplyBody, account: &Account) -> Self {
-        let mut source = Source::Seated(Paced::new(body, account), None);
+    pub fn seated(body: ReplyBody, account: &Account, list_permit: Option<OwnedSemaphorePermit>) -> Self {
+        let mut source = Source::Seated(Paced::new(body, account, list_permit), None);
         source.await_caller();
         Self { source, trail: None }
     }

@@ -55,7 +55,8 @@ impl Asked {
     pub fn open(self, headers: &HeaderMap, sessions: &Arc<OpenSessions>, account: &Account) -> Tap {
         let decoder = (self.session.kind != PORT_FORWARD).then(|| Decoder::new(headers));
         let recording = self.recording.map(|prepared| prepared.begin(account));
-        let held = decoder.as_ref().map_or(0, |_| costs::DECODER);
+        let held = costs::SESSION
+            + if decoder.as_ref().is_some_and(Decoder::is_spdy) { costs::DECOMPRESSOR } else { 0 };
         Tap {
             listed: Some(sessions.list(self.session)),
             decoder: decoder.map(|decoder| Box::new(Mutex::new(decoder))),
@@ -145,10 +146,6 @@ impl Tap {
         if let Some(recording) = &self.recording {
             recording.keep_pace().await;
         }
-    }
-
-    pub fn is_recording(&self) -> bool {
-        self.recording.is_some()
     }
 
     /// Asks the decoder something. `None` if there is none.

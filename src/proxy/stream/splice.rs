@@ -1,22 +1,32 @@
 //! Copying an upgraded connection's bytes, unchanged, in both directions.
 
-use std::{pin::pin, time::Duration};
+use std::{
+    future::poll_fn,
+    pin::{Pin, pin},
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::Duration,
+};
 
+use futures_util::future::maybe_done;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadHalf, WriteHalf, copy, sink, split},
-    time::timeout,
+    time::{Instant, sleep, timeout},
 };
 
 use super::session::{Direction, Tap};
 use crate::{
     audit::Traffic,
+    budget::{Account, Charge, costs},
     refusal::{Reason, Refusal},
     remote_command::{Decoder, MAX_FRAME_REST},
 };
 
+/// A buffer starts small, which is all that typing needs, and grows once a read fills it.
+const FIRST_BUFFER_BYTES: usize = 1 << 10;
 const BUFFER_BYTES: usize = 16 << 10;
-/// How long one side may take to finish after the other has.
+/// How long one side may be silent after the other has finished. kubectl pings every 5 s.
 pub(super) const LINGER: Duration = Duration::from_secs(10);
+const LONGEST_LINGER: Duration = Duration::from_mins(10);
 
 /// Two joined connections. Any of its futures may be dropped without losing a byte.
 pub(super) struct Splice<C, A> {
@@ -31,6 +41,7 @@ struct Pump<F, T> {
     /// What has been read, and how much of it has been written.
     buffer: Vec<u8>,
     written: usize,
+    charge: Charge,
 }
 
 enum Stop {
@@ -46,51 +57,62 @@ pub(super) struct Parting<C> {
 }
 
 impl<C: AsyncRead + AsyncWrite + Unpin, A: AsyncRead + AsyncWrite + Unpin> Splice<C, A> {
-    pub fn new(client: C, apiserver: A) -> Self {
+    pub fn new(client: C, apiserver: A, account: &Account) -> Self {
         let (from_client, to_client) = split(client);
         let (from_apiserver, to_apiserver) = split(apiserver);
         Self {
-            inward: Pump::new(from_client, to_apiserver, Direction::Inward),
-            outward: Pump::new(from_apiserver, to_client, Direction::Outward),
+            inward: Pump::new(from_client, to_apiserver, Direction::Inward, account),
+            outward: Pump::new(from_apiserver, to_client, Direction::Outward, account),
         }
     }
 
     /// Copies until both sides are done. It fails if the apiserver breaks off a command, which kubectl would take for success.
     ///
-    /// The last bytes matter for the same reason. A failure in one direction therefore never stops the other, and the
-    /// client's side is read to its end: closing on unread data would reset the connection and discard what it has not
-    /// yet received.
+    /// The last bytes matter for the same reason. A failure in one direction therefore never stops the other, and each
+    /// side is read to its end: data that comes to a closed socket resets the connection, which discards what the peer
+    /// has not yet received.
     pub async fn run(&mut self, tap: &Tap, traffic: &Traffic) -> Result<(), Refusal> {
-        let mut inward = pin!(async {
-            self.inward.run(tap, traffic).await;
-            let _ = self.inward.to.shutdown().await;
-            let _ = copy(&mut self.inward.from, &mut sink()).await;
-        });
-        let mut outward = pin!(async {
-            match self.outward.run(tap, traffic).await {
-                Stop::CannotRead if tap.ask(|decoder| decoder.awaits_status()) == Some(true) => {
-                    return Err(Refusal::new(
-                        Reason::UpstreamUnreachable,
-                        "the connection to the apiserver broke",
-                    ));
-                }
-                // The caller has left, and a short command's output is still on its way.
-                Stop::CannotWrite if tap.is_recording() => {
-                    drop(timeout(LINGER, self.outward.drain(tap)).await)
-                }
-                Stop::CannotWrite => {}
-                Stop::Ended | Stop::CannotRead => drop(self.outward.to.shutdown().await),
+        let Self { inward, outward } = self;
+        let client_reads = AtomicUsize::new(0);
+        let mut inward = pin!(maybe_done(async {
+            let note_read = |bytes| {
+                traffic.count_request(bytes);
+                client_reads.fetch_add(1, Relaxed);
+            };
+            inward.run(tap, note_read).await;
+            let _ = inward.to.shutdown().await;
+            while inward.read().await.is_ok() {
+                client_reads.fetch_add(1, Relaxed);
             }
-            Ok(())
-        });
-        tokio::select! {
-            () = &mut inward => outward.await,
-            ended = &mut outward => {
-                ended?;
-                let _ = timeout(LINGER, inward).await;
-                Ok(())
+        }));
+        let delivered = async {
+            let stop = outward.run(tap, |bytes| traffic.count_response(bytes)).await;
+            if matches!(stop, Stop::CannotRead) && tap.ask(|decoder| decoder.awaits_status()) == Some(true) {
+                return Err(Refusal::new(
+                    Reason::UpstreamUnreachable,
+                    "the connection to the apiserver broke",
+                ));
+            }
+            let _ = outward.to.shutdown().await;
+            Ok(stop)
+        };
+        let stop = {
+            let mut delivered = pin!(delivered);
+            tokio::select! {
+                () = &mut inward => delivered.await?,
+                stop = &mut delivered => stop?,
+            }
+        };
+        let mut client_done = pin!(maybe_done(until_done_or_silent(inward, &client_reads)));
+        if matches!(stop, Stop::CannotWrite) {
+            // The caller has left. Their last input, and a short command's output, are still on their way.
+            tokio::select! {
+                () = outward.drain(tap) => {}
+                () = async { client_done.as_mut().await; sleep(LINGER).await } => {}
             }
         }
+        client_done.await;
+        Ok(())
     }
 
     /// Reads the rest of the frame that the caller has begun to receive, so that none of it has to be made up.
@@ -116,6 +138,20 @@ impl<C: AsyncRead + AsyncWrite + Unpin, A: AsyncRead + AsyncWrite + Unpin> Splic
     }
 }
 
+/// Waits for `work`, for as long as `progress` grows.
+async fn until_done_or_silent(mut work: impl Future<Output = ()> + Unpin, progress: &AtomicUsize) {
+    let deadline = Instant::now() + LONGEST_LINGER;
+    loop {
+        let before = progress.load(Relaxed);
+        if timeout(LINGER, &mut work).await.is_ok()
+            || progress.load(Relaxed) == before
+            || Instant::now() > deadline
+        {
+            return;
+        }
+    }
+}
+
 impl<C: AsyncRead + AsyncWrite> Parting<C> {
     /// Sends the last bytes, and waits for the caller to close. What they send meanwhile goes nowhere.
     pub async fn deliver(self) {
@@ -130,59 +166,138 @@ impl<C: AsyncRead + AsyncWrite> Parting<C> {
 }
 
 impl<F: AsyncRead, T: AsyncWrite> Pump<F, T> {
-    fn new(from: ReadHalf<F>, to: WriteHalf<T>, direction: Direction) -> Self {
-        Self { from, to, direction, buffer: Vec::with_capacity(BUFFER_BYTES), written: 0 }
+    fn new(from: ReadHalf<F>, to: WriteHalf<T>, direction: Direction, account: &Account) -> Self {
+        let buffer = Vec::with_capacity(FIRST_BUFFER_BYTES);
+        Self { from, to, direction, charge: account.charge(buffer.capacity()), buffer, written: 0 }
     }
 
-    async fn run(&mut self, tap: &Tap, traffic: &Traffic) -> Stop {
+    async fn run(&mut self, tap: &Tap, note_read: impl Fn(usize)) -> Stop {
         loop {
-            if let Err(stop) = self.read(tap).await {
+            if let Err(stop) = self.read().await {
                 return stop;
             }
-            match self.direction {
-                Direction::Inward => traffic.count_request(self.buffer.len()),
-                Direction::Outward => traffic.count_response(self.buffer.len()),
-            }
-            while self.written < self.buffer.len() {
-                let Ok(count @ 1..) = self.to.write(&self.buffer[self.written..]).await else {
-                    return Stop::CannotWrite;
-                };
-                self.written += count;
-            }
-            if self.to.flush().await.is_err() {
+            self.show(tap).await;
+            note_read(self.buffer.len());
+            if self.write().await.is_err() {
                 return Stop::CannotWrite;
             }
         }
     }
 
     async fn drain(&mut self, tap: &Tap) {
-        while self.read(tap).await.is_ok() {}
+        while self.read().await.is_ok() {
+            self.show(tap).await;
+        }
     }
 
-    async fn read(&mut self, tap: &Tap) -> Result<(), Stop> {
+    async fn read(&mut self) -> Result<(), Stop> {
+        if self.buffer.len() == FIRST_BUFFER_BYTES && self.buffer.capacity() < BUFFER_BYTES {
+            self.buffer = Vec::with_capacity(BUFFER_BYTES);
+            self.charge.resize(BUFFER_BYTES);
+        }
         self.buffer.clear();
         self.written = 0;
-        if self.from.read_buf(&mut self.buffer).await.map_err(|_| Stop::CannotRead)? == 0 {
-            return Err(Stop::Ended);
+        match self.from.read_buf(&mut self.buffer).await {
+            Ok(0) => Err(Stop::Ended),
+            Ok(_) => Ok(()),
+            Err(_) => Err(Stop::CannotRead),
         }
+    }
+
+    async fn show(&mut self, tap: &Tap) {
         tap.see(self.direction, &self.buffer);
         tap.keep_pace().await;
-        Ok(())
+    }
+
+    async fn write(&mut self) -> std::io::Result<()> {
+        let Self { to, buffer, written, charge, .. } = self;
+        let mut writing = pin!(async {
+            while *written < buffer.len() {
+                match to.write(&buffer[*written..]).await? {
+                    0 => return Err(std::io::ErrorKind::WriteZero.into()),
+                    count => *written += count,
+                }
+            }
+            to.flush().await
+        });
+        poll_fn(|cx| {
+            let polled = Pin::new(&mut writing).poll(cx);
+            charge.resize(buffer.capacity() + if polled.is_pending() { costs::BLOCKED_TUNNEL } else { 0 });
+            polled
+        })
+        .await
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use tokio::io::duplex;
+    use futures_util::future::join_all;
+    use tokio::{
+        io::duplex,
+        net::{TcpListener, TcpStream},
+    };
 
     use super::*;
+    use crate::{
+        budget::{Admission, Budget, Capacity},
+        config::Limits,
+    };
+
+    async fn splice(
+        client: impl AsyncRead + AsyncWrite + Unpin,
+        apiserver: impl AsyncRead + AsyncWrite + Unpin,
+    ) -> Result<(), Refusal> {
+        let admission = Admission::new(&Budget::new("test", Capacity::from(&Limits::default())));
+        Splice::new(client, apiserver, &admission.account).run(&Tap::default(), &Traffic::default()).await
+    }
+
+    /// One end sends and closes. The other is a real socket that reads in small pieces, and answers each one.
+    async fn received_after_a_close(is_client_closing: bool, bytes: usize) -> usize {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let socket = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let (mut receiver, _) = listener.accept().await.unwrap();
+        let (mut sender, near) = duplex(bytes);
+        sender.write_all(&vec![7; bytes]).await.unwrap();
+        drop(sender);
+        let tunnel = tokio::spawn(async move {
+            if is_client_closing { splice(near, socket).await } else { splice(socket, near).await }
+        });
+        let mut received = 0;
+        while let Ok(count @ 1..) = receiver.read(&mut [0; 4096]).await {
+            received += count;
+            let _ = receiver.write(b"ping").await;
+            tokio::task::yield_now().await;
+        }
+        drop(receiver);
+        assert_eq!(tunnel.await.unwrap(), Ok(()));
+        received
+    }
+
+    #[tokio::test]
+    async fn last_bytes_arrive_in_both_directions_when_either_end_closes_under_load() {
+        const BYTES: usize = 1 << 20;
+        let tunnels = (0..50).map(|number| received_after_a_close(number % 2 == 0, BYTES));
+        assert_eq!(join_all(tunnels).await, [BYTES; 50]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_client_that_pings_keeps_its_socket_until_it_has_read_the_last_bytes() {
+        let (mut client, near) = duplex(4096);
+        let (far, apiserver) = duplex(4096);
+        let tunnel = tokio::spawn(splice(near, far));
+        drop(apiserver);
+        for _ in 0..20 {
+            sleep(LINGER / 2).await;
+            client.write_all(b"ping").await.unwrap();
+        }
+        assert_eq!(tunnel.await.unwrap(), Ok(()));
+    }
 
     #[tokio::test(start_paused = true)]
     async fn last_bytes_reach_a_slow_client_that_is_still_writing() {
         let (mut client, near) = duplex(64);
         let (far, mut apiserver) = duplex(4096);
-        let tunnel =
-            tokio::spawn(async { Splice::new(near, far).run(&Tap::default(), &Traffic::default()).await });
+        let tunnel = tokio::spawn(splice(near, far));
         apiserver.write_all(&[7; 4000]).await.unwrap();
         drop(apiserver);
         client.write_all(&[1; 500]).await.unwrap();

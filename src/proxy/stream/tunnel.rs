@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     audit::Traffic,
-    budget::{Account, costs},
+    budget::Account,
     refusal::{Reason, Refusal},
 };
 
@@ -34,14 +34,13 @@ pub struct Tunnel {
 impl Tunnel {
     pub async fn run(self) {
         let Self { client, apiserver, lease, account, tap, traffic } = self;
-        let _buffers = account.charge(costs::TUNNEL);
         let upgraded =
             account.unless_evicted(timeout(LINGER, async { tokio::try_join!(client, apiserver) })).await;
         let Some(Ok(Ok((client, apiserver)))) = upgraded else {
             debug!("an upgrade did not complete");
             return tap.close(None).await;
         };
-        let mut splice = Splice::new(TokioIo::new(client), TokioIo::new(apiserver));
+        let mut splice = Splice::new(TokioIo::new(client), TokioIo::new(apiserver), &account);
         let ended = tokio::select! {
             biased;
             refusal = lease.ended() => Err(refusal),

@@ -4,6 +4,7 @@
 //! many wait. Here they are copied together and counted. The window still opens only as the caller reads.
 
 use std::{
+    collections::VecDeque,
     sync::Arc,
     task::{Context, Poll, Waker},
 };
@@ -16,6 +17,9 @@ use tokio_util::task::AbortOnDropHandle;
 use super::http2::Slot;
 use crate::budget::{Charge, costs};
 
+/// The size from which a piece is added to no more, so that a slow caller is handed little at a time.
+const PIECE_BYTES: usize = 16 << 10;
+
 /// The data of a stream that its caller has yet to take. A quiet stream holds no buffer.
 pub struct Inbox {
     unread: Arc<Mutex<Unread>>,
@@ -26,7 +30,7 @@ pub struct Inbox {
 
 #[derive(Default)]
 struct Unread {
-    data: Vec<u8>,
+    pieces: VecDeque<Vec<u8>>,
     end: Option<Result<(), h2::Error>>,
     reader: Option<Waker>,
     charge: Option<Charge>,
@@ -43,8 +47,8 @@ impl Inbox {
 
     pub fn poll_data(&mut self, cx: &Context<'_>) -> Poll<Option<Result<Bytes, h2::Error>>> {
         let mut unread = self.unread.lock();
-        if !unread.data.is_empty() {
-            let data = std::mem::take(&mut unread.data).into_boxed_slice();
+        if let Some(piece) = unread.pieces.pop_front() {
+            let data = piece.into_boxed_slice();
             unread.update_charge();
             return Poll::Ready(Some(self.window.release_capacity(data.len()).map(|()| data.into())));
         }
@@ -59,9 +63,17 @@ impl Inbox {
 }
 
 impl Unread {
+    fn push(&mut self, data: &[u8]) {
+        match self.pieces.back_mut() {
+            Some(last) if last.len() + data.len() <= PIECE_BYTES => last.extend_from_slice(data),
+            _ if data.is_empty() => {}
+            _ => self.pieces.push_back(data.into()),
+        }
+    }
+
     fn update_charge(&mut self) {
         if let Some(charge) = &mut self.charge {
-            charge.resize(costs::SHARED_STREAM + self.data.capacity());
+            charge.resize(costs::SHARED_STREAM + self.pieces.iter().map(Vec::capacity).sum::<usize>());
         }
     }
 }
@@ -71,7 +83,7 @@ async fn receive(mut stream: RecvStream, unread: Arc<Mutex<Unread>>) {
         let received = stream.data().await.transpose();
         let mut unread = unread.lock();
         match received {
-            Ok(Some(data)) => unread.data.extend_from_slice(&data),
+            Ok(Some(data)) => unread.push(&data),
             end => unread.end = Some(end.map(drop)),
         }
         unread.update_charge();

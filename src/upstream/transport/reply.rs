@@ -72,7 +72,7 @@ impl Body for ReplyBody {
                     let data = data?;
                     // The window opens only as the caller reads: this is the backpressure.
                     stream.flow_control().release_capacity(data.len())?;
-                    Ok(Frame::data(if data.len() < costs::LARGE_FRAME { detached(&data) } else { data }))
+                    Ok(Frame::data(detached(&data)))
                 }))
             }
         }

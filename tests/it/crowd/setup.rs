@@ -6,7 +6,7 @@ use crate::support::*;
 
 pub const BUDGET_MIB: usize = 32;
 /// What no charge covers: evicted connections that are still closing, and the gaps in the allocator's pages.
-const SLACK_MIB: usize = 32;
+const SLACK_MIB: usize = 16;
 
 pub struct Crowd {
     pub space: Space,

@@ -63,8 +63,7 @@ fn a_session_that_gives_way_to_somebody_else_is_told_the_limit() {
     let pod = Pod::new();
     let proxy = Proxy::start(&pod.space, json!({"limits": {"maxConnections": 3}}));
     let greedy = pod.space.administrator();
-    let open = [(); 3]
-        .map(|()| pod.websocket(&proxy, "exec?command=cat&stdin=1&stdout=1", &[&bearer(&greedy.token)]));
+    let open = [(); 3].map(|()| pod.websocket(&proxy, CAT, &[&bearer(&greedy.token)]));
     assert_eq!(proxy.whoami(&pod.space.login().token).status, 201);
     proxy.await_metric(r#"streams_ended_total{reason="overloaded"}"#, 1.0);
     lock(&pod.space, &["--user", &greedy.user]);

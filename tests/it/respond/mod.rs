@@ -4,6 +4,6 @@ mod cuts;
 mod investigation;
 mod locks;
 mod people;
-mod pod;
+pub mod pod;
 mod recording;
 mod sessions;

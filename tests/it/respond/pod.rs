@@ -8,6 +8,9 @@ use crate::support::{invoke::ace, *};
 
 pub const PROTOCOLS: [&str; 2] = ["websocket", "spdy"];
 
+/// The target of an exec that echoes, for [`Pod::websocket`].
+pub const CAT: &str = "exec?command=cat&stdin=1&stdout=1";
+
 pub struct Pod {
     pub space: Space,
     _kubelet: Process,

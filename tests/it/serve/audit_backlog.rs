@@ -167,8 +167,11 @@ fn a_reader_of_both_outputs_that_stalls_stops_no_request() {
         .arg(ace_proxy().get_program())
         .env("PIPE", &pipe.0);
     let proxy = Proxy::spawn(&space, json!({"audit": {"level": 1}}), unread).ready();
+    // The header is recorded and is not sent on, and HTTP/1.1 does not compress it. Both save time.
+    let client = proxy.http1();
+    let headers = [("X-Large", &*"x".repeat(200 << 10)), ("Connection", "X-Large")];
     eventually("the queue overflows", || {
-        assert_eq!(proxy.whoami_with(&login.token, &[("X-Large", &"x".repeat(200 << 10))]).status, 201);
+        assert_eq!(client.whoami_with(&login.token, &headers).status, 201);
         proxy.admin.metric("ace_proxy_audit_dropped_total") > Some(1.0)
     });
     for _ in 0..50 {

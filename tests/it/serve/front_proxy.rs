@@ -101,7 +101,10 @@ fn no_request_runs_as_the_certificate_when_the_apiserver_comes_back_with_other_f
             let replies = ["secrets", "secrets?watch=1&timeoutSeconds=1", "pods/a/proxy/"]
                 .map(|path| proxy.get(&space.core(path), &token));
             // The status is 0 for a reply that the restart has cut short.
-            assert!(replies.iter().all(|reply| [0, 403, 502, 503].contains(&reply.status)), "{replies:?}");
+            assert!(
+                replies.iter().all(|reply| [0, 403, 429, 502, 503].contains(&reply.status)),
+                "{replies:?}"
+            );
             restarting.is_finished()
                 && replies.iter().all(|reply| reply.text.contains("takes it as the user"))
         });

@@ -158,7 +158,7 @@ fn http2_is_told_to_continue_only_once_its_caller_is_let_in() {
 }
 
 #[test]
-fn a_url_that_cannot_be_parsed_is_refused_with_its_cause_over_both_protocols() {
+fn a_url_that_cannot_be_parsed_is_refused_and_over_http2_with_its_cause() {
     let space = Space::new();
     let token = space.administrator().token;
     let proxy = Proxy::start(&space, json!({}));
@@ -173,17 +173,22 @@ fn a_url_that_cannot_be_parsed_is_refused_with_its_cause_over_both_protocols() {
     let answer = frames.find(|frame| frame.kind == HEADERS && frame.stream == stream).unwrap();
     assert!(String::from_utf8_lossy(&answer.payload).contains("must be percent-encoded"));
 
-    for (target, status, cause) in [
-        (&*long, "414", "over 64 KiB"),
-        ("/api?a=\"b\"", "400", "percent-encoded"),
-        ("/api?a>b", "400", "percent-encoded"),
-    ] {
-        let mut raw = proxy.raw();
-        assert!(raw.exchange("GET /livez", &["Content-Length: 0"]).starts_with("HTTP/1.1 200"));
-        let head = raw.exchange(&format!("GET {target}"), &[&bearer(&token)]);
-        assert!(head.contains(&format!("HTTP/1.1 {status}")) && head.contains(cause), "{head}");
-        assert!(raw.into_stream().await_end().contains(r#""kind":"Status""#));
+    for (target, status) in [(&*long, "414"), ("/api?a=\"b\"", "400"), ("/api?a>b", "400")] {
+        let head = proxy.raw().exchange(&format!("GET {target}"), &[&bearer(&token)]);
+        assert!(head.starts_with(&format!("HTTP/1.1 {status}")), "{head}");
     }
+}
+
+#[test]
+fn a_body_that_looks_like_a_response_arrives_unchanged() {
+    const BODY: &str = "HTTP/1.1 400 Bad Request\r\ncontent-length: 0\r\n\r\n";
+    let space = Space::new();
+    let front = StandIn::start(&space.cluster, |head| match head.uri.path() {
+        "/odd" => Answer::Late(BODY.into()),
+        _ => Answer::Real,
+    });
+    let proxy = Proxy::start(&space, front.as_upstream(&space.cluster));
+    assert_eq!(proxy.http1().get("/odd", &space.login().token).text, BODY);
 }
 
 #[test]

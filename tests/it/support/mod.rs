@@ -44,6 +44,6 @@ pub use self::{
     space::{Login, Space, sha3_hash},
     stand_in::{Answer, Apiserver, Seen, StandIn, TUNNEL_TAIL_BYTES, is_watch},
     stream::{Raw, Stream, bearer, trickle},
-    version::{comparable, report_progress},
+    version::{comparable, compressible_watch, report_progress},
     wait::{PATIENCE, ROUNDS, eventually, eventually_eq},
 };

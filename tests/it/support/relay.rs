@@ -9,6 +9,7 @@ use std::{
         atomic::{AtomicU32, Ordering::SeqCst},
     },
     thread,
+    time::Duration,
 };
 
 pub struct Relay {
@@ -21,6 +22,8 @@ struct Shared {
     targets: Mutex<VecDeque<u16>>,
     preamble: Mutex<Vec<u8>>,
     generation: AtomicU32,
+    /// The bytes a second that each connection carries in each direction; 0 for no limit.
+    rate: AtomicU32,
     sockets: Mutex<Vec<Weak<TcpStream>>>,
 }
 
@@ -46,6 +49,12 @@ impl Relay {
     /// Sends `bytes` first on each new connection, as a load balancer sends its PROXY protocol header.
     pub fn begin_with(&self, bytes: impl AsRef<[u8]>) {
         *self.shared.preamble.lock().unwrap() = bytes.as_ref().to_vec();
+    }
+
+    /// Makes the link slow for new connections.
+    pub fn slowed_to(self, bytes_per_second: u32) -> Self {
+        self.shared.rate.store(bytes_per_second, SeqCst);
+        self
     }
 
     /// Silences the open connections, as a NAT that forgot them: they stay open, and carry nothing more.
@@ -74,17 +83,20 @@ impl Shared {
             self.sockets.lock().unwrap().push(Arc::downgrade(&from));
             let shared = self.clone();
             let born = self.generation.load(SeqCst);
-            thread::spawn(move || carry(&from, &to, || shared.generation.load(SeqCst) == born));
+            thread::spawn(move || {
+                carry(&from, &to, shared.rate.load(SeqCst), || shared.generation.load(SeqCst) == born)
+            });
         }
     }
 }
 
-fn carry(mut from: &TcpStream, mut to: &TcpStream, is_alive: impl Fn() -> bool) {
+fn carry(mut from: &TcpStream, mut to: &TcpStream, rate: u32, is_alive: impl Fn() -> bool) {
     let mut buffer = [0; 16 << 10];
     while let Ok(count @ 1..) = from.read(&mut buffer) {
         if is_alive() && to.write_all(&buffer[..count]).is_err() {
             break;
         }
+        thread::sleep(Duration::from_secs(count as u64).checked_div(rate).unwrap_or_default());
     }
     if is_alive() {
         let _ = to.shutdown(Shutdown::Both);

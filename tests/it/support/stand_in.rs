@@ -5,6 +5,7 @@ use std::{
     collections::HashMap,
     io,
     sync::{Arc, Mutex, OnceLock},
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -40,6 +41,8 @@ pub enum Answer {
     Redirect(String),
     /// Sends this, and then nothing more, with the response left open.
     Open(String),
+    /// Sends this body, of a known length, some time after the headers.
+    Late(String),
     /// Sends a body with no end, in pieces of this size.
     Endless(usize),
     /// Says nothing until the client gives up.
@@ -304,6 +307,12 @@ async fn answer(mut request: Request<Incoming>, shared: Arc<Shared>) -> io::Resu
         Answer::Open(text) => {
             let frames = stream::iter([frame(text.into())]).chain(stream::pending());
             response.body(Body::wrap(StreamBody::new(frames)))
+        }
+        Answer::Late(text) => {
+            let response = response.header("content-length", text.len());
+            let late = stream::once(tokio::time::sleep(Duration::from_millis(200)))
+                .map(move |()| frame(text.clone().into()));
+            response.body(Body::wrap(StreamBody::new(late)))
         }
         Answer::Endless(size) => {
             let frames = stream::repeat(Bytes::from(vec![b'x'; size])).map(frame);

@@ -35,6 +35,14 @@ pub fn report_progress() -> &'static str {
     }
 }
 
+/// What to add to the query of a watch so that a version that gzips watches does.
+pub fn compressible_watch() -> &'static str {
+    match *KUBERNETES_MINOR {
+        ..35 => "",
+        _ => "&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true",
+    }
+}
+
 /// The `userInfo` of a certificate's holder, without what this version does not take from a certificate.
 pub fn comparable(mut user: Value) -> Value {
     for (field, since) in [("extra", 32), ("uid", 33)] {
