@@ -84,7 +84,6 @@ impl Reason {
                 | Self::CacheUnavailable
                 | Self::IssuerUnavailable
                 | Self::ProxyCredential
-                | Self::ProxyRights
                 | Self::ReviewFailed
                 | Self::ShuttingDown
         )

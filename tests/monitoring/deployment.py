@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -60,7 +61,8 @@ def _start_downstream(folder: Path, servers: contextlib.ExitStack) -> cluster.Cl
     with downstream.admin() as admin:
         admin.call("POST", "/api/v1/namespaces", {"metadata": {"name": "cattle-system"}})
     (folder / "clusters").mkdir()
-    kubeconfig.write(folder / "clusters" / CLUSTER_ID, downstream.port, downstream.ca, cluster.ADMIN_TOKEN)
+    ca = Path(shutil.copy(downstream.ca, folder / "clusters"))
+    kubeconfig.write(folder / "clusters" / CLUSTER_ID, downstream.port, ca, cluster.ADMIN_TOKEN)
     return downstream
 
 

@@ -17,7 +17,8 @@ TOKEN_RIGHTS = {
     *((verb, "clusteruserattributes") for verb in ("get", "list", "watch", "patch")),
     *((verb, "secrets") for verb in ("get", "list", "watch")),
     *((verb, "configmaps") for verb in ("list", "watch")),
-    *((verb, kind) for verb in ("list", "watch") for kind in ("acelocks", "aceusers", "aceaccesses")),
+    *((verb, "acelocks") for verb in ("list", "watch")),
+    *((verb, kind) for verb in ("get", "list", "watch") for kind in ("aceusers", "aceaccesses")),
 }
 SESSION_RIGHTS = {(verb, "acesessions") for verb in ("list", "watch", "create", "patch", "delete")}
 EXTRAS = ["principalid", "username", "requesttokenid", "impersonator", "authentication.kubernetes.io/credential-id"]

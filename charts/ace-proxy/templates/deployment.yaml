@@ -42,7 +42,8 @@ spec:
       enableServiceLinks: false
       terminationGracePeriodSeconds: {{ int .Values.terminationGracePeriodSeconds }}
       securityContext:
-        {{- toYaml .Values.podSecurityContext | nindent 8 }}
+        {{- /* Without this policy, the kubelet would go through every recording before each start. */}}
+        {{- toYaml (mergeOverwrite (dict "fsGroupChangePolicy" "OnRootMismatch") (.Values.podSecurityContext | default dict)) | nindent 8 }}
       {{- with include "ace-proxy.present" (pick .Values "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "topologySpreadConstraints" "hostAliases") }}
       {{- . | nindent 6 }}
       {{- end }}

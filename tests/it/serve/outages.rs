@@ -52,7 +52,8 @@ fn quiet_watches_keep_the_cache_fresh_and_silent_ones_do_not() {
     space.announce("fresh");
     watch.await_text("fresh");
     frozen.store(true, SeqCst);
-    assert!(watch.await_end().contains("stale"));
+    assert!(!watch.await_end().contains("ERROR"), "an error would make an informer list again");
+    proxy.get(&space.watch(), &login.token).assert_refusal(429, "stale");
 }
 
 #[test]
