@@ -1,4 +1,5 @@
-//! What `benches/authenticate.rs` needs. Behind the `bench` feature, and no part of the API.
+//! The fixture for `benches/authenticate.rs`. It is compiled only with the `bench` feature, and is not a
+//! public API.
 
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ use crate::{
     util::clock::Now,
 };
 
-/// A secret as long as Rancher's.
+/// A secret of the same length as Rancher's.
 pub const SECRET: &str = "examplebcdfghjklmnpqrstvwxz2456789examplebcdfghjklmnpq";
 
 /// An authenticator over generated tokens, ten for each user.
@@ -27,8 +28,8 @@ pub struct Fixture {
 }
 
 impl Fixture {
-    /// Makes `count` tokens, and `locks` locks on other users, groups and tokens. It needs a tokio runtime to have been
-    /// entered.
+    /// Creates `count` tokens, and `locks` locks on other users, groups and tokens. The caller must have
+    /// entered a current-thread runtime and must not run it, so that the caches' watches never start.
     pub fn new(count: usize, locks: usize) -> Self {
         let mut index = LockIndex::default();
         for (number, kind) in (0..locks).zip(["user", "group", "token"].iter().cycle()) {
@@ -68,7 +69,7 @@ impl Fixture {
         Self { authenticator, bearer: format!("kubeconfig-{:09}:{SECRET}", count / 2) }
     }
 
-    /// All that a request's token goes through, from reading the clocks to its `Identity`.
+    /// Runs everything that a request's token goes through, from reading the clocks to the lock check.
     pub fn authenticate(&self) -> bool {
         let now = Now::read();
         let verdict = self.authenticator.authenticate(Some(&self.bearer), None, now).now_or_never();

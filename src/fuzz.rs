@@ -1,6 +1,7 @@
-//! What the targets in `fuzz/` run. Behind the `fuzz` feature, and no part of the API.
+//! The entry points of the targets in `fuzz/`. They are compiled only with the `fuzz` feature, and are not a
+//! public API.
 //!
-//! Each function takes any bytes, and panics only if a parser does, or breaks the rule that is asserted.
+//! Each function accepts any bytes, and panics only if a parser panics or breaks an asserted rule.
 
 use http::{HeaderMap, HeaderValue, Method, Uri, header};
 
@@ -17,7 +18,7 @@ use crate::{
     server::{framing::Framing, proxy_header::source_in},
 };
 
-/// Header lines, each a letter for its name and then its value.
+/// Fuzzes header handling. Each input line is a letter that selects the header, followed by the value.
 pub fn bearer_token(input: &[u8]) {
     let mut headers = HeaderMap::new();
     for (letter, value) in input.split(|&byte| byte == b'\n').filter_map(<[u8]>::split_first) {
@@ -42,7 +43,7 @@ pub fn bearer_token(input: &[u8]) {
     assert!(matches!(bearer::bearer_token(stripped.headers()), Ok(None)), "a credential survived stripping");
 }
 
-/// A stored hash. Its secret can only be found by breaking the hash function.
+/// Fuzzes the parser of stored hashes. No input should be a hash of itself.
 pub fn hash(input: &[u8]) {
     let Ok(text) = str::from_utf8(input) else { return };
     if let Ok(hash) = text.parse::<Hash>() {
@@ -52,7 +53,7 @@ pub fn hash(input: &[u8]) {
     assert!(encoded.parse::<Hash>().is_ok_and(|hash| hash.matches(text) != text.is_empty()));
 }
 
-/// A method, a space and a request's target.
+/// Fuzzes request parsing. The input is a method, a space and a request target.
 pub fn request_target(input: &[u8]) {
     let Some((method, target)) = str::from_utf8(input).ok().and_then(|line| line.split_once(' ')) else {
         return;
@@ -73,12 +74,12 @@ pub fn request_target(input: &[u8]) {
     }
 }
 
-/// A JWT, and also the payload of one.
+/// Fuzzes the JWT parsers. The input is used both as a whole token and as a payload.
 pub fn jwt(input: &[u8]) {
     authn::jwt::fuzz::read(input);
 }
 
-/// What a client sends on an HTTP/2 connection. The first byte says where it is cut into reads.
+/// Fuzzes the tracking of a client's HTTP/2 frames. The first byte sets the size of each read.
 pub fn http2_frames(input: &[u8]) {
     let Some((&piece, bytes)) = input.split_first() else { return };
     let follow = |piece: usize| {
@@ -89,14 +90,14 @@ pub fn http2_frames(input: &[u8]) {
     assert_eq!(follow(usize::from(piece) + 1), follow(usize::MAX));
 }
 
-/// A PROXY protocol header.
+/// Fuzzes the parser of PROXY protocol headers.
 pub fn proxy_header(input: &[u8]) {
     if let Ok(Some(_)) = source_in(input) {
         assert!(input.starts_with(b"PROXY TCP") || input.starts_with(b"\r\n\r\n\0\r\nQUIT\n\x21"));
     }
 }
 
-/// A page of a list, and also a line of a watch.
+/// Fuzzes the decoders. The input is used both as a page of a list and as a line of a watch.
 pub fn kubernetes_json(input: &[u8]) {
     k8s::fuzz::read(input, Token::decode);
     k8s::fuzz::read(input, Lock::decode);
@@ -106,7 +107,7 @@ pub fn kubernetes_json(input: &[u8]) {
     k8s::fuzz::read(input, |object| Some(User::decode(object)));
 }
 
-/// Both directions of an exec.
+/// Fuzzes the decoding and recording of both directions of an exec.
 pub fn remote_command(input: &[u8]) {
     recording::fuzz::read(input);
 }

@@ -1,4 +1,4 @@
-//! Refusals, and how they are told to the caller.
+//! Refusals, which are the error responses that the proxy itself sends.
 
 use std::borrow::Cow;
 
@@ -8,12 +8,13 @@ use serde_json::{Value, json};
 
 use crate::util::text::{abridged, printable};
 
-/// How the message of every refusal begins.
+/// The prefix of every refusal's message.
 pub const REFUSAL_PREFIX: &str = "ace-proxy: ";
 
 macro_rules! reasons {
     ($($variant:ident => $status:ident, $label:literal;)*) => {
-        /// Why a request was refused. 401 is only for a bad credential of the caller's.
+        /// The reason why a request was refused. Status 401 is used only when the caller's own credential is
+        /// bad.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Reason { $($variant),* }
 
@@ -22,7 +23,7 @@ macro_rules! reasons {
                 match self { $(Self::$variant => StatusCode::$status),* }
             }
 
-            /// The name in metrics, logs and audit records.
+            /// Returns the reason's name in metrics, logs, audit records and the `Status`.
             pub fn label(self) -> &'static str {
                 match self { $(Self::$variant => $label),* }
             }
@@ -76,7 +77,8 @@ reasons! {
 }
 
 impl Reason {
-    /// Whether the cause is an outage of the proxy or of what it depends on, which is expected to pass.
+    /// Returns whether the reason is an outage of the proxy or of a dependency, which is expected to end by
+    /// itself.
     pub fn is_outage(self) -> bool {
         matches!(
             self,
@@ -94,12 +96,12 @@ impl Reason {
 #[error("{message}")]
 pub struct Refusal {
     pub reason: Reason,
-    /// For the caller.
+    /// The explanation that the caller receives.
     pub message: Cow<'static, str>,
-    /// For the log alone: what the caller has not earned the right to know.
+    /// Further detail that only the log receives, because an unauthenticated caller must not learn it.
     pub detail: Option<Box<str>>,
     retry_soon: bool,
-    /// Whether the status is 429, whatever the reason.
+    /// Whether the status is 429 regardless of the reason.
     is_retriable: bool,
 }
 
@@ -121,7 +123,7 @@ impl Refusal {
         self
     }
 
-    /// Ends the message with the operator's own line, if there is one.
+    /// Appends the operator's note to the message, unless the note is empty.
     pub fn with_note(mut self, note: &str) -> Self {
         if !note.is_empty() {
             self.message = format!("{}. {note}", self.message.trim_end_matches('.')).into();
@@ -129,19 +131,19 @@ impl Refusal {
         self
     }
 
-    /// Adds `Retry-After`. kubectl then retries in silence, so use it only if recovery is seconds away.
+    /// Adds `Retry-After`. kubectl then retries silently, so use this only if recovery is seconds away.
     pub fn retry_soon(mut self) -> Self {
         self.retry_soon = true;
         self
     }
 
-    /// What the caller is told.
+    /// Returns the message as the caller receives it.
     pub fn line(&self) -> String {
         format!("{REFUSAL_PREFIX}{}", printable(&self.message))
     }
 
-    /// Makes the status 429 during an outage. That is the only status after which an informer tries its watch again,
-    /// and does not list.
+    /// Changes the status to 429 if the reason is an outage. After any other status an informer lists again,
+    /// instead of retrying its watch.
     pub fn for_a_watch(self) -> Self {
         Self { is_retriable: self.reason.is_outage(), ..self }
     }
@@ -150,7 +152,7 @@ impl Refusal {
         if self.is_retriable { StatusCode::TOO_MANY_REQUESTS } else { self.reason.status() }
     }
 
-    /// The `reason` of its Kubernetes `Status`.
+    /// Returns the `reason` field of the Kubernetes `Status`.
     pub fn status_reason(&self) -> &'static str {
         match self.status().as_u16() {
             400 | 431 => "BadRequest",
@@ -164,7 +166,7 @@ impl Refusal {
         }
     }
 
-    /// A Kubernetes `Status`.
+    /// Returns the refusal as a Kubernetes `Status`.
     pub fn to_status(&self) -> Value {
         json!({
             "kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure",
@@ -172,8 +174,8 @@ impl Refusal {
         })
     }
 
-    /// The `Warning` header. kubectl drops a `Status` message in many commands, but always prints this (RFC
-    /// 7234, 5.5).
+    /// Returns the `Warning` header (RFC 7234, section 5.5). Many kubectl commands drop the message of a
+    /// `Status`, but all of them print warnings.
     pub fn to_warning(&self) -> HeaderValue {
         let quoted = self.line().replace('\\', "\\\\").replace('"', "\\\"");
         HeaderValue::from_bytes(format!("299 - \"{quoted}\"").as_bytes()).expect("the line is printable")

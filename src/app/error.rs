@@ -1,4 +1,4 @@
-//! Why a long-running command cannot start.
+//! The errors that stop a long-running command.
 
 use std::io;
 

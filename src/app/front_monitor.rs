@@ -1,4 +1,5 @@
-//! Checking on a timer that the apiserver still takes the front proxy's certificate, and which headers it trusts.
+//! Periodically checking that the apiserver still accepts the front proxy's certificate, and which headers
+//! the apiserver trusts.
 
 use std::{sync::Arc, time::Duration};
 
@@ -14,10 +15,10 @@ use crate::{
 };
 
 const INTERVAL: Duration = Duration::from_secs(10);
-/// The interval while the certificate is refused, or a check had no answer.
+/// The interval while the certificate is refused or a check gets no answer.
 const SHORT_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Checks whichever front proxy is in `current`, at once when that changes.
+/// Checks the front proxy in `current` on a timer, and immediately when it changes.
 pub(super) async fn monitor_front_proxy(
     upstream: Upstream,
     mut current: watch::Receiver<Option<Arc<FrontProxy>>>,

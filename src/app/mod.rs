@@ -1,4 +1,4 @@
-//! Wiring: what runs, in what order it starts and stops, and how a change reaches it.
+//! The long-running commands: how their parts are connected, started, reloaded and stopped.
 
 mod error;
 mod front_monitor;

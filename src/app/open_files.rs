@@ -2,7 +2,8 @@
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// Raises the limit as far as it goes. Each watch takes a descriptor or two, and the usual soft limit is 1024.
+/// Raises the limit on open files to the hard limit. Each watch needs one or two descriptors, and the usual
+/// soft limit is 1024.
 pub fn raise_open_file_limit() -> Option<u64> {
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });

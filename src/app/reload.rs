@@ -32,7 +32,7 @@ pub(super) struct Reloader {
     pub status: Arc<Mutex<ConfigStatus>>,
     pub rights: Arc<RightsMonitor>,
     pub front_proxy: watch::Sender<Option<Arc<FrontProxy>>>,
-    /// Switches the publishing of sessions.
+    /// The channel that switches the publishing of sessions on and off.
     pub is_enabled: watch::Sender<bool>,
 }
 
@@ -56,7 +56,7 @@ impl Reloader {
         let loaded = Settings::load(&self.inputs, Some(&self.settings), &mut files).await;
         let refused = loaded.and_then(|settings| self.apply(settings, &mut files)).err();
         if refused.is_some() {
-            // Certificates must go on rotating while somebody mends the config file.
+            // Certificates must keep rotating while the config file is invalid.
             let config = self.settings.config.clone();
             let document = self.settings.document.clone();
             if let Ok(settings) = Settings::build(config, document, Some(&self.settings), &mut files).await {
@@ -100,7 +100,7 @@ impl Reloader {
         Ok(())
     }
 
-    /// Tells the rest of the process, the log and the metrics about the settings now in force.
+    /// Passes the new settings to the rest of the process, the log and the metrics.
     pub(super) fn announce(&self, previous: Option<&Settings>) {
         let Settings { config, admin_tls, issuers, warnings, .. } = &self.settings;
         self.admin.configure(AdminSettings {

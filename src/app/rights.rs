@@ -1,4 +1,4 @@
-//! The rights that `serve` uses, and whether its credential has them, as the apiserver's authorizer sees it.
+//! The RBAC permissions that `serve` needs, and checking whether its credential has them.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
@@ -20,7 +20,7 @@ use crate::{
 const AUTHENTICATION: &str = "authentication.k8s.io";
 const REVIEWS_IN_FLIGHT: usize = 4;
 
-/// What goes wrong without a right.
+/// The feature that stops working without a permission.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Loss {
     Cache,
@@ -36,23 +36,23 @@ pub enum Loss {
 }
 
 impl Loss {
-    /// Whether callers are turned away.
+    /// Returns whether callers are refused without the permission.
     pub fn is_fatal(self, config: &Config) -> bool {
         matches!(self, Self::Cache | Self::Forwarding | Self::SignIn)
             || self == Self::Locks && config.locks.is_required()
     }
 }
 
-/// One thing that the credential must be allowed.
+/// One permission that the proxy's credential needs.
 #[derive(Clone, PartialEq)]
 pub struct Right {
     pub loss: Loss,
-    /// A review's `resourceAttributes`.
+    /// The `resourceAttributes` of the access review.
     attributes: Value,
     pub description: String,
 }
 
-/// Those of `rights` that the client's credential lacks.
+/// Returns those of `rights` that the client's credential lacks.
 pub async fn missing_rights(client: &Client, rights: Vec<Right>) -> Result<Vec<Right>, ApiError> {
     let reviewer = &Reviewer::new(client.clone());
     let reviews = stream::iter(rights).map(|right| async move {
@@ -82,7 +82,7 @@ impl Right {
     }
 }
 
-/// Every right that `serve` uses under `config`.
+/// Returns every permission that `serve` uses under `config` with these `issuers`.
 pub fn rights(config: &Config) -> Vec<Right> {
     let namespaced =
         |loss, verb, resource, name| Right::namespaced(loss, verb, resource, config.namespace.as_str(), name);

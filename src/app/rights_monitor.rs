@@ -1,6 +1,6 @@
-//! Asking on a timer whether the proxy still has the rights that it needs.
+//! Periodically checking that the proxy still has the permissions that it needs.
 //!
-//! On a standby path, nothing else would show their loss before the day that it is needed.
+//! A standby proxy has no traffic, so a lost permission would otherwise go unnoticed until an outage.
 
 use std::{sync::Arc, time::Duration};
 
@@ -12,12 +12,12 @@ use super::rights::{Right, missing_rights, rights};
 use crate::{config::Config, k8s::Client, telemetry::Scrape};
 
 const INTERVAL: Duration = Duration::from_secs(30);
-/// The interval while a right is missing, or the last check had no answer.
+/// The interval while a permission is missing or a check gets no answer.
 const SHORT_INTERVAL: Duration = Duration::from_secs(5);
 
 pub(super) struct RightsMonitor {
     needed: watch::Sender<Vec<Right>>,
-    /// What the last check that was answered found missing.
+    /// The permissions that were missing at the last successful check.
     missing: Mutex<Vec<Right>>,
 }
 
@@ -28,7 +28,7 @@ impl RightsMonitor {
         monitor
     }
 
-    /// Checks the rights that `config` needs from now on.
+    /// Sets the permissions to check to those that `config` and `issuers` need.
     pub fn configure(&self, config: &Config) {
         self.needed
             .send_replace(rights(config).into_iter().filter(|right| right.loss.is_fatal(config)).collect());

@@ -1,4 +1,4 @@
-//! `ace-proxy serve`, from start to stop.
+//! Starting and stopping `ace-proxy serve`.
 
 use std::{
     num::NonZeroUsize,
@@ -40,9 +40,9 @@ use crate::{
     util::files::Files,
 };
 
-/// How long to wait for the streams' ends to be sent.
+/// How long to wait for the final frames of the ended streams to be sent.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
-/// How long to wait for the sessions to be taken off the list.
+/// How long to wait for this replica's `AceSession` objects to be deleted.
 const WITHDRAWAL_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long to wait for an audit log that is slow but has not stalled.
 const AUDIT_FLUSH_TIMEOUT: Duration = Duration::from_secs(20);
@@ -120,7 +120,7 @@ pub async fn serve(inputs: Inputs, workers: NonZeroUsize) -> Result<(), AppError
     Ok(())
 }
 
-/// Lets open requests finish. Tokens, revocations and reloads all go on working until the end.
+/// Waits for open requests to finish. Authentication, revocations and reloads keep working until the end.
 async fn drain(server: &Server, proxy: &Proxy, stop: Stop) {
     let limits = proxy.snapshot().limits.clone();
     server.announce_shutdown();
@@ -144,7 +144,8 @@ struct ServeHealth {
 }
 
 impl Health for ServeHealth {
-    /// Switched off is ready: callers must reach the proxy to be told so.
+    /// A proxy that is switched off is still ready, because callers must reach the proxy to be told that it
+    /// is off.
     fn problems(&self) -> Vec<String> {
         let mut problems = Vec::from_iter(self.is_stopping.load(Relaxed).then(|| "shutting down".into()));
         let snapshot = self.proxy.snapshot();

@@ -1,4 +1,4 @@
-//! From settings to what serves requests. The ACE switch is here.
+//! Building the snapshot that serves requests from the settings. The ACE switch takes effect here.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ use crate::{
     util::yaml::YamlError,
 };
 
-/// What outlives every reload.
+/// The services that keep running across reloads.
 pub(super) struct Services {
     /// The address of the apiserver that the process started with.
     apiserver: String,
@@ -40,7 +40,7 @@ impl Services {
         }
     }
 
-    /// Checks Rancher's tokens, with the `running` cache or else a new one.
+    /// Returns the authenticator for Rancher's tokens, reusing the `running` cache if there is one.
     pub(super) fn tokens(
         &self,
         namespace: &Namespace,
@@ -56,7 +56,7 @@ impl Services {
         RancherTokens { cache, slow_hashes: self.slow_hashes.clone() }
     }
 
-    /// Knows the locks, with the `running` watch or else a new one.
+    /// Returns the lock cache, reusing the `running` watch if there is one.
     pub(super) fn locks(
         &self,
         namespace: &Namespace,
@@ -74,7 +74,8 @@ impl Services {
         AceApi { client: Client::new(&self.upstream), namespace: namespace.clone() }
     }
 
-    /// Builds a snapshot. It carries the cache, the rate limit's buckets and the audit file over from `previous`, where they still fit.
+    /// Builds a snapshot. The caches, the rate limit's buckets and the audit file are reused from `previous`
+    /// where their settings are unchanged.
     pub(super) fn snapshot(
         &self,
         settings: &Settings,
@@ -136,7 +137,8 @@ impl Services {
         }
     }
 
-    /// Signs Rancher's users in, with the `running` directory or else a new one, if any issuer is set to.
+    /// Returns the sign-in settings if there is a Rancher issuer, reusing the `running` directory if there is
+    /// one.
     fn sign_in(&self, settings: &Settings, running: Option<&SignIn>) -> Option<SignIn> {
         let config = &settings.config;
         let listed = Some(&config.authentication.rancher_issuers).filter(|listed| !listed.is_empty())?;

@@ -1,4 +1,4 @@
-//! From the config file and the files that it names to settings that are known to work.
+//! Loading the config file and the files that it refers to, and validating them together.
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -22,10 +22,10 @@ pub struct Inputs {
     pub overrides: Overrides,
 }
 
-/// A certificate that the settings name, and when it must have been replaced.
+/// A certificate that the settings refer to, and its expiry.
 #[derive(Clone)]
 pub struct CertificateInUse {
-    /// Its name in metrics.
+    /// The certificate's label in the metrics.
     pub label: &'static str,
     pub description: &'static str,
     pub expires: Timestamp,
@@ -41,7 +41,8 @@ pub struct Settings {
     tls_contents: TlsContents,
     pub issuers: Arc<Issuers>,
     pub warnings: Vec<String>,
-    /// Files that went bad under settings that did not change; their last good content is kept.
+    /// The errors of files that became invalid while the config stayed the same. Their last valid content is
+    /// in use.
     pub stale_parts: Vec<YamlError>,
 }
 
@@ -55,10 +56,10 @@ impl Settings {
         Ok(Self::build(config, document, previous, files).await?)
     }
 
-    /// Loads the files that `config` names.
+    /// Loads the files that `config` refers to.
     ///
-    /// A change to the config applies whole or not at all. But a file that has gone bad by itself,
-    /// such as a half-written certificate, holds up nothing else: ACE can still be switched off.
+    /// A change to the config applies completely or not at all. However, a file that becomes invalid by
+    /// itself, such as a half-written certificate, blocks no other change: ACE can still be switched off.
     pub async fn build(
         config: Config,
         document: Document,
@@ -80,7 +81,7 @@ impl Settings {
             .filter(|previous| previous.config.authentication.config_file == authentication.config_file);
         let issuers = match (Issuers::load(authentication, &document, files, running).await, same_file) {
             (Err(error), Some(previous)) => {
-                // If the fault is in the config and not in the JWT file, this fails too.
+                // If the error is in the config and not in the JWT file, this fails too.
                 let kept = previous.issuers.with_rancher_issuers(
                     &authentication.rancher_issuers,
                     &document,
@@ -95,7 +96,7 @@ impl Settings {
 
         warnings.extend(check_rancher_issuers(&config, &document, &issuers, previous)?);
 
-        // Only a warning: a broken volume must not keep the door shut.
+        // This is only a warning, because a broken volume must not prevent all access.
         if let Some(recording) = &config.recording
             && let Err(error) = Recorder::probe(&recording.path).await
         {
@@ -142,7 +143,8 @@ impl Settings {
             .collect()
     }
 
-    /// Loads the kubeconfig. The cluster follows its own files from here on; only a failure leaves them in `files`.
+    /// Loads the kubeconfig. The result tracks its own files, so they are added to `files` only after a
+    /// failure.
     pub(super) fn load_cluster(&self, files: &mut Files) -> Result<Cluster, YamlError> {
         let mut own = Files::default();
         Cluster::load_with(&ClusterSource::from_config(&self.config), &mut own).map_err(|error| {
@@ -152,9 +154,11 @@ impl Settings {
     }
 }
 
-/// Checks that each Rancher issuer is among the `issuers`. Under a misspelt URL, its JWTs would pass by the directory.
+/// Checks that each Rancher issuer is among the `issuers`. With a misspelled URL, the issuer's JWTs would
+/// bypass the directory.
 ///
-/// One that has only left the file gives a warning, since withdrawing an issuer must never be refused.
+/// An issuer that was removed from the JWT file causes only a warning, because withdrawing an issuer must
+/// never be refused.
 fn check_rancher_issuers(
     config: &Config,
     document: &Document,
@@ -176,7 +180,8 @@ fn check_rancher_issuers(
     Ok(warnings)
 }
 
-/// Checks all that `serve` would check, short of what only its own host can show. Returns the warnings.
+/// Validates the settings as `serve` would, except for what depends on the proxy's own host. Returns the
+/// warnings.
 pub async fn check(inputs: &Inputs) -> Result<Vec<String>, ConfigError> {
     let files = &mut Files::default();
     let settings = Settings::load(inputs, None, files).await?;

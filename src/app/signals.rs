@@ -1,4 +1,4 @@
-//! The signals that ask a long-running command to stop.
+//! The process's signal handlers and its limit on open files.
 
 use std::io;
 
@@ -11,15 +11,15 @@ pub struct StopSignals {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stop {
-    /// SIGTERM: an orchestrator, with load balancers that have yet to notice.
+    /// SIGTERM, from an orchestrator whose load balancers may not have noticed yet.
     Terminate,
-    /// SIGINT: a person at a terminal.
+    /// SIGINT, from a person at a terminal.
     Interrupt,
 }
 
 impl StopSignals {
-    /// Starts listening. From here on these signals no longer kill the process. Nor does SIGHUP, which log
-    /// rotation sends and which is not needed: files are followed without it.
+    /// Installs the handlers, after which these signals no longer kill the process. SIGHUP is ignored: log
+    /// rotation sends it, and files are reloaded without it.
     pub fn listen() -> io::Result<Self> {
         drop(signal(SignalKind::hangup())?);
         Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })

@@ -1,4 +1,4 @@
-//! The metrics that several long-running commands share.
+//! The metrics and readiness checks that several long-running commands share.
 
 use std::{collections::BTreeMap, time::Instant};
 
@@ -12,14 +12,15 @@ use crate::{
     upstream::{Upstream, UpstreamStatus},
 };
 
-/// What the metrics say of the config file.
+/// The state of the config file that the metrics report.
 #[derive(Clone, Default)]
 pub(super) struct ConfigStatus {
     pub reloads: Reloads,
     pub certificates: Vec<CertificateInUse>,
 }
 
-/// Exports the state of a command's files and credentials. Of several upstreams, the worst counts.
+/// Exports the state of a command's files and credentials. With several upstreams, the worst state is
+/// reported.
 pub(super) fn export_sources(
     scrape: &mut Scrape,
     upstreams: &[UpstreamStatus],
@@ -54,7 +55,8 @@ pub(super) fn export_sources(
     scrape.gauges("last_reload_successful", "0 while a change cannot apply", "source", successful);
 }
 
-/// Exports what `serve` and `webhook` have in common. There is no `authenticator` while ACE is switched off.
+/// Exports the metrics that `serve` and `webhook` have in common. `authenticator` is `None` while ACE is
+/// switched off.
 pub(super) fn export_authentication(
     scrape: &mut Scrape,
     metrics: &Metrics,
@@ -88,10 +90,10 @@ pub(super) fn export_authentication(
     scrape.seconds("cache_age_seconds", "Time since the cache was confirmed fresh", age);
 }
 
-/// What keeps tokens from being checked.
+/// Returns the reasons why tokens cannot be checked.
 pub(super) fn authentication_problems(upstream: &Upstream, authenticator: &Authenticator) -> Vec<String> {
     let caches = authenticator.tokens.cache.problems().into_iter().chain(authenticator.locks.problem());
-    // A directory that cannot be read stops only sign-in, and must not take tokens out of service too.
+    // An unreadable directory affects only sign-in, and must not make the proxy unready for tokens too.
     let loading = authenticator.sign_in.iter().filter(|sign_in| sign_in.directory.is_loading());
     let directory = loading.map(|_| "the directory is still loading".into());
     upstream.problem().into_iter().chain(caches).chain(directory).collect()

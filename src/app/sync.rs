@@ -1,4 +1,4 @@
-//! `ace-proxy sync`, from start to stop.
+//! Starting and stopping `ace-proxy sync`.
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -25,14 +25,14 @@ pub struct SyncOptions {
     pub mirror: MirrorOptions,
 }
 
-/// Gets both credentials, for one pass.
+/// Obtains both credentials and prepares a single pass.
 pub async fn sync_once(options: SyncOptions, dry_run: bool) -> Pass {
     let SyncOptions { management, downstream, namespace, cluster_id, mirror } = options;
     let (management, client) = tokio::join!(Client::connect(management), Client::connect(downstream));
     Pass::new(Clusters::new(management, AceApi { client, namespace }, cluster_id), mirror, dry_run)
 }
 
-/// Mirrors one cluster until a signal says to stop.
+/// Mirrors one cluster until a stop signal arrives.
 pub async fn sync(options: SyncOptions, admin_listen: Option<SocketAddr>) -> Result<(), AppError> {
     let SyncOptions { management, downstream, namespace, cluster_id, mirror } = options;
     info!(management = management.server(), downstream = downstream.server(), %namespace, "starting");
@@ -49,7 +49,7 @@ pub async fn sync(options: SyncOptions, admin_listen: Option<SocketAddr>) -> Res
     until_stopped(health, admin_listen, mirroring).await
 }
 
-/// Mirrors every cluster until a signal says to stop.
+/// Mirrors every cluster until a stop signal arrives.
 pub async fn sync_fleet(
     management: Cluster,
     options: FleetOptions,

@@ -1,4 +1,4 @@
-//! `ace-proxy webhook`, from start to stop.
+//! Starting and stopping `ace-proxy webhook`.
 
 use std::{net::SocketAddr, sync::Arc};
 

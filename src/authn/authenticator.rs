@@ -1,4 +1,4 @@
-//! Choosing which kind of credential judges a caller.
+//! Choosing the authentication method for a request, and checking the locks.
 
 use std::{sync::Arc, time::Duration};
 
@@ -21,21 +21,21 @@ use crate::{
     util::clock::Now,
 };
 
-/// Every way in, under one version of the settings.
+/// All authentication methods, under one version of the settings.
 pub struct Authenticator {
     pub tokens: RancherTokens,
     pub issuers: Arc<Issuers>,
-    /// `None` while no issuer speaks for Rancher's users.
+    /// Sign-in through the directory, or `None` if there is no Rancher issuer.
     pub sign_in: Option<SignIn>,
-    /// `None` unless `authentication.passthrough` is set.
+    /// Token passthrough, or `None` unless `authentication.passthrough` is set.
     pub passthrough: Option<Arc<Passthrough>>,
     pub locks: LockCache,
     pub settings: Authentication,
 }
 
 impl Authenticator {
-    /// Says who the caller is. A token's form decides who judges it, and that verdict is final: a refused token is never
-    /// passed through, and never falls back on the certificate.
+    /// Authenticates a caller. The token's format selects the method, and that method's result is final: a
+    /// refused token is never passed through, and never falls back on the certificate.
     pub async fn authenticate(
         &self,
         token: Option<&str>,
@@ -59,7 +59,8 @@ impl Authenticator {
         Box::pin(self.passthrough()?.identify(token)).await.map(Credential::Passthrough)
     }
 
-    /// Lets the holder of `credential` in, unless they or whom they act as are locked out. Nothing else makes a `Caller`.
+    /// Admits the holder of `credential`, unless the holder or the `--as` target is locked. This is the only
+    /// way to create a `Caller`.
     pub fn let_in(
         &self,
         credential: Credential,
@@ -71,7 +72,8 @@ impl Authenticator {
         Ok(caller)
     }
 
-    /// Checks the locks on `claims`, which are who `caller` now is, and says how long that holds.
+    /// Checks the locks on `claims`, which are the caller's current claims. Returns how long the result is
+    /// valid.
     fn check_locks(&self, caller: &Caller, claims: &Claims, now: Now) -> Result<Duration, Refusal> {
         let check = |claims, token| self.locks.check(claims, token, |user| self.records(user), now);
         let valid_for = check(claims, caller.credential().token_name().map(Name::as_str))?;
@@ -82,7 +84,7 @@ impl Authenticator {
             check(asserted, None)?;
         }
         if let Some(target) = caller.acting_as() {
-            // The lock's reason is not for anybody who cares to ask.
+            // The lock's reason is withheld, because any caller can ask to act as any user.
             check(target, None).map_err(|refusal| {
                 let message = format!(
                     "cannot act as {:?}: that user, or one of those groups, is locked out",
@@ -99,8 +101,9 @@ impl Authenticator {
         UserRecords { attribute: self.tokens.cache.user(user), entry }
     }
 
-    /// Whether a caller who was let in would still be, with nothing less; and if so, how long that
-    /// holds unless something changes. A JWT counts for `jwt_grace` after it has expired.
+    /// Checks that a caller who was admitted earlier would still be admitted, with at least the same groups.
+    /// Returns how long the result is valid if nothing changes. A JWT is accepted for `jwt_grace` after its
+    /// expiry.
     pub async fn recheck(
         &self,
         caller: &Caller,
@@ -139,7 +142,8 @@ impl Authenticator {
         Ok(valid_for.min(self.check_locks(caller, current.claims(), now)?))
     }
 
-    /// Admits whom a JWT's `asserted` claims stand for, and says how long that holds unless something changes.
+    /// Returns the identity for a JWT's `asserted` claims, and how long the result is valid if nothing
+    /// changes.
     fn admit_jwt(
         &self,
         jwt: &Verified,

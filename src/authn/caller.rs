@@ -1,4 +1,4 @@
-//! A caller who has been let in.
+//! An authenticated caller and the caller's credential.
 
 use std::sync::Arc;
 
@@ -9,25 +9,25 @@ use crate::{
     telemetry::CredentialKind,
 };
 
-/// Somebody whose credential is good, and whom no lock stopped. Only the `Authenticator` makes one.
+/// A caller whose credential is valid and who is not locked. Only the `Authenticator` creates this type.
 #[derive(Clone)]
 pub struct Caller {
     credential: Credential,
     acting_as: Option<Arc<Claims>>,
 }
 
-/// A credential that was found good.
+/// A credential that has been verified.
 #[derive(Clone)]
 pub enum Credential {
     Known {
         identity: Identity,
         proof: Proof,
     },
-    /// A token that the apiserver judges.
+    /// A token that the apiserver authenticates.
     Passthrough(PassedThrough),
 }
 
-/// What a caller showed, in a form that can be judged again without the secret.
+/// What is kept of a credential so that it can be checked again without the secret.
 #[derive(Clone)]
 pub enum Proof {
     Token(TokenProof),
@@ -44,7 +44,8 @@ impl Caller {
         &self.credential
     }
 
-    /// Whom they ask to act as, with `--as`. Whether they may is not yet settled.
+    /// Returns the user whom the caller asks to impersonate with `--as`. The impersonation has not been
+    /// authorized yet.
     pub fn acting_as(&self) -> Option<&Arc<Claims>> {
         self.acting_as.as_ref()
     }
@@ -56,7 +57,7 @@ impl Caller {
         }
     }
 
-    /// Whose share of a limit the caller uses.
+    /// Returns the owner that the caller's usage counts against.
     pub fn holder(&self) -> Holder {
         Holder::User(self.claims().user().clone())
     }
@@ -70,12 +71,13 @@ impl Credential {
         }
     }
 
-    /// Whether it came as a bearer token of any kind.
+    /// Returns whether the credential is a bearer token of any kind.
     pub fn has_token(&self) -> bool {
         !matches!(self, Self::Known { proof: Proof::Certificate, .. })
     }
 
-    /// Its kind in metrics, which tell a JWT that signs a Rancher user in from any other.
+    /// Returns the credential's kind for the metrics, which distinguish a Rancher user's sign-in from other
+    /// JWTs.
     pub fn counted_kind(&self) -> CredentialKind {
         match self {
             Self::Known { proof: Proof::Token(_), .. } => CredentialKind::Token,
@@ -95,7 +97,8 @@ impl Credential {
         }
     }
 
-    /// What a JWT itself said, which for a Rancher issuer is a principal and not the user.
+    /// Returns a JWT's own mapped claims. For a Rancher issuer, their user name is a principal and not the
+    /// Rancher user.
     pub(super) fn jwt_claims(&self) -> Option<&Claims> {
         match self {
             Self::Known { proof: Proof::Jwt(verified), .. } => Some(&verified.claims),

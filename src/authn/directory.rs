@@ -1,4 +1,4 @@
-//! The copy of the directory that two watches keep current.
+//! The watched cache of the user directory.
 
 use std::{
     collections::HashSet,
@@ -23,7 +23,8 @@ use crate::{
     refusal::{Reason, Refusal},
 };
 
-/// The watched directory. It exists while some issuer needs it; dropping it stops its watches.
+/// The watched directory. The cache exists while a Rancher issuer is configured, and dropping it stops its
+/// watches.
 pub struct DirectoryCache {
     state: Arc<Watched>,
     max_age: watch::Sender<Duration>,
@@ -32,7 +33,7 @@ pub struct DirectoryCache {
 
 struct Watched {
     directory: RwLock<Directory>,
-    /// Counts the changes, so that a verdict can be reused until the next.
+    /// A counter of changes, so that a sign-in result can be reused until the next change.
     version: AtomicU64,
     people: Freshness,
     access: Freshness,
@@ -58,7 +59,7 @@ impl DirectoryCache {
         self.max_age.send_if_modified(|current| std::mem::replace(current, max_age) != max_age);
     }
 
-    /// A number that differs after any change. Read it before the directory.
+    /// Returns a number that changes with the directory. Read the number before reading the directory.
     pub fn version(&self) -> u64 {
         self.state.version.load(Ordering::Acquire)
     }
@@ -79,8 +80,8 @@ impl DirectoryCache {
         verification_interval(*self.max_age.borrow())
     }
 
-    /// Has a user's entry, and the rules, checked against the datastore in the background. It returns whether there was
-    /// room for that.
+    /// Queues a user's entry and the access rules to be checked against the datastore. Returns false if the
+    /// queue is full.
     pub fn verify_soon(&self, user: &str) -> bool {
         self.state.people.verify_soon(user) && self.state.access.verify_soon(ACCESS_NAME)
     }
@@ -119,7 +120,7 @@ async fn keep_current(ace: AceApi, state: Arc<Watched>, max_age: watch::Receiver
 }
 
 impl Watched {
-    /// Changes the directory. What `change` gives back is freed outside the lock.
+    /// Changes the directory. The value that `change` returns is freed outside the lock.
     fn update<T>(&self, change: impl FnOnce(&mut Directory) -> T) {
         let _old = change(&mut self.directory.write());
         self.version.fetch_add(1, Ordering::Release);
@@ -129,7 +130,7 @@ impl Watched {
 
 struct PeopleSink<'a> {
     state: &'a Watched,
-    /// One copy of each group's name, for all of its members.
+    /// The interned group names, so that all members of a group share one copy.
     groups: Arc<Mutex<HashSet<Arc<str>>>>,
 }
 

@@ -1,4 +1,5 @@
-//! From a credential to an `Identity`.
+//! Authentication: turning a Rancher token, a JWT, a client certificate or a passed-through token into a
+//! caller.
 
 mod authenticator;
 mod cache;

@@ -1,4 +1,4 @@
-//! Tokens that the apiserver judges, and the proxy only passes through.
+//! Tokens that the proxy passes through for the apiserver to authenticate.
 
 use std::{sync::Arc, time::Duration};
 
@@ -14,22 +14,23 @@ use crate::{
     upstream::{Forwarder, Outbound},
 };
 
-/// How long the apiserver's answer is reused. The apiserver still authenticates each request itself, so a revoked
-/// token does not work for this long.
+/// How long a SelfSubjectReview's result is cached. The apiserver still authenticates each request itself, so
+/// this does not extend the life of a revoked token.
 const REVIEW_LIFETIME: Duration = Duration::from_mins(1);
 const MAX_CACHED_BYTES: u64 = 8 << 20;
-/// About what a cache entry takes beside its claims.
+/// The approximate size of a cache entry, excluding its claims.
 const ENTRY_BYTES: usize = 256;
 const MAX_REVIEW_BYTES: usize = 1 << 20;
 
-/// A token for the apiserver, and whom the apiserver takes its holder for.
+/// A token that is passed through, and the user that the apiserver authenticated it as.
 #[derive(Clone)]
 pub struct PassedThrough {
     pub authorization: HeaderValue,
     pub claims: Arc<Claims>,
 }
 
-/// Learns whose each passed-through token is, so that locks, limits and the audit log apply to its holder.
+/// A cache of the user behind each passed-through token, so that locks, limits and the audit log apply to
+/// that user.
 pub struct Passthrough {
     forwarder: Forwarder,
     reviews: moka::future::Cache<Digest, Arc<Claims>>,
@@ -48,7 +49,8 @@ impl Passthrough {
 
     /// Identifies the holder of `token`. Concurrent requests share one review, and a refusal is not cached.
     pub async fn identify(&self, token: &str) -> Result<PassedThrough, Refusal> {
-        // The apiserver trims and splits the header at white space, and takes what is then empty for no credential.
+        // The apiserver splits the header at white space, and would treat an empty first part as no
+        // credential.
         if token.contains(char::is_whitespace) {
             return Err(Refusal::new(Reason::ForeignToken, "the bearer token holds white space"));
         }
@@ -94,7 +96,8 @@ fn review_failed(answer: &str) -> Refusal {
     Refusal::new(Reason::ReviewFailed, message)
 }
 
-/// Converts the apiserver's answer. The claims are never sent on, so a group that no lock could name is left out.
+/// Converts the apiserver's answer to claims. These claims are never forwarded, so a group that no lock could
+/// name is omitted.
 fn to_claims(user: UserInfo) -> Result<Claims, IdentityError> {
     let groups = user.groups.iter().flatten().map(|group| group.trim());
     let groups = groups.filter(|group| Name::new("group", group).is_ok());

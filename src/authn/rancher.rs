@@ -1,4 +1,4 @@
-//! Rancher's tokens.
+//! Authenticating Rancher's tokens.
 
 use std::{
     sync::{
@@ -20,13 +20,14 @@ use crate::{
     util::{clock::Now, names::is_dns_subdomain},
 };
 
-/// The message both for an unknown name and a wrong secret, so that names cannot be probed.
+/// The message for both an unknown name and a wrong secret, so that a caller cannot find out which names
+/// exist.
 const INVALID: &str = "the token is not known here, or its secret is wrong. \
     Only tokens scoped to this cluster work through ACE, and a revoked one is gone";
-/// How long a stream may rest on a lookup before the watches must have brought its token too.
+/// How long a stream may rely on a direct lookup before the watches must have delivered its token.
 const LOOKUP_GRACE: Duration = Duration::from_millis(900);
 
-/// That a caller knew the secret of this token, when it had this hash.
+/// A record that the caller knew the token's secret when the token had this hash.
 #[derive(Clone)]
 pub struct TokenProof {
     name: Name,
@@ -34,10 +35,10 @@ pub struct TokenProof {
     lookup: Option<Arc<EarlyRead>>,
 }
 
-/// A read from the apiserver that let a caller in before the cache could.
+/// A direct read from the apiserver that authenticated a caller before the token was cached.
 struct EarlyRead {
     began: Instant,
-    /// Whether the watches are known to have brought the token since.
+    /// Whether the watches are known to have delivered the token since the read.
     has_arrived: AtomicBool,
 }
 
@@ -53,7 +54,8 @@ pub struct RancherTokens {
 }
 
 impl RancherTokens {
-    /// Judges a bearer token. Only "this secret matches this hash" is ever remembered; all else is read anew.
+    /// Authenticates a bearer token. Only the fact that a secret matches a hash is ever remembered;
+    /// everything else is read from the cache each time.
     pub async fn authenticate(
         &self,
         bearer: Bearer<'_>,
@@ -81,7 +83,7 @@ impl RancherTokens {
         Ok((identity, TokenProof { name: token.name.clone(), hash: hash.clone(), lookup }))
     }
 
-    /// The token's identity now, and how long that holds unless the cache changes.
+    /// Returns the token's current identity, and how long the result is valid if the cache does not change.
     pub fn recheck(
         &self,
         proof: &TokenProof,
@@ -105,7 +107,8 @@ impl RancherTokens {
         let has_arrived = self.has_arrived(proof, lookup, &entry, now);
         match (verdict, (lookup.began + LOOKUP_GRACE).checked_duration_since(now.steady)) {
             (Err(_), Some(grace)) => Ok((earlier.clone(), grace)),
-            // A revocation could not be seen, so access ends. But nothing says that the token is bad.
+            // Access ends because a revocation could not be seen. The status is 503, because nothing shows
+            // that the token is invalid.
             (Err(_), None) if !has_arrived => Err(Refusal::new(
                 Reason::CacheUnavailable,
                 "the token cache has not caught up with this new token",
@@ -114,7 +117,8 @@ impl RancherTokens {
         }
     }
 
-    /// Whether the cache has caught up with `lookup`, so that what its `entry` lacks is truly gone.
+    /// Returns whether the cache has caught up with `lookup`, so that an object missing from `entry` really
+    /// has been deleted.
     fn has_arrived(&self, proof: &TokenProof, lookup: &EarlyRead, entry: &Entry, now: Now) -> bool {
         if lookup.has_arrived.load(Relaxed) {
             return true;
@@ -126,7 +130,7 @@ impl RancherTokens {
         has_arrived
     }
 
-    /// Whether the miss is explained, so that its refusal need not wait for a lookup.
+    /// Returns whether the token has just been revoked, so that it can be refused without a lookup.
     fn was_just_revoked(&self, bearer: Bearer<'_>) -> bool {
         self.cache
             .just_revoked(bearer.name)
@@ -142,7 +146,8 @@ impl RancherTokens {
     }
 }
 
-/// The refusal for a caller who has proven the secret, and so may be told exactly what is wrong.
+/// Returns the refusal for a caller who presented the right secret, and who may therefore learn exactly what
+/// is wrong.
 #[cold]
 fn refusal(token: &Token, fault: &Fault) -> Refusal {
     let Token { name, user, .. } = token;
@@ -180,10 +185,12 @@ fn refusal(token: &Token, fault: &Fault) -> Refusal {
     Refusal::new(reason, message).with_detail(format!("token {name:?} of user {user:?}"))
 }
 
-/// The refusal for a caller who has not, and so learns nothing. The log tells the causes apart.
+/// Returns the refusal for a caller who did not present the right secret. Only the log distinguishes the
+/// causes.
 #[cold]
 fn unproven(name: &str, entry: &Entry) -> Refusal {
-    // An unknown "name" may be a secret in the wrong place, so it is logged only if shaped like a name.
+    // An unknown name may be a secret in the wrong place, so it is logged only if it looks like a token's
+    // name.
     let is_name = is_dns_subdomain(name)
         && ["token-", "kubeconfig-", "ace-"].iter().any(|prefix| name.starts_with(prefix));
     let detail = match (&entry.token, entry.hash()) {

@@ -1,4 +1,4 @@
-//! JWTs whose user name is a principal in Rancher.
+//! Signing in with a JWT whose user name is a principal in Rancher.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -20,15 +20,15 @@ use crate::{
 const MAX_VERDICT_BYTES: u64 = 16 << 20;
 const VERDICT_IDLE: Duration = Duration::from_mins(10);
 
-/// The issuers of `authentication.rancherIssuers` and their directory, under one version of the settings.
+/// The issuers in `authentication.rancherIssuers` and the directory, under one version of the settings.
 pub struct SignIn {
     pub directory: Arc<DirectoryCache>,
     issuers: BTreeMap<String, IssuerScope>,
-    /// Who each JWT was found to be. A verdict serves only until the directory changes in any way.
+    /// The user that each JWT resolved to. A result is valid only until the directory changes in any way.
     verdicts: moka::sync::Cache<Digest, Verdict>,
 }
 
-/// What an issuer speaks for.
+/// The auth provider that an issuer belongs to, and the source of its users' groups.
 struct IssuerScope {
     provider: String,
     group_source: GroupSource,
@@ -57,8 +57,8 @@ impl SignIn {
         Self { directory, issuers: listed.iter().map(scope).collect(), verdicts }
     }
 
-    /// The user in Rancher whom `jwt` names by the `asserted` claims, and how long that holds unless the directory
-    /// changes. `None` if its issuer does not speak for Rancher's users.
+    /// Resolves the `asserted` claims of `jwt` to a Rancher user, and returns how long the result is valid if
+    /// the directory does not change. Returns `None` if the JWT's issuer is not a Rancher issuer.
     pub fn resolve(
         &self,
         jwt: &Verified,

@@ -1,7 +1,7 @@
-//! scrypt, kept off the reactors and within bounds.
+//! Checking scrypt hashes on blocking threads, with bounded concurrency.
 //!
-//! Guesses must not starve real logins. Once a hash's secret is known, any other is wrong at no
-//! cost; until then, a hash takes one turn at a time in the common queue.
+//! Guessed secrets must not delay real logins. Once a hash's secret is known, any other secret is rejected
+//! without running scrypt. Until then, each hash has at most one check in the shared queue.
 
 use std::{sync::Arc, time::Duration};
 
@@ -22,16 +22,17 @@ use crate::{
 
 const MAX_REMEMBERED: u64 = 100_000;
 const REMEMBER_FOR: Duration = Duration::from_hours(24);
-/// Different secrets that may be waiting on one hash, in order of arrival: a few seconds' work.
+/// The number of different secrets that may wait for one hash. This is a few seconds of work.
 const MAX_CANDIDATES_PER_HASH: usize = 16;
 
-/// A MAC of a secret, under a key that lives only in this process.
+/// A MAC of a secret, under a key that exists only in this process.
 type SecretTag = [u8; 32];
 
 pub struct SlowHashes {
     key: hmac::Key,
     right: Cache<Arc<Hash>, SecretTag>,
-    /// Also joins requests that ask the same question at once. Apart from `right`, which guesses cannot evict.
+    /// Recent results, which also let identical concurrent checks share one computation. This cache is
+    /// separate from `right`, so that guesses cannot evict a known secret.
     verdicts: moka::future::Cache<(Arc<Hash>, SecretTag), bool>,
     turns: Cache<Arc<Hash>, Arc<Turns>>,
     bounds: parking_lot::Mutex<Arc<Bounds>>,
@@ -105,7 +106,7 @@ impl SlowHashes {
         let hash = hash.clone();
         let secret = SecretString::from(secret);
         let right = self.right.clone();
-        // The permits go with the work, which carries on even if the caller hangs up.
+        // The permits move into the task, which continues even if the caller disconnects.
         let work = tokio::task::spawn_blocking(move || {
             let matches = hash.matches(secret.expose_secret());
             if matches {

@@ -1,4 +1,4 @@
-//! One connection's account, and the charges to it.
+//! The account of one connection, and the memory that is charged to the account.
 
 use std::{future::poll_fn, pin::pin, task::Poll};
 
@@ -9,13 +9,13 @@ use tokio::sync::Semaphore;
 use super::{balance::Balance, holder::Holder, pause::Pause, shared::Budget};
 use crate::refusal::Refusal;
 
-/// More than a connection holds on its way to an ordinary login.
+/// A size that is more than an ordinary connection needs in order to authenticate.
 const HEAVY_BYTES: usize = 256 << 10;
-/// How many requests and unread answers a connection may have before anyone has logged in on it. Go's client
-/// sends up to 100 at once on a new connection.
+/// The number of requests and unread responses that an unauthenticated connection may have. Go's client sends
+/// up to 100 requests at once on a new connection.
 const MAX_STRANGERS_CHARGES: usize = 256;
 
-/// What everything that is held for one connection is charged to.
+/// A handle through which memory is charged to one connection.
 #[derive(Clone)]
 pub struct Account(Arc<Entry>);
 
@@ -24,13 +24,14 @@ struct Entry {
     balance: Arc<Balance>,
 }
 
-/// A connection's place in the budget. It must live as long as the socket.
+/// A guard that keeps a connection counted in the budget. The guard must live as long as the socket.
 pub struct Admission {
     pub account: Account,
 }
 
 impl Admission {
-    /// Admits a stranger. There is always room, since an older one gives way.
+    /// Admits an unauthenticated connection. This never fails, because an older unauthenticated connection is
+    /// closed if necessary.
     pub fn new(budget: &Arc<Budget>) -> Self {
         Self { account: Account(Arc::new(Entry { budget: budget.clone(), balance: budget.add_stranger() })) }
     }
@@ -43,7 +44,8 @@ impl Drop for Admission {
 }
 
 impl Account {
-    /// Counts `bytes` that are held already. That cannot be refused, but may cost somebody a connection.
+    /// Charges `bytes` that are already allocated. A charge cannot be refused, but it may cause a connection
+    /// to be evicted.
     pub fn charge(&self, bytes: usize) -> Charge {
         self.add(bytes, 1);
         Charge { account: self.clone(), bytes }
@@ -53,7 +55,7 @@ impl Account {
         self.0.balance.is_logged_in.load(Relaxed)
     }
 
-    /// Takes `bytes` of the memory that nobody needs, if there is that much.
+    /// Reserves `bytes` of unused memory, if enough is available.
     pub fn spare_memory(&self, bytes: usize) -> Option<SpareMemory> {
         let budget = &self.0.budget;
         budget.meter.can_spare(bytes).then(|| {
@@ -62,7 +64,7 @@ impl Account {
         })
     }
 
-    /// Returns once somebody has logged in on the connection.
+    /// Waits until a request on the connection has authenticated.
     pub async fn logged_in(&self) {
         let notified = self.0.balance.logged_in.notified();
         if !self.is_logged_in() {
@@ -74,44 +76,46 @@ impl Account {
         self.0.balance.delivered.fetch_add(1, Relaxed);
     }
 
-    /// A count that grows for as long as the caller reads.
+    /// Returns a count that increases for as long as the caller reads responses.
     pub fn pieces_delivered(&self) -> usize {
         self.0.balance.delivered.load(Relaxed)
     }
 
-    /// The holder's turns to list. Strangers have none.
+    /// Returns the semaphore that limits the owner's concurrent list requests. An unauthenticated connection
+    /// has none.
     pub fn list_permits(&self) -> Option<Arc<Semaphore>> {
         Some(self.0.balance.pauses.get()?.lists.clone())
     }
 
-    /// Whether nobody has logged in, and more is under way than a login needs.
+    /// Returns whether the connection is unauthenticated and has more requests in flight than an ordinary
+    /// client sends.
     pub fn is_crowding(&self) -> bool {
         !self.is_logged_in() && self.0.balance.charges() > MAX_STRANGERS_CHARGES
     }
 
-    /// Checks that `holder` may begin another request.
+    /// Checks that there is enough memory for `holder` to start another request.
     pub fn check_room(&self, holder: impl FnOnce() -> Holder) -> Result<(), Refusal> {
         let budget = &self.0.budget;
         if budget.meter.is_tight() { budget.check_room(&holder()) } else { Ok(()) }
     }
 
-    /// Makes the connection `holder`'s, unless it is somebody's already.
+    /// Assigns the connection to `holder`, unless the connection already has an owner.
     pub fn log_in(&self, holder: impl FnOnce() -> Holder) -> Result<(), Refusal> {
         if self.is_logged_in() { Ok(()) } else { self.0.budget.log_in(&self.0.balance, &holder()) }
     }
 
-    /// Takes one of the holder's pauses. Strangers have none.
+    /// Takes one of the owner's backpressure permits. An unauthenticated connection has none.
     pub fn pause(&self) -> Option<Pause> {
         self.0.balance.pauses.get()?.take()
     }
 
-    /// Has the connection closed at once.
+    /// Evicts the connection: its task closes it at the next poll.
     pub fn evict(&self) {
         let Entry { budget, balance } = &*self.0;
         budget.evict(&mut budget.ledger.lock(), balance);
     }
 
-    /// Runs `work`, unless or until the connection must close. Only one task may be doing so at a time.
+    /// Runs `work` until it completes or the connection is evicted. Only one task at a time may call this.
     pub async fn unless_evicted<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         let Entry { budget, balance } = &*self.0;
         let mut work = pin!(work);
@@ -121,7 +125,7 @@ impl Account {
                 return Poll::Ready(None);
             }
             if budget.is_behind() {
-                // Going to the back of the queue lets the evicted ones run first.
+                // Yielding lets the tasks of the evicted connections run first.
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
             }
@@ -146,7 +150,7 @@ impl Account {
     }
 }
 
-/// Bytes that count against the budget for as long as this lives.
+/// An amount of memory that counts against the budget until this value is dropped.
 pub struct Charge {
     account: Account,
     bytes: usize,
@@ -177,7 +181,7 @@ impl Drop for Charge {
     }
 }
 
-/// Bytes that the proxy holds by its own choice, and that count against no caller.
+/// Memory that the proxy holds by its own choice, and that is not charged to any caller.
 pub struct SpareMemory {
     budget: Arc<Budget>,
     bytes: usize,

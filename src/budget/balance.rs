@@ -1,4 +1,4 @@
-//! What is held for one connection.
+//! The memory that is in use for one connection and for a whole port.
 
 use std::sync::{
     Arc, OnceLock,
@@ -14,27 +14,27 @@ use super::{
     pause::Pauses,
 };
 
-/// What a slot in h2's tables of streams and frames takes. Those tables never shrink.
+/// The size of one slot in h2's tables of streams and frames. Those tables never shrink.
 const SLOT_BYTES: usize = 512;
 
-/// The part of an account that the ledger keeps too.
+/// The state of one connection, which its account shares with the ledger.
 pub(super) struct Balance {
     pub id: u64,
     pub is_logged_in: AtomicBool,
     pub logged_in: Notify,
-    /// Counts the pieces of replies that the connection has taken.
+    /// The number of response chunks that the connection has accepted.
     pub delivered: AtomicUsize,
-    /// Those of whoever has logged in.
+    /// The permits of the connection's owner, once the connection has authenticated.
     pub pauses: OnceLock<Arc<Pauses>>,
     pub evicted: AtomicWaker,
-    /// What it held when it was evicted; 0 until then.
+    /// The bytes that the connection held when it was evicted, or 0 if it has not been evicted.
     pub closing_bytes: AtomicUsize,
     counts: Mutex<Counts>,
 }
 
 #[derive(Default)]
 struct Counts {
-    /// Whose the bytes are. `None` once the connection is closing, and they no longer count.
+    /// The owner's counter. It is `None` once the connection is closing, when the bytes no longer count.
     share: Option<Share>,
     bytes: usize,
     charges: usize,
@@ -64,7 +64,7 @@ impl Balance {
         self.counts.lock().charges
     }
 
-    /// Adds `bytes` and `charges`, and returns the bytes before and after.
+    /// Adds `bytes` and `charges`, and returns the byte count before and after.
     pub fn add(&self, mut bytes: usize, charges: usize, meter: &Meter) -> (usize, usize) {
         let mut counts = self.counts.lock();
         counts.charges += charges;
@@ -90,7 +90,7 @@ impl Balance {
         }
     }
 
-    /// Has the bytes count toward `share`, or toward nothing.
+    /// Moves the connection's bytes to the counter `share`, or stops counting them if `share` is `None`.
     pub fn move_to(&self, share: Option<Share>, meter: &Meter) {
         let mut counts = self.counts.lock();
         let Some(old) = &counts.share else { return };

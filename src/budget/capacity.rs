@@ -1,4 +1,4 @@
-//! How much there is to share.
+//! The limits of a budget, and the refusal for each.
 
 use std::sync::LazyLock;
 
@@ -9,7 +9,8 @@ use crate::{
     refusal::{Reason, Refusal},
 };
 
-/// Connections let in past the limit, so that they can log in and take another's place, or be told why not.
+/// The number of connections that are accepted beyond the limit, so that they can authenticate and then
+/// either evict another connection or receive a refusal.
 const SURPLUS_CONNECTIONS: usize = 256;
 
 /// The limits of one port.
@@ -31,7 +32,7 @@ pub enum Limit {
 impl Limit {
     pub const ALL: [Self; 3] = [Self::Connections, Self::Streams, Self::Bytes];
 
-    /// Its key under `limits`, which is also its label in the metrics.
+    /// Returns the limit's key under `limits`, which is also its label in the metrics.
     pub fn key(self) -> &'static str {
         match self {
             Self::Connections => "maxConnections",
@@ -52,7 +53,8 @@ impl From<&Limits> for Capacity {
 }
 
 impl Capacity {
-    /// How many strangers may be connected beside `logged_in` others. They never use up the file descriptors.
+    /// Returns how many unauthenticated connections are allowed beside `logged_in` authenticated ones. They
+    /// never get more than a quarter of the file descriptors.
     pub(super) fn strangers(&self, logged_in: usize) -> usize {
         static DESCRIPTORS: LazyLock<Option<u64>> = LazyLock::new(|| getrlimit(Resource::Nofile).current);
         let room = self.connections.saturating_sub(logged_in) + SURPLUS_CONNECTIONS;

@@ -4,11 +4,11 @@ use std::{fmt, net::IpAddr};
 
 use crate::{identity::Name, util::text::abridged};
 
-/// One party to the sharing of a limit.
+/// A user or client that owns connections and streams, and that shares the limits with other owners.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Holder {
     User(Name),
-    /// A client that has no name of its own, such as an apiserver that calls the webhook.
+    /// A client that has no user name, such as an apiserver that calls the webhook.
     Address(IpAddr),
 }
 

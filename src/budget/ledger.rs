@@ -1,4 +1,4 @@
-//! Who holds what, and so who is to give way.
+//! The record of each owner's connections and streams, which determines what is evicted first.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -13,12 +13,12 @@ use super::{
     pause::Pauses,
 };
 
-/// A stream, in the order in which a holder keeps them: the last is the first to go.
+/// The sort key of an owner's streams. The stream with the greatest key is evicted first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct StreamKey {
-    /// Whether its client can take up where it left off, as with a watch and unlike a shell.
+    /// Whether the client can resume the stream, as it can a watch but not a shell.
     pub is_resumable: bool,
-    /// Higher for a newer stream.
+    /// An id that is higher for a newer stream.
     pub id: u64,
 }
 
@@ -41,12 +41,12 @@ impl Holding {
 
 pub(super) struct Ledger {
     pub capacity: Capacity,
-    /// Oldest first.
+    /// The unauthenticated connections, oldest first.
     strangers: BTreeMap<u64, Arc<Balance>>,
-    /// The strangers that have held more than an ordinary login takes.
+    /// The unauthenticated connections that have used more memory than authentication normally needs.
     heavy: BTreeSet<u64>,
     holdings: HashMap<Holder, Holding>,
-    /// Who first logged in on each connection.
+    /// The owner of each authenticated connection.
     owners: HashMap<u64, Holder>,
     streams: usize,
     last_id: u64,
@@ -81,7 +81,7 @@ impl Ledger {
         self.holdings.get(holder).map_or(0, |holding| holding.amount(limit))
     }
 
-    /// Who holds the most, and how much.
+    /// Returns the owner who uses the most of `limit`, and the amount.
     pub fn greatest(&self, limit: Limit) -> Option<(Holder, usize)> {
         let (holder, holding) = self.holdings.iter().max_by_key(|(_, holding)| holding.amount(limit))?;
         Some((holder.clone(), holding.amount(limit)))
@@ -100,14 +100,16 @@ impl Ledger {
         }
     }
 
-    /// The stranger that is to go. Heavy ones could otherwise push the others out before they have logged in.
+    /// Returns the unauthenticated connection to close first. Those that use much memory come first, because
+    /// they could otherwise displace the others before the others authenticate.
     pub fn first_stranger(&self, limit: Limit) -> Option<Arc<Balance>> {
         let heavy =
             self.heavy.first().filter(|_| limit == Limit::Bytes).and_then(|id| self.strangers.get(id));
         heavy.or_else(|| self.strangers.values().next()).cloned()
     }
 
-    /// The connection of `holder` that is to go: the one that frees most memory, or else the idlest.
+    /// Returns the connection of `holder` to evict first: the largest if memory is short, and otherwise the
+    /// least busy.
     pub fn first_connection(&self, holder: &Holder, limit: Limit) -> Option<Arc<Balance>> {
         let connections = self.holdings.get(holder)?.connections.values();
         match limit {
@@ -120,7 +122,7 @@ impl Ledger {
         self.holdings.get(holder)?.streams.last().copied()
     }
 
-    /// Gives a stranger's connection to `holder`.
+    /// Assigns an unauthenticated connection to `holder`.
     pub fn log_in(&mut self, id: u64, holder: &Holder, meter: &Meter) {
         let Some(balance) = self.strangers.remove(&id) else { return };
         self.heavy.remove(&id);
@@ -133,7 +135,7 @@ impl Ledger {
         holding.connections.insert(id, balance);
     }
 
-    /// Stops counting a connection, and says whether it still was counted.
+    /// Stops counting a connection, and returns whether the connection was still counted.
     pub fn remove(&mut self, balance: &Balance, meter: &Meter) -> bool {
         balance.move_to(None, meter);
         self.heavy.remove(&balance.id);

@@ -5,7 +5,7 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-/// The bytes of one holder, or of all strangers.
+/// The byte count of one owner, or of all unauthenticated connections.
 pub(super) type Share = Arc<AtomicUsize>;
 
 #[derive(Default)]
@@ -13,18 +13,19 @@ pub(super) struct Meter {
     pub limit: AtomicUsize,
     pub total: AtomicUsize,
     pub strangers: Share,
-    /// What the proxy holds by its own choice. It is in no share, and not in the total.
+    /// The bytes of [`SpareMemory`](super::SpareMemory). They belong to no owner and are not included in
+    /// `total`.
     pub spare: AtomicUsize,
 }
 
 impl Meter {
-    /// Whether the user who holds the most is to be refused. That leaves room for the others, and for what the
-    /// requests under way will still need.
+    /// Returns whether the largest owner must be refused. The remaining eighth of the limit is for other
+    /// users and for the requests in flight.
     pub fn is_tight(&self) -> bool {
         self.beside_strangers() > self.limit.load(Relaxed) / 8 * 7
     }
 
-    /// Whether one more user could be served only by cutting somebody.
+    /// Returns whether serving one more user would require an eviction.
     pub fn is_full(&self) -> bool {
         self.beside_strangers() > self.limit.load(Relaxed) / 32 * 29
     }
@@ -42,13 +43,15 @@ impl Meter {
         self.held() > limit || self.strangers.load(Relaxed) > limit / 4
     }
 
-    /// Whether `bytes` can be spared: up to a quarter of the limit, while half of it is free.
+    /// Returns whether `bytes` of spare memory are available. Spare memory may use a quarter of the limit, as
+    /// long as half of the limit is free.
     pub fn can_spare(&self, bytes: usize) -> bool {
         let limit = self.limit.load(Relaxed);
         self.spare.load(Relaxed) + bytes <= limit / 4 && self.held() + bytes <= limit / 2
     }
 
-    /// Whether strangers hold more than the floor, which stays theirs so that newcomers can always log in.
+    /// Returns whether unauthenticated connections hold more than their reserved minimum, which ensures that
+    /// new clients can always authenticate.
     pub fn strangers_can_give_way(&self) -> bool {
         self.strangers.load(Relaxed) > self.limit.load(Relaxed) / 16
     }

@@ -1,20 +1,23 @@
-//! What callers may make the process hold: connections, streams and bytes.
+//! Limits on the connections, streams and memory that callers can use.
 //!
-//! Each connection has an [`Account`], and all that is held for it is a [`Charge`] to that account. An account
-//! belongs to the strangers until somebody logs in on it. There are no fixed shares, so one user may have all
-//! of an idle proxy. When something runs short, one rule applies: **whoever holds the most gives way.**
+//! Each connection has an [`Account`], and all memory that is held for the connection is a [`Charge`] to that
+//! account. A connection counts as unauthenticated until a request on it authenticates; that user then owns
+//! the connection. There are no fixed quotas, so one user may use all of an idle proxy. When a limit is
+//! reached, **the owner who uses the most is refused or evicted.**
 //!
-//! | Short of | Strangers | The user who holds the most | Anybody else |
+//! | Limit | Unauthenticated connections | The largest owner | Any other owner |
 //! |---|---|---|---|
-//! | Connections | The oldest is closed | Is refused | Takes one of that user's |
-//! | Streams | | Is refused | Takes one of that user's |
-//! | Bytes | Go first, down to a small floor | Is refused from 7/8 on, and loses connections past the limit | Is served, unless that would cut somebody who holds no more |
+//! | Connections | The oldest is closed | Is refused | Evicts one of the largest owner's |
+//! | Streams | | Is refused | Evicts one of the largest owner's |
+//! | Memory | Are closed first | Is refused at 7/8, evicted at 8/8 | Is served if an owner has much more |
 //!
-//! The apiserver's seats are short too, and cannot be taken back. So a holder may keep only a few by not reading: see
-//! [`Pause`]. Their other replies are read ahead into [`SpareMemory`], and further lists wait their turn.
+//! The apiserver's seats (API Priority and Fairness) are limited too, and a seat cannot be taken back. An
+//! owner may therefore hold only a few seats by not reading: see [`Pause`]. The owner's other responses are
+//! read ahead into [`SpareMemory`], and further list requests wait.
 //!
-//! Addresses play no part among strangers: behind a load balancer all have one, and in a flood each has its own.
-//! Age does, since an honest stranger logs in within a few round trips, and so is always among the youngest.
+//! Unauthenticated connections are not told apart by address: behind a load balancer they all have the same
+//! address, and in a flood each has its own. They are told apart by age, because a legitimate client
+//! authenticates within a few round trips and so is always among the newest.
 
 mod account;
 mod balance;

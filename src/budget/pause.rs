@@ -1,4 +1,4 @@
-//! How many requests one holder may keep at the apiserver by reading slowly, or not at all.
+//! Limits on how many apiserver seats one owner can hold by reading slowly or not at all.
 
 use std::sync::{
     Arc,
@@ -7,21 +7,22 @@ use std::sync::{
 
 use tokio::sync::Semaphore;
 
-/// Few beside the 49 seats that an apiserver gives its users by default, and enough for kubectl on a slow link.
+/// This is few compared with the 49 seats that an apiserver gives its users by default, and enough for
+/// kubectl on a slow link.
 const MAX_PAUSES: usize = 4;
 
-/// How many of a holder's lists are sent on at once, at most. That is half of those seats.
+/// The maximum number of an owner's list requests that are forwarded at once, which is half of those seats.
 const MAX_LISTS: usize = 24;
-/// How much of the budget there must be for each of them. An unread one holds about a quarter of this.
+/// The part of the budget that each concurrent list requires. An unread list holds about a quarter of this.
 const BUDGET_FOR_EACH_LIST: usize = 5 << 20;
 
-/// One holder's pauses, and their turns to list.
+/// One owner's backpressure permits and list permits.
 pub(super) struct Pauses {
     taken: AtomicUsize,
     pub lists: Arc<Semaphore>,
 }
 
-/// The right to leave one reply unread at the apiserver.
+/// A permit to stop reading one response from the apiserver while the caller is not reading.
 pub struct Pause(Arc<Pauses>);
 
 impl Pauses {

@@ -1,4 +1,4 @@
-//! One port's budget, and the rule that whoever holds the most gives way.
+//! The budget of one port, which refuses or evicts the largest owner when a limit is reached.
 
 use std::{
     sync::{
@@ -24,19 +24,21 @@ use crate::{
     telemetry::{Counters, LogThrottle, Scrape},
 };
 
-/// What evicted connections may still hold while they wait for their threads to close them.
+/// The memory that evicted connections may still hold while they wait for their tasks to close them.
 const MAX_CLOSING_BYTES: usize = 4 << 20;
-/// What each counts for at least, which bounds their descriptors too.
+/// The minimum that each evicted connection counts for, which also bounds the number of their file
+/// descriptors.
 const LEAST_CLOSING_BYTES: usize = MAX_CLOSING_BYTES / 64;
 
-/// What an ordinary user comes to hold, with a connection or two and a shell.
+/// The memory that an ordinary user needs for a connection or two and a shell.
 const ORDINARY_BYTES: usize = 256 << 10;
 
-/// Two throttles, so that strangers cannot hide which user holds the most.
+/// There are two throttles, so that a flood of unauthenticated connections cannot suppress the line that
+/// names the largest owner.
 static OF_STRANGERS: LogThrottle = LogThrottle::per_second(1);
 static OF_USERS: LogThrottle = LogThrottle::per_second(1);
 
-/// What is done about a shortage.
+/// The action that is taken when a limit is reached.
 #[derive(Clone, Copy, PartialEq)]
 enum Remedy {
     ClosedStranger,
@@ -54,9 +56,9 @@ impl Remedy {
     }
 }
 
-/// All that the callers of one port hold.
+/// The connections, streams and memory that the callers of one port use.
 pub struct Budget {
-    /// Which port, for the log.
+    /// The name of the port, for the log.
     port: &'static str,
     pub(super) meter: Meter,
     pub(super) ledger: Mutex<Ledger>,
@@ -64,7 +66,7 @@ pub struct Budget {
     shortages: Counters<2>,
 }
 
-/// The right to one of `limits.maxStreams`.
+/// A guard that counts as one of `limits.maxStreams`.
 pub struct StreamSlot {
     budget: Arc<Budget>,
     holder: Holder,
@@ -77,7 +79,7 @@ impl Drop for StreamSlot {
     }
 }
 
-/// Another holder's stream, which must end to make room.
+/// Another owner's stream that must be ended so that a new stream can start.
 pub struct Displaced {
     pub id: u64,
     pub why: Refusal,
@@ -107,8 +109,8 @@ impl Budget {
         self.reclaim();
     }
 
-    /// Whether evicted connections have piled up. Until they are closed nothing more should be taken in, or a burst
-    /// would outrun every limit.
+    /// Returns whether too many evicted connections are still open. Nothing more should be read until they
+    /// are closed, because a burst could otherwise exceed every limit.
     pub(super) fn is_behind(&self) -> bool {
         self.closing_bytes.load(Relaxed) > MAX_CLOSING_BYTES
     }
@@ -120,7 +122,7 @@ impl Budget {
         }
     }
 
-    /// Takes a stream for `holder`. If all are taken, somebody who has more loses one.
+    /// Takes a stream slot for `holder`. If all slots are taken, an owner who has more streams loses one.
     pub fn take_stream(
         self: &Arc<Self>,
         holder: Holder,
@@ -159,7 +161,8 @@ impl Budget {
         Ok(())
     }
 
-    /// Refuses `holder` if memory is tight and they hold the most, or if it is full and nobody holds much more.
+    /// Refuses `holder` if memory is low and `holder` is the largest owner, or if memory is full and no owner
+    /// holds much more.
     pub(super) fn check_room(&self, holder: &Holder) -> Result<(), Refusal> {
         let ledger = self.ledger.lock();
         let held = ledger.held_by(holder, Limit::Bytes);
@@ -172,7 +175,7 @@ impl Budget {
         Ok(())
     }
 
-    /// Closes connections until the bytes are within the limit.
+    /// Evicts connections until the memory in use is within the limit.
     pub(super) fn reclaim(&self) {
         let mut ledger = self.ledger.lock();
         while self.meter.is_overdrawn() {
@@ -203,7 +206,8 @@ impl Budget {
         self.closing_bytes.fetch_sub(balance.closing_bytes.load(Relaxed), Relaxed);
     }
 
-    /// Who is to give `taker` one of theirs. Nobody is left with fewer than the taker then has.
+    /// Returns the owner who must give up a connection or stream to `taker`. That owner is never left with
+    /// fewer than `taker` then has.
     fn giver(&self, ledger: &Ledger, taker: &Holder, limit: Limit) -> Result<Holder, Refusal> {
         let wanted = ledger.held_by(taker, limit) + 1;
         let giver = ledger.greatest(limit).filter(|&(_, held)| held > wanted);
@@ -235,7 +239,7 @@ impl Budget {
             holds_most = holder,
             held,
             suppressed,
-            "room is short"
+            "resource limit reached"
         );
     }
 
@@ -244,12 +248,12 @@ impl Budget {
         let bytes = |count: &AtomicUsize| count.load(Relaxed) as i64;
         scrape.gauge(
             "memory_budget_bytes",
-            "What callers may make the process hold",
+            "The memory that callers may use",
             bytes(&self.meter.limit),
         );
         let strangers = bytes(&self.meter.strangers);
         let users = (bytes(&self.meter.total) - strangers).max(0);
         let held = [("strangers", strangers), ("users", users), ("read_ahead", bytes(&self.meter.spare))];
-        scrape.gauges("memory_held_bytes", "What is counted against that budget", "holder", held);
+        scrape.gauges("memory_held_bytes", "The memory that is charged to the budget", "holder", held);
     }
 }

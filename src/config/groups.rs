@@ -1,9 +1,10 @@
-//! `upstream.onlyGroups`.
+//! The `upstream.onlyGroups` setting, which limits the groups that are sent to the apiserver.
 
 use regex::Regex;
 use serde::Deserialize;
 
-/// Patterns for whole group names, in which `*` stands for any text and nothing else is special.
+/// A list of patterns that match whole group names. In a pattern, `*` matches any text and no other character
+/// is special.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "Vec<String>")]
 pub struct GroupFilter(Option<Regex>);

@@ -9,7 +9,8 @@ pub struct InvalidValue {
 }
 
 impl InvalidValue {
-    /// Takes `what` the text should have been, such as "a duration", and a `hint` at how to write one.
+    /// Creates the error. `what` is what the text should have been, such as "a duration", and `hint` says how
+    /// to write a valid value.
     pub fn new(text: &str, what: &'static str, hint: &'static str) -> Self {
         Self { text: text.to_owned(), what, hint }
     }

@@ -1,4 +1,4 @@
-//! The `limits` section.
+//! The `limits` section of the config file.
 
 use std::{num::NonZeroU32, time::Duration};
 
@@ -15,7 +15,7 @@ pub struct Limits {
     pub max_streams: usize,
     #[serde(rename = "memoryBudgetMiB", deserialize_with = "within::<_, 16, 1_000_000>")]
     pub memory_budget_mib: usize,
-    /// The apiserver takes no more than 1 MiB.
+    /// The upper bound is the apiserver's own limit of 1 MiB.
     #[serde(deserialize_with = "within::<_, { 8 << 10 }, { 1 << 20 }>")]
     pub max_header_bytes: usize,
     #[serde(deserialize_with = "duration")]
@@ -40,7 +40,8 @@ pub struct Limits {
     pub shutdown_delay: Duration,
     #[serde(deserialize_with = "duration_or_zero")]
     pub drain_timeout: Duration,
-    /// How long an exec, an attach, a port-forward or a log may go on after the JWT that opened it has expired.
+    /// How long an exec, attach, port-forward or log stream may continue after the JWT that opened it has
+    /// expired.
     #[serde(deserialize_with = "duration_or_zero")]
     pub jwt_grace_period: Duration,
 }
@@ -50,14 +51,16 @@ impl Default for Limits {
         Self {
             max_connections: 16_384,
             max_streams: 16_384,
-            // With what the allocator keeps, and all else that callers can fill, such as scrypt, that is under 512 MiB.
+            // Together with the allocator's overhead and other bounded uses of memory, such as scrypt, this
+            // keeps the process under 512 MiB.
             memory_budget_mib: 288,
             max_header_bytes: 256 << 10,
             handshake_timeout: Duration::from_secs(10),
             header_timeout: Duration::from_secs(10),
-            // Above client-go's 90 s, so that the client is the one to close.
+            // This is longer than client-go's 90 s, so that the client closes an idle connection first.
             idle_timeout: Duration::from_secs(120),
-            // Above the apiserver's 60 s, so that its own answer arrives first.
+            // This is longer than the apiserver's 60 s, so that the apiserver's own timeout response arrives
+            // first.
             response_timeout: Duration::from_secs(75),
             scrypt_concurrency: 2,
             scrypt_queue: 64,
@@ -65,7 +68,7 @@ impl Default for Limits {
             burst_per_user: None,
             max_cache_age: Duration::from_secs(300),
             exec_timeout: Duration::from_secs(30),
-            // Together under a pod's default grace period of 30 s.
+            // These two add up to less than a pod's default termination grace period of 30 s.
             shutdown_delay: Duration::from_secs(5),
             drain_timeout: Duration::from_secs(20),
             jwt_grace_period: Duration::from_hours(12),

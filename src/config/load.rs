@@ -1,4 +1,4 @@
-//! Reading the config file, and laying flags and the environment over it.
+//! Loading the config file, and applying flags and environment variables on top of it.
 
 use std::path::{Path, PathBuf};
 
@@ -22,7 +22,8 @@ pub enum ConfigError {
 }
 
 impl Config {
-    /// Reads `file`, if there is one, and lays `overrides` over it. Files that it names are not opened.
+    /// Reads `file`, if one is given, and applies `overrides`. The files that the config refers to are not
+    /// opened.
     pub fn load(
         file: Option<&Path>,
         overrides: &Overrides,

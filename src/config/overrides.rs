@@ -1,4 +1,4 @@
-//! Settings from flags and the environment.
+//! Settings that come from flags and environment variables.
 
 use std::{net::SocketAddr, path::PathBuf};
 
@@ -9,41 +9,43 @@ use super::{
     values::{Namespace, parse_address},
 };
 
-/// Flags and `ACE_PROXY_*` variables win over the file, and so do not reload.
+/// The flags and `ACE_PROXY_*` variables. They override the config file, so a reload cannot change these
+/// settings.
 #[derive(Clone, Debug, Default, clap::Args)]
-#[command(next_help_heading = "Settings (each wins over the config file)")]
+#[command(next_help_heading = "Settings (each overrides the config file)")]
 pub struct Overrides {
-    /// The ACE switch
+    /// Whether ACE is switched on
     #[arg(long, env = "ACE_PROXY_ENABLED", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
     enabled: Option<bool>,
-    /// Where the tokens are kept [default: cattle-system]
+    /// The namespace that holds the tokens [default: cattle-system]
     #[arg(long, short, env = "ACE_PROXY_NAMESPACE")]
     namespace: Option<Namespace>,
-    /// Where kubectl connects [default: 0.0.0.0:8443]
+    /// The address that kubectl connects to [default: 0.0.0.0:8443]
     #[arg(long, env = "ACE_PROXY_LISTEN", value_name = "ADDRESS", value_parser = parse_address)]
     listen: Option<SocketAddr>,
-    /// Where /healthz, /readyz and /metrics are served [default: 0.0.0.0:9090]
+    /// The address of /healthz, /readyz and /metrics [default: 0.0.0.0:9090]
     #[arg(long, env = "ACE_PROXY_ADMIN_LISTEN", value_name = "ADDRESS", value_parser = parse_address)]
     admin_listen: Option<SocketAddr>,
     /// The serving certificate and its chain, as PEM
     #[arg(long, env = "ACE_PROXY_TLS_CERT_FILE", value_name = "FILE")]
     tls_cert_file: Option<PathBuf>,
-    /// Its private key, as PEM
+    /// The serving certificate's private key, as PEM
     #[arg(long, env = "ACE_PROXY_TLS_KEY_FILE", value_name = "FILE")]
     tls_key_file: Option<PathBuf>,
-    /// 1.2 or 1.3
+    /// The minimum TLS version: 1.2 or 1.3
     #[arg(long, env = "ACE_PROXY_TLS_MIN_VERSION", value_name = "VERSION")]
     tls_min_version: Option<TlsVersion>,
     /// TLS 1.2 cipher suites, separated by commas
     #[arg(long, env = "ACE_PROXY_TLS_CIPHER_SUITES", value_name = "NAMES")]
     tls_cipher_suites: Option<String>,
-    /// Whether callers show a client certificate
+    /// Whether callers must present a client certificate
     #[arg(long, env = "ACE_PROXY_TLS_CLIENT_AUTH", value_name = "MODE")]
     tls_client_auth: Option<Requirement>,
-    /// The authorities that sign client certificates
+    /// The CA certificates that client certificates are verified against
     #[arg(long, env = "ACE_PROXY_TLS_CLIENT_CA_FILE", value_name = "FILE")]
     tls_client_ca_file: Option<PathBuf>,
-    /// The cluster and the proxy's own credential [default: as kubectl finds it, else in-cluster]
+    /// The kubeconfig with the apiserver's address and the proxy's own credential [default: as kubectl finds
+    /// it, else in-cluster]
     #[arg(long, env = "ACE_PROXY_KUBECONFIG", value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// The kubeconfig context to use
@@ -77,8 +79,8 @@ impl Overrides {
     }
 }
 
-/// Applies `CATTLE_TLS_*`. Rancher's variables are set for a whole installation, so they fill in only what
-/// nobody chose for us.
+/// Applies Rancher's `CATTLE_TLS_*` variables. They are set for a whole Rancher installation, so they apply
+/// only to settings that the operator has not set for ace-proxy.
 pub(super) fn inherit_from_rancher(config: &mut Config) -> Result<(), (&'static str, InvalidValue)> {
     const MIN_VERSION: &str = "CATTLE_TLS_MIN_VERSION";
     let variable = |name| std::env::var(name).ok().filter(|value| !value.trim().is_empty());

@@ -1,4 +1,4 @@
-//! The peers that send the PROXY protocol.
+//! The `proxyProtocol` section of the config file, which lists the peers that send the PROXY protocol.
 
 use std::{net::IpAddr, sync::Arc};
 
@@ -16,13 +16,13 @@ pub struct ProxyProtocol {
 }
 
 impl ProxyProtocol {
-    /// Whether `peer` must send a header, and is believed.
+    /// Returns whether `peer` must send a PROXY header. The header of such a peer is trusted.
     pub fn is_spoken_by(&self, peer: IpAddr) -> bool {
         self.from.iter().any(|network| network.0.contains(&peer.to_canonical()))
     }
 }
 
-/// A network, or one address.
+/// A CIDR range or a single address.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 struct Network(IpNet);
@@ -38,7 +38,8 @@ impl TryFrom<String> for Network {
     }
 }
 
-/// The IPv4 network that one such as `::ffff:10.0.0.0/104` stands for, as peers are compared in that form.
+/// Converts an IPv4-mapped network such as `::ffff:10.0.0.0/104` to IPv4, because peers are compared in that
+/// form.
 fn canonical(network: IpNet) -> IpNet {
     const MAPPED_PREFIX_BITS: u8 = 96;
     let IpNet::V6(wide) = network else { return network };

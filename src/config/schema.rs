@@ -65,7 +65,7 @@ impl Default for Config {
 }
 
 impl Config {
-    /// Rules that span several keys.
+    /// Checks the rules that span several keys.
     pub(super) fn check(&self) -> Result<(), (&'static str, &'static str)> {
         if self.tls.client_auth != Requirement::None && self.tls.client_ca_file.is_none() {
             return Err(("tls.clientAuth", "needs tls.clientCAFile, to verify client certificates against"));
@@ -86,7 +86,7 @@ impl Config {
             return Err(("limits.burstPerUser", "needs limits.requestsPerSecondPerUser"));
         }
         if self.recording.as_ref().is_some_and(|recording| recording.path.as_os_str().is_empty()) {
-            return Err(("recording.path", "must name a folder"));
+            return Err(("recording.path", "must name a directory"));
         }
         for name in &self.authentication.allow_reserved {
             parse_reserved(name).map_err(|problem| ("authentication.allowReserved", problem))?;
@@ -97,7 +97,7 @@ impl Config {
     }
 }
 
-/// Whether listening on one keeps the other from being bound. `[::]` takes IPv4 too.
+/// Returns whether binding one address prevents binding the other. `[::]` also binds IPv4.
 fn overlap(a: SocketAddr, b: SocketAddr) -> bool {
     let covers = |wide: SocketAddr, other: SocketAddr| {
         wide.ip().is_unspecified() && (wide.is_ipv6() || other.is_ipv4())
@@ -180,7 +180,7 @@ impl Authentication {
                 );
             }
             if self.rancher_issuers[..index].iter().any(|earlier| earlier.url == *url) {
-                return Err("names an issuer twice: each speaks for one provider");
+                return Err("names an issuer twice: each issuer belongs to one provider");
             }
         }
         Ok(())
@@ -194,12 +194,13 @@ pub struct RancherIssuer {
     pub url: String,
     pub provider: String,
     pub audiences: Option<Vec<String>>,
-    /// The certificates that the issuer's own must chain to, as PEM.
+    /// The CA certificates, as PEM, that the issuer's serving certificate is verified against.
     pub certificate_authority: Option<String>,
 }
 
 impl RancherIssuer {
-    /// Whether the issuer needs no entry in the JWT file, because its claims are read as Rancher reads them.
+    /// Returns whether the issuer's claims are read as Rancher reads them, so that the issuer needs no entry
+    /// in the JWT file.
     pub fn is_self_contained(&self) -> bool {
         self.audiences.is_some()
     }
@@ -208,7 +209,7 @@ impl RancherIssuer {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct RefusalsConfig {
-    /// The operator's own line, which ends each refusal.
+    /// The operator's own text, which is appended to each refusal.
     #[serde(deserialize_with = "super::values::note")]
     pub note: String,
 }
@@ -220,7 +221,8 @@ pub struct LocksConfig {
 }
 
 impl LocksConfig {
-    /// Whether nobody gets in while RBAC keeps the locks from the proxy. Only an explicit `false` switches that off.
+    /// Returns whether all requests are refused while the proxy is not permitted to read the locks. Only an
+    /// explicit `false` switches that off.
     pub fn is_required(&self) -> bool {
         self.required != Some(false)
     }
@@ -235,7 +237,7 @@ pub struct Audit {
     #[serde(deserialize_with = "super::values::within::<_, 0, { 1 << 20 }>")]
     pub max_body_bytes: usize,
     pub format: AuditFormat,
-    /// The name that each record gives this cluster.
+    /// The cluster name that is written into each audit record.
     pub cluster: Option<String>,
 }
 
@@ -262,7 +264,7 @@ impl Default for Audit {
 pub enum AuditFormat {
     #[default]
     Native,
-    /// `audit.k8s.io/v1` Events.
+    /// Records are `audit.k8s.io/v1` Events.
     Kubernetes,
 }
 
@@ -274,7 +276,7 @@ pub struct RecordingConfig {
     pub required: bool,
     #[serde(rename = "maxMiB", deserialize_with = "super::values::within::<_, 8, 100_000_000>")]
     pub max_mib: usize,
-    /// No recording is deleted until it is this old.
+    /// The minimum age at which a recording may be deleted.
     #[serde(deserialize_with = "super::values::retention")]
     pub min_age: Duration,
 }

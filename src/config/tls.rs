@@ -1,4 +1,4 @@
-//! The `tls` and `admin.tls` sections.
+//! The `tls` and `admin.tls` sections of the config file.
 
 use std::{fmt, path::PathBuf, str::FromStr};
 
@@ -43,7 +43,8 @@ pub enum Requirement {
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub enum TlsVersion {
-    /// 1.0 or 1.1. Rancher takes them as a minimum; nothing below 1.2 is ever spoken here.
+    /// TLS 1.0 or 1.1. Rancher accepts these as a minimum, but ace-proxy never negotiates a version below
+    /// 1.2.
     Legacy,
     V1_2,
     V1_3,
@@ -52,7 +53,7 @@ pub enum TlsVersion {
 impl FromStr for TlsVersion {
     type Err = InvalidValue;
 
-    /// Takes Rancher's `1.2`, OpenSSL's `TLSv1.2` and Kubernetes' `VersionTLS12`.
+    /// Parses Rancher's `1.2`, OpenSSL's `TLSv1.2` and Kubernetes' `VersionTLS12`.
     fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let lower = text.trim().to_ascii_lowercase();
         let number = ["versiontls", "tlsv", "tls"].iter().find_map(|prefix| lower.strip_prefix(prefix));

@@ -1,4 +1,4 @@
-//! Scalars that the config file and the command line share.
+//! Parsers for the scalar values that the config file and the command line share.
 
 use std::{
     fmt,
@@ -13,10 +13,10 @@ use serde::{Deserialize, Deserializer, de::Error};
 use super::invalid::InvalidValue;
 use crate::util::text::is_active;
 
-/// Longer than any timeout needs to be, and short enough that no clock arithmetic overflows.
+/// The upper bound on timeouts, which keeps clock arithmetic from overflowing.
 const LONGEST_TIMEOUT: Duration = Duration::from_hours(365 * 24);
 
-/// A valid Kubernetes namespace name, and so safe in a URL.
+/// A valid Kubernetes namespace name, which is therefore safe in a URL.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Namespace(String);
@@ -83,7 +83,7 @@ pub(super) fn address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Sock
     parse_address(&String::deserialize(deserializer)?).map_err(D::Error::custom)
 }
 
-/// A duration that is no timeout, and so may be years.
+/// Deserializes a retention period, which unlike a timeout may be longer than a year.
 pub(super) fn retention<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     parse_duration(&String::deserialize(deserializer)?).map_err(D::Error::custom)
 }
@@ -111,7 +111,8 @@ pub(super) fn within<'de, D: Deserializer<'de>, const MIN: usize, const MAX: usi
         .ok_or_else(|| D::Error::custom(format!("must be a whole number from {MIN} to {MAX}")))
 }
 
-/// One line for the end of a header. YAML's block forms leave a line break after it.
+/// Deserializes `refusals.note`, which must fit on one line of a header. The text is trimmed because YAML's
+/// block scalars end with a line break.
 pub(super) fn note<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     const MAX_BYTES: usize = 300;
     let text = Option::<String>::deserialize(deserializer)?.unwrap_or_default();
@@ -124,7 +125,8 @@ pub(super) fn note<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String,
     }
 }
 
-/// One name for `allowReserved`. An empty one, which an empty variable gives, allows nothing.
+/// Parses one name of `allowReserved`. An empty name, which an empty environment variable produces, allows
+/// nothing.
 pub fn parse_reserved(name: &str) -> Result<String, &'static str> {
     if name.is_empty() || name.starts_with("system:") && !name.contains('*') {
         return Ok(name.to_owned());

@@ -1,4 +1,4 @@
-//! Claims that the proxy may act on.
+//! The identity of an authenticated user.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -12,19 +12,22 @@ use super::{
 };
 use crate::config::GroupFilter;
 
-/// Somebody the proxy may act for. Nothing is forwarded with its credential without one.
+/// A user on whose behalf the proxy may send requests. No request is forwarded with the proxy's credential
+/// without an `Identity`.
 #[derive(Clone, Debug)]
 pub struct Identity {
     claims: Arc<Claims>,
-    /// Apart from the claims, so that all of a user's tokens can share them.
+    /// An extra that is specific to this credential. It is kept outside the claims so that all of a user's
+    /// tokens can share the claims.
     own_extra: Option<(ExtraKey, Name)>,
-    /// Set for a service account's name with no groups. Unless it is told of some group, the apiserver would
-    /// add those of a real service account.
+    /// Whether the user has a service account's name and no groups. If no group were sent, the apiserver
+    /// would add the groups of a real service account.
     names_a_default_group: bool,
 }
 
 impl Identity {
-    /// Admits what a verified credential claims.
+    /// Creates the identity for the claims of a verified credential, unless they contain a reserved name that
+    /// is not allowed.
     pub fn admit(claims: Arc<Claims>, allow_reserved: &[String]) -> Result<Self, IdentityError> {
         if claims.has_reserved_name {
             let mut reserved =
@@ -43,7 +46,7 @@ impl Identity {
         Self { claims, own_extra, names_a_default_group }
     }
 
-    /// The same caller, with only those of their groups that `filter` lets through.
+    /// Returns the same identity with only the groups that match `filter`.
     pub fn narrowed(&self, filter: &GroupFilter) -> Self {
         Self::of(
             Arc::new(self.claims.keeping_groups(|group| filter.keeps(group.as_str()))),
@@ -56,7 +59,8 @@ impl Identity {
         self
     }
 
-    /// The identity behind `--as`. Only the review may send a request for it.
+    /// Returns the identity that `--as` asks for. A request may be sent with it only after the impersonation
+    /// has been authorized.
     pub(super) fn acting_as(&self, target: Claims) -> Self {
         Self {
             claims: Arc::new(target),
@@ -85,14 +89,14 @@ impl Identity {
         by_key
     }
 
-    /// How many header lines [`Self::write_headers`] adds.
+    /// Returns the number of header lines that [`Self::write_headers`] adds.
     pub fn header_count(&self) -> usize {
         self.claims.header_count()
             + usize::from(self.names_a_default_group)
             + usize::from(self.own_extra.is_some())
     }
 
-    /// Adds the headers that name it. Fails only if `headers` cannot hold that many.
+    /// Adds the identity's headers to `headers`. This fails only if the map is full.
     pub fn write_headers(&self, naming: Naming, headers: &mut HeaderMap) -> Result<(), MaxSizeReached> {
         self.claims.write_headers(naming, headers)?;
         if self.names_a_default_group {
@@ -102,7 +106,7 @@ impl Identity {
     }
 }
 
-/// Writes a Kubernetes `UserInfo`.
+/// Serializes the identity as a Kubernetes `UserInfo`.
 impl Serialize for Identity {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(None)?;

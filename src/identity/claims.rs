@@ -1,4 +1,4 @@
-//! What a credential says of its holder.
+//! The user name, groups and extras that a credential claims.
 
 use std::collections::HashSet;
 
@@ -8,7 +8,8 @@ use crate::util::text::{clipped, printable};
 const MAX_DESCRIPTIONS: usize = 32;
 const MAX_DESCRIPTION_BYTES: usize = 1024;
 
-/// Who a credential says its holder is. Well-formed, but not yet allowed anything.
+/// The user that a credential describes. Claims are well-formed, but they grant nothing until they become an
+/// `Identity`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Claims {
     user: Name,
@@ -31,7 +32,7 @@ impl Claims {
         Ok(Self { user, uid: None, groups, extra: Vec::new(), has_reserved_name })
     }
 
-    /// The same uid and extras, for another user with other groups.
+    /// Returns claims with the same uid and extras, but with another user name and other groups.
     pub fn renamed(&self, user: &str, groups: Vec<&str>) -> Result<Self, IdentityError> {
         Ok(Self { uid: self.uid.clone(), extra: self.extra.clone(), ..Self::new(user, groups)? })
     }
@@ -41,15 +42,15 @@ impl Claims {
         Ok(self)
     }
 
-    /// Adds one value; a key may be given several.
+    /// Adds one value of an extra. A key may have several values.
     pub fn with_extra(mut self, key: ExtraKey, value: &str) -> Result<Self, IdentityError> {
         self.extra.reserve_exact(1);
         self.extra.push((key, Name::new("extra value", value)?));
         Ok(self)
     }
 
-    /// Adds a value that only describes the user, and so must never cost them access. What a header cannot
-    /// carry is escaped, cut or left out.
+    /// Adds an extra that only describes the user, and that therefore must never cause a refusal. A value
+    /// that a header cannot carry is escaped, truncated or omitted.
     pub fn with_description(mut self, key: ExtraKey, value: &str) -> Self {
         let value = printable(clipped(value.trim(), MAX_DESCRIPTION_BYTES).trim_end());
         if let Ok(value) = Name::new("extra value", &value)
@@ -87,25 +88,25 @@ impl Claims {
         &self.extra
     }
 
-    /// About how many bytes they hold.
+    /// Returns the approximate number of bytes that the claims occupy.
     pub fn footprint(&self) -> usize {
         let values = self.extra.iter().map(|(key, value)| key.0.as_str().len() + value.as_str().len());
         let names = self.groups.iter().chain([&self.user]).chain(&self.uid).map(|name| name.as_str().len());
         names.chain(values).map(|text| text + 2 * size_of::<Name>()).sum()
     }
 
-    /// The first of the names by which their provider knows the user.
+    /// Returns the user's first login name at their auth provider.
     pub fn login_name(&self) -> Option<&str> {
         self.extra.iter().find(|(key, _)| *key == ExtraKey::USERNAME).map(|(_, value)| value.as_str())
     }
 
-    /// The login names and principals that the extras give.
+    /// Returns the login names and principals in the extras.
     pub fn aliases(&self) -> impl Iterator<Item = &str> {
         let is_alias = |key: &ExtraKey| *key == ExtraKey::USERNAME || *key == ExtraKey::PRINCIPAL_ID;
         self.extra.iter().filter(move |(key, _)| is_alias(key)).map(|(_, value)| value.as_str())
     }
 
-    /// Whether these claims still give everything that `earlier` gave.
+    /// Returns whether these claims have the same user as `earlier`, and at least the same groups.
     pub fn covers(&self, earlier: &Self) -> bool {
         if self.user != earlier.user {
             return false;

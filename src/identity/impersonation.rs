@@ -1,8 +1,8 @@
-//! `kubectl --as`.
+//! Authorizing `kubectl --as`.
 //!
-//! The apiserver checks impersonation against the proxy's rights, which are wide. So the check that
-//! it would have made of the caller is made here, one SubjectAccessReview for each value. There is no
-//! other way to an [`Identity`] for somebody else.
+//! The apiserver checks impersonation against the proxy's permissions, which are broad. The proxy therefore
+//! makes the check that the apiserver would have made for the caller, with one SubjectAccessReview for each
+//! value. This is the only way to obtain an [`Identity`] for another user.
 
 use futures_util::{TryStreamExt, stream};
 use http::{HeaderMap, HeaderName};
@@ -22,7 +22,7 @@ const MAX_VALUES: usize = 1000;
 pub const REVIEWS_IN_FLIGHT: usize = 8;
 const AUTHENTICATION_GROUP: &str = "authentication.k8s.io";
 
-/// Whoever answers SubjectAccessReviews.
+/// A service that answers SubjectAccessReviews.
 pub trait Authorizer: Sync {
     type Error: std::error::Error;
 
@@ -32,7 +32,8 @@ pub trait Authorizer: Sync {
     ) -> impl Future<Output = Result<bool, Self::Error>> + Send;
 }
 
-/// Why `Impersonate-*` headers are not understood. They are then refused, never ignored.
+/// The reason why a request's `Impersonate-*` headers are invalid. Invalid headers are refused and never
+/// ignored.
 #[derive(Debug, thiserror::Error)]
 pub enum BadImpersonation {
     #[error("an Impersonate-* header is not UTF-8")]
@@ -51,7 +52,7 @@ pub enum BadImpersonation {
 }
 
 impl Claims {
-    /// Reads whom a request's `Impersonate-*` headers ask for.
+    /// Parses a request's `Impersonate-*` headers.
     pub fn to_impersonate(headers: &HeaderMap) -> Result<Self, BadImpersonation> {
         let all = |name| {
             headers
@@ -89,7 +90,7 @@ impl Claims {
 }
 
 impl Identity {
-    /// The identity of `target`, if RBAC lets this one impersonate its every value.
+    /// Returns the identity of `target`, if RBAC allows this identity to impersonate every value of `target`.
     pub async fn impersonate(&self, target: Claims, authorizer: &impl Authorizer) -> Result<Self, Refusal> {
         // The apiserver adds this group to the caller on every request, but not in a review.
         let groups = self.claims().groups().iter().map(Name::as_str).chain([AUTHENTICATED_GROUP]);
@@ -102,7 +103,8 @@ impl Identity {
         };
         let mut questions = questions(&target, target.extra()).into_iter();
         let ask = |question| review(authorizer, &subject, question);
-        // The user first and alone, so that a caller with no rights causes one review, not a thousand.
+        // The user is reviewed first, so that a caller with no permissions causes one review and not a
+        // thousand.
         if let Some(user) = questions.next() {
             ask(user).await?;
         }
@@ -110,7 +112,8 @@ impl Identity {
         Ok(self.acting_as(target))
     }
 
-    /// The permissions that impersonating this identity takes, each with its resource as RBAC spells it.
+    /// Returns the permissions that are needed to impersonate this identity, each with its resource as RBAC
+    /// spells it.
     pub fn permissions_to_impersonate(&self) -> Vec<(String, ResourceAttributes)> {
         let permissions = questions(self.claims(), self.extra()).into_iter();
         permissions.map(|attributes| (resource_of(&attributes), attributes)).collect()
@@ -155,7 +158,7 @@ async fn review(
 ) -> Result<(), Refusal> {
     let spec = SubjectAccessReviewSpec { resource_attributes: Some(question.clone()), ..subject.clone() };
     let is_allowed = authorizer.allows(spec).await.map_err(|error| {
-        let message = format!("the impersonation is denied, as its SubjectAccessReview failed: {error}");
+        let message = format!("the impersonation is denied, because its SubjectAccessReview failed: {error}");
         Refusal::new(Reason::ReviewFailed, message)
     })?;
     if is_allowed {

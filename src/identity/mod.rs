@@ -1,9 +1,11 @@
-//! Who a request is made for.
+//! The identity of the user on whose behalf a request is sent.
 //!
-//! The apiserver runs a request *as the proxy* if `Impersonate-User` is empty, and HTTP/1.1 trims
-//! `" system:masters"` into the real thing. These types make both impossible to write:
-//! text becomes a [`Name`] only if it survives HTTP unchanged, [`Claims`] hold only names, and an
-//! [`Identity`] is claims that somebody has authorized.
+//! The apiserver runs a request *as the proxy* if `Impersonate-User` is empty, and HTTP/1.1 trims `"
+//! system:masters"` to `system:masters`. These types rule out both mistakes:
+//!
+//! - Text becomes a [`Name`] only if HTTP carries the text unchanged.
+//! - [`Claims`] contain only names.
+//! - An [`Identity`] contains claims that have been authenticated or authorized.
 
 mod admitted;
 mod claims;

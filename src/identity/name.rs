@@ -1,4 +1,4 @@
-//! Text that survives HTTP unchanged.
+//! User names, group names and extra keys that HTTP headers carry unchanged.
 
 use std::fmt;
 
@@ -39,7 +39,7 @@ pub enum IdentityError {
 pub struct Name(pub(super) HeaderValue);
 
 impl Name {
-    /// Checks `text`. `what` says which part of an identity this is, for the error.
+    /// Validates `text`. `what` names the part of the identity, for the error message.
     pub fn new(what: &'static str, text: &str) -> Result<Self, IdentityError> {
         if text.is_empty() {
             return Err(IdentityError::Empty(what));
@@ -75,7 +75,7 @@ impl Serialize for Name {
     }
 }
 
-/// The key of an extra, kept as the header that carries it.
+/// The key of an extra, stored as the name of its `Impersonate-Extra-*` header.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ExtraKey(pub(super) HeaderName);
 
@@ -83,13 +83,14 @@ impl ExtraKey {
     pub const PRINCIPAL_ID: Self = Self(HeaderName::from_static("impersonate-extra-principalid"));
     pub const USERNAME: Self = Self(HeaderName::from_static("impersonate-extra-username"));
     pub const TOKEN_NAME: Self = Self(HeaderName::from_static("impersonate-extra-requesttokenid"));
-    /// The real caller behind `--as`.
+    /// The extra that names the real caller behind `--as`.
     pub const IMPERSONATOR: Self = Self(HeaderName::from_static("impersonate-extra-impersonator"));
-    /// Kubernetes' own handle on a certificate or a JWT.
+    /// The extra with which Kubernetes identifies a certificate or a JWT.
     pub const CREDENTIAL_ID: Self =
         Self(HeaderName::from_static("impersonate-extra-authentication.kubernetes.io%2fcredential-id"));
 
-    /// Escapes `key`. The apiserver lower-cases the header and then percent-decodes it, so capitals are escaped too.
+    /// Percent-encodes `key`. The apiserver lower-cases the header name before decoding it, so capital
+    /// letters are encoded too.
     pub fn new(key: &str) -> Result<Self, IdentityError> {
         Name::new("extra key", key)?;
         let mut header = String::from(EXTRA_PREFIX);
@@ -102,7 +103,7 @@ impl ExtraKey {
         HeaderName::try_from(header).map(Self).map_err(|_| IdentityError::ExtraKey(key.into()))
     }
 
-    /// Reads the key out of an `Impersonate-Extra-*` header; `None` for any other header.
+    /// Decodes the key of an `Impersonate-Extra-*` header, and returns `None` for any other header.
     pub fn from_header(header: &HeaderName) -> Option<Result<Self, IdentityError>> {
         let escaped = header.as_str().strip_prefix(EXTRA_PREFIX)?;
         Some(match percent_decode_str(escaped).decode_utf8() {
@@ -111,10 +112,10 @@ impl ExtraKey {
         })
     }
 
-    /// The header that carries it for a front proxy.
+    /// Returns the name of the header that a front proxy uses for this key.
     pub(super) fn remote_header(&self) -> HeaderName {
         match &self.0.as_str()[EXTRA_PREFIX.len()..] {
-            // Nearly every request has these, so they are not built each time.
+            // Nearly every request has these keys, so their headers are constants.
             "principalid" => const { HeaderName::from_static("x-remote-extra-principalid") },
             "username" => const { HeaderName::from_static("x-remote-extra-username") },
             "requesttokenid" => const { HeaderName::from_static("x-remote-extra-requesttokenid") },
@@ -133,7 +134,8 @@ pub fn is_impersonation(header: &HeaderName) -> bool {
     header.as_str().starts_with("impersonate-")
 }
 
-/// A service account's namespace and name. A name that the apiserver would not split is an ordinary user's.
+/// Returns a service account's namespace and name. Returns `None` for a name that the apiserver treats as an
+/// ordinary user's.
 pub fn service_account(user: &str) -> Option<(&str, &str)> {
     let (namespace, name) = user.strip_prefix("system:serviceaccount:")?.split_once(':')?;
     (is_dns_label(namespace) && is_dns_subdomain(name)).then_some((namespace, name))

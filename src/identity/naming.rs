@@ -1,4 +1,4 @@
-//! The two sets of headers by which the apiserver is told who somebody is.
+//! Writing an identity into request headers.
 
 use http::{HeaderMap, HeaderName, header::MaxSizeReached};
 
@@ -7,12 +7,12 @@ use super::{
     name::{ExtraKey, IMPERSONATE_GROUP, IMPERSONATE_UID, IMPERSONATE_USER, Name},
 };
 
-/// One set of headers.
+/// The set of headers that tells the apiserver who the user is.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Naming {
-    /// `Impersonate-*`, which the apiserver authorizes.
+    /// The `Impersonate-*` headers, which the apiserver authorizes with RBAC.
     Impersonation,
-    /// `X-Remote-*`, which it believes of a front proxy's certificate.
+    /// The `X-Remote-*` headers, which the apiserver trusts on a connection with a front proxy's certificate.
     FrontProxy,
 }
 
@@ -49,12 +49,12 @@ impl Naming {
 }
 
 impl Claims {
-    /// How many header lines [`Self::write_headers`] adds.
+    /// Returns the number of header lines that [`Self::write_headers`] adds.
     pub fn header_count(&self) -> usize {
         1 + usize::from(self.uid().is_some()) + self.groups().len() + self.extra().len()
     }
 
-    /// Adds the headers. Fails only if `headers` cannot hold that many.
+    /// Adds the claims' headers to `headers`. This fails only if the map is full.
     pub fn write_headers(&self, naming: Naming, headers: &mut HeaderMap) -> Result<(), MaxSizeReached> {
         headers.try_insert(naming.user(), self.user().0.clone())?;
         if let Some(uid) = self.uid() {

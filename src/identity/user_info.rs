@@ -6,7 +6,8 @@ use serde::Serialize;
 
 use super::{admitted::Identity, claims::Claims};
 
-/// A Kubernetes `UserInfo`. Unlike an [`Identity`], it gives no right to send a request for the user.
+/// A Kubernetes `UserInfo` for the audit log. Unlike an [`Identity`], a `UserInfo` cannot be used to send a
+/// request.
 #[derive(Serialize)]
 #[serde(transparent)]
 pub struct UserInfo(Identity);
@@ -16,7 +17,7 @@ impl UserInfo {
         self.0.user().as_str()
     }
 
-    /// The user whom this one asks to impersonate, whether or not they may.
+    /// Returns the user whom this user asks to impersonate, whether or not the impersonation is allowed.
     pub fn impersonating(&self, target: &Claims) -> Self {
         Self(self.0.acting_as(target.clone()))
     }

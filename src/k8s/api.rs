@@ -1,4 +1,4 @@
-//! The verbs of one collection.
+//! The API verbs for one collection of objects.
 
 use std::time::{Duration, Instant};
 
@@ -23,7 +23,7 @@ use crate::util::names::is_dns_subdomain;
 
 const PAGE_SIZE: u32 = 1000;
 
-/// What builds the request for one page of a list.
+/// A function that builds the request for one page of a list.
 type PageRequest =
     fn(&kube::core::Request, &ListParams) -> Result<Request<Vec<u8>>, kube::core::request::Error>;
 
@@ -35,7 +35,7 @@ pub struct Api {
     requests: kube::core::Request,
     selectors: ListParams,
     pub(super) spans_namespaces: bool,
-    /// For writes.
+    /// The options for writes.
     options: PostParams,
 }
 
@@ -51,7 +51,8 @@ impl Api {
         }
     }
 
-    /// A namespaced resource in every namespace. Names repeat there, so records go by `NAMESPACE/NAME`.
+    /// Addresses a namespaced resource in all namespaces. Names can repeat there, so records are keyed by
+    /// `NAMESPACE/NAME`.
     pub fn across_namespaces(client: &Client, resource: Resource) -> Self {
         Self { spans_namespaces: true, ..Self::new(client, resource, None) }
     }
@@ -64,12 +65,12 @@ impl Api {
         Self { selectors: self.selectors.labels(selector), ..self }
     }
 
-    /// The same collection, over a connection that nothing else uses.
+    /// Returns the same collection with connections that nothing else uses.
     pub(super) fn on_own_connection(&self) -> Self {
         Self { client: self.client.with_own_connections(), ..self.clone() }
     }
 
-    /// Lists and watches one name, which lets RBAC grant that name alone.
+    /// Restricts lists and watches to one name, so that RBAC needs to grant only that name.
     pub fn only(self, name: &str) -> Self {
         self.with_fields(&format!("metadata.name={name}"))
     }
@@ -79,13 +80,13 @@ impl Api {
         self
     }
 
-    /// Has creates and patches authorized, admitted and validated, but not stored.
+    /// Makes creates and patches dry runs, which are authorized, admitted and validated but not stored.
     pub fn dry_run(mut self, is_dry_run: bool) -> Self {
         self.options.dry_run = is_dry_run;
         self
     }
 
-    /// Reads one object. `None` if it is known not to exist.
+    /// Reads one object. Returns `None` only if the object is known not to exist.
     pub async fn get(&self, name: &str) -> Result<Option<Object>, ApiError> {
         match self.get_from_served(name).await {
             Err(error) if error.is(StatusCode::NOT_FOUND) && self.resource.is_optional => Ok(None),
@@ -101,7 +102,8 @@ impl Api {
         match self.client.call::<Object>(self.requests.get(name, &GetParams::default())?).await {
             Ok(object) if object.name() == name => Ok(Some(object)),
             Ok(_) => Err(ApiError::Garbled),
-            // A 404 that does not name the object is about its CRD, or from something in between.
+            // A 404 that does not name the object means that the CRD is missing, or comes from a server in
+            // between.
             Err(ApiError::Status { code: StatusCode::NOT_FOUND, name: Some(named), .. }) if named == name => {
                 Ok(None)
             }
@@ -109,7 +111,7 @@ impl Api {
         }
     }
 
-    /// Lists every object, holding only one at a time and keeping what `decode` makes of it.
+    /// Lists all objects and keeps the records that `decode` returns. Only one object is in memory at a time.
     pub async fn list<R: Send + Sync + 'static>(
         &self,
         decode: impl Fn(&Object) -> Option<R> + Send + Sync + 'static,
@@ -117,7 +119,8 @@ impl Api {
         self.list_within(SizeLimit::NONE, decode).await
     }
 
-    /// Lists a custom resource. Without its CRD there are no objects, even for a client that could not read them.
+    /// Lists a custom resource. If the CRD is missing the list is empty, even for a client that lacks the
+    /// permission to list.
     pub async fn list_if_served<R: Send + Sync + 'static>(
         &self,
         decode: impl Fn(&Object) -> Option<R> + Send + Sync + 'static,
@@ -132,7 +135,7 @@ impl Api {
         }
     }
 
-    /// Lists as [`Self::list`] does, but fails as soon as the records pass `limit`.
+    /// Lists like [`Self::list`], but fails as soon as the records exceed `limit`.
     pub async fn list_within<R: Send + Sync + 'static>(
         &self,
         limit: SizeLimit<R>,
@@ -141,7 +144,7 @@ impl Api {
         self.read_pages(ListReader::new(limit, decode), kube::core::Request::list).await
     }
 
-    /// Lists every object's revision, unless their number alone would pass a size limit of `max_bytes`.
+    /// Lists the revision of every object. Fails if the names alone would exceed `max_bytes`.
     pub(super) async fn census(&self, max_bytes: usize) -> Result<Census, ApiError> {
         let reader = ListReader::new(SizeLimit { max_bytes, ..SizeLimit::NONE }, |_| None::<()>);
         let list = self.read_pages(reader, kube::core::Request::list_metadata).await;
@@ -164,7 +167,8 @@ impl Api {
         }
     }
 
-    /// Reads etcd's revision. An apiserver that has lost etcd goes on serving watches from memory, but not this.
+    /// Reads etcd's current revision. An apiserver that has lost etcd keeps serving watches from memory, but
+    /// fails this read.
     pub(super) async fn checkpoint(&self) -> Result<Checkpoint, ApiError> {
         #[derive(Deserialize)]
         struct Page {
@@ -178,12 +182,12 @@ impl Api {
         Ok(Checkpoint { asked_at, revision: metadata.revision()?, count })
     }
 
-    /// How many objects there are, if the apiserver says.
+    /// Returns the number of objects, if the apiserver reports it.
     pub async fn count(&self) -> Result<Option<usize>, ApiError> {
         Ok(self.checkpoint().await?.count)
     }
 
-    /// The first few objects.
+    /// Returns the first `count` objects.
     pub async fn sample(&self, count: u32) -> Result<Vec<Object>, ApiError> {
         #[derive(Deserialize)]
         struct Page {
@@ -193,7 +197,7 @@ impl Api {
         Ok(page.items.unwrap_or_default())
     }
 
-    /// Whether the apiserver knows the resource.
+    /// Returns whether the apiserver serves the resource.
     pub async fn is_served(&self) -> Result<bool, ApiError> {
         match self.sample(1).await {
             Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(false),
@@ -201,8 +205,8 @@ impl Api {
         }
     }
 
-    /// Whether discovery shows a custom resource. It lags a little behind [`Self::is_served`], but is open to every
-    /// user: RBAC refuses a list before the apiserver looks for the resource.
+    /// Returns whether discovery lists a custom resource. Discovery lags slightly behind [`Self::is_served`],
+    /// but every user may read it, whereas RBAC refuses a list before the apiserver looks for the resource.
     pub async fn is_discovered(&self) -> Result<bool, ApiError> {
         match self.client.get(&format!("/apis/{}", self.resource.api_version())).await {
             Ok(group) => {
@@ -229,19 +233,21 @@ impl Api {
         self.write(self.requests.create(&self.options, object.into())?).await
     }
 
-    /// Creates by a server-side apply, which conflicts with any object that has other values.
+    /// Creates an object with a server-side apply, which conflicts with an existing object that has other
+    /// values.
     pub async fn apply(&self, name: &str, fields: Value) -> Result<(), ApiError> {
         let object = self.object(name, fields);
         let request = self.requests.patch(name, &self.patch_options(), &Patch::Apply(()))?;
         self.write(request.map(|_| ascii_json(&object).into())).await
     }
 
-    /// Merges `fields` in (RFC 7386). That never brings back an object that was deleted.
+    /// Applies `fields` as a merge patch (RFC 7386). A patch never recreates an object that was deleted.
     pub async fn patch(&self, name: &str, fields: Value) -> Result<(), ApiError> {
         self.write(self.requests.patch(name, &self.patch_options(), &Patch::Merge(fields))?).await
     }
 
-    /// Deletes an object, only at `version` if that is given. Says whether there was one.
+    /// Deletes an object, with `version` as a precondition if it is given. Returns whether the object
+    /// existed.
     pub async fn delete(&self, name: &str, version: Option<&str>) -> Result<bool, ApiError> {
         let preconditions = Preconditions { resource_version: version.map(String::from), uid: None };
         let params = DeleteParams::default().preconditions(preconditions);
@@ -260,7 +266,7 @@ impl Api {
         PatchParams { dry_run, field_manager, ..PatchParams::default() }
     }
 
-    /// A whole object. Null fields, which in a patch remove a value, are left out.
+    /// Builds a complete object from `fields`. Null fields, which remove a value in a patch, are omitted.
     fn object(&self, name: &str, mut fields: Value) -> Value {
         if let Some(fields) = fields.as_object_mut() {
             fields.retain(|_, value| !value.is_null());
@@ -272,7 +278,8 @@ impl Api {
     }
 }
 
-/// Restates a timeout, which for a consistent read means that etcd is slow and not that the connection is dead.
+/// Rewords a timeout, because a slow consistent read means that etcd is slow and not that the connection is
+/// dead.
 fn of_consistent_read(error: ApiError) -> ApiError {
     match error {
         ApiError::Silent(_) => ApiError::Failed("the apiserver does not answer a consistent read".into()),
@@ -280,7 +287,8 @@ fn of_consistent_read(error: ApiError) -> ApiError {
     }
 }
 
-/// JSON that is also YAML, as which an apply is read. YAML refuses or folds some characters that JSON leaves bare.
+/// Encodes `body` as JSON that is also valid YAML. The apiserver parses an apply as YAML, which rejects or
+/// folds some characters that JSON does not escape.
 fn ascii_json(body: &Value) -> String {
     let mut text = String::new();
     for character in body.to_string().chars() {

@@ -1,7 +1,8 @@
-//! Limits the requests to a cluster that cannot be reached.
+//! A circuit breaker that limits the requests to an unreachable cluster.
 //!
-//! Rancher writes an audit record for each request to its tunnel, and holds each one for a disconnected cluster for up
-//! to 40 s. Every watch and every write of one cluster retries by itself, so together they need a limit.
+//! Rancher writes an audit record for each request to its tunnel, and holds a request to a disconnected
+//! cluster for up to 40 s. Every watch and every write for a cluster retries independently, so they need a
+//! common limit.
 
 use std::{sync::Arc, time::Duration};
 
@@ -17,7 +18,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// the same error. After each pause, one trial request is sent.
 pub struct CircuitBreaker {
     outage: Mutex<Option<Outage>>,
-    /// Held during a trial. Other requests wait for its outcome, so that their failure cannot cancel it.
+    /// A lock that is held during a trial. Other requests wait for the trial's result, so that their failure
+    /// cannot cancel the trial.
     trial: tokio::sync::Mutex<()>,
     connection_failed: Arc<Notify>,
 }
@@ -29,7 +31,7 @@ struct Outage {
 }
 
 impl CircuitBreaker {
-    /// Makes a breaker that signals `connection_failed` whenever no connection to the server works.
+    /// Creates a breaker that notifies `connection_failed` whenever a connection to the server fails.
     pub fn new(connection_failed: Arc<Notify>) -> Self {
         Self { outage: Mutex::default(), trial: tokio::sync::Mutex::default(), connection_failed }
     }
@@ -44,7 +46,7 @@ impl CircuitBreaker {
         let outcome = request.await;
         match &outcome {
             Err(error) if error.is_unreachable() => self.record_failure(error),
-            // Without a credential, nothing was sent.
+            // No request was sent, because there was no credential.
             Err(ApiError::Credential(_)) => {}
             _ if is_trial => *self.outage.lock() = None,
             _ => {}
@@ -52,7 +54,7 @@ impl CircuitBreaker {
         outcome
     }
 
-    /// Fails during a pause. Otherwise it says whether the request is a trial.
+    /// Fails during a pause, and otherwise returns whether the request is a trial.
     fn admit(&self) -> Result<bool, ApiError> {
         let mut outage = self.outage.lock();
         let Some(outage) = &mut *outage else { return Ok(false) };
@@ -60,7 +62,7 @@ impl CircuitBreaker {
             return Err(outage.error.clone());
         }
         outage.pause = (2 * outage.pause).min(LONGEST_PAUSE);
-        // This is set now as well, because the trial may be cancelled.
+        // The time is also set here, because the trial may be cancelled before it records a result.
         outage.next_trial = Instant::now() + outage.pause;
         Ok(true)
     }

@@ -1,4 +1,4 @@
-//! Sending a request: one deadline, and one backoff.
+//! Sending the proxy's own requests, with a common deadline and backoff.
 
 use std::{sync::Arc, time::Duration};
 
@@ -17,23 +17,24 @@ use crate::{
     upstream::{OwnService, Upstream, WHOAMI_PATH, credential::Cluster, whoami_question},
 };
 
-/// How long a request may take, retries included. A list or a watch gets it anew for each piece.
+/// How long a request may take, including retries. For a list or a watch, the deadline applies to each chunk.
 pub const DEADLINE: Duration = Duration::from_secs(15);
 
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_BUSY_WAIT: Duration = Duration::from_millis(250);
 /// How long a 429 is retried. An apiserver sends it while it warms its cache for a new CRD.
 const BUSY_PATIENCE: Duration = Duration::from_secs(5);
-/// The longest object that is read. etcd stores objects of up to 1.5 MiB; as JSON they are larger.
+/// The size limit for one object. etcd stores objects of up to 1.5 MiB, and they are larger as JSON.
 pub(super) const MAX_OBJECT_BYTES: usize = 16 << 20;
 
-/// Delays without end, which double up to about `longest`. Jitter keeps replicas out of step.
+/// Returns an endless series of delays that double up to about `longest`. Jitter keeps replicas from retrying
+/// in step.
 pub fn backoff(longest: Duration) -> ExponentialBackoff {
     doubling(longest).build()
 }
 
 fn doubling(longest: Duration) -> ExponentialBuilder {
-    // Jitter adds up to as much again.
+    // Jitter can double a delay.
     ExponentialBuilder::new()
         .with_min_delay(FIRST_RETRY)
         .with_max_delay(longest / 2)
@@ -41,7 +42,7 @@ fn doubling(longest: Duration) -> ExponentialBuilder {
         .without_max_times()
 }
 
-/// A client that acts as the kubeconfig's own user. Never give it a caller's request.
+/// A client that acts as the kubeconfig's own user. It must never send a caller's request.
 #[derive(Clone)]
 pub struct Client {
     service: OwnService,
@@ -53,12 +54,12 @@ impl Client {
         Self { service: upstream.own_service(), breaker: None }
     }
 
-    /// The same client, with every request of its own and of its clones going through `breaker`.
+    /// Returns a client whose requests, and whose clones' requests, all go through `breaker`.
     pub fn with_circuit_breaker(self, breaker: CircuitBreaker) -> Self {
         Self { breaker: Some(Arc::new(breaker)), ..self }
     }
 
-    /// A client of the same apiserver that shares no connection with this one.
+    /// Returns a client for the same apiserver that shares no connection with this one.
     pub fn with_own_connections(&self) -> Self {
         Self { service: self.service.with_own_connections(), breaker: self.breaker.clone() }
     }
@@ -71,7 +72,7 @@ impl Client {
         &self.service.upstream
     }
 
-    /// Waits for the cluster's credential. The apiserver is not yet contacted.
+    /// Creates a client and waits for the cluster's credential. The apiserver is not contacted yet.
     pub async fn connect(cluster: Cluster) -> Self {
         let upstream = Upstream::start(cluster);
         upstream.started().await;
@@ -91,7 +92,8 @@ impl Client {
         self.call(kube::core::Request::new(path).create(&PostParams::default(), object)?).await
     }
 
-    /// Whose the credential is. `None` before Kubernetes 1.28, and for a user who may not ask.
+    /// Returns the user name of the client's credential, or `None` if that user may not create a
+    /// SelfSubjectReview.
     pub async fn whoami(&self) -> Result<Option<String>, ApiError> {
         match self.post::<Value>(WHOAMI_PATH, &whoami_question()).await {
             Ok(review) => {
@@ -110,7 +112,7 @@ impl Client {
         serde_json::from_slice(&json).map_err(|_| ApiError::Garbled)
     }
 
-    /// The body of a successful response, still to be read.
+    /// Sends a request, and returns the unread body of a successful response.
     pub(super) async fn open(&self, request: Request<Vec<u8>>) -> Result<Body, ApiError> {
         let attempts = (|| self.attempt(&request))
             .retry(doubling(LONGEST_BUSY_WAIT).with_total_delay(Some(BUSY_PATIENCE)))

@@ -11,7 +11,7 @@ use super::{api::Api, error::ApiError, resource::Resource, sink::Presence};
 
 const CRDS_PATH: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 const SERVED_POLL: Duration = Duration::from_millis(50);
-/// How often a new CRD is looked for. With several apiservers, a new CRD is held back for 5 s.
+/// How many times to poll for a new CRD. A cluster with several apiservers delays serving a new CRD by 5 s.
 const SERVED_POLLS: u32 = 200;
 
 #[derive(Debug, thiserror::Error)]
@@ -37,12 +37,12 @@ impl From<InstallError> for ApiError {
 pub struct Definition {
     pub resource: Resource,
     pub schema: Value,
-    /// What `kubectl get` shows beside the name and the age: each column's name, type and JSON path.
+    /// The name, type and JSON path of each column that `kubectl get` shows beside the name and the age.
     pub columns: Vec<[&'static str; 3]>,
 }
 
 impl Definition {
-    /// The schema of an object that has a `spec` with these `fields`.
+    /// Returns the schema of an object whose `spec` has these `fields`.
     pub fn spec_schema(fields: Value) -> Value {
         let spec = json!({"type": "object", "properties": fields});
         json!({"type": "object", "required": ["spec"], "properties": {"spec": spec}})
@@ -74,7 +74,8 @@ impl Definition {
 
     /// Creates the CRD if it is missing, and returns once `collection` is served.
     ///
-    /// A CRD that exists is never changed, so replicas may race, and no right on CRDs is then needed at all.
+    /// An existing CRD is never changed. Replicas can therefore race safely, and no permission on CRDs is
+    /// needed once the CRD exists.
     pub async fn install(&self, collection: &Api) -> Result<(), InstallError> {
         let plural = self.resource.plural;
         let is_served =
@@ -96,7 +97,8 @@ impl Definition {
         Err(InstallError::NotServed(self.resource))
     }
 
-    /// What a follower does before each list, if it can do without the CRD where it may not create it.
+    /// Installs the CRD like [`Self::install`], but treats a CRD that cannot be created as an empty
+    /// collection.
     pub async fn install_if_possible(&self, collection: &Api) -> Result<Presence, ApiError> {
         match self.install(collection).await {
             Ok(()) => Ok(Presence::Required),

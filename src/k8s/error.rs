@@ -1,4 +1,4 @@
-//! Why a request to an apiserver failed.
+//! The errors of the proxy's own requests to an apiserver.
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,34 +13,35 @@ use crate::{
 
 const MAX_MESSAGE_BYTES: usize = 500;
 
-/// A failed request. It is one printable line, and never quotes an object.
+/// A failed request. The message is one printable line, and never quotes an object.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum ApiError {
     #[error("{message} (HTTP {})", code.as_u16())]
     Status {
         code: StatusCode,
         message: String,
-        /// The object that it is about, if it names one.
+        /// The name of the object that the `Status` refers to, if any.
         name: Option<String>,
     },
-    /// Rancher answers a token that it does not know with 403, as it does an anonymous caller.
+    /// Rancher refused the token. Rancher answers an unknown token with 403, as it does an anonymous request.
     #[error(
         "Rancher refuses the API key or token, which has expired, was deleted, or may not use this cluster: \
          {message} (HTTP {})", code.as_u16()
     )]
     RefusedByRancher { code: StatusCode, message: String },
-    /// An answer from Rancher or a load balancer. Its code says nothing about RBAC, or about what exists.
+    /// A response from Rancher or a load balancer. Its status code says nothing about RBAC or about which
+    /// objects exist.
     #[error("the server in front of the apiserver answered: {message} (HTTP {})", code.as_u16())]
     Gateway { code: StatusCode, message: String },
     #[error(
-        "they take more than the {} MiB that one cluster may use for them; delete those that Rancher does not have", .0 >> 20
+        "the objects need more than the {} MiB that one cluster may use; delete those that Rancher does not have", .0 >> 20
     )]
     TooLarge(usize),
     #[error("the kubeconfig's credential does not work: {0}")]
     Credential(Arc<str>),
     #[error("the apiserver went silent: it did not answer within {0:?}")]
     Silent(Duration),
-    #[error("the answer is cut short, or not the JSON that Kubernetes sends")]
+    #[error("the response is truncated, or is not the JSON that Kubernetes sends")]
     Garbled,
     #[error(transparent)]
     Contradicted(#[from] Contradiction),
@@ -57,7 +58,7 @@ impl ApiError {
         Self::Failed(printable(&chain(&error)))
     }
 
-    /// Whether something other than the apiserver answered, or nothing did.
+    /// Returns whether the request did not reach the apiserver: either another server answered, or none did.
     pub fn is_unreachable(&self) -> bool {
         matches!(
             self,
@@ -65,7 +66,7 @@ impl ApiError {
         )
     }
 
-    /// Reads a `Status`, or whatever came in its place.
+    /// Parses an error response, which may or may not be a Kubernetes `Status`.
     pub(super) fn from_status(code: StatusCode, body: &[u8]) -> Self {
         let json: Value = serde_json::from_slice(body).unwrap_or_default();
         let is_refusal = matches!(code, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
@@ -77,9 +78,9 @@ impl ApiError {
             };
         }
         let message = match json["message"].as_str() {
-            // From these words on, the apiserver may quote the object.
+            // The message is cut here, because the apiserver may quote the object after these words.
             Some(message) => message.split_inclusive("Invalid value").next().unwrap_or_default(),
-            // The apiserver's own answers in plain text are a 404 for an unknown path, and a 429.
+            // The only plain-text errors from the apiserver itself are a 404 for an unknown path and a 429.
             None if is_refusal || code.is_server_error() => {
                 return Self::Gateway { code, message: plain_message(code, body) };
             }
@@ -93,12 +94,12 @@ impl ApiError {
     }
 }
 
-/// The reason in an error of Rancher's own, which has one form in its tunnel and another in the rest of its API.
+/// Returns the message of an error from Rancher, whose tunnel and other APIs use different formats.
 fn ranchers_message(json: &Value) -> Option<&str> {
     json["Message"].as_str().or(json["message"].as_str().filter(|_| json["type"] == "error"))
 }
 
-/// The first line of a body in plain text. For any other body, it is the name of the status code.
+/// Returns the first line of a plain-text body, or the status code's name for any other body.
 fn plain_message(code: StatusCode, body: &[u8]) -> String {
     let text = String::from_utf8_lossy(body);
     let line = text.trim().lines().next().filter(|line| !line.starts_with(['<', '{', '[']));

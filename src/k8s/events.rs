@@ -1,4 +1,4 @@
-//! The events of one watch.
+//! Decoding the events of a watch.
 
 use std::io;
 
@@ -15,10 +15,10 @@ use tokio_util::{
 
 use super::{client::MAX_OBJECT_BYTES, error::ApiError, object::Object};
 
-/// Enough for a bookmark, which is all that most watches ever carry.
+/// The initial buffer size, which fits a bookmark. Most watches carry nothing else.
 const FIRST_BUFFER_BYTES: usize = 512;
 
-/// Reads a watch's body as events.
+/// Decodes a watch's body as a stream of events.
 pub(super) fn events(body: Body) -> impl Stream<Item = Result<(Change, Object), ApiError>> + Unpin {
     let bytes =
         StreamReader::new(body.into_data_stream().map_err(|error| io::Error::other(ApiError::from(error))));
@@ -38,7 +38,7 @@ pub(super) enum Change {
     Error,
 }
 
-/// Reads one line of a watch. An `ERROR` event is an `Err`.
+/// Parses one line of a watch. An `ERROR` event becomes an `Err`.
 pub(super) fn parse_event(line: &[u8]) -> Result<(Change, Object), ApiError> {
     #[derive(Deserialize)]
     struct WatchEvent {

@@ -1,8 +1,9 @@
-//! Keeping a copy of a collection current: list, then watch, for ever.
+//! The list-and-watch loop that keeps a cache of a collection current.
 //!
-//! kube's `watcher` cannot say how fresh it is, takes minutes to notice a dead watch, and fails a
-//! whole list on one odd object. Here the copy is fresh only as [`super::proof`] shows; any failure leads to a
-//! new list over a new connection; and each object is decoded by itself.
+//! kube's `watcher` cannot report how fresh its cache is, takes minutes to detect a dead watch, and fails a
+//! whole list on one malformed object. In this loop, the cache counts as fresh only on the evidence that
+//! [`FreshnessTracker`] accepts, any failure leads to a new list on a new connection, and each object is
+//! decoded separately.
 
 use std::{
     convert::Infallible,
@@ -32,13 +33,14 @@ use super::{
 
 const SHORTEST_PERIOD: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
-/// The wait after a list that passed its size limit, since each such list costs all that the limit allows.
+/// The delay after a list that exceeded its size limit. The delay is long because each such list is
+/// expensive.
 const TOO_LARGE_RETRY: Duration = Duration::from_secs(15);
-/// How long a new connection may be silent before another is tried beside it, and how many are.
+/// How long a new connection may stay silent before another is tried in parallel.
 const STAGGER: Duration = Duration::from_secs(2);
 const CONNECTIONS_TRIED: u32 = 6;
 
-/// Keeps `sink` current, and `freshness` true. `what` names the collection in the log.
+/// Keeps `sink` current and records its age in `freshness`. `what` names the collection in the log.
 pub async fn follow(
     what: &str,
     api: &Api,
@@ -54,7 +56,8 @@ pub async fn follow(
             Follower { what, api, sink, freshness, corrections, max_age: *max_age.borrow_and_update() };
         tokio::select! {
             biased;
-            // Another route may lead to another cluster, where these records and their version mean nothing.
+            // A new route may lead to another cluster, where the cached records and their revision are
+            // meaningless.
             Ok(()) = moves.changed() => follower.unload(),
             Ok(()) = max_age.changed() => {}
             _ = follower.run() => {}
@@ -72,7 +75,7 @@ struct Follower<'a, S: Sink> {
 }
 
 impl<S: Sink> Follower<'_, S> {
-    /// How long each watch lasts, in whole seconds. A proof takes up to three periods.
+    /// Returns how long each watch lasts, in whole seconds. Confirming freshness takes up to three periods.
     fn period(&self) -> Duration {
         Duration::from_secs(self.max_age.as_secs() / 4).clamp(SHORTEST_PERIOD, self.sink.longest_watch())
     }
@@ -95,7 +98,8 @@ impl<S: Sink> Follower<'_, S> {
         }
     }
 
-    /// Follows until something breaks. It is `Ok` if a new list is the routine answer to that.
+    /// Lists and watches until an error occurs. Returns `Ok` if the error is routine and only needs a new
+    /// list.
     async fn attempt(&self) -> Result<(), ApiError> {
         let asked_at = Instant::now();
         let (connection, presence) = self.connect().await?;
@@ -118,7 +122,8 @@ impl<S: Sink> Follower<'_, S> {
         Err(error)
     }
 
-    /// Finds a connection whose apiserver answers a consistent read. Behind one address, some may not.
+    /// Finds a connection whose apiserver answers a consistent read. Some of the apiservers behind one
+    /// address may not.
     async fn connect(&self) -> Result<(Api, Presence), ApiError> {
         let candidate = async |number: u32| {
             sleep(STAGGER * number).await;
@@ -139,7 +144,7 @@ impl<S: Sink> Follower<'_, S> {
         let decode = self.sink.decoder();
         let asked_at = Instant::now();
         let connections_made = connection.client.connections_made();
-        // Boxed, so that they take no room during the watch.
+        // The requests are boxed, so that their futures take no memory during the watch.
         let mut list =
             Box::pin(connection.list_within(self.sink.size_limit(), move |object| decode(object))).await?;
         self.corrections.apply_to(&mut list);
@@ -149,7 +154,7 @@ impl<S: Sink> Follower<'_, S> {
         let first = Box::pin(connection.watch(proof.start_watch(Instant::now()), self.period())).await?;
         self.load(records);
         if self.freshness.is_contradicted() {
-            // A watch cache that has outlived a restore would replay the lost history over this list.
+            // A watch cache that has outlived an etcd restore would replay the lost history over this list.
             proof.doubt(asked_at);
         } else {
             self.freshness.confirm(asked_at);

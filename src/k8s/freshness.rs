@@ -1,4 +1,4 @@
-//! How far a followed copy can be trusted.
+//! The age and status of a watched cache.
 
 use std::{
     sync::atomic::{AtomicBool, AtomicU64, Ordering},
@@ -11,19 +11,21 @@ use super::{error::ApiError, verify::VerificationQueue};
 
 const NOT_LOADED: u64 = u64::MAX;
 
-/// How often an object that is in use is checked against the datastore. Two checks can fail within `max_age`.
+/// Returns how often an object that is in use is checked against the datastore. Two checks can fail within
+/// `max_age`.
 pub fn verification_interval(max_age: Duration) -> Duration {
     max_age / 3
 }
 
-/// What [`follow()`](super::follow()) knows about one copy.
+/// The age and last error of one cache, which [`follow()`](super::follow()) updates.
 pub struct Freshness {
     created: Instant,
-    /// Milliseconds from `created` to the last proof, or `NOT_LOADED`. Every request reads it.
+    /// The milliseconds from `created` to the last confirmation, or `NOT_LOADED`. This is an atomic because
+    /// every request reads it.
     confirmed: AtomicU64,
     problem: Mutex<Option<ApiError>>,
     last_silence: Mutex<Option<Instant>>,
-    /// Set from a contradiction until the next proof.
+    /// Whether the cache has been found inconsistent since the last confirmation.
     is_contradicted: AtomicBool,
     pub(super) verification_queue: VerificationQueue,
 }
@@ -42,23 +44,25 @@ impl Default for Freshness {
 }
 
 impl Freshness {
-    /// The time since the copy was last known to be current; `None` while there is no copy.
+    /// Returns the time since the cache was last known to be current, or `None` while the cache is not
+    /// loaded.
     pub fn age(&self, now: Instant) -> Option<Duration> {
         let confirmed = Some(self.confirmed.load(Ordering::Acquire)).filter(|&at| at != NOT_LOADED)?;
         Some(now.saturating_duration_since(self.created + Duration::from_millis(confirmed)))
     }
 
-    /// The age, or for a copy that is not loaded, the time since following began.
+    /// Returns the cache's age or, if the cache is not loaded, the time since the watch was started.
     pub fn unconfirmed_for(&self) -> Duration {
         self.age(Instant::now()).unwrap_or_else(|| self.created.elapsed())
     }
 
-    /// Why the last list or watch failed, until the next one works.
+    /// Returns the error of the last list or watch, unless a later one has succeeded.
     pub fn problem(&self) -> Option<ApiError> {
         self.problem.lock().clone()
     }
 
-    /// A line that says why the copy of `what` cannot be trusted, if it is not loaded or is older than `max_age`.
+    /// Explains why the cache of `what` cannot be trusted, if the cache is not loaded or is older than
+    /// `max_age`.
     pub fn shortfall(&self, what: &str, max_age: Duration) -> Option<String> {
         let state = match self.age(Instant::now()) {
             None => "not loaded".into(),
@@ -69,8 +73,8 @@ impl Freshness {
         Some(format!("the cache of {what} is {state}: {cause}"))
     }
 
-    /// Asks for one object of the copy to be checked against the datastore, in the background. It returns false
-    /// if too many objects are waiting for that.
+    /// Queues one cached object to be checked against the datastore in the background. Returns false if the
+    /// queue is full.
     pub fn verify_soon(&self, name: &str) -> bool {
         self.verification_queue.push(name)
     }
@@ -79,7 +83,7 @@ impl Freshness {
         *self.last_silence.lock() > Some(moment)
     }
 
-    /// Confirms a copy that nothing follows.
+    /// Marks a cache as current although nothing watches it.
     #[cfg(feature = "bench")]
     pub fn assume_current(&self) {
         self.confirm(Instant::now());
@@ -89,10 +93,10 @@ impl Freshness {
         self.is_contradicted.load(Ordering::Relaxed)
     }
 
-    /// Records that the copy has every change from before `as_of`.
+    /// Records that the cache has every change from before `as_of`.
     pub(super) fn confirm(&self, as_of: Instant) {
         let proven = as_of.saturating_duration_since(self.created).as_millis() as u64;
-        // A slow census can finish after a later checkpoint.
+        // A slow metadata list can finish after a later checkpoint, so the time must never move back.
         let latest = match self.confirmed.load(Ordering::Acquire) {
             NOT_LOADED => proven,
             earlier => earlier.max(proven),
@@ -106,7 +110,7 @@ impl Freshness {
         self.is_contradicted.store(false, Ordering::Relaxed);
     }
 
-    /// Records a failure, or its end, and returns the one before.
+    /// Sets or clears the last error, and returns the previous one.
     pub(super) fn replace_problem(&self, problem: Option<ApiError>) -> Option<ApiError> {
         match problem {
             Some(ApiError::Silent(_)) => *self.last_silence.lock() = Some(Instant::now()),

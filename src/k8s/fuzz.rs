@@ -1,4 +1,4 @@
-//! The fuzzer's way in to the readers of lists and watches.
+//! The fuzzing entry point for the list and watch parsers.
 
 use super::{events::parse_event, object::Object, page::read_in_pieces};
 

@@ -1,6 +1,6 @@
-//! Listing a collection while holding only one of its objects at a time.
+//! Listing a collection with only one of its objects in memory at a time.
 //!
-//! A page of unrelated Secrets can be hundreds of megabytes, so it is decoded as it arrives.
+//! A page of unrelated Secrets can be hundreds of megabytes, so a page is decoded as it arrives.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -15,19 +15,19 @@ use super::{
     proof::Census,
 };
 
-/// What is kept of each object, by its name.
+/// The cached record of each object, by the object's name.
 pub type Records<R> = HashMap<Box<str>, Arc<R>, foldhash::fast::RandomState>;
 
-/// A function from an object to its record. `None` counts as the object's absence.
+/// A function that converts an object to its record. If it returns `None`, the object is treated as absent.
 pub type Decode<R> = dyn Fn(&Object) -> Option<R> + Send + Sync;
 
-/// A whole list.
+/// The result of a complete list.
 pub struct Listed<R> {
     pub records: Records<R>,
     pub(super) census: Census,
 }
 
-/// The most memory that the records of one collection may take.
+/// The limit on the memory that the records of one collection may use.
 pub struct SizeLimit<R> {
     pub max_bytes: usize,
     /// Estimates the size of one record.
@@ -42,12 +42,12 @@ impl<R> SizeLimit<R> {
     }
 }
 
-/// Estimates the memory that an object takes besides its record: its name, and its entries in the indexes.
+/// Estimates the memory that an object uses besides its record: its name, and its entries in the indexes.
 pub fn entry_size(name: &str) -> usize {
     128 + 2 * name.len()
 }
 
-/// Adds up the pages of a list.
+/// A reader that accumulates the pages of a list.
 pub(super) struct ListReader<R> {
     pub listed: Listed<R>,
     pub spans_namespaces: bool,
@@ -67,7 +67,7 @@ impl<R> ListReader<R> {
         }
     }
 
-    /// Reads one page, and gives the token for the next if there is one.
+    /// Reads one page, and returns the continue token if there is another page.
     pub async fn read_page(&mut self, mut body: Body) -> Result<Option<String>, ApiError> {
         let mut page = Page::default();
         while let Some(frame) = within(DEADLINE, body.frame()).await? {

@@ -1,8 +1,8 @@
-//! The one client for the requests that ace-proxy makes on its own account.
+//! The Kubernetes API client for the requests that ace-proxy makes as itself.
 //!
-//! [`Client`] has the deadline and the backoff, [`Api`] the verbs of one collection, and [`follow()`]
-//! keeps a copy of one current. Objects stay JSON until a decoder takes what it needs, so that an odd
-//! one hurts only itself.
+//! [`Client`] applies the deadline and the backoff, [`Api`] has the verbs of one collection, and [`follow()`]
+//! keeps a cache of a collection current. Objects stay JSON until a decoder extracts what it needs, so a
+//! malformed object affects no other object.
 
 mod api;
 mod circuit_breaker;

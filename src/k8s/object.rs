@@ -1,4 +1,4 @@
-//! An object as the apiserver sent it.
+//! A Kubernetes object as the apiserver sent it.
 
 use std::{borrow::Cow, collections::BTreeMap};
 
@@ -12,13 +12,15 @@ use serde_json::{Value, value::RawValue};
 
 use super::proof::Revision;
 
-/// An object whose metadata has been read. It has no `Debug`, as its JSON can hold a hash.
+/// An object whose metadata has been parsed. The type does not implement `Debug`, because the JSON can
+/// contain a token's hash.
 pub struct Object {
     pub metadata: Metadata,
     json: Box<RawValue>,
 }
 
-/// What is read of an object's metadata, which unlike the rest the apiserver has validated.
+/// The parsed fields of an object's metadata. Unlike the other fields, the metadata has been validated by the
+/// apiserver.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
@@ -49,12 +51,12 @@ impl Object {
         serde_json::from_str(&fields.to_string()).expect("it has metadata")
     }
 
-    /// The length of the object as JSON.
+    /// Returns the length of the object as JSON.
     pub fn size(&self) -> usize {
         self.json.get().len()
     }
 
-    /// The object's metadata alone. Its other fields count as unreadable.
+    /// Returns an object with the same metadata, whose other fields cannot be read.
     pub fn without_fields(&self) -> Self {
         Self { metadata: self.metadata.clone(), json: RawValue::NULL.to_owned() }
     }
@@ -63,7 +65,7 @@ impl Object {
         &self.metadata.name
     }
 
-    /// What tells it from the others of its collection: its name, or across namespaces `NAMESPACE/NAME`.
+    /// Returns the object's key in its collection: the name, or `NAMESPACE/NAME` across namespaces.
     pub(super) fn key(&self, spans_namespaces: bool) -> Cow<'_, str> {
         if spans_namespaces {
             format!("{}/{}", self.metadata.namespace, self.name()).into()
@@ -84,7 +86,7 @@ impl Object {
         self.metadata.annotations.as_ref()?.get(key).map(String::as_str)
     }
 
-    /// Whether it has been deleted, and only a finalizer keeps it.
+    /// Returns whether the object has been deleted and only a finalizer keeps it.
     pub fn is_terminating(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
     }
@@ -93,7 +95,7 @@ impl Object {
         self.metadata.owner_references.is_some()
     }
 
-    /// The `spec` of an object that is not being deleted. `None` too if it is not a `T`.
+    /// Returns the object's `spec`, or `None` if the object is terminating or the `spec` is not a valid `T`.
     pub fn live_spec<T: DeserializeOwned>(&self) -> Option<T> {
         #[derive(Deserialize)]
         struct Fields<T> {
@@ -102,7 +104,8 @@ impl Object {
         if self.is_terminating() { None } else { Some(self.fields::<Fields<T>>()?.spec) }
     }
 
-    /// The fields that `T` names. `None` if they are not of its types, or are nested too deeply to read.
+    /// Deserializes the fields that `T` names. Returns `None` if a field has the wrong type or is nested too
+    /// deeply.
     pub fn fields<T: DeserializeOwned>(&self) -> Option<T> {
         serde_json::from_str(self.json.get()).ok()
     }
@@ -114,12 +117,13 @@ impl<'de> Deserialize<'de> for Object {
     }
 }
 
-/// A field as Go reads it: the zero value if missing or null, `None` if of the wrong type.
+/// Reads a field as Go does: a missing or null field is the zero value. Returns `None` if the field has the
+/// wrong type.
 pub fn field<T: DeserializeOwned + Default>(value: &Value) -> Option<T> {
     Option::<T>::deserialize(value).ok().map(Option::unwrap_or_default)
 }
 
-/// The text under one key of a Secret's `data`. `None` if it is missing, or not text.
+/// Returns the text under one key of a Secret's `data`, or `None` if the value is missing or is not text.
 pub fn secret_text(data: &Value, key: &str) -> Option<String> {
     String::from_utf8(STANDARD.decode(data[key].as_str()?).ok()?).ok()
 }

@@ -1,7 +1,8 @@
-//! Cutting one page of a list into its objects, as its bytes arrive.
+//! A streaming parser that splits one page of a list into its objects.
 //!
-//! serde can stream only from a reader that blocks, which would take a thread for each list, and a fleet has thousands
-//! at once. So the punctuation around the page's fields and items is followed here, and serde reads every value.
+//! serde can stream only from a blocking reader, which would need a thread for each list, and a fleet runs
+//! thousands of lists at once. This parser therefore tracks the punctuation around the page's fields and
+//! items, and lets serde parse each value.
 
 use serde::{
     Deserialize,
@@ -24,7 +25,7 @@ impl ListMetadata {
         self.resource_version.parse().map_err(|_| ApiError::Garbled)
     }
 
-    /// How many objects come after this page, if that is known.
+    /// Returns the number of objects after this page, if the number is known.
     pub fn remaining(&self) -> Option<usize> {
         if self.next_page().is_some() { self.remaining_item_count } else { Some(0) }
     }
@@ -34,11 +35,12 @@ impl ListMetadata {
     }
 }
 
-/// A page of which a part has arrived.
+/// The state of parsing one page.
 #[derive(Default)]
 pub(super) struct Page {
     unread: Vec<u8>,
-    /// How long `unread` must be for another try. It doubles, so a large object is not read anew for each piece.
+    /// The length that `unread` must reach before the next parse attempt. The length doubles, so that a large
+    /// object is not parsed again for every chunk.
     worth_reading_at: usize,
     expected: Expected,
     metadata: Option<ListMetadata>,
@@ -69,7 +71,7 @@ enum Field {
 }
 
 impl Page {
-    /// Takes the next bytes, and hands objects that are whole to `keep`.
+    /// Takes the next bytes, and passes each complete object to `keep`.
     pub fn push(&mut self, bytes: &[u8], keep: impl FnMut(Object)) -> Result<(), ApiError> {
         self.unread.extend_from_slice(bytes);
         if self.unread.len() < self.worth_reading_at {
@@ -80,14 +82,15 @@ impl Page {
         if self.unread.len() > MAX_OBJECT_BYTES { Err(ApiError::Garbled) } else { Ok(()) }
     }
 
-    /// Hands over the last objects. It fails unless the bytes were one whole list: no other JSON passes for an empty one.
+    /// Passes the last objects to `keep`. This fails unless the input was one complete list, so that no other
+    /// JSON is mistaken for an empty list.
     pub fn finish(mut self, keep: impl FnMut(Object)) -> Result<ListMetadata, ApiError> {
         self.read(keep);
         let is_whole = self.expected == Expected::Nothing && self.unread.is_empty() && self.has_items;
         self.metadata.filter(|_| is_whole).ok_or(ApiError::Garbled)
     }
 
-    /// Reads as far as it can. What is wrong stays unread, like what is incomplete.
+    /// Parses as much as possible. Invalid input stays in `unread`, as incomplete input does.
     fn read(&mut self, mut keep: impl FnMut(Object)) {
         let mut unread = std::mem::take(&mut self.unread);
         let mut rest = unread.trim_ascii_start();
@@ -99,7 +102,7 @@ impl Page {
         self.unread = unread;
     }
 
-    /// Reads one sign or one value. Gives what is expected after it, and its length.
+    /// Parses one punctuation mark or one value. Returns the next state and the number of bytes consumed.
     fn step(&mut self, json: &[u8], keep: &mut impl FnMut(Object)) -> Option<(Expected, usize)> {
         match (self.expected, json.first()?) {
             (Expected::Start, b'{') | (Expected::AfterField, b',') => Some((Expected::Key, 1)),
@@ -126,7 +129,7 @@ impl Page {
         }
     }
 
-    /// Reads the value of a field, other than an array of items, and gives its length.
+    /// Parses the value of a field other than the array of items, and returns the value's length.
     fn read_field(&mut self, field: Field, json: &[u8]) -> Option<usize> {
         match field {
             Field::Metadata => {
@@ -145,7 +148,8 @@ impl Page {
     }
 }
 
-/// The value at the start of `json`, and its length. Something must follow it, or a number might go on.
+/// Parses the value at the start of `json`, and returns it with its length. More input must follow the value,
+/// because a number could otherwise be incomplete.
 fn first_value<T: DeserializeOwned>(json: &[u8]) -> Option<(T, usize)> {
     let mut values = serde_json::Deserializer::from_slice(json).into_iter();
     let value = values.next()?.ok()?;
@@ -153,7 +157,7 @@ fn first_value<T: DeserializeOwned>(json: &[u8]) -> Option<(T, usize)> {
     (length < json.len()).then_some((value, length))
 }
 
-/// Reads a page that arrives in pieces of `piece` bytes.
+/// Parses a page that arrives in chunks of `piece` bytes.
 #[cfg(any(test, feature = "fuzz"))]
 pub(super) fn read_in_pieces(json: &[u8], piece: usize) -> Result<Vec<Object>, ApiError> {
     let mut objects = Vec::new();

@@ -1,35 +1,39 @@
-//! What shows that a watched copy has missed no change.
+//! The evidence that a watched cache has missed no change.
 //!
-//! A quiet watch shows nothing. An apiserver that has lost etcd, or whose watch cache is stuck, ends its
-//! watches cleanly and sends bookmarks; so does one whose etcd was restored to before the watch's revision.
-//! So a copy counts as current as of a moment `t` only after one of these, each begun at `t`:
+//! An idle watch proves nothing. An apiserver that has lost etcd, or whose watch cache is stuck, still sends
+//! bookmarks and ends its watches cleanly. So does an apiserver whose etcd was restored to a state before the
+//! watch's revision. A cache therefore counts as current as of a time `t` only after one of the following,
+//! started at `t`:
 //!
-//! 1. **A list.** It is a consistent read, and it replaces the copy.
-//! 2. **A checkpoint that the watch reaches.** A consistent read gives etcd's revision `R`, so every change
+//! 1. **A list.** A list is a consistent read, and it replaces the cache.
+//! 2. **A checkpoint that the watch reaches.** A consistent read returns etcd's revision `R`, so every change
 //!    before `t` has a revision of at most `R`. Once an event or a bookmark has brought the watch to `R`, the
-//!    copy has every change that the apiserver had when it reported that progress.
-//! 3. **A census that agrees.** A consistent list of metadata gives each object's revision as of `t`. Any change
-//!    that the copy lacks shows as a name or a revision that differs.
+//!    cache has every change that the apiserver had when it reported that progress.
+//! 3. **A metadata list that matches.** A consistent list of metadata returns each object's revision as of
+//!    `t`. Any change that the cache lacks appears as a different name or revision.
 //!
-//! A checkpoint costs one object however many there are. But a quiet watch reaches it only if etcd reports
-//! progress, and revisions can be compared only within one history, which a restore ends. A census needs
-//! neither. So a census is taken when the checkpoint was not reached, and nothing else will do while the history
-//! is in doubt. A restore replaces the apiservers, so a new connection is enough for doubt.
+//! A checkpoint reads one object, however large the collection is. However, an idle watch reaches a
+//! checkpoint only if etcd reports progress, and revisions are comparable only within one history, which a
+//! restore ends. A metadata list has neither limitation. A metadata list is therefore read when a checkpoint
+//! was not reached, and is the only accepted evidence while the history is in doubt. A restore replaces the
+//! apiservers, so any new connection puts the history in doubt.
 //!
-//! A revision that goes back, or a census that disagrees, is a contradiction, and leads to a new list.
+//! A revision that goes backwards, or a metadata list that does not match, is an inconsistency and leads to a
+//! new list.
 //!
 //! # Late events
 //!
-//! kine can report progress before an event that the report covers (k3s-io/kine#731). A list then lacks the change,
-//! and a watch from the reported revision never brings it. Two things make up for that:
+//! kine can report progress before an event that the report covers (k3s-io/kine#731). A list then lacks the
+//! change, and a watch from the reported revision never delivers it. Two measures compensate for this:
 //!
-//! - Each watch starts from the revision that the copy had reached one period earlier, so it brings any event that
-//!   is up to one period late. Events that were already applied are skipped.
-//! - Checkpoints count only until the next census is due. The first is due one period after the list, which covers
-//!   the events that the list itself missed. Later ones cover events that were more than one period late.
+//! - Each watch starts from the revision that the cache had reached one period earlier, so the watch delivers
+//!   any event that is up to one period late. Events that were already applied are skipped.
+//! - Checkpoints count only until the next metadata list is due. The first is due one period after the list,
+//!   and covers the events that the list itself missed. Later ones cover events that were more than one
+//!   period late.
 //!
-//! Lists and censuses may come from the apiserver's watch cache, so neither shows an event that this cache has lost
-//! for good. [`super::verify`] deals with those.
+//! Both kinds of list may be served from the apiserver's watch cache, so neither shows an event that the
+//! watch cache has lost permanently. [`super::verify`] handles those events.
 
 use std::{
     collections::HashMap,
@@ -38,17 +42,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// The most objects of which a census is taken whenever a checkpoint was missed. That is one page.
+/// The largest collection whose metadata is listed after every missed checkpoint. This is one page.
 const CHEAP_CENSUS: usize = 1000;
-/// After this many checkpoints in a row etcd is taken to report progress, so that missing one is suspicious.
+/// After this many reached checkpoints in a row, etcd is assumed to report progress, and a missed checkpoint
+/// is suspicious.
 const RELIABLE_STREAK: u32 = 2;
-/// The longest time between two censuses of a collection that has more than one page.
+/// The longest interval between two metadata lists of a collection that has more than one page.
 const LARGE_CENSUS_INTERVAL: Duration = Duration::from_hours(1);
 
 /// A `resourceVersion`, which is a revision of etcd.
 pub type Revision = u64;
 
-/// The revision of each object of a collection. Names are kept as keyed hashes, to save memory.
+/// The revision of each object in a collection. Names are stored as keyed hashes to save memory.
 #[derive(Default)]
 pub(super) struct Revisions(HashMap<u64, Revision, foldhash::fast::RandomState>);
 
@@ -67,7 +72,7 @@ fn hashed(name: &str) -> u64 {
     KEY.hash_one(name)
 }
 
-/// A consistent list, without its objects.
+/// The result of a consistent list, reduced to each object's revision.
 #[derive(Default)]
 pub(super) struct Census {
     pub revision: Revision,
@@ -75,28 +80,28 @@ pub(super) struct Census {
 }
 
 impl Census {
-    /// The checkpoint that a census which was requested at `asked_at` amounts to.
+    /// Returns the equivalent checkpoint for a list that was requested at `asked_at`.
     pub fn to_checkpoint(&self, asked_at: Instant) -> Checkpoint {
         Checkpoint { asked_at, revision: self.revision, count: Some(self.objects.0.len()) }
     }
 }
 
-/// How long each watch lasts, and how long a copy may go without evidence.
+/// How long each watch lasts, and how long a cache may go unconfirmed.
 #[derive(Clone, Copy)]
 pub(super) struct Timing {
     pub period: Duration,
     pub max_age: Duration,
 }
 
-/// A consistent read of one object.
+/// The result of a consistent read of one object, which gives etcd's current revision.
 pub(super) struct Checkpoint {
     pub asked_at: Instant,
     pub revision: Revision,
-    /// How many objects there are. With a selector, the apiserver does not count past the page.
+    /// The number of objects, if known. With a selector, the apiserver does not count beyond the first page.
     pub count: Option<usize>,
 }
 
-/// Why the copy cannot be right.
+/// Evidence that the cache is wrong.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum Contradiction {
     #[error("etcd's revision went back from {seen} to {current}, as after a restore")]
@@ -107,16 +112,18 @@ pub enum Contradiction {
     MissedChange,
 }
 
-/// The evidence on one copy, from one list until the next.
+/// The state machine that decides, from one list until the next, as of when a cache is known to be current.
 pub(super) struct Proof {
     objects: Revisions,
-    /// The revision that the watch has come to.
+    /// The revision that the watch has reached.
     position: Revision,
     /// The revision that watches start from.
     watch_start: Revision,
-    /// The position that becomes `watch_start` once it is one period old, and when the watch had reached it.
+    /// The revision that becomes `watch_start` once it is one period old, and the time at which the watch
+    /// reached it.
     next_watch_start: (Revision, Instant),
-    /// The latest event of each object that has changed since `watch_start`, deletions included.
+    /// The revision of the latest event, including deletions, of each object that has changed since
+    /// `watch_start`.
     recent_events: Revisions,
     timing: Timing,
     census_due_at: Instant,
@@ -131,12 +138,13 @@ pub(super) struct Proof {
 struct CensusUnderWay {
     asked_at: Instant,
     position: Revision,
-    /// What the watch has deleted since, and at which revision.
+    /// The objects that the watch has deleted since the list was requested, with the revision of each
+    /// deletion.
     deleted: Revisions,
 }
 
 impl Proof {
-    /// Starts from a `list` that had been read by `now`.
+    /// Starts from a `list` that was complete at `now`.
     pub fn new(list: Census, timing: Timing, now: Instant) -> Self {
         Self {
             objects: list.objects,
@@ -154,12 +162,12 @@ impl Proof {
         }
     }
 
-    /// The revision at which the copy holds an object.
+    /// Returns the revision at which an object is cached.
     pub fn revision_of(&self, name: &str) -> Option<Revision> {
         self.objects.get(name)
     }
 
-    /// Whether a census takes only one request.
+    /// Returns whether a metadata list takes only one request.
     pub fn is_small(&self) -> bool {
         self.objects.0.len() <= CHEAP_CENSUS
     }
@@ -176,7 +184,7 @@ impl Proof {
         self.watch_start
     }
 
-    /// Whether the copy already has this event, or a later one for the same object.
+    /// Returns whether the cache already has this event, or a later event for the same object.
     pub fn has_seen(&self, name: &str, revision: Revision) -> bool {
         self.recent_events.get(name).is_some_and(|seen| seen >= revision)
     }
@@ -194,7 +202,8 @@ impl Proof {
         }
     }
 
-    /// Moves the watch on. Gives the moment as of which that proves the copy current, if it does.
+    /// Records that the watch has reached `revision`. If that confirms the cache, returns the time as of
+    /// which the cache is current.
     pub fn advance(&mut self, revision: Revision) -> Option<Instant> {
         self.position = self.position.max(revision);
         let reached = self.checkpoint.take_if(|checkpoint| checkpoint.revision <= self.position)?;
@@ -202,12 +211,12 @@ impl Proof {
         self.doubted_at.is_none().then_some(reached.asked_at)
     }
 
-    /// Accepts nothing but a census that is begun after `now`.
+    /// Puts the history in doubt. Only a metadata list that starts after `now` can then confirm the cache.
     pub fn doubt(&mut self, now: Instant) {
         self.doubted_at = Some(now);
     }
 
-    /// Ends a round, in which the watch had a whole period to reach its checkpoint.
+    /// Ends a round, during which the watch had a whole period to reach its checkpoint.
     pub fn end_round(&mut self, now: Instant) {
         if now >= self.census_due_at && self.doubted_at.is_none() {
             self.doubt(now);
@@ -222,14 +231,15 @@ impl Proof {
         self.streak = 0;
     }
 
-    /// Begins a round. No event may have been taken since `checkpoint` was asked for.
+    /// Begins a round. The caller must not have applied any event since `checkpoint` was requested.
     pub fn begin_round(&mut self, checkpoint: Checkpoint) -> Result<Option<Instant>, Contradiction> {
         not_rewound(self.position, checkpoint.revision)?;
         self.checkpoint = Some(checkpoint);
         Ok(self.advance(self.position))
     }
 
-    /// Whether a census is due. A large one is put off while nothing is amiss, until `age` nears the maximum.
+    /// Returns whether a metadata list is due. Unless the history is in doubt, a large list is postponed
+    /// until `age` is a third of the maximum.
     pub fn needs_census(&self, age: Duration) -> bool {
         let is_worth_it = self.is_small() || age >= self.timing.max_age / 3;
         self.census.is_none() && (self.doubted_at.is_some() || self.has_missed_checkpoint && is_worth_it)
@@ -244,9 +254,10 @@ impl Proof {
         self.census = None;
     }
 
-    /// Compares the census that was begun. Gives the moment as of which it proves the copy current.
+    /// Compares the cache with the metadata list that was started, and returns the time as of which the cache
+    /// is current.
     ///
-    /// The watch runs on meanwhile, so an object may differ by a change that is newer than the census.
+    /// The watch continues during the list, so an object may differ by a change that is newer than the list.
     pub fn compare(&mut self, census: &Census) -> Result<Instant, Contradiction> {
         let begun = self.census.as_ref().ok_or(Contradiction::MissedChange)?;
         not_rewound(begun.position, census.revision)?;
@@ -261,7 +272,7 @@ impl Proof {
             return Err(Contradiction::MissedChange);
         }
         self.doubted_at.take_if(|doubted_at| *doubted_at <= begun.asked_at);
-        // A census that follows the list too closely can lack the same late event.
+        // A metadata list that follows the first list too closely can lack the same late event.
         if begun.asked_at >= self.census_due_at {
             let interval = if self.is_small() { self.timing.max_age / 3 } else { LARGE_CENSUS_INTERVAL };
             self.census_due_at = begun.asked_at + interval;

@@ -1,4 +1,4 @@
-//! Where objects live in the Kubernetes API.
+//! The group, version and names that identify a resource in the Kubernetes API.
 
 pub const SECRETS: Resource = Resource::core("Secret", "secrets");
 pub const CLUSTER_ROLE_BINDINGS: Resource = Resource {
@@ -17,7 +17,7 @@ pub struct Resource {
     pub version: &'static str,
     pub kind: &'static str,
     pub plural: &'static str,
-    /// A cluster may well lack its CRD, and then simply has no such objects.
+    /// Whether a cluster may lack the CRD, in which case the cluster simply has no such objects.
     pub is_optional: bool,
 }
 
@@ -26,7 +26,7 @@ impl Resource {
         Self { group: "", version: "v1", kind, plural, is_optional: false }
     }
 
-    /// A kind of ace-proxy's own.
+    /// Returns a custom resource in ace-proxy's own API group.
     pub const fn own(kind: &'static str, plural: &'static str) -> Self {
         Self { group: "ace-proxy.internal", version: "v1", kind, plural, is_optional: true }
     }
@@ -38,7 +38,7 @@ impl Resource {
         }
     }
 
-    /// The URL path of the collection.
+    /// Returns the URL path of the collection.
     pub(super) fn path(&self, namespace: Option<&str>) -> String {
         let root = if self.group.is_empty() { "api" } else { "apis" };
         let scope = namespace.map(|name| format!("/namespaces/{name}")).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! SubjectAccessReviews.
+//! Asking the apiserver what a user may do, with SubjectAccessReviews.
 
 use k8s_openapi::api::authorization::v1::{SubjectAccessReview, SubjectAccessReviewSpec};
 use serde::Serialize;
@@ -10,7 +10,8 @@ use crate::identity::Authorizer;
 const REVIEWS_PATH: &str = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
 const SELF_REVIEWS_PATH: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
 
-/// A client that can ask what somebody may do, and nothing else. Unlike a [`Client`], it is safe in a request's path.
+/// A client that can only create access reviews. Unlike a [`Client`], it is safe to use while handling a
+/// caller's request.
 pub struct Reviewer(Client);
 
 impl Reviewer {
@@ -18,7 +19,7 @@ impl Reviewer {
         Self(client)
     }
 
-    /// Whether the client's own credential is allowed what a review's `resourceAttributes` describe.
+    /// Returns whether the client's own credential may do what the `resourceAttributes` describe.
     pub async fn allows_self(&self, attributes: impl Serialize) -> Result<bool, ApiError> {
         let review = json!({"spec": {"resourceAttributes": attributes}});
         Ok(self.0.post::<Value>(SELF_REVIEWS_PATH, &review).await?["status"]["allowed"] == true)
@@ -32,7 +33,7 @@ impl Authorizer for Reviewer {
         let review = SubjectAccessReview { spec, ..Default::default() };
         match self.0.post::<SubjectAccessReview>(REVIEWS_PATH, &review).await {
             Ok(answer) => Ok(answer.status.is_some_and(|status| status.allowed)),
-            // This goes to the caller, and a plugin's own words are for the operator.
+            // The caller sees this error, and a plugin's error text is only for the operator.
             Err(ApiError::Credential(_)) => {
                 Err(ApiError::Failed("the proxy's own credential is at fault".into()))
             }

@@ -1,7 +1,8 @@
-//! Watching from one list onward, and gathering the evidence that [`super::proof`] weighs.
+//! The watch loop after a list, which gathers the evidence for the [`FreshnessTracker`].
 //!
-//! A round is a checkpoint and then a short watch, in turn on one connection. So both reach the same
-//! apiserver: one that has lost etcd fails the read, and the read has a healthy one ask etcd for progress.
+//! A round is a checkpoint followed by a short watch, on the same connection. Both therefore reach the same
+//! apiserver. An apiserver that has lost etcd fails the read, and the read makes a healthy apiserver ask etcd
+//! for progress.
 
 use std::{
     convert::Infallible,
@@ -27,17 +28,18 @@ use super::{
     verify::Verifier,
 };
 
-/// The least time from one watch to the next, so that watches which end at once cannot make us spin.
+/// The minimum time between two watches, so that watches which end immediately cannot cause a busy loop.
 const SHORTEST_ROUND: Duration = Duration::from_millis(500);
-/// How much longer than its period a watch may be quiet before it counts as dead.
+/// How much longer than its period a watch may be silent before it counts as dead.
 const SILENCE_GRACE: Duration = Duration::from_secs(10);
-/// How long the watch has to deliver what a census has shown, and how often it is looked at meanwhile.
+/// How long the watch may take to deliver the changes that a metadata list has shown.
 const CATCH_UP: Duration = Duration::from_secs(5);
 const CATCH_UP_POLL: Duration = Duration::from_millis(200);
 
 pub(super) struct Rounds<'a, S: Sink> {
     pub connection: &'a Api,
-    /// For a large census, which holds up no event and is as good from any apiserver.
+    /// The shared connection, for a large metadata list. Any apiserver may answer that list, and the list
+    /// must not delay events.
     pub shared: &'a Api,
     pub sink: &'a S,
     pub freshness: &'a Freshness,
@@ -45,12 +47,13 @@ pub(super) struct Rounds<'a, S: Sink> {
     pub proof: &'a Mutex<Proof>,
     pub verifier: Verifier<'a, S>,
     pub census_due: Notify,
-    /// A census that was taken in place of a checkpoint, and is waiting to be compared.
+    /// A metadata list that was read in place of a checkpoint, and that has not been compared yet.
     pub taken_census: Mutex<Option<Census>>,
 }
 
 impl<S: Sink> Rounds<'_, S> {
-    /// Runs from the `first` watch until something breaks. `connections_made` is as of before the list.
+    /// Runs rounds, starting with the `first` watch, until an error occurs. `connections_made` is the count
+    /// from before the list.
     pub async fn run(&self, first: Body, connections_made: usize) -> Result<Infallible, ApiError> {
         tokio::select! {
             broken = self.watch(first, connections_made) => broken,
@@ -68,7 +71,7 @@ impl<S: Sink> Rounds<'_, S> {
             if let Some(rest) = SHORTEST_ROUND.checked_sub(opened.elapsed()) {
                 sleep(rest).await;
             }
-            // Requests are boxed, so that they take no room during the watch.
+            // The requests are boxed, so that their futures take no memory during the watch.
             let checkpoint = Box::pin(self.checkpoint()).await?;
             let start = self.proof.lock().start_watch(Instant::now());
             body = Box::pin(self.connection.watch(start, self.period)).await?;
@@ -90,7 +93,8 @@ impl<S: Sink> Rounds<'_, S> {
         }
     }
 
-    /// Reads etcd's revision. If a census of one page is due, that serves for both and needs no other connection.
+    /// Reads etcd's revision. If a one-page metadata list is due, that list also serves as the checkpoint and
+    /// needs no other connection.
     async fn checkpoint(&self) -> Result<Checkpoint, ApiError> {
         let is_census_due = {
             let proof = self.proof.lock();
@@ -145,7 +149,8 @@ impl<S: Sink> Rounds<'_, S> {
             };
             match census {
                 Ok(census) => self.freshness.confirm(self.await_agreement(&census).await?),
-                // That says nothing of the watch. The copy ages, and the next round tries again.
+                // A failed list says nothing about the watch. The cache keeps ageing, and the next round
+                // tries again.
                 Err(error) => {
                     warn!(%error, resource = self.shared.resource.plural, "cannot check the watch against a list")
                 }

@@ -1,4 +1,4 @@
-//! What a follower keeps current.
+//! The interface between the list-and-watch loop and the cache that the loop fills.
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,50 +10,54 @@ use super::{
 
 pub const USUAL_WATCH: Duration = Duration::from_secs(15);
 
-/// The copy that `follow` keeps current.
+/// A cache that `follow` keeps current.
 pub trait Sink: Sync {
     type Record: Send + Sync + 'static;
 
-    /// What makes a record of an object.
+    /// Returns the function that converts an object to a record.
     fn decoder(&self) -> Arc<Decode<Self::Record>>;
 
-    /// How long one watch may last. A longer one costs fewer requests, and is found dead later.
+    /// Returns how long one watch may last. Longer watches need fewer requests, but a dead watch is detected
+    /// later.
     fn longest_watch(&self) -> Duration {
         USUAL_WATCH
     }
 
-    /// The limit for a list.
+    /// Returns the size limit for a list.
     fn size_limit(&self) -> SizeLimit<Self::Record> {
         SizeLimit::NONE
     }
 
-    /// Fails if events have made the copy too large. The watch then stops, and the copy stays as it is.
+    /// Fails if events have made the cache too large. The watch then stops, and the cache keeps its content.
     fn check_size(&self) -> Result<(), ApiError> {
         Ok(())
     }
 
-    /// Runs before each list, perhaps on several connections at once. It may say that the resource is not served, and that this is in order.
+    /// Runs before each list, possibly on several connections at once. The result says whether the resource
+    /// may be missing.
     fn prepare(&self, api: &Api) -> impl Future<Output = Result<Presence, ApiError>> + Send;
 
-    /// Takes a whole list, which is given only once a watch is open to follow it.
+    /// Replaces the cache with a complete list. This is called only after the watch that follows the list is
+    /// open.
     fn replace(&self, all: Records<Self::Record>);
 
     fn apply(&self, name: &str, record: Option<Self::Record>);
 
-    /// Forgets everything: the records are of another cluster, or of a resource that is gone.
+    /// Empties the cache, because the records belong to another cluster or to a resource that no longer
+    /// exists.
     fn clear(&self);
 
-    /// Hears of each failure, after the `Freshness` has.
+    /// Is called on each failure, after the `Freshness` has recorded the failure.
     fn failed(&self, error: &ApiError);
 }
 
-/// Whether a resource is served, and so what a 404 for the whole collection means.
+/// Whether a resource is served, which determines the meaning of a 404 for the whole collection.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Presence {
-    /// It is a failure.
+    /// A 404 is a failure.
     Required,
-    /// It reads as an empty list.
+    /// A 404 is treated as an empty list.
     MayBeMissing,
-    /// The resource is known not to be served, so it is not even listed.
+    /// The resource is known not to be served, so no list is requested.
     Missing,
 }

@@ -1,8 +1,9 @@
-//! Checks single objects of a watched copy against the datastore.
+//! Checking individual cached objects against the datastore.
 //!
-//! An apiserver's watch cache can lose an event for good (etcd-io/etcd#18089). Its watches and its lists then agree
-//! with each other, and both are wrong. Only a read of one object always reaches the datastore. So the owner of a copy
-//! asks for the objects that are in use to be read, and the result overrides the watch until the watch catches up.
+//! An apiserver's watch cache can lose an event permanently (etcd-io/etcd#18089). The apiserver's watches and
+//! lists then agree with each other, and both are wrong. Only a GET of one object always reaches the
+//! datastore. The owner of a cache therefore queues the objects that are in use, and the result of each GET
+//! overrides the watch until the watch catches up.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -60,7 +61,8 @@ impl VerificationQueue {
     }
 }
 
-/// The objects for which the datastore is ahead of the watch. They outlast a new list, which may be just as stale.
+/// The objects for which the datastore is ahead of the watch. Corrections survive a new list, which may be
+/// just as stale.
 pub(super) struct Corrections<R>(Mutex<HashMap<Box<str>, Correction<R>>>);
 
 struct Correction<R> {
@@ -69,7 +71,7 @@ struct Correction<R> {
     /// The revision in the datastore, or `None` if the object is deleted.
     stored_revision: Option<Revision>,
     record: Option<Arc<R>>,
-    /// When the difference was found, until it has been logged.
+    /// The time at which the difference was found, or `None` once the difference has been logged.
     unreported_since: Option<Instant>,
 }
 
@@ -80,7 +82,8 @@ impl<R> Default for Corrections<R> {
 }
 
 impl<R> Corrections<R> {
-    /// Whether an event is older than the correction of its object. Any other event ends that correction.
+    /// Returns whether an event is older than the correction of its object. Any other event removes that
+    /// correction.
     pub fn supersede(&self, name: &str, change: &Change, revision: Revision) -> bool {
         let mut corrections = self.0.lock();
         let Some(correction) = corrections.get_mut(name) else { return false };
@@ -112,7 +115,7 @@ impl<R> Corrections<R> {
     }
 }
 
-/// Verifies the objects of one copy while its watch runs.
+/// The task that verifies the objects of one cache while its watch runs.
 pub(super) struct Verifier<'a, S: Sink> {
     pub api: &'a Api,
     pub sink: &'a S,
@@ -129,8 +132,9 @@ impl<S: Sink> Verifier<'_, S> {
         }
     }
 
-    /// Queues the corrected objects again, since their next change could be lost too. It also logs those that the
-    /// watch has not delivered within one `period`; most corrections are only a moment ahead of their event.
+    /// Queues the corrected objects again, because their next change could be lost too. Also logs each
+    /// correction that the watch has not delivered within one `period`. Most corrections are only a moment
+    /// ahead of their event.
     pub fn review_corrections(&self, period: Duration) {
         for (name, correction) in self.corrections.0.lock().iter_mut() {
             self.queue.push(name);

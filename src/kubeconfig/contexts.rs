@@ -1,17 +1,18 @@
-//! Which contexts of a kubeconfig from Rancher are ACE's.
+//! Identifying the ACE contexts in a kubeconfig that Rancher generated.
 //!
-//! Rancher writes `CLUSTER`, which goes through Rancher, and beside it `CLUSTER-fqdn` or one
-//! `CLUSTER-NODE` for each control-plane node, all with one user. `kubeconfig --merge` adds `CLUSTER-ace`.
+//! Rancher writes a context `CLUSTER`, which goes through Rancher. Beside it Rancher writes `CLUSTER-fqdn`,
+//! or one `CLUSTER-NODE` for each control-plane node, all with the same user. `kubeconfig --merge` adds
+//! `CLUSTER-ace`.
 
 use super::schema::Kubeconfig;
 
-/// What `kubeconfig --merge` adds to a context's name.
+/// The suffix that `kubeconfig --merge` adds to a context's name.
 pub const ACE_SUFFIX: &str = "-ace";
 
 const RANCHERS_PROXY: &str = "/k8s/clusters/";
 
 impl Kubeconfig {
-    /// Whether the context leads to Rancher, which ACE exists to do without.
+    /// Returns whether the context connects to Rancher and not directly to a cluster.
     pub fn goes_through_rancher(&self, context: &str) -> bool {
         let Some(cluster) = self.context(context).and_then(|context| self.cluster(&context.cluster)) else {
             return false;
@@ -23,7 +24,7 @@ impl Kubeconfig {
         is_ranchers_own || cluster.server.contains(RANCHERS_PROXY)
     }
 
-    /// The context that this ACE context stands beside, if it is named after one.
+    /// Returns the context that the ACE context `context` is named after, if there is one.
     pub fn origin_of(&self, context: &str) -> Option<&str> {
         let is_origin = |other: &&str| {
             let suffix = context.strip_prefix(other).unwrap_or_default();
@@ -34,7 +35,8 @@ impl Kubeconfig {
         self.contexts.iter().map(|named| named.name.as_str()).filter(is_origin).max_by_key(|name| name.len())
     }
 
-    /// The ACE contexts beside `origin`: those named after it, or else all direct ones with its user.
+    /// Returns the ACE contexts that belong to `origin`: those that are named after `origin`, or else all
+    /// direct contexts with the same user.
     pub fn ace_contexts_of(&self, origin: &str) -> Vec<&str> {
         let names = self.contexts.iter().map(|named| named.name.as_str());
         let (namesakes, others): (Vec<_>, Vec<_>) = names
@@ -43,8 +45,8 @@ impl Kubeconfig {
         if namesakes.is_empty() { others } else { namesakes }
     }
 
-    /// Whether Rancher wrote `origin` with no ACE context beside it, other than the one that we `added`.
-    /// It scopes a kubeconfig's token to the cluster only when it writes one too.
+    /// Returns whether Rancher wrote `origin` without any ACE context, apart from the one that ace-proxy
+    /// `added`. Rancher scopes a kubeconfig's token to the cluster only when it also writes an ACE context.
     pub fn looks_unscoped(&self, origin: &str, added: &str) -> bool {
         let plugin =
             self.context(origin).and_then(|context| self.user(context.user.as_deref()?)?.exec.as_ref());
@@ -56,7 +58,7 @@ impl Kubeconfig {
             && self.ace_contexts_of(origin).iter().all(is_ours)
     }
 
-    /// Whether `context` has the user of `origin`, and does not go through Rancher.
+    /// Returns whether `context` has the same user as `origin` and does not go through Rancher.
     fn is_direct_twin(&self, context: &str, origin: &str) -> bool {
         let user = |name| self.context(name).map(|context| &context.user);
         user(context) == user(origin) && !self.goes_through_rancher(context)

@@ -1,4 +1,4 @@
-//! Why a kubeconfig leads to no connection.
+//! The errors of reading and resolving a kubeconfig.
 
 use std::path::PathBuf;
 
@@ -8,7 +8,7 @@ use crate::{
     util::{files::ReadError, yaml::YamlError},
 };
 
-/// A fault in a kubeconfig. It never quotes a credential.
+/// An error in a kubeconfig. The message never quotes a credential.
 #[derive(Debug, thiserror::Error)]
 pub enum KubeconfigError {
     #[error(transparent)]

@@ -1,4 +1,4 @@
-//! Kubernetes' exec credential plugins, such as `aws eks get-token`.
+//! Running exec credential plugins, such as `aws eks get-token`.
 
 use std::{io, path::PathBuf, process::Stdio, sync::Arc, time::Duration};
 
@@ -25,11 +25,11 @@ use crate::{
 };
 
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;
-/// How long a failed plugin's last words may take to arrive.
+/// How long to wait for a failed plugin's standard error.
 const STDERR_GRACE: Duration = Duration::from_millis(250);
 const CLUSTER_EXTENSION: &str = "client.authentication.k8s.io/exec";
 
-/// Why a plugin gave no credential. It never quotes standard output, which holds the credential.
+/// The failure of a plugin. The message never quotes standard output, which holds the credential.
 #[derive(Debug, thiserror::Error)]
 #[error("the exec plugin {command:?} {problem}")]
 pub struct ExecError {
@@ -53,14 +53,14 @@ enum ExecProblem {
     Pem(#[from] PemError),
 }
 
-/// What a plugin issued.
+/// The credential that a plugin issued.
 pub struct PluginCredential {
     pub token: Option<SecretString>,
     pub identity: Option<Arc<CertifiedKey>>,
     pub expires: Option<Timestamp>,
 }
 
-/// A plugin, ready to be run.
+/// The command line and environment of an exec plugin.
 pub struct Plugin {
     command: PathBuf,
     args: Vec<String>,
@@ -89,7 +89,7 @@ impl Plugin {
         Self { command: exec.command.clone(), args: exec.args.clone(), env, needs_terminal }
     }
 
-    /// Fails for a plugin that can never work here, where there is no terminal.
+    /// Fails if the plugin requires a terminal, which a server does not have.
     pub fn check_unattended(&self) -> Result<(), ExecError> {
         if self.needs_terminal {
             return Err(self.error(ExecProblem::Interactive));
@@ -110,7 +110,8 @@ impl Plugin {
             .map_err(|error| self.error(error.into()))?;
         let group = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
         let issued = timeout(limit, credential_from(&mut child)).await.unwrap_or_else(|_| {
-            // Plugins are often shell wrappers; what hangs is their child.
+            // The whole process group is killed, because a plugin is often a shell script whose child is
+            // hanging.
             if let Some(group) = group {
                 let _ = kill_process_group(group, Signal::KILL);
             }
@@ -124,8 +125,8 @@ impl Plugin {
     }
 }
 
-/// Waits for the plugin's exit and not for the end of its pipes: it may leave an agent running, which
-/// keeps them open.
+/// Waits for the plugin to exit and parses its output. The pipes may never close, because the plugin may
+/// leave an agent running that inherits them.
 async fn credential_from(child: &mut Child) -> Result<PluginCredential, ExecProblem> {
     let mut stdout = collect(child.stdout.take().expect("it is piped"));
     let mut stderr = collect(child.stderr.take().expect("it is piped"));
@@ -139,7 +140,8 @@ async fn credential_from(child: &mut Child) -> Result<PluginCredential, ExecProb
     parse(&stdout.borrow())
 }
 
-/// Reads a pipe in the background. The channel holds what has come so far, and closes at the end.
+/// Reads a pipe in the background. The channel holds all bytes read so far, and closes at the end of the
+/// pipe.
 fn collect(pipe: impl AsyncRead + Unpin + Send + 'static) -> watch::Receiver<Vec<u8>> {
     let (sender, receiver) = watch::channel(Vec::new());
     tokio::spawn(async move {

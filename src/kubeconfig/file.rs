@@ -16,7 +16,8 @@ use crate::util::{files::Files, yaml::Document};
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 impl Kubeconfig {
-    /// Reads the `explicit` file, or else those that kubectl would find. `None` if there are none.
+    /// Reads the `explicit` file, or else the files that kubectl would find. Returns `None` if there are
+    /// none.
     pub fn find(explicit: Option<&Path>, files: &mut Files) -> Result<Option<Self>, KubeconfigError> {
         let paths = explicit.map_or_else(discover, |path| vec![path.to_owned()]);
         if paths.is_empty() {
@@ -34,7 +35,7 @@ impl Kubeconfig {
         Ok(Some(merged))
     }
 
-    /// Reads one file. The file names in it are taken from its own folder.
+    /// Reads one file. Relative paths in the file are resolved against the file's own directory.
     pub fn read(path: &Path, files: &mut Files) -> Result<Self, KubeconfigError> {
         let mut config = Self::parse(path, &files.read(path)?)?;
         for name in config.file_names() {
@@ -43,13 +44,13 @@ impl Kubeconfig {
         Ok(config)
     }
 
-    /// Parses `text`. Errors name it by its `origin`.
+    /// Parses `text`. Error messages refer to the text as `origin`.
     pub fn parse(origin: &Path, text: &str) -> Result<Self, KubeconfigError> {
         let document = Document::as_kubectl_reads(origin, text);
         Ok(Self::from_tree(document.parse()?, &document)?)
     }
 
-    /// What a pod's service account amounts to, or `None` outside a pod.
+    /// Returns a kubeconfig for the pod's service account, or `None` outside a pod.
     pub fn in_cluster() -> Option<Self> {
         let host = env::var("KUBERNETES_SERVICE_HOST").ok()?;
         let port = env::var("KUBERNETES_SERVICE_PORT").ok()?;

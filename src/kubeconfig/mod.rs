@@ -1,4 +1,4 @@
-//! Kubeconfigs: finding them, reading them as kubectl does, and writing them.
+//! Finding kubeconfigs, reading them as kubectl does, and writing them.
 
 mod contexts;
 mod error;

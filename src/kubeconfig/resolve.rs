@@ -1,7 +1,7 @@
-//! From one context to an endpoint and a credential, by kubectl's rules.
+//! Resolving a context to an endpoint and a credential, by kubectl's rules.
 //!
-//! Only the entries that the context uses are judged. `tests/it/commands/kubectl.rs` holds this
-//! against kubectl, and `docs/configuration.md` lists where the two differ on purpose.
+//! Only the entries that the context uses are validated. `tests/it/commands/kubectl.rs` compares this module
+//! with kubectl, and `docs/configuration.md` lists the deliberate differences.
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -25,17 +25,18 @@ pub struct Selection<'a> {
     pub(super) user: Option<&'a UserEntry>,
 }
 
-/// What a context's user shows to the server.
+/// The credential of a context's user.
 #[derive(Default)]
 pub struct UserCredential {
     pub certificate: Option<Arc<CertifiedKey>>,
     pub token: Option<SecretString>,
-    /// Set only if there is neither of the others, as only then does kubectl run it.
+    /// The exec plugin. It is set only if there is no certificate and no token, because only then does
+    /// kubectl run it.
     pub plugin: Option<Plugin>,
 }
 
 impl Kubeconfig {
-    /// Selects the context of this name, or else the current one.
+    /// Selects the named context, or else the current context.
     pub fn select(&self, context: Option<&str>) -> Result<Selection<'_>, KubeconfigError> {
         let missing = |kind, name: &str| KubeconfigError::Missing(kind, name.to_owned());
         let Some(name) = context.filter(|name| !name.is_empty()).or(self.current_context.as_deref()) else {
@@ -57,7 +58,7 @@ impl Selection<'_> {
         Ok(Endpoint::new(server, tls_server_name.as_deref(), proxy_url.as_deref(), self.trust(files)?)?)
     }
 
-    /// Whose signature on the server's certificate is good enough.
+    /// Returns how the server's certificate is to be verified.
     pub fn trust(&self, files: &mut Files) -> Result<Trust, KubeconfigError> {
         match (self.authorities(files)?, self.cluster.insecure_skip_tls_verify) {
             (None, false) => Ok(Trust::system()),
@@ -69,7 +70,8 @@ impl Selection<'_> {
         }
     }
 
-    /// The token that stands in the kubeconfig itself. For one that is not trusted to name a file or a plugin.
+    /// Returns the token that is written in the kubeconfig itself. Use this for a kubeconfig that must not
+    /// read a file or run a plugin.
     pub fn inline_token(&self) -> Option<SecretString> {
         self.user?.token.clone()
     }
@@ -78,7 +80,7 @@ impl Selection<'_> {
         self.user.is_some_and(UserEntry::impersonates)
     }
 
-    /// Reads the user's files. It runs no plugin.
+    /// Reads the user's credential files. No plugin is run.
     pub fn credential(&self, files: &mut Files) -> Result<UserCredential, KubeconfigError> {
         let Some(user) = self.user else { return Ok(UserCredential::default()) };
         let certificate = client_certificate(user, files)?;
@@ -111,7 +113,7 @@ fn check_methods(user: &UserEntry, has_certificate: bool) -> Result<(), Kubeconf
         return Err(KubeconfigError::Both("a token", "a username or password"));
     }
     if has_password && !has_certificate {
-        return Err(KubeconfigError::Unsupported("uses a password, which Kubernetes no longer takes"));
+        return Err(KubeconfigError::Unsupported("uses a password, which Kubernetes no longer accepts"));
     }
     match &user.exec {
         Some(exec) if exec.command.as_os_str().is_empty() => Err(KubeconfigError::Lacks("exec", "command")),
@@ -120,7 +122,7 @@ fn check_methods(user: &UserEntry, has_certificate: bool) -> Result<(), Kubeconf
     }
 }
 
-/// A key with no certificate is ignored.
+/// Loads the user's client certificate. A key without a certificate is ignored.
 fn client_certificate(
     user: &UserEntry,
     files: &mut Files,
@@ -136,7 +138,8 @@ fn client_certificate(
     chain.with_key(&key).map(Some).map_err(|error| KubeconfigError::Pem(KEY, error))
 }
 
-/// The token file wins over the inline token, for as long as it can be read.
+/// Loads the user's token. The token file takes precedence over the inline token whenever the file can be
+/// read.
 fn token(user: &UserEntry, files: &mut Files) -> Result<Option<SecretString>, ReadError> {
     let Some(file) = &user.token_file else { return Ok(user.token.clone()) };
     match files.read(file) {
@@ -147,7 +150,7 @@ fn token(user: &UserEntry, files: &mut Files) -> Result<Option<SecretString>, Re
     }
 }
 
-/// The text of a field that is either the name of a file or, as `FIELD-data`, inline.
+/// Returns the PEM text of a field, which either names a file or is inline as `FIELD-data`.
 fn pem(
     field: &'static str,
     file: &Option<PathBuf>,

@@ -1,17 +1,18 @@
-//! What a kubeconfig may do if a cluster's owner wrote it.
+//! Restrictions on kubeconfigs that a cluster's owner wrote.
 //!
-//! A kubeconfig chooses both a server and the files that are sent to it, and can name a program to run. Without these
-//! rules, a cluster's owner could have the token of this process's own service account sent to them.
+//! A kubeconfig chooses both a server and the files that are sent to that server, and it can name a program
+//! to run. Without these restrictions, a cluster's owner could obtain this process's own service account
+//! token.
 
 use std::path::{Path, PathBuf};
 
 use super::{error::KubeconfigError, resolve::Selection};
 use crate::util::files::Files;
 
-/// The limits on a kubeconfig that is not trusted.
+/// The restrictions on an untrusted kubeconfig.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Restrictions {
-    /// The directory in which every file that the kubeconfig names must be.
+    /// The directory that must contain every file that the kubeconfig refers to.
     pub directory: PathBuf,
     pub allows_plugins: bool,
 }
@@ -39,7 +40,7 @@ impl Restrictions {
         Ok(())
     }
 
-    /// Whether `file` exists in the directory once `..` and symbolic links are resolved.
+    /// Returns whether `file` exists in the directory after `..` and symbolic links are resolved.
     fn contains(&self, file: &Path) -> bool {
         let resolved = file.canonicalize().ok().zip(self.directory.canonicalize().ok());
         resolved.is_some_and(|(file, directory)| file.starts_with(directory))

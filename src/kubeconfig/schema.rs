@@ -1,6 +1,6 @@
-//! The parts of a kubeconfig that say how to reach a cluster, read as kubectl reads them.
+//! The parts of a kubeconfig that describe how to reach a cluster, parsed as kubectl parses them.
 //!
-//! Go cannot tell a field that is null or empty from one that is missing, so neither can these types.
+//! Go treats a null or empty field as a missing one, and so do these types.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -95,7 +95,7 @@ pub struct EnvVar {
     pub value: String,
 }
 
-/// The text in a `*-data` field. It has no `Debug`, as it may be a key.
+/// The decoded text of a `*-data` field. The type does not implement `Debug`, because the text may be a key.
 pub struct InlinePem(pub String);
 
 impl<'de> Deserialize<'de> for InlinePem {
@@ -107,7 +107,7 @@ impl<'de> Deserialize<'de> for InlinePem {
 }
 
 impl Kubeconfig {
-    /// Reads `tree`, which was parsed from `document`. An error never quotes a value.
+    /// Converts `tree`, which was parsed from `document`. An error never quotes a value.
     pub fn from_tree(mut tree: Value, document: &Document) -> Result<Self, YamlError> {
         if !tree.is_object() && !tree.is_null() {
             return Err(document.error("", "this is not a kubeconfig"));
@@ -151,7 +151,7 @@ impl Kubeconfig {
 }
 
 impl UserEntry {
-    /// Whether kubectl would add `Impersonate-*` headers to every request.
+    /// Returns whether kubectl would add `Impersonate-*` headers to every request.
     pub fn impersonates(&self) -> bool {
         self.r#as.is_some()
             || self.as_uid.is_some()
@@ -169,7 +169,8 @@ fn repeated_name<T: Default>(list: &[Named<T>]) -> Option<&str> {
     list.iter().map(|named| named.name.as_str()).find(|name| !seen.insert(*name))
 }
 
-/// Leaves each item of a list its name and its own kind of entry. Bad indentation can give it others.
+/// Removes all keys from each list item except its name and its own kind of entry. Wrong indentation can add
+/// other keys.
 fn remove_stray_keys(tree: &mut Value) {
     for kind in ["cluster", "user", "context"] {
         let items = tree.get_mut(format!("{kind}s")).and_then(Value::as_array_mut);
@@ -185,7 +186,7 @@ fn remove_unset(tree: &mut Value) {
         Value::Object(fields) => {
             fields.retain(|_, value| !value.is_null() && value != "");
             for (key, value) in fields {
-                // An extension is passed to a plugin as it is.
+                // An extension is passed to a plugin unchanged.
                 if key != "extension" {
                     remove_unset(value);
                 }

@@ -1,4 +1,4 @@
-//! The locks of a running proxy or webhook, and what happens while they are not known.
+//! The watched locks of a running proxy or webhook, and the behaviour while the locks cannot be read.
 
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},

@@ -1,4 +1,4 @@
-//! Which lock stops a caller. This is the only place that decides it.
+//! Finding the lock that applies to a caller. No other module makes this decision.
 
 use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
@@ -15,12 +15,12 @@ pub(super) const SERVICE_ACCOUNTS_GROUP: &str = "system:serviceaccounts";
 /// Every user in Rancher has this principal, followed by their user name.
 pub(super) const LOCAL_PRINCIPAL: &str = "local://";
 
-/// Locks, by their own names and by the names that they shut out.
+/// The locks, indexed by their own names and by the names that they block.
 #[derive(Default)]
 pub struct LockIndex {
     by_name: Records<Lock>,
     users: LocksByName,
-    /// The locks on users again, unless they are exact, by the name in lower case.
+    /// The user locks that are not exact, indexed by the lower-case name.
     aliases: LocksByName,
     groups: LocksByName,
     tokens: LocksByName,
@@ -42,7 +42,8 @@ impl LocksByName {
         }
     }
 
-    /// A lock in force on any of `names`, which are not even looked at while there are no locks of this kind.
+    /// Returns an unexpired lock on any of `names`. The iterator is not consumed if there are no locks of
+    /// this kind.
     fn find(&self, names: impl IntoIterator<Item = impl AsRef<str>>, now: Timestamp) -> Option<&Arc<Lock>> {
         if self.0.is_empty() {
             return None;
@@ -74,7 +75,7 @@ impl LockIndex {
         }
     }
 
-    /// Applies `change` wherever the lock belongs.
+    /// Applies `change` to each index that the lock belongs in.
     fn update(&mut self, lock: &Arc<Lock>, change: fn(&mut LocksByName, &str, &Arc<Lock>)) {
         let name = &*lock.target.name;
         match lock.target.kind {
@@ -91,7 +92,7 @@ impl LockIndex {
         }
     }
 
-    /// Every lock, expired ones too, in no order.
+    /// Returns all locks, including expired ones, in no particular order.
     pub fn all(&self) -> impl Iterator<Item = &Arc<Lock>> {
         self.by_name.values()
     }
@@ -100,10 +101,10 @@ impl LockIndex {
         self.all().filter(move |lock| lock.is_in_force(now))
     }
 
-    /// A lock in force on whoever has these `claims`, or on the `token` that they showed.
+    /// Returns an unexpired lock on the user with these `claims`, or on the `token` that the user presented.
     ///
-    /// A caller can leave names and groups out of their credential, for example by their choice of scopes. So what
-    /// the cluster stores about the user counts too. `records` is called only if there is any lock.
+    /// A caller can omit names and groups from a credential, for example by choosing scopes. The cluster's
+    /// records of the user are therefore matched too. `records` is called only if at least one lock exists.
     pub fn find(
         &self,
         claims: &Claims,
@@ -116,11 +117,11 @@ impl LockIndex {
         }
         let user = claims.user().as_str();
         let mut records = records(user);
-        // A token's claims are those of its user's attribute, and need not be looked up twice.
+        // A token's claims are those of its user's attribute, so they need not be matched twice.
         records
             .attribute
             .take_if(|user| user.claims.as_deref().is_ok_and(|stored| std::ptr::eq(stored, claims)));
-        // The apiserver adds these groups by itself.
+        // The apiserver adds these groups itself.
         let implied = service_account(user).into_iter().flat_map(|(namespace, _)| {
             [SERVICE_ACCOUNTS_GROUP.into(), format!("{SERVICE_ACCOUNTS_GROUP}:{namespace}")]
         });
@@ -135,7 +136,7 @@ impl LockIndex {
     }
 }
 
-/// The name in lower case. Most names are so already, and cost no allocation.
+/// Returns the name in lower case, without allocating if it is lower case already.
 pub(super) fn lowercase(name: &str) -> Cow<'_, str> {
     if name.is_ascii() && !name.bytes().any(|byte| byte.is_ascii_uppercase()) {
         name.into()

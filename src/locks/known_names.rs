@@ -1,4 +1,4 @@
-//! Whether a lock names anybody whom the cluster knows. A lock on a misspelt name stops nobody.
+//! Checking whether a lock's target is known in the cluster. A lock on a misspelled name blocks nobody.
 
 use std::collections::HashSet;
 
@@ -39,13 +39,15 @@ impl<'a> KnownNames<'a> {
         Self { ace, people, aliases, groups, tokens: OnceCell::new() }
     }
 
-    /// The user whom `typed` names. A local user can outlive their attribute, so the tokens are asked too.
+    /// Returns the user that `typed` refers to. A local user's tokens can outlive the user's attribute, so
+    /// the tokens are searched too.
     pub async fn resolve_user(&self, typed: &str) -> Result<Option<String>, Ambiguous> {
         let is_user = self.people.has(typed) || self.has_tokens(typed).await.unwrap_or(false);
         self.people.resolve(typed, is_user)
     }
 
-    /// Whether a lock on `target` matches anybody. It fails if nobody is found and something could not be read.
+    /// Returns whether a lock on `target` matches anybody. Fails if there is no match and some resource could
+    /// not be read.
     pub async fn matches(&self, target: &Target, is_exact: bool) -> Result<bool, UnreadableResource> {
         let name = &*target.name;
         let in_tokens = match target.kind {
@@ -66,7 +68,7 @@ impl<'a> KnownNames<'a> {
         }
     }
 
-    /// Says that a user or a group is unknown, and which names are close to it.
+    /// Explains that a user or a group is unknown, and lists similar names.
     pub fn explain_unknown(&self, target: &Target) -> String {
         match target.kind {
             TargetKind::User => self.people.explain_not_found(&target.name),
@@ -74,7 +76,7 @@ impl<'a> KnownNames<'a> {
         }
     }
 
-    /// A clause that lists the names which are close to that of `target`, if there are any.
+    /// Returns a clause that lists the names that are similar to that of `target`, if there are any.
     pub fn similar_to(&self, target: &Target) -> String {
         match target.kind {
             TargetKind::User => self.people.similar_to(&target.name),

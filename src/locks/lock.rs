@@ -1,4 +1,4 @@
-//! An `AceLock`.
+//! Reading and writing an `AceLock`.
 
 use std::fmt;
 
@@ -14,12 +14,12 @@ use crate::{
 };
 
 pub const LOCKS: Resource = Resource::own("AceLock", "acelocks");
-/// So that the whole of a reason fits in a refusal.
+/// The longest reason, chosen so that the whole reason fits in a refusal.
 pub const MAX_REASON_BYTES: usize = 400;
-/// The annotation on a lock that matches only a user name. It is no field, because the apiserver would drop that
-/// wherever an earlier release installed the CRD.
+/// The annotation on a lock that matches only a user name. This is not a field, because the apiserver would
+/// drop the field wherever release 0.1 installed the CRD.
 const EXACT: &str = "ace-proxy/exact";
-/// What is shown in place of a `token` that is not a name, since it may be a secret.
+/// The placeholder for a `token` that is not a valid name, and that may therefore be a secret.
 const HIDDEN: &str = "(hidden)";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,7 +32,7 @@ pub enum TargetKind {
 impl TargetKind {
     pub const ALL: [Self; 3] = [Self::User, Self::Group, Self::Token];
 
-    /// Its field in a lock's `spec`.
+    /// Returns the name of the kind's field in a lock's `spec`.
     pub fn label(self) -> &'static str {
         match self {
             Self::User => "user",
@@ -42,7 +42,7 @@ impl TargetKind {
     }
 }
 
-/// Whom a lock shuts out.
+/// The user, group or token that a lock blocks.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Target {
     pub kind: TargetKind,
@@ -55,7 +55,7 @@ impl fmt::Display for Target {
     }
 }
 
-/// What is wrong with a lock that was written by hand.
+/// A mistake in a lock that was not written by `lock create`.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum LockDefect {
     #[error("its token is not a token's name, so it stops nobody")]
@@ -72,7 +72,7 @@ pub enum LockDefect {
 pub struct Lock {
     pub name: Box<str>,
     pub target: Target,
-    /// Whether a lock on a user leaves login names and principals out.
+    /// Whether a user lock matches only the user name, and not login names or principals.
     pub is_exact: bool,
     pub defect: Option<LockDefect>,
     pub reason: Box<str>,
@@ -98,7 +98,7 @@ impl Lock {
         Definition {
             resource: LOCKS,
             schema: json!({"type": "object", "required": ["spec"], "properties": {"spec": spec}}),
-            // The token has no column, since somebody may have pasted its secret too.
+            // There is no column for the token, because the field may contain a pasted secret.
             columns: vec![
                 ["User", "string", ".spec.user"],
                 ["Group", "string", ".spec.group"],
@@ -108,7 +108,8 @@ impl Lock {
         }
     }
 
-    /// Reads a lock. `None` if it is being deleted, or names nobody. An end that cannot be read is no end.
+    /// Decodes a lock. Returns `None` if the lock is terminating or has no target. A lock with a malformed
+    /// expiry never expires.
     pub fn decode(object: &Object) -> Option<Self> {
         let spec: Value = object.live_spec()?;
         let named = |kind: TargetKind| Some((kind, spec[kind.label()].as_str()?.trim()));
@@ -157,7 +158,7 @@ impl Lock {
     }
 }
 
-/// The name in a lock's `token`. Nothing else of that text is kept.
+/// Extracts the name from a lock's `token` field, and discards the rest of the text.
 fn token_name(written: &str) -> (Box<str>, Option<LockDefect>) {
     match written.parse::<TokenName>() {
         Ok(name) => (name.as_str().into(), Bearer::parse(written).map(|_| LockDefect::HoldsSecret)),
@@ -165,7 +166,7 @@ fn token_name(written: &str) -> (Box<str>, Option<LockDefect>) {
     }
 }
 
-/// Says who is locked out, for how long and why.
+/// Describes who is locked out, until when, and why.
 impl fmt::Display for Lock {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} is locked out", self.target)?;

@@ -1,7 +1,7 @@
-//! Locks: objects of our own that shut out a user, a group or a token.
+//! Locks, which are custom resources that block a user, a group or a token.
 //!
-//! No mirror writes or deletes them, so they hold whatever Rancher says. They can only take access away, so the right to
-//! make one is no way in.
+//! No mirror writes or deletes locks, so they apply regardless of Rancher's state. A lock can only remove
+//! access, so the permission to create one grants no access.
 
 mod cache;
 mod index;

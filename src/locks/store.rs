@@ -1,4 +1,4 @@
-//! Reading and writing locks, for commands that run once.
+//! Listing, creating and deleting locks, for the `lock` command.
 
 use http::StatusCode;
 
@@ -24,12 +24,12 @@ pub enum LockError {
     Unknown(String, Namespace),
 }
 
-/// Reads every lock. With no CRD there are none.
+/// Lists all locks. The list is empty if the CRD is missing.
 pub async fn list(ace: &AceApi) -> Result<LockIndex, ApiError> {
     Ok(LockIndex::new(ace.of(LOCKS).list_if_served(Lock::decode).await?))
 }
 
-/// Writes a lock, and its CRD if that is missing.
+/// Creates a lock, and its CRD if the CRD is missing.
 pub async fn create(ace: &AceApi, lock: &Lock) -> Result<(), LockError> {
     let api = ace.of(LOCKS);
     let mut created = api.create(&lock.name, lock.encode()).await;

@@ -16,16 +16,16 @@ use tracing::{error, warn};
 use super::{index::LockIndex, lock::Lock};
 use crate::k8s::{Api, ApiError, Decode, Freshness, Presence, Records, Sink};
 
-/// How long a 403 must last before it is reported, once the locks have been read. An apiserver that is starting refuses
-/// everybody until it has loaded its roles.
+/// How long a 403 must persist before it is logged, once the locks have been read. A starting apiserver
+/// refuses all requests until it has loaded its roles.
 const STARTUP_PATIENCE: Duration = Duration::from_secs(15);
 
 pub(super) struct LockTable {
     pub index: RwLock<LockIndex>,
     pub freshness: Freshness,
-    /// Set from a 403 until the next list, whatever other trouble comes between.
+    /// Whether a 403 has occurred since the last successful list, regardless of any other errors in between.
     pub is_forbidden: AtomicBool,
-    /// When the 403 is to be logged. `None` if that has been done.
+    /// When the 403 is to be logged, or `None` if it has been logged.
     report_at: Mutex<Option<Instant>>,
     pub changes: watch::Sender<()>,
 }
@@ -51,7 +51,7 @@ impl Sink for LockTable {
 
     async fn prepare(&self, api: &Api) -> Result<Presence, ApiError> {
         match Lock::definition().install_if_possible(api).await {
-            // Deleting the CRD deletes every lock, which is no reason to refuse anybody.
+            // Deleting the CRD deletes every lock, which is no reason to refuse requests.
             Ok(_) => Ok(Presence::MayBeMissing),
             Err(error) if error.is(StatusCode::FORBIDDEN) && api.is_discovered().await == Ok(false) => {
                 Ok(Presence::Missing)

@@ -1,4 +1,4 @@
-//! Opening connections to an endpoint.
+//! Opening TCP and TLS connections to an endpoint.
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -22,8 +22,8 @@ use super::endpoint::Endpoint;
 use crate::tls::{ALPN_HTTP1, ALPN_HTTP2, pem::earliest_expiry};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// The quiet time before the first TCP keepalive. With three unanswered probes 5 s apart, a dead peer is
-/// noticed in 30 s however quiet the stream.
+/// The idle time before the first TCP keepalive probe. With three unanswered probes 5 s apart, a dead peer is
+/// detected within 30 s even on an idle stream.
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(15);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -39,11 +39,11 @@ pub enum DialError {
     TcpTimeout,
     #[error(transparent)]
     Tls(io::Error),
-    #[error("connecting timed out: it takes connections, but did not answer within {CONNECT_TIMEOUT:?}")]
+    #[error("connecting timed out: the server accepts connections, but did not finish the TLS handshake within {CONNECT_TIMEOUT:?}")]
     TlsTimeout,
 }
 
-/// Opens connections that all show the same client certificate, or none.
+/// A factory of connections that all present the same client certificate, or none.
 pub struct Dialer {
     pub endpoint: Arc<Endpoint>,
     pub certificate_expiry: Option<Timestamp>,
@@ -69,9 +69,9 @@ impl Dialer {
         self.connect(&self.http1, |tcp| tcp).await
     }
 
-    /// Opens a connection for HTTP/2. `None` if the server does not speak it.
+    /// Opens a connection for HTTP/2, or returns `None` if the server does not negotiate HTTP/2.
     pub async fn http2(&self) -> Result<Option<TlsStream<BufReader<TcpStream>>>, DialError> {
-        // By itself, rustls reads 4 KiB at a time.
+        // Without this buffer, rustls reads 4 KiB at a time.
         Ok(match self.connect(&self.http2, |tcp| BufReader::with_capacity(SHARED_READ_BYTES, tcp)).await? {
             Either::Left(tls) if tls.get_ref().1.alpn_protocol() == Some(ALPN_HTTP2) => Some(tls),
             _ => None,
@@ -101,7 +101,7 @@ impl Dialer {
     }
 }
 
-/// A connection with no TLS, through the endpoint's proxy if it has one.
+/// Opens a TCP connection, through the endpoint's proxy if one is configured.
 pub async fn connect_tcp(endpoint: &Endpoint) -> Result<TcpStream, BoxError> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);

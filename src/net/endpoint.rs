@@ -1,4 +1,4 @@
-//! Where an apiserver is, and how it is reached. No request has a say in that.
+//! The address of an apiserver and the route to it. Nothing in a caller's request can change either.
 
 use std::fmt;
 
@@ -17,7 +17,7 @@ pub enum AddressError {
     #[error("the kubeconfig's server is not a URL of the form https://HOST[:PORT][/PATH]")]
     Server,
     #[error(
-        "the kubeconfig's server is plain HTTP, which would expose the credential; it is taken on loopback only"
+        "the kubeconfig's server is plain HTTP, which would expose the credential; plain HTTP is accepted only on loopback"
     )]
     Plaintext,
     #[error("{0:?} is not a name that a certificate can have")]
@@ -30,7 +30,8 @@ pub enum AddressError {
 pub struct Endpoint {
     scheme: Scheme,
     authority: Authority,
-    /// For an apiserver under a path, as Rancher serves them. Has no trailing slash.
+    /// The path under which the apiserver is served, as it is behind Rancher. The prefix has no trailing
+    /// slash.
     pub prefix: String,
     pub host_header: HeaderValue,
     pub server_name: ServerName<'static>,
@@ -39,7 +40,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// Takes a kubeconfig's `server`, `tls-server-name` and `proxy-url`.
+    /// Creates an endpoint from a kubeconfig's `server`, `tls-server-name` and `proxy-url`.
     pub fn new(
         server: &str,
         server_name: Option<&str>,
@@ -76,7 +77,8 @@ impl Endpoint {
         self.scheme == Scheme::HTTPS
     }
 
-    /// Whether it is reached as only an apiserver itself is: at its root, by an IP address or its name within the cluster.
+    /// Returns whether the endpoint is addressed as only an apiserver itself is: with no path prefix, and by
+    /// an IP address or an in-cluster name.
     pub fn is_plain_apiserver(&self) -> bool {
         let is_its_own_name = match &self.server_name {
             ServerName::DnsName(name) => {
@@ -88,7 +90,7 @@ impl Endpoint {
         self.prefix.is_empty() && is_its_own_name
     }
 
-    /// `HOST:PORT`, with the port spelled out.
+    /// Returns `HOST:PORT`, including the port when it is the default.
     pub fn address(&self) -> String {
         let default_port = if self.is_tls() { 443 } else { 80 };
         format!("{}:{}", self.authority.host(), self.authority.port_u16().unwrap_or(default_port))
@@ -98,8 +100,8 @@ impl Endpoint {
         self.proxy.as_ref().map(Intercept::uri)
     }
 
-    /// Whether both lead to the same place. Behind one address, a server name or a proxy can select
-    /// another cluster.
+    /// Returns whether both endpoints lead to the same server. Behind one address, a different server name or
+    /// proxy can select another cluster.
     pub fn has_same_route(&self, other: &Self) -> bool {
         self.to_string() == other.to_string()
             && self.server_name == other.server_name
@@ -125,7 +127,7 @@ impl fmt::Display for Endpoint {
     }
 }
 
-/// Whether it is `HOST` or `HOST:PORT`, with no user, and a port that exists.
+/// Returns whether `authority` is `HOST` or `HOST:PORT`, with a valid port and no user information.
 pub fn is_host_and_port(authority: &Authority) -> bool {
     match authority.port_u16() {
         Some(port) => port != 0 && authority.as_str() == format!("{}:{port}", authority.host()),

@@ -1,4 +1,4 @@
-//! Small documents from other people's servers, bounded in time and size.
+//! Fetching small documents from external servers, with limits on time and size.
 
 use rustls::client::Resumption;
 
@@ -15,9 +15,9 @@ const MAX_BYTES: usize = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum FetchError {
-    #[error("no whole answer came within {TIMEOUT:?}")]
+    #[error("no complete response arrived within {TIMEOUT:?}")]
     Timeout,
-    #[error("the answer is larger than {} MiB", MAX_BYTES >> 20)]
+    #[error("the response is larger than {} MiB", MAX_BYTES >> 20)]
     TooLarge,
     #[error("{0}")]
     Failed(String),
@@ -35,14 +35,14 @@ pub struct Answer {
     pub body: Vec<u8>,
 }
 
-/// A client that follows no redirect, and obeys `HTTPS_PROXY` as Go does.
+/// Returns a builder for a client that follows no redirects and obeys `HTTPS_PROXY` as Go does.
 pub fn client(trust: &Trust) -> ClientBuilder {
     let proxy_for = |url: &Url| match url.scheme() {
         "https" => https_proxy_for(url.host_str()?, url.port_or_known_default()?),
         _ => None,
     };
     let mut tls = trust.config(None);
-    // A resumed session is not verified, and would outlast the certificate.
+    // The certificate of a resumed session is not verified, so the session could outlast the certificate.
     tls.resumption = Resumption::disabled();
     Client::builder()
         .proxy(reqwest::Proxy::custom(proxy_for))
@@ -50,7 +50,7 @@ pub fn client(trust: &Trust) -> ClientBuilder {
         .user_agent(concat!("ace-proxy/", env!("CARGO_PKG_VERSION")))
         .redirect(Policy::none())
         .timeout(TIMEOUT)
-        // Requests are minutes apart, by when an idle connection may have died in silence.
+        // Requests are minutes apart, and an idle connection may be dropped silently in that time.
         .pool_max_idle_per_host(0)
 }
 

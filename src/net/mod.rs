@@ -1,4 +1,4 @@
-//! Reaching other servers.
+//! Outbound connections: dialing, HTTP and SOCKS proxies, and fetching small documents.
 
 mod dial;
 mod endpoint;

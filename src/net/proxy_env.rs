@@ -1,10 +1,10 @@
-//! `HTTPS_PROXY` and `NO_PROXY`, as Go, and so kubectl, reads them. Go does not obey `ALL_PROXY`.
+//! Reading `HTTPS_PROXY` and `NO_PROXY` as Go and kubectl read them. Go ignores `ALL_PROXY`.
 
 use std::{env, net::IpAddr};
 
 use ipnet::IpNet;
 
-/// The URL of the proxy that the environment names for TLS to this host, if any.
+/// Returns the URL of the proxy that the environment selects for HTTPS to this host, if any.
 pub fn https_proxy_for(host: &str, port: u16) -> Option<String> {
     let proxy = variable("HTTPS_PROXY")?;
     let exceptions = variable("NO_PROXY").unwrap_or_default();
@@ -18,7 +18,7 @@ pub fn is_loopback_host(host: &str) -> bool {
     host == "localhost" || ip_address(host).is_some_and(|address| address.is_loopback())
 }
 
-/// The variable under its name in capitals, or else in lower case.
+/// Reads the variable under its upper-case name, and otherwise under its lower-case name.
 fn variable(name: &str) -> Option<String> {
     let read = |name: &str| env::var(name).ok().filter(|value| !value.is_empty());
     read(name).or_else(|| read(&name.to_lowercase()))

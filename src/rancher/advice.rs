@@ -1,15 +1,16 @@
-//! Advice that several commands give.
+//! Text about Rancher's users and tokens that several commands print.
 
-/// How to get a token from Rancher that works through ACE.
+/// Instructions for getting a token from Rancher that works through ACE.
 pub const GET_SCOPED_TOKEN: &str = "create an API key in Rancher with this cluster as its scope, and give it to \
     `ace-proxy kubeconfig --token`; a downloaded kubeconfig works only if the cluster's ACE switch is on, \
     and so never on a hosted cluster";
 
-/// Rancher's plugin goes on giving a refused token until it expires.
+/// Instructions for Rancher's credential plugin, which keeps returning a refused token until the token
+/// expires.
 pub const CLEAR_PLUGIN_CACHE: &str =
     "if your kubeconfig runs `rancher token`, clear its cache with `rancher token delete all`";
 
-/// Why a token has no user attribute. `is_local` is whether `token create` made the token.
+/// Explains why a token has no user attribute. `is_local` is whether `token create` made the token.
 pub fn missing_user(is_local: bool) -> &'static str {
     if is_local {
         "Rancher is the likely cause: it deletes the attribute of a user whom it does not know, or whose last \

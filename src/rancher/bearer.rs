@@ -1,11 +1,12 @@
-//! The form of Rancher's bearer tokens.
+//! The format of Rancher's bearer tokens and of their names.
 
-/// The name under which a token is stored: an `ext/` token's has no prefix.
+/// Returns the name of the object that stores a token, which for an `ext/` token lacks that prefix.
 pub fn object_name(token_name: &str) -> &str {
     token_name.strip_prefix("ext/").unwrap_or(token_name)
 }
 
-/// A Rancher bearer token, `NAME:SECRET`. It has no `Debug`, so that it cannot be logged.
+/// A Rancher bearer token, `NAME:SECRET`. The type does not implement `Debug`, so that the secret cannot be
+/// logged.
 #[derive(Clone, Copy)]
 pub struct Bearer<'a> {
     pub name: &'a str,
@@ -13,7 +14,7 @@ pub struct Bearer<'a> {
 }
 
 impl<'a> Bearer<'a> {
-    /// Splits a token. `None` if `token` is not of Rancher's form.
+    /// Splits a token, or returns `None` if `token` is not in Rancher's format.
     pub fn parse(token: &'a str) -> Option<Self> {
         let (name, secret) = token.split_once(':')?;
         Some(Self { name: object_name(name), secret })

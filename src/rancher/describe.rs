@@ -1,6 +1,6 @@
 //! How a user is named to people.
 
-/// A user's name, with their login name if they have one.
+/// Formats a user name, followed by the login name if there is one.
 pub fn describe_user(user: &str, login_name: Option<&str>) -> String {
     match login_name.filter(|login_name| *login_name != user) {
         Some(login_name) => format!("{user} ({login_name})"),

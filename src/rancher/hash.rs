@@ -1,4 +1,4 @@
-//! Rancher's three kinds of token hash.
+//! Parsing and checking Rancher's three kinds of token hash: scrypt, SHA-256 and SHA3-512.
 
 use std::{fmt, str::FromStr};
 
@@ -7,10 +7,10 @@ use base64::{Engine, engine::general_purpose::STANDARD_NO_PAD};
 
 const MAX_ENCODED_BYTES: usize = 512;
 const SCRYPT_KEY_BYTES: usize = 64;
-/// N × r × p: twice what Rancher writes, so at most 64 MiB for one check.
+/// The limit on N × r × p. It is twice what Rancher uses, so one check needs at most 64 MiB.
 const MAX_SCRYPT_WORK: u128 = 1 << 19;
 
-/// Why a hash is unusable. It never quotes the hash.
+/// The reason why a hash is unusable. The message never quotes the hash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum HashError {
     #[error("it is not a Rancher hash of kind $1, $2 or $3")]
@@ -32,12 +32,12 @@ enum Scheme {
 pub struct Hash {
     kind: Scheme,
     salt_len: usize,
-    /// The salt, then the digest.
+    /// The salt, followed by the digest.
     bytes: Box<[u8]>,
 }
 
 impl Hash {
-    /// Hashes `secret` with a fresh salt, encoded as Rancher does today.
+    /// Hashes `secret` with a random salt, in the format that current Rancher versions use.
     pub fn encode_sha3(secret: &str) -> String {
         let mut salt = [0; 8];
         aws_lc_rs::rand::fill(&mut salt).expect("the system has randomness");
@@ -49,12 +49,12 @@ impl Hash {
         format!("$3:1:{}:{}", STANDARD_NO_PAD.encode(salt), STANDARD_NO_PAD.encode(digest))
     }
 
-    /// Whether [`Self::matches`] takes long enough to stall a reactor.
+    /// Returns whether [`Self::matches`] is too slow to run on a worker thread.
     pub fn is_slow(&self) -> bool {
         matches!(self.kind, Scheme::Scrypt { .. })
     }
 
-    /// Compares in constant time.
+    /// Returns whether `secret` matches the hash, comparing in constant time.
     pub fn matches(&self, secret: &str) -> bool {
         let (salt, expected) = self.bytes.split_at(self.salt_len);
         let equals =
@@ -88,7 +88,8 @@ impl FromStr for Hash {
             return Err(HashError::UnknownKind);
         }
         let base64 = |part: &str| STANDARD_NO_PAD.decode(part).map_err(|_| HashError::Damaged);
-        // Go's base64 skips line ends, so Rancher takes a hash that was stored from a file.
+        // Go's base64 decoder skips line breaks, so Rancher accepts a hash that was stored with a trailing
+        // newline.
         let parts: Vec<_> = text.trim_end_matches(['\r', '\n']).split(':').collect();
         let (kind, salt, digest, digest_len) = match parts[..] {
             ["$3", "1", salt, digest] => {
@@ -101,7 +102,7 @@ impl FromStr for Hash {
             }
             _ => return Err(HashError::UnknownKind),
         };
-        // A short digest would match many secrets, and an empty one all of them.
+        // A short digest would match many secrets, and an empty digest would match all.
         if digest.len() != digest_len {
             return Err(HashError::Damaged);
         }

@@ -1,27 +1,29 @@
-//! The labels that say who wrote an object.
+//! The labels and annotations that record who wrote an object.
 
 use crate::k8s::Object;
 
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 
-/// That label's value on what `token create` made. `sync` deletes nothing that bears it.
+/// The value of [`MANAGED_BY`] on objects that `token create` made. `sync` never deletes such an object.
 pub const TOKEN_CREATE: &str = "ace-proxy-cli";
 
-/// That label's value on what `sync` mirrors.
+/// The value of [`MANAGED_BY`] on objects that `sync` mirrors.
 pub const SYNC: &str = "ace-proxy-sync";
 
-/// The label that keeps a `sync` that was given the wrong cluster id from deleting the right one's tokens.
+/// The label with the cluster's id. It prevents a `sync` that was given the wrong id from deleting the
+/// cluster's tokens.
 pub const CLUSTER_LABEL: &str = "ace-proxy/cluster-id";
 
-/// Whether Rancher's own mirror created the object. It labels its tokens and users, but not its Secrets.
+/// Returns whether Rancher's own mirror created the object. Rancher labels its tokens and users, but not its
+/// Secrets.
 pub fn is_from_rancher(object: &Object) -> bool {
     object.label("cattle.io/creator") == Some("norman")
 }
 
-/// Whether `token create` made the object.
+/// Returns whether `token create` made the object.
 pub fn is_from_token_create(object: &Object) -> bool {
     object.label(MANAGED_BY) == Some(TOKEN_CREATE)
 }
 
-/// The annotation that names whoever made a local token or a lock, as the apiserver knew them.
+/// The annotation with the user who created a local token or a lock, as the apiserver identified that user.
 pub const CREATED_BY: &str = "ace-proxy/created-by";

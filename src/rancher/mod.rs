@@ -1,4 +1,5 @@
-//! What Rancher keeps in a downstream cluster: its resources, their records, and token hashes.
+//! Rancher's data model: ACE's objects in a downstream cluster, Rancher's objects in the management cluster,
+//! the user directory, and the formats of tokens and hashes.
 
 pub mod ace;
 mod advice;

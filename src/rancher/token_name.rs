@@ -5,10 +5,11 @@ use std::{fmt, str::FromStr};
 use super::{ace::Token, bearer::object_name};
 use crate::util::names::is_dns_subdomain;
 
-/// The length of a secret, Rancher's or ours. Unlike every name that either gives, it has no `-`.
+/// The length of a token's secret. A secret contains no `-`, whereas every name that Rancher or ace-proxy
+/// generates does.
 const SECRET_LENGTH: usize = 54;
 
-/// The name of a token, and so safe to print and to put in a URL.
+/// A validated token name, which is safe to print and to put in a URL.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TokenName(String);
 
@@ -25,7 +26,7 @@ impl TokenName {
 impl FromStr for TokenName {
     type Err = &'static str;
 
-    /// Takes `NAME`, `ext/NAME` or a whole `NAME:SECRET`, whose secret it drops.
+    /// Parses `NAME`, `ext/NAME` or a whole `NAME:SECRET`. The secret is discarded.
     fn from_str(pasted: &str) -> Result<Self, Self::Err> {
         let name = pasted.trim().split(':').next().unwrap_or_default();
         let name = object_name(name);

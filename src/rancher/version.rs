@@ -1,8 +1,8 @@
-//! Which release of Rancher is running, and what follows from that.
+//! Rancher's version, and the behaviour that depends on it.
 
 use serde::{Deserialize, Serialize};
 
-/// A major, a minor and a patch number.
+/// A major, minor and patch number.
 pub type Release = (u32, u32, u32);
 
 const FIRST_WITH_SECRETS: Release = (2, 13, 0);
@@ -12,18 +12,18 @@ const FIRST_WITH_SECRETS: Release = (2, 13, 0);
 #[serde(transparent)]
 pub struct RancherVersion(pub String);
 
-/// Where a token's hash must be for this Rancher's kube-api-auth to find it.
+/// The place where this Rancher version's kube-api-auth looks for a token's hash.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum HashLayout {
-    /// In the token, up to 2.12. That kube-api-auth reads no Secret.
+    /// In the token itself. Up to Rancher 2.12, kube-api-auth reads no Secret.
     Inline,
     Secret,
-    /// The version is not known, so a new token gets what every version reads.
+    /// In both places, because the version is unknown.
     Both,
 }
 
 impl RancherVersion {
-    /// The release that the version names. A development build names none.
+    /// Returns the release number, or `None` for a development build.
     pub fn release(&self) -> Option<Release> {
         let numbers = self.0.trim().trim_start_matches('v').split(['-', '+']).next()?;
         let mut numbers = numbers.split('.').map(|number| number.parse().ok());

@@ -2,13 +2,13 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-/// An upper bound on the bytes that HTTP/2 keeps for a connection's uploads.
+/// An upper bound on the memory that HTTP/2 holds for a connection's request bodies.
 ///
-/// A frame keeps its whole read buffer alive, so all that was read counts, and not only the data. What is left
-/// over is forgotten whenever every body has been read dry.
+/// A frame keeps its whole read buffer allocated, so every byte that was read counts, and not only the body
+/// data. The count is reset whenever all bodies have been read to the end of their available data.
 #[derive(Default)]
 pub struct Backlog {
-    /// The bodies that may have data waiting.
+    /// The number of bodies that may have unread data.
     unread_bodies: AtomicUsize,
     bytes: AtomicUsize,
 }
@@ -19,7 +19,7 @@ impl Backlog {
     }
 
     pub fn taken(&self, bytes: usize) {
-        // Only the connection's own thread writes it.
+        // Only the connection's own thread writes the count, so a load and a store are enough.
         self.bytes.store(self.bytes.load(Relaxed).saturating_sub(bytes), Relaxed);
     }
 

@@ -8,8 +8,8 @@ use http::{HeaderMap, HeaderValue, header};
 use super::headers::{WEBSOCKET_PREFIX, list_items};
 use crate::refusal::{Reason, Refusal};
 
-/// The request's bearer token, if it has a credential. A credential that is there but unreadable is an error,
-/// never "no credential": that could let a client certificate stand in for it.
+/// Returns the request's bearer token, if the request has a credential. A malformed credential is an error
+/// and never "no credential", because a client certificate could otherwise be used in its place.
 pub fn bearer_token(headers: &HeaderMap) -> Result<Option<Cow<'_, str>>, Refusal> {
     let unreadable = |message| Refusal::new(Reason::NoCredential, message);
     let mut authorizations = headers.get_all(header::AUTHORIZATION).iter();
@@ -40,7 +40,8 @@ pub fn bearer_token(headers: &HeaderMap) -> Result<Option<Cow<'_, str>>, Refusal
     token.map(Some).ok_or_else(|| unreadable("the request's credential is not a bearer token"))
 }
 
-/// Whether it is `Bearer` and nothing more, which some clients send beside a certificate. It claims nothing.
+/// Returns whether the header is only `Bearer`, which some clients send beside a certificate. Such a header
+/// is not a credential.
 pub fn is_empty_bearer(authorization: &HeaderValue) -> bool {
     authorization.as_bytes().trim_ascii().eq_ignore_ascii_case(b"bearer")
 }

@@ -1,7 +1,8 @@
-//! Which headers cross the proxy.
+//! Filtering the headers that pass through the proxy.
 //!
-//! Remove first, add last: whatever a client names in `Connection` is gone before the identity goes
-//! in, so `Connection: Impersonate-User` cannot strip it and leave the request to run as the proxy.
+//! Headers are removed first and added last. The headers that a client lists in `Connection` are gone before
+//! the identity is added, so `Connection: Impersonate-User` cannot remove the identity and make the request
+//! run as the proxy.
 
 use http::{HeaderMap, HeaderName, HeaderValue, header, request::Parts, uri::Authority};
 
@@ -12,14 +13,16 @@ const X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 /// The header that the apiserver adopts as the id of its own audit record.
 pub const AUDIT_ID: HeaderName = HeaderName::from_static("audit-id");
 
-/// Headers from which everything that speaks for the caller has been removed. Only [`strip_request`] makes them.
+/// Request headers from which all credentials and identity headers have been removed. Only [`strip_request`]
+/// creates this type.
 pub struct Stripped(HeaderMap);
 
-/// The `Impersonate-*` headers that a caller sent. They go on only beside the caller's own token.
+/// The `Impersonate-*` headers that a caller sent. They are forwarded only together with the caller's own
+/// token.
 #[derive(Default)]
 pub struct CallersImpersonation(HeaderMap);
 
-/// What the proxy itself tells the next hop.
+/// The headers that the proxy itself sets for the next hop.
 pub struct NextHop {
     pub forwarded_for: HeaderValue,
     pub content_length: Option<u64>,
@@ -59,14 +62,14 @@ impl CallersImpersonation {
     }
 }
 
-/// The comma-separated items of every line of a header (RFC 9110, 5.6.1).
+/// Returns the comma-separated items from all lines of a header (RFC 9110, section 5.6.1).
 pub fn list_items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
     let items =
         headers.get_all(name).into_iter().flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
     items.map(<[u8]>::trim_ascii).filter(|item| !item.is_empty())
 }
 
-/// Whether the header is for one hop only (RFC 9110, 7.6.1).
+/// Returns whether the header is a hop-by-hop header (RFC 9110, section 7.6.1).
 fn is_hop_by_hop(name: &HeaderName) -> bool {
     matches!(
         name.as_str(),
@@ -82,20 +85,21 @@ fn is_hop_by_hop(name: &HeaderName) -> bool {
     )
 }
 
-/// Whether the apiserver would take the header as a statement about who is calling, or from where.
+/// Returns whether the apiserver would read the caller's identity or address from the header.
 fn speaks_for_the_caller(name: &HeaderName) -> bool {
     let name = name.as_str();
     matches!(name, "authorization" | "x-forwarded-for" | "x-real-ip") || name.starts_with("x-remote-")
 }
 
-/// Whether the header is set afresh for the next hop.
+/// Returns whether the proxy sets the header anew for the next hop.
 fn frames_the_request(name: &HeaderName) -> bool {
     matches!(name.as_str(), "host" | "expect" | "content-length")
 }
 
-/// Removes all that must not reach the apiserver beside the proxy's credential.
+/// Removes every header that must not reach the apiserver together with the proxy's credential.
 pub fn strip_request(mut headers: HeaderMap) -> (Stripped, CallersImpersonation) {
-    // Taken before `Connection` can name them away: an impersonation is never ignored.
+    // These headers are copied before `Connection` can remove them, so that an impersonation is never
+    // ignored.
     let impersonation = headers.iter().filter(|(name, _)| is_impersonation(name));
     let impersonation = impersonation.map(|(name, value)| (name.clone(), value.clone())).collect();
     if headers.contains_key(header::CONNECTION) {
@@ -138,7 +142,8 @@ fn remove_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool)
     }
 }
 
-/// How a token begins as a subprotocol, which is how browsers send it: they cannot set a WebSocket's headers.
+/// The prefix of a WebSocket subprotocol that carries a token. Browsers send tokens this way because they
+/// cannot set a WebSocket's headers.
 pub(super) const WEBSOCKET_PREFIX: &[u8] = b"base64url.bearer.authorization.k8s.io.";
 
 fn is_token_carrier(protocol: &[u8]) -> bool {
@@ -149,7 +154,7 @@ pub fn content_length(headers: &HeaderMap) -> Option<u64> {
     headers.get(header::CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }
 
-/// The host and port that the caller asked for, if they are well-formed.
+/// Returns the host and port that the caller requested, if they are well-formed.
 pub fn callers_host(head: &Parts) -> Option<Authority> {
     let named = || head.headers.get(header::HOST)?.as_bytes().try_into().ok();
     head.uri.authority().cloned().or_else(named).filter(is_host_and_port)

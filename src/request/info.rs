@@ -1,4 +1,4 @@
-//! A request's verb and resource, read as the apiserver reads them (`RequestInfoFactory`).
+//! Parsing a request's verb and resource as the apiserver's `RequestInfoFactory` does.
 
 use std::{borrow::Cow, ops::Range};
 
@@ -8,17 +8,17 @@ use serde::Serialize;
 
 use super::query::query_flag;
 
-/// The subresources that the apiserver gives no deadline.
+/// The subresources to which the apiserver applies no timeout.
 const LONG_RUNNING: [&str; 5] = ["attach", "exec", "log", "portforward", "proxy"];
 const PROFILER: &str = "/debug/pprof/";
 
-/// What a request asks for. It follows from the method and the target alone, and no header has a say.
+/// The verb and resource of a request. They depend only on the method and the URL, and never on a header.
 pub struct RequestInfo {
-    /// As RBAC and the apiserver's audit log name it.
+    /// The verb, as RBAC and the apiserver's audit log name it.
     pub verb: Cow<'static, str>,
-    /// Percent-decoded.
+    /// The percent-decoded path.
     pub path: Box<str>,
-    /// Where the parts of a resource's path are. `None` for a path such as `/version`.
+    /// The positions of the resource's parts in `path`, or `None` for a non-resource path such as `/version`.
     spans: Option<Spans>,
 }
 
@@ -32,7 +32,7 @@ struct Spans {
     subresource: Range<usize>,
 }
 
-/// The object that a path names. A part that it lacks is empty.
+/// The object that a path refers to. A part that the path lacks is empty.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ObjectRef<'a> {
@@ -89,7 +89,8 @@ impl RequestInfo {
         })
     }
 
-    /// Whether it asks for an exec, an attach, a port-forward or a log. A client cannot resume those with a new credential.
+    /// Returns whether the request is an exec, attach, port-forward or log. A client cannot resume those with
+    /// a new credential.
     pub fn is_for_a_container(&self) -> bool {
         let is_stream = |subresource| matches!(subresource, "attach" | "exec" | "log" | "portforward");
         self.verb != "watch"
@@ -98,12 +99,12 @@ impl RequestInfo {
             })
     }
 
-    /// Whether the apiserver passes it on to a pod, a service or a node.
+    /// Returns whether the apiserver proxies the request to a pod, a service or a node.
     pub fn is_proxied(&self) -> bool {
         self.verb == "proxy" || self.object().is_some_and(|object| object.subresource == "proxy")
     }
 
-    /// Whether the apiserver lets it take any time.
+    /// Returns whether the request is exempt from the apiserver's timeout.
     pub fn is_long_running(&self) -> bool {
         matches!(&*self.verb, "watch" | "proxy")
             || match self.object() {
@@ -113,11 +114,11 @@ impl RequestInfo {
     }
 }
 
-/// Splits `/api/VERSION` or `/apis/GROUP/VERSION`, then `[/watch|/proxy][/namespaces/NS]/RESOURCE[/NAME[/SUB]]`.
-/// Also gives the verb, if the path has one.
+/// Splits `/api/VERSION` or `/apis/GROUP/VERSION`, followed by
+/// `[/watch|/proxy][/namespaces/NS]/RESOURCE[/NAME[/SUB]]`. Also returns the verb, if the path contains one.
 fn split(path: &str) -> Option<(Spans, Option<&'static str>)> {
     let mut offset = path.len() - path.trim_start_matches('/').len();
-    // An empty segment within the path counts as one.
+    // An empty segment in the middle of the path counts as a segment.
     let mut segments = path.trim_matches('/').split('/').map(|segment| {
         let span = offset..offset + segment.len();
         offset = span.end + 1;

@@ -1,6 +1,6 @@
-//! What sort of connection and patience a request needs.
+//! Classifying requests by the connection and the timeout that they need.
 //!
-//! A header can change it, so it decides neither who may do what nor what is audited.
+//! A header can change the kind, so the kind must not affect authorization or auditing.
 
 use http::{Version, header, request::Parts};
 
@@ -8,13 +8,13 @@ use super::{headers::list_items, info::RequestInfo};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RequestKind {
-    /// One that the apiserver answers within its own timeout.
+    /// A request that the apiserver answers within its own timeout.
     Plain,
     Watch,
     Log,
-    /// To a pod, a service, a node or the profiler, which may take any time over it.
+    /// A request to a pod, a service, a node or the profiler, which may take any amount of time.
     Proxied,
-    /// exec, attach, cp, port-forward, or a watch over WebSocket.
+    /// An upgraded connection: exec, attach, cp, port-forward, or a watch over WebSocket.
     Tunnel,
 }
 
@@ -37,13 +37,14 @@ impl RequestKind {
         self != Self::Plain
     }
 
-    /// Whether it counts against the apiserver's limit on requests in flight, which exempts the long-running ones.
-    /// A watch does until its first objects are written.
+    /// Returns whether the request occupies a seat under API Priority and Fairness, which exempts
+    /// long-running requests. A watch occupies a seat until its initial objects are written.
     pub fn takes_a_seat(self) -> bool {
         matches!(self, Self::Plain | Self::Watch)
     }
 
-    /// A plain request counts among the open streams only for a reply that is large or of unknown length.
+    /// Returns the kind's label in the metrics. A plain request counts as an open stream only if its response
+    /// is large or has an unknown length.
     pub fn label(self) -> &'static str {
         match self {
             Self::Plain => "reply",
@@ -55,8 +56,8 @@ impl RequestKind {
     }
 }
 
-/// Whether the request asks to switch protocols. That never holds for h2c, through which later requests would
-/// reach a server with nobody checking them.
+/// Returns whether the request asks to switch protocols. An upgrade to h2c is ignored, because later requests
+/// on that connection would reach a server without being checked.
 fn asks_for_upgrade(head: &Parts) -> bool {
     head.version == Version::HTTP_11
         && head.headers.contains_key(header::UPGRADE)

@@ -1,4 +1,4 @@
-//! What can be read from a caller's request before anyone is known.
+//! Parsing a caller's request before authentication, and removing the headers that must not be forwarded.
 
 mod backlog;
 pub mod bearer;

@@ -1,4 +1,4 @@
-//! The far end of a client's connection.
+//! The state that all requests on one client connection share.
 
 use std::net::SocketAddr;
 

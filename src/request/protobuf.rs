@@ -1,4 +1,4 @@
-//! The envelope around an object in Kubernetes' protobuf encoding.
+//! The envelope of an object in Kubernetes' protobuf encoding.
 
 use prost::Message;
 

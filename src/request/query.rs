@@ -1,8 +1,8 @@
-//! A query, read as Go reads it.
+//! Parsing a query string as Go does.
 
 use percent_encoding::percent_decode_str;
 
-/// The values of the parameter `name`, leaving out the pairs that Go cannot read.
+/// Returns the values of the parameter `name`, skipping the pairs that Go cannot parse.
 pub fn query_values(query: &str, name: &str) -> impl Iterator<Item = String> {
     let decode = |text: &str| percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into_owned();
     let readable = query.split('&').filter(|pair| !pair.contains(';') && has_whole_escapes(pair));
@@ -11,12 +11,13 @@ pub fn query_values(query: &str, name: &str) -> impl Iterator<Item = String> {
     pairs.filter(move |(key, _)| is_named(key)).map(move |(_, value)| decode(value))
 }
 
-/// Whether the first value of `name` says yes. Any but `0` and `false` does, even an empty one.
+/// Returns whether the first value of `name` is true. Every value except `0` and `false` is true, even an
+/// empty one.
 pub fn query_flag(query: &str, name: &str) -> bool {
     query_values(query, name).next().is_some_and(|value| value != "0" && value.to_uppercase() != "FALSE")
 }
 
-/// Whether two hexadecimal digits follow every `%`.
+/// Returns whether two hexadecimal digits follow every `%`.
 pub fn has_whole_escapes(text: &str) -> bool {
     let is_escape =
         |rest: &[u8]| rest.get(..2).is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit));

@@ -1,17 +1,19 @@
-//! The headers that an apiserver believes of a front proxy, and that a caller must therefore not send.
+//! The headers that an apiserver trusts from a front proxy, and that a caller therefore must not send.
 //!
-//! They are nearly always `X-Remote-*`, which never pass. But its flags can name others beside those.
+//! These are nearly always `X-Remote-*`, which the proxy always removes. The apiserver's `--requestheader-*`
+//! flags can name other headers too.
 
 use http::HeaderName;
 use serde_json::Value;
 
-/// The ConfigMap in which the apiservers publish those flags, and its namespace.
+/// The namespace and name of the ConfigMap in which the apiservers publish those flags.
 pub const REQUEST_HEADER_SETTINGS: (&str, &str) = ("kube-system", "extension-apiserver-authentication");
 
-/// What is known of them.
+/// The proxy's knowledge of which headers the apiserver trusts.
 #[derive(Debug, Default, PartialEq)]
 pub enum TrustedHeaders {
-    /// Any header may be one, but for those that Kubernetes' own clients send.
+    /// The flags are unknown, so any header may be trusted except those that Kubernetes clients normally
+    /// send.
     #[default]
     Unknown,
     Published {
@@ -21,7 +23,7 @@ pub enum TrustedHeaders {
 }
 
 impl TrustedHeaders {
-    /// Reads the `data` of [`REQUEST_HEADER_SETTINGS`], in which each value is a list in JSON.
+    /// Parses the `data` of [`REQUEST_HEADER_SETTINGS`], in which each value is a JSON list.
     pub fn decode(data: &Value) -> Self {
         let list = |key: &str| match data[format!("requestheader-{key}")].as_str() {
             Some(json) => serde_json::from_str::<Option<Vec<String>>>(&json.to_ascii_lowercase())
@@ -51,7 +53,7 @@ impl TrustedHeaders {
     }
 }
 
-/// Whether kubectl, a client library, a browser or the proxy itself sends the header.
+/// Returns whether kubectl, a client library, a browser or the proxy itself normally sends the header.
 fn is_ordinary(header: &str) -> bool {
     matches!(
         header,

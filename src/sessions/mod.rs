@@ -1,7 +1,9 @@
-//! Open execs, attaches and port-forwards, which each replica publishes as objects of our own.
+//! Sessions, which are open execs, attaches and port-forwards. Each replica publishes its sessions as custom
+//! resources.
 //!
-//! Replicas never talk to each other. One that has sessions renews one of them every few seconds, which vouches for all.
-//! Those of a replica that has fallen silent are no longer listed, and any other replica deletes them.
+//! Replicas never contact each other. A replica with open sessions renews one of them every few seconds, as a
+//! heartbeat for all. When a replica's heartbeat stops, its sessions are no longer listed, and any other
+//! replica deletes them.
 
 mod open;
 mod publisher;

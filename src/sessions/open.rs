@@ -1,4 +1,5 @@
-//! The sessions of this replica. Opening and closing one only takes a lock.
+//! The open sessions of this replica. Opening or closing a session only takes a mutex, and never waits for
+//! the apiserver.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -19,7 +20,7 @@ struct Entry {
     end: SetOnce<Refusal>,
 }
 
-/// A guard that keeps a session listed.
+/// A guard that keeps a session in the list until the guard is dropped.
 pub struct Listed {
     entry: Arc<Entry>,
     sessions: Arc<OpenSessions>,
@@ -37,7 +38,7 @@ impl OpenSessions {
         self.open.lock().iter().map(|(id, entry)| (id.clone(), entry.session.clone())).collect()
     }
 
-    /// Ends a session, if it is one of ours.
+    /// Ends a session, if it belongs to this replica.
     pub(super) fn end(&self, id: &str, reason: &str) {
         let Some(entry) = self.open.lock().get(id).cloned() else { return };
         let separator = if reason.is_empty() { "" } else { ": " };
@@ -47,7 +48,7 @@ impl OpenSessions {
 }
 
 impl Listed {
-    /// Returns when somebody has asked for the session to end.
+    /// Waits until an administrator asks for the session to end.
     pub async fn ended(&self) -> Refusal {
         self.entry.end.wait().await.clone()
     }

@@ -1,4 +1,4 @@
-//! Keeping the stored sessions true, off the request path.
+//! The background task that keeps the `AceSession` objects in step with this replica's open sessions.
 
 use std::{
     collections::HashMap,
@@ -29,16 +29,16 @@ use crate::{
 };
 
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
-/// The rest after a pass, in which changes gather.
+/// The pause after each pass, during which changes accumulate.
 const REST: Duration = Duration::from_millis(50);
-/// How long the watch has to show an object that we wrote, before it counts as deleted.
+/// How long the watch may take to show a newly written object before the object counts as deleted.
 const ECHO: Duration = Duration::from_secs(2);
-/// How many writes one pass makes, so that a backlog holds up no renewal, and how many at once.
+/// The number of writes in one pass. The limit keeps a backlog from delaying the heartbeat.
 const MAX_WRITES: usize = 64;
 const WRITES_IN_FLIGHT: usize = 4;
-/// How many deletions are made at once when a replica stops, and has little time.
+/// The number of concurrent deletions during shutdown, when time is short.
 const WITHDRAWALS_IN_FLIGHT: usize = 32;
-/// How current the watch is kept. Nobody's access depends on it.
+/// The maximum age of the watched sessions. No access decision depends on them.
 const MAX_AGE: Duration = Duration::from_secs(300);
 
 static FAILURES: LogThrottle = LogThrottle::per_second(1);
@@ -46,9 +46,10 @@ static FAILURES: LogThrottle = LogThrottle::per_second(1);
 pub struct Publisher {
     api: Api,
     table: SessionTable,
-    /// Those of our sessions that may be stored, and when each was last written.
+    /// This replica's sessions that may be stored, with the time of each one's last write.
     written: Mutex<HashMap<String, Instant>>,
-    /// Each other replica's last renewal, and when we first saw it. Their clocks are not ours to trust.
+    /// Each replica's last renewal time, and when this replica first saw that value. Other replicas' clocks
+    /// are not trusted.
     heard: Mutex<HashMap<String, (Timestamp, Instant)>>,
 }
 
@@ -64,7 +65,8 @@ impl Publisher {
         Self { api: ace.of(SESSIONS), table, written: Mutex::default(), heard: Mutex::default() }
     }
 
-    /// Publishes while ACE is switched on. Once `stop` is cancelled, it deletes all that it has published, and returns.
+    /// Publishes sessions while ACE is switched on. When `stop` is cancelled, deletes everything that was
+    /// published and returns.
     pub async fn run(self, mut is_enabled: watch::Receiver<bool>, stop: CancellationToken) {
         let (_max_age, max_age) = watch::channel(MAX_AGE);
         while stop.run_until_cancelled(is_enabled.wait_for(|&is_on| is_on)).await.is_some_and(|on| on.is_ok())
@@ -79,7 +81,8 @@ impl Publisher {
         }
     }
 
-    /// Makes passes until `is_over`. None is abandoned halfway, or an object could be created after its deletion.
+    /// Reconciles in passes until `is_over`. A pass is never cancelled, because an object could then be
+    /// created after its deletion.
     async fn keep_true(&self, is_over: impl Fn() -> bool, stop: &CancellationToken) {
         while !is_over() {
             let freshness = &self.table.freshness;
@@ -93,14 +96,15 @@ impl Publisher {
                 let has_failed = !self.carry_out(writes, WRITES_IN_FLIGHT).await;
                 sleep(if has_failed { LONGEST_SLEEP } else { REST }).await;
             } else {
-                // What we could not hear was not silence.
+                // A heartbeat that was missed while the watch was down does not show that the other replica
+                // has stopped.
                 self.heard.lock().clear();
             }
             stop.run_until_cancelled(timeout(LONGEST_SLEEP, self.table.open.changed.notified())).await;
         }
     }
 
-    /// What is due for this replica's sessions, the most urgent first.
+    /// Returns the pending writes for this replica's sessions, most urgent first.
     fn own_writes(&self) -> Vec<Write> {
         let open = self.table.open.all();
         let records = self.table.records.lock();
@@ -117,7 +121,7 @@ impl Publisher {
         renewal.into_iter().chain(missing).chain(closed).collect()
     }
 
-    /// The stored sessions for which nobody vouches any more.
+    /// Returns the stored sessions of replicas whose heartbeat has stopped.
     fn abandoned(&self) -> Vec<String> {
         let records = self.table.records.lock();
         let written = self.written.lock();
@@ -135,7 +139,7 @@ impl Publisher {
         abandoned.map(|session| session.id.clone()).collect()
     }
 
-    /// Makes the writes, and says whether all of them worked.
+    /// Performs the writes, and returns whether all succeeded.
     async fn carry_out(&self, writes: Vec<Write>, in_flight: usize) -> bool {
         let outcomes = stream::iter(writes).map(|write| self.write(write)).buffer_unordered(in_flight);
         let failure = outcomes.collect::<Vec<_>>().await.into_iter().find_map(Result::err);
@@ -150,7 +154,7 @@ impl Publisher {
     async fn write(&self, write: Write) -> Result<(), ApiError> {
         match write {
             Write::Create(session) => {
-                // Noted first, since a write that gets no answer may still happen.
+                // The write is recorded first, because a write that gets no response may still succeed.
                 self.written.lock().insert(session.id.clone(), Instant::now());
                 match self.api.create(&session.id, Published::encode(&session)).await {
                     Err(error) if error.is(StatusCode::CONFLICT) => Ok(()),
@@ -164,7 +168,8 @@ impl Publisher {
             }
             Write::Delete(id) => {
                 let deleted = self.api.delete(&id, None).await;
-                // What may not be deleted is given up, or the list of them would only grow.
+                // A forbidden deletion is abandoned, because the list of pending deletions would otherwise
+                // grow without bound.
                 if deleted.as_ref().err().is_none_or(|error| error.is(StatusCode::FORBIDDEN)) {
                     self.written.lock().remove(&id);
                 }

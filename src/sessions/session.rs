@@ -1,4 +1,4 @@
-//! An `AceSession`.
+//! Reading and writing an `AceSession`.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -13,18 +13,18 @@ use crate::{
 
 pub const SESSIONS: Resource = Resource::own("AceSession", "acesessions");
 pub(super) const RENEWAL_INTERVAL: Duration = Duration::from_secs(8);
-/// How long after its last renewal a replica counts as gone.
+/// How long after its last renewal a replica counts as stopped.
 pub(super) const SILENCE: Duration = Duration::from_secs(30);
 
-/// Who is connected to what. The command is left out, since it may hold a secret.
+/// The user and the target of a session. The command is omitted, because it may contain a secret.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Session {
-    /// The object's name, and the request's audit id.
+    /// The object's name, which is also the request's audit id.
     pub id: String,
     /// `exec`, `attach` or `portforward`.
     pub kind: String,
-    /// `None` in what release 0.1 stored for a token that was passed through.
+    /// The user's name. Release 0.1 stored none for a token that was passed through.
     pub user: Option<String>,
     pub login_name: Option<String>,
     pub acting_as: Option<String>,
@@ -35,18 +35,18 @@ pub struct Session {
     pub container: Option<String>,
     pub started_at: Timestamp,
     pub replica: String,
-    /// The name of its file.
+    /// The file name of the session's recording.
     pub recording: Option<String>,
 }
 
-/// A session as it is stored.
+/// The stored form of a session.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Published {
     #[serde(rename = "spec")]
     pub session: Session,
     pub renewed_at: Timestamp,
-    /// Set by whoever wants it ended: their reason, which may be empty.
+    /// The reason for ending the session, which may be empty. `session end` sets this field.
     pub end: Option<String>,
 }
 
@@ -65,7 +65,7 @@ impl Session {
         }
     }
 
-    /// The caller, as people know them.
+    /// Describes the caller by user name and login name.
     pub fn who(&self) -> String {
         self.user
             .as_ref()
@@ -93,7 +93,7 @@ impl Published {
     }
 }
 
-/// When each replica last vouched for its sessions.
+/// Returns the time of each replica's last renewal.
 pub(super) fn last_renewals<'a>(all: impl Iterator<Item = &'a Arc<Published>>) -> HashMap<String, Timestamp> {
     let mut latest = HashMap::<String, Timestamp>::new();
     for published in all {

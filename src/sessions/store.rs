@@ -1,4 +1,4 @@
-//! Listing and ending sessions, for commands that run once.
+//! Listing and ending sessions, for the `session` command.
 
 use std::time::Duration;
 
@@ -31,9 +31,9 @@ pub enum SessionError {
 }
 
 pub struct SessionListing {
-    /// Oldest first.
+    /// The open sessions, oldest first.
     pub open: Vec<Session>,
-    /// How many more are stored by replicas that have fallen silent.
+    /// The number of stored sessions whose replicas have stopped.
     pub abandoned: usize,
 }
 
@@ -51,7 +51,7 @@ pub async fn list(ace: &AceApi) -> Result<SessionListing, SessionError> {
     Ok(SessionListing { abandoned: listed.records.len() - open.len(), open })
 }
 
-/// Asks for a session to end, and waits until its replica has withdrawn it.
+/// Asks for a session to end, and waits until its replica has deleted the object.
 pub async fn end(ace: &AceApi, id: &str, reason: &str) -> Result<Session, SessionError> {
     let api = ace.of(SESSIONS);
     let failed = |error| SessionError::Api("end the session", error);

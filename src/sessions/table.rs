@@ -17,7 +17,7 @@ pub(super) struct SessionTable {
 }
 
 impl SessionTable {
-    /// Acts on a request to end at once, so that it waits for no write.
+    /// Ends a session as soon as the request is seen, without waiting for the publisher's next pass.
     fn heed(&self, published: &Published) {
         if let Some(reason) = &published.end {
             self.open.end(&published.session.id, reason);

@@ -1,11 +1,11 @@
-//! What the admin port asks of the command that it reports on.
+//! The interface between a long-running command and its admin port.
 
 use super::scrape::Scrape;
 
 pub trait Health: Send + Sync + 'static {
-    /// What keeps the process from being ready, a line each.
+    /// Returns one line for each reason why the process is not ready.
     fn problems(&self) -> Vec<String>;
 
-    /// Adds its metrics to one scrape.
+    /// Adds the command's metrics to `scrape`.
     fn export(&self, scrape: &mut Scrape);
 }

@@ -1,4 +1,4 @@
-//! What a command that checks tokens counts as it serves.
+//! The counters of the commands that authenticate requests: `serve` and `webhook`.
 
 use std::{sync::OnceLock, time::Duration};
 
@@ -19,13 +19,13 @@ pub enum CredentialKind {
     Passthrough,
 }
 
-/// Each kind's label, in the same order.
+/// The label of each [`CredentialKind`], in the order of its variants.
 const CREDENTIAL_KINDS: [&str; 5] = ["token", "jwt", "sign_in", "certificate", "passthrough"];
 
-/// One proxy's or webhook's counts. They outlast every reload.
+/// The metrics of one proxy or webhook. They keep their values across reloads.
 pub struct Metrics {
     pub requests: Requests,
-    /// By [`CredentialKind`].
+    /// The counters are indexed by [`CredentialKind`].
     authentications: [Counter; CREDENTIAL_KINDS.len()],
     pub refusals: Counters,
     pub open_streams: OpenCounts,
@@ -72,8 +72,8 @@ impl Metrics {
             .into_iter()
             .zip(&self.authentications)
             .map(|(kind, count)| (Labels::of("kind", kind), count.get()));
-        scrape.labelled_counters("authentications", "Requests whose credential was taken", by_kind);
-        scrape.counters("refusals", "Requests refused here", &self.refusals);
+        scrape.labelled_counters("authentications", "Requests whose credential was accepted", by_kind);
+        scrape.counters("refusals", "Requests that the proxy itself refused", &self.refusals);
         scrape.add(
             "open_streams",
             "Open watches, logs, tunnels and large replies",
@@ -97,13 +97,14 @@ impl Metrics {
             "Times that a session could not be recorded in full",
             &self.recording_gaps,
         );
-        scrape.add("recordings_deleted", "Recordings deleted to make room", self.recordings_deleted.clone());
+        scrape.add("recordings_deleted", "Recordings deleted to free disk space", self.recordings_deleted.clone());
     }
 }
 
 pub struct Requests {
     by_code: Family<[(&'static str, u16); 1], Counter>,
-    /// `by_code`, resolved once for each code: a lookup in the family takes a lock and a hash.
+    /// The counters of `by_code`, cached for each code because a lookup in the family takes a lock and a
+    /// hash.
     resolved: Box<[OnceLock<Counter>]>,
     duration: Histogram,
 }

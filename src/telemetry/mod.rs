@@ -1,4 +1,4 @@
-//! Metrics, readiness, and keeping the log readable.
+//! Metrics, readiness, and rate limiting of log lines.
 
 mod health;
 mod metrics;

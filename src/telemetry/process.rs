@@ -1,4 +1,4 @@
-//! The metrics that every Prometheus client has of its process.
+//! The standard `process_*` metrics of Prometheus clients.
 
 use std::fs;
 
@@ -20,7 +20,7 @@ impl ProcessMetrics {
         Self { started: Timestamp::now() }
     }
 
-    /// Exports them. What needs `/proc` is left out where there is none.
+    /// Adds the metrics to `scrape`. Those that come from `/proc` are omitted if `/proc` is not mounted.
     pub fn export(&self, scrape: &mut Scrape) {
         let version = Labels::of("version", env!("CARGO_PKG_VERSION"));
         scrape.labelled_gauges("build_info", "Always 1; the label is the version", [(version, 1)]);
@@ -47,7 +47,7 @@ impl ProcessMetrics {
             ),
             (
                 "process_max_fds",
-                "The limit on them",
+                "The limit on open file descriptors",
                 getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok()),
             ),
         ];

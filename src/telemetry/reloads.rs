@@ -1,10 +1,10 @@
-//! How the attempts to apply one source's changed files have gone.
+//! Counting the successful and failed reloads of one configuration source.
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Reloads {
     pub succeeded: u64,
     pub failed: u64,
-    /// The last change could not be applied.
+    /// Whether the most recent change could not be applied.
     pub is_failing: bool,
 }
 

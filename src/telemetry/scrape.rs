@@ -1,6 +1,7 @@
-//! One answer to `/metrics`.
+//! Building one response to `/metrics`.
 //!
-//! It is put together anew each time, so a gauge is read from the state that it describes and is kept nowhere.
+//! The response is built anew for each scrape, so a gauge is read from the state that it describes and is not
+//! stored.
 
 use std::{sync::atomic::AtomicU64, time::Duration};
 
@@ -90,7 +91,7 @@ impl Scrape {
         let family = Family::<Vec<(&'static str, String)>, M>::default();
         for (Labels(labels), value) in values {
             if labels.is_empty() {
-                // A family would write it with empty braces.
+                // A family would encode an unlabelled series with empty braces.
                 let alone = M::default();
                 set(&alone, value);
                 return self.add(name, help, alone);

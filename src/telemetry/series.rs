@@ -1,10 +1,14 @@
-//! Metrics with labels. Those that count requests take only `&'static str`, so no user, token or path can become a label.
+//! Metrics with labels.
+//!
+//! The metrics that count requests accept only `&'static str` values, so that no user, token or path can
+//! become a label.
 
 use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
 
 pub(super) type Labelled<M, const LABELS: usize> = Family<[(&'static str, &'static str); LABELS], M>;
 
-/// The labels of one series, for values that are known only at run time. Give it none that a caller chooses.
+/// The labels of one series, for values that are known only at run time. The values must never come from a
+/// caller.
 #[derive(Clone, Default)]
 pub struct Labels(pub(super) Vec<(&'static str, String)>);
 
@@ -14,13 +18,13 @@ impl Labels {
     }
 
     pub fn and(&self, name: &'static str, value: &str) -> Self {
-        // The encoder escapes nothing.
+        // The encoder of prometheus-client does not escape label values.
         let value = value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
         Self([&self.0[..], &[(name, value)]].concat())
     }
 }
 
-/// One counter for each combination of label values. Clones count together.
+/// One counter for each combination of label values. Clones share their counters.
 #[derive(Clone)]
 pub struct Counters<const LABELS: usize = 1> {
     names: [&'static str; LABELS],
@@ -36,7 +40,7 @@ impl<const LABELS: usize> Counters<LABELS> {
         self.add(values, 1);
     }
 
-    /// Shows a series before its first count: one that first appears at 1 shows no increase.
+    /// Creates a series at zero. Prometheus sees no increase in a series that first appears at 1.
     pub fn start_at_zero(&self, values: [&'static str; LABELS]) {
         self.add(values, 0);
     }
@@ -48,7 +52,7 @@ impl<const LABELS: usize> Counters<LABELS> {
     }
 }
 
-/// How many things are open, for each value of one label.
+/// A gauge of open connections or streams for each value of one label.
 pub struct OpenCounts {
     name: &'static str,
     pub(super) family: Labelled<Gauge, 1>,
@@ -66,7 +70,7 @@ impl OpenCounts {
     }
 }
 
-/// A guard that counts as open for as long as it lives.
+/// A guard that decrements its gauge when it is dropped.
 pub struct Counted(Gauge);
 
 impl Drop for Counted {

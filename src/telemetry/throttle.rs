@@ -1,4 +1,4 @@
-//! Keeping lines that strangers can cause from flooding the log.
+//! Rate limiting of the log lines that unauthenticated clients can cause.
 
 use std::{
     num::NonZeroU32,
@@ -10,7 +10,7 @@ use std::{
 
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 
-/// Seconds' worth of lines that may come at once.
+/// The size of a burst, as a multiple of the lines per second.
 const BURST_SECONDS: NonZeroU32 = NonZeroU32::new(10).expect("not zero");
 
 pub struct LogThrottle {
@@ -25,8 +25,8 @@ impl LogThrottle {
         Self { per_second, limiter: OnceLock::new(), suppressed: AtomicU64::new(0) }
     }
 
-    /// Asks to write a line. `Some` if a line may be written. It holds how many were not since the last, if
-    /// any.
+    /// Returns `Some` if a line may be written now. The inner value is the number of lines that were
+    /// suppressed since the last line, if any were.
     pub fn admit(&self) -> Option<Option<u64>> {
         let quota =
             Quota::per_second(self.per_second).allow_burst(self.per_second.saturating_mul(BURST_SECONDS));

@@ -1,8 +1,8 @@
-//! Trusted authorities, and verifying a chain against them as Go does.
+//! Trusted CA certificates, and verifying a chain against them as Go does.
 //!
-//! webpki builds and checks the path. But it takes a trust anchor for a bare name and key, and ignores what an
-//! intermediate's key may be used for, whereas Go, and so the apiserver, holds every signer to its dates and
-//! extensions. Each path that webpki finds is put to those checks too.
+//! webpki builds and checks the path. However, webpki treats a trust anchor as only a name and a key, and
+//! ignores the key usage of an intermediate. Go, and therefore the apiserver, checks the dates and extensions
+//! of every signer. This module applies those checks to each path that webpki finds.
 
 use std::{cell::RefCell, time::Duration};
 
@@ -20,11 +20,11 @@ use super::{
     provider::PROVIDER,
 };
 
-/// The certificates of a CA file, or of the system.
+/// The CA certificates from a file or from the system's trust store.
 #[derive(Debug, Default)]
 pub struct Authorities {
     certificates: Vec<CertificateDer<'static>>,
-    /// One for each certificate, in the same order.
+    /// The trust anchor of each certificate, in the same order.
     anchors: Vec<TrustAnchor<'static>>,
     is_system: bool,
 }
@@ -52,7 +52,7 @@ impl Authorities {
         Ok(())
     }
 
-    /// The certificates, unless they are the system's.
+    /// Returns the certificates if they came from a file, and nothing for the system's trust store.
     pub fn in_file(&self) -> &[CertificateDer<'static>] {
         if self.is_system { &[] } else { &self.certificates }
     }
@@ -61,7 +61,7 @@ impl Authorities {
         &self.anchors
     }
 
-    /// The subjects of those that can vouch for nobody else, each with the reason.
+    /// Returns the subject of each certificate that cannot sign others, with the reason.
     pub fn unfit(&self, purpose: Purpose, now: Timestamp) -> Vec<(String, Defect)> {
         let defect = |fields: X509Certificate<'_>| {
             Some((fields.subject().to_string(), may_sign(&fields, 0, purpose, now).err()?))
@@ -69,7 +69,8 @@ impl Authorities {
         self.certificates.iter().filter_map(inspect).filter_map(defect).collect()
     }
 
-    /// Verifies a chain at `now`, and says until when that holds. The server's name is not checked here.
+    /// Verifies a chain at `now`, and returns the time until which the chain is valid. The server's name is
+    /// not checked here.
     pub fn verify(
         &self,
         leaf: &CertificateDer<'_>,
@@ -83,7 +84,7 @@ impl Authorities {
         if shown.any(|fields| fields.raw_serial().first().is_some_and(|byte| byte & 0x80 != 0)) {
             return Err(Distrust::NegativeSerial);
         }
-        // Go takes a certificate that is itself listed, though it be a CA's, or none.
+        // Go accepts a certificate that is itself in the trusted set, whether or not it is a CA.
         if self.certificates.contains(leaf) {
             return is_usable(&fields, purpose, now).map_err(Distrust::Listed);
         }
@@ -112,7 +113,7 @@ impl Authorities {
         );
         match (found.map(drop), last_verdict.into_inner()) {
             (Ok(()), Some(Ok(signers_end))) => match dates(&fields).1 {
-                // webpki counts whole seconds.
+                // webpki compares whole seconds, so it accepts a certificate for up to a second too long.
                 end if end < now => Err(Distrust::Expired(end)),
                 end => Ok(end.min(signers_end)),
             },
@@ -122,14 +123,15 @@ impl Authorities {
         }
     }
 
-    /// Checks each signer on a path, and says when the first of them expires.
+    /// Checks each signer on a path, and returns the earliest expiry among the signers.
     fn check_signers(
         &self,
         path: &VerifiedPath<'_>,
         purpose: Purpose,
         now: Timestamp,
     ) -> Result<Timestamp, Distrust> {
-        // By address: a CA that was renewed with its key has the same anchor as before.
+        // Anchors are compared by address, because a CA that was renewed with the same key has an equal
+        // anchor.
         let root = self.anchors.iter().position(|anchor| std::ptr::eq(anchor, path.anchor()));
         let root = &self.certificates[root.ok_or(Distrust::UnknownIssuer)?];
         let intermediates = path.intermediate_certificates().map(|certificate| certificate.der());
@@ -144,7 +146,7 @@ impl Authorities {
     }
 }
 
-/// Checks a signer that has `below` intermediates under it, and says when it expires.
+/// Checks a signer that has `below` intermediates under it, and returns the signer's expiry.
 fn may_sign(
     fields: &X509Certificate<'_>,
     below: usize,
@@ -152,7 +154,7 @@ fn may_sign(
     now: Timestamp,
 ) -> Result<Timestamp, Defect> {
     match fields.basic_constraints().map_err(|_| Defect::Damaged)?.map(|extension| extension.value) {
-        // Roots from before extensions are still about.
+        // Roots that predate X.509 extensions are still in use.
         None if fields.version() != X509Version::V3 => {}
         Some(constraints) if constraints.ca => {
             if constraints.path_len_constraint.is_some_and(|most| below > most as usize) {
@@ -167,7 +169,8 @@ fn may_sign(
     is_usable(fields, purpose, now)
 }
 
-/// Checks what holds for a signer and for a listed certificate alike, and says when it expires.
+/// Makes the checks that apply both to a signer and to a directly trusted certificate, and returns the
+/// certificate's expiry.
 fn is_usable(fields: &X509Certificate<'_>, purpose: Purpose, now: Timestamp) -> Result<Timestamp, Defect> {
     let (start, end) = dates(fields);
     if now < start {

@@ -1,4 +1,4 @@
-//! TLS towards an apiserver.
+//! TLS for outbound connections, such as those to an apiserver.
 
 use std::sync::Arc;
 
@@ -22,11 +22,11 @@ use super::{
     provider::PROVIDER,
 };
 
-/// Whose signature on the server's certificate is good enough.
+/// The way in which a server's certificate is verified.
 #[derive(Clone, Debug)]
 pub enum Trust {
     Roots(Arc<Authorities>),
-    /// A kubeconfig's `insecure-skip-tls-verify`.
+    /// Any certificate is accepted, as with a kubeconfig's `insecure-skip-tls-verify`.
     Anyone,
 }
 
@@ -43,7 +43,8 @@ impl Trust {
         Self::Roots(Arc::new(Authorities::system()))
     }
 
-    /// Checks the chain of a session that was resumed, and so not verified: it may have expired since.
+    /// Verifies the chain of a resumed session. rustls does not verify that chain, which may have expired
+    /// since the first handshake.
     pub fn check_resumed(&self, session: &ClientConnection) -> Result<(), Distrust> {
         let (Self::Roots(roots), Some(HandshakeKind::Resumed)) = (self, session.handshake_kind()) else {
             return Ok(());
@@ -53,8 +54,8 @@ impl Trust {
         roots.verify(leaf, intermediates, Purpose::Server, Timestamp::now()).map(drop)
     }
 
-    /// A client's TLS config. Each config has its own session cache, so one without `identity` never resumes
-    /// a session that had one.
+    /// Returns a client config. Each config has its own session cache, so a config without `identity` never
+    /// resumes a session that had a client certificate.
     pub fn config(&self, identity: Option<Arc<CertifiedKey>>) -> ClientConfig {
         let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
             .with_safe_default_protocol_versions()

@@ -1,4 +1,4 @@
-//! Why a certificate is not trusted, in words that say what to do about it.
+//! Certificate verification errors, with messages that say how to fix them.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use rustls::{CertificateError, OtherError, pki_types::UnixTime};
 
 use super::pem::timestamp;
 
-/// Why a chain was refused.
+/// The reason why a certificate chain was rejected.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Distrust {
     #[error("no trusted CA signed the certificate")]
@@ -25,12 +25,12 @@ pub enum Distrust {
     #[error("the certificate has a negative serial number, which Kubernetes refuses: reissue it")]
     NegativeSerial,
     #[error(
-        "the certificate, or one that signed it, is X.509 v1, which Kubernetes takes and ace-proxy does not: \
+        "the certificate, or one that signed it, is X.509 v1, which Kubernetes accepts and ace-proxy does not: \
          reissue it with any extension, such as extendedKeyUsage={0}"
     )]
     Version1(Purpose),
     #[error(
-        "the certificate is marked as a CA, which Kubernetes takes and ace-proxy does not: \
+        "the certificate is marked as a CA, which Kubernetes accepts and ace-proxy does not: \
          reissue it with basicConstraints=CA:FALSE, or list it in the CA file itself"
     )]
     MarkedAsCa,
@@ -43,7 +43,7 @@ pub enum Distrust {
     Other(String),
 }
 
-/// What keeps a certificate from vouching for others, or for itself.
+/// A property that prevents a certificate from being trusted or from signing others.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum Defect {
     #[error("expired at {0}")]
@@ -64,7 +64,7 @@ pub enum Defect {
     Damaged,
 }
 
-/// Which end of a connection a certificate is shown for.
+/// The side of the connection that presents a certificate.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum Purpose {
     #[error("clientAuth")]
@@ -78,7 +78,7 @@ impl Distrust {
         use webpki::Error;
         let moment = |time: UnixTime| timestamp(time.as_secs().try_into().unwrap_or(i64::MAX));
         match error {
-            // A signature fails where a CA was made anew under its old name.
+            // The signature is invalid when a CA has been recreated under its old name.
             Error::UnknownIssuer | Error::InvalidSignatureForPublicKey => Self::UnknownIssuer,
             Error::CertExpired { not_after, .. } => Self::Expired(moment(not_after)),
             Error::CertNotValidYet { not_before, .. } => Self::NotYetValid(moment(not_before)),
@@ -90,19 +90,19 @@ impl Distrust {
         }
     }
 
-    /// The error for a handshake. It decides the alert, which is all that the peer learns.
+    /// Converts the error for rustls. The result determines the TLS alert, which is all that the peer learns.
     pub(super) fn into_tls_error(self, purpose: Purpose) -> rustls::Error {
         match (self, purpose) {
             (Self::UnknownIssuer, _) => CertificateError::UnknownIssuer.into(),
             (Self::Expired(_), Purpose::Client) => CertificateError::Expired.into(),
             (other, Purpose::Client) => CertificateError::Other(OtherError(Arc::new(other))).into(),
-            // The only variant that prints its cause as text.
+            // This is the only variant of `rustls::Error` that displays its cause as text.
             (other, Purpose::Server) => rustls::Error::Other(OtherError(Arc::new(other))),
         }
     }
 }
 
-/// A failed handshake's cause, for the log.
+/// Describes the cause of a failed handshake, for the log.
 pub fn handshake_cause(error: &rustls::Error) -> String {
     match error {
         rustls::Error::InvalidCertificate(CertificateError::Other(cause)) => cause.to_string(),

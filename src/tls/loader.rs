@@ -1,4 +1,4 @@
-//! Reading the files that the `tls` and `admin.tls` sections name.
+//! Loading the files that the `tls` and `admin.tls` sections refer to.
 
 use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
@@ -16,20 +16,21 @@ use crate::{
     util::files::Files,
 };
 
-/// A problem, and the config key that it belongs to.
+/// A problem with the TLS settings, and the config key that it belongs to.
 #[derive(Debug, PartialEq)]
 pub struct TlsError {
     pub key: String,
     pub problem: String,
 }
 
-/// Loads the TLS files. A file that has gone bad under an unchanged name keeps its last good content, so a
-/// half-written key holds up no change of client CA, nor the reverse.
+/// A loader of TLS files. If a file becomes invalid while its path stays the same, the loader keeps the
+/// file's last valid content. A half-written key therefore does not delay a change of the client CA, nor the
+/// reverse.
 pub struct TlsLoader<'a> {
     pub files: &'a mut Files,
     pub last_good: Option<&'a TlsContents>,
     pub contents: TlsContents,
-    /// What was wrong with the files whose last good content was kept.
+    /// The errors of the files whose last valid content was kept.
     pub stale: Vec<TlsError>,
     pub warnings: Vec<String>,
 }
@@ -66,7 +67,8 @@ impl<'a> TlsLoader<'a> {
         Ok(pair)
     }
 
-    /// Loads the policy for client certificates, and says when the first of its authorities expires.
+    /// Loads the policy for client certificates, and returns it with the earliest expiry of its CA
+    /// certificates.
     pub(super) fn clients(
         &mut self,
         section: &str,
@@ -83,7 +85,7 @@ impl<'a> TlsLoader<'a> {
             self.or_last_good(loaded, self.last_good.and_then(|good| good.authorities.get(file)))?;
         self.contents.authorities.insert(file.clone(), authorities.clone());
         for (subject, defect) in authorities.unfit(Purpose::Client, Timestamp::now()) {
-            self.warnings.push(format!("{key}: {subject:?} {defect}, so it vouches for nobody else"));
+            self.warnings.push(format!("{key}: {subject:?} {defect}, so it cannot sign client certificates"));
         }
         let expires = earliest_expiry(authorities.in_file());
         Ok((ClientPolicy::new(requirement, authorities), Some(expires)))
@@ -116,7 +118,7 @@ impl<'a> TlsLoader<'a> {
     }
 }
 
-/// Refuses a certificate that has expired, in place of one that has not.
+/// Refuses to replace a valid certificate with an expired one.
 fn unless_worse(
     section: &str,
     new: Arc<CertifiedKey>,

@@ -1,4 +1,4 @@
-//! Certificates, cipher suites, and the rustls configs made from them.
+//! Certificates, cipher suites, and the rustls configs that are built from them.
 
 mod authorities;
 pub mod client;

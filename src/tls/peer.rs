@@ -1,5 +1,5 @@
-//! The client certificate of an open connection, judged by the rules in force now rather than
-//! those at its handshake.
+//! The client certificate of an open connection. The certificate is verified against the current policy,
+//! which may have changed since the handshake.
 
 use std::sync::Arc;
 
@@ -23,7 +23,8 @@ use crate::{
 /// The attribute of a subject that Kubernetes reads as the uid.
 const UID_OID: &str = "1.3.6.1.4.1.57683.2";
 
-/// How long a certificate stays refused unexamined, so that a stray one costs nothing on each request.
+/// How long a failed verification is cached, so that an untrusted certificate is not verified again on each
+/// request.
 const DISTRUST_LASTS: SignedDuration = SignedDuration::from_secs(10);
 
 pub struct PeerCertificate {
@@ -31,13 +32,14 @@ pub struct PeerCertificate {
     was_asked_for: bool,
 }
 
-/// Whoever showed a certificate.
+/// A certificate that a client presented.
 pub struct ClientCertificate {
     /// The common name, the organizations and the uid, as the apiserver reads them.
     pub claims: Result<Arc<Claims>, IdentityError>,
     leaf: CertificateDer<'static>,
     intermediates: Vec<CertificateDer<'static>>,
-    /// Signatures are checked again only under another policy, or once the verdict has run out.
+    /// The cached result. The signatures are verified again only when the policy changes or the result
+    /// expires.
     verified: Mutex<Option<Verified>>,
 }
 
@@ -49,7 +51,7 @@ struct Verified {
 }
 
 impl ClientCertificate {
-    /// When the first certificate on its path expires.
+    /// Returns the earliest expiry on the certificate's path.
     pub fn expires_at(&self) -> Timestamp {
         self.verified.lock().as_ref().map_or(Timestamp::MIN, |verified| verified.until)
     }
@@ -76,8 +78,8 @@ impl ClientCertificate {
 }
 
 impl PeerCertificate {
-    /// Takes the `chain` from a handshake that `policy` completed. It does not count as verified: a resumed
-    /// session brings its chain along unchecked.
+    /// Takes the `chain` from a handshake that was made under `policy`. The chain does not count as verified,
+    /// because rustls does not verify the chain of a resumed session.
     pub fn new(chain: Option<&[CertificateDer<'static>]>, policy: &Arc<ClientPolicy>) -> Self {
         let certificate = chain.and_then(|chain| {
             let (leaf, intermediates) = chain.split_first()?;
@@ -92,7 +94,7 @@ impl PeerCertificate {
         Self { certificate, was_asked_for: policy.requirement != Requirement::None }
     }
 
-    /// What the chain takes, here and in rustls.
+    /// Returns the memory that the chain occupies, here and in rustls.
     pub fn bytes(&self) -> usize {
         let chain = self.certificate.iter().flat_map(|shown| shown.intermediates.iter().chain([&shown.leaf]));
         2 * chain.map(|certificate| certificate.len()).sum::<usize>()
@@ -102,12 +104,13 @@ impl PeerCertificate {
         self.certificate.is_some()
     }
 
-    /// Whether a new handshake might bring a certificate that this one never asked for.
+    /// Returns whether `policy` asks for a client certificate and this connection's handshake did not.
     pub fn predates(&self, policy: &ClientPolicy) -> bool {
         !self.was_asked_for && policy.requirement != Requirement::None
     }
 
-    /// Whether the connection was in good standing, and no longer is. A new handshake may bring a better certificate.
+    /// Returns whether the connection was acceptable earlier and no longer is. The client may present a valid
+    /// certificate in a new handshake.
     pub fn has_lapsed(&self, policy: &Arc<ClientPolicy>, now: Timestamp) -> bool {
         let is_stray = |certificate: &ClientCertificate| {
             policy.requirement == Requirement::Optional && !certificate.was_ever_trusted()
@@ -115,7 +118,7 @@ impl PeerCertificate {
         self.check(policy, now).is_err() && !self.certificate.as_ref().is_some_and(is_stray)
     }
 
-    /// Checks the certificate of a request. Where it is optional, it does not matter to a request that `has_token`.
+    /// Checks the certificate for one request. An optional certificate is ignored if the request has a token.
     pub fn beside(
         &self,
         has_token: bool,
@@ -129,7 +132,8 @@ impl PeerCertificate {
         }
     }
 
-    /// The verified certificate, if there is one, or why this connection may no longer be used.
+    /// Returns the verified certificate, if there is one, or the reason why this connection may no longer be
+    /// used.
     pub fn check(
         &self,
         policy: &Arc<ClientPolicy>,
@@ -159,7 +163,7 @@ impl PeerCertificate {
 
 fn subject(leaf: &CertificateDer<'_>) -> Result<Claims, IdentityError> {
     let parsed = pem::inspect(leaf).ok_or(IdentityError::Empty("certificate's subject"))?;
-    // What is not text reads as empty, which no name may be. Go takes the last common name.
+    // A value that is not text is read as empty, which is not a valid name. Go uses the last common name.
     let user = parsed.subject().iter_common_name().last().map(text);
     let groups = parsed.subject().iter_organization().map(text);
     let id = format!("X509SHA256={}", hex::encode(digest(&SHA256, leaf)));
@@ -175,7 +179,8 @@ fn subject(leaf: &CertificateDer<'_>) -> Result<Claims, IdentityError> {
     }
 }
 
-/// An attribute's value, also in the encodings of Windows' and older CAs. Empty if it is not text.
+/// Decodes an attribute's value, including the encodings that Windows and older CAs use. Returns an empty
+/// string if the value is not text.
 fn text(attribute: &AttributeTypeAndValue<'_>) -> String {
     let bytes = attribute.as_slice();
     match (attribute.attr_value().tag(), bytes.as_chunks()) {
@@ -183,7 +188,7 @@ fn text(attribute: &AttributeTypeAndValue<'_>) -> String {
             let units: Vec<_> = pairs.iter().copied().map(u16::from_be_bytes).collect();
             String::from_utf16(units.strip_suffix(&[0]).unwrap_or(&units)).unwrap_or_default()
         }
-        // In practice it holds UTF-8, or else Latin-1.
+        // In practice a TeletexString holds UTF-8 or Latin-1.
         (Tag::TeletexString, _) => str::from_utf8(bytes)
             .map_or_else(|_| bytes.iter().copied().map(char::from).collect(), String::from),
         _ => attribute.as_str().unwrap_or_default().into(),

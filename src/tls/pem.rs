@@ -1,4 +1,4 @@
-//! Certificates and keys out of PEM text. No error here quotes its input.
+//! Parsing certificates and keys from PEM text. No error in this module quotes its input.
 
 use std::sync::Arc;
 
@@ -42,7 +42,7 @@ impl Certificates {
         Ok(Self(all))
     }
 
-    /// Leaves out the damaged certificates, as Go does with a client's authorities.
+    /// Parses the certificates and skips the damaged ones, as Go does with a client's CA bundle.
     pub fn parse_intact(pem: &str) -> Result<Self, PemError> {
         let is_intact = |certificate: &CertificateDer<'_>| {
             inspect(certificate).is_some() && webpki::anchor_from_trusted_cert(certificate).is_ok()
@@ -60,7 +60,8 @@ impl Certificates {
     pub fn with_key(self, pem: &str) -> Result<Arc<CertifiedKey>, PemError> {
         let key = PrivateKeyDer::from_pem_slice(pem.as_bytes()).map_err(|_| PemError::NoKey)?;
         let key = PROVIDER.key_provider.load_private_key(key).map_err(|_| PemError::UnsupportedKey)?;
-        // rustls' own check refuses X.509 v1, which many hand-made client certificates still are.
+        // The key is compared here because rustls' own check rejects X.509 v1, which many client certificates
+        // still use.
         let leaf = inspect(&self.0[0]).ok_or(PemError::DamagedCertificate)?;
         if key.public_key().is_some_and(|public| public.as_ref() != leaf.public_key().raw) {
             return Err(PemError::Mismatch);
@@ -77,13 +78,14 @@ pub fn earliest_expiry(chain: &[CertificateDer<'_>]) -> Timestamp {
     chain.iter().filter_map(inspect).map(|fields| dates(&fields).1).min().unwrap_or(Timestamp::MAX)
 }
 
-/// When a certificate begins and ends.
+/// Returns the start and end of a certificate's validity.
 pub fn dates(fields: &X509Certificate<'_>) -> (Timestamp, Timestamp) {
     let validity = fields.validity();
     (timestamp(validity.not_before.timestamp()), timestamp(validity.not_after.timestamp()))
 }
 
-/// A certificate's time. The customary "never", the end of 9999, is just past jiff's range.
+/// Converts a certificate's time. The end of 9999, which customarily means "never", is just past jiff's
+/// range.
 pub(super) fn timestamp(seconds: i64) -> Timestamp {
     Timestamp::from_second(seconds).unwrap_or(Timestamp::MAX)
 }

@@ -1,4 +1,4 @@
-//! What is asked of client certificates.
+//! Verifying client certificates during the handshake.
 
 use std::sync::Arc;
 
@@ -15,12 +15,13 @@ use webpki::{EndEntityCert, RawPublicKeyEntity};
 use super::{authorities::Authorities, distrust::Purpose, pem::inspect, provider::PROVIDER};
 use crate::config::Requirement;
 
-/// The rules for a handshake, which are kept so that open connections can be judged again.
+/// The requirements on client certificates. The policy is kept after the handshake so that open connections
+/// can be checked again.
 #[derive(Debug)]
 pub struct ClientPolicy {
     pub requirement: Requirement,
     pub(super) authorities: Arc<Authorities>,
-    /// What a client chooses its certificate by.
+    /// The CA names that are sent to the client, which uses them to choose a certificate.
     subjects: Vec<DistinguishedName>,
 }
 
@@ -51,7 +52,8 @@ impl ClientCertVerifier for ClientPolicy {
         intermediates: &[CertificateDer<'_>],
         _now: UnixTime,
     ) -> Result<ClientCertVerified, rustls::Error> {
-        // As at the apiserver, each request judges it, so that a token works beside a stray one.
+        // As at the apiserver, an optional certificate is verified for each request, so that a token still
+        // works beside an untrusted certificate.
         if self.requirement == Requirement::Optional {
             return Ok(ClientCertVerified::assertion());
         }
@@ -89,14 +91,14 @@ impl ClientCertVerifier for ClientPolicy {
     }
 }
 
-/// The key of a certificate that webpki will not read, such as one of X.509 version 1. Nothing will trust that certificate,
-/// but its holder may finish the handshake, and show a token.
+/// Returns the public key of a certificate that webpki cannot parse, such as an X.509 v1 certificate. The
+/// certificate is never trusted, but the client may finish the handshake and then send a token.
 fn unreadable_certificates_key(certificate: &CertificateDer<'_>) -> Option<SubjectPublicKeyInfoDer<'static>> {
     EndEntityCert::try_from(certificate).err()?;
     Some(inspect(certificate)?.public_key().raw.to_vec().into())
 }
 
-/// Verifies a TLS 1.2 signature by such a key.
+/// Verifies a TLS 1.2 signature with the key of a certificate that webpki cannot parse.
 fn by_bare_key(
     message: &[u8],
     certificate: &CertificateDer<'_>,

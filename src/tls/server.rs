@@ -1,4 +1,4 @@
-//! TLS for the two listeners.
+//! The TLS configuration of the proxy port and the admin port.
 
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ use super::{
 };
 use crate::config::{Config, Requirement, TlsVersion};
 
-/// Built anew on every reload, session cache included.
+/// The TLS configuration of one port. Each reload builds a new one, with a new session cache.
 pub struct ServerTls {
     pub config: Arc<ServerConfig>,
     pub clients: Arc<ClientPolicy>,
@@ -35,10 +35,10 @@ impl ServerTls {
         let warnings = &mut loader.warnings;
         if !lacking.is_empty() {
             warnings
-                .push(format!("tls.cipherSuites: left out, as ace-proxy lacks them: {}", lacking.join(", ")));
+                .push(format!("tls.cipherSuites: these suites are ignored, because ace-proxy lacks them: {}", lacking.join(", ")));
         }
         if tls.min_version == Some(TlsVersion::Legacy) {
-            warnings.push("tls.minVersion: ace-proxy speaks nothing below TLS 1.2".into());
+            warnings.push("tls.minVersion: ace-proxy supports no version below TLS 1.2".into());
         }
         let fits_key = |suite: &SupportedCipherSuite| {
             suite.tls13().is_none() && suite.usable_for_signature_algorithm(pair.key.algorithm())
@@ -53,8 +53,8 @@ impl ServerTls {
         Ok(built)
     }
 
-    /// The admin port's TLS. `None` in mode `none`. The handshake never insists on a client certificate:
-    /// probes have none.
+    /// Builds the admin port's TLS configuration, or returns `None` in mode `none`. The handshake never
+    /// requires a client certificate, because kubelet probes have none.
     pub fn for_admin(config: &Config, loader: &mut TlsLoader<'_>) -> Result<Option<Self>, TlsError> {
         let tls = &config.admin.tls;
         if tls.mode == Requirement::None {

@@ -1,10 +1,10 @@
-//! Cipher suite names, as Rancher's users write them, into rustls' suites.
+//! Translating IANA's and Go's cipher suite names into rustls' suites.
 
 use rustls::SupportedCipherSuite;
 
 use super::provider::PROVIDER;
 
-/// Suites that Go has and rustls leaves out on purpose: CBC, RC4, 3DES and static RSA.
+/// The suites that Go has and that rustls deliberately omits: CBC, RC4, 3DES and static RSA.
 const LACKING: [&str; 16] = [
     "TLS_RSA_WITH_RC4_128_SHA",
     "TLS_RSA_WITH_3DES_EDE_CBC_SHA",
@@ -35,11 +35,12 @@ pub enum SuiteError {
 #[derive(Debug)]
 pub struct SuiteSelection {
     pub suites: Vec<SupportedCipherSuite>,
-    /// Named, but not to be had. The list is an allowlist, so leaving them out weakens nothing.
+    /// The suites that were named but that rustls lacks. The setting is an allowlist, so omitting them
+    /// weakens nothing.
     pub lacking: Vec<String>,
 }
 
-/// Selects the cipher suites. As in Go, `names` govern TLS 1.2 only, and an empty list means all.
+/// Selects the cipher suites. As in Go, `names` apply only to TLS 1.2, and an empty list selects all suites.
 pub fn select(names: &[String]) -> Result<SuiteSelection, SuiteError> {
     let all = &PROVIDER.cipher_suites;
     if names.is_empty() {

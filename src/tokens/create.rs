@@ -1,7 +1,7 @@
-//! Writing a new token: its Secret, the token, and last its user.
+//! Creating a token: first its Secret, then the token, and last its user.
 //!
-//! The user comes last because other tokens may come to rely on it, so that write is the one that
-//! cannot safely be undone. Until the caller is given the secret, the token lets nobody in.
+//! The user is written last because that write cannot safely be undone: other tokens may come to depend on
+//! the user. The token is unusable until the secret has been printed.
 
 use http::StatusCode;
 use jiff::Timestamp;
@@ -22,18 +22,18 @@ use crate::{
     util::names::random_hex,
 };
 
-/// How our tokens' names begin. Rancher never gives its own this prefix.
+/// The prefix of local tokens' names. Rancher never uses this prefix.
 const NAME_PREFIX: &str = "ace-";
 
 pub struct Issued {
     pub name: String,
-    /// `NAME:SECRET`.
+    /// The whole token, as `NAME:SECRET`.
     pub bearer: SecretString,
     pub groups: Vec<String>,
     pub expires_at: Option<Timestamp>,
-    /// Why `--replace-groups` could not reach the user's other tokens.
+    /// The error, if `--replace-groups` could not update the user's other tokens.
     pub stale_tokens: Option<ApiError>,
-    /// The user, if they were made for this token.
+    /// The user's name, if the user was created for this token.
     pub new_user: Option<String>,
     pub login_name: Option<String>,
 }
@@ -45,7 +45,7 @@ enum Write {
 }
 
 pub async fn create(ace: &AceApi, request: &TokenRequest) -> Result<Issued, CreateError> {
-    // Making a token takes no right to list them.
+    // A 403 is tolerated, because creating a token does not require the permission to list tokens.
     let siblings = Siblings::list(ace, &request.user).await;
     let remembered = match &siblings {
         Ok(siblings) => siblings.groups(),
@@ -75,7 +75,7 @@ pub async fn create(ace: &AceApi, request: &TokenRequest) -> Result<Issued, Crea
     }
     let records = [(SECRETS, hash), (TOKENS, token)];
 
-    // A dry run first, since whoever lacks a right to write may also lack the right to clean up.
+    // A dry run comes first, because a caller who may not write may also be unable to clean up.
     for (resource, fields) in &records {
         add(ace, *resource, &name, fields, Write::DryRun).await?;
     }
@@ -115,7 +115,7 @@ pub async fn create(ace: &AceApi, request: &TokenRequest) -> Result<Issued, Crea
     }
 }
 
-/// Takes back a token that could not be handed over, with its user if that was made for it.
+/// Deletes a token that could not be printed, and its user if the user was created for that token.
 pub async fn withdraw(ace: &AceApi, issued: &Issued) -> Result<(), ApiError> {
     discard(ace, &issued.name).await?;
     match &issued.new_user {
@@ -124,7 +124,8 @@ pub async fn withdraw(ace: &AceApi, issued: &Issued) -> Result<(), ApiError> {
     }
 }
 
-/// Deletes the token and its Secret. It tries both, as a write that got no answer may still have happened.
+/// Deletes the token and its Secret. Both are attempted, because a write that got no response may still have
+/// succeeded.
 async fn discard(ace: &AceApi, name: &str) -> Result<(), ApiError> {
     let tokens = ace.of(TOKENS);
     let secrets = ace.of(SECRETS);
@@ -132,7 +133,7 @@ async fn discard(ace: &AceApi, name: &str) -> Result<(), ApiError> {
     token.and(secret).map(drop)
 }
 
-/// Judges the user afresh, and again if somebody else writes it at the same moment.
+/// Plans and writes the user, and retries if another client writes the same user concurrently.
 async fn settle_user(
     ace: &AceApi,
     request: &TokenRequest,
@@ -148,7 +149,7 @@ async fn settle_user(
     }
 }
 
-/// Whether somebody else wrote the user first, or Rancher deleted them.
+/// Returns whether another client wrote the user first, or Rancher deleted the user.
 fn is_race(error: &CreateError) -> bool {
     matches!(error, CreateError::Api(_, _, error) if error.is(StatusCode::CONFLICT) || error.is(StatusCode::NOT_FOUND))
 }

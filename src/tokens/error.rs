@@ -1,4 +1,4 @@
-//! Why no token was made.
+//! The errors of `token create`.
 
 use crate::{
     config::Namespace,

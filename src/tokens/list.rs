@@ -1,4 +1,4 @@
-//! What may be shown of each token.
+//! Listing tokens with their states, without any secret or hash.
 
 use std::time::Duration;
 
@@ -40,14 +40,14 @@ pub enum ListError {
     Ambiguous(#[from] Ambiguous),
 }
 
-/// Which tokens to show.
+/// The conditions that select which tokens are listed.
 #[derive(Default)]
 pub struct Filter {
     /// A user name, a login name or a principal.
     pub user: Option<String>,
-    /// Empty for all.
+    /// The states to list, or all states if this is empty.
     pub states: Vec<String>,
-    /// A token that was never used counts from its creation.
+    /// The minimum time since the last use. A token that was never used counts from its creation.
     pub unused_for: Option<Duration>,
 }
 
@@ -58,9 +58,10 @@ pub struct Summary {
     pub name: String,
     pub user: Option<String>,
     pub login_name: Option<String>,
-    /// `active` exactly if the proxy takes the token, `unknown` if that cannot be told, or else what stops it.
+    /// `active` exactly if the proxy accepts the token, `unknown` if that cannot be determined, and otherwise
+    /// the reason for the refusal.
     pub state: &'static str,
-    /// What is wrong, where the state does not say it all.
+    /// An explanation, where the state alone is not enough.
     pub problem: Option<String>,
     pub expires_at: Option<Timestamp>,
     pub last_used_at: Option<Timestamp>,
@@ -72,13 +73,13 @@ pub struct Summary {
 
 #[derive(Default)]
 pub struct Listing {
-    /// In order of name.
+    /// The tokens, sorted by name.
     pub tokens: Vec<Summary>,
-    /// Says that the filter's user is unknown.
+    /// A message if the filter's user is unknown.
     pub unknown_user: Option<String>,
-    /// Why the tokens could be judged only by their own records.
+    /// The error, if Secrets or users could not be read and only the tokens themselves were validated.
     pub unreadable: Option<UnreadableResource>,
-    /// Why a token that is shown as active may be locked.
+    /// The error, if the locks could not be read. A token that is listed as active may then be locked.
     pub unreadable_locks: Option<ApiError>,
 }
 
@@ -112,7 +113,7 @@ pub async fn list(ace: &AceApi, filter: &Filter, allow_reserved: &[String]) -> R
     Ok(listing)
 }
 
-/// Lists the tokens alone.
+/// Lists only the tokens, without their Secrets and users.
 pub(super) async fn all_tokens(ace: &AceApi) -> Result<Inventory, ListError> {
     Inventory::of_tokens(ace).await.map_err(|error| match error.cause {
         cause if cause.is(StatusCode::NOT_FOUND) => ListError::NoCrd,
@@ -124,7 +125,7 @@ fn has_tokens(inventory: &Inventory, user: &str) -> bool {
     inventory.tokens.values().any(|token| *token.record.user == *user)
 }
 
-/// Keeps only the tokens of the user whom `typed` names. If it names nobody, returns the line that says so.
+/// Keeps only the tokens of the user that `typed` refers to. Returns a message if there is no such user.
 pub(super) fn keep_users(
     inventory: &mut Inventory,
     people: &People,
@@ -135,7 +136,7 @@ pub(super) fn keep_users(
     Ok(user.is_none().then(|| people.explain_not_found(typed)))
 }
 
-/// A token's state, and its problem.
+/// Returns a token's state and an explanation.
 fn judge(
     inventory: &Inventory,
     stored: &Stored<Token>,

@@ -1,4 +1,4 @@
-//! Making, listing and revoking tokens by hand, in the form that Rancher gives them.
+//! Creating, listing and revoking tokens without Rancher, in the format that Rancher uses.
 
 mod create;
 mod error;

@@ -1,4 +1,4 @@
-//! What a new token is to be. Everything here is judged without the cluster.
+//! The parameters of a new token. They are validated without contacting the cluster.
 
 use std::{str::FromStr, sync::Arc, time::Duration};
 
@@ -14,7 +14,7 @@ const LONGEST_LIFETIME: Duration = Duration::from_hours(36_500 * 24);
 
 pub struct TokenRequest {
     pub user: String,
-    /// Empty leaves an existing user's groups as they are.
+    /// The user's groups. If this is empty, an existing user keeps their groups.
     pub groups: Vec<String>,
     pub replace_groups: bool,
     pub allow_reserved: Vec<String>,
@@ -23,13 +23,14 @@ pub struct TokenRequest {
 }
 
 impl TokenRequest {
-    /// Whether the proxy would let this user in with these groups.
+    /// Checks that the proxy would accept this user with these groups.
     pub fn admit(&self, groups: &[String]) -> Result<(), IdentityError> {
         Identity::admit(Arc::new(Claims::new(&self.user, groups)?), &self.allow_reserved).map(drop)
     }
 }
 
-/// A user's attributes are kept in an object of the same name, which limits what a user can be called.
+/// Parses a user name. The name must be a valid object name, because the user's attribute is named after the
+/// user.
 pub fn parse_user(text: &str) -> Result<String, &'static str> {
     if text.starts_with("system:") {
         return Err("names under system: are reserved for Kubernetes");
@@ -52,7 +53,7 @@ pub enum Lifetime {
 }
 
 impl Lifetime {
-    /// When the token ends: in whole seconds, as Rancher writes it, and never early.
+    /// Returns the token's expiry, rounded up to whole seconds as Rancher writes it.
     pub fn end(self, now: Timestamp) -> Option<Timestamp> {
         let Self::For(duration) = self else { return None };
         let end = now.saturating_add(duration).unwrap_or(Timestamp::MAX);

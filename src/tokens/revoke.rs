@@ -1,4 +1,5 @@
-//! Deleting a token and its Secret. The user stays: its groups were not ours to remove.
+//! Deleting a token and its Secret. The user is kept, because Rancher or other tokens may need the user's
+//! groups.
 
 use crate::{
     config::Namespace,
@@ -21,13 +22,14 @@ pub enum RevokeError {
 }
 
 pub struct Revoked {
-    /// A mirror would bring it back.
+    /// Whether a mirror wrote the token, and so would restore it.
     pub was_mirrored: bool,
-    /// A Secret of the same name holds something else, and was left.
+    /// Whether a Secret of the same name was kept because it holds other data.
     pub spared_secret: bool,
 }
 
-/// Revokes a token. The token goes first: that ends access, whichever of the two holds the hash.
+/// Revokes a token. The token is deleted before its Secret, because that ends access wherever the hash is
+/// stored.
 pub async fn revoke(ace: &AceApi, name: &TokenName) -> Result<Revoked, RevokeError> {
     let token_error = |error| RevokeError::Token(name.clone(), error);
     let secret_error = |error| RevokeError::Secret(name.clone(), error);
@@ -38,7 +40,8 @@ pub async fn revoke(ace: &AceApi, name: &TokenName) -> Result<Revoked, RevokeErr
     };
 
     let Some(token) = tokens.get(name.as_str()).await.map_err(token_error)? else {
-        // What an interrupted `create` or `revoke` left. With no token to go by, only our label is proof.
+        // An interrupted `create` or `revoke` can leave a Secret behind. Without a token, only the label
+        // shows that the Secret is ace-proxy's.
         let secret = secrets.get(name.as_str()).await.ok().flatten().filter(is_from_token_create);
         delete_secret(secret.ok_or_else(|| RevokeError::Unknown(name.clone(), ace.namespace.clone()))?)
             .await?;

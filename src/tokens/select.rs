@@ -1,4 +1,4 @@
-//! Choosing the tokens that one command revokes.
+//! Selecting the tokens that `token revoke --user` and `token prune` delete.
 
 use jiff::Timestamp;
 
@@ -16,7 +16,7 @@ pub enum SelectError {
     Unknown(String),
 }
 
-/// The tokens of the user whom `typed` names, and that user as people know them.
+/// Returns a description of the user that `typed` refers to, and that user's tokens.
 pub async fn of_user(ace: &AceApi, typed: &str) -> Result<(String, Vec<TokenName>), SelectError> {
     let mut inventory = all_tokens(ace).await?;
     let people = People::list(ace).await;
@@ -27,7 +27,7 @@ pub async fn of_user(ace: &AceApi, typed: &str) -> Result<(String, Vec<TokenName
     Ok((people.describe(user), names(&inventory, |_| true)))
 }
 
-/// The tokens that `token create` made and that have expired. A mirror removes its own.
+/// Returns the expired tokens that `token create` made. A mirror removes its own expired tokens.
 pub async fn expired_local(ace: &AceApi) -> Result<Vec<TokenName>, ListError> {
     let inventory = all_tokens(ace).await?;
     let now = Timestamp::now();

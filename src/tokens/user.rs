@@ -1,7 +1,7 @@
-//! What a new token means for its user.
+//! Planning the change to the user when a token is created.
 //!
-//! Groups belong to the user. For a user of our own they are kept twice: in an attribute, which
-//! kube-api-auth reads and Rancher deletes, and in each of their tokens.
+//! Groups belong to the user. A local user's groups are stored twice: in the user attribute, which
+//! kube-api-auth reads but Rancher deletes, and in each of the user's tokens.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -21,20 +21,20 @@ use crate::{
 pub(super) enum UserChange {
     None,
     Create,
-    /// Only if the user is still at the resource version that was read.
+    /// The groups are replaced, provided that the user still has this resource version.
     ReplaceGroups(String),
 }
 
 pub(super) struct UserPlan {
     pub change: UserChange,
-    /// The groups that the user then has.
+    /// The user's groups after the change.
     pub groups: Vec<String>,
-    /// No mirror wrote the user, so the token keeps the groups itself.
+    /// Whether no mirror wrote the user, so that the token must store the groups itself.
     pub is_local: bool,
     pub login_name: Option<String>,
 }
 
-/// The user's tokens that keep their own groups, oldest first.
+/// The user's tokens that store their own groups, oldest first.
 pub(super) struct Siblings(Vec<(String, Vec<String>)>);
 
 impl Siblings {
@@ -53,7 +53,7 @@ impl Siblings {
         Ok(Self(tokens.into_iter().map(|(name, token)| (name.into(), token.1.clone())).collect()))
     }
 
-    /// The groups of a user whose attribute is gone.
+    /// Returns the groups of the newest token, which apply if the user's attribute is gone.
     pub fn groups(&self) -> Option<&[String]> {
         self.0.last().map(|(_, groups)| groups.as_slice())
     }
@@ -70,7 +70,7 @@ impl Siblings {
     }
 }
 
-/// Reads the user, and says what must happen to them. `remembered` are their groups by their other tokens.
+/// Reads the user and decides how to change it. `remembered` are the groups in the user's other tokens.
 pub(super) async fn plan_user(
     ace: &AceApi,
     request: &TokenRequest,
@@ -104,7 +104,7 @@ pub(super) async fn plan_user(
     Ok(UserPlan { change, groups, is_local, login_name })
 }
 
-/// The user's groups. Reserved ones are judged later, as they may be about to be replaced.
+/// Returns the user's groups. Reserved groups are checked later, because they may be about to be replaced.
 fn usable_groups(object: &Object) -> Result<Vec<String>, CreateError> {
     let name = object.name().to_owned();
     let user = User::decode(object);

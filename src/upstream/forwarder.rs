@@ -1,4 +1,4 @@
-//! The only way for a caller's request to reach the apiserver.
+//! Forwarding callers' requests. This module is the only way for such a request to reach the apiserver.
 
 use std::sync::Arc;
 
@@ -16,21 +16,24 @@ use crate::{
     request::CallersImpersonation,
 };
 
-/// Whom a request is sent for, and how the apiserver is told.
+/// The user on whose behalf a request is sent, and the way in which the apiserver learns who that user is.
 pub enum Delegation {
-    /// By impersonation, with the proxy's own credential. Any `--as` has been reviewed, and is who this is.
+    /// The proxy impersonates the identity with its own credential. If the caller used `--as`, this is the
+    /// authorized target.
     Impersonating(Identity),
-    /// As a front proxy. The apiserver judges `acting_as` as it would the caller's own.
+    /// The proxy acts as a front proxy. The apiserver authorizes `acting_as` with the caller's own
+    /// permissions.
     FrontProxy { front: Arc<FrontProxy>, caller: Identity, acting_as: Option<Box<Claims>> },
 }
 
-/// Connections for callers' requests. Each worker thread has its own, so that a request and its connection stay on one thread.
+/// The connection pools for callers' requests. Each worker thread has its own, so that a request and its
+/// connection stay on one thread.
 pub struct Forwarder {
     upstream: Upstream,
     credentialed: Pool,
     front_proxy: Pool,
-    /// These connections never show the proxy's certificate: the apiserver would let that stand
-    /// in for a bad bearer token.
+    /// The pool for passthrough. Its connections never present the proxy's certificate, because the apiserver
+    /// would authenticate a request with a bad token by that certificate.
     anonymous: Pool,
 }
 
@@ -44,12 +47,12 @@ impl Forwarder {
         }
     }
 
-    /// Another one for the same apiserver, with connections of its own.
+    /// Returns a forwarder for the same apiserver that has its own connections.
     pub fn for_another_thread(&self) -> Self {
         Self::new(self.upstream.clone())
     }
 
-    /// Sends on the proxy's authority.
+    /// Sends a request with the proxy's credential, on behalf of a user.
     pub async fn forward(
         &self,
         delegation: &Delegation,
@@ -66,7 +69,7 @@ impl Forwarder {
         Ok(sent?)
     }
 
-    /// Sends with the caller's own `Authorization`, and nothing of the proxy's.
+    /// Sends a request with the caller's own `Authorization`, and without any credential of the proxy.
     pub async fn pass_through(
         &self,
         authorization: &HeaderValue,
@@ -86,7 +89,7 @@ impl From<UpstreamError> for Refusal {
             UpstreamError::Unreachable(_) => Self::new(Reason::UpstreamUnreachable, error.to_string()),
             UpstreamError::FrontProxy(_) => Self::new(Reason::ProxyCredential, error.to_string()),
 UpstreamError::TooLarge => Self::new(Reason::HeadersTooLarge, error.to_string()),
-// A plugin's or Azure's own words are for the operator.
+// The error text of a plugin or of Azure is logged for the operator, and is not sent to the caller.
             UpstreamError::Credential(why) => Self::new(
                 Reason::ProxyCredential,
                 "the proxy's own credential for the apiserver is at fault, not yours; its log and /readyz say more",

@@ -1,4 +1,4 @@
-//! The certificate with which the proxy names callers in `X-Remote-*`, and how things stand with it.
+//! Front-proxy mode, in which the proxy presents a certificate and names callers in `X-Remote-*` headers.
 
 use std::{sync::Arc, time::Instant};
 
@@ -18,21 +18,21 @@ use crate::{
     net::Dialer,
 };
 
-/// One front-proxy certificate. Whoever holds it can be anybody, so it leaves this module only on a connection
-/// that has been vetted, and only with an [`Identity`].
+/// One front-proxy certificate and its status. The certificate can act as any user, so it is used only on a
+/// connection that has passed the front-proxy probe, and only with an [`Identity`].
 pub struct FrontProxy {
     pair: Arc<CertifiedKey>,
-    /// For the apiserver's present address.
+    /// The dialer for the apiserver's current address.
     dialer: ArcSwapOption<Dialer>,
-    /// Why the last check that was answered failed.
+    /// The error of the last check that the apiserver answered, if that check failed.
     fault: ArcSwapOption<String>,
-    /// Held during a check: when the last one began, and how it went.
+    /// The start time and result of the last check. The lock is held during a check.
     last_check: tokio::sync::Mutex<Option<(Instant, Result<(), UpstreamError>)>>,
     pub trusted_headers: Arc<TrustedHeadersCopy>,
 }
 
 impl FrontProxy {
-    /// The front proxy for `pair`. That is `previous`, if the certificate has not changed.
+    /// Returns the front proxy for `pair`, which is `previous` if the certificate has not changed.
     pub fn new(pair: &Arc<CertifiedKey>, previous: Option<&Arc<Self>>) -> Arc<Self> {
         if let Some(same) = previous.filter(|previous| previous.pair.cert == pair.cert) {
             return same.clone();
@@ -50,7 +50,7 @@ impl FrontProxy {
         self.fault.load().as_deref().cloned().map(UpstreamError::FrontProxy)
     }
 
-    /// Vets a new connection. Those who ask while a check is waiting share the next.
+    /// Probes a new connection. All callers that arrive during one check share the result of the next check.
     pub async fn check(&self, upstream: &Upstream) -> Result<(), UpstreamError> {
         let asked_at = Instant::now();
         let mut last_check = self.last_check.lock().await;
@@ -62,7 +62,7 @@ impl FrontProxy {
         let verdict = Pool::of_front_proxy().vet_one(&dialer).await.map_err(UpstreamError::from);
         match (&verdict, self.fault.load().is_some()) {
             (Ok(()), true) => {
-                info!("the apiserver takes the certificate as a front proxy's again");
+                info!("the apiserver accepts the certificate as a front proxy's again");
                 self.fault.store(None);
             }
             (Err(fault @ UpstreamError::FrontProxy(why)), was_at_fault) => {
@@ -77,7 +77,8 @@ impl FrontProxy {
         verdict
     }
 
-    /// Sends for `caller`. A 401 comes back only if the certificate is known to be good.
+    /// Sends a request on behalf of `caller`. A 401 is returned only if the certificate is known to be
+    /// accepted.
     pub(super) async fn send(
         &self,
         upstream: &Upstream,

@@ -1,4 +1,4 @@
-//! What the rest of the process holds of an apiserver.
+//! The handle through which the rest of the process uses an apiserver and its credential.
 
 use std::{
     sync::{Arc, atomic::Ordering},
@@ -21,18 +21,18 @@ use super::{
 };
 use crate::{identity::Identity, telemetry::Reloads};
 
-/// How long a request waits for the credential to be fetched or looked into.
+/// How long a request waits for the credential to be fetched or checked.
 const CREDENTIAL_PATIENCE: Duration = Duration::from_secs(10);
 const MAX_CREDENTIALS_TRIED: usize = 3;
 
-/// An apiserver, with a credential that is kept current until the last clone is dropped.
+/// A handle to an apiserver. A background task keeps the credential current until the last clone is dropped.
 #[derive(Clone)]
 pub struct Upstream {
     published: Arc<Published>,
     keeper: mpsc::UnboundedSender<Message>,
 }
 
-/// What the metrics say of an upstream.
+/// The state of an upstream that the metrics report.
 pub struct UpstreamStatus {
     pub has_bad_credential: bool,
     pub certificate_expiry: Option<Timestamp>,
@@ -47,36 +47,37 @@ impl Upstream {
         Self { published, keeper }
     }
 
-    /// An upstream that never has a credential.
+    /// Returns an upstream that never has a credential.
     #[cfg(feature = "bench")]
     pub fn detached() -> Self {
         Self { published: Arc::default(), keeper: mpsc::unbounded_channel().0 }
     }
 
-    /// Goes over to another kubeconfig or identity, as soon as that yields a credential.
+    /// Switches to another kubeconfig or identity as soon as that one yields a credential.
     pub fn switch_to(&self, cluster: Cluster) {
         let _ = self.keeper.send(Message::Switch(Box::new(cluster)));
     }
 
-    /// A number that changes when the bearer token is replaced.
+    /// Returns a number that changes whenever the bearer token is replaced.
     pub fn credential_version(&self) -> u64 {
         self.published.credential_version.load(Ordering::Acquire)
     }
 
-    /// Asks the token's supplier for it again, and waits for the answer. It does nothing for a kubeconfig, whose
-    /// files are followed anyway.
+    /// Asks the supplier for the token again, and waits for the answer. This does nothing for a kubeconfig,
+    /// whose files are polled anyway.
     pub async fn read_credential_again(&self) {
         let (reply, done) = oneshot::channel();
         let _ = self.keeper.send(Message::ReadAgain(reply));
         let _ = timeout(CREDENTIAL_PATIENCE, done).await;
     }
 
-    /// A channel that changes when requests may reach another cluster than before.
+    /// Returns a channel that is notified when the route changes, so that requests may reach a different
+    /// cluster.
     pub fn moves(&self) -> watch::Receiver<()> {
         self.published.moves.subscribe()
     }
 
-    /// What keeps the credential from being ready.
+    /// Returns the reason why the credential is not ready, if it is not.
     pub fn problem(&self) -> Option<String> {
         match &*self.published.state.borrow() {
             CredentialState::Starting => Some("waiting for the proxy's own credential".into()),
@@ -93,7 +94,8 @@ impl Upstream {
         }
     }
 
-    /// Waits for the first attempt to get a credential, however long a plugin is allowed to take.
+    /// Waits until the first attempt to obtain a credential has finished, however long a plugin is allowed to
+    /// run.
     pub async fn started(&self) {
         let mut state = self.published.state.subscribe();
         let _ = state.wait_for(|state| !matches!(state, CredentialState::Starting)).await;
@@ -105,11 +107,12 @@ impl Upstream {
         }
         let _ = Box::pin(timeout(CREDENTIAL_PATIENCE, self.started())).await;
         let state = self.published.state.borrow();
-        let why = || state.fault().cloned().unwrap_or_else(|| "it is still being fetched".into());
+        let why = || state.fault().cloned().unwrap_or_else(|| "the credential is still being fetched".into());
         state.session().cloned().ok_or_else(|| UpstreamError::Credential(why()))
     }
 
-    /// Sends with the proxy's credential. A 401 comes back only if that credential is known to be good.
+    /// Sends a request with the proxy's credential. A 401 is returned only if that credential is known to be
+    /// valid.
     pub(super) async fn send(
         &self,
         pool: &Pool,
@@ -131,12 +134,12 @@ impl Upstream {
             }
             match Box::pin(self.investigate(session)).await? {
                 Cause::NotOurs => return Ok(response),
-                // The apiserver's 401 means that nothing was done, so even a write may be sent again.
+                // A 401 from the apiserver means that nothing was done, so even a write may be retried.
                 Cause::Replaced if request.body.is_replayable() && !may_have_acted => {}
                 Cause::Replaced => break,
             }
         }
-        Err(UpstreamError::Credential("it was refused and has just been replaced; try again".into()))
+        Err(UpstreamError::Credential("the credential was refused and has just been replaced; try again".into()))
     }
 
     async fn investigate(&self, session: Arc<Session>) -> Result<Cause, UpstreamError> {
@@ -145,7 +148,7 @@ impl Upstream {
         match timeout(CREDENTIAL_PATIENCE, cause).await {
             Ok(Ok(cause)) => cause,
             _ => {
-                Err(UpstreamError::Credential("it was refused, and a new one is still being fetched".into()))
+                Err(UpstreamError::Credential("the credential was refused, and a new one is still being fetched".into()))
             }
         }
     }

@@ -1,6 +1,7 @@
-//! The one task that fetches, renews and checks the proxy's credential.
+//! The task that fetches, renews and checks the proxy's credential.
 //!
-//! Requests only ever read the result, so a slow plugin stalls no reactor and runs once at a time.
+//! Requests only read the result, so a slow plugin blocks no worker, and only one instance of a plugin runs
+//! at a time.
 
 use std::{
     sync::{Arc, atomic::Ordering},
@@ -26,18 +27,18 @@ use crate::{
 };
 
 const LONGEST_RETRY: Duration = Duration::from_secs(5);
-const REFUSED: &str = "the apiserver refuses it, also after reloading it";
+const REFUSED: &str = "the apiserver refuses the credential, even after a reload";
 
-/// What a 401 turned out to mean.
+/// The cause of a 401 response.
 #[derive(Debug, PartialEq)]
 pub(super) enum Cause {
-    /// It came from something behind the apiserver, such as a proxied Service.
+    /// The response came from a server behind the apiserver, such as a proxied Service.
     NotOurs,
-    /// The credential was refused, and there is a new one.
+    /// The apiserver refused the credential, which has since been replaced.
     Replaced,
 }
 
-/// What the apiserver itself says of a credential.
+/// The apiserver's own answer to a credential.
 #[derive(Clone)]
 enum Probe {
     Accepted,
@@ -47,16 +48,17 @@ enum Probe {
 
 pub(super) enum Message {
     Switch(Box<Cluster>),
-    /// A request was refused by something other than the apiserver. The sender is dropped when the token has been read.
+    /// A server in front of the apiserver refused the token. The sender is dropped when the token has been
+    /// read again.
     ReadAgain(oneshot::Sender<()>),
-    /// A request made with this session got a 401.
+    /// A request that used this credential received a 401.
     Unauthorized(Arc<Session>, oneshot::Sender<Result<Cause, UpstreamError>>),
 }
 
 pub(super) struct Keeper {
     published: Arc<Published>,
     cluster: Cluster,
-    /// Where the last session led.
+    /// The endpoint that the last credential was for.
     route: Option<Arc<Endpoint>>,
     renew_at: Option<Instant>,
     failures: u32,
@@ -90,7 +92,7 @@ impl Keeper {
         }
     }
 
-    /// Handles a batch of messages, whose 401s all share one investigation.
+    /// Handles a batch of messages. All 401s in the batch share one probe.
     async fn handle(&mut self, messages: Vec<Message>) {
         let mut waiting = Vec::new();
         let mut waiting_for_read = Vec::new();
@@ -130,7 +132,8 @@ impl Keeper {
         matches!(*self.published.state.borrow(), CredentialState::Refused(_))
     }
 
-    /// Reads the kubeconfig and its files again, and says whether that worked. A failure leaves the last good ones.
+    /// Reloads the kubeconfig and its files, and returns whether that succeeded. After a failure the last
+    /// valid ones stay in use.
     fn reload(&mut self) -> bool {
         let Some(source) = &self.cluster.source else { return false };
         let mut files = Files::default();
@@ -160,7 +163,7 @@ impl Keeper {
                 Probe::Accepted => info!("the apiserver accepts the proxy's credential again"),
                 Probe::Refused => return self.fail(REFUSED, true, None),
                 Probe::Unanswered(error) => {
-                    return self.fail(&format!("it was refused, and now {error}"), true, None);
+                    return self.fail(&format!("the credential was refused, and now {error}"), true, None);
                 }
             }
         }
@@ -180,7 +183,7 @@ impl Keeper {
     }
 
     fn fail(&mut self, why: &str, after_refusal: bool, delay: Option<Duration>) {
-        // Whoever supplies a token knows better whether its lack matters, and learns of it from each request.
+        // The user of a supplied token sees the error on each request and decides whether to log it.
         let is_ours_to_tell = self.cluster.source.is_some();
         if is_ours_to_tell && (self.failures < 2 || self.failures.is_multiple_of(12)) {
             warn!(error = why, "the proxy has no fresh credential of its own");
@@ -194,7 +197,7 @@ impl Keeper {
     }
 }
 
-/// The state after a failed renewal. A credential that has not been refused stays in use.
+/// Returns the state after a failed renewal. A credential that has not been refused stays in use.
 fn after_failure(state: &CredentialState, why: &str, after_refusal: bool) -> CredentialState {
     match state {
         _ if after_refusal => CredentialState::Refused(why.into()),
@@ -203,7 +206,8 @@ fn after_failure(state: &CredentialState, why: &str, after_refusal: bool) -> Cre
     }
 }
 
-/// What to tell a request that got a 401. Its credential was not probed if it had been replaced already.
+/// Returns the cause for a request that received a 401. `verdict` is `None` if the request's credential had
+/// already been replaced.
 fn cause(verdict: Option<Probe>) -> Result<Cause, UpstreamError> {
     match verdict {
         Some(Probe::Accepted) => Ok(Cause::NotOurs),
@@ -212,8 +216,8 @@ fn cause(verdict: Option<Probe>) -> Result<Cause, UpstreamError> {
     }
 }
 
-/// Asks the apiserver itself. Anyone who can proxy to a pod can produce a 401, and must not be
-/// able to make the proxy unready with it.
+/// Tests the credential on the apiserver itself. Anyone who can proxy to a pod can cause a 401, and must not
+/// be able to make the proxy unready that way.
 async fn probe(session: &Session) -> Probe {
     let mut request = Outbound::probe("/api", Lane::Dedicated);
     let credentials = Credentials::Own(session.authorization.as_ref());
@@ -224,7 +228,8 @@ async fn probe(session: &Session) -> Probe {
     }
 }
 
-/// When to renew: three quarters into what is left of a credential's life, which leaves time to retry.
+/// Returns the time until renewal: three quarters of the credential's remaining lifetime, which leaves time
+/// for retries.
 fn renewal_delay(expires: Timestamp, now: Timestamp) -> Duration {
     match Duration::try_from(expires.duration_since(now)) {
         Ok(left) => (left / 4 * 3).clamp(Duration::from_secs(1), Duration::from_hours(24)),

@@ -1,8 +1,8 @@
-//! The apiserver, and the proxy's own credential for it.
+//! Connections to the apiserver, and the proxy's own credential.
 //!
-//! The credential never leaves this module. It can be used in two ways only: by
-//! [`Upstream::own_service`], for requests that the proxy itself makes, and by
-//! [`Forwarder::forward`], which takes a [`Delegation`] and so an `Identity`.
+//! The credential never leaves this module, and can be used in only two ways: through [`OwnConnections`], for
+//! the proxy's own requests, and through [`Forwarder::forward`], which requires a [`Delegation`] and
+//! therefore an `Identity`.
 
 mod client;
 pub mod credential;

@@ -1,4 +1,4 @@
-//! The proxy's credential, and how things stand with it.
+//! The proxy's current credential and its state.
 
 use std::sync::{Arc, atomic::AtomicU64};
 
@@ -16,7 +16,7 @@ pub enum UpstreamError {
     #[error("the proxy's own credential is at fault, not yours: {0}")]
     Credential(Arc<str>),
     #[error(
-        "with your groups, the headers are over the 1 MiB that the apiserver takes; an administrator can leave some out with upstream.onlyGroups"
+        "with your groups, the headers are over the 1 MiB that the apiserver accepts; an administrator can leave some out with upstream.onlyGroups"
     )]
     TooLarge,
     #[error("the proxy's certificate in upstream.frontProxy is at fault, not your credential: {0}")]
@@ -33,10 +33,10 @@ impl From<SendError> for UpstreamError {
     }
 }
 
-/// One credential, and the means to present it.
+/// One credential, with the dialers that present it.
 pub(super) struct Session {
     pub dialer: Arc<Dialer>,
-    /// Shows no client certificate.
+    /// A dialer that presents no client certificate.
     pub anonymous: Arc<Dialer>,
     pub authorization: Option<HeaderValue>,
 }
@@ -47,9 +47,9 @@ pub(super) enum CredentialState {
     #[default]
     Starting,
     Ready(Arc<Session>),
-    /// None has been had yet, for this reason.
+    /// No credential has been obtained yet, for this reason.
     Unavailable(Arc<str>),
-    /// The apiserver turned down the last one that it saw. The next is tried on it before it is used.
+    /// The apiserver refused the last credential. The next one is tested before it is used.
     Refused(Arc<str>),
 }
 
@@ -69,13 +69,13 @@ impl CredentialState {
     }
 }
 
-/// What the keeper publishes.
+/// The state that the credential manager shares with the handles.
 #[derive(Default)]
 pub(super) struct Published {
     pub state: watch::Sender<CredentialState>,
-    /// Signalled when requests start to take another route.
+    /// A channel that is notified when the route to the apiserver changes.
     pub moves: watch::Sender<()>,
-    /// How often the bearer token has been replaced by another.
+    /// The number of times that the bearer token has been replaced by a different one.
     pub credential_version: AtomicU64,
     pub reloads: Mutex<Reloads>,
 }

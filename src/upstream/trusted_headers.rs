@@ -10,10 +10,11 @@ use tokio::{
 
 use crate::request::{Stripped, TrustedHeaders};
 
-/// For how long after the mode is switched on a request may wait for the first read.
+/// How long after front-proxy mode is switched on a request may wait for the list to be read.
 const FIRST_READ_PATIENCE: Duration = Duration::from_secs(10);
 
-/// The list as it was last read. Until the first read, any unusual header may be on it.
+/// A front proxy's cached list of the headers that the apiserver trusts. Until the list has been read, any
+/// unusual header counts as trusted.
 pub struct TrustedHeadersCopy {
     current: ArcSwap<TrustedHeaders>,
     first_read: SetOnce<()>,
@@ -36,7 +37,8 @@ impl TrustedHeadersCopy {
         let _ = self.first_read.set(());
     }
 
-    /// Removes every header that may be trusted. A request that would lose one waits for the first read.
+    /// Removes every header that the apiserver may trust. A request that would lose a header first waits for
+    /// the list to be read.
     pub(super) async fn remove_from(&self, request: &mut Stripped) {
         if !self.first_read.initialized()
             && request.headers().keys().any(|name| TrustedHeaders::Unknown.may_include(name))

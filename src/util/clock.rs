@@ -1,4 +1,4 @@
-//! Reading the time, from the clocks and from text.
+//! Reading the clocks, and parsing timestamps.
 
 use std::{
     sync::atomic::{AtomicI64, Ordering::Relaxed},
@@ -7,12 +7,12 @@ use std::{
 
 use jiff::{Timestamp, fmt::temporal::Pieces};
 
-/// One reading of both clocks, so that all checks of a request agree on the time.
+/// One reading of both clocks, so that all checks of a request use the same time.
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
-    /// For expiry, which others state in wall time.
+    /// The wall clock, for expiry times that other systems set.
     pub wall: Timestamp,
-    /// For ages and durations, which must not jump.
+    /// The monotonic clock, for ages and durations.
     pub steady: Instant,
 }
 
@@ -21,21 +21,24 @@ impl Now {
         Self { wall: Timestamp::now(), steady: Instant::now() }
     }
 
-    /// The time until `moment`; zero if it has passed.
+    /// Returns the time until `moment`, or zero if `moment` has passed.
     pub fn until(&self, moment: Timestamp) -> Duration {
         moment.duration_since(self.wall).try_into().unwrap_or_default()
     }
 }
 
-/// When a recurring task last ran. It is no part of the value that holds it, so all instances are equal.
+/// The time at which a recurring task last ran.
+///
+/// All instances compare equal, so that this bookkeeping does not affect the equality of the struct that
+/// holds it.
 #[derive(Debug, Default)]
 pub struct LastRun {
     unix_millis: AtomicI64,
 }
 
 impl LastRun {
-    /// Runs `task` if more than `interval` has passed. A task that returns false does not count, and is tried again
-    /// by the next call.
+    /// Runs `task` if more than `interval` has passed since the last run. If `task` returns false, the run
+    /// does not count and the next call tries again.
     pub fn run_if_due(&self, interval: Duration, now: Timestamp, task: impl FnOnce() -> bool) {
         let elapsed = now.as_millisecond().abs_diff(self.unix_millis.load(Relaxed));
         if Duration::from_millis(elapsed) > interval && task() {
@@ -57,7 +60,7 @@ pub fn parse_time(text: &str) -> Option<Timestamp> {
     if !has_zone || bytes.get(10) != Some(&b'T') || bytes.get(16) != Some(&b':') {
         return None;
     }
-    // The customary "never", the last day of 9999, is just past jiff's range.
+    // The last day of 9999, which customarily means "never", is just past jiff's range.
     text.parse().ok().or_else(|| (Pieces::parse(text).ok()?.date().year() == 9999).then_some(Timestamp::MAX))
 }
 

@@ -1,7 +1,7 @@
-//! Reading the files that settings come from, and noticing when they change.
+//! Reading configuration files, and detecting changes to them.
 //!
-//! Changes are found by reading the files again, not by inotify: that sees through the `..data`
-//! symlink swap of a mounted Secret, editors that rename, and network file systems alike.
+//! Changes are detected by polling and not by inotify. Polling works with the `..data` symlink swap of a
+//! mounted Secret, with editors that rename files, and on network file systems.
 
 use std::{
     fs::{self, File},
@@ -12,7 +12,7 @@ use std::{
 
 use aws_lc_rs::digest::{SHA256, digest};
 
-/// How often files are read again. A change applies once two readings in a row agree.
+/// The interval at which files are polled. A change is applied once two polls in a row read the same content.
 pub const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 const MAX_BYTES: u64 = 8 << 20;
@@ -24,10 +24,11 @@ pub struct ReadError {
     cause: io::Error,
 }
 
-/// A digest of a file's content, or why it cannot be read.
+/// A digest of a file's content, or the reason why the file cannot be read.
 type Fingerprint = Result<Vec<u8>, io::ErrorKind>;
 
-/// Remembers what was read through it, failures included.
+/// A file reader that remembers every file that was read through it, even a file that failed, in order to
+/// detect changes.
 #[derive(Clone, Debug, Default)]
 pub struct Files {
     read: Vec<(PathBuf, Fingerprint)>,
@@ -35,13 +36,13 @@ pub struct Files {
 }
 
 impl Files {
-    /// Reads text as people save it: UTF-8 with or without a byte order mark, or UTF-16 with one.
+    /// Reads a text file in UTF-8, with or without a byte order mark, or in UTF-16 with a byte order mark.
     pub fn read(&mut self, path: &Path) -> Result<String, ReadError> {
         let text = decode(self.read_bytes(path)?);
         text.map_err(|_| ReadError { path: path.to_owned(), cause: io::Error::other("it is not UTF-8 text") })
     }
 
-    /// Reads as [`Self::read`] does, but takes any encoding in the comments between PEM blocks.
+    /// Reads a file like [`Self::read`], but accepts any encoding in the comments between PEM blocks.
     pub fn read_pem(&mut self, path: &Path) -> Result<String, ReadError> {
         self.read_bytes(path).map(lossy_text)
     }
@@ -55,7 +56,7 @@ impl Files {
         bytes.map_err(|cause| ReadError { path: path.to_owned(), cause })
     }
 
-    /// Makes it a change when `folder` appears or goes.
+    /// Reports a change from now on whenever `folder` is created or removed.
     pub fn follow_folder(&mut self, folder: &Path) {
         let _ = self.read(folder);
     }
@@ -64,7 +65,8 @@ impl Files {
         self.read.extend(other.read);
     }
 
-    /// Whether a file has changed and then stood still since the last call, so is not being written.
+    /// Returns whether a file has changed and has then stayed the same since the previous call, which
+    /// suggests that the write is complete.
     pub fn poll_changed(&mut self) -> bool {
         let now: Vec<_> = self.read.iter().map(|(path, _)| fingerprint(&read_bounded(path))).collect();
         let changed = !now.iter().eq(self.read.iter().map(|(_, fingerprint)| fingerprint));
@@ -91,12 +93,12 @@ fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// The text in `bytes`, with a stand-in for whatever is not text.
+/// Decodes `bytes`, replacing each invalid sequence with U+FFFD.
 pub fn lossy_text(bytes: Vec<u8>) -> String {
     decode(bytes).unwrap_or_else(|bytes| String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// The text in `bytes`, or else the bytes back.
+/// Decodes `bytes` as text, or returns the bytes if they are not valid text.
 fn decode(bytes: Vec<u8>) -> Result<String, Vec<u8>> {
     let utf8 = |bytes| String::from_utf8(bytes).map_err(|error| error.into_bytes());
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {

@@ -1,4 +1,4 @@
-//! Small tools that know nothing of Kubernetes or Rancher.
+//! General helpers that do not depend on Kubernetes or Rancher.
 
 pub mod clock;
 pub mod files;

@@ -1,4 +1,6 @@
-//! Kubernetes' rules for object names (RFC 1123). A name that passes is safe in a URL path.
+//! Validating and generating names.
+//!
+//! The validation follows Kubernetes' rules for object names (RFC 1123). A valid name is safe in a URL path.
 
 use std::sync::LazyLock;
 
@@ -17,15 +19,15 @@ fn is_label(label: &str) -> bool {
         && label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }
 
-/// `BYTES` random bytes, in hexadecimal.
+/// Returns `BYTES` random bytes in hexadecimal.
 pub fn random_hex<const BYTES: usize>() -> String {
     let mut bytes = [0; BYTES];
     aws_lc_rs::rand::fill(&mut bytes).expect("the system has randomness");
     hex::encode(bytes)
 }
 
-/// The name of this process among the replicas: the host's name, which is the pod's, and something that differs after
-/// a restart.
+/// Returns the name of this replica: the hostname, which in a pod is the pod's name, and a random suffix that
+/// changes at each restart.
 pub fn replica_name() -> &'static str {
     static NAME: LazyLock<String> = LazyLock::new(|| {
         format!("{}/{}", rustix::system::uname().nodename().to_string_lossy(), random_hex::<4>())

@@ -1,8 +1,8 @@
-//! Turning errors and other people's text into one safe line.
+//! Formatting errors and untrusted text as one line that is safe to print.
 
 use std::{borrow::Cow, collections::BTreeSet, error::Error, fmt::Display};
 
-/// An error with all its causes, outermost first.
+/// Formats an error with all its causes, outermost first.
 pub fn chain(error: &(dyn Error + 'static)) -> String {
     let mut line = abridged(&error.to_string()).into_owned();
     for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
@@ -14,12 +14,12 @@ pub fn chain(error: &(dyn Error + 'static)) -> String {
     line
 }
 
-/// `text` with control characters written as escapes, so that it cannot end a line or drive a terminal.
+/// Escapes the control characters in `text`, so that the text cannot end a line or control a terminal.
 pub fn printable(text: &str) -> String {
     escaped(text, |character| character.escape_default().collect())
 }
 
-/// Controls, and the characters that break a line or reorder it.
+/// Returns whether `character` is a control character, or a character that breaks or reorders a line.
 pub fn is_active(character: char) -> bool {
     character.is_control()
         || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
@@ -36,12 +36,13 @@ pub fn escaped(text: &str, escape: impl Fn(char) -> String) -> String {
     })
 }
 
-/// At most `limit` bytes of `text`, cut between characters.
+/// Returns at most `limit` bytes of `text`, truncated at a character boundary.
 pub fn clipped(text: &str, limit: usize) -> &str {
     &text[..text.floor_char_boundary(limit)]
 }
 
-/// `text`, or if it is too long for a message, its two ends. The words around a long value say what is wrong with it.
+/// Returns `text`, or only its start and end if `text` is too long for a message. Both ends are kept because
+/// the words around a long value usually explain the problem.
 pub fn abridged(text: &str) -> Cow<'_, str> {
     const LONGEST_MESSAGE: usize = 800;
     const END: usize = 150;
@@ -51,16 +52,17 @@ pub fn abridged(text: &str) -> Cow<'_, str> {
     format!("{}…{}", clipped(text, END), &text[text.ceil_char_boundary(text.len() - END)..]).into()
 }
 
-/// The first few of `names`, and how many more there are.
+/// Lists the first ten `names` and counts the rest.
 pub fn some_of(names: &[impl AsRef<str>]) -> String {
     first_of(names.iter().map(AsRef::as_ref), 10, ", ")
 }
 
-/// A clause that lists the `names` which `typed` may have been meant for, closest first. It is empty if none is close.
+/// Returns a clause that lists the `names` similar to `typed`, closest first. The clause is empty if no name
+/// is similar.
 pub fn similar_names<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> String {
     const MOST_SHOWN: usize = 5;
     const LEAST_SIMILARITY: f64 = 0.7;
-    // People leave out a principal's scheme, and all principals of a provider share it.
+    // The scheme is ignored, because people omit it and all principals of a provider share it.
     let normalize = |name: &str| name.rsplit("://").next().unwrap_or_default().to_lowercase();
     let typed = normalize(typed);
     let score = |name: &'a str| {
@@ -79,7 +81,7 @@ pub fn similar_names<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) 
     }
 }
 
-/// Up to `most` of `items`, and how many more there are.
+/// Lists up to `most` of `items` and counts the rest.
 pub fn first_of(items: impl ExactSizeIterator<Item = impl Display>, most: usize, separator: &str) -> String {
     let more = items.len().saturating_sub(most);
     let shown = items.take(most).map(|item| item.to_string()).collect::<Vec<_>>().join(separator);

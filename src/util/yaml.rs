@@ -1,4 +1,5 @@
-//! YAML (and so JSON) whose errors name the file, the line and the key, and never quote the file.
+//! Parsing YAML and JSON, with errors that name the file, the line and the key but never quote the file's
+//! content.
 
 use std::{
     fmt,
@@ -24,7 +25,7 @@ pub struct YamlError {
 }
 
 impl YamlError {
-    /// The dotted key that the problem is at.
+    /// Returns the dotted path of the key that has the problem.
     pub fn key(&self) -> &str {
         &self.key
     }
@@ -46,7 +47,8 @@ impl fmt::Display for YamlError {
     }
 }
 
-/// The text of a file, kept so that problems found after parsing can be given a line too.
+/// The text of a YAML file. The text is kept so that problems found after parsing can also be given a line
+/// number.
 #[derive(Clone, Default)]
 pub struct Document {
     file: Option<PathBuf>,
@@ -59,12 +61,12 @@ impl Document {
         Self { file: Some(file.to_owned()), text, allows_repeated_keys: false }
     }
 
-    /// The first document in `text`, in which the last of a repeated key wins.
+    /// Reads only the first document in `text`, and lets the last of a repeated key win, as kubectl does.
     pub fn as_kubectl_reads(file: &Path, text: &str) -> Self {
         Self { allows_repeated_keys: true, ..Self::new(file, first_document(text).to_owned()) }
     }
 
-    /// Reads the text with `seed`. `None` if that fails.
+    /// Deserializes the text with `seed`, and returns `None` on any error.
     pub fn visit<S: for<'de> DeserializeSeed<'de, Value = T>, T>(&self, seed: S) -> Option<T> {
         with_deserializer_from_str_with_options(&self.text, self.options(), |yaml| seed.deserialize(yaml))
             .ok()
@@ -80,7 +82,7 @@ impl Document {
             let rendered = error.render_with_formatter(&UserMessageFormatter);
             let problem = rendered.rsplit_once(" at line ").map_or(rendered.as_str(), |(problem, _)| problem);
             let problem = problem.replace("expected mapping start", "expected `key: value` pairs here");
-            // A typing slip can turn a secret into a key.
+            // The key is not quoted, because a typo can turn a secret into a key.
             let problem =
                 if problem.starts_with("duplicate") { "a key is given twice".into() } else { problem };
             let line = self.line_of(&key).or(error.location().map(|location| location.line()));
@@ -88,7 +90,7 @@ impl Document {
         })
     }
 
-    /// A problem with the value at a dotted `key`, such as `tls.certFile`.
+    /// Returns an error about the value at a dotted `key`, such as `tls.certFile`.
     pub fn error(&self, key: &str, problem: impl fmt::Display) -> YamlError {
         let parents = key.rmatch_indices(['.', '[']).map(|(dot, _)| &key[..dot]);
         let line = [key].into_iter().chain(parents).find_map(|key| self.line_of(key));
@@ -108,7 +110,7 @@ impl Document {
     }
 }
 
-/// The text before the first `---` that follows any content.
+/// Returns the text before the first `---` marker that follows any content.
 fn first_document(text: &str) -> &str {
     let mut length = 0;
     let mut has_begun = false;
@@ -123,7 +125,7 @@ fn first_document(text: &str) -> &str {
     &text[..length]
 }
 
-/// Walks nested maps down a path of keys, to the line of the last one.
+/// A visitor that follows a path of keys through nested maps, and returns the line of the last key.
 struct FindLine<'a>(&'a [&'a str]);
 
 impl<'de> DeserializeSeed<'de> for FindLine<'_> {
@@ -158,7 +160,7 @@ impl<'de> Visitor<'de> for FindLine<'_> {
     }
 }
 
-/// Reads a key with nothing after it as the default, as Go does. It is for `#[serde(deserialize_with)]`.
+/// Deserializes a key with no value as the default, as Go does. Use this with `#[serde(deserialize_with)]`.
 pub fn null_as_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
 where
     D: Deserializer<'de>,

@@ -1,6 +1,7 @@
-//! Telling Rancher which tokens are in use, and which users are due for a refresh.
+//! Recording a token's use for Rancher (`lastUsedAt`), and asking Rancher to refresh a user's groups
+//! (`needsRefresh`).
 //!
-//! A request only ever offers a note to a bounded queue, so nothing here can delay or fail one.
+//! A request only adds an entry to a bounded queue, so nothing in this module can delay or fail a request.
 
 use std::{sync::Arc, time::Duration};
 
@@ -35,7 +36,7 @@ struct Use {
 pub(super) struct Bookkeeper(mpsc::Sender<Use>);
 
 impl Bookkeeper {
-    /// Makes the queue, and the task that writes what it is offered.
+    /// Returns the queue, and the task that writes the queued entries.
     pub(super) fn new(
         ace: &AceApi,
         debounce: Arc<CacheTable<Debounce>>,
@@ -70,7 +71,8 @@ struct UsageWriter {
     users: Api,
     metrics: Arc<Metrics>,
     debounce: Arc<CacheTable<Debounce>>,
-    /// A token's mark is lost whenever its record is read anew; this keeps the interval all the same.
+    /// The tokens that were written recently. A token's own timer is lost whenever the token is decoded
+    /// again, so this cache also enforces the interval.
     written: Cache<Name, ()>,
 }
 
@@ -90,7 +92,7 @@ impl UsageWriter {
         }
     }
 
-    /// Writes by a merge patch, which does not conflict with Rancher's own writes.
+    /// Writes with a merge patch, which does not conflict with Rancher's own writes.
     async fn patch(&self, api: &Api, name: &str, fields: Value) {
         let result = match api.patch(name, fields).await {
             Ok(()) => "success",

@@ -1,4 +1,5 @@
-//! Asking the apiserver for one token, at a rate that guesses cannot raise.
+//! Reading one token from the apiserver after a cache miss. The rate is limited, so that guessed tokens
+//! cannot overload the apiserver.
 
 use std::{num::NonZeroU32, sync::Arc, time::Duration};
 
@@ -19,9 +20,9 @@ use crate::{
 };
 
 const PER_SECOND: NonZeroU32 = NonZeroU32::new(20).expect("not zero");
-/// A wrong secret for a known name makes three reads, and is seldom a new token: it pays for all three.
+/// The cost of a lookup for a cached name. Such a lookup makes three reads, and rarely finds a new token.
 const COST_IF_KNOWN: NonZeroU32 = NonZeroU32::new(3).expect("not zero");
-/// How long a caller is kept waiting.
+/// How long a caller waits for a lookup.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 type Found = Result<Entry, Refusal>;
@@ -31,7 +32,8 @@ pub(super) struct Lookups {
     ace: AceApi,
     metrics: Arc<Metrics>,
     budget: DefaultDirectRateLimiter,
-    /// Only while somebody waits. A "no such token" is never kept: it may be created next.
+    /// The lookups that a request is waiting for. A result is never cached, because a missing token may be
+    /// created at any moment.
     in_flight: Mutex<Vec<(Box<str>, Lookup)>>,
 }
 
@@ -41,7 +43,7 @@ impl Lookups {
         Self { ace, metrics, budget, in_flight: Mutex::default() }
     }
 
-    /// Reads the token. `None` if the budget is spent, or no object can have this name.
+    /// Reads the token. Returns `None` if the rate limit is reached, or if `name` is not a valid object name.
     pub(super) async fn find(&self, name: &str, is_known: bool) -> Option<Found> {
         if !is_dns_subdomain(name) {
             return None;

@@ -1,4 +1,4 @@
-//! The watched index of tokens, their hashes and their users.
+//! The watched caches that authentication reads: tokens, the user directory and locks.
 
 mod bookkeeping;
 mod lookup;

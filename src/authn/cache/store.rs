@@ -1,4 +1,4 @@
-//! The three tables as one cache, with what is asked of the apiserver when they miss.
+//! The token cache: tokens, Secrets and users, with a fallback to the apiserver on a miss.
 
 use std::{
     sync::Arc,
@@ -19,11 +19,12 @@ use crate::{
     util::clock::Now,
 };
 
-/// How long to wait for the watches when no lookup can be spared: longer if a part has arrived.
+/// How long to wait for the watches when the lookup rate limit is reached. The wait is longer if some of the
+/// token's objects have arrived.
 const PATIENCE_IF_ARRIVING: Duration = Duration::from_millis(300);
 const PATIENCE_OTHERWISE: Duration = Duration::from_millis(20);
 
-/// The tokens of one cluster. It exists while ACE is switched on; dropping it stops its watches.
+/// The tokens of one cluster. The cache exists while ACE is switched on, and dropping it stops its watches.
 pub struct TokenCache {
     tokens: Arc<CacheTable<Token>>,
     secrets: Arc<CacheTable<TokenSecret>>,
@@ -132,7 +133,7 @@ impl TokenCache {
             .collect()
     }
 
-    /// How many records are held of each resource.
+    /// Returns the number of cached objects of each resource.
     pub fn sizes(&self) -> [(&'static str, usize); 4] {
         [
             (TOKENS.plural, self.tokens.len()),
@@ -152,16 +153,18 @@ impl TokenCache {
         self.users.get(name)
     }
 
-    /// The hash that `name` had, if its token or its Secret was deleted within the last second.
+    /// Returns the hash that the token `name` had, if the token or its Secret was deleted within the last
+    /// second.
     pub fn just_revoked(&self, name: &str) -> Option<Arc<Hash>> {
         let token = self.tokens.just_removed(name);
         let secret = self.secrets.just_removed(name).or_else(|| token.as_ref().and(self.secrets.get(name)));
         Entry { token, secret, user: None }.hash().cloned()
     }
 
-    /// Looks again for a token that the `cached` entry does not explain, as it may be a moment old.
+    /// Looks for a token that did not match the `cached` entry, because the token may have just been created.
     ///
-    /// What a lookup finds is never put in the index: it could overtake the watch event that deletes it.
+    /// The result of a lookup is never cached, because it could overwrite a watch event that deletes the
+    /// token.
     pub async fn look_further(&self, name: &str, cached: &Entry) -> Result<Entry, Refusal> {
         if let Some(found) = self.lookups.find(name, cached.is_whole()).await {
             return found;
@@ -176,8 +179,8 @@ impl TokenCache {
         Ok(self.get(name))
     }
 
-    /// Has the objects of a token that is in use checked against the datastore in the background, if that is due.
-    /// It returns how soon to call again.
+    /// Queues a token's objects to be checked against the datastore, if that is due. Returns how soon to call
+    /// again.
     pub fn verify(&self, token: &Token, now: Now) -> Duration {
         let interval = verification_interval(*self.max_age.borrow());
         token.verified.run_if_due(interval, now.wall, || {
@@ -189,12 +192,12 @@ impl TokenCache {
         interval
     }
 
-    /// Has a user's attribute checked against the datastore in the background. It returns whether there was room for that.
+    /// Queues a user's attribute to be checked against the datastore. Returns false if the queue is full.
     pub fn verify_user_soon(&self, name: &str) -> bool {
         self.users.freshness.verify_soon(name)
     }
 
-    /// Has `lastUsedAt` and `needsRefresh` written in the background, if they are due.
+    /// Queues the writes of `lastUsedAt` and `needsRefresh`, if they are due.
     pub fn note_use(&self, entry: &Entry, now: Now) {
         self.bookkeeper.note(entry, now.wall);
     }

@@ -30,7 +30,7 @@ pub(super) struct CacheTable<R> {
 
     decode: fn(&Object) -> Option<R>,
     records: RwLock<Records<R>>,
-    /// The latest deletions, oldest first.
+    /// The most recent deletions, oldest first.
     removed: Mutex<VecDeque<Removed<R>>>,
     changes: watch::Sender<()>,
 }
@@ -65,7 +65,7 @@ impl<R> CacheTable<R> {
     fn swap(&self, records: Records<R>) {
         let old = std::mem::replace(&mut *self.records.write(), records);
         self.changes.send_replace(());
-        // Freed outside the lock, which every request takes.
+        // The old records are freed outside the lock, which every request takes.
         drop(old);
     }
 }
@@ -87,7 +87,7 @@ impl<R: PartialEq + Send + Sync + 'static> Sink for CacheTable<R> {
     }
 
     fn apply(&self, name: &str, record: Option<R>) {
-        // Most events, our own writes of lastUsedAt among them, change nothing that we keep.
+        // Most events, including the proxy's own writes of lastUsedAt, change nothing that is cached.
         if self.get(name).as_deref() == record.as_ref() {
             return;
         }
@@ -110,7 +110,7 @@ impl<R: PartialEq + Send + Sync + 'static> Sink for CacheTable<R> {
     }
 
     fn failed(&self, error: &ApiError) {
-        // Callers' watches may be dead too.
+        // If this watch timed out, the callers' watches may be dead too.
         if matches!(error, ApiError::Silent(_)) {
             self.changes.send_replace(());
         }

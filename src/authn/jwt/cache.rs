@@ -1,7 +1,7 @@
-//! Tokens that passed, so that a signature is verified once and not on every request.
+//! A cache of verified tokens, so that a signature is verified once and not on every request.
 //!
-//! Each version of the file has a cache of its own. Whoever reads it checks the expiry and the key
-//! again: eviction only frees memory.
+//! Each version of the JWT file has its own cache. The reader must check the expiry and the signing key
+//! again, because eviction only serves to free memory.
 
 use std::{
     sync::Arc,

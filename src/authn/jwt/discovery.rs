@@ -1,4 +1,4 @@
-//! Asking an issuer for its keys (OpenID Connect Discovery, 4).
+//! Fetching an issuer's keys (OpenID Connect Discovery, section 4).
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use crate::{
 };
 
 const MAX_REDIRECTS: usize = 5;
-/// The most keys of one issuer. It bounds the work that a token with no `kid` can cause.
+/// The maximum number of keys of one issuer, which bounds the work for a token without a `kid`.
 const MAX_KEYS: usize = 256;
 
 #[derive(Debug, thiserror::Error)]
@@ -88,7 +88,8 @@ impl Discovery {
         url.filter(|url| url.scheme() == "https").ok_or_else(|| DiscoveryProblem::NoKeysUrl.at(&self.url))
     }
 
-    /// Keys that cannot be used are left out. No keys at all is an answer too: all were withdrawn.
+    /// Fetches the keys and skips the unusable ones. An empty list is a valid result: it means that all keys
+    /// were withdrawn.
     pub async fn keys(&self, url: &Url) -> Result<Vec<Arc<PublicKey>>, DiscoveryError> {
         let document = self.get(url).await.map_err(|problem| problem.at(url))?;
         let keys = document["keys"].as_array().ok_or_else(|| DiscoveryProblem::NoKeys.at(url))?;

@@ -1,4 +1,4 @@
-//! Why a JWT is refused.
+//! The reasons why a JWT is refused.
 
 use super::cel::EvaluationError;
 use crate::{
@@ -10,7 +10,7 @@ pub fn invalid(why: impl std::fmt::Display) -> Refusal {
     Refusal::new(Reason::InvalidJwt, format!("the JWT is not accepted: {why}"))
 }
 
-/// Why a signed token's claims stand for nobody.
+/// The reason why a validly signed token's claims cannot be mapped to a user.
 #[derive(Debug, thiserror::Error)]
 pub enum ClaimsError {
     #[error("it has no claim {0:?}")]
@@ -26,7 +26,7 @@ pub enum ClaimsError {
     Distributed(String),
     #[error("its email address is not verified")]
     UnverifiedEmail,
-    /// A validation rule does not hold. The message is the operator's, if they wrote one.
+    /// A validation rule failed. The message is the operator's, if the rule has one.
     #[error("{0}")]
     Rule(String),
     #[error(transparent)]

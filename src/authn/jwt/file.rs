@@ -1,4 +1,4 @@
-//! The `AuthenticationConfiguration` as it is written, and the rules for its issuers.
+//! Parsing the `AuthenticationConfiguration` file, and validating its issuers.
 
 use std::{fmt::Display, path::Path};
 
@@ -25,7 +25,7 @@ pub enum IssuersError {
     Invalid(#[from] YamlError),
 }
 
-/// What is wrong, and at which key.
+/// A problem in the file, and the key at which it occurs.
 #[derive(Debug)]
 pub struct FieldError {
     key: String,
@@ -53,7 +53,7 @@ impl FieldError {
     }
 }
 
-// As in Go, a string or list that is missing, null or empty is simply not set.
+// As in Go, a string or list that is missing, null or empty counts as unset.
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -129,7 +129,7 @@ pub struct MappingsSpec {
 #[serde(default, deny_unknown_fields)]
 pub struct SourceSpec {
     pub claim: Option<String>,
-    /// The one string whose being empty differs from its being missing.
+    /// The prefix. This is the only field for which an empty string differs from a missing one.
     pub prefix: Option<String>,
     pub expression: Option<String>,
 }
@@ -145,7 +145,8 @@ pub fn given(text: &Option<String>) -> Option<&str> {
     text.as_deref().filter(|text| !text.is_empty())
 }
 
-/// Reads the file, and checks all of it that needs no compiling. The document locates later errors.
+/// Reads the file and validates everything except the expressions. The returned document locates later
+/// errors.
 pub fn read(path: &Path, files: &mut Files) -> Result<(Vec<JwtAuthenticator>, Document), IssuersError> {
     let document = Document::new(path, files.read(path)?);
     let file = document.parse::<Option<AuthenticationConfiguration>>()?.unwrap_or_default();
@@ -184,8 +185,8 @@ impl AuthenticationConfiguration {
 }
 
 impl JwtAuthenticator {
-    /// The entry that a self-contained Rancher issuer stands for. It maps no groups, because those depend on the
-    /// settings that the directory holds.
+    /// Returns the entry that is equivalent to a self-contained Rancher issuer. The entry maps no groups,
+    /// because groups depend on settings in the directory.
     pub fn for_rancher(listed: &RancherIssuer) -> Result<Self, FieldError> {
         let (claim, prefix) = subject_claim(&listed.provider).ok_or_else(|| {
             let problem = "Rancher reads no JWT for this provider, so leave out audiences, and give the issuer an entry \
@@ -210,7 +211,7 @@ impl JwtAuthenticator {
 }
 
 impl IssuerSpec {
-    /// Whether keys that were fetched under `other` are as good under this.
+    /// Returns whether keys that were fetched for `other` are also valid for this issuer.
     pub fn has_same_keys(&self, other: &Self) -> bool {
         (&self.url, &self.discovery_url, &self.certificate_authority)
             == (&other.url, &other.discovery_url, &other.certificate_authority)
@@ -246,7 +247,7 @@ impl IssuerSpec {
 pub fn https_url(key: &str, text: &str) -> Result<Url, FieldError> {
     FieldError::unless(!text.is_empty(), key, "is required")?;
     let url = Url::parse(text).map_err(|error| FieldError::new(key, format!("is not a URL: {error}")))?;
-    // The parser forgives what would then never equal a token's `iss`.
+    // The URL parser tolerates text that would never equal a token's `iss`.
     let is_exact = !text.contains(char::is_whitespace) && text.contains("://");
     FieldError::unless(url.scheme() == "https" && is_exact, key, "must be an https URL")?;
     let has_user = !url.username().is_empty() || url.password().is_some();
@@ -256,7 +257,7 @@ pub fn https_url(key: &str, text: &str) -> Result<Url, FieldError> {
     Ok(url)
 }
 
-/// Refuses the first `field` in `list` that repeats an earlier one.
+/// Fails on the first `field` in `list` that repeats an earlier one.
 pub fn distinct<'a>(
     list: &str,
     field: &str,

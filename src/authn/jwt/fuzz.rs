@@ -1,4 +1,4 @@
-//! The fuzzer's way in to the readers of a JWT.
+//! The fuzzing entry point for the JWT parsers.
 
 use base64::Engine;
 
@@ -16,7 +16,7 @@ pub fn read(input: &[u8]) {
     let named = naming::issuers(&format!("e30.{}.c2ln", BASE64.encode(input)));
     let Ok(payload) = Payload::parse(input) else { return };
     if let Some(issuer) = payload.get("iss").and_then(|issuer| issuer.as_str()) {
-        // Otherwise a token of ours could be passed through.
+        // Otherwise a token of a configured issuer could be passed through.
         assert!(named.iter().any(|name| name == naming::canonical(issuer)), "the issuer was not named");
     }
 }

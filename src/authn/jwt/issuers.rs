@@ -37,12 +37,12 @@ struct Issuer {
     entry: Arc<JwtAuthenticator>,
     rules: Arc<Rules>,
     keyring: Arc<Keyring>,
-    /// Whether the JWT file describes the issuer, and not `authentication.rancherIssuers`.
+    /// Whether the issuer comes from the JWT file, and not from `authentication.rancherIssuers`.
     is_in_file: bool,
 }
 
 impl Issuer {
-    /// Keys and compiled rules carry over from `previous` where they are unchanged.
+    /// Compiles an issuer. Keys and compiled rules are reused from `previous` where they are unchanged.
     async fn new(entry: Arc<JwtAuthenticator>, previous: Option<&Self>) -> Result<Self, FieldError> {
         let keyring = match previous {
             Some(old) if old.entry.issuer.has_same_keys(&entry.issuer) => old.keyring.clone(),
@@ -66,7 +66,7 @@ impl Issuer {
     }
 }
 
-/// The issuers under one version of the settings. Every reload builds a new one.
+/// The issuers under one version of the settings. Every reload builds a new set.
 #[derive(Default)]
 pub struct Issuers {
     by_url: BTreeMap<String, Issuer>,
@@ -74,7 +74,7 @@ pub struct Issuers {
 }
 
 impl Issuers {
-    /// Loads all issuers that `settings` name. `config` locates errors. It contacts nothing.
+    /// Loads all issuers in `settings`, without contacting any. `config` is used to locate errors.
     pub async fn load(
         settings: &Authentication,
         config: &Document,
@@ -89,7 +89,7 @@ impl Issuers {
         from_file.with_rancher_issuers(&settings.rancher_issuers, config, previous).await
     }
 
-    /// The issuers that came from the JWT file, together with the self-contained ones of those that are `listed`.
+    /// Returns the issuers from the JWT file, together with the self-contained issuers in `listed`.
     pub async fn with_rancher_issuers(
         &self,
         listed: &[RancherIssuer],
@@ -129,7 +129,8 @@ impl Issuers {
         Ok(Self { by_url, cache: VerifiedCache::default() })
     }
 
-    /// Fetches keys in the background until this is dropped. Whatever bears on open streams is signalled on `changes`.
+    /// Starts fetching keys in the background until the issuers are dropped. Changes that affect open streams
+    /// are signalled on `changes`.
     pub fn start(&self, changes: &watch::Sender<()>) {
         for issuer in self.by_url.values() {
             issuer.keyring.start(changes);
@@ -148,7 +149,7 @@ impl Issuers {
         self.by_url.contains_key(url)
     }
 
-    /// Where the groups of those who sign in through the issuer come from.
+    /// Returns the source of the groups for users who sign in through the issuer.
     pub fn group_source(&self, url: &str) -> GroupSource {
         match self.by_url.get(url) {
             Some(issuer) if !issuer.is_in_file => GroupSource::Rancher,
@@ -157,21 +158,23 @@ impl Issuers {
         }
     }
 
-    /// The user name and the groups that the issuer's mappings make of `claims`, without any validation rule.
+    /// Applies the issuer's mappings to `claims`, without the validation rules, and returns the user name and
+    /// the groups.
     pub async fn try_mappings(&self, url: &str, claims: &Value) -> Option<(String, Vec<String>)> {
         let rules = self.by_url.get(url)?.rules.clone();
         let payload = Payload::parse(claims.to_string().as_bytes()).ok()?;
         cel::isolated(move || rules.user_and_groups(&payload).ok()).await.ok()?
     }
 
-    /// Asks every issuer for its keys, once: its URL, and how many are usable or why none came.
+    /// Fetches every issuer's keys once. Returns each URL with the number of usable keys or the error.
     pub async fn probe(&self) -> Vec<(&str, Result<usize, DiscoveryError>)> {
         let probes =
             self.by_url.iter().map(async |(url, issuer)| (url.as_str(), issuer.keyring.probe().await));
         futures_util::future::join_all(probes).await
     }
 
-    /// Judges a token. `None` if it does not name one of these issuers, and so may be passed through.
+    /// Verifies a token. Returns `None` if the token names none of these issuers, and so may be passed
+    /// through.
     pub async fn verify(&self, token: &str, now: Timestamp) -> Option<Result<Arc<Verified>, Refusal>> {
         if self.by_url.is_empty() {
             return None;
@@ -212,8 +215,9 @@ impl Issuers {
         Ok(verified)
     }
 
-    /// What this version of the file makes of a token that any version verified. It is asked for every open
-    /// stream on every change, and waits only the first time after the rules have changed.
+    /// Checks a token that was verified earlier against the current issuers, and returns its current claims.
+    /// This runs for every open stream on every change, and waits only the first time after the rules have
+    /// changed.
     pub async fn recheck(&self, verified: &Verified) -> Result<Arc<Claims>, Refusal> {
         let issuer =
             self.by_url.get(&verified.issuer).ok_or_else(|| invalid("its issuer is no longer trusted"))?;

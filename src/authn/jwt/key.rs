@@ -15,7 +15,7 @@ pub struct PublicKey {
     material: Material,
 }
 
-/// Points are uncompressed, as in SEC 1.
+/// The key material. Elliptic curve points are uncompressed, as in SEC 1.
 #[derive(PartialEq, Eq)]
 enum Material {
     Rsa { modulus: Vec<u8>, exponent: Vec<u8> },
@@ -25,8 +25,8 @@ enum Material {
 }
 
 impl PublicKey {
-    /// Reads a JWK. `None` for a key that no allowed algorithm can use, or whose private half is published
-    /// with it.
+    /// Parses a JWK. Returns `None` if no allowed algorithm can use the key, or if its private part is
+    /// published too.
     pub fn from_jwk(jwk: &Value) -> Option<Self> {
         let bytes = |name: &str| BASE64.decode(jwk[name].as_str()?.trim_end_matches('=')).ok();
         let number = |name| Some(bytes(name)?.into_iter().skip_while(|&byte| byte == 0).collect::<Vec<_>>());
@@ -49,7 +49,7 @@ impl PublicKey {
         Some(Self { id: jwk["kid"].as_str().map(Into::into), material })
     }
 
-    /// Whether the token says that it is from this key. A token that names no key may be from any.
+    /// Returns whether the token's `kid` selects this key. A token without a `kid` may be signed by any key.
     pub fn is_named_by(&self, token: &SignedToken) -> bool {
         token.key_id.is_none() || token.key_id == self.id
     }

@@ -1,7 +1,7 @@
-//! One issuer's current keys.
+//! The current signing keys of one issuer.
 //!
-//! A single task does all the fetching. Workers on any runtime read its result, and may ask for an
-//! early fetch and wait for it. The last keys that came stay in use for as long as fetching fails.
+//! A single task fetches the keys. Workers read the result, and may request an early fetch and wait for it.
+//! While fetching fails, the last keys stay in use.
 
 use std::{
     sync::{Arc, OnceLock},
@@ -25,22 +25,22 @@ use super::{
 };
 use crate::refusal::{Reason, Refusal};
 
-/// How long a key can outlive its withdrawal.
+/// The refresh interval, which is how long a withdrawn key can remain in use.
 const REFRESH_INTERVAL: Duration = Duration::from_mins(1);
 const RETRY_INTERVAL: Duration = Duration::from_secs(10);
-/// The least time between fetches that requests ask for. Anybody can make up a token with an unknown key, and
-/// must not be able to flood the issuer with it.
+/// The minimum time between fetches that requests trigger. Anybody can send a token with an unknown key, and
+/// must not be able to flood the issuer that way.
 const DEMAND_INTERVAL: Duration = Duration::from_secs(10);
 /// How long a request waits for a fetch.
 const FETCH_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Default)]
 struct KeyState {
-    /// `None` until a fetch has succeeded.
+    /// The keys, or `None` until a fetch has succeeded.
     keys: Option<Arc<[Arc<PublicKey>]>>,
-    /// Why the last fetch failed, if it did.
+    /// The error of the last fetch, if it failed.
     problem: Option<Arc<str>>,
-    /// Set by whoever wants a fetch, and cleared by the task when it has made one.
+    /// Whether a fetch has been requested or is running. The task clears the flag when the fetch ends.
     fetching: bool,
     demanded_at: Option<Instant>,
 }
@@ -76,7 +76,8 @@ impl Keyring {
         Ok(fetch(&self.discovery, &mut None, true).await?.len())
     }
 
-    /// Whether the last fetch brought a usable key. So it is until the first has ended.
+    /// Returns whether the last fetch returned a usable key. This is also true until the first fetch has
+    /// ended.
     pub fn is_up(&self) -> bool {
         let state = self.state.borrow();
         state.problem.is_none() && state.keys.as_ref().is_none_or(|keys| !keys.is_empty())
@@ -86,8 +87,8 @@ impl Keyring {
         self.state.borrow().keys().any(|held| held == key)
     }
 
-    /// Whether what `key` once signed may go on. It may until the first fetch has ended, so that a
-    /// renewed `certificateAuthority` cuts no stream.
+    /// Checks that tokens signed by `key` are still acceptable. They are until the first fetch has ended, so
+    /// that renewing `certificateAuthority` ends no stream.
     pub fn confirm(&self, key: &Arc<PublicKey>) -> Result<(), Refusal> {
         let state = self.state.borrow();
         match (&state.keys, &state.problem) {
@@ -104,7 +105,8 @@ impl Keyring {
         if let Some(key) = before.signer_of(token) {
             return Ok(key);
         }
-        // Also for a known `kid`: some issuers keep the name when they change the key.
+        // The keys are also refreshed for a known `kid`, because some issuers keep the id when they change
+        // the key.
         let after = self.refreshed().await;
         if after.keys != before.keys
             && let Some(key) = after.signer_of(token)
@@ -159,7 +161,7 @@ async fn keep_fresh(discovery: Discovery, state: watch::Sender<KeyState>, change
     }
 }
 
-/// Fetches the keys. The last known address of the keys serves while discovery fails.
+/// Fetches the keys. While discovery fails, the last known URL of the keys is used.
 async fn fetch(
     discovery: &Discovery,
     known: &mut Option<Url>,
@@ -173,7 +175,7 @@ async fn fetch(
     discovery.keys(known.insert(url)).await
 }
 
-/// Records a fetch, and logs only what has changed.
+/// Records the result of a fetch, and logs it only if it differs from the previous result.
 fn record(issuer: &str, fetched: Result<Vec<Arc<PublicKey>>, DiscoveryError>, state: &mut KeyState) {
     match fetched {
         Ok(keys) if state.problem.is_none() && state.keys.as_deref() == Some(&keys) => {}

@@ -1,4 +1,4 @@
-//! From a signed payload to the user that it stands for.
+//! Mapping a verified payload to a user.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -27,7 +27,7 @@ struct MappedUser {
 }
 
 impl Rules {
-    /// Maps a payload to its user, off the reactor if that takes CEL.
+    /// Maps a payload to its user. If that needs CEL, the work runs on a CEL thread.
     pub async fn apply(self: Arc<Self>, payload: Payload) -> Result<Claims, Refusal> {
         let needs_cel = self.expressions().next().is_some() || !self.user_rules.is_empty();
         let map = move || Ok::<_, ClaimsError>(self.user(&payload)?.into_claims()?);
@@ -42,8 +42,8 @@ impl Rules {
             .map_err(invalid)
     }
 
-    /// Runs every step. All must pass, so their order decides only which refusal is told. The operator's own
-    /// messages come first.
+    /// Runs all mappings and validation rules. All must pass, so their order only decides which error is
+    /// reported. The rules with the operator's own messages run first.
     fn user(&self, payload: &Payload) -> Result<MappedUser, ClaimsError> {
         self.check_distributed(payload)?;
         let claims = Input::new(Variable::Claims, payload.claims());
@@ -76,8 +76,9 @@ impl Rules {
         Ok((self.username(payload, &claims)?, self.groups(payload, &claims)?))
     }
 
-    /// Refuses distributed groups. The apiserver fetches a distributed groups claim from wherever the token says. We do not, and
-    /// going on without the groups would make the user somebody else. To expressions it shows none.
+    /// Refuses a distributed groups claim. The apiserver would fetch the groups from a URL in the token. The
+    /// proxy does not, and continuing without the groups would change who the user is. The apiserver does not
+    /// resolve distributed claims for expressions either.
     fn check_distributed(&self, payload: &Payload) -> Result<(), ClaimsError> {
         for claim in payload.distributed() {
             if matches!(&self.groups, Some(Mapping::Claim { name, .. }) if name == claim) {
@@ -151,14 +152,15 @@ impl MappedUser {
     }
 
     fn into_claims(self) -> Result<Claims, IdentityError> {
-        // No header can carry a group with no name, and no binding can name one.
+        // An empty group is dropped, because no header can carry it and no binding can name it.
         let mut claims = Claims::new(&self.name, self.groups.iter().filter(|group| !group.is_empty()))?;
         if !self.uid.is_empty() {
             claims = claims.with_uid(&self.uid)?;
         }
         for (key, values) in self.extra {
             for value in &values {
-                // A mapped extra is the operator's, and an authorizer may depend on it.
+                // An invalid mapped extra is an error, because the operator configured it and an authorizer
+                // may depend on it.
                 claims = match key == ExtraKey::CREDENTIAL_ID {
                     true => claims.with_description(key.clone(), value),
                     false => claims.with_extra(key.clone(), value)?,

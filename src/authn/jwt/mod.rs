@@ -1,9 +1,9 @@
-//! JWTs, judged by a Kubernetes `AuthenticationConfiguration`.
+//! Verifying JWTs according to a Kubernetes `AuthenticationConfiguration`.
 //!
-//! The same file and token should get the same verdict here as from kube-apiserver, quirks included.
-//! `docs/authentication.md` lists where they differ, and `tests/it/jwt` compares the two.
+//! The same file and token should give the same result here as in kube-apiserver, including its quirks.
+//! `docs/authentication.md` lists the differences, and `tests/it/jwt` compares the two.
 //!
-//! Nothing in a token is believed, or told back to its holder, before its signature has verified.
+//! Nothing in a token is trusted, or repeated to the caller, before the token's signature has been verified.
 
 mod cache;
 mod cel;

@@ -1,14 +1,14 @@
-//! Which issuers a token names, however damaged it is.
+//! Finding the issuers that a token names, however malformed the token is.
 //!
-//! A token that names none of ours may be passed on to the apiserver. If this were a parser, every
-//! token that it gave up on but another parser reads would get around our rules. So it gives up on
-//! nothing. What it finds only picks the judge: `token` and `payload` then read strictly.
+//! A token that names no configured issuer may be passed through to the apiserver. With a strict parser here,
+//! a token that this parser rejects but the apiserver accepts would bypass the proxy's rules. This scan
+//! therefore never fails. Its result only selects the issuer, and `token` and `payload` then parse strictly.
 
 use base64::Engine;
 
 use super::token::BASE64;
 
-/// A header, a payload and a signature, and room for a stray dot or two.
+/// A JWT has three segments. The limit also allows for a stray dot or two.
 const MAX_SEGMENTS: usize = 5;
 
 pub fn issuers(token: &str) -> Vec<String> {
@@ -16,19 +16,19 @@ pub fn issuers(token: &str) -> Vec<String> {
     segments.flat_map(|segment| issuers_in(&decode_loosely(segment))).collect()
 }
 
-/// The issuer's URL as it is configured. Google may leave the scheme out, and the apiserver allows that of
-/// Google alone.
+/// Returns the issuer's URL in its configured form. Google may omit the scheme, and the apiserver allows that
+/// only for Google.
 pub fn canonical(issuer: &str) -> &str {
     if issuer == "accounts.google.com" { "https://accounts.google.com" } else { issuer }
 }
 
-/// Whether `key` stands for the field `name`. Go matches JSON keys to fields by Unicode case folding, under
-/// which `ſ` is an `s`.
+/// Returns whether Go would match the JSON key `key` to the field `name`. Go uses Unicode case folding, under
+/// which `ſ` equals `s`.
 pub fn is_spelling_of(name: &str, key: &str) -> bool {
     key.chars().map(|c| if c == 'ſ' { 's' } else { c.to_ascii_lowercase() }).eq(name.chars())
 }
 
-/// Either base64 alphabet, with anything else left out.
+/// Decodes either base64 alphabet, and skips all other characters.
 fn decode_loosely(segment: &str) -> String {
     let digits = segment.bytes().filter_map(|byte| match byte {
         b'+' | b'-' => Some(b'-'),
@@ -42,7 +42,7 @@ fn decode_loosely(segment: &str) -> String {
     String::from_utf8_lossy(&BASE64.decode(digits).unwrap_or_default()).into_owned()
 }
 
-/// Every string under an `iss` of the outermost object.
+/// Returns every string under an `iss` key of the outermost object.
 fn issuers_in(json: &str) -> Vec<String> {
     let mut found = Vec::new();
     let mut depth = 0usize;
@@ -67,7 +67,7 @@ fn issuers_in(json: &str) -> Vec<String> {
     found
 }
 
-/// The length of the string that `json` starts with, quotes included.
+/// Returns the length of the string at the start of `json`, including its quotes.
 fn string_length(json: &str) -> usize {
     let mut escaped = false;
     let is_end = |byte: u8| {

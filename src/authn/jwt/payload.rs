@@ -1,5 +1,5 @@
-//! A token's claims, read as the apiserver's Go reads them: `null` passes for an empty string, a time
-//! may be quoted, and the standard claims are found whatever their case.
+//! A token's claims, parsed as the apiserver parses them: `null` counts as an empty string, a time may be
+//! quoted, and the names of standard claims are case-insensitive.
 
 use jiff::Timestamp;
 use serde_json::Value;
@@ -11,7 +11,7 @@ use super::{
 };
 use crate::refusal::{Reason, Refusal};
 
-/// How far ahead of ours an issuer's clock may run.
+/// How far an issuer's clock may be ahead of the proxy's.
 const NOT_BEFORE_LEEWAY_SECONDS: i64 = 60;
 
 type Shape = fn(&Value) -> bool;
@@ -70,7 +70,7 @@ impl Payload {
         }
     }
 
-    /// Checks who the token is from, and who it is for.
+    /// Checks the token's issuer and audience.
     pub fn check_parties(&self, issuer: &IssuerSpec) -> Result<(), Refusal> {
         if self.standard("iss").as_str().map(naming::canonical) != Some(&issuer.url) {
             return Err(invalid(format!("its issuer is not plainly {}", issuer.url)));
@@ -95,7 +95,8 @@ impl Payload {
         as_text(value).ok_or_else(|| ClaimsError::WrongType(name.into(), "a string"))
     }
 
-    /// Claims that the token points to instead of holding (OpenID Connect Core, 5.6.2).
+    /// Returns the names of the distributed claims, which the token refers to but does not contain (OpenID
+    /// Connect Core, section 5.6.2).
     pub fn distributed(&self) -> impl Iterator<Item = &str> {
         let names = entries(self.standard("_claim_names")).map(|(name, _)| name.as_str());
         names.filter(|name| self.get(name).is_none())
@@ -120,7 +121,7 @@ pub fn as_texts(value: &Value) -> Option<Vec<&str>> {
 
 fn as_seconds(value: &Value) -> Option<i64> {
     let seconds = value.as_f64().or_else(|| value.as_str()?.parse::<serde_json::Number>().ok()?.as_f64())?;
-    // Beyond this Go's clock arithmetic wraps around.
+    // Go's time arithmetic overflows beyond this value.
     (seconds.abs() < 9e18).then_some(seconds as i64)
 }
 

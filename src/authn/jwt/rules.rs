@@ -1,4 +1,4 @@
-//! One issuer's mappings and validation rules, checked as kube-apiserver checks them, and compiled.
+//! Validating and compiling one issuer's mappings and rules, as kube-apiserver does.
 
 use super::{
     cel::{Expression, Variable},
@@ -71,13 +71,13 @@ impl Rules {
         Ok(rules)
     }
 
-    /// Every expression over `claims`.
+    /// Returns every expression that reads `claims`.
     pub fn expressions(&self) -> impl Iterator<Item = &Expression> {
         let others = self.groups.iter().chain(&self.uid).filter_map(Mapping::expression);
         self.email_guards().chain(others)
     }
 
-    /// Where Kubernetes looks for a use of `email_verified`.
+    /// Returns the expressions in which Kubernetes looks for a use of `email_verified`.
     fn email_guards(&self) -> impl Iterator<Item = &Expression> {
         let conditions = self.claim_rules.iter().filter_map(|rule| match rule {
             ClaimRule::Holds(condition) => Some(&condition.expression),

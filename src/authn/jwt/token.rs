@@ -1,4 +1,4 @@
-//! The three parts of a signed token (RFC 7515, 7.1).
+//! Parsing the three parts of a signed token (RFC 7515, section 7.1).
 
 use base64::{
     Engine, alphabet,
@@ -10,11 +10,11 @@ use serde::{Deserialize, de::IgnoredAny};
 use super::error::invalid;
 use crate::refusal::Refusal;
 
-/// The base64 of JWTs. Like Go's, it ignores the spare bits of the last digit.
+/// The base64 engine for JWTs. Like Go's, it ignores the spare bits of the last digit.
 pub const BASE64: GeneralPurpose =
     GeneralPurpose::new(&alphabet::URL_SAFE, NO_PAD.with_decode_allow_trailing_bits(true));
 
-/// Keys or addresses that a header offers (`jwk`, `jku`, `x5c`, `x5u`) are never read.
+/// A token's header. Keys and URLs in the header (`jwk`, `jku`, `x5c`, `x5u`) are never read.
 #[derive(Deserialize)]
 struct Header {
     alg: String,
@@ -22,12 +22,12 @@ struct Header {
     crit: Option<Vec<IgnoredAny>>,
 }
 
-/// Well-formed, and not yet verified.
+/// A well-formed token whose signature has not been verified.
 pub struct SignedToken {
     pub algorithm: Algorithm,
     pub key_id: Option<String>,
     pub payload: Box<[u8]>,
-    /// What the signature is over.
+    /// The text that the signature covers.
     pub message: String,
     pub signature: Vec<u8>,
 }
@@ -40,7 +40,7 @@ impl SignedToken {
             return Err(invalid("it is not three parts of unpadded base64url"));
         };
         let message = format!("{}.{}", BASE64.encode(&header), BASE64.encode(&payload));
-        // serde would take a list for a struct, too.
+        // The first character is checked because serde would also accept a list for a struct.
         let header =
             serde_json::from_slice::<Header>(&header).ok().filter(|_| header.trim_ascii().starts_with(b"{"));
         let header = header.ok_or_else(|| invalid("its header is malformed"))?;
@@ -54,7 +54,8 @@ impl SignedToken {
     }
 }
 
-/// Asymmetric only: with a shared secret, whoever can verify can also sign.
+/// A signing algorithm. Only asymmetric algorithms are allowed, because anyone who can verify with a shared
+/// secret can also sign.
 #[derive(Clone, Copy)]
 pub enum Algorithm {
     Rsa(Library),

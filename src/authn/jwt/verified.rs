@@ -10,7 +10,8 @@ use serde_json::Value;
 use super::{key::PublicKey, rules::Rules};
 use crate::identity::Claims;
 
-/// A JWT that passed: enough of it to judge it again under other rules, but not enough to present it.
+/// A verified JWT. It holds enough to check the token again under new rules, but not enough to present the
+/// token.
 pub struct Verified {
     pub claims: Arc<Claims>,
     pub expires_at: Timestamp,
@@ -18,25 +19,25 @@ pub struct Verified {
     pub issuer: String,
     pub(super) key: Arc<PublicKey>,
     pub(super) payload: Box<[u8]>,
-    /// What the newest rules that have seen it made of it.
+    /// The result of the most recent rules that were applied to the token.
     pub(super) latest: Mutex<Mapped>,
 }
 
 impl Verified {
-    /// The JWT's own claims, before any mapping.
+    /// Returns the JWT's own claims, before any mapping.
     pub fn raw_claims(&self) -> Value {
         serde_json::from_slice(&self.payload).unwrap_or_default()
     }
 }
 
-/// Claims, and the rules that they came from.
+/// Mapped claims, and the rules that produced them.
 #[derive(Clone)]
 pub(super) struct Mapped {
     pub rules: Arc<Rules>,
     pub claims: Arc<Claims>,
 }
 
-/// A token's SHA-256, which is kept in its place.
+/// A token's SHA-256 digest, which is stored in place of the token.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Digest([u8; 32]);
 

@@ -1,4 +1,4 @@
-//! Where ACE is served, and how a client knows that it is the right server.
+//! The address and CA certificates that a generated kubeconfig gives to clients.
 
 use std::path::{Path, PathBuf};
 
@@ -25,13 +25,13 @@ pub enum AuthorityError {
 
 pub struct AceEndpoint {
     pub server: String,
-    /// PEM; `None` leaves it to the client's own trust store.
+    /// The CA certificates as PEM, or `None` to use the client's own trust store.
     pub authorities: Option<String>,
     pub server_name: Option<String>,
 }
 
 impl AceEndpoint {
-    /// Sets the address and the trust of a kubeconfig's `cluster`, and leaves its other fields.
+    /// Sets the address and the CA of a kubeconfig's `cluster`, and keeps the cluster's other fields.
     pub(super) fn write_into(&self, cluster: &mut Value) {
         let fields = [
             ("server", Some(self.server.clone())),
@@ -50,7 +50,7 @@ impl AceEndpoint {
     }
 }
 
-/// Parses `--server`. kubectl sends no token to an `http://` server, so only `https://` is of use.
+/// Parses `--server`. Only `https://` is accepted, because kubectl sends no token to an `http://` server.
 pub fn parse_server(text: &str) -> Result<String, &'static str> {
     let is_valid = |url: Uri| {
         let host = url.host().unwrap_or_default();
@@ -69,7 +69,8 @@ pub fn parse_server_name(text: &str) -> Result<String, &'static str> {
     ServerName::try_from(text).map(|_| text.to_owned()).map_err(|_| "it is not a DNS name or an IP address")
 }
 
-/// The certificates in `file`, written out anew, so that a key or anything else beside them stays behind.
+/// Reads the certificates in `file` and encodes them again, so that a key or other text in the same file is
+/// not copied.
 pub fn read_authorities(file: &Path) -> Result<String, AuthorityError> {
     let text = Files::default().read_pem(file)?;
     Certificates::parse(&text).map_err(|error| AuthorityError::Pem(file.into(), error))?;

@@ -1,23 +1,24 @@
-//! The user of a kubeconfig who signs in at an OpenID provider, through kubelogin.
+//! The kubeconfig user who signs in at an OpenID provider through kubelogin.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
 use super::endpoint::parse_server;
 
-/// How kubelogin gets a JWT. It holds no secret, so the provider's client must be a public one.
+/// The arguments with which kubelogin obtains a JWT. They include no secret, so the OAuth client must be a
+/// public client.
 pub struct OidcLogin {
     pub issuer: String,
     pub client_id: String,
     /// The scopes besides `openid`.
     pub scopes: Vec<String>,
-    /// PEM; `None` leaves the issuer's certificate to the client's own trust store.
+    /// The issuer's CA certificates as PEM, or `None` to use the client's own trust store.
     pub authorities: Option<String>,
     pub uses_device_code: bool,
 }
 
 impl OidcLogin {
-    /// A kubeconfig's `user`.
+    /// Returns the `user` entry of a kubeconfig.
     pub fn to_user(&self) -> Value {
         let mut args = vec![
             "oidc-login".to_owned(),
@@ -41,12 +42,12 @@ impl OidcLogin {
     }
 }
 
-/// Parses an issuer's URL. A slash at its end stays, since it must equal the JWT's `iss`.
+/// Parses an issuer's URL. A trailing slash is kept, because the URL must equal the JWT's `iss`.
 pub fn parse_issuer(text: &str) -> Result<String, &'static str> {
     parse_server(text).map(|_| text.to_owned()).map_err(|_| "write it as https://HOST[:PORT][/PATH]")
 }
 
-/// Parses a scope (RFC 6749, 3.3). kubelogin would split one at a comma.
+/// Parses a scope (RFC 6749, section 3.3). A comma is refused because kubelogin would split the scope there.
 pub fn parse_scope(text: &str) -> Result<String, &'static str> {
     let is_scope = !text.is_empty() && text.chars().all(|c| c.is_ascii_graphic() && !"\"\\,".contains(c));
     is_scope.then(|| text.to_owned()).ok_or("give one scope, such as groups; repeat the flag for more")

@@ -1,6 +1,6 @@
-//! Adding an ACE context to a kubeconfig from Rancher.
+//! Adding an ACE context to a kubeconfig that Rancher generated.
 //!
-//! The file is edited as a plain tree, so that fields unknown to us come out as they went in.
+//! The file is edited as an untyped tree, so that unknown fields are preserved.
 
 use std::path::{Path, PathBuf};
 
@@ -38,21 +38,22 @@ pub enum MergeError {
 
 pub struct Addition<'a> {
     pub endpoint: &'a AceEndpoint,
-    /// The context whose user is shared; by default the current one.
+    /// The context whose user the new context shares. The default is the current context.
     pub from_context: Option<&'a str>,
     pub name: Option<&'a str>,
     pub set_current: bool,
 }
 
-/// A kubeconfig with an ACE context in it.
+/// A kubeconfig to which an ACE context has been added.
 pub struct Merged {
     pub config: Value,
     pub context: String,
-    /// Rancher wrote it while ACE was off, so its token is scoped to no cluster and will be refused.
+    /// Whether Rancher generated the kubeconfig while ACE was off. The token is then not scoped to the
+    /// cluster, and the proxy will refuse it.
     pub is_unscoped: bool,
 }
 
-/// Adds the context to the kubeconfig in `file`, or brings it up to date.
+/// Adds the context to the kubeconfig in `file`, or updates the context if it exists.
 pub fn add_context(file: &Path, addition: &Addition<'_>) -> Result<Merged, MergeError> {
     let document = Document::as_kubectl_reads(file, &Files::default().read(file)?);
     let mut config = document.parse::<Option<Value>>()?.ok_or_else(|| MergeError::Empty(file.into()))?;
@@ -84,7 +85,7 @@ pub fn add_context(file: &Path, addition: &Addition<'_>) -> Result<Merged, Merge
     Ok(Merged { config, is_unscoped: known.looks_unscoped(origin, &name), context: name })
 }
 
-/// The name of the context to take the user from.
+/// Returns the name of the context to take the user from.
 fn origin<'a>(config: &'a Kubeconfig, asked: Option<&'a str>) -> Option<&'a str> {
     let name = match (asked, config.contexts.as_slice()) {
         (Some(name), _) => name,
@@ -97,7 +98,7 @@ fn origin<'a>(config: &'a Kubeconfig, asked: Option<&'a str>) -> Option<&'a str>
     config.context(name).map(|_| name)
 }
 
-/// Whether `name` is unused, or is an ACE context of this user's with a cluster of its own.
+/// Returns whether `name` is unused, or names an ACE context of this user that has its own cluster entry.
 fn is_free(config: &Kubeconfig, name: &str, user: &str) -> bool {
     let involved: Vec<_> =
         config.contexts.iter().filter(|named| named.name == name || named.entry.cluster == name).collect();
@@ -113,7 +114,7 @@ fn is_free(config: &Kubeconfig, name: &str, user: &str) -> bool {
     }
 }
 
-/// The body of the `kind` called `name`, which starts as `fresh` if there is none.
+/// Returns the body of the `kind` called `name`, and inserts `fresh` if there is none.
 fn entry<'a>(config: &'a mut Value, kind: &str, name: &str, fresh: Value) -> &'a mut Value {
     let list = config[format!("{kind}s")].as_array_mut().expect("the lists were checked");
     let index = list.iter().position(|named| named["name"] == name).unwrap_or_else(|| {

@@ -1,4 +1,4 @@
-//! Kubeconfigs for the people who use ACE.
+//! Writing kubeconfigs for the people who use ACE.
 
 mod endpoint;
 mod kubelogin;

@@ -1,4 +1,5 @@
-//! Finds unquoted values, such as `0123`, `1.10` or `no`, whose spelling is lost in a parsed tree.
+//! Finding unquoted YAML values, such as `0123`, `1.10` or `no`, that would change if they were parsed and
+//! written back.
 
 use std::fmt;
 
@@ -10,14 +11,15 @@ use serde_json::Value;
 
 use crate::util::yaml::Document;
 
-/// The key of the first such value in `document`, of which `tree` is the parsed form.
+/// Returns the key of the first such value in `document`. `tree` is the parsed form of `document`.
 pub fn first_respelled(document: &Document, tree: &Value) -> Option<String> {
     let mut path = String::new();
     let compared = document.visit(Compare { tree, path: &mut path });
     compared.is_none().then(|| path.trim_start_matches('.').to_owned())
 }
 
-/// Reads the text again, taking each number and boolean as a string. A failure leaves `path` at its key.
+/// A visitor that reads each number and boolean as a string and compares the string with the parsed value. On
+/// a mismatch, `path` is left at the value's key.
 struct Compare<'a> {
     tree: &'a Value,
     path: &'a mut String,

@@ -1,11 +1,12 @@
-//! A new kubeconfig with one context.
+//! Writing a new kubeconfig that has one context.
 
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
 use super::endpoint::AceEndpoint;
 
-/// A bearer token as it is pasted or piped in. It need not be Rancher's: the proxy also takes JWTs.
+/// Parses a bearer token that was pasted or piped in. The token need not be a Rancher token, because the
+/// proxy also accepts JWTs.
 pub fn parse_token(text: &str) -> Result<SecretString, &'static str> {
     let token = text.trim_start_matches('\u{feff}').trim();
     if token.is_empty() || token.starts_with(':') || token.ends_with(':') {
@@ -17,12 +18,12 @@ pub fn parse_token(text: &str) -> Result<SecretString, &'static str> {
     Ok(token.into())
 }
 
-/// A kubeconfig's `user` who shows `token`.
+/// Returns a kubeconfig's `user` entry for `token`.
 pub fn token_user(token: &SecretString) -> Value {
     json!({"token": token.expose_secret()})
 }
 
-/// A kubeconfig whose one cluster, user and context are all called `name`.
+/// Returns a kubeconfig whose only cluster, user and context are all called `name`.
 pub fn standalone(name: &str, endpoint: &AceEndpoint, user: Value) -> Value {
     let mut cluster = json!({});
     endpoint.write_into(&mut cluster);
@@ -36,7 +37,8 @@ pub fn standalone(name: &str, endpoint: &AceEndpoint, user: Value) -> Value {
     })
 }
 
-/// Quotes every string, as kubectl reads YAML 1.1, where a bare `no` or `1_000` is not one.
+/// Serializes a kubeconfig. Every string is quoted, because kubectl reads YAML 1.1, in which a bare `no` or
+/// `1_000` is not a string.
 pub fn to_yaml(config: &Value) -> Result<String, impl std::error::Error + Send + Sync + 'static> {
     let options = serde_saphyr::ser_options! { quote_all: true, prefer_block_scalars: false };
     serde_saphyr::to_string_with_options(config, options)

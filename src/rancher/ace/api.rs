@@ -1,4 +1,4 @@
-//! Where ACE's objects live.
+//! Access to ACE's objects in a downstream cluster.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ const fn cattle(kind: &'static str, plural: &'static str) -> Resource {
     Resource { group: "cluster.cattle.io", version: "v3", kind, plural, is_optional: true }
 }
 
-/// The namespace that holds a cluster's tokens.
+/// A client for the namespace that holds a cluster's tokens.
 #[derive(Clone)]
 pub struct AceApi {
     pub client: Client,
@@ -27,7 +27,8 @@ impl AceApi {
         Api::new(&self.client, resource, Some(self.namespace.as_str()))
     }
 
-    /// The Secrets that can hold a hash. That leaves out Helm releases, service account tokens and TLS keys.
+    /// Returns the Secrets that can hold a hash. The selector excludes Helm releases, service account tokens
+    /// and TLS keys.
     pub fn opaque_secrets(&self) -> Api {
         self.of(SECRETS).with_fields("type=Opaque")
     }
@@ -36,7 +37,7 @@ impl AceApi {
         self.of(CONFIG_MAPS).only(DEBOUNCE_NAME)
     }
 
-    /// Lists a custom resource. Without its CRD there are no objects.
+    /// Lists a custom resource. The list is empty if the CRD is missing.
     pub async fn list_if_served<R: Send + Sync + 'static>(
         &self,
         resource: Resource,
@@ -45,7 +46,7 @@ impl AceApi {
         self.of(resource).list_if_served(decode).await.map_err(|cause| UnreadableResource { resource, cause })
     }
 
-    /// Reads the objects that bear on one token.
+    /// Reads one token, its Secret and its user.
     pub async fn read_entry(&self, name: &str) -> Result<Entry, UnreadableResource> {
         let Some(token) = self.get(TOKENS, name).await?.as_ref().and_then(Token::decode) else {
             return Ok(Entry::default());
@@ -69,7 +70,7 @@ impl AceApi {
     }
 }
 
-/// A read that failed, and what it was of.
+/// A failed read, with the resource that could not be read.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("cannot read {}: {cause}", resource.plural)]
 pub struct UnreadableResource {

@@ -9,7 +9,7 @@ pub fn definitions() -> [Definition; 2] {
     [definition(TOKENS), definition(USER_ATTRIBUTES)]
 }
 
-/// A CRD of Rancher's shape, one open schema, with printer columns added.
+/// Returns a CRD with an open schema, as Rancher's has, plus printer columns.
 fn definition(resource: Resource) -> Definition {
     let enabled = ["Enabled", "boolean", ".enabled"];
     let columns = if resource == TOKENS {
@@ -40,7 +40,8 @@ pub async fn install_one(collection: &Api) -> Result<(), InstallError> {
     definition(collection.resource).install(collection).await
 }
 
-/// What a follower does before each list, so that a deleted CRD comes back.
+/// Installs the CRD of `collection` if it is missing. A watch calls this before each list, so that a deleted
+/// CRD is restored.
 pub async fn ensure(collection: &Api) -> Result<Presence, ApiError> {
     if collection.resource.is_optional {
         install_one(collection).await?;

@@ -1,4 +1,4 @@
-//! The ConfigMap that says how often a user's groups are due for a refresh.
+//! The ConfigMap that sets how often a user's groups are refreshed. Rancher calls this interval the debounce.
 
 use jiff::SignedDuration;
 use serde_json::{Value, json};
@@ -21,7 +21,7 @@ impl Debounce {
         json!({"data": {"value": self.0}})
     }
 
-    /// How long after its last refresh a user is due for another. `None` where that is switched off.
+    /// Returns how long after the last refresh a user needs another, or `None` if refreshing is switched off.
     pub fn interval(&self) -> Option<SignedDuration> {
         let seconds: i64 = self.0.trim().parse().ok()?;
         (seconds >= 0).then(|| SignedDuration::from_secs(seconds))

@@ -1,4 +1,4 @@
-//! All the tokens of a namespace, for commands that run once.
+//! A one-time list of all tokens in a namespace, for commands that do not watch.
 
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use crate::{
     rancher::labels::{CREATED_BY, MANAGED_BY},
 };
 
-/// A record, and what is known of it that the proxy has no use for.
+/// A record together with the metadata that commands display and the proxy does not need.
 pub struct Stored<R> {
     pub record: Arc<R>,
     pub created_at: Option<Timestamp>,
@@ -43,19 +43,19 @@ impl<R> Stored<R> {
 #[derive(Default)]
 pub struct Inventory {
     pub tokens: Records<Stored<Token>>,
-    /// Only those that hold a hash.
+    /// The Secrets that hold a hash.
     pub secrets: Records<TokenSecret>,
     pub users: Records<Stored<User>>,
 }
 
 impl Inventory {
-    /// Lists the tokens alone.
+    /// Lists only the tokens.
     pub async fn of_tokens(api: &AceApi) -> Result<Self, UnreadableResource> {
         let tokens = list(api.of(TOKENS), |object| Some(Stored::new(Token::decode(object)?, object))).await?;
         Ok(Self { tokens, ..Self::default() })
     }
 
-    /// Lists the rest, without which no token can be said to work.
+    /// Lists the Secrets and the users, which are needed to tell whether a token is valid.
     pub async fn complete(&mut self, api: &AceApi) -> Result<(), UnreadableResource> {
         self.secrets = list(api.opaque_secrets(), TokenSecret::decode_if_hash).await?;
         self.users =

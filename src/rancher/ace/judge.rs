@@ -1,7 +1,7 @@
-//! Whether a token works. This is the only place that decides it.
+//! Deciding whether a token is valid. No other module makes this decision.
 //!
-//! The proxy refuses with the first fault, `doctor` prints them all, `token list` names the state, and
-//! `sync` counts the tokens that have none.
+//! The proxy refuses a request with the first problem, `doctor` prints all problems, `token list` shows the
+//! resulting state, and `sync` counts the tokens that have no problem.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use crate::{
     rancher::hash::{Hash, HashError},
 };
 
-/// What is stored under one token's name.
+/// A token together with its Secret and its user. Any of the three may be missing.
 #[derive(Clone, Default)]
 pub struct Entry {
     pub token: Option<Arc<Token>>,
@@ -25,12 +25,12 @@ pub struct Entry {
     pub user: Option<Arc<User>>,
 }
 
-/// One reason why a token lets nobody in, even with the right secret.
+/// A reason why a token is refused even when the caller has the right secret.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Fault {
     #[error("it does not exist")]
     NoToken,
-    /// A finalizer can keep a deleted object for ever, and must not keep it working.
+    /// A finalizer can keep a deleted object indefinitely, and the token must not keep working meanwhile.
     #[error("it is being deleted")]
     TokenTerminating,
     #[error(transparent)]
@@ -60,7 +60,7 @@ pub enum Fault {
 }
 
 impl Fault {
-    /// The state of a token whose first fault this is, in `token list` and in metrics.
+    /// Returns the state that `token list` and the metrics show for a token whose first problem this is.
     pub fn state(&self) -> &'static str {
         match self {
             Self::NoToken | Self::TokenTerminating | Self::SecretTerminating => "terminating",
@@ -77,7 +77,8 @@ impl Fault {
 }
 
 impl Entry {
-    /// Who the holder of the token's secret is. Or else every fault, the token's own first; there is at least one.
+    /// Returns the identity that the token authenticates as, or else all of its problems. The list is never
+    /// empty, and the token's own problems come before the user's.
     pub fn judge(&self, allow_reserved: &[String], now: Timestamp) -> Result<Identity, Vec<Fault>> {
         let Some(token) = &self.token else { return Err(vec![Fault::NoToken]) };
         let mut faults = token.faults(now);
@@ -90,7 +91,7 @@ impl Entry {
                 Identity::admit(claims.clone(), allow_reserved).map_err(|error| vec![Fault::Reserved(error)])
             }
             (None, Some(user)) => user.judge(allow_reserved),
-            // The token's own defect has said it already.
+            // The token's own defect already explains why there is no user.
             (None, None)
                 if matches!(
                     token.defect,
@@ -108,26 +109,27 @@ impl Entry {
         }
     }
 
-    /// The token's own claims, if they are what counts.
+    /// Returns the claims that are stored in the token itself, if they apply.
     ///
-    /// They stand in for the attribute that `token create` wrote with them, and yield to it while it
-    /// lasts, so that editing it still works. A mirror's attribute of that name can only disable them.
+    /// These claims replace the `ClusterUserAttribute` that `token create` wrote once that attribute is gone.
+    /// While the attribute exists it takes precedence, so that editing it still works. An attribute of the
+    /// same name that a mirror wrote can only disable the token.
     pub fn own_claims(&self) -> Option<&Arc<Claims>> {
         let has_own_attribute = self.user.as_ref().is_some_and(|user| user.is_local && !user.is_terminating);
         self.token.as_ref()?.own_claims.as_ref().filter(|_| !has_own_attribute)
     }
 
-    /// Whether enough is known of the token's user to judge them.
+    /// Returns whether enough is known about the token's user to validate the token.
     pub fn has_user(&self) -> bool {
         self.user.is_some() || self.own_claims().is_some()
     }
 
-    /// Whether the token, a usable hash and the user are all there.
+    /// Returns whether the token, a usable hash and the user are all present.
     pub fn is_whole(&self) -> bool {
         self.token.is_some() && self.hash().is_some() && self.has_user()
     }
 
-    /// The hash that a caller's secret must match.
+    /// Returns the hash that a caller's secret must match.
     pub fn hash(&self) -> Option<&Arc<Hash>> {
         match self.token.as_ref().and_then(|token| token.inline_hash.as_ref()) {
             Some(inline) => inline.as_ref().ok(),
@@ -137,7 +139,7 @@ impl Entry {
 }
 
 impl Token {
-    /// The faults that need no other object to be seen.
+    /// Returns the problems that can be found without reading any other object.
     pub fn faults(&self, now: Timestamp) -> Vec<Fault> {
         let mut faults = Vec::new();
         if self.is_terminating {
@@ -164,7 +166,8 @@ fn secret_fault(secret: Option<&TokenSecret>) -> Option<Fault> {
 }
 
 impl User {
-    /// Who any sound token of this user's logs in as, or else the faults that stop them all.
+    /// Returns the identity that this user's valid tokens authenticate as, or else the problems that affect
+    /// all of the user's tokens.
     pub fn judge(&self, allow_reserved: &[String]) -> Result<Identity, Vec<Fault>> {
         let mut faults = Vec::new();
         if self.is_terminating {

@@ -1,7 +1,8 @@
-//! ACE's objects in a downstream cluster: how each is read and written, and whether a token works.
+//! ACE's objects in a downstream cluster: reading and writing them, and validating a token.
 //!
-//! Rancher's schemas are open, so any field can be missing, null or of the wrong type. A damaged
-//! record is kept with its defect, so that whoever proves its secret can be told what is wrong.
+//! Rancher's CRDs have open schemas, so any field can be missing, null or of the wrong type. A malformed
+//! object is kept together with its defect, so that a caller who presents the right secret can be told what
+//! is wrong.
 
 mod api;
 pub mod crds;

@@ -1,4 +1,4 @@
-//! The people behind user names such as `u-abc123`.
+//! Resolving login names and principals to Rancher's user names, such as `u-abc123`.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -23,12 +23,12 @@ pub struct Ambiguous {
     users: Vec<String>,
 }
 
-/// What a cluster stores about one user, whichever credential they show.
+/// The objects that a cluster stores about one user, regardless of the credential that the user presents.
 #[derive(Default)]
 pub struct UserRecords {
-    /// Their `ClusterUserAttribute`.
+    /// The user's `ClusterUserAttribute`.
     pub attribute: Option<Arc<User>>,
-    /// Their entry in the directory.
+    /// The user's entry in the directory.
     pub entry: Option<Arc<Person>>,
 }
 
@@ -37,7 +37,7 @@ impl UserRecords {
         self.attribute.as_ref()?.claims.as_deref().ok()
     }
 
-    /// The user's login names and principals.
+    /// Returns the user's login names and principals.
     pub fn aliases(&self) -> impl Iterator<Item = &str> {
         let in_directory = self
             .entry
@@ -46,20 +46,21 @@ impl UserRecords {
         self.attribute_claims().into_iter().flat_map(Claims::aliases).chain(in_directory)
     }
 
-    /// The groups that Rancher last knew the user to be in.
+    /// Returns the groups that Rancher last recorded for the user.
     pub fn groups(&self) -> impl Iterator<Item = &str> {
         let in_directory = self.entry.iter().flat_map(|entry| &entry.groups).map(AsRef::as_ref);
         self.attribute_claims().into_iter().flat_map(Claims::groups).map(Name::as_str).chain(in_directory)
     }
 }
 
-/// The users of one namespace.
+/// All users that one namespace has records of.
 #[derive(Default)]
 pub struct People {
     attributes: Records<User>,
-    /// The people in the directory, who need have no token.
+    /// The users in the directory, who may have no token.
     entries: Records<Person>,
-    /// Why some of the users could not be read. A name that is not found may then still be somebody's.
+    /// The error, if some of the users could not be read. A name that is not found may then still belong to a
+    /// user.
     pub unreadable: Option<UnreadableResource>,
 }
 
@@ -77,7 +78,7 @@ impl People {
         UserRecords { attribute: self.attributes.get(user).cloned(), entry: self.entries.get(user).cloned() }
     }
 
-    /// Every user's name, in order.
+    /// Returns all user names in sorted order.
     pub fn users(&self) -> BTreeSet<&str> {
         self.attributes.keys().chain(self.entries.keys()).map(AsRef::as_ref).collect()
     }
@@ -95,8 +96,8 @@ impl People {
         describe_user(user, self.login_name(user))
     }
 
-    /// The users who have `typed` as a login name or a principal, in order. Letter case counts only if that
-    /// leaves somebody.
+    /// Returns, in sorted order, the users who have `typed` as a login name or a principal. Letter case is
+    /// ignored if there is no exact match.
     pub fn known_as(&self, typed: &str) -> Vec<&str> {
         let having = |is_match: &dyn Fn(&str) -> bool| -> Vec<_> {
             self.users().into_iter().filter(|user| self.records(user).aliases().any(is_match)).collect()
@@ -106,7 +107,8 @@ impl People {
         if exact.is_empty() { having(&|alias| alias.to_lowercase() == lowercase) } else { exact }
     }
 
-    /// The user whom `typed` names, or `None` if none is found. `is_user` says that it is known to be a user name.
+    /// Returns the user that `typed` refers to, or `None` if there is none. If `is_user` is true, `typed` is
+    /// already known to be a user name.
     pub fn resolve(&self, typed: &str, is_user: bool) -> Result<Option<String>, Ambiguous> {
         if is_user || self.has(typed) {
             return Ok(Some(typed.into()));
@@ -121,7 +123,7 @@ impl People {
         }
     }
 
-    /// Says why `typed` was not resolved, and which names are close to it.
+    /// Explains why `typed` could not be resolved, and lists similar names.
     pub fn explain_not_found(&self, typed: &str) -> String {
         let similar = self.similar_to(typed);
         match &self.unreadable {
@@ -132,7 +134,8 @@ impl People {
         }
     }
 
-    /// A clause that lists the user names, login names and principals which are close to `typed`, if there are any.
+    /// Returns a clause that lists the user names, login names and principals that are similar to `typed`, if
+    /// there are any.
     pub fn similar_to(&self, typed: &str) -> String {
         let records: Vec<_> = self.users().into_iter().map(|user| (user, self.records(user))).collect();
         similar_names(typed, records.iter().flat_map(|(user, records)| records.aliases().chain([*user])))

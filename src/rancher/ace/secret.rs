@@ -11,11 +11,12 @@ use crate::{
     rancher::hash::{Hash, HashError},
 };
 
-/// What is kept of a Secret. Of its contents, that is only a Rancher hash.
+/// The cached form of a Secret. A Rancher hash is the only data that is kept.
 #[derive(Debug, PartialEq)]
 pub struct TokenSecret {
     pub hash: Result<Arc<Hash>, SecretDefect>,
-    /// Opaque, with the one key `hash`. Rancher labels no Secret, so its own are known only by that.
+    /// Whether the Secret is Opaque and has only the key `hash`. Rancher does not label its Secrets, so this
+    /// shape is the only way to recognize them.
     pub has_ranchers_shape: bool,
     pub is_terminating: bool,
 }
@@ -42,7 +43,7 @@ impl TokenSecret {
         let is_opaque = r#type.is_none_or(|kind| kind == "Opaque");
         let hash = match secret_text(&data, "hash") {
             None => Err(SecretDefect::NoHash),
-            // A read by name must not find what the watch leaves out.
+            // A GET by name must not accept a Secret that the watch's selector excludes.
             Some(_) if !is_opaque => Err(SecretDefect::NotOpaque),
             Some(hash) => hash.parse().map(Arc::new).map_err(SecretDefect::Hash),
         };
@@ -54,7 +55,7 @@ impl TokenSecret {
         }
     }
 
-    /// Decodes a Secret that holds a hash. Of any other nothing is kept.
+    /// Decodes a Secret only if it holds a hash, so that nothing of other Secrets is kept.
     pub fn decode_if_hash(object: &Object) -> Option<Self> {
         Some(Self::decode(object)).filter(|secret| secret.hash.is_ok())
     }

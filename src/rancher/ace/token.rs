@@ -1,4 +1,4 @@
-//! A `ClusterAuthToken`.
+//! Reading and writing a `ClusterAuthToken`.
 
 use std::sync::Arc;
 
@@ -16,32 +16,34 @@ use crate::{
     util::clock::{LastRun, parse_time},
 };
 
-/// The annotation in which a token for a user of our own keeps its groups, as a JSON list.
+/// The annotation in which a local user's token stores its groups, as a JSON list.
 ///
-/// Rancher deletes every user attribute that it does not know, and drops a token's unknown fields. It leaves annotations.
+/// Rancher deletes every user attribute that it does not know and drops a token's unknown fields, but it
+/// keeps annotations.
 const OWN_GROUPS: &str = "ace-proxy/groups";
 
-/// The annotation that says what a local token is for.
+/// The annotation that describes the purpose of a local token.
 pub const DESCRIPTION: &str = "ace-proxy/description";
 
-/// What is kept of a `ClusterAuthToken`.
+/// The cached form of a `ClusterAuthToken`.
 #[derive(Debug, PartialEq)]
 pub struct Token {
     pub name: Name,
     pub user: Box<str>,
     pub enabled: bool,
     pub expires_at: Option<Timestamp>,
-    /// The older layout. If present it wins over the Secret, even when it is damaged.
+    /// The hash in the token itself, where Rancher 2.12 and earlier store it. An inline hash takes precedence
+    /// over the Secret, even when it is malformed.
     pub inline_hash: Option<Result<Arc<Hash>, HashError>>,
     pub defect: Option<TokenDefect>,
     pub is_terminating: bool,
-    /// `token create` made it.
+    /// Whether `token create` made the token.
     pub is_local: bool,
-    /// Who it stands for without any attribute, if it was made for a user of our own.
+    /// The claims that apply when the user has no attribute. Only a local user's token has them.
     pub own_claims: Option<Arc<Claims>>,
-    /// When this replica last reported the token's use.
+    /// When this replica last recorded the token's use.
     pub use_noted: LastRun,
-    /// When this replica last asked for the token to be checked against the datastore.
+    /// When this replica last queued the token to be checked against the datastore.
     pub verified: LastRun,
 }
 
@@ -60,7 +62,8 @@ pub enum TokenDefect {
 }
 
 impl Token {
-    /// Reads any object. `None` only if it has no name that a token could have.
+    /// Decodes a token, however malformed. Returns `None` only if the object's name is not a valid token
+    /// name.
     pub fn decode(object: &Object) -> Option<Self> {
         #[derive(Default, Deserialize)]
         #[serde(default, rename_all = "camelCase")]
@@ -109,7 +112,8 @@ impl Token {
         })
     }
 
-    /// A token's `lastUsedAt`. It is no part of the record, which would otherwise change with every use.
+    /// Reads a token's `lastUsedAt`. The field is not part of the cached record, which would otherwise change
+    /// with every use.
     pub fn last_used(object: &Object) -> Option<Timestamp> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
@@ -119,18 +123,19 @@ impl Token {
         parse_time(&object.fields::<Fields>()?.last_used_at)
     }
 
-    /// The fields that say whose a token is and whether it is in force. An empty `expires_at` is never.
+    /// Returns the fields for a token's user, enabled flag and expiry. An empty `expires_at` means that the
+    /// token never expires.
     pub fn encode(user: &str, enabled: bool, expires_at: &str) -> Value {
         let expires_at = Some(expires_at).filter(|end| !end.is_empty());
         json!({"userName": user, "enabled": enabled, "expiresAt": expires_at})
     }
 
-    /// The metadata that gives a token its own groups.
+    /// Returns the metadata that stores a token's own groups.
     pub fn encode_own_groups(groups: &[String]) -> Value {
         json!({"annotations": {OWN_GROUPS: json!(groups).to_string()}})
     }
 
-    /// The field that records a use, in whole seconds.
+    /// Returns the patch that sets `lastUsedAt`, in whole seconds.
     pub fn encode_use(at: Timestamp) -> Value {
         json!({"lastUsedAt": format!("{at:.0}")})
     }

@@ -1,4 +1,4 @@
-//! A `ClusterUserAttribute`.
+//! Reading and writing a `ClusterUserAttribute`.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -13,16 +13,17 @@ use crate::{
     util::clock::parse_time,
 };
 
-/// What the proxy keeps of a `ClusterUserAttribute`.
+/// The cached form of a `ClusterUserAttribute`.
 #[derive(Debug, PartialEq)]
 pub struct User {
     pub enabled: bool,
-    /// Who the user is, or why the record names nobody.
+    /// The user's claims, or the reason why the object has no valid claims.
     pub claims: Result<Arc<Claims>, UserDefect>,
     pub last_refresh: Option<Timestamp>,
     pub needs_refresh: bool,
     pub is_terminating: bool,
-    /// `token create` wrote it, and no mirror has since. A mirror leaves the label, but sets `lastRefresh`.
+    /// Whether `token create` wrote the object and no mirror has written it since. A mirror keeps the label,
+    /// but sets `lastRefresh`.
     pub is_local: bool,
 }
 
@@ -50,7 +51,7 @@ pub struct UserFields {
     needs_refresh: Value,
 }
 
-/// What a `ClusterUserAttribute` has in common with Rancher's `UserAttribute`.
+/// The fields that a `ClusterUserAttribute` has in common with Rancher's `UserAttribute`.
 #[derive(Debug, Default, PartialEq, Hash)]
 pub struct Profile {
     pub groups: Vec<String>,
@@ -59,7 +60,8 @@ pub struct Profile {
     pub needs_refresh: bool,
 }
 
-/// Each provider's extras. Keys that nothing downstream reads, such as e-mail addresses, are left out.
+/// The extras from each auth provider. Keys that nothing downstream reads, such as e-mail addresses, are
+/// omitted.
 #[derive(Debug, Default, PartialEq, Hash, Serialize)]
 pub struct Extras(BTreeMap<String, Extra>);
 
@@ -72,7 +74,8 @@ struct Extra {
 }
 
 impl Extras {
-    /// Reads whatever is text. Extras only describe a user, so the rest is left out and is no defect.
+    /// Reads the values that are strings and ignores the rest. Extras only describe a user, so a malformed
+    /// one is not a defect.
     pub fn decode(by_provider: &Value) -> Self {
         let texts = |values: &Value| {
             Some(values.as_array()?.iter().filter_map(Value::as_str).map(String::from).collect())
@@ -90,7 +93,7 @@ impl Extras {
         self.0.is_empty()
     }
 
-    /// The names by which the providers know the user.
+    /// Returns the user's login names at all providers.
     pub fn login_names(&self) -> impl Iterator<Item = &String> {
         self.0.values().flat_map(|extra| extra.username.iter().flatten())
     }
@@ -131,12 +134,13 @@ impl User {
 }
 
 impl UserFields {
-    /// Fields of the wrong types, which stand for an object that was not read. The default would read as disabled.
+    /// Returns fields of the wrong types, to represent an object that could not be read. The default value
+    /// would look like a disabled user.
     pub fn unreadable() -> Self {
         Self { enabled: "unreadable".into(), groups: "unreadable".into(), ..Self::default() }
     }
 
-    /// The field `enabled`; `None` if it is of the wrong type.
+    /// Returns the field `enabled`, or `None` if it has the wrong type.
     pub fn enabled(&self) -> Option<bool> {
         field(&self.enabled)
     }
@@ -145,7 +149,7 @@ impl UserFields {
         Extras::decode(&self.extra_by_provider)
     }
 
-    /// The profile; `None` if any of its fields is of the wrong type.
+    /// Returns the profile, or `None` if any of its fields has the wrong type.
     pub fn profile(&self) -> Option<Profile> {
         Some(Profile {
             groups: field(&self.groups)?,
@@ -155,8 +159,8 @@ impl UserFields {
         })
     }
 
-    /// The merge patch that turns these fields into those of `profile`. What is empty is left out, as
-    /// Rancher leaves it out.
+    /// Returns the merge patch that changes these fields to those of `profile`. Empty values are omitted, as
+    /// Rancher omits them.
     pub fn changes_to(&self, enabled: bool, profile: &Profile) -> Value {
         let extras =
             (!profile.extras.is_empty()).then(|| replacing(&self.extra_by_provider, json!(profile.extras)));
@@ -177,12 +181,12 @@ impl UserFields {
 }
 
 impl Profile {
-    /// The fields of a new `ClusterUserAttribute`.
+    /// Returns the fields of a new `ClusterUserAttribute`.
     pub fn encode(&self, enabled: bool) -> Value {
         UserFields::default().changes_to(enabled, self)
     }
 
-    /// The record that [`Self::encode`] would read back as.
+    /// Returns the record that decoding the result of [`Self::encode`] would produce.
     pub fn to_user(&self, name: &str, enabled: bool) -> User {
         let claims = Claims::new(name, &self.groups).map(|claims| self.extras.add_to(claims));
         User {
@@ -196,7 +200,7 @@ impl Profile {
     }
 }
 
-/// The merge patch (RFC 7386) that turns `old` into `new`.
+/// Returns the merge patch (RFC 7386) that changes `old` to `new`.
 fn replacing(old: &Value, mut new: Value) -> Value {
     if let (Some(old), Some(new)) = (old.as_object(), new.as_object_mut()) {
         for (key, old) in old {

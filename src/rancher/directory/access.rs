@@ -1,4 +1,4 @@
-//! The one `AceAccess`.
+//! The `AceAccess` object, which holds the rules that apply to the whole directory.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -16,10 +16,10 @@ pub const ACCESS_NAME: &str = "rancher";
 const LOGIN_SETTINGS: &str = "ace-proxy/login-settings";
 const SYNCED_AT: &str = "ace-proxy/synced-at";
 
-/// How long a directory is trusted after `sync` last marked it.
+/// How long a directory is trusted after `sync` last confirmed it.
 const LIFETIME: SignedDuration = SignedDuration::from_hours(30 * 24);
 
-/// The rules that hold for everybody in the directory.
+/// The rules that apply to every user in the directory.
 #[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Access {
@@ -29,17 +29,17 @@ pub struct Access {
     pub providers: BTreeMap<Box<str>, ProviderAccess>,
     #[serde(skip)]
     pub login: LoginSettings,
-    /// When `sync` last found the whole directory to be as Rancher has it.
+    /// When `sync` last confirmed that the whole directory matches Rancher.
     #[serde(skip)]
     pub synced_at: Option<Timestamp>,
 }
 
-/// Whom one auth provider lets log in.
+/// The rules for who may log in through one auth provider.
 #[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ProviderAccess {
     pub access_mode: AccessMode,
-    /// The groups whose members pass that mode.
+    /// The groups whose members the access mode admits.
     pub allowed_groups: BTreeSet<Box<str>>,
 }
 
@@ -48,9 +48,9 @@ pub struct ProviderAccess {
 #[serde(rename_all = "lowercase")]
 pub enum AccessMode {
     Unrestricted,
-    /// Those who are listed, and those with a role in any cluster or project.
+    /// Users who are listed may log in, and so may users with a role in any cluster or project.
     Restricted,
-    /// Only those who are listed.
+    /// Only users who are listed may log in.
     #[default]
     Required,
 }
@@ -70,19 +70,19 @@ impl Access {
         Definition { resource: ACCESS, schema: Definition::spec_schema(fields), columns: Vec::new() }
     }
 
-    /// Whether anybody can log in through the provider. Rancher's own is always on.
+    /// Returns whether the provider is enabled. Rancher's local provider always is.
     pub fn has_provider(&self, name: &str) -> bool {
         name == LOCAL_PROVIDER || self.providers.contains_key(name)
     }
 
-    /// Reads the rules. `None` if the object is being deleted, or is damaged.
+    /// Decodes the rules. Returns `None` if the object is terminating or malformed.
     pub fn decode(object: &Object) -> Option<Self> {
         let login = object.annotation(LOGIN_SETTINGS).map(serde_json::from_str).transpose().ok()?;
         let synced_at = object.annotation(SYNCED_AT).map(str::parse).transpose().ok()?;
         Some(Self { login: login.unwrap_or_default(), synced_at, ..object.live_spec()? })
     }
 
-    /// The object's fields, as they are stored.
+    /// Returns the object's fields, as they are stored.
     pub fn encode(&self) -> Value {
         let mut fields = self.synced_at.map_or(json!({}), Self::mark);
         fields["metadata"]["annotations"][LOGIN_SETTINGS] = json!(self.login).to_string().into();
@@ -90,12 +90,12 @@ impl Access {
         fields
     }
 
-    /// The merge patch that sets [`Self::synced_at`].
+    /// Returns the merge patch that sets [`Self::synced_at`].
     pub fn mark(synced_at: Timestamp) -> Value {
         json!({"metadata": {"annotations": {SYNCED_AT: format!("{synced_at:.0}")}}})
     }
 
-    /// When the directory stops being trusted. One that has no mark never does.
+    /// Returns when the directory expires. A directory without a `synced_at` annotation never expires.
     pub fn expires_at(&self) -> Timestamp {
         self.synced_at.and_then(|mark| mark.checked_add(LIFETIME).ok()).unwrap_or(Timestamp::MAX)
     }

@@ -1,4 +1,4 @@
-//! Why the directory does not let somebody in.
+//! The reasons why the directory refuses a sign-in, with a remedy for each.
 
 use jiff::Timestamp;
 
@@ -39,7 +39,7 @@ pub enum Denial {
 }
 
 impl Denial {
-    /// The denial for a user whom the directory lets in, and whose `ClusterUserAttribute` is disabled.
+    /// Returns the denial for a user whom the directory admits, but whose `ClusterUserAttribute` is disabled.
     pub fn disabled(claims: &Claims) -> Self {
         Self::Disabled(describe_user(claims.user().as_str(), claims.login_name()))
     }

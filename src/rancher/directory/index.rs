@@ -1,4 +1,5 @@
-//! Who a principal is, and whether they get in. This is the only place that decides it.
+//! Resolving a principal to a Rancher user, and deciding whether that user may sign in. No other module makes
+//! this decision.
 
 use std::{
     collections::{BTreeSet, HashSet},
@@ -20,18 +21,18 @@ use crate::{
     rancher::describe::describe_user,
 };
 
-/// What an issuer says of somebody who wants to sign in.
+/// An issuer's statement about a person who is signing in.
 pub struct Assertion {
-    /// The auth provider that the issuer speaks for.
+    /// The auth provider that the issuer belongs to.
     pub provider: String,
-    /// The claims as they were mapped. The user name is a principal.
+    /// The mapped claims, in which the user name is a principal.
     pub claims: Arc<Claims>,
     pub group_source: GroupSource,
-    /// The JWT's own claims. `None` when `doctor` asks about a principal, and so no JWT is checked.
+    /// The JWT's original claims. This is `None` when `doctor` asks about a principal without a JWT.
     pub jwt: Option<Value>,
 }
 
-/// Where the groups of somebody who signs in come from.
+/// The source of the groups of a person who signs in.
 #[derive(Clone, Copy, PartialEq)]
 pub enum GroupSource {
     Directory,
@@ -41,12 +42,12 @@ pub enum GroupSource {
     Rancher,
 }
 
-/// The people of one cluster, by name and by principal, and the rules for all of them.
+/// The users of one cluster, indexed by name and by principal, and the rules that apply to all of them.
 #[derive(Default)]
 pub struct Directory {
     pub access: Option<Arc<Access>>,
     people: Records<Person>,
-    /// (principal, user) for each principal of each person.
+    /// A (principal, user name) pair for each principal of each user.
     principals: BTreeSet<(Arc<str>, Box<str>)>,
 }
 
@@ -64,7 +65,7 @@ impl Directory {
         self.people.get(user)
     }
 
-    /// Sets or removes one person.
+    /// Sets or removes one user's entry.
     pub fn set(&mut self, user: &str, person: Option<Person>) {
         if let Some(old) = self.people.remove(user) {
             for entry in entries(user, &old) {
@@ -77,7 +78,7 @@ impl Directory {
         }
     }
 
-    /// Turns what an issuer asserts into the user that Rancher knows.
+    /// Converts an issuer's assertion to the claims of the matching Rancher user, if that user may sign in.
     pub fn sign_in(&self, assertion: &Assertion, now: Timestamp) -> Result<Claims, Denial> {
         let Assertion { provider, claims: asserted, group_source, jwt } = assertion;
         let provider = provider.as_str();
@@ -153,7 +154,8 @@ fn check_provider(provider: &str, asserted: &Claims) -> Result<(), Denial> {
     }
 }
 
-/// Whether Rancher would let the person log in through `provider`, which would tell it of its own `groups` alone.
+/// Returns whether Rancher would let the person log in through `provider`. Only the `groups` of that provider
+/// count, because Rancher would learn no others at that login.
 fn may_log_in(
     access: &Access,
     provider: &str,
@@ -161,7 +163,7 @@ fn may_log_in(
     person: &Person,
     groups: &[&str],
 ) -> Result<bool, Denial> {
-    // Rancher's own provider is always on, and has no access mode.
+    // Rancher's local provider is always enabled and has no access mode.
     if provider == LOCAL_PROVIDER {
         return Ok(true);
     }

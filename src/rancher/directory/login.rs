@@ -16,35 +16,35 @@ const OIDC_PROVIDERS: [&str; 4] = ["genericoidc", "keycloakoidc", "oidc", COGNIT
 
 const FIRST_WITH_GROUPS_CLAIM: Release = (2, 12, 0);
 const FIRST_WITH_ROLES: Release = (2, 13, 0);
-/// From this release, an empty list in the `groupsClaim` counts as a missing claim.
+/// From this release on, an empty list in the `groupsClaim` counts as a missing claim.
 const FIRST_IGNORING_EMPTY_GROUPS_CLAIM: Release = (2, 13, 0);
 const FIRST_WITH_STRING_GROUPS_CLAIM: Release = (2, 15, 1);
 
-/// What Rancher demands of a login, besides the access mode.
+/// Rancher's requirements for a login, other than the access mode.
 #[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct LoginSettings {
-    /// `None` if `sync` cannot read it.
+    /// Rancher's version, or `None` if `sync` cannot read it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rancher_version: Option<RancherVersion>,
-    /// The providers that have any such setting.
+    /// The settings of each provider that has any.
     pub providers: BTreeMap<Box<str>, ProviderLogin>,
 }
 
-/// The fields of one `AuthConfig` that bear on a login.
+/// The fields of one `AuthConfig` that affect a login.
 #[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ProviderLogin {
     pub acr_value: String,
     pub groups_claim: String,
-    /// Whether there is an LDAP `userLoginFilter`, which only the directory server can evaluate.
+    /// Whether there is an LDAP `userLoginFilter`, which only the LDAP server can evaluate.
     pub has_user_login_filter: bool,
     /// Whether Entra ID's `groupMembershipFilter` is set, which only Microsoft Graph can evaluate.
     pub has_group_filter: bool,
 }
 
-/// The claim by which Rancher names a provider's users, and the prefix that makes a principal of it. It is `None` for
-/// a provider that does not log people in with a JWT.
+/// Returns the claim that identifies a provider's users, and the prefix that turns the claim into a
+/// principal. Returns `None` for a provider that does not use JWTs.
 pub fn subject_claim(provider: &str) -> Option<(&'static str, String)> {
     match provider {
         LOCAL_PROVIDER => Some(("sub", format!("{LOCAL_PROVIDER}://"))),
@@ -54,20 +54,21 @@ pub fn subject_claim(provider: &str) -> Option<(&'static str, String)> {
 }
 
 impl LoginSettings {
-    /// The value that a JWT's `acr` claim must have, if the provider demands one.
+    /// Returns the value that a JWT's `acr` claim must have, if the provider requires one.
     pub fn required_acr(&self, provider: &str) -> Option<&str> {
         Some(&*self.providers.get(provider)?.acr_value).filter(|value| !value.is_empty())
     }
 
-    /// The group principals that Rancher would give the holder of a JWT with these `claims`. `recorded` are the groups
-    /// that Rancher last recorded for them, which stand in where Rancher does not take the groups from the JWT.
+    /// Returns the group principals that Rancher would give to the holder of a JWT with these `claims`. Where
+    /// Rancher does not take groups from the JWT, the groups that Rancher last `recorded` are used.
     pub fn groups(&self, provider: &str, claims: &Value, recorded: &[&str]) -> Vec<String> {
         let principal = |name: &str| format!("{provider}_group://{name}");
         let mut groups: Vec<String> = match provider {
             _ if OIDC_PROVIDERS.contains(&provider) => {
                 self.oidc_groups(provider, claims).filter(|name| !name.is_empty()).map(principal).collect()
             }
-            // Entra ID leaves the claim out for somebody in over 200 groups. Rancher asks Microsoft Graph in any case.
+            // Entra ID omits the claim for a user in more than 200 groups. Rancher always asks Microsoft
+            // Graph instead.
             ENTRA_ID if !claims["groups"].is_null() => {
                 let is_filtered = self.providers.get(provider).is_some_and(|login| login.has_group_filter);
                 let named = strings(&claims["groups"]).map(principal);
@@ -84,7 +85,7 @@ impl LoginSettings {
         let paths = &claims["full_group_path"];
         let groups =
             paths.is_null().then(|| self.custom_groups(provider, claims).unwrap_or(&claims["groups"]));
-        // If the version is not known, roles are left out: a group too few is safer than one too many.
+        // Roles are omitted if the version is unknown, because a missing group is safer than an extra one.
         let has_roles = self.rancher_version.is_some() && self.is_at_least(FIRST_WITH_ROLES);
         let roles = has_roles.then(|| &claims["roles"]);
         strings(paths)
@@ -92,7 +93,7 @@ impl LoginSettings {
             .chain(groups.into_iter().chain(roles).flat_map(strings))
     }
 
-    /// The claim that `groupsClaim` names, if Rancher would take it in place of `groups`.
+    /// Returns the claim that `groupsClaim` names, if Rancher would use that claim in place of `groups`.
     fn custom_groups<'a>(&self, provider: &str, claims: &'a Value) -> Option<&'a Value> {
         let name =
             if provider == COGNITO { "cognito:groups" } else { &self.providers.get(provider)?.groups_claim };
@@ -106,7 +107,8 @@ impl LoginSettings {
         is_taken.then_some(claim)
     }
 
-    /// Whether Rancher is this release or a later one. A development build counts as the latest.
+    /// Returns whether Rancher's version is `wanted` or later. A development build counts as the latest
+    /// version.
     fn is_at_least(&self, wanted: Release) -> bool {
         self.rancher_version
             .as_ref()
@@ -115,7 +117,7 @@ impl LoginSettings {
     }
 }
 
-/// The strings in a list, or a single string.
+/// Returns the strings of a claim that is either a list or a single string.
 fn strings(claim: &Value) -> impl Iterator<Item = &str> {
     claim.as_array().map_or(std::slice::from_ref(claim), Vec::as_slice).iter().filter_map(Value::as_str)
 }

@@ -1,7 +1,9 @@
-//! The directory: whom Rancher would let into this cluster, as `sync` mirrors it and sign-in reads it.
+//! The user directory, which lists the users whom Rancher would let into this cluster. `sync` writes the
+//! directory, and sign-in reads it.
 //!
-//! It is of our own kinds, which Rancher neither reads nor deletes. What concerns many people, such as a provider's access
-//! mode, is in one [`Access`], so that changing it takes one write however many they are.
+//! The directory uses ace-proxy's own resources, which Rancher neither reads nor deletes. Settings that apply
+//! to many users, such as a provider's access mode, are in one [`Access`] object, so that changing them takes
+//! one write.
 
 mod access;
 mod denial;

@@ -1,4 +1,4 @@
-//! An `AceUser`.
+//! The `AceUser` object, which is one user's entry in the directory.
 
 use std::sync::Arc;
 
@@ -9,21 +9,21 @@ use crate::k8s::{Definition, Object, Resource};
 
 pub const PEOPLE: Resource = Resource::own("AceUser", "aceusers");
 
-/// One of Rancher's users. The object has the user's name.
+/// One Rancher user's entry in the directory. The object is named after the user.
 #[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Person {
     pub enabled: bool,
     pub login_name: Box<str>,
     pub principals: Box<[Arc<str>]>,
-    /// Those of their principals that another user has too.
+    /// The user's principals that another user also has.
     pub ambiguous: Box<[Arc<str>]>,
     pub groups: Box<[Arc<str>]>,
-    /// They have a role in this cluster by name, and so need no group for that.
+    /// Whether the user has a role in this cluster by name, and not only through a group.
     pub member: bool,
-    /// The providers whose list of allowed principals has one of theirs.
+    /// The providers that list one of the user's principals as allowed.
     pub allowed_by: Box<[Arc<str>]>,
-    /// Their own name if it has a role in any cluster or project, or else their groups that do.
+    /// The user's name if it has a role in any cluster or project, and otherwise the user's groups that do.
     pub bound_as: Box<[Arc<str>]>,
 }
 
@@ -49,7 +49,7 @@ impl Person {
         }
     }
 
-    /// Reads a person. `None` if the object is being deleted, or is damaged.
+    /// Decodes an entry. Returns `None` if the object is terminating or malformed.
     pub fn decode(object: &Object) -> Option<Self> {
         object.live_spec()
     }

@@ -1,9 +1,10 @@
-//! Principals: Rancher's names for what an auth provider knows, such as `azuread_user://ID`.
+//! Principals, which are Rancher's names for an auth provider's users and groups, such as
+//! `azuread_user://ID`.
 
-/// The provider of Rancher's own users. Each user has the principal `local://NAME`.
+/// The provider of Rancher's local users. Every user has the principal `local://NAME`.
 pub const LOCAL_PROVIDER: &str = "local";
 
-/// The provider of a user's principal. `None` if it is not one.
+/// Returns the provider of a user principal, or `None` if `principal` is not a user principal.
 pub fn provider_of_user(principal: &str) -> Option<&str> {
     match scheme(principal)? {
         LOCAL_PROVIDER => Some(LOCAL_PROVIDER),
@@ -11,13 +12,13 @@ pub fn provider_of_user(principal: &str) -> Option<&str> {
     }
 }
 
-/// The provider of a group's principal. `None` if it is not one.
+/// Returns the provider of a group principal, or `None` if `principal` is not a group principal.
 pub fn provider_of_group(principal: &str) -> Option<&str> {
     let (provider, kind) = scheme(principal)?.rsplit_once('_')?;
     matches!(kind, "group" | "org" | "team").then_some(provider)
 }
 
-/// Whether it belongs to an account that Rancher made for its own agents.
+/// Returns whether the principal belongs to an account that Rancher created for its own agents.
 pub fn is_system_principal(principal: &str) -> bool {
     scheme(principal) == Some("system")
 }

@@ -1,4 +1,4 @@
-//! Where Rancher keeps its objects.
+//! The resources of Rancher's management cluster.
 
 use serde_json::Value;
 
@@ -27,7 +27,7 @@ const fn management(kind: &'static str, plural: &'static str) -> Resource {
     Resource { group: "management.cattle.io", version: "v3", kind, plural, is_optional: false }
 }
 
-/// The Secrets behind `ext/` tokens, whose own API blanks their hashes.
+/// Returns the Secrets that store `ext/` tokens. The tokens' own API hides their hashes.
 pub fn ext_token_secrets(client: &Client) -> Api {
     Api::new(client, SECRETS, Some(EXT_TOKEN_NAMESPACE)).with_labels(&format!("{KIND_LABEL}=token"))
 }
@@ -36,7 +36,7 @@ pub(super) fn is_ext_token(secret: &Object) -> bool {
     secret.label(KIND_LABEL) == Some("token")
 }
 
-/// The fields of an object that is not being deleted.
+/// Returns the fields of an object, unless the object is terminating.
 pub(super) fn live_fields(object: &Object) -> Option<Value> {
     if object.is_terminating() { None } else { object.fields() }
 }

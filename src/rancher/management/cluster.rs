@@ -1,4 +1,4 @@
-//! A cluster in Rancher: its id, its ACE settings, and where its credential is.
+//! A cluster in Rancher: its id, its ACE settings, and the location of its credential.
 
 use std::{fmt, str::FromStr, sync::Arc};
 
@@ -38,14 +38,14 @@ impl fmt::Display for ClusterId {
     }
 }
 
-/// The label or annotation on a `Cluster` that stands for `sync --always`.
+/// The label or annotation on a `Cluster` that has the effect of `sync --always`.
 const ALWAYS: &str = "ace-proxy/always";
 
 /// A `Cluster`'s ACE switch.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Switch {
     pub on: bool,
-    /// The cluster is marked with [`ALWAYS`].
+    /// Whether the cluster is marked with [`ALWAYS`].
     pub is_overridden: bool,
 }
 
@@ -62,13 +62,13 @@ impl Switch {
     }
 }
 
-/// What Rancher calls a cluster, and what it writes into the cluster's kubeconfigs.
+/// A cluster's display name, and the address and CA that Rancher writes into the cluster's kubeconfigs.
 #[derive(Clone, Default)]
 pub struct Advertised {
     pub display_name: String,
-    /// It may hold a port. Empty if the kubeconfigs name the nodes.
+    /// The host name, possibly with a port. It is empty if the kubeconfigs name the nodes.
     pub fqdn: String,
-    /// PEM; empty for a public CA.
+    /// The CA certificates as PEM, or an empty string for a public CA.
     pub ca_certs: String,
 }
 
@@ -85,7 +85,7 @@ impl Advertised {
     }
 }
 
-/// A `Cluster` of `provisioning.cattle.io`, which says where Rancher keeps a credential for it.
+/// A `Cluster` of `provisioning.cattle.io`, which names the Secret with Rancher's credential for the cluster.
 #[derive(Debug, PartialEq)]
 pub struct Provisioned {
     pub id: Box<str>,
@@ -95,7 +95,7 @@ pub struct Provisioned {
 }
 
 impl Provisioned {
-    /// Decodes it, even while it is being deleted: the cluster is then still to be cleaned up.
+    /// Decodes the object even if it is terminating, because the cluster then still needs to be cleaned up.
     pub fn decode(object: &Object) -> Option<Self> {
         let status = object.fields::<Value>()?["status"].take();
         let name = |key| status[key].as_str().filter(|name| !name.is_empty()).map(Box::from);

@@ -1,4 +1,5 @@
-//! What is kept of the objects in Rancher's own cluster. One that is being deleted counts as gone.
+//! The objects in Rancher's management cluster, reduced to the fields that ace-proxy needs. A terminating
+//! object counts as deleted.
 
 mod api;
 mod cluster;

@@ -1,4 +1,4 @@
-//! What decides whom Rancher lets into a cluster: bindings, global roles and auth providers.
+//! The objects that determine who has access to a cluster: bindings, global roles and auth providers.
 
 use std::collections::BTreeSet;
 
@@ -14,22 +14,23 @@ use crate::{
 /// The id of the cluster that Rancher itself runs in.
 const LOCAL_CLUSTER: &str = "local";
 
-/// A binding of a user or a group.
+/// A role binding of a user or a group.
 #[derive(Debug, PartialEq)]
 pub struct Binding {
-    /// A user's name or a group's principal, which [`is_group`] tells apart.
+    /// A user name or a group principal. [`is_group`] tells them apart.
     pub subject: Box<str>,
-    /// The cluster that it gives a role in; for a global binding, the role.
+    /// The id of the cluster in which the binding grants a role or, for a global binding, the role's name.
     pub target: Box<str>,
 }
 
-/// Whether a binding's subject is a group. No user's name has a colon.
+/// Returns whether a binding's subject is a group. A user name never contains a colon.
 pub fn is_group(subject: &str) -> bool {
     subject.contains(':')
 }
 
 impl Binding {
-    /// Decodes a `ClusterRoleTemplateBinding`. It counts only in its cluster's own namespace.
+    /// Decodes a `ClusterRoleTemplateBinding`. Such a binding takes effect only in its cluster's own
+    /// namespace.
     pub fn of_cluster(object: &Object) -> Option<Self> {
         let fields = live_fields(object)?;
         Self::new(&fields, fields["clusterName"].as_str().filter(|id| *id == object.metadata.namespace)?)
@@ -55,16 +56,16 @@ impl Binding {
     }
 }
 
-/// A `GlobalRole` that lets its holders into clusters.
+/// A `GlobalRole` that grants access to clusters.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum GlobalRole {
     Administrator,
-    /// It has `inheritedClusterRoles`, which hold in every cluster but Rancher's own.
+    /// The role has `inheritedClusterRoles`, which apply in every cluster except Rancher's own.
     Inherited,
 }
 
 impl GlobalRole {
-    /// Decodes a role. `None` if it gives no access to any cluster.
+    /// Decodes a role. Returns `None` if the role grants no access to any cluster.
     pub fn decode(object: &Object) -> Option<Self> {
         let fields = live_fields(object)?;
         let has_rule_for_all = |keys: &[&str]| {
@@ -90,14 +91,14 @@ impl GlobalRole {
 #[derive(Debug, Default, PartialEq)]
 pub struct AuthProvider {
     pub access_mode: AccessMode,
-    /// The principals of users and of groups.
+    /// The user and group principals that are allowed to log in.
     pub allowed: BTreeSet<Box<str>>,
     pub login: ProviderLogin,
 }
 
 impl AuthProvider {
-    /// Decodes a provider, unless it is disabled. If its rules cannot be read, it lets nobody log in; its tokens
-    /// still work.
+    /// Decodes a provider, unless it is disabled. A provider with malformed rules lets nobody log in, but its
+    /// tokens still work.
     pub fn decode(object: &Object) -> Option<Self> {
         let fields = live_fields(object).filter(|fields| fields["enabled"] == true)?;
         Some(Self::with_rules(&fields).unwrap_or_default())

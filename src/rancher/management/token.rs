@@ -1,4 +1,4 @@
-//! Rancher's two kinds of token. A plain secret is hashed as it is decoded, and never kept.
+//! Rancher's two kinds of token. A plain-text secret is hashed during decoding, and is never cached.
 
 use std::sync::Arc;
 
@@ -20,11 +20,11 @@ use crate::{
 };
 
 const HASHED: &str = "authn.management.cattle.io/token-hashed";
-/// The cluster's id follows.
+/// The prefix of the finalizer of Rancher's mirror. The cluster's id follows the prefix.
 const MIRROR_FINALIZER: &str = "clusterscoped.controller.cattle.io/cat-token-controller_";
 const SALT_BYTES: usize = 8;
 
-/// One check at a time, since a scrypt one takes 32 MiB.
+/// Hashes are checked one at a time, because a scrypt check needs 32 MiB.
 static HASH_CHECKS: Semaphore = Semaphore::const_new(1);
 
 const BAD_ENABLED: Unusable = Unusable::Damaged("its field `enabled` is not true or false");
@@ -35,7 +35,7 @@ const BAD_TTL: Unusable = Unusable::Damaged("its ttl is not a whole number");
 pub enum TokenKind {
     /// A `Token` of `management.cattle.io`.
     Classic,
-    /// An `ext/` token, read from the Secret behind it.
+    /// An `ext/` token, read from the Secret that stores it.
     Ext,
 }
 
@@ -48,34 +48,37 @@ pub struct RancherToken {
     pub created: Option<Timestamp>,
     pub last_used: Option<Timestamp>,
     pub grant: Result<Grant, Unusable>,
-    /// `None` if it names no valid user.
+    /// The user, enabled flag and expiry, or `None` if the token names no valid user.
     pub validity: Option<Validity>,
-    /// The auth provider that must be enabled for the token to work. Rancher's own provider always is.
+    /// The auth provider that must be enabled for the token to work. This is `None` for Rancher's local
+    /// provider, which is always enabled.
     pub provider: Option<Box<str>>,
-    /// It bears the finalizer of Rancher's own mirror, which will therefore revoke its copy.
+    /// Whether the token has the finalizer of Rancher's own mirror, which will therefore revoke the
+    /// downstream copy.
     pub is_held_by_mirror: bool,
 }
 
-/// Whose a token is and whether it is in force, which is known even where its hash is of no use.
+/// A token's user, enabled flag and expiry, which are known even when its hash is unusable.
 #[derive(Clone, PartialEq, Hash)]
 pub struct Validity {
     pub user: Box<str>,
-    /// False too if that, or the expiry, cannot be read.
+    /// Whether the token is enabled. This is also false if the flag or the expiry is malformed.
     pub enabled: bool,
-    /// Empty for never.
+    /// The expiry, or an empty string if the token never expires.
     pub expires_at: Box<str>,
 }
 
-/// What the downstream cluster has to know of a token.
+/// Everything that the downstream cluster needs to know about a token.
 #[derive(Clone, PartialEq, Hash)]
 pub struct Grant {
     pub validity: Validity,
     pub hash: Box<str>,
-    /// Rancher holds the secret itself, so a hash with another salt can be right too.
+    /// Whether Rancher stores the secret in plain text, so that a hash with a different salt can also be
+    /// correct.
     pub is_plain: bool,
 }
 
-/// Why no copy can be made of a token.
+/// The reason why a token cannot be mirrored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 pub enum Unusable {
     #[error("Rancher keeps only an old kind of hash for it ($1 or $2), and only $3 is mirrored")]
@@ -84,14 +87,14 @@ pub enum Unusable {
     Damaged(&'static str),
 }
 
-/// Which cluster a token is for.
+/// The cluster that a token is scoped to.
 #[derive(Debug, PartialEq)]
 pub enum Scope {
     Unscoped,
     Cluster(String),
 }
 
-/// What either kind of token says, before it is judged.
+/// The fields of either kind of token, before they are validated.
 struct Parts {
     user: Result<Box<str>, Unusable>,
     enabled: Result<bool, Unusable>,
@@ -103,12 +106,13 @@ struct Parts {
 }
 
 impl RancherToken {
-    /// Decodes a token, if it is for cluster `id`; or with no `id`, for any one cluster.
+    /// Decodes a token if it is scoped to cluster `id` or, without an `id`, to any cluster.
     pub fn decode(kind: TokenKind, object: &Object, id: Option<&ClusterId>) -> Option<Self> {
         if object.is_terminating() { None } else { Self::decode_even_if_deleted(kind, object, id) }
     }
 
-    /// Decodes also a token that was revoked, and that the finalizer of a stuck mirror still holds.
+    /// Decodes like [`Self::decode`], but also accepts a revoked token that the finalizer of a stuck mirror
+    /// still holds.
     pub fn decode_even_if_deleted(kind: TokenKind, object: &Object, id: Option<&ClusterId>) -> Option<Self> {
         let fields: Value = object.fields()?;
         let Scope::Cluster(cluster) = Scope::read(kind, object, &fields)? else { return None };
@@ -141,7 +145,7 @@ impl RancherToken {
         self.validity.as_ref().map(|validity| &*validity.user)
     }
 
-    /// Makes the token read as if Rancher had disabled it.
+    /// Marks the token as if Rancher had disabled it.
     pub fn disable(&mut self) {
         let granted = self.grant.iter_mut().map(|grant| &mut grant.validity);
         for validity in granted.chain(&mut self.validity) {
@@ -149,7 +153,7 @@ impl RancherToken {
         }
     }
 
-    /// The fields that record a use.
+    /// Returns the patch that records a use of the token.
     pub fn encode_use(&self, at: Timestamp) -> Value {
         match self.kind {
             TokenKind::Classic => json!({"lastUsedAt": at}),
@@ -207,7 +211,7 @@ impl Parts {
 }
 
 impl Scope {
-    /// A token's scope; `None` if the object is no token, or is being deleted.
+    /// Returns a token's scope, or `None` if the object is not a token or is terminating.
     pub fn of(kind: TokenKind, object: &Object) -> Option<Self> {
         Self::read(kind, object, &live_fields(object)?)
     }
@@ -222,15 +226,16 @@ impl Scope {
     }
 }
 
-/// The secret of a `Token` that Rancher has not hashed, and our hash of it.
+/// The secret of a `Token` that Rancher stores in plain text, and ace-proxy's hash of that secret.
 pub struct PlainSecret {
     secret: SecretString,
     pub hash: Box<str>,
 }
 
 impl PlainSecret {
-    /// The salt comes from the object's random UID. It is then unique, and yet every copy of `sync`
-    /// arrives at the same hash: they cannot race, and they know that hash again without the secret.
+    /// Reads and hashes the secret. The salt is derived from the object's random UID. The salt is therefore
+    /// unique, yet every replica of `sync` computes the same hash, so replicas do not overwrite each other
+    /// and can recognize the hash without the secret.
     pub fn of(token: &Object) -> Option<Self> {
         Self::read(token, &token.fields()?)
     }
@@ -247,7 +252,7 @@ impl PlainSecret {
         })
     }
 
-    /// Whether `stored` is a hash of this secret, whatever its salt.
+    /// Returns whether `stored` is a hash of this secret, with any salt.
     pub async fn matches(self, stored: Arc<Hash>) -> bool {
         let _turn = HASH_CHECKS.acquire().await;
         tokio::task::spawn_blocking(move || stored.matches(self.secret.expose_secret()))
@@ -256,7 +261,8 @@ impl PlainSecret {
     }
 }
 
-/// A hash that can be copied. It is parsed first, so that a plain secret that is wrongly marked as hashed stays where it is.
+/// Returns a hash that can be mirrored. The hash is parsed first, so that a plain-text secret that is wrongly
+/// marked as hashed is never copied.
 fn copied_hash(hash: Option<&str>) -> Result<Box<str>, Unusable> {
     match hash.unwrap_or_default() {
         hash if hash.starts_with("$1:") || hash.starts_with("$2:") => Err(Unusable::OldHash),
@@ -265,7 +271,8 @@ fn copied_hash(hash: Option<&str>) -> Result<Box<str>, Unusable> {
     }
 }
 
-/// The earlier of two ends. Rancher fills in `expiresAt` a moment after it creates a token, and itself goes by the ttl.
+/// Returns the earlier of the stated expiry and the one from the ttl. Rancher sets `expiresAt` shortly after
+/// it creates a token, and itself relies on the ttl.
 fn earlier(stated: &str, by_ttl: Option<Timestamp>) -> Result<Box<str>, Unusable> {
     let stated_time = (!stated.is_empty()).then(|| parse_time(stated).ok_or(BAD_EXPIRY)).transpose()?;
     Ok(match by_ttl {
@@ -282,14 +289,14 @@ fn user_name(name: Option<&str>) -> Result<Box<str>, Unusable> {
         .ok_or(Unusable::Damaged("it names no valid user"))
 }
 
-/// The end of a ttl, in whole seconds, as Rancher writes it.
+/// Returns the expiry that a ttl implies, in whole seconds, as Rancher writes it.
 fn end_of(created: Option<Timestamp>, ttl_millis: i64) -> Result<Timestamp, Unusable> {
     let created = created.ok_or(Unusable::Damaged("it has a ttl but no creation time"))?;
     let second = created.as_second().saturating_add(ttl_millis.div_euclid(1000));
     Ok(Timestamp::from_second(second.clamp(0, Timestamp::MAX.as_second())).unwrap_or(Timestamp::UNIX_EPOCH))
 }
 
-/// Go's `strconv.ParseBool`.
+/// Parses a boolean as Go's `strconv.ParseBool` does.
 fn go_bool(text: &str) -> Option<bool> {
     match text {
         "1" | "t" | "T" | "true" | "True" | "TRUE" => Some(true),

@@ -1,4 +1,4 @@
-//! A user in Rancher.
+//! Rancher's `User` and `UserAttribute` objects.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -17,9 +17,9 @@ use crate::{
 #[derive(Debug, PartialEq, Hash)]
 pub struct RancherUser {
     pub enabled: bool,
-    /// In order, and none twice.
+    /// The user's principals, sorted and without duplicates.
     pub principals: Box<[Arc<str>]>,
-    /// The login name of one of Rancher's local users; empty for any other.
+    /// The login name of a local Rancher user, or an empty string for any other user.
     pub username: Box<str>,
 }
 
@@ -39,7 +39,7 @@ impl RancherUser {
 #[derive(Debug, PartialEq)]
 pub struct Attribute {
     pub version: Box<str>,
-    /// `None` if the object is damaged.
+    /// The profile, or `None` if the object is malformed.
     pub profile: Option<Profile>,
 }
 
@@ -59,7 +59,8 @@ fn profile(fields: &Value) -> Option<Profile> {
     })
 }
 
-/// The groups' names, sorted and with any repeats, as Rancher has them, so that it finds nothing to correct.
+/// Returns the group names, sorted but with duplicates kept. Rancher's mirror writes them the same way, and
+/// so finds nothing to correct.
 fn groups(principals: &Value) -> Option<Vec<String>> {
     let mut groups = Vec::new();
     for provider in field::<BTreeMap<String, Option<BTreeMap<String, Value>>>>(principals)?.into_values() {

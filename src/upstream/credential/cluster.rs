@@ -1,4 +1,4 @@
-//! A kubeconfig, loaded: where the apiserver is, and where the proxy's credential comes from.
+//! A loaded kubeconfig: the apiserver's endpoint, and the source of the proxy's credential.
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
@@ -40,7 +40,7 @@ pub enum ClusterError {
 }
 
 impl ClusterError {
-    /// How long to wait before trying again. `None` leaves the choice to the caller.
+    /// Returns how long to wait before a retry, or `None` to use the default backoff.
     pub fn retry_delay(&self, failures: u32) -> Option<Duration> {
         match self {
             Self::Azure(error) => Some(error.retry_delay(failures)),
@@ -52,12 +52,13 @@ impl ClusterError {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ClusterSource {
-    /// `None` looks where kubectl does, and then in the pod.
+    /// The kubeconfig's path. With `None`, the files that kubectl would find are used, and otherwise the
+    /// pod's service account.
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
     pub azure: Option<config::AzureConfig>,
     pub exec_timeout: Duration,
-    /// Set for a kubeconfig that somebody other than the operator wrote.
+    /// The restrictions for a kubeconfig that somebody other than the operator wrote.
     pub restrictions: Option<Restrictions>,
 }
 
@@ -101,7 +102,7 @@ impl TokenSource {
 }
 
 pub struct Cluster {
-    /// `None` if it comes from no kubeconfig.
+    /// The kubeconfig that the cluster was loaded from, if any.
     pub source: Option<ClusterSource>,
     pub files: Files,
     endpoint: Arc<Endpoint>,
@@ -111,12 +112,13 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Loads from files only: no plugin runs and nothing is contacted.
+    /// Loads the cluster from files only. No plugin is run and no server is contacted.
     pub fn load(source: &ClusterSource) -> Result<Self, ClusterError> {
         Self::load_with(source, &mut Files::default())
     }
 
-    /// Loads, and leaves what it read in `files`, so that the caller can try again when they change.
+    /// Loads the cluster and records the files that were read in `files`, so that the caller can retry when
+    /// they change.
     pub fn load_with(source: &ClusterSource, files: &mut Files) -> Result<Self, ClusterError> {
         let context = source.context.as_deref();
         let kubeconfig = match Kubeconfig::find(source.kubeconfig.as_deref(), files)? {
@@ -131,7 +133,8 @@ impl Cluster {
             restrictions.check(&selection, files)?;
         }
         let endpoint = Arc::new(selection.endpoint(files)?);
-        // Azure's token stands in for the whole user: beside a certificate, the apiserver would ignore it.
+        // Azure's token replaces the kubeconfig's user entirely, because the apiserver ignores a token when a
+        // valid client certificate is present.
         let (identity, bearer) = match &source.azure {
             Some(azure) => (None, TokenSource::Azure(Azure::new(azure)?)),
             None => {
@@ -149,8 +152,8 @@ impl Cluster {
         })
     }
 
-    /// A cluster that no kubeconfig describes. `supplier` is asked at the start, on a timer, and whenever its token is
-    /// refused.
+    /// Creates a cluster without a kubeconfig. `supplier` is asked for a token at the start, on a timer, and
+    /// whenever the token is refused.
     pub fn with_supplier(endpoint: Endpoint, supplier: impl TokenSupplier) -> Self {
         let endpoint = Arc::new(endpoint);
         let dialer = Dialer::new(&endpoint, None);
@@ -158,7 +161,7 @@ impl Cluster {
         Self { source: None, files: Files::default(), anonymous: dialer.clone(), dialer, endpoint, bearer }
     }
 
-    /// How often the credential is fetched again if it does not say when it expires.
+    /// Returns how often to fetch a credential again if the credential has no expiry time.
     pub(in crate::upstream) fn refresh_interval(&self) -> Option<Duration> {
         match &self.bearer {
             TokenSource::Supplied(supplier) => Some(supplier.refresh_interval()),
@@ -170,8 +173,8 @@ impl Cluster {
         self.endpoint.to_string()
     }
 
-    /// When the credential runs out, as far as it says: a certificate's end, or a JWT's `exp`.
-    /// Runs the exec plugin, or asks Azure, if that is where it comes from.
+    /// Returns when the credential expires, from a certificate's validity or a JWT's `exp`. This runs the
+    /// exec plugin or asks Azure if the credential comes from there.
     pub async fn credential_expiry(&self) -> Result<Option<Timestamp>, ClusterError> {
         let (session, expires) = self.open_session().await?;
         let claimed = session.authorization.as_ref().and_then(|header| {
@@ -185,7 +188,7 @@ impl Cluster {
         Ok([expires, claimed, session.dialer.certificate_expiry].into_iter().flatten().min())
     }
 
-    /// Gets a credential, and says when it must be fetched again.
+    /// Obtains a credential, and returns it with the time by which it must be renewed.
     pub(in crate::upstream) async fn open_session(
         &self,
     ) -> Result<(Session, Option<Timestamp>), ClusterError> {

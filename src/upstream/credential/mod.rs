@@ -1,4 +1,4 @@
-//! The proxy's own credential: where it comes from, and keeping it fresh.
+//! The sources of the proxy's own credential: a kubeconfig, Azure, or a supplier of tokens.
 
 mod azure;
 mod cluster;

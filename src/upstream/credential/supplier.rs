@@ -8,16 +8,16 @@ use secrecy::SecretString;
 pub trait TokenSupplier: Send + Sync + 'static {
     fn token(&self) -> BoxFuture<'_, Result<SecretString, NoToken>>;
 
-    /// How often the token is read again while nothing refuses it.
+    /// Returns how often to read the token again while the token is accepted.
     fn refresh_interval(&self) -> Duration;
 }
 
-/// Why there is no token.
+/// The reason why a supplier has no token.
 #[derive(Debug, thiserror::Error)]
 #[error("{cause}")]
 pub struct NoToken {
     pub cause: String,
-    /// When to ask again. `None` leaves that to the usual backoff.
+    /// How long to wait before asking again, or `None` to use the default backoff.
     pub retry_delay: Option<Duration>,
 }
 

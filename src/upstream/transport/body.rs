@@ -1,4 +1,4 @@
-//! The body of a request to the apiserver.
+//! The bodies of requests to the apiserver and of its responses.
 
 use std::{
     pin::Pin,
@@ -14,7 +14,7 @@ pub type PolledFrame = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
 
 /// The body of a request.
 pub enum OutboundBody {
-    /// Held whole, so that it can be sent again.
+    /// A buffered body, which can be sent again on a retry.
     Whole(Bytes),
     Streamed(Option<UnsyncBoxBody<Bytes, BoxError>>),
 }
@@ -30,7 +30,7 @@ impl OutboundBody {
         matches!(self, Self::Whole(_))
     }
 
-    /// The body if it is held whole, and otherwise nothing.
+    /// Returns the buffered body, or an empty slice if the body is streamed.
     pub fn held(&self) -> &[u8] {
         match self {
             Self::Whole(bytes) => bytes,

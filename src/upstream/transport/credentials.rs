@@ -1,4 +1,4 @@
-//! Whom a request speaks for, and the last check of that before it leaves.
+//! Adding the credential and identity headers to a request, and the final check of those headers.
 
 use http::{
     HeaderMap, HeaderValue,
@@ -11,19 +11,22 @@ use crate::{
     request::{CallersImpersonation, Stripped},
 };
 
-/// Room for a Rancher user, the credential and `Host`, so that the map need not grow.
+/// The number of header names that a Rancher user, the credential and `Host` add. The map is allocated with
+/// this extra capacity.
 const ADDED_NAMES: usize = 7;
 
-/// Who a request is from, and for whom. They go in after every other header, so that nothing can take them out again.
+/// The credential of a request and the user that the request is for. These headers are added after all
+/// others, so that nothing can remove them.
 #[derive(Clone, Copy)]
 pub enum Credentials<'a> {
-    /// The proxy's `Authorization`, if it has one, for a request of its own.
+    /// The proxy's own request, with the proxy's `Authorization` if there is one.
     Own(Option<&'a HeaderValue>),
-    /// The same, for a caller.
+    /// A caller's request, with the proxy's `Authorization` and impersonation headers.
     OnBehalfOf(Option<&'a HeaderValue>, &'a Identity),
-    /// A caller, named over a front proxy's connection, and whom they ask to act as. The apiserver judges that.
+    /// A caller's request on a front proxy's connection, with the caller's `--as` target, which the apiserver
+    /// authorizes.
     FrontProxy(&'a Identity, Option<&'a Claims>),
-    /// A caller's own `Authorization`. The apiserver then judges their `--as` itself.
+    /// A caller's request with the caller's own `Authorization`. The apiserver authorizes any `--as` itself.
     Passthrough(&'a HeaderValue, &'a CallersImpersonation),
 }
 
@@ -64,13 +67,14 @@ impl Credentials<'_> {
         Ok(headers)
     }
 
-    /// The last check. It shares no list with stripping, so that one mistake cannot defeat both.
+    /// Returns whether `headers` contain exactly the expected credential and identity headers. This check
+    /// shares no list with header stripping, so that one mistake cannot defeat both.
     fn are_all_that_speaks_in(self, headers: &HeaderMap) -> bool {
         let mut impersonating = 0;
         let mut remote = 0;
         for (name, value) in headers {
             let name = name.as_str();
-            // Any other option could name the identity's headers away on the next hop.
+            // Any other `Connection` option could make the next hop drop the identity headers.
             if name == "connection" && value != "Upgrade" {
                 return false;
             }

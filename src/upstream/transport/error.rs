@@ -1,4 +1,4 @@
-//! Why a request got no response.
+//! The errors of sending a request to the apiserver.
 
 use std::time::Duration;
 
@@ -11,16 +11,16 @@ use crate::util::text::chain;
 pub enum SendError {
     #[error("cannot connect")]
     Connect(#[source] BoxError),
-    /// The apiserver is known not to have acted on the request.
-    #[error("it turned the request away")]
+    /// The apiserver is known not to have processed the request.
+    #[error("the server rejected the request without processing it")]
     Unsent(#[source] BoxError),
-    #[error("the connection broke before it answered")]
+    #[error("the connection broke before the response arrived")]
     Broken(#[source] BoxError),
-    #[error("it did not answer within {0:?}")]
+    #[error("the server did not answer within {0:?}")]
     Timeout(Duration),
-    #[error("the request's path leads outside it")]
+    #[error("the request's path leads outside the server's path prefix")]
     Path,
-    #[error("the request failed the last check of whom it speaks for, and was not sent")]
+    #[error("the request has unexpected identity headers, and was not sent")]
     LastCheck,
     #[error("the request's headers are too large to send")]
     TooLarge,
@@ -29,7 +29,7 @@ pub enum SendError {
 }
 
 impl SendError {
-    /// The same failure to connect, for another request that waited for that connection.
+    /// Copies a connection error for another request that waited for the same connection.
     pub(super) fn repeated(&self) -> Self {
         match self {
             Self::NotFrontProxy(why) => Self::NotFrontProxy(why.clone()),

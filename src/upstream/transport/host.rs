@@ -1,18 +1,19 @@
-//! The `Host` of a request to a pod or a service, and the redirects that come back.
+//! Adapting a request's path and `Host`, and a response's redirect, to the apiserver's address.
 
 use http::{HeaderMap, HeaderValue, header, uri::Authority};
 
 use crate::net::Endpoint;
 
-/// The caller's `Host`, as the apiserver would have got it. But a server that goes by a name or under a path may be
-/// one that routes by `Host`, and no caller may choose where the proxy's credential goes: that gets its own.
+/// Returns the `Host` to send, which is the caller's if the endpoint is a plain apiserver. A server with a
+/// DNS name or a path prefix may route by `Host`, and a caller must not choose where the proxy's credential
+/// goes, so such a server receives its own name.
 pub(super) fn to_send(endpoint: &Endpoint, callers: Option<&Authority>) -> HeaderValue {
     let callers =
         callers.filter(|_| endpoint.is_plain_apiserver()).and_then(|host| host.as_str().try_into().ok());
     callers.unwrap_or_else(|| endpoint.host_header.clone())
 }
 
-/// Points a redirect to the apiserver's own address back at the proxy.
+/// Rewrites a redirect to the apiserver's own address so that it points at the proxy.
 pub(super) fn keep_redirect_here(endpoint: &Endpoint, callers: &Authority, headers: &mut HeaderMap) {
     let location = headers.get(header::LOCATION).and_then(|location| location.to_str().ok());
     let path = location.and_then(|location| location.strip_prefix(&format!("{endpoint}/")));

@@ -1,4 +1,5 @@
-//! HTTP/1.1 connections: one request at a time, so a stalled reader holds up nobody else.
+//! The pool of HTTP/1.1 connections. A connection carries one request at a time, so a stalled reader delays
+//! no other request.
 
 use std::{
     sync::{
@@ -17,21 +18,23 @@ use tokio::time::{Instant, sleep};
 use super::{body::OutboundBody, error::SendError, vetting::Vetting};
 use crate::{budget::costs, net::Dialer};
 
-/// What the idle connections may hold. That is about 150, unless they have carried large replies.
+/// The memory that idle connections may hold. This allows about 150 connections, or fewer if they have
+/// carried large responses.
 const MAX_IDLE_BYTES: usize = 4 << 20;
-/// How long an idle connection is kept: far below the apiserver's 90 s and most load balancers' 60 s, so that
-/// they never close first.
+/// How long an idle connection is kept. This is far below the apiserver's 90 s and most load balancers' 60 s,
+/// so that the proxy closes first.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 const TLS_BUFFER_BYTES: usize = 40 << 10;
 const MAX_RESPONSE_HEADERS: usize = 1024;
 
-/// How far a connection's read buffer may grow. That is the most that one stalled response holds, and so the limit on
-/// its headers too.
+/// The maximum size of a connection's read buffer. It bounds the memory of one stalled response, and also the
+/// size of the response's headers.
 #[derive(Clone, Copy, Default)]
 pub enum Buffers {
     #[default]
     Large,
-    /// For a connection that carries one list and then a quiet watch. A fleet has thousands.
+    /// A small buffer, for a connection that carries one list and then an idle watch. A fleet has thousands
+    /// of these.
     Small,
 }
 
@@ -49,7 +52,7 @@ type Idle = Mutex<Vec<IdleConnection>>;
 struct IdleConnection {
     sender: SendRequest<OutboundBody>,
     since: Instant,
-    /// What its buffers hold. They never shrink.
+    /// The size of the connection's buffers, which never shrink.
     footprint: usize,
 }
 
@@ -59,16 +62,16 @@ impl IdleConnection {
     }
 }
 
-/// A response's body, and the connection that it comes over.
+/// A response body and the connection that carries it.
 pub struct Http1Body {
     pub body: hyper::body::Incoming,
     connection: Checkout,
 }
 
 impl Http1Body {
-    /// Notes a piece of the body, since hyper sizes its buffer by what it has read.
+    /// Records the size of a body chunk, because hyper grows its buffer according to what it has read.
     pub fn carried(&mut self, bytes: usize) {
-        // One piece that is read ahead, a buffer of twice the size, and those of TLS.
+        // The estimate covers one chunk that is read ahead, a buffer of twice that size, and the TLS buffers.
         let buffers = 3 * bytes + (4 * bytes).min(TLS_BUFFER_BYTES);
         self.connection.footprint = self.connection.footprint.max(costs::UPSTREAM_CONNECTION + buffers);
     }
@@ -86,7 +89,7 @@ pub struct Http1 {
 }
 
 impl Http1 {
-    /// An empty pool, which counts each connection that it opens in `dials`.
+    /// Creates an empty pool, which counts the connections that it opens in `dials`.
     pub fn new(dials: Arc<AtomicUsize>, buffers: Buffers, vetting: Vetting) -> Self {
         let idle = Arc::default();
         tokio::spawn(close_when_unused(Arc::downgrade(&idle)));
@@ -142,7 +145,8 @@ impl Http1 {
     }
 }
 
-/// Closes the idle connections of a pool that no request comes to, for as long as there is the pool.
+/// Periodically closes expired idle connections, so that they close even if no request arrives. Returns when
+/// the pool is dropped.
 async fn close_when_unused(pool: Weak<Idle>) {
     loop {
         sleep(IDLE_TIMEOUT).await;
@@ -152,7 +156,7 @@ async fn close_when_unused(pool: Weak<Idle>) {
     }
 }
 
-/// What writing `request` leaves behind in hyper's buffer, beyond its first size.
+/// Returns how much writing `request` grows hyper's buffer beyond its initial size.
 fn write_buffers(request: &Request<OutboundBody>) -> usize {
     const FIRST_SIZE: usize = 8 << 10;
     (2 * (costs::headers(request.headers())
@@ -179,8 +183,8 @@ async fn exchange(
     })
 }
 
-/// A connection in use. It goes back with the response's body. If that was not read to its end, hyper
-/// closes the connection, and it is never seen as ready.
+/// A connection that is in use. It returns to the pool when the response body is dropped. If the body was not
+/// read to the end, hyper closes the connection, and the pool never reuses it.
 struct Checkout {
     sender: Option<SendRequest<OutboundBody>>,
     footprint: usize,

@@ -1,11 +1,12 @@
-//! Shared HTTP/2 connections.
+//! The pool of shared HTTP/2 connections.
 //!
-//! Streams are counted and another connection is opened when all are full, so nothing queues at
-//! the apiserver's stream limit. The connection's window holds every stream's window at once, so
-//! stalled readers cannot use it up.
+//! The pool counts streams and opens another connection when all are full, so no request queues at the
+//! apiserver's stream limit. A connection's flow-control window is large enough for all of its streams'
+//! windows, so stalled readers cannot exhaust it.
 //!
-//! A stream that is reset before its answer leaves its handler running, or queued. Go closes a connection, with
-//! everybody's requests on it, once four times its stream limit are queued. So one that comes near is rested.
+//! When a stream is reset before its response, the handler keeps running or stays queued in the apiserver. Go
+//! closes the whole connection once the queue reaches four times the stream limit. A connection that
+//! approaches that number is therefore paused: it takes no new streams.
 
 use std::{
     pin::pin,
@@ -33,17 +34,19 @@ use crate::{net::Dialer, request::content_length};
 const MAX_STREAMS: usize = 100;
 
 const MAX_IDLE_CONNECTIONS: usize = 2;
-/// How many connections may rest. A stream keeps each open, so there must be an end to them.
+/// The maximum number of paused connections. A single stream keeps a paused connection open, so their number
+/// must be bounded.
 const MAX_RESTING: usize = 8;
 const PING_INTERVAL: Duration = Duration::from_secs(15);
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Http2 {
-    /// The most that one stalled reader can make us hold.
+    /// The flow-control window of each stream, which bounds the memory that one stalled reader causes.
     stream_window: u32,
     vetting: Vetting,
     open: Mutex<Vec<Arc<Connection>>>,
-    /// Held while dialling, so that a burst opens one connection rather than one each.
+    /// The error of the last dial. The lock is held while dialing, so that a burst of requests opens only one
+    /// connection.
     dialling: tokio::sync::Mutex<Option<SendError>>,
     dials: AtomicUsize,
     unsupported: AtomicBool,
@@ -55,22 +58,23 @@ struct Connection {
     stream_window: u32,
     streams: AtomicUsize,
     retired: Arc<AtomicBool>,
-    /// The streams that were given up before their answer.
+    /// The number of streams that were cancelled before their response.
     resets: AtomicUsize,
-    /// How many of those have left the apiserver's queue, as a later stream has been answered.
+    /// How many of the cancelled streams are known to have left the apiserver's queue, because a later stream
+    /// has been answered.
     resets_passed: AtomicUsize,
     max_queued_resets: usize,
 }
 
-/// A response's body, and its share of the connection.
+/// A response body and its stream slot.
 pub struct Http2Body {
     pub stream: h2::RecvStream,
-    /// The most that can arrive unread.
+    /// The maximum number of bytes that can arrive without being read.
     pub window: usize,
     pub slot: Slot,
 }
 
-/// The right to one stream on a connection.
+/// A guard that counts as one stream on a connection.
 pub struct Slot(Arc<Connection>);
 
 impl Connection {
@@ -91,7 +95,8 @@ impl Http2 {
         }
     }
 
-    /// Finds room for a stream. `None` if the apiserver, or a load balancer before it, speaks only HTTP/1.1.
+    /// Reserves a stream on a connection. Returns `None` if the apiserver, or a load balancer in front of it,
+    /// supports only HTTP/1.1.
     pub async fn slot(&self, dialer: &Dialer) -> Result<Option<Slot>, SendError> {
         match self.free_slot() {
             None if !self.unsupported.load(Relaxed) => Box::pin(self.dial(dialer)).await,
@@ -122,7 +127,8 @@ impl Http2 {
         if slot.is_some() || self.unsupported.load(Relaxed) {
             return Ok(slot);
         }
-        // Whoever waited through a failed dial shares its failure instead of waiting out another.
+        // A request that waited for a failed dial shares that failure, instead of waiting for another
+        // timeout.
         if let Some(failure) = last_failure.as_ref().filter(|_| self.dials.load(Relaxed) != dials_before) {
             return Err(failure.repeated());
         }
@@ -135,7 +141,8 @@ impl Http2 {
         };
         let slot = Slot::new(&connection);
         let mut open = self.open.lock();
-        // The apiserver has answered this many new connections since, so it has been working through its queues.
+        // The oldest paused connections resume. The apiserver has accepted several new connections since they
+        // were paused, so it has been working through its queues.
         for rested in open.iter().rev().filter(|connection| connection.is_resting()).skip(MAX_RESTING) {
             rested.resets_passed.store(rested.resets.load(Relaxed), Relaxed);
         }
@@ -171,7 +178,7 @@ async fn connect(dialer: &Dialer, stream_window: u32) -> Result<Option<Arc<Conne
         .handshake(link)
         .await?;
     let mut pings = driver.ping_pong().ok_or("a new connection has no pings")?;
-    // The server's settings, and so its stream limit, arrive before the answer to a ping.
+    // The server's settings, which include its stream limit, arrive before the answer to a ping.
     tokio::select! {
         answered = timeout(PING_TIMEOUT, pings.ping(Ping::opaque())) => answered??,
         closed = &mut driver => return Err(closed.map_or_else(Into::into, |()| "closed at once".into())),
@@ -188,7 +195,7 @@ async fn connect(dialer: &Dialer, stream_window: u32) -> Result<Option<Arc<Conne
         resets_passed: AtomicUsize::new(0),
         max_queued_resets: 2 * their_limit.clamp(1, 10 * MAX_STREAMS),
     };
-    // Its own task, so that the traffic's many wake-ups do not each poll a timer too.
+    // The pings run in their own task, so that each wake-up for traffic does not also poll a timer.
     let watchdog = tokio::spawn(until_silent(pings));
     tokio::spawn(async move {
         futures_util::future::select(pin!(driver), watchdog).await;
@@ -218,7 +225,7 @@ impl Slot {
         let opened = self.0.sender.clone().send_request(head, body.is_empty());
         let (response, mut upload) = opened.map_err(|error| self.unsent(error))?;
         if !body.is_empty() {
-            // If this fails, so does the response, and with the better reason.
+            // If sending fails, the response fails too, with a more useful error.
             let _ = upload.send_data(body, true);
         }
         drop(upload);
@@ -245,7 +252,7 @@ impl Slot {
     }
 }
 
-/// A guard that is dropped only if the caller gives up.
+/// A guard that counts a stream as cancelled. It is dropped only if the caller gives up before the response.
 struct Unanswered<'a>(&'a Connection);
 
 impl Drop for Unanswered<'_> {
@@ -254,7 +261,7 @@ impl Drop for Unanswered<'_> {
     }
 }
 
-/// Whether the server has promised, in either of two ways, that it did nothing (RFC 9113, 8.7).
+/// Returns whether the server guarantees that it did not process the request (RFC 9113, section 8.7).
 fn was_not_processed(error: &h2::Error) -> bool {
     let promise = if error.is_go_away() { Reason::NO_ERROR } else { Reason::REFUSED_STREAM };
     error.is_remote() && error.reason() == Some(promise)

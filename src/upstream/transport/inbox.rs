@@ -1,7 +1,8 @@
-//! Taking a long-lived stream's data off its shared connection as soon as it comes.
+//! Buffering the data of a long-lived stream outside its shared HTTP/2 connection.
 //!
-//! A frame that waits in h2 keeps a whole read buffer alive, most of it other streams' data, and nothing says how
-//! many wait. Here they are copied together and counted. The window still opens only as the caller reads.
+//! A frame that waits inside h2 keeps a whole read buffer allocated, most of which is other streams' data,
+//! and h2 does not report how many frames wait. This module copies each frame out as soon as it arrives and
+//! charges for the copy. The flow-control window still opens only as the caller reads.
 
 use std::{
     collections::VecDeque,
@@ -17,10 +18,10 @@ use tokio_util::task::AbortOnDropHandle;
 use super::http2::Slot;
 use crate::budget::{Charge, costs};
 
-/// The size from which a piece is added to no more, so that a slow caller is handed little at a time.
+/// The size at which a chunk stops growing, so that a slow caller receives small amounts at a time.
 const PIECE_BYTES: usize = 16 << 10;
 
-/// The data of a stream that its caller has yet to take. A quiet stream holds no buffer.
+/// The data of a stream that the caller has not read yet. An idle stream holds no buffer.
 pub struct Inbox {
     unread: Arc<Mutex<Unread>>,
     window: FlowControl,

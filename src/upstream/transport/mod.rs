@@ -1,4 +1,4 @@
-//! Connections to the apiserver.
+//! Pools of HTTP/1.1 and HTTP/2 connections to the apiserver.
 
 mod body;
 mod credentials;

@@ -1,4 +1,4 @@
-//! Choosing a connection for a request, and trying again where that is safe.
+//! Choosing a connection for a request, and retrying the request when that is safe.
 
 use std::{
     sync::{
@@ -32,30 +32,30 @@ use crate::{
     request::{Stripped, strip_request},
 };
 
-/// How often a request that was turned away is sent. A GOAWAY can turn the same request away several times
-/// when the apiserver sheds load with them.
+/// The maximum number of attempts for a request that the apiserver did not process. An apiserver that sheds
+/// load with GOAWAY can reject the same request several times.
 const MAX_UNSENT_ATTEMPTS: u32 = 10;
 const MAX_READ_ATTEMPTS: u32 = 3;
 const REPLY_WINDOW: u32 = 512 << 10;
 const STREAMING_WINDOW: u32 = 256 << 10;
-/// The largest head that goes over a shared connection, at about 700 groups. The apiserver closes an HTTP/2
-/// connection, with every request on it, for headers that are far over its limit.
+/// The largest request head that is sent on a shared connection, which is about 700 groups. If headers far
+/// exceed its limit, the apiserver closes the HTTP/2 connection with all of its requests.
 const MAX_SHARED_HEAD_BYTES: usize = 160 << 10;
-/// What the apiserver takes.
+/// The apiserver's limit on the size of a request head.
 const MAX_HEAD_BYTES: usize = 1 << 20;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
-/// The apiserver may itself wait for a token webhook.
+/// The timeout of a SelfSubjectReview, during which the apiserver may itself wait for a token webhook.
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(35);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
-    /// Over soon, so it shares an HTTP/2 connection.
+    /// A short request, which shares an HTTP/2 connection.
     Shared,
-    /// A watch or a log. It may last for days, and shares an HTTP/2 connection with its like.
+    /// A watch or a log, which may last for days and shares an HTTP/2 connection with other long streams.
     Streaming,
-    /// Has an HTTP/1.1 connection to itself.
+    /// A request that has an HTTP/1.1 connection to itself.
     Dedicated,
-    /// Gets a new connection that is never used again. An apiserver that refuses an upgrade may
+    /// An upgrade, which gets a new connection that is never reused. An apiserver that refuses an upgrade may
     /// already have joined the connection to a kubelet (CVE-2018-1002105).
     Upgrade,
 }
@@ -63,14 +63,14 @@ pub enum Lane {
 pub struct Outbound {
     pub method: Method,
     pub path: PathAndQuery,
-    /// For a request to a pod or a service, which builds its links from `Host`.
+    /// The caller's `Host`, for a request to a pod or a service that builds its links from that header.
     pub callers_host: Option<Authority>,
     pub headers: Stripped,
     pub body: OutboundBody,
     pub lane: Lane,
-    /// How long the response's headers may take.
+    /// The timeout for the response's headers.
     pub timeout: Option<Duration>,
-    /// For a caller's request: what sending it holds.
+    /// The charge for the memory that sending a caller's request needs.
     pub charge: Option<Charge>,
 }
 
@@ -81,7 +81,7 @@ impl Outbound {
         }
     }
 
-    /// A bare GET, to learn what the apiserver makes of a credential.
+    /// Returns a GET without a body, which tests whether the apiserver accepts a credential.
     pub fn probe(path: &'static str, lane: Lane) -> Self {
         Self {
             method: Method::GET,
@@ -95,7 +95,7 @@ impl Outbound {
         }
     }
 
-    /// A request that asks the apiserver whom it takes the sender for.
+    /// Returns a SelfSubjectReview, which asks the apiserver who the sender is.
     pub fn self_subject_review() -> Self {
         let headers =
             HeaderMap::from_iter([(header::CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
@@ -109,7 +109,8 @@ impl Outbound {
     }
 }
 
-/// Connections for one thread. They all come from one dialer, and are let go when another is asked for.
+/// The connections of one thread. All come from one dialer, and they are dropped when a request uses a
+/// different dialer.
 #[derive(Default)]
 pub struct Pool {
     current: Mutex<Option<Arc<Connections>>>,
@@ -126,12 +127,12 @@ struct Connections {
 }
 
 impl Pool {
-    /// A pool whose every connection is first proved to be a front proxy's.
+    /// Returns a pool that runs the front-proxy probe on each new connection.
     pub fn of_front_proxy() -> Self {
         Self { vetting: Vetting::FrontProxy, ..Self::default() }
     }
 
-    /// A pool for the proxy's own lists, watches and writes.
+    /// Returns a pool for the proxy's own lists, watches and writes.
     pub fn for_own_requests() -> Self {
         Self { http1_buffers: Buffers::Small, ..Self::default() }
     }
@@ -151,7 +152,7 @@ impl Pool {
         }
     }
 
-    /// Opens a connection, and closes it once it has been vetted.
+    /// Opens a connection, probes it, and closes it.
     pub async fn vet_one(&self, dialer: &Arc<Dialer>) -> Result<(), SendError> {
         self.connections(dialer).http1.connect_and_vet(dialer).await.map(drop)
     }
@@ -213,7 +214,7 @@ impl Connections {
         if head_bytes > MAX_SHARED_HEAD_BYTES && http1_bytes(head.headers()) > MAX_HEAD_BYTES {
             return Err(SendError::TooLarge);
         }
-        // The map, and its encoding.
+        // The headers exist twice: as a map and in encoded form.
         outbound.hold(2 * head_bytes);
         let http2 = match outbound.lane {
             Lane::Shared => Some(&self.shared),
@@ -238,10 +239,10 @@ impl Connections {
         *head.uri_mut() = path.into();
         head.headers_mut().insert(header::HOST, host::to_send(endpoint, outbound.callers_host.as_ref()));
         if !outbound.body.is_replayable() && !head.headers().contains_key(header::CONTENT_LENGTH) {
-            // Unless it is told, hyper takes a GET to have no body.
+            // hyper assumes that a GET has no body unless this header is set.
             head.headers_mut().insert(header::TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
         }
-        // An idle connection may be dead, which only a request that can be repeated may risk.
+        // An idle connection may be dead, so only a request that can be retried may use one.
         let may_reuse = outbound.body.is_replayable() && !is_retry;
         let request = head.map(|()| outbound.body.for_attempt());
         let mut response = match outbound.lane {

@@ -9,7 +9,7 @@ pub(super) fn under_prefix(prefix: &str, path: &PathAndQuery) -> Result<PathAndQ
     if prefix.is_empty() {
         return Ok(path.clone());
     }
-    // Behind Rancher, the neighbouring prefixes are other clusters.
+    // Behind Rancher, `..` would lead to the prefix of another cluster.
     if percent_decode_str(path.path()).decode_utf8_lossy().split('/').any(|segment| segment == "..") {
         return Err(SendError::Path);
     }

@@ -13,7 +13,7 @@ use tower::BoxError;
 use super::{body::PolledFrame, http1::Http1Body, http2::Http2Body, inbox::Inbox};
 use crate::budget::costs;
 
-/// The body of a response. It holds its share of the connection until it is dropped.
+/// The body of a response from the apiserver. The body keeps its stream or connection until it is dropped.
 pub struct ReplyBody(pub(super) ReplySource);
 
 pub(super) enum ReplySource {
@@ -24,7 +24,8 @@ pub(super) enum ReplySource {
 }
 
 impl ReplyBody {
-    /// The most that the body can be holding. While it `is_paused`, the apiserver may fill its whole window.
+    /// Returns the maximum memory that the body can be holding. While reading `is_paused`, the apiserver may
+    /// fill the whole flow-control window.
     pub fn footprint(&self, is_paused: bool) -> usize {
         match &self.0 {
             ReplySource::Whole(body) => body.size_hint().lower() as usize,
@@ -32,7 +33,7 @@ impl ReplyBody {
             ReplySource::Http2(reply) if is_paused && !reply.stream.is_end_stream() => {
                 costs::in_read_buffers(reply.window)
             }
-            // An inbox has a charge of its own.
+            // A stream buffer has its own charge.
             ReplySource::Http2(_) | ReplySource::Inbox(_) => 0,
         }
     }
@@ -70,7 +71,7 @@ impl Body for ReplyBody {
             ReplySource::Http2(Http2Body { stream, .. }) => {
                 Poll::Ready(ready!(stream.poll_data(cx)).map(|data| {
                     let data = data?;
-                    // The window opens only as the caller reads: this is the backpressure.
+                    // The window opens only as the caller reads, which provides the backpressure.
                     stream.flow_control().release_capacity(data.len())?;
                     Ok(Frame::data(detached(&data)))
                 }))
@@ -96,7 +97,7 @@ impl Body for ReplyBody {
     }
 }
 
-/// A copy, since a piece keeps the whole buffer that it was read into alive for as long as its reader stalls.
+/// Copies a chunk. The original would keep its whole read buffer allocated for as long as the reader stalls.
 fn detached(data: &[u8]) -> Bytes {
     Bytes::copy_from_slice(data)
 }

@@ -1,8 +1,9 @@
-//! Proving that a connection's certificate counts as a front proxy's, before any caller's request goes over it.
+//! Verifying that the apiserver accepts a connection's certificate as a front proxy's, before the connection
+//! carries a caller's request.
 //!
-//! An apiserver that takes the certificate as an ordinary client's ignores `X-Remote-*`, and would run every
-//! request as the certificate's own user. One address can have several apiservers, and a restart can change
-//! their flags, so it is proved for each connection.
+//! An apiserver that treats the certificate as an ordinary client certificate ignores `X-Remote-*`, and would
+//! run every request as the certificate's own user. One address can have several apiservers, and a restart
+//! can change their flags, so each connection is probed.
 
 use std::{sync::Arc, time::Duration};
 
@@ -21,7 +22,7 @@ use crate::{
 };
 
 pub const WHOAMI_PATH: &str = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
-/// The user, the group and the extra that are asked about. Nothing is bound to it.
+/// The user, group and extra value that the probe sends. No role is bound to this name.
 const PROBE_NAME: &str = "ace-proxy:front-proxy-check";
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_ANSWER_BYTES: usize = 16 << 10;
@@ -30,7 +31,7 @@ pub fn whoami_question() -> Value {
     json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"})
 }
 
-/// What a new connection must show.
+/// The probe that a new connection must pass.
 #[derive(Clone, Copy, Default)]
 pub enum Vetting {
     #[default]
@@ -39,7 +40,7 @@ pub enum Vetting {
 }
 
 impl Vetting {
-    /// Vets a connection. `send` sends a head with this path and body over it.
+    /// Probes a connection. `send` sends a request with the given head, path and body on that connection.
     pub(super) async fn vet<B: Body<Error: Into<BoxError>>>(
         self,
         endpoint: &Endpoint,
@@ -79,8 +80,8 @@ fn judge(status: StatusCode, review: &Value) -> Result<(), SendError> {
             "the apiserver answers {status} when asked who the caller is: it ignores the certificate, is older than \
              1.28, or does not let every user create selfsubjectreviews"
         ),
-        // The apiserver's own trouble says nothing of the certificate.
-        _ if !status.is_success() => return Err(SendError::Connect(format!("it answers {status}").into())),
+        // An error of the apiserver itself says nothing about the certificate.
+        _ if !status.is_success() => return Err(SendError::Connect(format!("the apiserver answers {status}").into())),
         _ if user["username"] != PROBE_NAME => format!(
             "the apiserver takes it as the user {}, and not as a front proxy's: issue it from --requestheader-client-ca-file",
             user["username"]

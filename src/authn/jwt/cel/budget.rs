@@ -1,22 +1,22 @@
-//! A limit on the work of one evaluation, counted in list items visited or built.
+//! The cost limit of one evaluation, counted in list items that are visited or built.
 //!
-//! The crate's functions are plain `fn`s with no state, so the count is the thread's.
+//! The count is thread-local because the `cel` crate's functions are plain `fn`s without state.
 
 use std::cell::Cell;
 
 use cel::ExecutionError;
 
-/// The most items that one evaluation may handle. Kubernetes' limit has the same figure, and charges at least
-/// as much for an item.
+/// The maximum number of items in one evaluation. Kubernetes has the same limit, and charges at least as much
+/// for an item.
 const LIMIT: usize = 1_000_000;
 
 thread_local! {
-    /// `None` once overdrawn.
+    /// The remaining cost, or `None` once the limit has been exceeded.
     static LEFT: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
-/// Runs `work` on a fresh budget. `None` if `work` overdrew, even if it went on to swallow the error, as `||`
-/// can.
+/// Runs `work` with a new cost limit. Returns `None` if `work` exceeded the limit, even if an operator such
+/// as `||` then ignored the error.
 pub fn within<T>(work: impl FnOnce() -> T) -> Option<T> {
     LEFT.set(Some(LIMIT));
     let result = work();

@@ -1,4 +1,4 @@
-//! What can be known about an expression before any token comes.
+//! Static checks of an expression, which run when the JWT file is loaded.
 
 use std::collections::HashSet;
 
@@ -15,9 +15,9 @@ const TYPES: [&str; 11] =
 
 #[derive(Default)]
 pub struct Usage {
-    /// Fields of the variable that are read as `.name` or `.?name`.
+    /// The fields of the variable that are read as `.name` or `.?name`.
     pub selected: HashSet<String>,
-    /// Those read as `['name']`.
+    /// The fields of the variable that are read as `['name']`.
     pub indexed: HashSet<String>,
     pub may_be_bool: bool,
 }
@@ -30,7 +30,7 @@ pub fn check(tree: &IdedExpr, variable: Variable) -> Result<Usage, CompileError>
 
 struct Checker<'a> {
     variable: Variable,
-    /// The variables of the macros that we are inside.
+    /// The variables of the enclosing macros.
     bound: Vec<&'a str>,
     usage: Usage,
 }
@@ -90,12 +90,12 @@ impl<'a> Checker<'a> {
         let (name, receiver) = library::callee(call);
         if !library::is_known(&name, receiver.is_some(), call.args.len()) {
             let arguments = call.args.len();
-            // `ip.isCanonical(x)` is better told by its whole name.
+            // An error about `ip.isCanonical(x)` is clearer with the function's full name.
             let namespace = match receiver.map(|receiver| &receiver.expr) {
                 Some(Expr::Ident(namespace)) if self.name(namespace).is_err() => format!("{namespace}."),
                 _ => String::new(),
             };
-            // In `url(x).getHost()`, it is `url` that the reader should hear of.
+            // An error about `url(x).getHost()` should name `url`, so the receiver is checked first.
             if namespace.is_empty() {
                 receiver.map(|receiver| self.visit(receiver)).transpose()?;
             }
@@ -130,7 +130,7 @@ impl<'a> Checker<'a> {
 
     fn comprehension(&mut self, comprehension: &'a ComprehensionExpr) -> Result<(), CompileError> {
         let ComprehensionExpr { iter_range, accu_init, loop_cond, loop_step, result, .. } = comprehension;
-        // The apiserver would go through the values, where CEL says the keys.
+        // The apiserver would iterate over the values, whereas CEL specifies the keys.
         if self.is_variable(iter_range) {
             return Err(CompileError::Unsupported(format!(
                 "loops over {} itself, which is not supported",
@@ -150,8 +150,8 @@ pub fn literal(node: &IdedExpr) -> Option<&str> {
     if let Expr::Literal(LiteralValue::String(text)) = &node.expr { Some(text.inner()) } else { None }
 }
 
-/// Whether the result may be a bool. False only where Kubernetes' type checker is sure to say so too. To it,
-/// a bare claim is no bool.
+/// Returns whether the result may be a bool. This is false only where Kubernetes' type checker is certain to
+/// agree. That checker does not treat a bare claim as a bool.
 fn may_be_bool(node: &IdedExpr) -> bool {
     match &node.expr {
         Expr::Literal(value) => matches!(value, LiteralValue::Boolean(_)),
@@ -165,7 +165,7 @@ fn may_be_bool(node: &IdedExpr) -> bool {
     }
 }
 
-/// Whether `node` only reaches into a variable.
+/// Returns whether `node` only selects a field or an element of a variable.
 fn is_path(node: &IdedExpr) -> bool {
     match &node.expr {
         Expr::Ident(_) => true,

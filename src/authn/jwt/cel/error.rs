@@ -1,4 +1,5 @@
-//! Why an expression is refused, or gives no result. Each message completes a sentence about it.
+//! The errors of compiling and evaluating an expression. Each message completes a sentence whose subject is
+//! the expression.
 
 pub(super) const MAX_SOURCE_BYTES: usize = 32 << 10;
 pub(super) const MAX_NESTING: u16 = 64;
@@ -13,12 +14,12 @@ pub enum CompileError {
     NotCel,
     #[error("is not CEL: at {line}:{column}, {message}")]
     Syntax { line: isize, column: isize, message: String },
-    /// It is CEL, but not what this interpreter can be trusted with.
+    /// The expression is valid CEL, but this interpreter cannot evaluate it as Kubernetes would.
     #[error("{0}")]
     Unsupported(String),
 }
 
-/// A failed evaluation. It never quotes a claim, which can hold a secret.
+/// A failed evaluation. The message never quotes a claim, because a claim can contain a secret.
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("{expression} {problem}")]
 pub struct EvaluationError {

@@ -1,4 +1,4 @@
-//! One compiled expression, and evaluating it.
+//! Compiling and evaluating one expression.
 
 use std::fmt;
 
@@ -17,7 +17,7 @@ use super::{
 };
 use crate::util::text::clipped;
 
-/// A compiled expression. Compile and evaluate it only inside [`super::isolated`].
+/// A compiled expression. It must be compiled and evaluated inside [`super::isolated`].
 pub struct Expression {
     source: String,
     tree: IdedExpr,
@@ -37,12 +37,13 @@ impl Expression {
         Ok(Self { source: source.into(), tree, usage })
     }
 
-    /// Whether it says `claims.NAME` or `claims.?NAME`, which is all that Kubernetes looks for.
+    /// Returns whether the expression contains `claims.NAME` or `claims.?NAME`, which are the only forms that
+    /// Kubernetes looks for.
     pub fn selects(&self, name: &str) -> bool {
         self.usage.selected.contains(name)
     }
 
-    /// Whether it names the claim in any way.
+    /// Returns whether the expression refers to the claim in any form.
     pub fn reads(&self, name: &str) -> bool {
         self.selects(name) || self.usage.indexed.contains(name)
     }
@@ -62,7 +63,7 @@ impl Expression {
         as_text(&self.evaluate(input)?).ok_or_else(|| self.error(EvaluationProblem::WrongType("a string")))
     }
 
-    /// A string, a list of strings or null. Empty strings are left out.
+    /// Evaluates to a string, a list of strings or null, and returns the non-empty strings.
     pub fn texts(&self, input: &Input) -> Result<Vec<String>, EvaluationError> {
         if ends_in_a_split(&self.tree, input) {
             return Err(self.error(EvaluationProblem::EndsInSplit));
@@ -97,7 +98,8 @@ impl fmt::Display for Expression {
     }
 }
 
-/// Whether the value comes straight from `split` or `findAll`. The apiserver takes a list only in two of Go's forms, and these two functions give a third.
+/// Returns whether the value comes directly from `split` or `findAll`. The apiserver accepts only two Go
+/// types of list, and these functions return a third.
 fn ends_in_a_split(node: &IdedExpr, input: &Input) -> bool {
     let Expr::Call(call) = &node.expr else { return false };
     match (call.func_name.as_str(), call.args.as_slice()) {
@@ -130,7 +132,8 @@ fn syntax_error(errors: &cel::ParseErrors) -> CompileError {
     }
 }
 
-/// Describes an error. The crate's own messages print values, and a claim can hold a secret.
+/// Describes an error. The `cel` crate's own messages are not used because they print values, and a claim can
+/// contain a secret.
 fn describe(error: &ExecutionError) -> String {
     match error {
         ExecutionError::NoSuchKey(key) => format!("no such key: {}", clipped(key, 64)),

@@ -1,6 +1,7 @@
-//! Functions of Kubernetes' CEL that the crate lacks, or does otherwise.
+//! The functions of Kubernetes' CEL that the `cel` crate lacks or implements differently.
 //!
-//! Each takes its receiver first, and gives `None` where Kubernetes gives an error.
+//! Each function takes its receiver as the first argument, and returns `None` where Kubernetes returns an
+//! error.
 
 use std::{cmp::Ordering, sync::Arc};
 
@@ -29,7 +30,8 @@ pub fn find_all(args: &[Value]) -> Option<Value> {
     Some(found.map(|found| found.as_str()).collect::<Vec<_>>().into())
 }
 
-/// The other verbs have changed between Kubernetes' version of the library and the crate's.
+/// Returns whether `template` uses only `%s`, `%d` and `%%`. The other verbs differ between Kubernetes and
+/// the `cel` crate.
 pub fn is_plain_template(template: &str) -> bool {
     template.replace("%%", "").split('%').skip(1).all(|rest| rest.starts_with(['s', 'd']))
 }
@@ -57,8 +59,8 @@ pub fn format(args: &[Value]) -> Option<Value> {
     Some((text + rest).into())
 }
 
-/// Writes a double. Go's `%g`: a numeric id of 1234567 becomes `1.234567e+06`, and bindings are written to
-/// match.
+/// Formats a double as Go's `%g` does. A numeric id of 1234567 becomes `1.234567e+06`, and existing role
+/// bindings rely on that form.
 pub fn double_text(number: f64) -> String {
     let scientific = format!("{number:e}");
     let parts =
@@ -70,7 +72,8 @@ pub fn double_text(number: f64) -> String {
     }
 }
 
-/// Unless it is given a zone, Kubernetes reads a time in UTC, not in the offset that it was written with.
+/// Converts a timestamp to UTC. Unless a zone is given, Kubernetes reads a timestamp's fields in UTC and not
+/// in the timestamp's own offset.
 pub fn in_utc(args: &[Value]) -> Option<Value> {
     match args {
         [Value::Timestamp(time)] => Some(Value::Timestamp(time.to_utc().fixed_offset())),
@@ -96,7 +99,7 @@ pub fn last_index_of(args: &[Value]) -> Option<Value> {
 
 type Starts<'a> = Box<dyn Iterator<Item = usize> + 'a>;
 
-/// Lets `choose` pick among the places, counted in characters, where one string occurs in another.
+/// Finds the positions, in characters, at which one string occurs in another, and lets `choose` pick one.
 fn search(args: &[Value], choose: fn(Starts, Option<usize>) -> Option<usize>) -> Option<Value> {
     let [Value::String(text), Value::String(wanted), rest @ ..] = args else { return None };
     let from = match rest {

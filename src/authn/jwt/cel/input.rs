@@ -23,7 +23,7 @@ impl Variable {
     }
 }
 
-/// A variable's value, converted when an expression first needs it.
+/// A variable's value, which is converted to CEL when an expression first needs it.
 pub struct Input<'a> {
     variable: Variable,
     json: &'a Json,
@@ -44,7 +44,7 @@ impl<'a> Input<'a> {
     }
 }
 
-/// Converts JSON. As in Go, every JSON number is a double.
+/// Converts JSON to CEL. As in Go, every JSON number becomes a double.
 fn from_json(json: &Json) -> Value {
     match json {
         Json::Null => Value::Null,

@@ -1,4 +1,5 @@
-//! Every function that an expression may call. Any other is refused when the file loads.
+//! The functions that an expression may call. A call to any other function is rejected when the file is
+//! loaded.
 
 use std::sync::{Arc, LazyLock};
 
@@ -15,7 +16,7 @@ use cel::{
 
 use super::{budget, functions};
 
-/// Names, and the numbers of arguments that each takes, not counting a receiver.
+/// Function names, with the numbers of arguments that each accepts, not counting a receiver.
 type Signatures = &'static [(&'static str, &'static [usize])];
 
 const FUNCTIONS: Signatures = &[
@@ -39,7 +40,7 @@ const METHODS: Signatures = &[
 const MAY_GIVE_BOOL: &str = "bool contains endsWith hasValue isSorted matches max min orValue startsWith value \
                              sets.contains sets.equivalent sets.intersects";
 
-/// Those that the crate lacks or does otherwise. `rewrite` turns `x.f(y)` into `@f(x, y)`.
+/// The functions that ace-proxy implements itself. `rewrite` turns `x.f(y)` into `@f(x, y)`.
 const OURS: [(&str, Function); 15] = [
     ("matches", |args| plain("matches", args, functions::matches)),
     ("find", |args| plain("find", args, functions::find)),
@@ -58,11 +59,12 @@ const OURS: [(&str, Function); 15] = [
     ("sets.intersects", |args| plain("sets.intersects", args, functions::intersects)),
 ];
 
-/// Always fails. To the apiserver, `claims` is an object that has fields but is no map.
+/// The name of a function that always fails. In the apiserver, `claims` is an object with fields and not a
+/// map.
 pub const WHOLE_CLAIMS: &str = "@wholeClaims";
 const NO_MAP: &str = "kube-apiserver too refuses `in` and size() on claims itself: write has(claims.NAME)";
 
-/// What `rewrite` wraps around one operand.
+/// The functions that `rewrite` wraps around one operand.
 const WRAPPERS: [(&str, Function); 7] = [
     (WHOLE_CLAIMS, |_| Err(ExecutionError::function_error(WHOLE_CLAIMS, NO_MAP))),
     ("@visited", |args| guard(args, |value| budget::spend(size(value)))),
@@ -93,7 +95,7 @@ fn environment() -> Result<Env, cel::DeclarationError> {
     Ok(env)
 }
 
-/// The function's whole name, and its receiver: `sets.contains(a, b)` parses like a method of `sets`.
+/// Returns the function's full name and its receiver. `sets.contains(a, b)` parses like a method of `sets`.
 pub fn callee(call: &CallExpr) -> (String, Option<&IdedExpr>) {
     if let Some(Expr::Ident(namespace)) = call.target.as_ref().map(|target| &target.expr) {
         let name = format!("{namespace}.{}", call.func_name);
@@ -120,7 +122,7 @@ pub fn may_give_bool(name: &str) -> bool {
     if is_operator(name) { !never.contains(&name) } else { is_among(MAY_GIVE_BOOL, name) }
 }
 
-/// Whether the parser made the name up, as no author could have written it.
+/// Returns whether the parser generated the name, which an author cannot write.
 fn is_operator(name: &str) -> bool {
     !name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '.'))
 }
@@ -131,7 +133,7 @@ fn is_among(names: &str, name: &str) -> bool {
 
 type Outcome<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
 
-/// Calls a function over plain values, which gives `None` for arguments that it cannot use.
+/// Calls a function that takes plain values and returns `None` for invalid arguments.
 fn plain<'b, 'v>(
     name: &str,
     args: Vec<CowVal<'b, 'v>>,
@@ -143,7 +145,7 @@ fn plain<'b, 'v>(
     Ok(CowVal::Owned(Box::<dyn Val>::try_from(result)?))
 }
 
-/// Hands the one argument on if `check` lets it.
+/// Returns the only argument unchanged, if `check` accepts it.
 fn guard<'b, 'v>(
     mut args: Vec<CowVal<'b, 'v>>,
     check: fn(&dyn Val) -> Result<(), ExecutionError>,
@@ -158,7 +160,7 @@ fn double_as_in_go<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
     Ok(text.map_or(value, |text| CowVal::owned(CelString::from(text))))
 }
 
-/// Hands on the first argument, unless it is a list and the second is not a number.
+/// Returns the first argument unchanged, unless it is a list and the second argument is not a number.
 fn indexable<'b, 'v>(mut args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
     let key = args.pop().ok_or(ExecutionError::MissingArgumentOrTarget)?;
     if matches!(key.get_type().kind(), Kind::Int | Kind::UInt | Kind::Double) {

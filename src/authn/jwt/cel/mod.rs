@@ -1,8 +1,8 @@
-//! CEL as kube-apiserver evaluates it.
+//! Evaluating CEL as kube-apiserver does.
 //!
-//! The `cel` crate parses and evaluates. It checks nothing beforehand, has no cost limit, and differs
-//! from cel-go in corners, so `check` refuses what we cannot honour, `rewrite` steers around the
-//! corners, and `library` lists every function, with those that Kubernetes adds.
+//! The `cel` crate parses and evaluates expressions, but it has no type check and no cost limit, and it
+//! differs from cel-go in edge cases. `check` therefore rejects unsupported expressions, `rewrite` works
+//! around the differences, and `library` lists every function, including those that Kubernetes adds.
 
 mod budget;
 mod check;

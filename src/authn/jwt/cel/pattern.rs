@@ -1,7 +1,7 @@
-//! Go's regular expressions, run by the `regex` crate.
+//! Running Go's regular expressions with the `regex` crate.
 //!
-//! The two read nearly the same syntax, but not to the same effect: to the crate `\w` and `\d` take in
-//! all of Unicode, so `^\w+$` would let through look-alike names that the apiserver refuses.
+//! The syntax is nearly the same, but the meaning differs. In the crate, `\w` and `\d` match all of Unicode,
+//! so `^\w+$` would accept look-alike names that the apiserver refuses.
 
 use super::error::CompileError;
 
@@ -39,7 +39,7 @@ fn translate(pattern: &str) -> String {
             '\\' => escape(rest),
             '[' if !in_class => {
                 in_class = true;
-                // A `]` that comes first is a member.
+                // A `]` at the start of a class is a member of the class.
                 let opening =
                     ["[^]", "[]", "[^"].into_iter().find(|start| rest.starts_with(start)).unwrap_or("[");
                 (opening.replace(']', r"\]"), opening.len())
@@ -47,7 +47,7 @@ fn translate(pattern: &str) -> String {
             '[' if let Some(end) = rest.find(":]").filter(|_| rest.starts_with("[:")) => {
                 (rest[..end + 2].into(), end + 2)
             }
-            // To the crate these nest classes or combine them.
+            // In the `regex` crate, these characters nest or combine classes.
             '[' | '&' | '~' if in_class => (format!("\\{next}"), 1),
             '-' if in_class && out.ends_with('-') => (r"\-".into(), 1),
             _ => {
@@ -61,7 +61,7 @@ fn translate(pattern: &str) -> String {
     out
 }
 
-/// What the escape at the start of `text` means, and how long it is.
+/// Translates the escape at the start of `text`, and returns the translation with the escape's length.
 fn escape(text: &str) -> (String, usize) {
     let Some(letter) = text.chars().nth(1) else { return (text.into(), 1) };
     let meaning = match letter {
@@ -75,7 +75,7 @@ fn escape(text: &str) -> (String, usize) {
         'B' => r"(?-u:\B)",
         '<' => "<",
         '>' => ">",
-        // Go has no back-references, and takes a lone digit for one.
+        // Go treats a single digit as a back-reference, which it does not support.
         '1'..='7' if !text[2..].starts_with(|c: char| c.is_digit(8)) => r"\9",
         'Q' => {
             let quoted = text[2..].split(r"\E").next().unwrap_or_default();

@@ -1,6 +1,6 @@
-//! Changes a checked expression so that the `cel` crate gives what kube-apiserver would.
+//! Rewriting a checked expression so that the `cel` crate returns what kube-apiserver would.
 //!
-//! Names that begin with `@` cannot be written in CEL, so they never meet the author's own.
+//! Names that begin with `@` cannot be written in CEL, so they never conflict with the author's names.
 
 use std::mem::take;
 
@@ -21,7 +21,8 @@ pub fn rewrite(node: &mut IdedExpr) {
     *node = match take(&mut node.expr) {
         Expr::Select(mut select) => {
             select.field = unescaped(&select.operand, &select.field);
-            // The crate's `has(a.b)` and `a.?b.c` fail on null or a string, where cel-go finds nothing.
+            // The crate's `has(a.b)` and `a.?b.c` fail on null or a string, where cel-go reports a missing
+            // field.
             match (select.test, is_optional(&select.operand)) {
                 (true, _) => method(look_up(*select.operand, text(select.field)), "hasValue"),
                 (false, true) => look_up(*select.operand, text(select.field)),
@@ -61,7 +62,7 @@ fn rewrite_call(mut call: CallExpr) -> IdedExpr {
         ("distinct", Some(list), []) => apply("@paired", list),
         ("reverse", Some(list), []) => apply("@list", list),
         (getter, Some(time), []) if getter.starts_with("get") => apply("@inUtc", time),
-        // The crate evaluates the fallback even where it is not needed, and fails if that does.
+        // The crate evaluates the fallback even when it is not needed, and fails if the fallback fails.
         ("or" | "orValue", Some(optional), [fallback]) => {
             let held = || wrap(Expr::Ident("@optional".into()));
             let present = if name == "or" { held() } else { method(held(), "value") };
@@ -74,13 +75,13 @@ fn rewrite_call(mut call: CallExpr) -> IdedExpr {
     wrap(Expr::Call(call))
 }
 
-/// `operand[?key]`. The crate finds nothing under any key that does not fit, where cel-go may fail.
+/// Builds `operand[?key]`. The crate returns no value for a key of the wrong type, where cel-go may fail.
 fn look_up(operand: IdedExpr, key: IdedExpr) -> IdedExpr {
     let held = || wrap(Expr::Ident(KEY.into()));
     bind(KEY, key, function(operators::OPT_INDEX, [function("@indexable", [operand, held()]), held()]))
 }
 
-/// Whether `node` came from [`look_up`], after which every further step is optional too.
+/// Returns whether `node` came from [`look_up`], after which every further selection is optional too.
 fn is_optional(node: &IdedExpr) -> bool {
     matches!(&node.expr, Expr::Comprehension(binding) if binding.accu_var == KEY)
 }
@@ -106,7 +107,7 @@ fn children(expr: &mut Expr) -> Vec<&mut IdedExpr> {
     }
 }
 
-/// The claim that a field's name stands for. Kubernetes reads `claims.kubernetes__dot__io` as the claim
+/// Returns the claim that a field name refers to. Kubernetes reads `claims.kubernetes__dot__io` as the claim
 /// `kubernetes.io`, and `__in__` as `in`.
 fn unescaped(operand: &IdedExpr, field: &str) -> String {
     if matches!(operand.expr, Expr::Map(_)) {
@@ -149,7 +150,7 @@ fn apply(name: &str, node: &mut IdedExpr) {
     *node = function(name, [take(node)]);
 }
 
-/// CEL's only way to name a value is as the accumulator of a loop over nothing.
+/// Binds `name` to `value` in `body`. CEL's only way to name a value is as the accumulator of an empty loop.
 fn bind(name: &str, value: IdedExpr, body: IdedExpr) -> IdedExpr {
     wrap(Expr::Comprehension(Box::new(ComprehensionExpr {
         iter_range: wrap(Expr::List(ListExpr::default())),

@@ -1,7 +1,7 @@
 //! The threads on which CEL is compiled and evaluated.
 //!
-//! Both recurse, in frames of a size that we do not control, and an evaluation can take a good part of
-//! a second. So neither may run on a reactor.
+//! Both steps recurse with stack frames of unknown size, and an evaluation can take a large part of a second,
+//! so neither may run on a worker thread.
 
 use std::sync::LazyLock;
 
@@ -9,11 +9,11 @@ use tokio::runtime::{Builder, Runtime};
 use tokio_util::task::AbortOnDropHandle;
 
 const THREAD_NAME: &str = "cel";
-/// Address space, of which only what is used is ever backed. `MAX_NESTING` needs a fraction of it.
+/// The stack size. Only the part that is used takes memory, and `MAX_NESTING` needs a fraction of it.
 const STACK_BYTES: usize = 32 << 20;
 const MAX_THREADS: usize = 4;
 
-/// A runtime of which only the blocking pool is used. Its threads come and go with the work.
+/// A runtime that is used only for its blocking pool, whose threads start and stop on demand.
 static POOL: LazyLock<Runtime> = LazyLock::new(|| {
     let mut pool = Builder::new_current_thread();
     pool.thread_name(THREAD_NAME).thread_stack_size(STACK_BYTES).max_blocking_threads(MAX_THREADS);
@@ -24,7 +24,8 @@ static POOL: LazyLock<Runtime> = LazyLock::new(|| {
 #[error("the CEL interpreter failed")]
 pub struct SandboxError;
 
-/// Runs `work` where a panic ends nothing else. Work that is still waiting is dropped with the future.
+/// Runs `work` on a CEL thread, where a panic affects nothing else. Dropping the future cancels work that has
+/// not started.
 pub async fn isolated<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, SandboxError> {

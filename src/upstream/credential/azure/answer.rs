@@ -20,8 +20,8 @@ pub struct AzureToken {
     pub expires_at: Timestamp,
 }
 
-/// Reads a token endpoint's answer. `assertion` is the secret that was sent, which an error must not echo
-/// into the log.
+/// Parses a token endpoint's response. `assertion` is the secret that was sent, which must not appear in an
+/// error.
 pub(super) fn read(
     answer: &Answer,
     asked_at: Timestamp,
@@ -44,8 +44,9 @@ pub(super) fn read(
     })
 }
 
-/// The earlier of the two that Azure gives: `expires_in` can be stale for a token that it had cached,
-/// and `expires_on` is by its clock. One that is already past counts only if both are.
+/// Returns the earlier of Azure's two expiry times. `expires_in` can be stale for a token that Azure had
+/// cached, and `expires_on` depends on Azure's clock. A time in the past is used only if both are in the
+/// past.
 fn expiry(json: &Value, asked_at: Timestamp) -> Option<Timestamp> {
     // The metadata service writes numbers as strings.
     let seconds = |name: &str| json[name].as_i64().or_else(|| json[name].as_str()?.parse().ok());

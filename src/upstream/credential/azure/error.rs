@@ -9,7 +9,7 @@ use crate::{config::AzureIdentity, net::fetch::FetchError, util::files::ReadErro
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(5);
 
-/// Why Azure gave no token. It never quotes one.
+/// A failure to obtain a token from Azure. The message never quotes a token.
 #[derive(Debug, thiserror::Error)]
 pub struct AzureError {
     pub(super) identity: AzureIdentity,
@@ -44,18 +44,19 @@ impl fmt::Display for AzureError {
 }
 
 impl AzureError {
-    /// How long to wait after this error, which came after `failures` others in a row.
+    /// Returns how long to wait after this error, which followed `failures` other errors in a row.
     pub fn retry_delay(&self, failures: u32) -> Duration {
         let backoff = Duration::from_secs(2u64.saturating_pow(failures)).min(LONGEST_BACKOFF);
         let Problem::Refused { status, retry_after, .. } = self.problem else { return backoff };
-        // Retrying cannot cure the other refusals, but an operator can, and should need no restart.
+        // A retry cannot fix the other errors, but an operator can, and the proxy should then recover without
+        // a restart.
         let wait = if self.is_passing(status) { backoff } else { LONGEST_BACKOFF };
         wait.max(retry_after.unwrap_or_default().min(LONGEST_RETRY_AFTER))
     }
 
     fn is_passing(&self, status: StatusCode) -> bool {
         match status.as_u16() {
-            // The metadata service says these while it is being updated.
+            // The metadata service returns these codes while it is being updated.
             404 | 410 => self.identity == AzureIdentity::Managed,
             408 | 429 | 500.. => true,
             _ => false,

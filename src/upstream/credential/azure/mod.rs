@@ -1,6 +1,6 @@
-//! The proxy's own Azure identity.
+//! Obtaining tokens for the proxy's Azure managed identity or workload identity.
 //!
-//! Each way to a token is one HTTP request. Caching, early renewal and retries are the keeper's.
+//! Each token takes one HTTP request. The credential manager does the caching, early renewal and retries.
 
 mod answer;
 mod error;
@@ -19,7 +19,7 @@ use crate::{
     util::files::Files,
 };
 
-/// The application that stands for every AKS apiserver.
+/// The application ID that all AKS apiservers share as their audience.
 const AKS_AUDIENCE: &str = "6dae42f8-4368-4678-94ff-3960e28e3630";
 const METADATA_SERVICE: &str = "http://169.254.169.254";
 const PUBLIC_CLOUD: &str = "https://login.microsoftonline.com";
@@ -37,7 +37,7 @@ pub struct Azure {
 }
 
 impl Azure {
-    /// Checks the settings. Contacts nothing.
+    /// Validates the settings without contacting Azure.
     pub fn new(config: &config::AzureConfig) -> Result<Self, AzureError> {
         let identity = config.identity;
         Self::build(config).map_err(|problem| AzureError { identity, problem })
@@ -49,13 +49,14 @@ impl Azure {
             AzureIdentity::Workload => workload(config)?,
         };
         let client = fetch::client(&Trust::system());
-        // The metadata service tells machines apart by who connects, and answers in the clear.
+        // The metadata service identifies a machine by the connection's source and answers in plain HTTP, so
+        // no proxy may be used.
         let client = if matches!(flow, Flow::Managed) { client.no_proxy() } else { client };
         let client = client.build().map_err(|error| Problem::Unreachable(origin(&url), error.into()))?;
         Ok(Self { identity: config.identity, client, url, flow })
     }
 
-    /// One attempt, bounded in time and size.
+    /// Makes one attempt to fetch a token, with limits on time and size.
     pub async fn fetch(&self) -> Result<AzureToken, AzureError> {
         self.attempt().await.map_err(|problem| AzureError { identity: self.identity, problem })
     }
@@ -68,12 +69,12 @@ impl Azure {
         answer::read(&answer, asked_at, assertion.as_deref())
     }
 
-    /// The request, and the secret in it, if any.
+    /// Returns the token request, and the secret that the request contains, if any.
     fn request(&self) -> Result<(RequestBuilder, Option<String>), Problem> {
         let Flow::Workload { client_id, token_file } = &self.flow else {
             return Ok((self.client.get(self.url.clone()).header("metadata", "true"), None));
         };
-        // Read anew each time, since the kubelet replaces it.
+        // The file is read for each request, because the kubelet rotates it.
         let assertion = Files::default().read(token_file)?.trim().to_owned();
         if assertion.is_empty() {
             return Err(Problem::EmptyTokenFile(token_file.clone()));
@@ -140,7 +141,7 @@ fn origin(url: &Url) -> String {
     url.origin().ascii_serialization()
 }
 
-/// Templates often leave an empty string where they mean nothing.
+/// Treats an empty setting as unset, because templates often render an unset value as an empty string.
 fn given(setting: &Option<String>) -> Option<&str> {
     setting.as_deref().map(str::trim).filter(|text| !text.is_empty())
 }
