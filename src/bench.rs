@@ -1,20 +1,21 @@
 //! The fixture for `benches/authenticate.rs`. It is compiled only with the `bench` feature, and is not a
 //! public API.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
 use serde_json::json;
+use tokio::sync::watch;
 
 use crate::{
-    authn::{Authenticator, RancherTokens, SlowHashes, TokenCache},
+    authn::{Authenticator, LockCache, RancherTokens, SlowHashes, TokenCache},
     config::Limits,
-    k8s::Object,
-    locks::{Lock, LockCache, LockIndex},
+    k8s::{Client, Object},
     rancher::{
         Hash,
-        ace::{Token, TokenSecret},
+        ace::{AceApi, Token, TokenSecret},
     },
+    upstream::Upstream,
     util::clock::Now,
 };
 
@@ -31,20 +32,23 @@ impl Fixture {
     /// Creates `count` tokens, and `locks` locks on other users, groups and tokens. The caller must have
     /// entered a current-thread runtime and must not run it, so that the caches' watches never start.
     pub fn new(count: usize, locks: usize) -> Self {
-        let mut index = LockIndex::default();
+        let ace = AceApi { client: Client::new(&Upstream::detached()), namespace: Default::default() };
+        let changes = watch::Sender::new(());
+        let lock_cache = LockCache::start(&ace, Duration::MAX, changes.clone());
+        lock_cache.watches.assume_current();
         for (number, kind) in (0..locks).zip(["user", "group", "token"].iter().cycle()) {
             let name = format!("locked-{number}");
-            let lock = Lock::decode(&Object::named(&name, json!({"spec": {*kind: name}})));
-            index.insert(Arc::new(lock.expect("the lock names its target")));
+            lock_cache.insert(&Object::named(&name, json!({"spec": {*kind: name}})));
         }
-        let cache = TokenCache::detached();
+        let cache = TokenCache::start(&ace, Duration::MAX, changes, &Arc::default());
+        cache.watches.assume_current();
         for number in 0..count {
             let name = format!("kubeconfig-{number:09}");
             let user = format!("u-{:09}", number / 10);
-            cache.insert(
-                &Object::named(&name, Token::encode(&user, true, "2999-01-01T00:00:00Z")),
-                &Object::named(&name, TokenSecret::encode(&Hash::encode_sha3(SECRET))),
-                &Object::named(
+            cache.insert(&[
+                Object::named(&name, Token::encode(&user, true, "2999-01-01T00:00:00Z")),
+                Object::named(&name, TokenSecret::encode(&Hash::encode_sha3(SECRET))),
+                Object::named(
                     &user,
                     json!({
                         "enabled": true,
@@ -52,7 +56,7 @@ impl Fixture {
                         "extraByProvider": {"github": {"principalid": ["github_user://7"], "username": ["Jo"]}},
                     }),
                 ),
-            );
+            ]);
         }
         let tokens = RancherTokens {
             cache: Arc::new(cache),
@@ -63,7 +67,7 @@ impl Fixture {
             issuers: Arc::default(),
             sign_in: None,
             passthrough: None,
-            locks: LockCache::detached(index),
+            locks: lock_cache,
             settings: Default::default(),
         };
         Self { authenticator, bearer: format!("kubeconfig-{:09}:{SECRET}", count / 2) }

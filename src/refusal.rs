@@ -11,6 +11,9 @@ use crate::util::text::{abridged, printable};
 /// The prefix of every refusal's message.
 pub const REFUSAL_PREFIX: &str = "ace-proxy: ";
 
+/// The API group of ace-proxy's own resources, which also marks a `Status` as a refusal by the proxy.
+pub const API_GROUP: &str = "ace-proxy.internal";
+
 macro_rules! reasons {
     ($($variant:ident => $status:ident, $label:literal;)*) => {
         /// The reason why a request was refused. Status 401 is used only when the caller's own credential is
@@ -23,6 +26,13 @@ macro_rules! reasons {
                 match self { $(Self::$variant => StatusCode::$status),* }
             }
 
+            fn from_label(label: &str) -> Option<Self> {
+                match label {
+                    $($label => Some(Self::$variant),)*
+                    _ => None,
+                }
+            }
+
             /// Returns the reason's name in metrics, logs, audit records and the `Status`.
             pub fn label(self) -> &'static str {
                 match self { $(Self::$variant => $label),* }
@@ -33,6 +43,7 @@ macro_rules! reasons {
 
 reasons! {
     BadRequest => BAD_REQUEST, "bad_request";
+    ProxyProtocol => BAD_REQUEST, "proxy_protocol";
     NoCredential => UNAUTHORIZED, "no_credential";
     ForeignToken => UNAUTHORIZED, "foreign_token";
     InvalidToken => UNAUTHORIZED, "invalid_token";
@@ -114,6 +125,14 @@ impl Refusal {
         Self { reason, message, detail: None, retry_soon: false, is_retriable: false }
     }
 
+    /// Parses a `Status` that ace-proxy wrote, and returns `None` for any other JSON.
+    pub fn from_status(status: &Value) -> Option<Self> {
+        let cause =
+            Some(&status["details"]["causes"][0]).filter(|_| status["details"]["group"] == API_GROUP)?;
+        let message = cause["message"].as_str()?.trim_start_matches(REFUSAL_PREFIX).to_owned();
+        Some(Self::new(Reason::from_label(cause["reason"].as_str()?)?, message))
+    }
+
     pub fn cut_short() -> Self {
         Self::new(Reason::BadRequest, "the request's body did not arrive whole")
     }
@@ -171,6 +190,8 @@ impl Refusal {
         json!({
             "kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure",
             "message": self.line(), "reason": self.status_reason(), "code": self.status().as_u16(),
+            // Programs read the reason from here. Client libraries also expect a failed exec to have a cause.
+            "details": {"group": API_GROUP, "causes": [{"reason": self.reason.label(), "message": self.line()}]},
         })
     }
 

@@ -1,6 +1,6 @@
 //! Applying changed files to the running proxy.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -20,6 +20,7 @@ use crate::{
     util::files::{Files, POLL_INTERVAL},
 };
 
+const NEEDS_RESTART: &str = "changing this needs a restart";
 const TIDY_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Reloader {
@@ -75,17 +76,27 @@ impl Reloader {
         }
     }
 
-    fn apply(&mut self, settings: Settings, files: &mut Files) -> Result<(), ConfigError> {
+    fn apply(&mut self, mut settings: Settings, files: &mut Files) -> Result<(), ConfigError> {
         let old = &self.settings.config;
-        let new = &settings.config;
-        let fixed = [
-            ("namespace", old.namespace != new.namespace),
-            ("listen", !is_much_the_same(old.listen, new.listen)),
-            ("admin.listen", !is_much_the_same(old.admin.listen, new.admin.listen)),
-        ];
-        if let Some((key, _)) = fixed.iter().find(|(_, changed)| *changed) {
-            return Err(settings.document.error(key, "changing this needs a restart").into());
+        if old.namespace != settings.config.namespace {
+            return Err(settings.document.error("namespace", NEEDS_RESTART).into());
         }
+        let addresses = [
+            ("listen", old.listen, &mut settings.config.listen),
+            ("admin.listen", old.admin.listen, &mut settings.config.admin.listen),
+        ];
+        for (key, bound, wanted) in addresses.into_iter().filter(|(_, bound, wanted)| bound != *wanted) {
+            // A change between `0.0.0.0` and `[::]` must not block the other changes in the same file.
+            if bound.port() != wanted.port() || !bound.ip().is_unspecified() || !wanted.ip().is_unspecified()
+            {
+                return Err(settings.document.error(key, NEEDS_RESTART).into());
+            }
+            settings
+                .warnings
+                .push(format!("{key}: {wanted} takes effect after a restart; still listening on {bound}"));
+            *wanted = bound;
+        }
+        let new = &settings.config;
         let has_moved = ClusterSource::from_config(old) != ClusterSource::from_config(new);
         let cluster = has_moved.then(|| settings.load_cluster(files)).transpose()?;
         if let Some(folder) = new.audit.as_ref().and_then(|audit| audit.path.parent()) {
@@ -108,7 +119,7 @@ impl Reloader {
             tls: admin_tls.clone(),
             proxy_protocol: config.proxy_protocol.clone(),
         });
-        self.rights.configure(config);
+        self.rights.configure(config, issuers);
         self.is_enabled.send_replace(config.enabled);
         self.front_proxy.send_replace(self.proxy.snapshot().front_proxy.clone());
         if previous.is_none_or(|previous| !Arc::ptr_eq(&previous.issuers, issuers)) {
@@ -122,10 +133,4 @@ impl Reloader {
         }
         self.status.lock().certificates = self.settings.certificates();
     }
-}
-
-/// Whether the addresses are the same, or differ only in the families that a wildcard takes. That can wait for the next
-/// start, and must not hold up the changes that come with it in an upgrade.
-fn is_much_the_same(old: SocketAddr, new: SocketAddr) -> bool {
-    old == new || old.port() == new.port() && old.ip().is_unspecified() && new.ip().is_unspecified()
 }

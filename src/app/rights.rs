@@ -4,6 +4,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
 use crate::{
+    authn::jwt::Issuers,
     config::Config,
     identity::service_account,
     k8s::{ApiError, CONFIG_MAPS, Client, Resource, Reviewer, SECRETS},
@@ -14,7 +15,6 @@ use crate::{
     },
     request::REQUEST_HEADER_SETTINGS,
     sessions::SESSIONS,
-    util::{files::Files, yaml::Document},
 };
 
 const AUTHENTICATION: &str = "authentication.k8s.io";
@@ -83,7 +83,7 @@ impl Right {
 }
 
 /// Returns every permission that `serve` uses under `config` with these `issuers`.
-pub fn rights(config: &Config) -> Vec<Right> {
+pub fn rights(config: &Config, issuers: &Issuers) -> Vec<Right> {
     let namespaced =
         |loss, verb, resource, name| Right::namespaced(loss, verb, resource, config.namespace.as_str(), name);
     let mut rights = Vec::new();
@@ -112,44 +112,29 @@ pub fn rights(config: &Config) -> Vec<Right> {
         let (namespace, name) = REQUEST_HEADER_SETTINGS;
         rights.push(Right::namespaced(Loss::Headers, "get", CONFIG_MAPS, namespace, Some(name)));
     } else {
-        rights.extend(impersonation_rights(config));
+        rights.extend(impersonation_rights(config, issuers));
     }
     rights
 }
 
-fn impersonation_rights(config: &Config) -> Vec<Right> {
+fn impersonation_rights(config: &Config, issuers: &Issuers) -> Vec<Right> {
     let impersonate = |loss, group, path: &str| Right::global(loss, "impersonate", group, path);
     let extra = |loss, key: &str| impersonate(loss, AUTHENTICATION, &format!("userextras/{key}"));
     let needed_if = |needed| if needed { Loss::Forwarding } else { Loss::As };
-    let mappings = claim_mappings(config);
-    let has_credential_ids = config.authentication.client_certificates
-        || !mappings.is_empty()
-        || !config.authentication.rancher_issuers.is_empty();
+    let has_credential_ids = config.authentication.client_certificates || !issuers.is_empty();
     let admits_accounts =
         config.authentication.allow_reserved.iter().any(|name| service_account(name).is_some());
 
     let mut rights =
         Vec::from(["users", "groups"].map(|resource| impersonate(Loss::Forwarding, "", resource)));
     rights.extend(["principalid", "username", "requesttokenid"].map(|key| extra(Loss::Forwarding, key)));
-    let mapped = mappings.iter().filter_map(|mapping| mapping["extra"].as_array()).flatten();
-    rights.extend(mapped.filter_map(|entry| entry["key"].as_str()).map(|key| extra(Loss::Forwarding, key)));
+    rights.extend(issuers.mapped_extras().iter().map(|key| extra(Loss::Forwarding, key)));
     rights.extend([
-        impersonate(
-            needed_if(mappings.iter().any(|mapping| mapping["uid"].is_object())),
-            AUTHENTICATION,
-            "uids",
-        ),
+        impersonate(needed_if(issuers.maps_uids()), AUTHENTICATION, "uids"),
         extra(needed_if(has_credential_ids), "authentication.kubernetes.io/credential-id"),
         extra(Loss::As, "impersonator"),
         impersonate(needed_if(admits_accounts), "", "serviceaccounts"),
         Right::global(Loss::As, "create", "authorization.k8s.io", "subjectaccessreviews"),
     ]);
     rights
-}
-
-/// Each JWT issuer's `claimMappings`. What is wrong with that file is for another check to say.
-fn claim_mappings(config: &Config) -> Vec<Value> {
-    let read = |file| Document::new(file, Files::default().read(file).ok()?).parse::<Value>().ok();
-    let document = config.authentication.config_file.as_deref().and_then(read).unwrap_or_default();
-    document["jwt"].as_array().into_iter().flatten().map(|issuer| issuer["claimMappings"].clone()).collect()
 }

@@ -9,7 +9,7 @@ use tokio::{sync::watch, time::timeout};
 use tracing::{debug, error, info};
 
 use super::rights::{Right, missing_rights, rights};
-use crate::{config::Config, k8s::Client, telemetry::Scrape};
+use crate::{authn::jwt::Issuers, config::Config, k8s::Client, telemetry::Scrape};
 
 const INTERVAL: Duration = Duration::from_secs(30);
 /// The interval while a permission is missing or a check gets no answer.
@@ -29,9 +29,10 @@ impl RightsMonitor {
     }
 
     /// Sets the permissions to check to those that `config` and `issuers` need.
-    pub fn configure(&self, config: &Config) {
-        self.needed
-            .send_replace(rights(config).into_iter().filter(|right| right.loss.is_fatal(config)).collect());
+    pub fn configure(&self, config: &Config, issuers: &Issuers) {
+        self.needed.send_replace(
+            rights(config, issuers).into_iter().filter(|right| right.loss.is_fatal(config)).collect(),
+        );
     }
 
     pub fn export(&self, scrape: &mut Scrape) {

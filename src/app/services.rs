@@ -7,10 +7,11 @@ use tokio::sync::watch;
 use super::settings::Settings;
 use crate::{
     audit::Auditor,
-    authn::{Authenticator, DirectoryCache, Passthrough, RancherTokens, SignIn, SlowHashes, TokenCache},
+    authn::{
+        Authenticator, DirectoryCache, LockCache, Passthrough, RancherTokens, SignIn, SlowHashes, TokenCache,
+    },
     config::{Limits, Namespace},
     k8s::Client,
-    locks::LockCache,
     proxy::{RateLimit, Snapshot},
     rancher::ace::AceApi,
     recording::Recorder,
@@ -51,7 +52,7 @@ impl Services {
             let ace = self.ace(namespace);
             Arc::new(TokenCache::start(&ace, limits.max_cache_age, self.changes.clone(), &self.metrics))
         });
-        cache.set_max_age(limits.max_cache_age);
+        cache.watches.set_max_age(limits.max_cache_age);
         self.slow_hashes.set_limits(limits);
         RancherTokens { cache, slow_hashes: self.slow_hashes.clone() }
     }
@@ -65,9 +66,11 @@ impl Services {
         running: Option<LockCache>,
     ) -> LockCache {
         let max_age = limits.max_cache_age;
-        let cache =
+        let mut cache =
             running.unwrap_or_else(|| LockCache::start(&self.ace(namespace), max_age, self.changes.clone()));
-        cache.configured(is_required, max_age)
+        cache.watches.set_max_age(max_age);
+        cache.is_required = is_required;
+        cache
     }
 
     pub(super) fn ace(&self, namespace: &Namespace) -> AceApi {
@@ -146,7 +149,7 @@ impl Services {
         let start =
             || Arc::new(DirectoryCache::start(&self.ace(&config.namespace), max_age, self.changes.clone()));
         let directory = running.map_or_else(start, |running| running.directory.clone());
-        directory.set_max_age(max_age);
+        directory.watches.set_max_age(max_age);
         Some(SignIn::new(listed, &settings.issuers, directory))
     }
 }

@@ -1,13 +1,13 @@
 //! The metrics and readiness checks that several long-running commands share.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use tokio::time::Instant;
 
 use super::settings::CertificateInUse;
 use crate::{
-    authn::{Authenticator, SignIn, TokenCache},
-    locks::LockCache,
+    authn::{Authenticator, LockCache, SignIn, TokenCache},
     telemetry::{Counters, Metrics, Reloads, Scrape},
     upstream::{Upstream, UpstreamStatus},
 };
@@ -70,7 +70,7 @@ pub(super) fn export_authentication(
     if let Some(SignIn { directory, .. }) =
         authenticator.and_then(|authenticator| authenticator.sign_in.as_ref())
     {
-        let is_available = directory.trusted_for(Instant::now()).is_ok();
+        let is_available = directory.watches.trusted_for(Instant::now()).is_ok();
         let directory = directory.read();
         scrape.gauge("directory_people", "People in the directory", directory.len() as i64);
         let now = Timestamp::now();
@@ -86,15 +86,16 @@ pub(super) fn export_authentication(
     scrape.gauge("enabled", "1 if ACE is switched on", cache.is_some());
     let sizes = cache.into_iter().flat_map(TokenCache::sizes).map(|(resource, size)| (resource, size as i64));
     scrape.gauges("cache_objects", "Objects in the token cache", "resource", sizes);
-    let age = cache.and_then(|cache| cache.age(Instant::now())).unwrap_or_default();
+    let age = cache.and_then(|cache| cache.watches.age(Instant::now())).unwrap_or_default();
     scrape.seconds("cache_age_seconds", "Time since the cache was confirmed fresh", age);
 }
 
 /// Returns the reasons why tokens cannot be checked.
 pub(super) fn authentication_problems(upstream: &Upstream, authenticator: &Authenticator) -> Vec<String> {
-    let caches = authenticator.tokens.cache.problems().into_iter().chain(authenticator.locks.problem());
+    let caches =
+        authenticator.tokens.cache.watches.problems().into_iter().chain(authenticator.locks.problems());
     // An unreadable directory affects only sign-in, and must not make the proxy unready for tokens too.
-    let loading = authenticator.sign_in.iter().filter(|sign_in| sign_in.directory.is_loading());
+    let loading = authenticator.sign_in.iter().filter(|sign_in| sign_in.directory.watches.is_loading());
     let directory = loading.map(|_| "the directory is still loading".into());
     upstream.problem().into_iter().chain(caches).chain(directory).collect()
 }

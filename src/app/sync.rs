@@ -58,7 +58,7 @@ pub async fn sync_fleet(
     let open_files = raise_open_file_limit();
     info!(
         management = management.server(),
-        installation = %options.name,
+        installation = %options.mirror.installation,
         selector = options.selector,
         namespace = %options.namespace,
         open_files,

@@ -1,4 +1,4 @@
-//! What of a request's headers and bodies may go in the audit log.
+//! Capturing a request's headers and bodies for the audit log, without their secrets.
 
 use std::{collections::BTreeMap, io::Read};
 
@@ -9,7 +9,7 @@ use serde::{Serialize, Serializer, ser::SerializeMap};
 
 use crate::request::RequestInfo;
 
-/// A header whose name holds one of these is recorded without its value.
+/// The words that mark a header as secret. A header whose name contains one is recorded without its value.
 const SECRET_HEADER_WORDS: [&str; 9] =
     ["auth", "cookie", "credential", "key", "password", "secret", "session", "token", "websocket-protocol"];
 
@@ -37,7 +37,7 @@ pub struct CapturedBody {
     omitted: Option<&'static str>,
     kept: Vec<u8>,
     limit: usize,
-    /// The bytes on the wire.
+    /// The body's size on the wire.
     size: usize,
     is_truncated: bool,
 }
@@ -56,7 +56,7 @@ impl CapturedBody {
         &self.kept
     }
 
-    /// Replaces what was kept of a gzipped body with its content, up to the same limit.
+    /// Decompresses the captured part of a gzipped body, up to the same size limit.
     pub fn decompress(&mut self) {
         let mut content = Vec::new();
         let read = MultiGzDecoder::new(&self.kept[..]).take(self.limit as u64 + 1).read_to_end(&mut content);
@@ -75,14 +75,14 @@ impl CapturedBody {
         self.omitted.is_some()
     }
 
-    /// The body as an object, if all of it is here and it is JSON.
+    /// Returns the body as a JSON object, if it was captured completely and is JSON.
     pub fn to_object(&self) -> Option<serde_json::Value> {
         serde_json::from_slice(&self.kept)
             .ok()
             .filter(|value: &serde_json::Value| value.is_object() || value.is_array())
     }
 
-    /// Adds a piece, and says how many more bytes are held.
+    /// Adds a chunk, and returns by how many bytes the buffer has grown.
     pub fn push(&mut self, data: &[u8]) -> usize {
         let before = self.kept.capacity();
         self.size += data.len();
@@ -92,13 +92,14 @@ impl CapturedBody {
     }
 }
 
-/// Whether the bodies are left out. No name or namespace that a caller chooses can make that so.
+/// Returns whether the request's bodies must be omitted. A name or namespace that the caller chooses cannot
+/// cause that.
 fn holds_secrets(info: &RequestInfo) -> bool {
     let is_secret =
         |segment: &str| SECRET_RESOURCES.iter().any(|secret| segment.eq_ignore_ascii_case(secret));
     match info.object().filter(|object| !object.api_version.is_empty() && !object.resource.is_empty()) {
         Some(object) => is_secret(object.resource) || is_secret(object.subresource),
-        // Nothing is stored by such a path, but a mistaken client may still send a secret to it.
+        // Such a path stores nothing, but a misconfigured client may still send a secret to it.
         None => info.path.split('/').any(is_secret),
     }
 }
@@ -114,7 +115,7 @@ impl Serialize for CapturedBody {
         let is_truncated = self.is_truncated;
         match str::from_utf8(&self.kept) {
             Ok(text) => map.serialize_entry("text", text)?,
-            // The cap fell inside a character.
+            // The size limit cut a character in half.
             Err(error) if is_truncated && error.error_len().is_none() => {
                 map.serialize_entry("text", &String::from_utf8_lossy(&self.kept[..error.valid_up_to()]))?;
             }

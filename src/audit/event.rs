@@ -1,4 +1,4 @@
-//! An audit record as an `audit.k8s.io/v1` Event. What an Event has no field for goes in its annotations.
+//! Converting an audit record to an `audit.k8s.io/v1` Event. Fields that an Event lacks become annotations.
 
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
@@ -52,7 +52,7 @@ pub(super) fn to_event(record: &AuditRecord, received_at: Timestamp) -> Value {
     event
 }
 
-/// A summary as an Event for no request, so that a parser of Events takes every line.
+/// Converts a summary to an Event without a request, so that a parser of Events accepts every line.
 pub(super) fn summary_to_event(summary: &Summary) -> Value {
     let annotations = as_annotations([
         ("cluster", json!(summary.origin.cluster)),
@@ -75,7 +75,7 @@ pub(super) fn summary_to_event(summary: &Summary) -> Value {
     })
 }
 
-/// A `UserInfo` with the group that the apiserver adds.
+/// Returns the `UserInfo` with the group `system:authenticated`, which the apiserver adds.
 fn as_rbac_sees(user: &UserInfo) -> Value {
     let mut user = json!(user);
     if let Some(groups) = user["groups"].as_array_mut()

@@ -1,4 +1,4 @@
-//! One audit log: which records it takes, and the thread that writes them.
+//! An open audit log: the rules for accepting records, and the thread that writes them.
 
 use std::{
     io::{self, ErrorKind},
@@ -30,9 +30,10 @@ use crate::{
     telemetry::LogThrottle,
 };
 
-/// How long a request waits for room. It is longer than [`STALL`], so that a stalled log has nobody refused.
+/// How long a request waits for queue space. This is longer than [`STALL`], so that a stalled log causes no
+/// refusals.
 const LONGEST_WAIT: Duration = STALL.saturating_add(Duration::from_secs(2));
-/// How often a waiting request looks whether the log has stalled, and how often a failed write is tried again.
+/// How often a waiting request checks whether the log has stalled, and how often a failed write is retried.
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
 const SUMMARY_INTERVAL: Duration = Duration::from_secs(5);
 /// The byte rate for the records of requests that are not forwarded.
@@ -42,11 +43,12 @@ const REFUSED_BURST_BYTES: NonZeroU32 = NonZeroU32::new(256 << 10).expect("not z
 static LOSSES: LogThrottle = LogThrottle::per_second(1);
 static FAILURES: LogThrottle = LogThrottle::per_second(1);
 
-/// An open audit log. Its thread ends once this is dropped and the queue is written.
+/// An open audit log. Its thread exits after this value is dropped and the queue has been written.
 pub struct AuditLog {
     pub path: PathBuf,
     shared: Arc<Shared>,
-    /// Strangers and known callers have a rate each, so that a flood of bad logins does not hide a locked user's attempts.
+    /// The rate for unauthenticated requests. Authenticated callers have their own rate, so that a flood of
+    /// bad credentials does not hide a locked user's attempts.
     strangers_rate: DefaultDirectRateLimiter,
     known_rate: DefaultDirectRateLimiter,
     losses: Counter,
@@ -84,17 +86,17 @@ impl AuditLog {
         Ok(Self { path: settings.path.clone(), shared, strangers_rate: rate(), known_rate: rate(), losses })
     }
 
-    /// Checks that the log could be opened, and leaves no file behind.
+    /// Checks that the log could be opened, without leaving a file behind.
     pub fn probe(settings: &Audit) -> Result<(), OpenError> {
         Destination::probe(settings).map_err(|cause| OpenError { path: settings.path.clone(), cause })
     }
 
-    /// Sets how the summaries are written from now on.
+    /// Sets the format and the origin of future summary lines.
     pub(super) fn set_style(&self, format: AuditFormat, origin: Arc<Origin>) {
         *self.shared.style.lock() = (format, origin);
     }
 
-    /// Whether the log has taken nothing for some seconds, so that requests no longer wait for it.
+    /// Returns whether the log has accepted no data for some seconds, so that requests no longer wait for it.
     pub fn is_stalled(&self) -> bool {
         self.shared.queue.is_stalled()
     }
@@ -103,7 +105,8 @@ impl AuditLog {
         self.shared.queue.try_take(&Some(holder), bytes)
     }
 
-    /// Waits for room in the holder's share. There is none to be had while the log is stalled, and the request goes on.
+    /// Waits for space in the owner's share. While the log is stalled, returns `None` and lets the request
+    /// continue.
     pub(super) async fn reserve(&self, holder: Holder, bytes: usize) -> Result<Option<Room>, Refusal> {
         let deadline = Instant::now() + LONGEST_WAIT;
         while Instant::now() < deadline {
@@ -118,7 +121,8 @@ impl AuditLog {
         Err(Refusal::new(Reason::AuditBacklog, message).retry_soon())
     }
 
-    /// Queues the record of a request that was forwarded. Only a stalled log can lose one that has no `reserved` room.
+    /// Queues the record of a forwarded request. The record is lost only if it has no `reserved` space and
+    /// the log is stalled.
     pub(super) fn add_forwarded(
         &self,
         record: &AuditRecord,
@@ -144,7 +148,7 @@ impl AuditLog {
         queue.push(line, room);
     }
 
-    /// Queues the record of a request that was not forwarded, or counts it for the next summary.
+    /// Queues the record of a request that was not forwarded, or counts the request for the next summary.
     pub(super) fn add_refused(&self, record: &AuditRecord, line: Vec<u8>) {
         let rate = if record.user.is_some() { &self.known_rate } else { &self.strangers_rate };
         let bytes = u32::try_from(line.len()).ok().and_then(NonZeroU32::new);
@@ -155,7 +159,7 @@ impl AuditLog {
         }
     }
 
-    /// Returns when everything so far has been written, or the log has stalled.
+    /// Waits until all queued records have been written, or the log has stalled.
     pub async fn flush(&self) {
         self.shared.summarize();
         while !self.shared.queue.is_written() && !self.is_stalled() {
@@ -220,7 +224,7 @@ impl Writer {
         Arc::strong_count(&self.shared) == 1
     }
 
-    /// Writes `lines`, however long that takes. It gives up, and returns false, only if the log has been closed.
+    /// Writes `lines`, retrying for as long as necessary. Returns false only if the log was closed first.
     fn write(&mut self, lines: &[u8]) -> bool {
         let mut written = 0;
         while written < lines.len() {
@@ -234,7 +238,8 @@ impl Writer {
                 Err(error) => error,
             };
             if error.kind() == ErrorKind::BrokenPipe {
-                // The next reader must get whole lines.
+                // The partly written line is repeated, because the pipe's next reader must get complete
+                // lines.
                 written = lines[..written].iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
             }
             if self.is_closed() {

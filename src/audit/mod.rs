@@ -1,7 +1,8 @@
-//! The audit log: one JSON line for each request, and two for a stream.
+//! The audit log, which has one JSON line for each request and two for a stream.
 //!
-//! A request is forwarded only once there is room for its record, in its caller's own share of the queue. Requests that
-//! are never forwarded have a byte rate of their own, and the rest of them are summed up.
+//! A request is forwarded only after queue space for its record has been reserved from its caller's own
+//! share. The records of refused requests have a separate byte rate, and those beyond the rate are counted in
+//! a summary line.
 
 mod capture;
 mod destination;

@@ -1,4 +1,4 @@
-//! What a request's body and its response show: which object was created, and what the authorizer decided.
+//! Reading from a request and its response which object was created and what the authorizer decided.
 
 use std::sync::LazyLock;
 
@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::request::{PROTOBUF_MAGIC, Unknown};
 
-/// How the apiserver words a refusal by its authorizer, in JSON or in protobuf. An admission plugin's reads otherwise.
+/// The wording of the apiserver's authorizer when it refuses, in JSON or protobuf. Admission plugins use
+/// other wording.
 static AUTHORIZER_REFUSAL: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#"forbidden: User \\?"(?-u:.)*" cannot [a-z]* (resource|path) \\?""#)
         .expect("the pattern is valid")
@@ -24,12 +25,13 @@ pub(super) enum Decision {
 }
 
 impl Decision {
-    /// What the apiserver's `status` alone shows. These errors come only from a handler, and so after authorization.
+    /// Returns the decision that `status` alone proves. These errors come only from a handler, which runs
+    /// after authorization.
     pub fn of_status(status: StatusCode) -> Option<Self> {
         matches!(status.as_u16(), 101 | 200..400 | 404 | 409 | 410 | 413 | 415 | 422).then_some(Self::Allow)
     }
 
-    /// What the `body` of a 403 shows.
+    /// Returns the decision that the `body` of a 403 proves.
     pub fn of_forbidden(body: &[u8]) -> Option<Self> {
         AUTHORIZER_REFUSAL.is_match(body).then_some(Self::Forbid)
     }
@@ -48,7 +50,7 @@ struct Metadata {
     name: Option<String>,
 }
 
-/// The name of the object in `body`, which is JSON or protobuf.
+/// Returns the name of the object in `body`, which is JSON or protobuf.
 pub(super) fn object_name(body: &[u8]) -> Option<String> {
     let object: NamedObject = match body.strip_prefix(PROTOBUF_MAGIC) {
         Some(envelope) => NamedObject::decode(&*Unknown::decode(envelope).ok()?.raw).ok()?,

@@ -1,4 +1,4 @@
-//! The records that wait to be written, and each caller's share of the room for them.
+//! The queue of records that wait to be written, and each caller's share of the queue.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -11,16 +11,16 @@ use tokio::sync::Notify;
 
 use crate::budget::Holder;
 
-/// The room that callers share. Each may use as much as is then left free, so one alone gets half, and some is always
-/// left for the next.
+/// The queue space that callers share. A caller may use as much as then remains free, so a single caller gets
+/// half and some space always remains for the next.
 const SHARED_BYTES: usize = 8 << 20;
-/// Up to this total, a caller with nothing in the queue gets room for one record of any size.
+/// Up to this total, a caller with nothing in the queue may reserve one record of any size.
 const MAX_BYTES: usize = 2 * SHARED_BYTES;
 const BATCH_BYTES: usize = 64 << 10;
-/// How long the log must have taken nothing before requests stop waiting for it.
+/// How long the log must have accepted no data before requests stop waiting for it.
 pub(super) const STALL: Duration = Duration::from_secs(3);
 
-/// Whose share a record uses. `None` is for the requests that were not forwarded, and for summaries.
+/// The owner whose share a record uses. Refused requests and summaries use the share of `None`.
 pub(super) type Owner = Option<Holder>;
 
 #[derive(Default)]
@@ -35,11 +35,11 @@ struct State {
     lines: VecDeque<(Vec<u8>, Room)>,
     used: HashMap<Owner, usize, foldhash::fast::RandomState>,
     total: usize,
-    /// Since when something has been waiting with no byte written.
+    /// The time since which lines have been waiting without any byte being written.
     waiting_since: Option<Instant>,
 }
 
-/// Bytes of one owner's share. They are given back when this is dropped.
+/// Reserved bytes of one owner's share, which are released when this value is dropped.
 pub(super) struct Room {
     queue: Arc<Queue>,
     owner: Owner,
@@ -54,7 +54,7 @@ pub(super) struct Batch {
 }
 
 impl Queue {
-    /// Takes `bytes` of the owner's share, if there are that many left.
+    /// Reserves `bytes` of the owner's share, if that many are available.
     pub fn try_take(self: &Arc<Self>, owner: &Owner, bytes: usize) -> Option<Room> {
         let mut state = self.state.lock();
         let fits = match state.used.get(owner) {
@@ -64,7 +64,7 @@ impl Queue {
         fits.then(|| self.grant(&mut state, owner, bytes))
     }
 
-    /// Takes `bytes` even if that is more than the share. The owner's next request then waits that much longer.
+    /// Reserves `bytes` even beyond the owner's share. The owner's next request then waits longer.
     pub fn take(self: &Arc<Self>, owner: &Owner, bytes: usize) -> Room {
         self.grant(&mut self.state.lock(), owner, bytes)
     }
@@ -82,7 +82,7 @@ impl Queue {
         self.has_lines.notify_one();
     }
 
-    /// Blocks until there are lines, or until `patience` has passed.
+    /// Blocks until there are lines or `patience` has passed, and takes a batch.
     pub fn next_batch(&self, patience: Duration) -> Batch {
         let mut state = self.state.lock();
         if state.lines.is_empty() {
@@ -103,7 +103,7 @@ impl Queue {
         self.state.lock().waiting_since = Some(Instant::now());
     }
 
-    /// Whether everything that was pushed has been written.
+    /// Returns whether every queued line has been written.
     pub fn is_written(&self) -> bool {
         self.state.lock().waiting_since.is_none()
     }
@@ -112,7 +112,7 @@ impl Queue {
         self.state.lock().waiting_since.is_some_and(|since| since.elapsed() >= STALL)
     }
 
-    /// Drops what is queued, and returns how many lines that was.
+    /// Drops the queued lines, and returns their number.
     pub fn clear(&self) -> usize {
         let lines = std::mem::take(&mut self.state.lock().lines);
         lines.len()

@@ -1,4 +1,4 @@
-//! An audit record, in our own format.
+//! An audit record in ace-proxy's native format.
 
 use std::{
     borrow::Cow,
@@ -43,7 +43,7 @@ pub(super) struct AuditRecord {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub object_ref: Option<Value>,
     pub uri: String,
-    /// Null if the client left before there was a response.
+    /// The status code, which is null if the client disconnected before the response.
     pub status: Option<u16>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub decision: Option<Decision>,
@@ -65,14 +65,14 @@ pub(super) struct AuditRecord {
     pub response_body: Option<CapturedBody>,
 }
 
-/// Where a record was made.
+/// The cluster and the replica that wrote a record.
 #[derive(Serialize)]
 pub(super) struct Origin {
     pub cluster: String,
     pub replica: &'static str,
 }
 
-/// One line of the log.
+/// Serializes `value` as one line of the log.
 pub(super) fn to_line(value: &impl Serialize) -> Vec<u8> {
     let mut line = serde_json::to_vec(value).expect("a record has only text keys");
     line.push(b'\n');
@@ -82,7 +82,7 @@ pub(super) fn to_line(value: &impl Serialize) -> Vec<u8> {
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Stage {
-    /// The only record of a request that is no stream.
+    /// The only record of a request that is not a stream.
     Complete,
     Start,
     End,
@@ -95,7 +95,7 @@ pub(super) struct RecordedRefusal {
     pub detail: Option<Box<str>>,
 }
 
-/// The bytes that a request has carried in its bodies, or through its tunnel.
+/// The number of bytes in a request's bodies, or sent through its tunnel.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Traffic {

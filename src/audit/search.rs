@@ -1,4 +1,4 @@
-//! Reading an audit log back, in either format.
+//! Parsing an audit log in either format, for the `audit` command.
 
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -9,7 +9,8 @@ use super::{
     summary::{Omitted, SummaryKind},
 };
 
-/// The reads that give access to something: the subresources, and the resource, that an investigator must see.
+/// The resources and subresources for which a read grants access to something, so that an investigator must
+/// see it.
 const SENSITIVE_READS: [&str; 5] = ["attach", "exec", "portforward", "proxy", "secrets"];
 
 /// A line of an audit log.
@@ -18,15 +19,15 @@ pub enum Line {
     Omitted(SummaryKind, Omitted),
 }
 
-/// A record, as it was written in either format.
+/// A request's record, in whichever format it was written.
 pub struct LoggedRequest {
     pub time: Timestamp,
     pub json: Value,
 }
 
 impl Line {
-    /// Parses a line. `None` for one that is no record, such as a line of the proxy's own log. Text before the record
-    /// is skipped, as `kubectl logs` adds some with `--prefix` and `--timestamps`.
+    /// Parses a line, and returns `None` if it is not a record, such as a line of the proxy's own log. Text
+    /// before the record is skipped, because `kubectl logs` adds some with `--prefix` and `--timestamps`.
     pub fn parse(line: &[u8]) -> Option<Self> {
         let json: Value =
             serde_json::from_slice(&line[line.iter().position(|&byte| byte == b'{')?..]).ok()?;
@@ -43,7 +44,7 @@ impl Line {
     }
 }
 
-/// A field that an Event has as one of our annotations.
+/// Returns a field of a native record, or the equivalent annotation of an Event.
 fn own_field<'a>(json: &'a Value, name: &str) -> &'a Value {
     json["annotations"].get(format!("{ANNOTATION_PREFIX}{name}")).unwrap_or(&json[name])
 }
@@ -57,7 +58,7 @@ impl LoggedRequest {
         self.json["impersonatedUser"]["username"].as_str()
     }
 
-    /// The caller's user name, login names and principals, and the user whom they acted as.
+    /// Returns the caller's user name, login names and principals, and the user whom the caller impersonated.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         let extras = ["username", "principalid"].map(|key| self.json["user"]["extra"][key].as_array());
         let aliases = extras.into_iter().flatten().flatten().filter_map(Value::as_str);
@@ -68,7 +69,7 @@ impl LoggedRequest {
         self.json["verb"].as_str().unwrap_or_default()
     }
 
-    /// The request's target, with the name of the object that a create made.
+    /// Returns the request's target, including the name of the object that a create made.
     pub fn target(&self) -> String {
         let uri = self.json.get("uri").unwrap_or(&self.json["requestURI"]).as_str().unwrap_or_default();
         let path = uri.split('?').next().unwrap_or_default();
@@ -89,7 +90,8 @@ impl LoggedRequest {
         own_field(&self.json, "recording").as_str()
     }
 
-    /// Whether this is the second record of a stream. An Event does not say so, and is told by its status and target.
+    /// Returns whether this is the second record of a stream. An Event has no field for that, so its status
+    /// and target are used.
     pub fn ends_a_stream(&self) -> bool {
         let is_stream = self.verb() == "watch"
             || self.status() == Some(101)
@@ -100,7 +102,7 @@ impl LoggedRequest {
                 && self.status().is_some_and(|status| status < 300)
     }
 
-    /// Whether the request changed nothing, and gave access to no Secret, container or port.
+    /// Returns whether the request changed nothing and gave no access to a Secret, a container or a port.
     pub fn is_plain_read(&self) -> bool {
         let mut parts = ["resource", "subresource"].into_iter().filter_map(|part| self.object(part));
         matches!(self.verb(), "get" | "list" | "watch") && !parts.any(|part| SENSITIVE_READS.contains(&part))

@@ -1,4 +1,4 @@
-//! Lines that stand for requests which have no record of their own.
+//! Summary lines, which count the requests that have no record of their own.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::record::{AuditRecord, Origin};
 use crate::util::text::clipped;
 
-/// How many users and addresses a summary names. It counts the others together.
+/// How many users and addresses a summary names. The others are counted together.
 const MAX_NAMED: usize = 16;
 const MAX_NAME_BYTES: usize = 128;
 const OTHERS: &str = "(others)";
@@ -16,9 +16,9 @@ const OTHERS: &str = "(others)";
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum SummaryKind {
-    /// Requests that were not forwarded, and came faster than their byte rate.
+    /// Refused requests whose records exceeded the byte rate.
     Summary,
-    /// Records that were lost while the log took nothing.
+    /// Records that were lost while the log was stalled.
     Gap,
 }
 

@@ -1,4 +1,4 @@
-//! One request's audit record, from its first header to its last byte.
+//! Building one request's audit record, from its headers to its last byte.
 
 use std::{io, sync::Arc};
 
@@ -29,16 +29,17 @@ use crate::{
 const HEADERS_LEVEL: usize = 1;
 const REQUEST_BODY_LEVEL: usize = 2;
 const RESPONSE_BODY_LEVEL: usize = 3;
-/// How much of the target is kept for a request that is not forwarded.
+/// How much of the URI is kept for a request that is not forwarded.
 const MAX_REFUSED_URI_BYTES: usize = 1 << 10;
-/// Longer than any name that the apiserver stores.
+/// A length limit that exceeds every name that the apiserver stores.
 const MAX_NAME_BYTES: usize = 2 << 10;
-/// How much of a response is read for the name of what was created, and for the cause of a 403.
+/// How much of a response is read to find the name of the created object.
 const MAX_CREATED_BYTES: usize = 4 << 20;
 const MAX_STATUS_BYTES: usize = 4 << 10;
-/// What an open record holds, beside the request's own text.
+/// The memory of an open record, excluding the request's own text.
 const RECORD_BYTES: usize = 2 << 10;
-/// The room that is reserved for what a response adds to a record, and for its body. A longer one is still recorded.
+/// The queue space that is reserved for the fields that a response adds to a record. A longer record is still
+/// written.
 const RESPONSE_BYTES: usize = 512;
 const RESPONSE_BODY_BYTES: usize = 8 << 10;
 
@@ -52,7 +53,8 @@ pub struct Auditor {
 }
 
 impl Auditor {
-    /// Opens the log, unless the `running` auditor has that one open. The `apiserver` names a cluster that has no name.
+    /// Opens the log, unless the `running` auditor already has the same log open. If the cluster has no
+    /// configured name, the `apiserver` address is used.
     pub fn new(
         settings: &Audit,
         apiserver: &str,
@@ -81,7 +83,8 @@ impl Auditor {
             head.headers.get(header::USER_AGENT).map(|value| String::from_utf8_lossy(value.as_bytes()));
         let record = AuditRecord {
             timestamp: now.wall,
-            // Never the client's, which could be made to match somebody else's record.
+            // The client's `Audit-Id` is never used, because it could be chosen to match another user's
+            // record.
             audit_id: uuid::Uuid::new_v4().to_string(),
             stage: Stage::Complete,
             origin: self.origin.clone(),
@@ -107,7 +110,7 @@ impl Auditor {
             response_body: body(RESPONSE_BODY_LEVEL),
         };
         let headers = record.request_headers.as_ref().map_or(0, |_| costs::headers(&head.headers));
-        // A byte that is not UTF-8 becomes three.
+        // A byte that is not valid UTF-8 becomes three bytes.
         let charge = peer.account.charge(RECORD_BYTES + 2 * record.uri.len() + 3 * headers);
         AuditTrail(Arc::new(Mutex::new(OpenRecord {
             charge,
@@ -125,20 +128,20 @@ impl Auditor {
     }
 }
 
-/// A request's record while it is being made. It is written when the last clone is dropped, so no
-/// way of ending a request, a hang-up included, goes unrecorded.
+/// A handle to a request's unfinished record. The record is written when the last clone is dropped, so it is
+/// written however the request ends, even by a disconnect.
 #[derive(Clone)]
 pub struct AuditTrail(Arc<Mutex<OpenRecord>>);
 
 struct OpenRecord {
     record: AuditRecord,
     is_long_running: bool,
-    /// Whether a pod, a service or a node may be the one to answer, in any words.
+    /// Whether the response may come from a pod, a service or a node, whose text cannot be trusted.
     is_for_a_pod: bool,
-    /// Whose share of the log the records use. It is set when the request is about to be forwarded.
+    /// The owner whose share of the queue the records use. This is set just before the request is forwarded.
     forwarded_for: Option<Holder>,
     reserved: Option<Room>,
-    /// The start of a response that is read for what it shows, whatever the level.
+    /// The start of the response, which is captured at any audit level to find a created name or a decision.
     reply: Option<CapturedBody>,
     is_gzipped: bool,
     started: Now,
@@ -156,7 +159,8 @@ impl AuditTrail {
         self.0.lock().record.audit_id.clone()
     }
 
-    /// The counts, for a tunnel: it must not keep the record from being written.
+    /// Returns the byte counters. A tunnel holds these and not the trail, so that it does not delay the
+    /// record.
     pub fn traffic(&self) -> Arc<Traffic> {
         self.0.lock().record.traffic.clone()
     }
@@ -177,8 +181,8 @@ impl AuditTrail {
         record.impersonated_user = record.user.as_ref().map(|user| user.impersonating(target));
     }
 
-    /// Reserves room for the record of a request that is about to be forwarded, whose `body` has been read. It returns
-    /// whether it had to wait for that.
+    /// Reserves queue space for the record of a request that is about to be forwarded with `body`. Returns
+    /// whether it had to wait.
     pub async fn reserve(&self, holder: Holder, body: &[u8]) -> Result<bool, Refusal> {
         let (log, bytes) = {
             let mut open = self.0.lock();
@@ -248,7 +252,7 @@ impl OpenRecord {
         }
     }
 
-    /// About how long the record will be.
+    /// Estimates the length of the record.
     fn expected_bytes(&self) -> usize {
         let mut counter = ByteCounter(RESPONSE_BYTES);
         let _ = serde_json::to_writer(&mut counter, &self.record);
@@ -286,7 +290,8 @@ impl OpenRecord {
     }
 
     fn write(&mut self) {
-        // The target of a forwarded request is never cut, or its caller could pad a query until `command` is left out.
+        // The URI of a forwarded request is never truncated, because a caller could otherwise pad the query
+        // until `command` is cut off.
         if self.forwarded_for.is_none() && self.record.uri.len() > MAX_REFUSED_URI_BYTES {
             let path_bytes = self.record.uri.find('?').unwrap_or(self.record.uri.len());
             self.record.object_ref.take_if(|_| path_bytes > MAX_REFUSED_URI_BYTES);
@@ -312,7 +317,7 @@ impl Drop for OpenRecord {
     }
 }
 
-/// A writer that only counts.
+/// A writer that only counts bytes.
 struct ByteCounter(usize);
 
 impl io::Write for ByteCounter {

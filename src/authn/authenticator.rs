@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use jiff::Timestamp;
 
 use super::{
+    cache::LockCache,
     caller::{Caller, Credential, Proof},
     jwt::{Issuers, Verified},
     passthrough::Passthrough,
@@ -14,7 +15,6 @@ use super::{
 use crate::{
     config::Authentication,
     identity::{Claims, Identity, Name},
-    locks::LockCache,
     rancher::{Bearer, ace::UserRecords},
     refusal::{Reason, Refusal},
     tls::ClientCertificate,

@@ -4,7 +4,6 @@
 mod authenticator;
 mod cache;
 mod caller;
-mod directory;
 pub mod jwt;
 mod passthrough;
 mod rancher;
@@ -13,9 +12,8 @@ mod slow_hash;
 
 pub use self::{
     authenticator::Authenticator,
-    cache::TokenCache,
+    cache::{DirectoryCache, LockCache, TokenCache},
     caller::{Caller, Credential},
-    directory::DirectoryCache,
     passthrough::{Passthrough, refused_by_apiserver},
     rancher::RancherTokens,
     sign_in::SignIn,

@@ -5,8 +5,10 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
+
+use tokio::time::Instant;
 
 use super::{cache::TokenCache, slow_hash::SlowHashes};
 use crate::{
@@ -62,7 +64,7 @@ impl RancherTokens {
         allow_reserved: &[String],
         now: Now,
     ) -> Result<(Identity, TokenProof), Refusal> {
-        self.cache.trusted_for(now.steady)?;
+        self.cache.watches.trusted_for(now.steady)?;
         let mut entry = self.cache.get(bearer.name);
         let mut proven = self.matches(&entry, bearer.secret).await?;
         let mut lookup = None;
@@ -91,7 +93,7 @@ impl RancherTokens {
         allow_reserved: &[String],
         now: Now,
     ) -> Result<(Identity, Duration), Refusal> {
-        let trusted_for = self.cache.trusted_for(now.steady)?;
+        let trusted_for = self.cache.watches.trusted_for(now.steady)?;
         let entry = self.cache.get(proof.name.as_str());
         let verdict = match &entry.token {
             Some(token) if entry.hash() == Some(&proof.hash) => {
@@ -125,7 +127,7 @@ impl RancherTokens {
         }
         let has_arrived = (entry.is_whole() && entry.hash() == Some(&proof.hash))
             || self.cache.just_revoked(proof.name.as_str()).is_some_and(|hash| hash == proof.hash)
-            || self.cache.age(now.steady).is_some_and(|age| lookup.began + age <= now.steady);
+            || self.cache.watches.age(now.steady).is_some_and(|age| lookup.began + age <= now.steady);
         lookup.has_arrived.fetch_or(has_arrived, Relaxed);
         has_arrived
     }

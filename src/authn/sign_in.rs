@@ -5,14 +5,16 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use jiff::Timestamp;
 
 use super::{
-    cache::TokenCache,
-    directory::DirectoryCache,
+    cache::{DirectoryCache, TokenCache},
     jwt::{Digest, Issuers, Verified},
 };
 use crate::{
     config::RancherIssuer,
     identity::Claims,
-    rancher::directory::{Assertion, Denial, GroupSource},
+    rancher::{
+        ace::USER_ATTRIBUTES,
+        directory::{Assertion, Denial, GroupSource},
+    },
     refusal::Refusal,
     util::clock::{LastRun, Now},
 };
@@ -67,7 +69,8 @@ impl SignIn {
         now: Now,
     ) -> Result<Option<(Arc<Claims>, Duration)>, Refusal> {
         let Some(issuer) = self.issuers.get(&jwt.issuer) else { return Ok(None) };
-        let trusted_for = self.directory.trusted_for(now.steady)?.min(tokens.trusted_for(now.steady)?);
+        let trusted_for =
+            self.directory.watches.trusted_for(now.steady)?.min(tokens.watches.trusted_for(now.steady)?);
         let directory_version = self.directory.version();
         let verdict = match self.verdicts.get(&jwt.digest) {
             Some(verdict)
@@ -98,9 +101,9 @@ impl SignIn {
         if tokens.user(user).is_some_and(|attribute| !attribute.enabled) {
             return Err(Denial::disabled(&verdict.claims).to_refusal());
         }
-        let verify_in = self.directory.verification_interval();
+        let verify_in = self.directory.watches.verification_interval();
         verdict.verified.run_if_due(verify_in, now.wall, || {
-            self.directory.verify_soon(user) && tokens.verify_user_soon(user)
+            self.directory.verify_soon(user) && tokens.watches.verify_soon(USER_ATTRIBUTES, user)
         });
         let valid_for = trusted_for.min(verify_in).min(now.until(verdict.expires_at));
         Ok(Some((verdict.claims, valid_for)))

@@ -1,8 +1,11 @@
 //! The account of one connection, and the memory that is charged to the account.
 
-use std::{future::poll_fn, pin::pin, task::Poll};
-
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::{
+    future::poll_fn,
+    pin::pin,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    task::Poll,
+};
 
 use tokio::sync::Semaphore;
 

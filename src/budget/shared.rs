@@ -246,11 +246,7 @@ impl Budget {
     pub fn export(&self, scrape: &mut Scrape) {
         scrape.counters("shortages", "Times that a limit was reached, and what was done", &self.shortages);
         let bytes = |count: &AtomicUsize| count.load(Relaxed) as i64;
-        scrape.gauge(
-            "memory_budget_bytes",
-            "The memory that callers may use",
-            bytes(&self.meter.limit),
-        );
+        scrape.gauge("memory_budget_bytes", "The memory that callers may use", bytes(&self.meter.limit));
         let strangers = bytes(&self.meter.strangers);
         let users = (bytes(&self.meter.total) - strangers).max(0);
         let held = [("strangers", strangers), ("users", users), ("read_ahead", bytes(&self.meter.spare))];

@@ -15,7 +15,7 @@ use crate::{
     doctor::{self, Applicant, Case, ClusterReport, Finding, Outcome, PastedToken},
     k8s::Client,
     kubeconfig::write::parse_token,
-    sync::{Installation, MirrorOptions},
+    sync::{Installation, InstallationName, MirrorOptions},
     upstream::credential::{Cluster, ClusterSource},
     util::text::printable,
 };
@@ -98,8 +98,13 @@ impl Args {
     async fn run_for_fleet(self) -> anyhow::Result<ExitCode> {
         let source = ClusterSource::kubeconfig(self.management_kubeconfig, self.management_context);
         let management = Cluster::load(&source).context("cannot use --management-kubeconfig")?;
-        let mirror = MirrorOptions { always: false, omits_directory: true, allow_reserved: Vec::new() };
-        let options = self.fleet.into_options(None, self.overrides.namespace(), mirror);
+        let mirror = MirrorOptions {
+            installation: InstallationName::of_fleet(None),
+            always: false,
+            omits_directory: true,
+            allow_reserved: Vec::new(),
+        };
+        let options = self.fleet.into_options(self.overrides.namespace(), mirror);
         let clusters =
             doctor::diagnose_fleet(&Installation::new(Client::connect(management).await, options)?).await?;
         let ok = clusters.iter().all(|cluster| cluster.status != Outcome::Fail);

@@ -6,7 +6,7 @@ use super::terminal::SecretParser;
 use crate::{
     config::Namespace,
     kubeconfig::write::parse_server,
-    sync::{FleetOptions, GivenAddress, InstallationName, MirrorOptions, RouteOptions},
+    sync::{FleetOptions, GivenAddress, MirrorOptions, RouteOptions},
 };
 
 #[derive(clap::Args)]
@@ -38,21 +38,18 @@ pub struct FleetArgs {
 }
 
 impl FleetArgs {
-    pub fn into_options(
-        self,
-        name: Option<InstallationName>,
-        namespace: Namespace,
-        mirror: MirrorOptions,
-    ) -> FleetOptions {
-        let selector =
-            self.selector.map(|selector| selector.trim().to_owned()).filter(|selector| !selector.is_empty());
+    pub fn selector(&self) -> Option<&str> {
+        self.selector.as_deref().map(str::trim).filter(|selector| !selector.is_empty())
+    }
+
+    pub fn into_options(self, namespace: Namespace, mirror: MirrorOptions) -> FleetOptions {
+        let selector = self.selector().map(String::from);
         let routes = RouteOptions {
             address: self.rancher_url.map(|url| GivenAddress { url, ca_file: self.rancher_ca_file }),
             key_file: self.rancher_token_file,
             kubeconfig_folder: self.kubeconfig_dir,
             allows_plugins: self.allow_kubeconfig_plugins,
         };
-        let name = name.unwrap_or_else(|| InstallationName::after(selector.as_deref()));
-        FleetOptions { name, selector, routes, namespace, mirror }
+        FleetOptions { selector, routes, namespace, mirror }
     }
 }

@@ -50,8 +50,8 @@ pub struct Args {
     reserved: ReservedArgs,
     #[command(flatten)]
     fleet: FleetArgs,
-    /// What tells this installation from others in the clusters that it serves [default: made from the selector]
-    #[arg(long, env = "ACE_PROXY_INSTALLATION", value_name = "NAME", conflicts_with = "cluster_id")]
+    /// The name under which this installation registers in the clusters that it serves [default: "single", "all", or a hash of the selector]
+    #[arg(long, env = "ACE_PROXY_INSTALLATION", value_name = "NAME")]
     installation: Option<InstallationName>,
     #[command(flatten)]
     downstream: ClusterArgs,
@@ -67,7 +67,12 @@ impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let management = ClusterSource::kubeconfig(self.management_kubeconfig, self.management_context);
         let management = Cluster::load(&management).context("cannot use --management-kubeconfig")?;
+        let default_name = match self.cluster_id {
+            Some(_) => InstallationName::of_single_cluster(),
+            None => InstallationName::of_fleet(self.fleet.selector()),
+        };
         let mirror = MirrorOptions {
+            installation: self.installation.unwrap_or(default_name),
             always: self.always,
             omits_directory: self.no_directory,
             allow_reserved: self.reserved.allow_reserved,
@@ -93,7 +98,7 @@ impl Args {
                 app::sync(options, self.admin_listen).await?;
             }
         } else {
-            let options = self.fleet.into_options(self.installation, self.downstream.namespace, mirror);
+            let options = self.fleet.into_options(self.downstream.namespace, mirror);
             if is_one_pass {
                 let installation = Installation::new(Client::connect(management).await, options)?;
                 pass_over_fleet(&installation, self.dry_run, |cluster, event| tally.record(cluster, event))

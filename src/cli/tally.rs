@@ -25,12 +25,12 @@ impl Tally {
     /// Counts an event and prints its line, after the id of its `cluster` if there are several.
     pub fn record(&mut self, cluster: Option<&ClusterId>, event: Event) {
         match event {
-            Event::AceIsOff | Event::Remark(_) | Event::Forbidden(_) | Event::Unproven(_) => {}
+            Event::AceIsOff | Event::Remark(_) | Event::Unproven(_) => {}
             Event::Crd(_) | Event::Step(_) => self.writes += 1,
             Event::Active => self.active += 1,
             Event::Inactive => self.inactive += 1,
             Event::Skipped(..) => self.skipped += 1,
-            Event::Failed(..) | Event::ClusterFailed(_) => self.failed += 1,
+            Event::Failed(..) | Event::PassFailed(_) => self.failed += 1,
         }
         if let Some(line) = self.line(event)
             && self.print_error.is_none()
@@ -45,7 +45,6 @@ impl Tally {
         Some(match event {
             Event::AceIsOff => "ACE is off in Rancher, so nothing is mirrored (--always ignores that)".into(),
             Event::Remark(remark) => remark,
-            Event::Forbidden(what) => format!("may not read {what}"),
             Event::Unproven(count) => {
                 format!("leave {count} of Rancher's copies that it can no longer revoke: {UNPROVEN}")
             }
@@ -54,7 +53,7 @@ impl Tally {
             Event::Active | Event::Inactive => return None,
             Event::Skipped(key, reason) => format!("skip {key}: {reason}"),
             Event::Failed(key, error) => format!("failed on {key}: {error}"),
-            Event::ClusterFailed(error) => format!("failed: {error}"),
+            Event::PassFailed(error) => format!("failed: {error}"),
         })
     }
 

@@ -1,9 +1,8 @@
-//! Whether the FQDN and the CA that Rancher writes into kubeconfigs lead to a working ace-proxy.
+//! Checking whether the FQDN and the CA that Rancher writes into kubeconfigs lead to a working ace-proxy.
 
 use std::{fmt::Display, net::IpAddr};
 
 use http::StatusCode;
-
 use serde_json::Value;
 use tokio::net::lookup_host;
 
@@ -15,13 +14,14 @@ use crate::{
         fetch::{self, Answer},
     },
     rancher::Advertised,
-    refusal::REFUSAL_PREFIX,
+    refusal::Refusal,
     tls::client::Trust,
     util::text::clipped,
 };
 
 const CHECK: &str = "fleet.endpoint";
-/// A token of Rancher's form that is nobody's. To refuse it with 401, the proxy must be on and have a fresh cache.
+/// A token in Rancher's format that belongs to nobody. A proxy refuses it with 401 only if it is switched on
+/// and has a fresh cache.
 const NOBODYS_TOKEN: &str = "ace-proxy-doctor:none";
 const CORRECT: &str = "correct the cluster's ACE settings in Rancher, or the proxy's Service and certificate";
 
@@ -36,13 +36,13 @@ pub async fn examine(Advertised { fqdn, ca_certs, .. }: &Advertised) -> Finding 
         Err(finding) => return finding,
     };
     let status: Value = serde_json::from_slice(&answer.body).unwrap_or_default();
-    match status["message"].as_str().and_then(|message| message.strip_prefix(REFUSAL_PREFIX)) {
+    match Refusal::from_status(&status) {
         Some(_) if answer.status == StatusCode::UNAUTHORIZED => {
             Finding::ok(CHECK, format!("{fqdn}: ace-proxy works"))
         }
         Some(cause) => {
             let remedy = "run `ace-proxy doctor --config FILE` for that proxy";
-            Finding::fail(CHECK, format!("{fqdn}: ace-proxy says: {}", clipped(cause, 300)), remedy)
+            Finding::fail(CHECK, format!("{fqdn}: ace-proxy says: {}", clipped(&cause.message, 300)), remedy)
         }
         None => {
             Finding::fail(CHECK, format!("{fqdn}: answers {}, and is not ace-proxy", answer.status), CORRECT)
@@ -60,7 +60,8 @@ async fn ask(fqdn: &str, ca_certs: &str) -> Result<Answer, Finding> {
             .map_err(|error| fail(&format!("the CA in Rancher cannot be used: {error}")))?,
     };
     let endpoint = Endpoint::new(&server, None, None, trust).map_err(|error| fail(&error))?;
-    // A cluster's owner chooses the FQDN, and must not be able to aim this machine at its own cloud's metadata.
+    // A cluster's owner chooses the FQDN, and must not be able to direct this machine to its cloud's metadata
+    // service.
     if lookup_host(endpoint.address())
         .await
         .is_ok_and(|mut found| found.any(|address| is_link_local(address.ip())))

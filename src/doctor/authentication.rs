@@ -1,4 +1,4 @@
-//! The JWT issuers and the Azure credential that a config file names.
+//! Checking the JWT issuers and the Azure credential in a config file.
 
 use super::finding::Finding;
 use crate::{
@@ -11,12 +11,12 @@ use crate::{
     },
 };
 
-/// Loads the issuers that the config names. It contacts none of them.
+/// Loads the issuers in the config, without contacting any.
 pub async fn load_issuers(config: &Config, document: &Document) -> Result<Issuers, YamlError> {
     Issuers::load(&config.authentication, document, &mut Files::default(), None).await
 }
 
-/// Tries the issuers and the Azure identity, if the config has any.
+/// Tests the issuers and the Azure identity, if the config has any.
 pub async fn examine(config: &Config, issuers: &Result<Issuers, YamlError>) -> Vec<Finding> {
     let mut findings = examine_issuers(&config.authentication, issuers).await;
     if let Some(settings) = &config.upstream.azure {

@@ -1,4 +1,5 @@
-//! Whether a cluster can be reached with the given credential, and serves ACE's resources.
+//! Checking whether a cluster can be reached with the given credential, and whether it serves ACE's
+//! resources.
 
 use futures_util::future::join_all;
 use http::StatusCode;
@@ -12,7 +13,7 @@ use crate::{
     upstream::credential::{Cluster, ClusterSource},
 };
 
-/// Connects to the downstream cluster. `None` if nothing more can be learned from this cluster.
+/// Connects to the downstream cluster. Returns `None` if no further check can run against it.
 pub async fn reach(
     source: &ClusterSource,
     namespace: &Namespace,
@@ -31,7 +32,7 @@ pub async fn reach(
         .map_err(|error| fail(CREDENTIAL, error.to_string(), REPLACE))
         .ok()?;
     let renew = "renew it, unless that happens by itself; the proxy reloads it without a restart";
-    // Azure's tokens are always short-lived, and always renewed.
+    // Azure's tokens are always short-lived and always renewed, so their expiry is not reported.
     findings.extend(
         end.filter(|_| source.azure.is_none())
             .map(|end| expiry("cluster.expiry", "the credential", end, renew)),
@@ -121,7 +122,7 @@ async fn is_served(ace: &AceApi, resource: Resource) -> Result<bool, ApiError> {
     }
 }
 
-/// Whether the namespace is known to be missing. Not everybody may look.
+/// Returns whether the namespace is known to be missing. The credential may not be permitted to read it.
 pub async fn namespace_is_missing(ace: &AceApi) -> bool {
     let path = format!("/api/v1/namespaces/{}", ace.namespace);
     let answer = ace.client.get(&path).await;

@@ -1,4 +1,4 @@
-//! Which checks run, given what there is to go on.
+//! Choosing and running the checks that the given inputs allow.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -19,10 +19,10 @@ use crate::{
     util::files::Files,
 };
 
-/// The limit on one group of checks, for a server that answers every request and never finishes.
+/// The time limit for one group of checks, for a server that keeps answering but never finishes.
 const PART_TIMEOUT: Duration = Duration::from_mins(2);
 
-/// What there is to go on.
+/// The inputs that `doctor` was given.
 pub struct Case {
     pub config_file: Option<PathBuf>,
     pub overrides: Overrides,
@@ -35,8 +35,8 @@ pub struct Case {
 }
 
 impl Case {
-    /// A user with only their own kubeconfig has no way into the cluster, and whatever `KUBECONFIG`
-    /// names may well be another one.
+    /// Returns whether the cluster itself is checked. A user with only their own kubeconfig has no other
+    /// access, and `KUBECONFIG` may name a different cluster.
     fn involves_cluster(&self, config: &Config) -> bool {
         self.client_kubeconfig.is_none()
             || self.config_file.is_some()
@@ -127,7 +127,7 @@ async fn examine_cluster(
         [crds, lock_findings, all, one, sign_in].concat()
     };
     let (rights, naming, stored, mirror) = tokio::join!(
-        rights::examine(&ace, config),
+        rights::examine(&ace, config, issuers),
         bounded("cluster.cost", naming::examine(&ace, config)),
         stored,
         examine_mirror(case, config, &ace, token, applicant.and_then(Identified::principal))

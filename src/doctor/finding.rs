@@ -1,4 +1,4 @@
-//! One result of one check.
+//! The result of one check.
 
 use jiff::{SignedDuration, Timestamp};
 use serde::Serialize;
@@ -37,7 +37,7 @@ impl Finding {
 
 const EXPIRY_NOTICE: SignedDuration = SignedDuration::from_hours(7 * 24);
 
-/// The finding for anything with an end that somebody must renew in time.
+/// Returns the finding for a certificate or credential that must be renewed before `end`.
 pub fn expiry(check: &'static str, what: &str, end: Timestamp, remedy: &str) -> Finding {
     match end.duration_since(Timestamp::now()) {
         left if !left.is_positive() => Finding::fail(check, format!("{what} expired at {end:.0}"), remedy),

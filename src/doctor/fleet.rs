@@ -1,4 +1,4 @@
-//! `doctor --all`: one row for each cluster.
+//! `doctor --all`, which reports one row for each cluster.
 
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
@@ -7,7 +7,7 @@ use super::{
     advertised,
     finding::{Finding, Outcome},
 };
-use crate::sync::{ClusterSurvey, Installation, Position, Survey, SyncError, survey_fleet};
+use crate::sync::{ClusterState, ClusterSurvey, Installation, Survey, SyncError, survey_fleet};
 
 const CHECK: &str = "fleet.mirror";
 const ENDPOINTS_AT_ONCE: usize = 64;
@@ -19,17 +19,18 @@ const LOOK_CLOSER: &str =
 pub struct ClusterReport {
     pub id: String,
     pub name: String,
-    /// The worst of its findings.
+    /// The worst status among the cluster's findings.
     pub status: Outcome,
-    /// `on`, `off`, or `always` for one that is mirrored though ACE is off.
+    /// `on`, `off`, or `always` for a cluster that is mirrored although ACE is off.
     pub switch: &'static str,
     /// `tunnel` or `direct`.
     pub route: &'static str,
     pub mirror: Finding,
-    /// How long the oldest missing write has been due, at the least. `None` if nothing is mirrored, or that is not known.
+    /// A lower bound on how long the oldest missing write has been due, or `None` if nothing is mirrored or
+    /// the lag is unknown.
     pub lag_seconds: Option<u64>,
     pub skipped_tokens: Option<usize>,
-    /// `None` for a cluster that is not served.
+    /// The result for the endpoint, or `None` for a cluster that is not served.
     pub endpoint: Option<Finding>,
 }
 
@@ -39,7 +40,7 @@ pub async fn diagnose_fleet(installation: &Installation) -> Result<Vec<ClusterRe
 }
 
 async fn report(cluster: ClusterSurvey) -> ClusterReport {
-    let is_served = cluster.position == Position::Served;
+    let is_served = cluster.state == ClusterState::Served;
     let mirror = match &cluster.survey {
         Ok(survey) if is_served => of_served(survey),
         Ok(survey) => of_switched_off(survey),

@@ -1,4 +1,4 @@
-//! Whether the locks can be read, and whom they stop.
+//! Checking whether the locks can be read, and whom they match.
 
 use jiff::Timestamp;
 
@@ -12,7 +12,7 @@ use crate::{
 
 const CHECK: &str = "cluster.locks";
 
-/// The locks of a cluster, and the people whom they may name.
+/// The locks of a cluster, and the users that they may name.
 #[derive(Default)]
 pub struct ClusterLocks {
     index: LockIndex,
@@ -20,7 +20,7 @@ pub struct ClusterLocks {
 }
 
 impl ClusterLocks {
-    /// Reads the locks, and examines each one that is in force.
+    /// Reads the locks, and checks each one that has not expired.
     pub async fn examine(ace: &AceApi) -> (Self, Vec<Finding>) {
         let index = match locks::list(ace).await {
             Ok(index) => index,
@@ -62,12 +62,12 @@ impl ClusterLocks {
         (Self { index, people: known.people }, findings)
     }
 
-    /// The lock that stops whoever has these `claims`, or shows this `token`.
+    /// Returns the lock that applies to the user with these `claims`, or to this `token`.
     pub fn find(&self, claims: &Claims, token: Option<&str>) -> Option<&Lock> {
         self.index.find(claims, token, |user| self.people.records(user), Timestamp::now()).map(AsRef::as_ref)
     }
 
-    /// The failure for somebody who would get in but for a lock.
+    /// Returns the failure for a user whom only a lock keeps out.
     pub fn stopping(&self, check: &'static str, claims: &Claims, token: Option<&str>) -> Option<Finding> {
         let lock = self.find(claims, token)?;
         let remedy = format!("if that no longer holds, run `ace-proxy lock delete {}`", lock.name);

@@ -1,4 +1,4 @@
-//! What the management cluster knows about why a token is not downstream.
+//! Checking the management cluster for the reason why a token is not downstream.
 
 use std::{collections::BTreeSet, fmt::Display};
 
@@ -12,7 +12,8 @@ use crate::{
         is_from_rancher, object_name,
     },
     sync::{
-        Clusters, Key, Management, Remit, Survey, SyncError, UNPROVEN, USER_DIFFERS, USER_DIFFERS_REMEDY,
+        ClusterState, Clusters, Key, Management, Remit, Survey, SyncError, UNPROVEN, USER_DIFFERS,
+        USER_DIFFERS_REMEDY,
     },
     util::text::{first_of, printable},
 };
@@ -22,7 +23,7 @@ const TOKENS_SAMPLED: u32 = 20;
 const RUN_SYNC: &str =
     "run `ace-proxy sync`, or restart Rancher; if sync is running, its /readyz and log say what holds it up";
 
-/// The cluster's id: the one that is `given`, or else the one that its tokens show.
+/// Returns the cluster's id: the one that is `given`, or else the one that its tokens show.
 pub async fn cluster_id(
     management: &Client,
     downstream: &AceApi,
@@ -36,7 +37,7 @@ pub async fn cluster_id(
     }
 }
 
-/// Examines one token, or without a name, the switch and the mirror as a whole.
+/// Checks one token or, without a token name, the ACE switch and the whole mirror.
 pub async fn examine(
     management: &Client,
     downstream: &AceApi,
@@ -73,7 +74,8 @@ pub async fn examine(
     findings
 }
 
-/// The cluster that the first few downstream tokens are for, by their labels or by Rancher, if they agree.
+/// Returns the cluster id of the first few downstream tokens, from their labels or from Rancher, if all
+/// agree.
 async fn inferred_id(management: &Client, downstream: &AceApi) -> Option<ClusterId> {
     let mut ids = BTreeSet::new();
     for token in downstream.of(TOKENS).sample(TOKENS_SAMPLED).await.ok()? {
@@ -83,7 +85,7 @@ async fn inferred_id(management: &Client, downstream: &AceApi) -> Option<Cluster
             ids.insert(id.clone());
         }
     }
-    // A cluster that people only sign in to has no token.
+    // A cluster where people only sign in has no tokens, so the directory's label is used.
     if ids.is_empty() {
         let access = downstream.of(ACCESS).get(ACCESS_NAME).await.ok()??;
         return access.label(CLUSTER_LABEL)?.parse().ok();
@@ -95,7 +97,7 @@ async fn scopes_of(management: &Client, name: &str) -> Result<Vec<Scope>, SyncEr
     Management::new(management.clone(), Remit::Fleet { selector: None }).scopes(name).await
 }
 
-/// Whether Rancher's mirror wrote a token that Rancher does not have.
+/// Returns whether Rancher's mirror wrote a token that Rancher does not have.
 async fn is_unexplained(management: &Client, downstream: &AceApi, name: &str) -> bool {
     downstream.of(TOKENS).get(name).await.is_ok_and(|token| token.as_ref().is_some_and(is_from_rancher))
         && scopes_of(management, name).await.is_ok_and(|scopes| scopes.is_empty())
@@ -107,7 +109,7 @@ fn unknown_id(consequence: impl Display) -> Finding {
 }
 
 async fn examine_cluster(clusters: &Clusters, findings: &mut Vec<Finding>) -> Result<(), SyncError> {
-    let Some(on) = switch(clusters, findings).await? else { return Ok(()) };
+    let Some(on) = is_served(clusters, findings).await? else { return Ok(()) };
     let survey = Survey::of_cluster(clusters).await?;
     findings.extend(mirror(clusters, on, &survey));
     if !survey.skipped.is_empty() {
@@ -168,7 +170,7 @@ async fn examine_token(
         ),
     });
     findings.extend(differing(&survey, &clusters.downstream).await);
-    let Some(on) = switch(&clusters, findings).await? else { return Ok(()) };
+    let Some(on) = is_served(&clusters, findings).await? else { return Ok(()) };
     findings.extend(leftovers(&survey, on));
     if survey.skipped.is_empty() || !on {
         findings.extend(mirror(&clusters, on, &survey));
@@ -201,24 +203,29 @@ fn out_of_scope(name: &str, scope: Option<&Scope>, id: Option<&ClusterId>) -> Fi
     Finding::fail("management.token", message, GET_SCOPED_TOKEN)
 }
 
-/// Whether ACE is on. `None` if there is no such cluster.
-async fn switch(clusters: &Clusters, findings: &mut Vec<Finding>) -> Result<Option<bool>, SyncError> {
-    let switch = clusters.switch().await?;
-    if switch.is_none() {
+/// Returns whether the cluster is served, or `None` if Rancher has no such cluster.
+async fn is_served(clusters: &Clusters, findings: &mut Vec<Finding>) -> Result<Option<bool>, SyncError> {
+    let state = clusters.state(false).await?;
+    if state == ClusterState::Gone {
         let message = SyncError::NoCluster(clusters.id.clone()).to_string();
         let remedy = "`kubectl get clusters.management.cattle.io` lists the ids";
         findings.push(Finding::fail("management.cluster", message, remedy));
+        return Ok(None);
     }
-    Ok(switch.map(|switch| switch.on))
+    Ok(Some(state == ClusterState::Served))
 }
 
 fn mirror(clusters: &Clusters, on: bool, survey: &Survey) -> Vec<Finding> {
-    let position = format!("ACE is {} in Rancher for cluster {}", if on { "on" } else { "off" }, clusters.id);
+    let id = &clusters.id;
+    let position = match on {
+        true => format!("ACE is on in Rancher for cluster {id}, or the cluster is marked ace-proxy/always"),
+        false => format!("ACE is off in Rancher for cluster {id}"),
+    };
     let current = Finding::ok(
         "management.mirror",
         format!("the mirror is up to date; tokens compared: {}", survey.current),
     );
-    let remedy = "switch it on in Rancher; for a hosted cluster, run `ace-proxy sync --always`";
+    let remedy = "switch ACE on in Rancher; for a hosted cluster, label its Cluster ace-proxy/always=true";
     match stalled(survey) {
         stalled if on => vec![Finding::ok("management.switch", position), stalled.unwrap_or(current)],
         None if survey.current > 0 => {
@@ -244,7 +251,7 @@ fn stalled(survey: &Survey) -> Option<Finding> {
     (!survey.overdue.is_empty()).then(|| Finding::fail("management.mirror", message, RUN_SYNC))
 }
 
-/// The tokens that Rancher's mirror wrote and that Rancher can no longer revoke.
+/// Reports the tokens that Rancher's mirror wrote and that Rancher can no longer revoke.
 fn leftovers(survey: &Survey, on: bool) -> Option<Finding> {
     let unadopted = if on { &[][..] } else { &survey.unadopted };
     let names: Vec<_> = survey.revoked.iter().chain(unadopted).collect();

@@ -1,6 +1,6 @@
-//! Answers "why do I get 401?", changing nothing.
+//! The `doctor` command's checks, which explain why a caller is refused. They change nothing.
 //!
-//! Trouble is a [`Finding`], never an error: one run tells all that can be told.
+//! Every problem is a [`Finding`] and never an error, so that one run reports everything that it can.
 
 mod advertised;
 pub mod authentication;

@@ -1,4 +1,5 @@
-//! How callers are named to the apiserver: whether a front proxy's certificate works, or what impersonation costs.
+//! Checking the mode in which the proxy identifies callers: whether a front proxy's certificate works, or
+//! what impersonation costs.
 
 use super::finding::Finding;
 use crate::{
@@ -12,9 +13,10 @@ use crate::{
 
 const COST: &str = "cluster.cost";
 const FRONT_PROXY: &str = "cluster.frontProxy";
-/// The apiserver's time for one binding in one check, as `benches/run --scenarios control-plane` measures it.
+/// The apiserver's time for one binding in one authorization check, as `benches/run --scenarios
+/// control-plane` measures it.
 const MILLISECONDS_A_BINDING: f64 = 0.0002;
-/// About what a GET costs the apiserver by itself.
+/// The approximate cost of a GET at the apiserver, above which impersonation is reported.
 const COSTLY_MILLISECONDS: f64 = 1.5;
 
 pub async fn examine(ace: &AceApi, config: &Config) -> Vec<Finding> {
@@ -24,7 +26,8 @@ pub async fn examine(ace: &AceApi, config: &Config) -> Vec<Finding> {
     })
 }
 
-/// `None` if the files cannot be used, which is for the check of the settings to say.
+/// Checks the front proxy's certificate. Returns `None` if the files cannot be loaded, which the settings
+/// check reports.
 async fn front_proxy(ace: &AceApi, files: &FrontProxyConfig) -> Option<Finding> {
     let pair = TlsLoader::new(&mut Files::default(), None).front_proxy(files).ok()?;
     Some(match FrontProxy::new(&pair, None).check(ace.client.upstream()).await {
@@ -36,9 +39,11 @@ async fn front_proxy(ace: &AceApi, files: &FrontProxyConfig) -> Option<Finding> 
     })
 }
 
-/// `None` if there are no users, or they cannot be listed, which is for the check of the records to say.
+/// Estimates the cost of impersonation. Returns `None` if there are no users or they cannot be listed, which
+/// the records check reports.
 async fn impersonation_cost(ace: &AceApi, filter: Option<GroupFilter>) -> Option<Finding> {
-    // Each user's groups that the apiserver is told of, and their other values with the token's name.
+    // For each user, this counts the groups that are sent to the apiserver, and the other values including
+    // the token's name.
     let sizes = ace
         .of(USER_ATTRIBUTES)
         .list(move |object| {

@@ -1,4 +1,4 @@
-//! What the management cluster knows about why a principal is not in the directory.
+//! Checking the management cluster for the reason why a principal is not in the directory.
 
 use super::{finding::Finding, sign_in};
 use crate::{
@@ -14,9 +14,6 @@ pub async fn examine(clusters: &Clusters, principal: &str) -> Finding {
     let rights = "check that --management-kubeconfig may read what `ace-proxy sync` reads";
     let (message, remedy) = match PrincipalInRancher::read(clusters, principal).await {
         Err(error) => (error.to_string(), rights),
-        Ok(PrincipalInRancher::RolesUnknown { withheld }) => {
-            (format!("cannot read {}", some_of(&withheld)), rights)
-        }
         Ok(PrincipalInRancher::Unknown { similar }) if similar.is_empty() => (
             format!("no user in Rancher has the principal {principal:?}"),
             "have them log in to Rancher once; if they have, the issuer's claimMappings give another name than Rancher's",

@@ -1,4 +1,4 @@
-//! Where signing in differs from logging in to Rancher.
+//! Checking for differences between signing in through the proxy and logging in to Rancher.
 
 use std::collections::BTreeSet;
 
@@ -57,7 +57,7 @@ pub async fn examine_issuer(
     findings
 }
 
-/// Describes the first sample JWT of which an explicit mapping makes something else than Rancher does.
+/// Describes the first sample JWT that an explicit mapping treats differently from Rancher.
 async fn mapping_difference(
     listed: &RancherIssuer,
     issuers: &Issuers,
@@ -99,7 +99,7 @@ async fn mapping_difference(
     None
 }
 
-/// Warns if Rancher has recorded groups for a `person` that their JWT does not give them.
+/// Warns if Rancher has recorded groups for a `person` that the person's JWT does not contain.
 pub fn examine_groups(assertion: &Assertion, person: &Person, signed_in: &Claims) -> Option<Finding> {
     let is_missing = |group: &&str| {
         provider_of_group(group) == Some(&assertion.provider)

@@ -1,6 +1,7 @@
-//! All the tokens in the namespace, and the records that are damaged or lack their other half.
+//! Checking all tokens in the namespace for malformed and orphaned objects.
 //!
-//! A bad record hurts only itself, so these are warnings. `--token-name` judges one token strictly.
+//! A bad object affects only itself, so these findings are warnings. `--token-name` checks one token
+//! strictly.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -32,7 +33,7 @@ enum Damage {
 }
 
 impl Damage {
-    /// The damage that a fault amounts to; `None` for one that is part of a token's ordinary life.
+    /// Returns the kind of damage that a problem indicates, or `None` for a normal state such as expiry.
     fn of(fault: &Fault) -> Option<Self> {
         match fault {
             Fault::NoToken | Fault::TokenDisabled | Fault::Expired(_) | Fault::UserDisabled => None,
@@ -160,7 +161,7 @@ impl Census {
             let faults = user.record.judge(allow_reserved).err().unwrap_or_default();
             let person = describe_user(name, user.record.login_name());
             census.note(&person, faults.iter().filter_map(Damage::of).find(|damage| damage.is_of_a_user()));
-            // Rancher removes a user with their last token; `token revoke` does not.
+            // Rancher removes a user together with the user's last token, but `token revoke` does not.
             if !holders.contains(name) && user.managed_by.as_deref() != Some(TOKEN_CREATE) {
                 census.note(&person, Some(Damage::UserAlone));
             }

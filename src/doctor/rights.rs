@@ -1,10 +1,11 @@
-//! Whether the credential may do what `serve` does, as the apiserver's authorizer sees it.
+//! Checking whether the credential has the RBAC permissions that `serve` needs.
 
 use std::collections::BTreeMap;
 
 use super::finding::Finding;
 use crate::{
     app::{Loss, missing_rights, rights},
+    authn::jwt::Issuers,
     config::Config,
     rancher::ace::AceApi,
 };
@@ -50,8 +51,9 @@ fn finding(loss: Loss, rights: &[String]) -> Finding {
     }
 }
 
-pub async fn examine(ace: &AceApi, config: &Config) -> Vec<Finding> {
-    let lacking = match missing_rights(&ace.client, rights(config)).await {
+pub async fn examine(ace: &AceApi, config: &Config, issuers: Option<&Issuers>) -> Vec<Finding> {
+    let needed = rights(config, issuers.unwrap_or(&Issuers::default()));
+    let lacking = match missing_rights(&ace.client, needed).await {
         Ok(lacking) => lacking,
         Err(error) => {
             let remedy = "let the credential create selfsubjectaccessreviews, as every user may by default";

@@ -1,4 +1,4 @@
-//! The proxy's own settings: whether `serve` would start with them, and what is about to expire.
+//! Checking the proxy's own settings: whether `serve` would start with them, and what is about to expire.
 
 use std::{net::SocketAddr, path::Path, time::Duration};
 
@@ -19,7 +19,7 @@ use crate::{
 const CORRECT: &str = "correct that setting, or the file that it names: `serve` does not start with it";
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Judges the settings. Without a `file`, only what the flags name is judged.
+/// Checks the settings. Without a `file`, only the settings from flags are checked.
 pub async fn examine(file: Option<&Path>, config: &Config, document: &Document) -> Vec<Finding> {
     let mut findings =
         Vec::from_iter(file.map(|file| Finding::ok("config.file", format!("{} is valid", file.display()))));
@@ -51,7 +51,7 @@ async fn loaded(config: &Config, document: &Document) -> Vec<Finding> {
     let settings = match Settings::build(config.clone(), document.clone(), None, &mut Files::default()).await
     {
         Ok(settings) => settings,
-        // That file has a check of its own, which loads it in the same way.
+        // That file has its own check, which loads it in the same way.
         Err(error) if error.key() == "authentication.configFile" => return Vec::new(),
         Err(error) => {
             let remedy = format!("{CORRECT}; if it is given flags, give doctor the same");
@@ -79,7 +79,8 @@ async fn listener(key: &str, address: SocketAddr) -> Option<Finding> {
     Some(Finding::fail("config.listen", format!("{key}: {error}"), remedy))
 }
 
-/// Whether it is ace-proxy that holds the address. Both of its ports refuse a plain request in its name.
+/// Returns whether ace-proxy is listening on the address. Both of its ports answer a plain request with a
+/// refusal.
 async fn is_ace_proxy(address: SocketAddr) -> bool {
     // A connection to the wildcard address goes to loopback.
     let Ok(Ok(stream)) = timeout(PROBE_TIMEOUT, TcpStream::connect(address)).await else { return false };

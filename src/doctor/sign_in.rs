@@ -1,4 +1,4 @@
-//! Whether there is a directory, and why one principal or JWT does or does not get in.
+//! Checking the directory, and explaining why one principal or JWT is or is not admitted.
 
 use std::sync::Arc;
 
@@ -27,25 +27,25 @@ use crate::{
 const DIRECTORY: &str = "sign-in.directory";
 const JWT: &str = "sign-in.jwt";
 const PERSON: &str = "sign-in.person";
-/// The age at which a mark, which `sync` renews daily, is reported.
+/// The age at which the directory's timestamp, which `sync` renews daily, is reported.
 const OLD_MARK: SignedDuration = SignedDuration::from_hours(3 * 24);
 
-/// Who is in question.
+/// The person whose sign-in is being checked.
 #[derive(Clone)]
 pub enum Applicant {
     Principal(String),
     Jwt(SecretString),
 }
 
-/// What an issuer says, or would say, of an applicant.
+/// What an issuer asserts, or would assert, about an applicant.
 pub enum Identified {
     InRancher(Assertion),
-    /// The issuer speaks for none of Rancher's providers.
+    /// The issuer belongs to none of Rancher's providers.
     Elsewhere(Arc<Claims>),
 }
 
 impl Identified {
-    /// Their principal in Rancher, if they have one.
+    /// Returns the applicant's principal in Rancher, if there is one.
     pub fn principal(&self) -> Option<&str> {
         match self {
             Self::InRancher(assertion) => Some(assertion.claims.user().as_str()),
@@ -54,8 +54,8 @@ impl Identified {
     }
 }
 
-/// Works out what is asserted of `applicant`, as far as that needs no cluster. There are no `issuers` if they could
-/// not be loaded.
+/// Determines what is asserted about `applicant`, without contacting the cluster. `issuers` is `None` if they
+/// could not be loaded.
 pub async fn identify(
     applicant: &Applicant,
     config: &Config,
@@ -151,7 +151,7 @@ async fn of_jwt(
     })
 }
 
-/// Examines the directory if anything needs it, and whether the `applicant` gets in.
+/// Checks the directory if anything uses it, and whether the `applicant` would be admitted.
 pub async fn examine(
     ace: &AceApi,
     config: &Config,
@@ -235,7 +235,7 @@ fn summary(directory: &Directory, config: &Config) -> Vec<Finding> {
     findings
 }
 
-/// Reports a directory that `sync` has not marked for some days.
+/// Reports a directory that `sync` has not confirmed for some days.
 fn age(access: &Access) -> Option<Finding> {
     let now = Timestamp::now();
     let mark = access.synced_at.filter(|mark| now.duration_since(*mark) >= OLD_MARK)?;
@@ -263,7 +263,8 @@ async fn sign_in(ace: &AceApi, directory: &Directory, assertion: &Assertion) -> 
     }
 }
 
-/// Says whether the user with these `claims` gets in, when the issuer has `asserted` those.
+/// Reports whether the user with these `claims` would be admitted, given the claims that the issuer
+/// `asserted`.
 fn verdict(config: &Config, locks: &ClusterLocks, claims: &Arc<Claims>, asserted: &Claims) -> Finding {
     if let Err(error) = Identity::admit(claims.clone(), &config.authentication.allow_reserved) {
         return Finding::fail(PERSON, error.to_string(), "take the user out of that group, or list it there");

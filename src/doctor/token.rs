@@ -1,4 +1,4 @@
-//! One token, with every fault that the judge finds instead of the first.
+//! Checking one token, and reporting all of its problems instead of only the first.
 
 use std::str::FromStr;
 
@@ -27,7 +27,7 @@ const USER: &str = "token.user";
 
 const MIRROR_AGAIN: &str = "get a new token, or have this one mirrored again with `ace-proxy sync`";
 
-/// The token in question.
+/// The token to check, with its secret if the whole token was given.
 #[derive(Clone)]
 pub struct PastedToken {
     pub name: TokenName,
@@ -60,7 +60,7 @@ pub async fn examine(
         }
         Err(faults) => faults.iter().map(|fault| failure(fault, ace, &pasted.name, &entry)).collect(),
     };
-    // Of a check that found a fault, nothing good is said.
+    // A check that found a problem reports no success.
     let mut others = other_findings(&entry, pasted);
     others.retain(|other| {
         other.status == Outcome::Fail || findings.iter().all(|fault| fault.check != other.check)
@@ -149,7 +149,7 @@ fn failure(fault: &Fault, ace: &AceApi, name: &TokenName, entry: &Entry) -> Find
     }
 }
 
-/// What is in order, and whether the pasted secret is the right one.
+/// Reports what is correct about the token, and whether the pasted secret matches.
 fn other_findings(entry: &Entry, pasted: &PastedToken) -> Vec<Finding> {
     let Some(token) = &entry.token else { return Vec::new() };
     let name = &pasted.name;

@@ -1,14 +1,14 @@
 //! The API verbs for one collection of objects.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use http::{Request, StatusCode};
-use kube::{
-    api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions, WatchParams},
-    client::Body,
+use kube::core::params::{
+    DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions, WatchParams,
 };
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::{
     client::Client,
@@ -19,7 +19,7 @@ use super::{
     proof::{Census, Checkpoint, Revision},
     resource::Resource,
 };
-use crate::util::names::is_dns_subdomain;
+use crate::{upstream::ReplyBody, util::names::is_dns_subdomain};
 
 const PAGE_SIZE: u32 = 1000;
 
@@ -127,12 +127,15 @@ impl Api {
     ) -> Result<Records<R>, ApiError> {
         match self.list(decode).await {
             Ok(listed) => Ok(listed.records),
-            Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(Records::default()),
-            Err(error) if error.is(StatusCode::FORBIDDEN) && self.is_discovered().await == Ok(false) => {
-                Ok(Records::default())
-            }
+            Err(error) if self.is_missing(&error).await => Ok(Records::default()),
             Err(error) => Err(error),
         }
+    }
+
+    /// Returns whether the `error` of a list means that the resource's CRD is missing.
+    pub async fn is_missing(&self, error: &ApiError) -> bool {
+        error.is(StatusCode::NOT_FOUND)
+            || error.is(StatusCode::FORBIDDEN) && self.is_discovered().await == Ok(false)
     }
 
     /// Lists like [`Self::list`], but fails as soon as the records exceed `limit`.
@@ -218,7 +221,7 @@ impl Api {
         }
     }
 
-    pub(super) async fn watch(&self, after: Revision, period: Duration) -> Result<Body, ApiError> {
+    pub(super) async fn watch(&self, after: Revision, period: Duration) -> Result<ReplyBody, ApiError> {
         let params = WatchParams {
             label_selector: self.selectors.label_selector.clone(),
             field_selector: self.selectors.field_selector.clone(),

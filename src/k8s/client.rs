@@ -6,7 +6,7 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder, Retryable};
 use bytes::Bytes;
 use http::{Request, StatusCode};
 use http_body_util::{BodyExt, Limited};
-use kube::{api::PostParams, client::Body};
+use kube::core::params::PostParams;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::{circuit_breaker::CircuitBreaker, error::ApiError};
 use crate::{
     identity::ANONYMOUS_USER,
-    upstream::{OwnService, Upstream, WHOAMI_PATH, credential::Cluster, whoami_question},
+    upstream::{OwnConnections, ReplyBody, Upstream, WHOAMI_PATH, credential::Cluster, whoami_question},
 };
 
 /// How long a request may take, including retries. For a list or a watch, the deadline applies to each chunk.
@@ -45,13 +45,13 @@ fn doubling(longest: Duration) -> ExponentialBuilder {
 /// A client that acts as the kubeconfig's own user. It must never send a caller's request.
 #[derive(Clone)]
 pub struct Client {
-    service: OwnService,
+    connections: OwnConnections,
     breaker: Option<Arc<CircuitBreaker>>,
 }
 
 impl Client {
     pub fn new(upstream: &Upstream) -> Self {
-        Self { service: upstream.own_service(), breaker: None }
+        Self { connections: OwnConnections::new(upstream), breaker: None }
     }
 
     /// Returns a client whose requests, and whose clones' requests, all go through `breaker`.
@@ -61,15 +61,15 @@ impl Client {
 
     /// Returns a client for the same apiserver that shares no connection with this one.
     pub fn with_own_connections(&self) -> Self {
-        Self { service: self.service.with_own_connections(), breaker: self.breaker.clone() }
+        Self { connections: OwnConnections::new(self.upstream()), breaker: self.breaker.clone() }
     }
 
     pub(super) fn connections_made(&self) -> usize {
-        self.service.connections_made()
+        self.connections.connections_made()
     }
 
     pub fn upstream(&self) -> &Upstream {
-        &self.service.upstream
+        &self.connections.upstream
     }
 
     /// Creates a client and waits for the cluster's credential. The apiserver is not contacted yet.
@@ -100,7 +100,7 @@ impl Client {
                 Ok(Some(review["status"]["userInfo"]["username"].as_str().ok_or(ApiError::Garbled)?.into()))
             }
             Err(error) if error.to_string().contains(ANONYMOUS_USER) => Ok(Some(ANONYMOUS_USER.into())),
-            Err(error) if error.is(StatusCode::NOT_FOUND) || error.is(StatusCode::FORBIDDEN) => Ok(None),
+            Err(error) if error.is(StatusCode::FORBIDDEN) => Ok(None),
             Err(error) => Err(error),
         }
     }
@@ -113,7 +113,7 @@ impl Client {
     }
 
     /// Sends a request, and returns the unread body of a successful response.
-    pub(super) async fn open(&self, request: Request<Vec<u8>>) -> Result<Body, ApiError> {
+    pub(super) async fn open(&self, request: Request<Vec<u8>>) -> Result<ReplyBody, ApiError> {
         let attempts = (|| self.attempt(&request))
             .retry(doubling(LONGEST_BUSY_WAIT).with_total_delay(Some(BUSY_PATIENCE)))
             .when(|error| error.is(StatusCode::TOO_MANY_REQUESTS));
@@ -125,7 +125,7 @@ impl Client {
     }
 
     /// Sends the request. If Rancher refuses the token and there is a newer one, the request is sent again.
-    async fn attempt(&self, request: &Request<Vec<u8>>) -> Result<Body, ApiError> {
+    async fn attempt(&self, request: &Request<Vec<u8>>) -> Result<ReplyBody, ApiError> {
         let version = self.upstream().credential_version();
         let outcome = self.send(request.clone()).await;
         if matches!(outcome, Err(ApiError::RefusedByRancher { .. })) {
@@ -137,8 +137,8 @@ impl Client {
         outcome
     }
 
-    async fn send(&self, request: Request<Vec<u8>>) -> Result<Body, ApiError> {
-        let (head, body) = self.service.send(request.map(Body::from)).await?.into_parts();
+    async fn send(&self, request: Request<Vec<u8>>) -> Result<ReplyBody, ApiError> {
+        let (head, body) = self.connections.send(request).await?.into_parts();
         if head.status.is_success() {
             return Ok(body);
         }
@@ -150,7 +150,7 @@ pub(super) async fn within<T>(limit: Duration, work: impl Future<Output = T>) ->
     timeout(limit, work).await.map_err(|_| ApiError::Silent(limit))
 }
 
-async fn whole(body: Body) -> Result<Bytes, ApiError> {
+async fn whole(body: ReplyBody) -> Result<Bytes, ApiError> {
     let collected = Limited::new(body, MAX_OBJECT_BYTES).collect().await;
     collected.map(|body| body.to_bytes()).map_err(|_| ApiError::Garbled)
 }

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use http::StatusCode;
 use serde_json::Value;
+use tower::BoxError;
 
 use super::proof::Contradiction;
 use crate::{
@@ -110,13 +111,18 @@ fn one_line(message: &str) -> String {
     printable(clipped(message.trim(), MAX_MESSAGE_BYTES))
 }
 
-impl From<kube::Error> for ApiError {
-    fn from(error: kube::Error) -> Self {
-        let kube::Error::Service(cause) = error else { return Self::failed(error) };
-        match cause.downcast_ref() {
-            Some(UpstreamError::Credential(why)) => Self::Credential(why.clone()),
-            _ => Self::Failed(printable(&chain(&*cause))),
+impl From<UpstreamError> for ApiError {
+    fn from(error: UpstreamError) -> Self {
+        match error {
+            UpstreamError::Credential(why) => Self::Credential(why),
+            error => Self::failed(error),
         }
+    }
+}
+
+impl From<BoxError> for ApiError {
+    fn from(error: BoxError) -> Self {
+        Self::Failed(printable(&chain(&*error)))
     }
 }
 

@@ -5,7 +5,6 @@ use std::io;
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use http::StatusCode;
 use http_body_util::BodyExt;
-use kube::client::Body;
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 use tokio_util::{
@@ -14,12 +13,13 @@ use tokio_util::{
 };
 
 use super::{client::MAX_OBJECT_BYTES, error::ApiError, object::Object};
+use crate::upstream::ReplyBody;
 
 /// The initial buffer size, which fits a bookmark. Most watches carry nothing else.
 const FIRST_BUFFER_BYTES: usize = 512;
 
 /// Decodes a watch's body as a stream of events.
-pub(super) fn events(body: Body) -> impl Stream<Item = Result<(Change, Object), ApiError>> + Unpin {
+pub(super) fn events(body: ReplyBody) -> impl Stream<Item = Result<(Change, Object), ApiError>> + Unpin {
     let bytes =
         StreamReader::new(body.into_data_stream().map_err(|error| io::Error::other(ApiError::from(error))));
     let codec = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), MAX_OBJECT_BYTES);

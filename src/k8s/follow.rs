@@ -5,17 +5,14 @@
 //! [`FreshnessTracker`] accepts, any failure leads to a new list on a new connection, and each object is
 //! decoded separately.
 
-use std::{
-    convert::Infallible,
-    time::{Duration, Instant},
-};
+use std::{convert::Infallible, time::Duration};
 
 use futures_util::future::select_all;
 use http::StatusCode;
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
-    time::sleep,
+    time::{Instant, sleep},
 };
 use tracing::{debug, info, warn};
 

@@ -2,20 +2,15 @@
 
 use std::{
     sync::atomic::{AtomicBool, AtomicU64, Ordering},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::{error::ApiError, verify::VerificationQueue};
 
 const NOT_LOADED: u64 = u64::MAX;
-
-/// Returns how often an object that is in use is checked against the datastore. Two checks can fail within
-/// `max_age`.
-pub fn verification_interval(max_age: Duration) -> Duration {
-    max_age / 3
-}
 
 /// The age and last error of one cache, which [`follow()`](super::follow()) updates.
 pub struct Freshness {

@@ -5,7 +5,6 @@
 use std::{collections::HashMap, sync::Arc};
 
 use http_body_util::BodyExt;
-use kube::client::Body;
 
 use super::{
     client::{DEADLINE, within},
@@ -14,6 +13,7 @@ use super::{
     page::Page,
     proof::Census,
 };
+use crate::upstream::ReplyBody;
 
 /// The cached record of each object, by the object's name.
 pub type Records<R> = HashMap<Box<str>, Arc<R>, foldhash::fast::RandomState>;
@@ -68,7 +68,7 @@ impl<R> ListReader<R> {
     }
 
     /// Reads one page, and returns the continue token if there is another page.
-    pub async fn read_page(&mut self, mut body: Body) -> Result<Option<String>, ApiError> {
+    pub async fn read_page(&mut self, mut body: ReplyBody) -> Result<Option<String>, ApiError> {
         let mut page = Page::default();
         while let Some(frame) = within(DEADLINE, body.frame()).await? {
             page.push(&frame?.into_data().unwrap_or_default(), |object| self.keep(&object))?;

@@ -31,7 +31,7 @@ pub use self::{
     definition::{Definition, InstallError},
     error::ApiError,
     follow::follow,
-    freshness::{Freshness, verification_interval},
+    freshness::Freshness,
     list::{Decode, Records, SizeLimit, entry_size},
     object::{Object, field, secret_text},
     resource::{CLUSTER_ROLE_BINDINGS, CONFIG_MAPS, Resource, SECRETS, SERVICE_ACCOUNTS},

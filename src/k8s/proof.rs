@@ -39,8 +39,10 @@ use std::{
     collections::HashMap,
     hash::{BuildHasher, RandomState},
     sync::LazyLock,
-    time::{Duration, Instant},
+    time::Duration,
 };
+
+use tokio::time::Instant;
 
 /// The largest collection whose metadata is listed after every missed checkpoint. This is one page.
 const CHEAP_CENSUS: usize = 1000;

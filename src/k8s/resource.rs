@@ -1,5 +1,7 @@
 //! The group, version and names that identify a resource in the Kubernetes API.
 
+use crate::refusal::API_GROUP;
+
 pub const SECRETS: Resource = Resource::core("Secret", "secrets");
 pub const CLUSTER_ROLE_BINDINGS: Resource = Resource {
     group: "rbac.authorization.k8s.io",
@@ -28,7 +30,7 @@ impl Resource {
 
     /// Returns a custom resource in ace-proxy's own API group.
     pub const fn own(kind: &'static str, plural: &'static str) -> Self {
-        Self { group: "ace-proxy.internal", version: "v1", kind, plural, is_optional: true }
+        Self { group: API_GROUP, version: "v1", kind, plural, is_optional: true }
     }
 
     pub fn api_version(&self) -> String {

@@ -4,15 +4,14 @@
 //! apiserver. An apiserver that has lost etcd fails the read, and the read makes a healthy apiserver ask etcd
 //! for progress.
 
-use std::{
-    convert::Infallible,
-    time::{Duration, Instant},
-};
+use std::{convert::Infallible, time::Duration};
 
 use futures_util::StreamExt;
-use kube::client::Body;
 use parking_lot::Mutex;
-use tokio::{sync::Notify, time::sleep};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep},
+};
 use tracing::warn;
 
 use super::{
@@ -27,6 +26,7 @@ use super::{
     sink::Sink,
     verify::Verifier,
 };
+use crate::upstream::ReplyBody;
 
 /// The minimum time between two watches, so that watches which end immediately cannot cause a busy loop.
 const SHORTEST_ROUND: Duration = Duration::from_millis(500);
@@ -54,7 +54,7 @@ pub(super) struct Rounds<'a, S: Sink> {
 impl<S: Sink> Rounds<'_, S> {
     /// Runs rounds, starting with the `first` watch, until an error occurs. `connections_made` is the count
     /// from before the list.
-    pub async fn run(&self, first: Body, connections_made: usize) -> Result<Infallible, ApiError> {
+    pub async fn run(&self, first: ReplyBody, connections_made: usize) -> Result<Infallible, ApiError> {
         tokio::select! {
             broken = self.watch(first, connections_made) => broken,
             contradicted = self.take_censuses() => contradicted,
@@ -62,7 +62,7 @@ impl<S: Sink> Rounds<'_, S> {
         }
     }
 
-    async fn watch(&self, mut body: Body, mut connections_made: usize) -> Result<Infallible, ApiError> {
+    async fn watch(&self, mut body: ReplyBody, mut connections_made: usize) -> Result<Infallible, ApiError> {
         loop {
             let opened = Instant::now();
             self.read_events(body).await?;
@@ -109,7 +109,7 @@ impl<S: Sink> Rounds<'_, S> {
         Ok(self.taken_census.lock().insert(census).to_checkpoint(asked_at))
     }
 
-    async fn read_events(&self, body: Body) -> Result<(), ApiError> {
+    async fn read_events(&self, body: ReplyBody) -> Result<(), ApiError> {
         let mut events = events(body);
         let decode = self.sink.decoder();
         while let Some(event) = within(self.period + SILENCE_GRACE, events.next()).await? {

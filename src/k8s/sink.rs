@@ -45,10 +45,12 @@ pub trait Sink: Sync {
 
     /// Empties the cache, because the records belong to another cluster or to a resource that no longer
     /// exists.
-    fn clear(&self);
+    fn clear(&self) {
+        self.replace(Records::default());
+    }
 
     /// Is called on each failure, after the `Freshness` has recorded the failure.
-    fn failed(&self, error: &ApiError);
+    fn failed(&self, _error: &ApiError) {}
 }
 
 /// Whether a resource is served, which determines the meaning of a 404 for the whole collection.

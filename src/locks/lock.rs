@@ -3,7 +3,6 @@
 use std::fmt;
 
 use jiff::Timestamp;
-
 use serde_json::{Value, json};
 
 use crate::{

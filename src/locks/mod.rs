@@ -3,15 +3,12 @@
 //! No mirror writes or deletes locks, so they apply regardless of Rancher's state. A lock can only remove
 //! access, so the permission to create one grants no access.
 
-mod cache;
 mod index;
 mod known_names;
 mod lock;
 mod store;
-mod table;
 
 pub use self::{
-    cache::LockCache,
     index::LockIndex,
     known_names::KnownNames,
     lock::{LOCKS, Lock, LockDefect, MAX_REASON_BYTES, Target, TargetKind},

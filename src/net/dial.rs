@@ -39,7 +39,9 @@ pub enum DialError {
     TcpTimeout,
     #[error(transparent)]
     Tls(io::Error),
-    #[error("connecting timed out: the server accepts connections, but did not finish the TLS handshake within {CONNECT_TIMEOUT:?}")]
+    #[error(
+        "connecting timed out: the server accepts connections, but did not finish the TLS handshake within {CONNECT_TIMEOUT:?}"
+    )]
     TlsTimeout,
 }
 

@@ -1,11 +1,10 @@
 //! Fetching small documents from external servers, with limits on time and size.
 
-use rustls::client::Resumption;
-
 use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
 use reqwest::{Client, ClientBuilder, RequestBuilder, Url, redirect::Policy};
+use rustls::client::Resumption;
 
 use super::proxy_env::{https_proxy_for, is_loopback_host};
 use crate::{tls::client::Trust, util::text::chain};

@@ -1,4 +1,4 @@
-//! The first stages: who is calling, and whether there is room for them.
+//! The first two stages: authenticating the caller, and applying the caller's limits.
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,12 +13,13 @@ use crate::{
     request::{bearer::bearer_token, has_whole_escapes},
 };
 
-/// Room for `--as-group` several hundred times over.
+/// The maximum number of header lines, which allows several hundred `--as-group` values.
 pub const MAX_HEADER_LINES: usize = 1100;
-/// How long a request waits for another on its connection to log in, when too many are under way for a stranger.
+/// How long a request waits for another request on its connection to authenticate, when the unauthenticated
+/// connection has too many in flight.
 const LOGIN_PATIENCE: Duration = Duration::from_secs(5);
 
-/// A request whose caller is known. Only [`authenticate`] makes one.
+/// A request whose caller has been authenticated. Only [`authenticate`] creates this type.
 pub(super) struct Authenticated {
     exchange: Box<Exchange>,
     caller: Caller,
@@ -33,7 +34,7 @@ impl Authenticated {
 pub(super) async fn authenticate(exchange: Box<Exchange>) -> Result<Authenticated, Refusal> {
     let Exchange { head, snapshot, peer, now, trail, .. } = &*exchange;
     if peer.account.is_crowding() && head.headers.contains_key(AUTHORIZATION) {
-        // A controller opens all its watches at once, and the first of them is about to log in.
+        // A controller opens all its watches at once, and the first of them is about to authenticate.
         let _ = Box::pin(timeout(LOGIN_PATIENCE, peer.account.logged_in())).await;
     }
     check_form(&exchange)?;
@@ -53,7 +54,7 @@ pub(super) async fn authenticate(exchange: Box<Exchange>) -> Result<Authenticate
     Ok(Authenticated { exchange, caller })
 }
 
-/// Whom the caller asks to act as, if anybody.
+/// Returns the user whom the caller asks to impersonate, if any.
 fn acting_as(headers: &HeaderMap) -> Result<Option<Arc<Claims>>, Refusal> {
     if !headers.keys().any(is_impersonation) {
         return Ok(None);
@@ -63,11 +64,11 @@ fn acting_as(headers: &HeaderMap) -> Result<Option<Arc<Claims>>, Refusal> {
     Ok(Some(Arc::new(target)))
 }
 
-/// Checks what can be refused before anyone is known.
+/// Checks the parts of the request that can be refused before authentication.
 fn check_form(Exchange { head, peer, snapshot, .. }: &Exchange) -> Result<(), Refusal> {
     let limits = &snapshot.limits;
     if peer.account.is_crowding() {
-        let message = "too many requests at once on a connection on which nobody has logged in";
+        let message = "too many requests at once on a connection that has not authenticated";
         return Err(Refusal::new(Reason::Overloaded, message).retry_soon());
     }
     if head.headers.len() > MAX_HEADER_LINES {
@@ -83,7 +84,7 @@ fn check_form(Exchange { head, peer, snapshot, .. }: &Exchange) -> Result<(), Re
             format!("the headers are over {} bytes (limits.maxHeaderBytes)", limits.max_header_bytes);
         return Err(Refusal::new(Reason::HeadersTooLarge, message));
     }
-    // CONNECT asks for a tunnel to somewhere else, and TRACE would echo the proxy's credential.
+    // CONNECT asks for a tunnel to another host, and TRACE would echo the proxy's credential.
     if matches!(head.method, Method::CONNECT | Method::TRACE) {
         return Err(Refusal::new(Reason::MethodNotAllowed, format!("{} is not forwarded", head.method)));
     }

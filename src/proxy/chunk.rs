@@ -4,7 +4,7 @@ use bytes::{Buf, Bytes};
 
 use crate::budget::{Account, Charge, costs};
 
-/// Data that stays charged to its caller until it has been written to their socket.
+/// A response chunk that stays charged to the caller until hyper has written it to the socket.
 pub struct Chunk {
     data: Bytes,
     charge: Charge,

@@ -1,4 +1,4 @@
-//! A request on its way through the stages.
+//! The state of one request as it passes through the stages.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::{
     util::clock::Now,
 };
 
-/// What one thread has to itself.
+/// The state that belongs to one worker thread.
 pub struct Worker {
     pub proxy: Arc<Proxy>,
     pub(super) forwarder: Forwarder,
@@ -26,7 +26,7 @@ impl Worker {
     }
 }
 
-/// A request, and all that the stages need for it. It is boxed, as every stage hands it on.
+/// A request and everything that the stages need for it. It is boxed because every stage moves it.
 pub(super) struct Exchange {
     pub head: Parts,
     pub body: RequestBody,

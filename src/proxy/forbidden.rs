@@ -1,4 +1,4 @@
-//! Tells a 403 for the proxy's missing permission from a 403 for the caller's.
+//! Distinguishing a 403 for the proxy's missing permission from a 403 for the caller's.
 
 use http::{HeaderMap, StatusCode};
 use http_body_util::{BodyExt, Limited};
@@ -12,7 +12,8 @@ use crate::{
 };
 
 const CANNOT_IMPERSONATE: &str = "cannot impersonate resource \"";
-/// The wording from Kubernetes 1.36, which tries constrained impersonation first and reports only that failure.
+/// The wording since Kubernetes 1.36, which tries constrained impersonation first and reports only that
+/// failure.
 const CANNOT_IMPERSONATE_ON: &str = "\" cannot impersonate-on:";
 const MAX_STATUS_BYTES: usize = 16 << 10;
 
@@ -22,18 +23,19 @@ enum ImpersonationRefusal {
     Unspecified,
 }
 
-/// Examines a 403 with these `headers`, and fails if the proxy lacked a permission. The caller should not be left
-/// to think that they lack one.
+/// Examines a 403 with these `headers`, and fails if the proxy lacked a permission. The caller must not be
+/// led to think that they lack one.
 ///
-/// A pod or an aggregated API can answer in any words, and a caller can have theirs repeated. So the reply is
-/// never read. The apiserver is asked again instead, as the same identity, for something that only it answers.
+/// The response's body is never read, because a pod or an aggregated API can answer with any text, including
+/// text that the caller chose. Instead, the proxy sends another request as the same identity, to a path that
+/// only the apiserver answers.
 pub(super) async fn check_own_rights(
     headers: &HeaderMap,
     forwarder: &Forwarder,
     reviewer: &Reviewer,
     identity: &Identity,
 ) -> Result<(), Refusal> {
-    // The fairness filter, which names its flow schema, runs only once impersonation has passed.
+    // API Priority and Fairness sets this header, and it runs only after impersonation has succeeded.
     if headers.contains_key("x-kubernetes-pf-flowschema-uid") {
         return Ok(());
     }
@@ -44,7 +46,7 @@ pub(super) async fn check_own_rights(
     };
     let what = resource.map_or("one of your groups or extras".into(), |resource| format!("{resource:?}"));
     let message = format!(
-        "the proxy's own credential lacks the right to impersonate {what}, so it cannot act for you; \
+        "the proxy's own credential lacks the permission to impersonate {what}, so it cannot act for you; \
          an administrator must grant it in RBAC"
     );
     Err(Refusal::new(Reason::ProxyRights, message))
@@ -65,11 +67,12 @@ async fn try_to_impersonate(forwarder: &Forwarder, identity: &Identity) -> Optio
 fn parse_refusal(status: &Value) -> Option<ImpersonationRefusal> {
     let message = status["message"].as_str()?;
     if status["details"]["kind"].is_string() {
-        // The value that was refused comes earlier in the message, and could hold these words too.
+        // The last match is used, because the refused value comes earlier in the message and could contain
+        // these words.
         let (_, rest) = message.rsplit_once(CANNOT_IMPERSONATE)?;
         return Some(ImpersonationRefusal::OfResource(rest.split('"').next()?.to_owned()));
     }
-    // A refusal of the path itself names the caller, whose name could hold these words too.
+    // A refusal of the path itself quotes the caller's name, which could contain these words.
     let is_about_the_caller = message.contains("\" cannot get path \"");
     (message.contains(CANNOT_IMPERSONATE_ON) && !is_about_the_caller)
         .then_some(ImpersonationRefusal::Unspecified)

@@ -1,4 +1,4 @@
-//! The last stage: to the apiserver and back.
+//! The last stage: sending the request to the apiserver and returning the response.
 
 use std::time::Duration;
 
@@ -26,9 +26,9 @@ use crate::{
     upstream::{Delegation, Lane, Outbound, ReplyBody},
 };
 
-/// The longest reply that is handed over in one go.
+/// The largest response that is passed on without a lease.
 const SMALL_REPLY_BYTES: u64 = 16 << 10;
-/// How long a watch's headers may take. The apiserver sends a watch's headers before any event.
+/// The timeout for a watch's response headers, which the apiserver sends before any event.
 const WATCH_HEAD_TIMEOUT: Duration = Duration::from_secs(45);
 
 pub(super) async fn forward(request: Authorized) -> Result<Response<ResponseBody>, Refusal> {
@@ -41,7 +41,7 @@ pub(super) async fn forward(request: Authorized) -> Result<Response<ResponseBody
     if content_length(response.headers()).is_some_and(|length| length <= SMALL_REPLY_BYTES) {
         return Ok(response.map(|body| ResponseBody::small(body, &exchange.peer)));
     }
-    // The request has been carried out. If its caller lost access meanwhile, the body is cut.
+    // The request has already been processed. If the caller has lost access meanwhile, the body is aborted.
     let lease = lease(&exchange, caller)?;
     Ok(response.map(|body| {
         ResponseBody::leased(
@@ -53,7 +53,8 @@ pub(super) async fn forward(request: Authorized) -> Result<Response<ResponseBody
     }))
 }
 
-/// Waits until the caller has few enough lists under way. A reply cannot be slowed down once it has been asked for.
+/// Waits until the caller has a free list permit. The limit applies before the request, because the apiserver
+/// holds a seat once it has started the response.
 async fn await_turn_to_list(
     exchange: &Exchange,
     caller: &Caller,
@@ -143,7 +144,8 @@ async fn send(
     let mut response = match sent {
         Ok(response) => response,
         Err(failure) => {
-            // An upload that we cut looks like a broken connection; the caller should hear the true cause.
+            // An upload that the proxy aborted looks like a broken connection, and the caller should learn
+            // the real cause.
             Box::pin(exchange.worker.proxy.recheck(caller, &exchange.peer)).await?;
             return Err(failure);
         }
@@ -198,7 +200,7 @@ async fn outbound(
     });
     let outbound = Outbound {
         method: head.method.clone(),
-        // Only the path is taken: a host in the request's target counts for nothing.
+        // Only the path is used. A host in the request target is ignored.
         path: head.uri.path_and_query().cloned().unwrap_or(PathAndQuery::from_static("/")),
         callers_host,
         headers,

@@ -1,4 +1,4 @@
-//! The stage that settles whom the apiserver is told of, and so reviews `--as`.
+//! The stage that decides which identity the apiserver receives, and that authorizes `--as`.
 
 use http::HeaderValue;
 
@@ -11,17 +11,17 @@ use crate::{
     upstream::Delegation,
 };
 
-/// A request that may be forwarded. Only [`impersonate`] makes one.
+/// A request that may be forwarded. Only [`impersonate`] creates this type.
 pub(super) struct Authorized {
     exchange: Box<Exchange>,
     caller: Caller,
     route: Route,
 }
 
-/// On whose authority a request goes.
+/// The credential with which a request is forwarded.
 pub(super) enum Route {
     Delegated(Delegation),
-    /// The caller's own `Authorization`.
+    /// The request is sent with the caller's own `Authorization`.
     PassedThrough(HeaderValue),
 }
 
@@ -56,7 +56,7 @@ async fn delegate(
         (Some(front), acting_as) => Delegation::FrontProxy { front: front.clone(), caller, acting_as },
         (None, None) => Delegation::Impersonating(caller),
         (None, Some(target)) => {
-            // Each review has a connection, and several copies of the caller's groups.
+            // Each review needs a connection and several copies of the caller's groups.
             let review = costs::UPSTREAM_CONNECTION + 4 * caller.header_count() * costs::HEADER_LINE;
             let _reviews =
                 exchange.peer.account.charge(review * target.header_count().min(REVIEWS_IN_FLIGHT));

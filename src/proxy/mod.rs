@@ -1,4 +1,4 @@
-//! What happens to a request: a tower pipeline from the caller's connection to the apiserver.
+//! The request pipeline: a series of tower stages from the caller's connection to the apiserver and back.
 
 mod authenticate;
 mod chunk;

@@ -1,4 +1,5 @@
-//! The stages of a request, in order. Each takes what the one before has established.
+//! The order of a request's stages. Each stage takes the type that the previous stage returns, so none can be
+//! skipped.
 
 use std::{convert::Infallible, sync::Arc};
 
@@ -20,22 +21,24 @@ use crate::{
     request::{Peer, RequestKind},
 };
 
-/// The service for one connection.
+/// Returns the service for one connection.
 pub fn pipeline(
     worker: Arc<Worker>,
     peer: Arc<Peer>,
 ) -> impl Service<Request<Incoming>, Response = Response<ResponseBody>, Error = Infallible, Future: Send> + Clone
 {
-    // By far the largest future. Unboxed, it would be copied at every step on the way to its task.
+    // This is by far the largest future. Without the box, it would be copied at every step on the way to its
+    // task.
     let forward = |request| Box::pin(forward(request));
     let stages = service_fn(authenticate).map_result(limit).and_then(impersonate).and_then(forward);
     service_fn(move |request| observe(stages.clone(), request, worker.clone(), peer.clone()))
 }
 
-/// Runs the stages, turns a refusal into a response, and counts and records either.
+/// Runs the stages, converts a refusal to a response, and records the result in the metrics and the audit
+/// log.
 ///
-/// Nothing is charged before this is first polled. hyper calls for a whole burst of requests before it polls any,
-/// and the first of them may well log in.
+/// Nothing is charged before the first poll. hyper creates the futures of a whole burst of requests before it
+/// polls any, and the first of them may authenticate the connection.
 async fn observe<S>(
     stages: S,
     request: Request<Incoming>,
@@ -75,6 +78,6 @@ where
     Ok(response)
 }
 
-/// The extension of a response that refuses for want of room.
+/// A response extension that marks a refusal because a resource limit was reached.
 #[derive(Clone)]
 pub struct Crowded;

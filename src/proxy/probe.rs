@@ -9,7 +9,8 @@ use crate::{
     request::bearer::bearer_token,
 };
 
-/// The proxy's answer for itself, if the request is such a check. It gives no detail: anybody can ask.
+/// Returns the proxy's own response if the request is an anonymous health check. The response has no detail,
+/// because anybody can ask.
 pub(super) fn answer(exchange: &Exchange) -> Option<Result<Response<Bytes>, Refusal>> {
     let Exchange { head, worker, peer, .. } = exchange;
     let asks_for_readiness = match head.uri.path() {
@@ -34,7 +35,8 @@ pub(super) fn answer(exchange: &Exchange) -> Option<Result<Response<Bytes>, Refu
     Some(Ok(response))
 }
 
-/// Whether it has a token, readable or not, or a certificate by which callers log in.
+/// Returns whether the request has a token, even a malformed one, or a client certificate that can
+/// authenticate it.
 fn has_credential(Exchange { head, peer, snapshot, now, .. }: &Exchange) -> bool {
     let takes_certificates = snapshot
         .authenticator

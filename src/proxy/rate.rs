@@ -32,7 +32,7 @@ impl RateLimit {
         (self.per_second, self.burst) == (other.per_second, other.burst)
     }
 
-    /// Forgets those whose buckets are full again.
+    /// Removes the buckets that are full again, to free their memory.
     pub fn forget_idle(&self) {
         self.buckets.retain_recent();
     }

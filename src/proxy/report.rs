@@ -10,11 +10,12 @@ use crate::{
     telemetry::{LogThrottle, Metrics},
 };
 
-/// Two throttles, so that a flood of bad logins cannot hide the proxy's own trouble.
+/// There are two throttles, so that a flood of bad credentials cannot suppress the lines about the proxy's
+/// own errors.
 static CALLERS_FAULTS: LogThrottle = LogThrottle::per_second(5);
 static OWN_FAULTS: LogThrottle = LogThrottle::per_second(1);
 
-/// Counts a refusal, and logs it with what the caller was not told.
+/// Counts a refusal, and logs it with the detail that the caller does not receive.
 pub fn report(refusal: &Refusal, source: SocketAddr, metrics: &Metrics) {
     let reason = refusal.reason.label();
     let detail = refusal.detail.as_deref();

@@ -13,18 +13,19 @@ use crate::{
     request::Peer,
 };
 
-/// How much of a refused body is read: more than the apiserver's own limit of 3 MiB.
+/// How much of a refused request's body is read and discarded. This is more than the apiserver's own limit of
+/// 3 MiB.
 const DISCARD_BYTES: usize = 4 << 20;
 const DISCARD_TIME: Duration = Duration::from_secs(5);
 
-/// The part of a body that has yet to be read.
+/// The unread part of a request body.
 #[derive(Default)]
 pub(super) struct RequestBody(Option<Box<Unread>>);
 
 struct Unread {
     body: Incoming,
     peer: Arc<Peer>,
-    /// Whether data may be piling up, since nothing is waiting for it.
+    /// Whether nothing is waiting for data, so that data may be accumulating in h2.
     is_paused: bool,
     _charge: Charge,
 }
@@ -40,12 +41,13 @@ impl RequestBody {
         Self(Some(Box::new(unread)))
     }
 
-    /// How long it is, if the caller has said.
+    /// Returns the body's length, if the caller has declared it.
     pub(super) fn length(&self) -> Option<u64> {
         self.0.as_ref().map_or(Some(0), |unread| unread.body.size_hint().exact())
     }
 
-    /// The next piece, or `None` at the end. Trailers are headers that nobody has checked, so they stop here.
+    /// Returns the next chunk, or `None` at the end. Trailers are dropped, because they are headers that have
+    /// not been checked.
     pub(super) async fn next(&mut self) -> Result<Option<Bytes>, hyper::Error> {
         let Some(unread) = &mut self.0 else { return Ok(None) };
         let data = unread.next().await?;
@@ -91,7 +93,8 @@ impl Drop for Unread {
 }
 
 impl Drop for RequestBody {
-    /// Discards the rest. Leaving data unread resets the connection or the stream, and the client might never see why it was refused.
+    /// Discards the rest of the body. Unread data would reset the connection or the stream, and the client
+    /// might never see the refusal.
     fn drop(&mut self) {
         if let Some(mut unread) = self.0.take().filter(|unread| !unread.body.is_end_stream()) {
             tokio::spawn(async move { timeout(DISCARD_TIME, unread.discard()).await });

@@ -27,7 +27,7 @@ pub struct ResponseBody {
 }
 
 enum Delivery {
-    /// Handed over in one go, so there is nothing left to revoke.
+    /// A response that is passed on at once, so that there is nothing to revoke.
     Small(Reply),
     Leased {
         lease: Lease,
@@ -40,7 +40,7 @@ impl ResponseBody {
         Self { delivery: Delivery::Small(Reply::new(body, &peer.account)), account: peer.account.clone() }
     }
 
-    /// A body that ends when `lease` does.
+    /// Returns a body that ends when `lease` ends.
     pub(super) fn leased(reply: Reply, peer: &Peer, lease: Lease, watch: Option<WatchFraming>) -> Self {
         let _ = lease.with(|held| held.reply = reply);
         let delivery = Delivery::Leased { lease, watch: watch.map(Box::new) };
@@ -54,7 +54,7 @@ impl ResponseBody {
         }
     }
 
-    /// Keeps `guard` for as long as this is a stream that may go on.
+    /// Keeps `guard` alive for as long as this body is an open stream.
     pub fn keep_while_streaming(&self, guard: impl Any + Send) {
         if let Delivery::Leased { lease, .. } = &self.delivery {
             let _ = lease.with(|held| held.guard = Some(Box::new(guard)));
@@ -71,7 +71,8 @@ impl Delivery {
         lease.wake_on_end(cx);
         let last_frame = match (lease.with(|held| held.reply.poll_frame(cx)), watch) {
             (Ok(polled), None) => return polled,
-            // Only a watch can be resumed. Anything else is cut, so that it cannot pass for complete.
+            // Only a watch can be resumed. Any other response is aborted, so that the client cannot mistake
+            // it for complete.
             (Err(refusal), None) => Some(Err(refusal.into())),
             (Ok(Poll::Ready(Some(Err(_)))), Some(_)) => None,
             (Ok(polled), Some(watch)) => {

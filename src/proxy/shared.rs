@@ -1,4 +1,4 @@
-//! What all worker threads share.
+//! The state that all worker threads share.
 
 use std::{
     sync::{Arc, OnceLock},
@@ -23,23 +23,25 @@ use crate::{
     util::clock::Now,
 };
 
-/// The running proxy. It can forward for a caller and ask what they may do; it cannot act as itself.
+/// The running proxy. It can forward a caller's request and create access reviews, but it cannot send other
+/// requests as itself.
 pub struct Proxy {
     pub metrics: Arc<Metrics>,
     pub budget: Arc<Budget>,
     pub sessions: Arc<OpenSessions>,
     pub(super) streams: Arc<Streams>,
     pub(super) reviewer: Reviewer,
-    /// Each worker makes its own from this.
+    /// The forwarder from which each worker creates its own.
     pub(super) forwarder: Forwarder,
     snapshot: Arc<ArcSwap<Snapshot>>,
     changes: watch::Sender<()>,
-    /// What says whether the process is ready. It is set once all that it reports on has started.
+    /// The source of the process's readiness. It is set once everything that it reports on has started.
     health: OnceLock<Box<dyn Health>>,
 }
 
 impl Proxy {
-    /// Starts the task that judges the open streams again on every signal on `changes`.
+    /// Creates the proxy, and starts the task that checks the open streams again on every signal on
+    /// `changes`.
     pub fn start(
         snapshot: Snapshot,
         forwarder: Forwarder,
@@ -64,7 +66,7 @@ impl Proxy {
         })
     }
 
-    /// Checks that a caller who was let in still would be.
+    /// Checks that a caller who was admitted earlier would still be admitted.
     pub(super) async fn recheck(&self, caller: &Caller, peer: &Peer) -> Result<(), Refusal> {
         self.snapshot().recheck(caller, peer, Duration::ZERO, Now::read()).await.map(drop)
     }
@@ -81,15 +83,15 @@ impl Proxy {
         self.snapshot.load_full()
     }
 
-    /// Whether the connection's handshake no longer suits the rules for client certificates, so
-    /// that its client should be sent to make another.
+    /// Returns whether the connection's handshake no longer meets the policy for client certificates, so that
+    /// the client should reconnect.
     pub fn wants_new_handshake(&self, peer: &Peer) -> bool {
         let policy = &self.snapshot.load().tls.clients;
         policy.requirement != Requirement::None
             && (peer.certificate.predates(policy) || peer.certificate.has_lapsed(policy, Timestamp::now()))
     }
 
-    /// Ends every open stream, and returns when their carriers have let go.
+    /// Ends every open stream, and returns when all of them have been dropped.
     pub async fn end_streams(&self) {
         self.streams
             .end_all(&Refusal::new(Reason::ShuttingDown, "the proxy is shutting down; connect again"))

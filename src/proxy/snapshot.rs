@@ -1,4 +1,4 @@
-//! One version of everything that reloads.
+//! One version of all reloadable settings.
 
 use std::{sync::Arc, time::Duration};
 
@@ -15,9 +15,9 @@ use crate::{
     util::clock::Now,
 };
 
-/// The settings in force. A request sees one snapshot from start to finish.
+/// The current settings. A request uses one snapshot from start to finish.
 pub struct Snapshot {
-    /// `None` while ACE is switched off.
+    /// The authenticator, or `None` while ACE is switched off.
     pub authenticator: Option<Authenticator>,
     pub tls: Arc<ServerTls>,
     pub proxy_protocol: ProxyProtocol,
@@ -25,10 +25,10 @@ pub struct Snapshot {
     pub rate_limit: Option<Arc<RateLimit>>,
     pub auditor: Option<Auditor>,
     pub recorder: Option<Recorder>,
-    /// `None` while callers are impersonated.
+    /// The front proxy, or `None` while callers are impersonated.
     pub front_proxy: Option<Arc<FrontProxy>>,
     pub only_groups: Option<GroupFilter>,
-    /// The operator's line for refusals; empty if there is none.
+    /// The operator's note for refusals, which may be empty.
     pub refusal_note: String,
 }
 
@@ -39,7 +39,8 @@ impl Snapshot {
         self.authenticator.as_ref().ok_or_else(|| Refusal::new(Reason::SwitchedOff, message))
     }
 
-    /// Whether an open stream may go on, and if so for how long unless something changes.
+    /// Checks whether an open stream may continue, and returns how long the result is valid if nothing
+    /// changes.
     pub(super) async fn recheck(
         &self,
         caller: &Caller,

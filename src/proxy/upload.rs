@@ -1,6 +1,7 @@
-//! Passing a request's body on only while its caller has access.
+//! Forwarding a request's body only while its caller has access.
 //!
-//! Otherwise a write could be opened, held back, and finished after its token was revoked.
+//! Without this check, a caller could start a write, hold back the body, and finish the write after their
+//! token was revoked.
 
 use std::sync::Arc;
 
@@ -24,13 +25,13 @@ use crate::{
     upstream::OutboundBody,
 };
 
-/// The most that the apiserver reads of a body.
+/// The apiserver's limit on the size of a request body.
 const MAX_API_BODY_BYTES: usize = 3 << 20;
-/// The longest body for a pod or a service that is held whole.
+/// The largest body for a pod or a service that is buffered.
 const MAX_HELD_PROXIED_BYTES: u64 = 64 << 10;
 
-/// The body to send. One for the apiserver itself is read first: then it can be sent again after a GOAWAY, and a slow
-/// caller keeps none of the apiserver's seats.
+/// Returns the body to send. A body for the apiserver itself is buffered first, so that it can be resent
+/// after a GOAWAY and a slow caller holds no apiserver seat.
 pub(super) async fn outbound_body(exchange: &mut Exchange, caller: &Caller) -> Result<OutboundBody, Refusal> {
     let length = exchange.body.length();
     if length == Some(0) {
@@ -54,7 +55,7 @@ pub(super) async fn outbound_body(exchange: &mut Exchange, caller: &Caller) -> R
             return Ok(OutboundBody::Whole(Bytes::from_owner(start)));
         }
     }
-    // It can go on after the response has begun, so it has a charge of its own.
+    // The upload can continue after the response has started, so it has its own charge.
     let charge = account.charge(costs::STREAMED_UPLOAD);
     let rest = try_unfold((upload, charge), async |(mut upload, charge)| {
         Ok::<_, BoxError>(upload.next().await?.map(|data| (data, (upload, charge))))
@@ -64,7 +65,7 @@ pub(super) async fn outbound_body(exchange: &mut Exchange, caller: &Caller) -> R
     Ok(OutboundBody::Streamed(Some(StreamBody::new(frames).boxed_unsync())))
 }
 
-/// What has been read of a body. It stays charged for as long as anything refers to it.
+/// The buffered start of a body. It stays charged for as long as anything refers to it.
 struct Start {
     data: Vec<u8>,
     charge: Charge,
@@ -85,7 +86,7 @@ struct Upload {
 }
 
 impl Upload {
-    /// The next piece or the end, either only once the caller has been judged again.
+    /// Returns the next chunk, or `None` at the end, after checking that the caller still has access.
     async fn next(&mut self) -> Result<Option<Bytes>, Refusal> {
         let data = self.body.next().await.map_err(|_| Refusal::cut_short())?;
         self.proxy.recheck(&self.caller, &self.peer).await?;
@@ -95,12 +96,12 @@ impl Upload {
         Ok(data)
     }
 
-    /// Reads to the end, or until there is more than the apiserver takes.
+    /// Reads to the end of the body, or until the data exceeds the apiserver's limit.
     async fn read_into(&mut self, start: &mut Start) -> Result<(), Refusal> {
         while start.data.len() <= MAX_API_BODY_BYTES
             && let Some(data) = self.next().await?
         {
-            // Copied piece by piece: each would otherwise keep its whole read buffer alive.
+            // Each chunk is copied, because it would otherwise keep its whole read buffer allocated.
             start.data.extend_from_slice(&data);
             start.charge.resize(start.data.capacity());
         }

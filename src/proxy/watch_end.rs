@@ -1,7 +1,8 @@
-//! How a watch ends, and how one is refused, so that its client does the right thing next.
+//! Ending a watch with an `ERROR` event, in the watch's own encoding.
 //!
-//! client-go resumes a watch after a plain end, even in the middle of an event, and retries one that gets 429. After a
-//! reset, an `ERROR` event or any other status, it lists everything again.
+//! client-go resumes a watch after a normal end, even in the middle of an event, and retries a watch that is
+//! refused with 429. After a reset, an `ERROR` event or any other status, client-go lists everything again.
+//! The proxy therefore sends an `ERROR` event only when the caller has lost access.
 
 use std::io::Write;
 
@@ -20,29 +21,30 @@ use crate::{
 const LENGTH_BYTES: usize = 4;
 const WINDOW_BITS: u8 = 15;
 
-/// The position in the body of a watch, which tells whether an event of our own may follow.
+/// The position in a watch's body, which determines whether the proxy may append an event.
 pub(super) struct WatchFraming {
     is_protobuf: bool,
     position: Position,
 }
 
 enum Position {
-    /// JSON, in which each event ends a line.
+    /// JSON, in which each event ends with a newline.
     Lines {
         is_mid_line: bool,
     },
-    /// Protobuf, in which each event follows its length.
+    /// Protobuf, in which each event is prefixed with its length.
     Lengths {
         length: Vec<u8>,
         left: usize,
     },
-    /// gzip, in which the apiserver ends a member after whole events. A member under way has a decompressor.
+    /// gzip, in which the apiserver ends a member only after complete events. An unfinished member has a
+    /// decompressor.
     Members(Option<Box<(Decompress, Charge)>>),
     Unknown,
 }
 
 impl WatchFraming {
-    /// The start of a watch whose response has these `headers`.
+    /// Returns the position at the start of a watch whose response has these `headers`.
     pub fn new(headers: &HeaderMap) -> Self {
         let has_type = |name: &str| {
             headers
@@ -60,7 +62,7 @@ impl WatchFraming {
         Self { is_protobuf, position }
     }
 
-    /// Follows the next piece of the body.
+    /// Advances over the next chunk of the body.
     pub fn advance(&mut self, mut data: &[u8], account: &Account) {
         while !data.is_empty() {
             let read = match &mut self.position {
@@ -88,7 +90,7 @@ impl WatchFraming {
         }
     }
 
-    /// The `ERROR` event that tells the client of `refusal`, unless the body is in the middle of another event.
+    /// Returns the `ERROR` event for `refusal`, or `None` if the body is in the middle of another event.
     pub fn error_event(&self, refusal: &Refusal) -> Option<Bytes> {
         let event = if self.is_protobuf {
             protobuf_event(refusal)
@@ -107,7 +109,8 @@ impl WatchFraming {
     }
 }
 
-/// Reads on in a gzip member, only to find its end, and returns how many bytes were read. `None` if they are not gzip.
+/// Decompresses part of a gzip member in order to find its end. Returns the number of bytes consumed, or
+/// `None` if the data is not gzip.
 fn read_member(
     member: &mut Option<Box<(Decompress, Charge)>>,
     data: &[u8],

@@ -21,8 +21,8 @@ pub use self::{
         CLUSTER_LABEL, CREATED_BY, MANAGED_BY, SYNC, TOKEN_CREATE, is_from_rancher, is_from_token_create,
     },
     management::{
-        AUTH_CONFIGS, Advertised, Attribute, AuthProvider, Binding, CLUSTER_BINDINGS, CLUSTERS, ClusterId,
-        GLOBAL_BINDINGS, GLOBAL_ROLES, GlobalRole, Grant, PROJECT_BINDINGS, PROVISIONED_CLUSTERS,
+        ALWAYS, AUTH_CONFIGS, Advertised, Attribute, AuthProvider, Binding, CLUSTER_BINDINGS, CLUSTERS,
+        ClusterId, GLOBAL_BINDINGS, GLOBAL_ROLES, GlobalRole, Grant, PROJECT_BINDINGS, PROVISIONED_CLUSTERS,
         PlainSecret, Provisioned, RANCHER_ATTRIBUTES, RANCHER_TOKENS, RANCHER_USERS, RancherToken,
         RancherUser, SERVER_VERSION, SETTINGS, Scope, Setting, Switch, TokenKind, USER_MAX_AGE, Unusable,
         Validity, ext_token_secrets, is_group,

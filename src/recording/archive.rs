@@ -1,4 +1,4 @@
-//! Finding recordings and reading them back. Everything here blocks.
+//! Listing recordings and reading them back. All functions in this module block.
 
 use std::{
     collections::BTreeMap,
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::name::FileName;
 use crate::sessions::Session;
 
-/// More than the header of a session with the longest command.
+/// A limit that exceeds the header of a session with the longest possible command.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 
 #[derive(Debug, thiserror::Error)]
@@ -28,7 +28,7 @@ pub enum ArchiveError {
     Unknown(String, PathBuf),
 }
 
-/// A folder of recordings.
+/// A directory of recordings.
 pub struct Archive(pub PathBuf);
 
 /// One recorded session.
@@ -49,22 +49,22 @@ pub struct Recorded {
 
 #[derive(Default)]
 pub struct Listing {
-    /// The newest of the sessions that match, oldest first.
+    /// The newest matching sessions, oldest first.
     pub sessions: Vec<Recorded>,
-    /// How many older ones match too.
+    /// The number of older sessions that also match.
     pub more: usize,
-    /// How many files could not be read, and why the last one could not.
+    /// The number of files that could not be read, and the last error.
     pub unreadable: Option<(usize, ArchiveError)>,
 }
 
 impl Archive {
-    /// Lists up to `limit` of the sessions that `matches` keeps.
+    /// Lists up to `limit` of the sessions for which `matches` is true.
     pub fn list(&self, limit: usize, matches: impl Fn(&Recorded) -> bool) -> Result<Listing, ArchiveError> {
         let mut listing = Listing::default();
         let mut newest = BTreeMap::new();
         for name in self.names()? {
             let name = name?;
-            // A session is listed under the first of its files that is left.
+            // A session is listed under the first of its remaining files.
             if name.part > 1 && self.path_of(&name.with_part(name.part - 1)).exists() {
                 continue;
             }
@@ -87,8 +87,8 @@ impl Archive {
         Ok(listing)
     }
 
-    /// Writes a session's files to `output` as one recording, and returns the numbers of the parts that are missing.
-    /// `wanted` is the session's id, or the name of one of its files.
+    /// Writes a session's files to `output` as one recording, and returns the numbers of any missing parts.
+    /// `wanted` is the session's id or the name of one of its files.
     pub fn join(&self, wanted: &str, output: &mut impl Write) -> Result<Vec<u32>, ArchiveError> {
         let id = FileName::parse(wanted).map_or(wanted.to_lowercase(), |name| name.id);
         let parts = self.names()?.filter(|name| name.as_ref().ok().is_none_or(|name| name.id == id));
@@ -103,7 +103,7 @@ impl Archive {
             if index > 0 {
                 reader.skip_until(b'\n').map_err(failed)?;
             }
-            // A crash may have cut the last line short.
+            // An incomplete last line, which a crash can leave, is skipped.
             while reader.read_until(b'\n', &mut line).map_err(failed)? > 0 && line.ends_with(b"\n") {
                 output.write_all(&line).map_err(ArchiveError::Write)?;
                 line.clear();

@@ -1,4 +1,4 @@
-//! From a session's channels to the lines of an asciicast 2 file.
+//! Converting a session's channels to the lines of an asciicast 2 file.
 
 use std::time::Duration;
 
@@ -10,11 +10,11 @@ use crate::{
     sessions::Session,
 };
 
-/// A terminal's size until the first resize says otherwise.
+/// The terminal size that applies until the first resize.
 const FIRST_SIZE: (u16, u16) = (80, 24);
 const MAX_STATUS_BYTES: usize = 16 << 10;
 
-/// The first line of the file.
+/// Returns the first line of the file.
 pub(super) fn header(file_name: &str, session: &Session, command: &[String], has_tty: bool) -> Value {
     let Session { kind, namespace, pod, .. } = session;
     let mut header = json!({
@@ -31,13 +31,13 @@ pub(super) fn header(file_name: &str, session: &Session, command: &[String], has
     header
 }
 
-/// The events of one session. Each method takes the time since it began.
+/// The encoder of one session's events. Each method takes the time since the session started.
 pub(super) struct Cast {
-    /// The lines that have yet to be taken.
+    /// The encoded lines that the writer has not taken yet.
     pub lines: Vec<u8>,
     keeps_input: bool,
     has_tty: bool,
-    /// Stdin, stdout and stderr.
+    /// The state of stdin, stdout and stderr, in that order.
     tracks: [Track; 3],
     sizes: Sizes,
     status: Vec<u8>,
@@ -61,7 +61,7 @@ impl Cast {
             Channel::Stdin | Channel::Stdout | Channel::Stderr => self.add_data(time, channel, data, false),
             Channel::Resize => {
                 let (sizes, other) = self.sizes.feed(data);
-                // A terminal in CI has no size, and a player shows nothing in one.
+                // A terminal in CI reports a size of zero, at which a player would show nothing.
                 for size in sizes.iter().filter(|size| size.width > 0 && size.height > 0) {
                     self.event(time, "r", &format!("{}x{}", size.width, size.height));
                 }
@@ -82,7 +82,7 @@ impl Cast {
         self.event(time, "m", label);
     }
 
-    /// Writes out all that was waiting for more.
+    /// Encodes all data that was waiting for more input.
     pub fn finish(&mut self, time: Duration) {
         self.read_status(time, true);
         for channel in [Channel::Stdin, Channel::Stdout, Channel::Stderr] {
@@ -98,7 +98,8 @@ impl Cast {
         }
     }
 
-    /// Marks the outcome. What is no `Status` is shown as output, as an older protocol's error is.
+    /// Adds a marker with the command's outcome. Data that is not a `Status`, such as an older protocol's
+    /// error, is recorded as output.
     fn read_status(&mut self, time: Duration, is_last: bool) {
         let may_go_on = !is_last && self.status.starts_with(b"{") && self.status.len() <= MAX_STATUS_BYTES;
         match outcome(&self.status) {
@@ -118,7 +119,8 @@ impl Cast {
             _ if text.is_empty() => {}
             Channel::Stdin => self.event(time, "i", &text),
             _ if self.has_tty => self.event(time, "o", &text),
-            // The caller's own terminal did this. A player's is raw, and would show a staircase.
+            // The caller's terminal added the carriage returns. A player's terminal is in raw mode and does
+            // not.
             _ => self.event(time, "o", &text.replace('\n', "\r\n")),
         }
         if let Some(summary) = self.track(channel).summary(time, is_last) {

@@ -1,15 +1,15 @@
-//! Work on the recordings' volume, which may hang.
+//! Running blocking work on the recordings' volume, which may hang.
 
 use std::{io, sync::Arc, time::Duration};
 
 use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
 
-/// How long anything waits for the disk.
+/// How long to wait for the disk.
 pub(super) const PATIENCE: Duration = Duration::from_secs(5);
-/// How many threads a volume that hangs can take from those that also look up names.
+/// How many blocking threads a hung volume can occupy. DNS lookups use the same thread pool.
 const MAX_THREADS: usize = 16;
 
-/// The way to one volume.
+/// A limit on the concurrent blocking work for one volume.
 #[derive(Clone)]
 pub(super) struct Disk(Arc<Semaphore>);
 
@@ -18,13 +18,13 @@ impl Disk {
         Self(Arc::new(Semaphore::new(MAX_THREADS)))
     }
 
-    /// A disk that never answers.
+    /// Returns a disk that never answers.
     #[cfg(test)]
     pub fn hung() -> Self {
         Self(Arc::new(Semaphore::new(0)))
     }
 
-    /// Runs `work` on a thread that may block. `None` if the runtime is stopping.
+    /// Runs `work` on a blocking thread. Returns `None` if the runtime is shutting down.
     pub async fn run<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
         let thread = self.0.clone().acquire_owned().await.ok()?;
         let running = spawn_blocking(move || {
@@ -34,7 +34,7 @@ impl Disk {
         running.await.ok()
     }
 
-    /// The same, but it gives up waiting after [`PATIENCE`].
+    /// Runs `work` like [`Self::run`], but stops waiting after [`PATIENCE`].
     pub async fn attempt<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> io::Result<T> + Send + 'static,

@@ -1,4 +1,4 @@
-//! The files of one session. Everything here blocks.
+//! Writing the files of one session. All functions in this module block.
 
 use std::{
     fs::{self, File},
@@ -11,16 +11,16 @@ use serde_json::Value;
 
 use super::{folder::Folder, name::FileName, survey::FILE_OVERHEAD};
 
-/// How many files of the largest size the folder holds. A session goes on in a next file, so that its start can be
-/// deleted or shipped while it is open.
+/// How many files of the maximum size fit in the directory. A session continues in a new file, so that its
+/// start can be deleted or shipped while the session is open.
 const LARGEST_IN_FOLDER: u64 = 8;
-/// How much a session writes before the volume's free space is looked at again.
+/// How many bytes a session writes between checks of the volume's free space.
 const VOLUME_CHECK_BYTES: u64 = 256 << 10;
 
-/// A recording that is being written. Each file only ever grows by whole lines.
+/// The files of a recording that is being written. A file only ever grows by complete lines.
 pub(super) struct SessionFiles {
     pub folder: Arc<Folder>,
-    /// The name of the open file, or of the next one to be made.
+    /// The name of the open file, or of the next file to create.
     pub name: FileName,
     header: Value,
     file: Option<File>,
@@ -28,15 +28,15 @@ pub(super) struct SessionFiles {
 }
 
 impl SessionFiles {
-    /// Makes no file until the first lines are appended.
+    /// Creates the writer. No file is created until the first lines are appended.
     pub fn new(folder: Arc<Folder>, name: FileName, header: Value) -> Self {
         Self { folder, name, header, file: None, length: 0 }
     }
 
-    /// Appends lines that have been counted in the folder.
+    /// Appends lines that have already been counted against the quota.
     pub fn append(&mut self, lines: &[u8], is_last: bool) -> io::Result<()> {
         if self.length / VOLUME_CHECK_BYTES != (self.length + lines.len() as u64) / VOLUME_CHECK_BYTES {
-            // If this fails, the write will say why.
+            // If this fails, the write will report the error.
             let _ = self.folder.measure_volume();
         }
         self.folder.make_room();
@@ -61,7 +61,8 @@ impl SessionFiles {
         Folder::prepare(&self.folder.path)?;
         let path = self.folder.path.join(self.name.to_string());
         let file = File::options().write(true).create_new(true).mode(0o640).open(&path)?;
-        // The lock says that the file is being written. Not every file system has locks.
+        // The lock shows that the file is being written. The error is ignored because some file systems have
+        // no locks.
         let _ = file.try_lock();
         if self.name.part > 1 {
             self.header["ace-proxy"]["part"] = self.name.part.into();
@@ -76,10 +77,10 @@ impl SessionFiles {
 
     fn write(&mut self, lines: &[u8]) -> io::Result<()> {
         let Some(file) = &self.file else { return Ok(()) };
-        // A full disk may take half a line.
+        // A full disk may accept half a line, which is removed again.
         file.write_all_at(lines, self.length).inspect_err(|_| drop(file.set_len(self.length)))?;
         self.length += lines.len() as u64;
-        // A write to a file that somebody has deleted would succeed.
+        // A write to a deleted file succeeds, so deletion has to be checked separately.
         if file.metadata()?.nlink() == 0 {
             self.go_to_next_file();
             return Err(io::Error::other("its file has been deleted"));

@@ -1,11 +1,11 @@
-//! The folder of recordings, and who may add to it.
+//! The directory of recordings, and each user's quota in it.
 //!
-//! No file is deleted before `recording.minAge`, so only the younger ones use room up. A user may have three times as
-//! many young bytes as are then left free. One user alone can fill three quarters of the folder, and whoever holds the
-//! most is always the first to be refused.
+//! No file is deleted before `recording.minAge`, so only younger files count against a quota. A user may have
+//! three times as many young bytes as then remain free. A single user can therefore fill three quarters of
+//! the directory, and the user with the most bytes is always the first to be refused.
 //!
-//! The folder is measured in the background, which takes in what other replicas have written. Sessions only add to the
-//! counts.
+//! The directory is scanned in the background, which also counts what other replicas have written. Sessions
+//! only add to the counts.
 
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
@@ -27,14 +27,15 @@ use tracing::{info, warn};
 use super::{disk::Disk, survey::Contents};
 use crate::config::RecordingConfig;
 
-/// How many times the free room one user may hold.
+/// The multiple of the free space that one user may hold.
 const SHARE_OF_FREE_ROOM: u64 = 3;
-/// How often the folder is measured while there is plenty of room, and while there is not.
+/// The interval between scans while there is plenty of space.
 const SURVEY_INTERVAL: Duration = Duration::from_secs(30);
 const SHORTEST_SURVEY_INTERVAL: Duration = Duration::from_secs(1);
-/// A survey is followed by a rest of this many times its own length, so that a large folder cannot keep a core busy.
+/// After a scan, the task sleeps for this many times the scan's duration, so that a large directory cannot
+/// keep a core busy.
 const REST_FACTOR: u32 = 20;
-/// What is left free on a volume that is smaller than `recording.maxMiB`, for the lines that wait to be written.
+/// The space that is kept free for queued lines on a volume that is smaller than `recording.maxMiB`.
 const VOLUME_MARGIN: u64 = 16 << 20;
 
 pub(super) struct Folder {
@@ -47,10 +48,10 @@ pub(super) struct Folder {
 struct State {
     max_bytes: u64,
     min_age: Duration,
-    /// What the volume can hold of recordings, as last seen.
+    /// How many bytes of recordings the volume can hold, as last measured.
     volume_bytes: u64,
     contents: Contents,
-    /// What has been added since the survey under way began.
+    /// The bytes that have been added since the current scan started.
     added: Option<Contents>,
 }
 
@@ -97,7 +98,7 @@ impl Folder {
         self.state.lock().max_bytes
     }
 
-    /// The bytes that are too young to be deleted, and the most that the folder may hold.
+    /// Returns the bytes that are too young to be deleted, and the directory's size limit.
     pub fn usage(&self) -> (u64, u64) {
         let state = self.state.lock();
         (state.contents.young, state.limit())
@@ -111,7 +112,7 @@ impl Folder {
         has_room
     }
 
-    /// Counts `bytes` that will be written, and returns whether they were within the owner's share.
+    /// Counts `bytes` that are about to be written, and returns whether they were within the owner's quota.
     pub fn add(&self, owner: &str, bytes: u64) -> bool {
         let mut state = self.state.lock();
         let had_room = state.has_room(owner, bytes);
@@ -125,13 +126,14 @@ impl Folder {
         had_room
     }
 
-    /// Makes the folder if it is missing, and checks that a file can be made in it. It blocks.
+    /// Creates the directory if it is missing, and checks that it is writable. This blocks.
     pub fn prepare(path: &Path) -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o750).create(path)?;
         Ok(rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?)
     }
 
-    /// Looks at how much the volume has left, since it may be smaller than the limit or hold other things. It blocks.
+    /// Measures the volume's free space, because the volume may be smaller than the limit or hold other
+    /// files. This blocks.
     pub fn measure_volume(&self) -> io::Result<()> {
         let volume = rustix::fs::statvfs(&self.path)?;
         let [size, free] =
@@ -145,7 +147,7 @@ impl Folder {
         Ok(())
     }
 
-    /// Deletes the oldest files that may be deleted, until all that has been counted fits. It blocks.
+    /// Deletes the oldest deletable files until all counted bytes fit. This blocks.
     pub fn make_room(&self) {
         loop {
             let mut state = self.state.lock();
@@ -162,7 +164,8 @@ impl Folder {
         }
     }
 
-    /// Returns whether the file is gone. It is kept if it is open, or has been written to since the survey.
+    /// Deletes a file, and returns whether it is gone. The file is kept if it is open or has been written
+    /// since the scan.
     fn delete_if_finished(&self, name: &str, min_age: Duration) -> bool {
         let path = self.path.join(name);
         let file = match File::open(&path) {
@@ -183,7 +186,7 @@ impl Folder {
         is_deleted
     }
 
-    /// Measures the folder. It blocks.
+    /// Scans the directory. This blocks.
     pub fn survey(&self) -> io::Result<()> {
         let min_age = {
             let mut state = self.state.lock();
@@ -203,7 +206,7 @@ impl Folder {
         Ok(())
     }
 
-    /// Measures the folder again and again.
+    /// Scans the directory periodically, and sooner when space is low.
     pub async fn keep_surveying(self: Arc<Self>, disk: Disk) {
         loop {
             let began = Instant::now();

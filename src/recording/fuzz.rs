@@ -1,4 +1,4 @@
-//! The decoders and the recorder, for the fuzz target.
+//! The fuzzing entry point for the decoders and the recorder.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use crate::{
     remote_command::{Decoder, Piece},
 };
 
-/// The first byte chooses the protocol, and where the rest is cut into reads.
+/// Decodes and records `input`. The first byte selects the protocol and the size of each read.
 pub fn read(input: &[u8]) {
     const PROTOCOLS: [(&str, &str); 3] =
         [("SPDY/3.1", ""), ("websocket", "v5.channel.k8s.io"), ("websocket", "base64.channel.k8s.io")];

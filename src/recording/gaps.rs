@@ -1,4 +1,4 @@
-//! What is done when a session cannot be recorded in full.
+//! Reporting a gap, which is a part of a session that could not be recorded.
 
 use std::sync::Arc;
 
@@ -36,7 +36,7 @@ impl Gap {
     }
 }
 
-/// One session's way to report them.
+/// The reporter of one session's gaps.
 #[derive(Clone)]
 pub(super) struct Gaps {
     session: Arc<str>,
@@ -49,7 +49,7 @@ impl Gaps {
         Self { session: session.into(), is_required, counts }
     }
 
-    /// Counts and logs a gap. With `recording.required`, gives the refusal that the session must end with.
+    /// Counts and logs a gap. With `recording.required`, returns the refusal that must end the session.
     pub fn report(&self, gap: Gap, cause: &str) -> Option<Refusal> {
         self.counts.inc([gap.label()]);
         if let Some(suppressed) = GAPS.admit() {

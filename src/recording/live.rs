@@ -1,8 +1,8 @@
 //! The recording of an open session.
 //!
-//! Lines are made as the data passes, and a task writes them. A session waits for a slow disk, or else a flood of output
-//! would be a way to go unrecorded. Each line is counted against the user's share of the folder before its data is
-//! forwarded, and a line that has been made is always written.
+//! Lines are encoded as the data passes, and a task writes them. A session waits for a slow disk, because a
+//! flood of output could otherwise be used to avoid recording. Each line is counted against the user's quota
+//! before its data is forwarded, and a line that has been encoded is always written.
 
 use std::{
     sync::Arc,
@@ -29,12 +29,12 @@ use crate::{
     remote_command::Piece,
 };
 
-/// How much may wait to be written before the session waits too.
+/// How many bytes may wait to be written before the session has to wait.
 const MAX_BACKLOG_BYTES: usize = 128 << 10;
-/// The rest after a small write, in which more lines gather, and after one that failed.
+/// The pause after a small write, during which more lines accumulate.
 const GATHERING: Duration = Duration::from_millis(10);
 const RETRY: Duration = Duration::from_millis(500);
-/// How often the lines of a session that has ended are tried.
+/// How many times the last lines of an ended session are attempted.
 const LAST_ATTEMPTS: usize = 4;
 
 pub struct Recording {
@@ -55,9 +55,9 @@ struct Shared {
 
 struct State {
     cast: Cast,
-    /// The gaps that have been reported, and are not over.
+    /// The gaps that have been reported and have not ended.
     gaps: Vec<Gap>,
-    /// Whether the first file has been made. Nothing is forwarded before.
+    /// Whether the first file has been created. Nothing is forwarded until then.
     has_file: bool,
     /// The bytes that the writer holds.
     being_written: usize,
@@ -92,7 +92,8 @@ impl Recording {
         {
             state.gaps.retain(|gap| *gap != Gap::NoRoom);
         }
-        // A session that is being ended still gets the rest of a frame, so that is recorded in any case.
+        // A session that is being ended still receives the rest of its current frame, so that data is always
+        // recorded.
         let is_paused = state.gaps.iter().any(|gap| matches!(gap, Gap::Disk | Gap::NoRoom));
         if is_paused && !shared.failure.initialized() {
             return;
@@ -109,7 +110,7 @@ impl Recording {
         }
     }
 
-    /// Notes that the stream could not be decoded.
+    /// Records that the stream could not be decoded.
     pub fn garbled(&self) {
         self.shared.gap(
             &mut self.shared.state.lock(),
@@ -118,7 +119,8 @@ impl Recording {
         );
     }
 
-    /// Waits until more may be recorded. After a failure that is never, so that nothing more is forwarded.
+    /// Waits until more data may be recorded. After a failure this never returns, so that nothing more is
+    /// forwarded.
     pub async fn keep_pace(&self) {
         let shared = &*self.shared;
         let caught_up = async {
@@ -139,12 +141,12 @@ impl Recording {
         }
     }
 
-    /// Returns when the session must end, because it has to be recorded and cannot be.
+    /// Waits until the session must end because recording is required and has failed.
     pub async fn failed(&self) -> Refusal {
         self.shared.failure.wait().await.clone()
     }
 
-    /// Writes the last lines. `cut` is why the proxy ended the session, if it did.
+    /// Writes the last lines. `cut` is the reason if the proxy ended the session.
     pub async fn finish(mut self, cut: Option<&Refusal>) {
         self.shared.finish(cut);
         let _ = timeout(PATIENCE, &mut self.writer).await;
@@ -168,7 +170,7 @@ impl State {
 }
 
 impl Shared {
-    /// Marks a gap in the file and reports it, unless it goes on from before.
+    /// Marks a gap in the file and reports it, unless the same gap is already open.
     fn gap(&self, state: &mut State, gap: Gap, cause: &str) {
         if state.gaps.contains(&gap) {
             return;
@@ -181,13 +183,14 @@ impl Shared {
         }
     }
 
-    /// Notes a gap of the disk's. Until a write works again nothing more is kept, so that the session need not wait.
+    /// Records a gap that the disk caused. No more data is kept until a write succeeds, so that the session
+    /// does not have to wait.
     fn write_failed(&self, cause: &str) {
         self.gap(&mut self.state.lock(), Gap::Disk, cause);
         self.has_room.notify_waiters();
     }
 
-    /// Takes the lines that are waiting, after those that could not be written, and says whether they are the last.
+    /// Returns the `unwritten` lines followed by the waiting lines, and whether the session has ended.
     fn take_lines(&self, mut unwritten: Vec<u8>) -> (Vec<u8>, bool) {
         let mut state = self.state.lock();
         let waiting = std::mem::take(&mut state.cast.lines);
@@ -255,6 +258,6 @@ async fn write_out(shared: Arc<Shared>, disk: Disk, mut files: SessionFiles) {
             }
         }
     }
-    // Closing can block too.
+    // Closing a file can block too.
     disk.run(move || drop(files)).await;
 }

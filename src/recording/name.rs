@@ -1,4 +1,5 @@
-//! The names of recordings: `TIME_USER_ID.cast`, and `TIME_USER_ID.partNNNN.cast` for each further file of a session.
+//! The file names of recordings: `TIME_USER_ID.cast`, and `TIME_USER_ID.partNNNN.cast` for each further file
+//! of a session.
 
 use std::fmt;
 
@@ -9,14 +10,14 @@ use crate::{sessions::Session, util::text::clipped};
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'@');
 const MAX_USER_BYTES: usize = 120;
 
-/// A file's name. Names sort by the start of the session, and then by part.
+/// The name of a recording's file. Names sort by the session's start, and then by part.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct FileName {
     started: String,
     pub id: String,
-    /// The user's name, percent-encoded and perhaps cut short.
+    /// The user's name, percent-encoded and possibly truncated.
     pub owner: String,
-    /// The first file is part 1.
+    /// The file's number, starting at 1.
     pub part: u32,
 }
 
@@ -31,7 +32,8 @@ impl FileName {
         }
     }
 
-    /// Parses a name. `None` for a file that is not ours, and so is neither counted nor deleted.
+    /// Parses a name. Returns `None` for a file that is not a recording, which is neither counted nor
+    /// deleted.
     pub fn parse(text: &str) -> Option<Self> {
         let (rest, last) = text.strip_suffix(".cast")?.rsplit_once('_')?;
         let (started, owner) = rest.split_once('_')?;

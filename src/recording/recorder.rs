@@ -1,4 +1,5 @@
-//! Recording under one version of the settings, and beginning a recording.
+//! The recorder under one version of the settings, which checks whether a session can be recorded and starts
+//! its recording.
 
 use std::{io, path::Path, sync::Arc};
 
@@ -21,7 +22,7 @@ use crate::{
     telemetry::{Metrics, Scrape},
 };
 
-/// The room that a user must have left, beside the header, for a new session to be opened.
+/// The quota that a user must have left, in addition to the header, to open a new session.
 const ROOM_TO_BEGIN: u64 = 16 << 10;
 
 pub struct Recorder {
@@ -33,7 +34,7 @@ pub struct Recorder {
     metrics: Arc<Metrics>,
 }
 
-/// A recording for a session that the apiserver has yet to accept. It has no file, and takes no room.
+/// A recording for a session that the apiserver has not accepted yet. It has no file and uses no quota.
 pub struct Prepared {
     pub name: String,
     files: SessionFiles,
@@ -43,7 +44,7 @@ pub struct Prepared {
 }
 
 impl Recorder {
-    /// Makes a recorder, which goes on with the `running` one's counts if the folder is the same.
+    /// Creates a recorder, which keeps the `running` recorder's counts if the directory is the same.
     pub fn new(settings: &RecordingConfig, running: Option<&Self>, metrics: &Arc<Metrics>) -> Self {
         for gap in Gap::ALL {
             metrics.recording_gaps.start_at_zero([gap.label()]);
@@ -68,7 +69,7 @@ impl Recorder {
         }
     }
 
-    /// Checks that recordings could be written to `path`, and leaves nothing behind.
+    /// Checks that recordings could be written to `path`, without leaving anything behind.
     pub async fn probe(path: &Path) -> io::Result<()> {
         let path = path.to_owned();
         let probe = move || {
@@ -77,8 +78,9 @@ impl Recorder {
         Disk::new().attempt(probe).await
     }
 
-    /// Checks that the session can be recorded. That must come before the request is sent: over WebSocket the command
-    /// starts at once. `None` if it cannot be, and may go on without.
+    /// Checks that the session can be recorded. This must happen before the request is sent, because over
+    /// WebSocket the command starts immediately. Returns `None` if the session cannot be recorded and may
+    /// continue anyway.
     pub async fn prepare(
         &self,
         session: &Session,

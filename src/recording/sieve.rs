@@ -1,17 +1,18 @@
-//! Telling text from binary data within one frame.
+//! Separating text from binary data within one frame.
 //!
-//! Text is UTF-8 with no NUL. In a frame that is not all text, these are kept: the text at either end, a run of some
-//! length, a line of half that, and all of a stretch that is at least half ASCII. Random data has about one of them
-//! in 100 kB.
+//! Text is UTF-8 without NUL. In a frame that is not entirely text, the filter keeps the text at either end,
+//! any run of 16 bytes, any line of 8 bytes, and any stretch that is at least half ASCII. Random data
+//! produces about one such match in 100 kB.
 
 use std::{borrow::Cow, char::REPLACEMENT_CHARACTER, ops::Range};
 
 const SHORTEST_RUN: usize = 16;
 const SHORTEST_LINE: usize = 8;
-/// Every run that is long enough holds a whole aligned word, so the rest need no closer look.
+/// The size of the words that are scanned. Every run of 16 bytes contains a whole aligned word, so other
+/// positions can be skipped.
 const WORD_BYTES: usize = 8;
 
-/// A frame's text, with U+FFFD for each binary stretch.
+/// A frame's text, in which each stretch of binary data is replaced by U+FFFD.
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Sifted<'a> {
     pub text: Cow<'a, str>,
@@ -39,7 +40,7 @@ pub(super) fn sift(data: &[u8]) -> Sifted<'_> {
     sifted
 }
 
-/// How many of `data`'s last bytes begin a character that the next frame may finish.
+/// Returns how many bytes at the end of `data` start a character that the next frame may complete.
 pub(super) fn unfinished_character(data: &[u8]) -> usize {
     let is_unfinished = |count: &usize| {
         let error = str::from_utf8(&data[data.len() - count..]).err();
@@ -49,7 +50,7 @@ pub(super) fn unfinished_character(data: &[u8]) -> usize {
 }
 
 impl Sifted<'_> {
-    /// Deals with what lies between `done` and `run`, keeps the run, and returns its end.
+    /// Filters the bytes between `done` and `run`, keeps the run, and returns the run's end.
     fn advance(&mut self, data: &[u8], done: usize, run: Range<usize>) -> usize {
         let mut stretch = &data[done..run.start];
         if ascii_count(stretch) * 2 + 1 < stretch.len() {
@@ -78,7 +79,8 @@ impl Sifted<'_> {
     }
 }
 
-/// Printable ASCII, BEL to CR, and ESC. It has no branches, so that the loops over it are vectorized.
+/// Returns whether `byte` is printable ASCII, BEL to CR, or ESC. The function has no branches, so that loops
+/// over it are vectorized.
 fn is_ascii_text(byte: u8) -> bool {
     (byte.wrapping_sub(b' ') < 0x5f) | (byte.wrapping_sub(0x07) < 7) | (byte == 0x1b)
 }
@@ -89,7 +91,8 @@ fn ascii_count(bytes: &[u8]) -> usize {
     bytes.chunks(128).map(|block| usize::from(count(block))).sum()
 }
 
-/// The next place from `start` on that may be in a run worth keeping: a newline, or a word of ASCII.
+/// Returns the next position from `start` that may be inside a run worth keeping: a newline, or a word of
+/// ASCII.
 fn find_hint(data: &[u8], start: usize) -> Option<usize> {
     let (words, rest) = data.get(start..)?.as_chunks::<WORD_BYTES>();
     let is_promising = |word: &[u8; WORD_BYTES]| {
@@ -108,7 +111,7 @@ fn is_worth_keeping(run: &[u8]) -> bool {
     run.len() >= SHORTEST_RUN || run.get(SHORTEST_LINE - 1..).is_some_and(|rest| rest.contains(&b'\n'))
 }
 
-/// The length of the character of text that `data` begins with.
+/// Returns the length of the text character at the start of `data`, or `None` if there is none.
 fn first_character(data: &[u8]) -> Option<usize> {
     let first = *data.first()?;
     if first.is_ascii() {
@@ -118,7 +121,7 @@ fn first_character(data: &[u8]) -> Option<usize> {
     str::from_utf8(data.get(..length)?).ok().map(str::len)
 }
 
-/// Where the text that goes on from `start` ends.
+/// Returns the end of the text that starts at `start`.
 fn run_end(data: &[u8], mut start: usize) -> usize {
     while let Some(length) = first_character(&data[start..]) {
         start += length;
@@ -126,7 +129,7 @@ fn run_end(data: &[u8], mut start: usize) -> usize {
     start
 }
 
-/// Where the text that leads up to `end` begins, but not before `floor`.
+/// Returns the start of the text that ends at `end`, looking no further back than `floor`.
 fn run_start(data: &[u8], floor: usize, mut end: usize) -> usize {
     let last_character = |end: usize| {
         let is_continuation = |byte: &u8| byte.leading_ones() == 1;

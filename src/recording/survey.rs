@@ -1,4 +1,5 @@
-//! Measuring the folder of recordings. It blocks, and its memory does not grow with the number of files.
+//! Scanning the directory of recordings. A scan blocks, and its memory does not grow with the number of
+//! files.
 
 use std::{
     collections::{BinaryHeap, HashMap},
@@ -9,19 +10,19 @@ use std::{
 
 use super::name::FileName;
 
-/// What each file counts for beyond its length.
+/// The bytes that each file counts for in addition to its length.
 pub(super) const FILE_OVERHEAD: u64 = 4 << 10;
-/// How many of the files that may be deleted are remembered.
+/// How many of the deletable files a scan remembers.
 const MAX_REMEMBERED: usize = 16_384;
 
-/// What the folder holds.
+/// The result of scanning the directory.
 #[derive(Default)]
 pub(super) struct Contents {
-    /// The bytes that are too young to be deleted, for each owner and in all.
+    /// Each owner's bytes that are too young to be deleted.
     pub young_by_owner: HashMap<String, u64>,
     pub young: u64,
     pub old: u64,
-    /// The oldest of the old files, the very oldest last.
+    /// The oldest deletable files, with the very oldest last.
     pub deletable: Vec<OldFile>,
 }
 
@@ -33,7 +34,7 @@ pub(super) struct OldFile {
 }
 
 impl Contents {
-    /// Reads the folder. A file is old once it has not been written to for `min_age`.
+    /// Scans the directory. A file is old once it has not been written for `min_age`.
     pub fn measure(path: &Path, min_age: Duration) -> io::Result<Self> {
         let mut contents = Self::default();
         let mut oldest = BinaryHeap::new();

@@ -1,4 +1,4 @@
-//! One channel's data, on its way to becoming text.
+//! Converting one channel's bytes to text, and summarizing the binary data that is omitted.
 
 use std::{borrow::Cow, time::Duration};
 
@@ -10,13 +10,13 @@ const SUMMARY_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(super) struct Track {
     name: &'static str,
-    /// The start of a character that the next piece may finish.
+    /// The start of a character that the next chunk may complete.
     unfinished: Vec<u8>,
     bytes: u64,
     omitted: u64,
-    /// Of all its bytes, so that it can be matched with a file that was copied.
+    /// The hash of all of the channel's bytes, so that an investigator can match it with a copied file.
     digest: Context,
-    /// When the last summary was given, and how many bytes it covered.
+    /// The time of the last summary, and how many bytes it covered.
     summarized: (Duration, u64),
     has_new_omissions: bool,
 }
@@ -34,7 +34,8 @@ impl Track {
         }
     }
 
-    /// The text in the next piece of the channel. A character that is cut off waits for the next, unless this `is_last`.
+    /// Returns the text in the channel's next chunk. An incomplete character waits for the next chunk, unless
+    /// this chunk `is_last`.
     pub fn read<'a>(&mut self, data: &'a [u8], is_last: bool) -> Cow<'a, str> {
         if !self.unfinished.is_empty() {
             let joined = [&std::mem::take(&mut self.unfinished), data].concat();
@@ -51,7 +52,8 @@ impl Track {
         text
     }
 
-    /// The count and the hash, if something has been left out and they are due at `time`.
+    /// Returns a summary with the byte count and the hash, if data has been omitted and a summary is due at
+    /// `time`.
     pub fn summary(&mut self, time: Duration, is_last: bool) -> Option<String> {
         let (last_time, last_bytes) = self.summarized;
         let is_due = match is_last {

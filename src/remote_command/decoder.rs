@@ -1,9 +1,8 @@
-//! Both directions of one exec or attach, whichever protocol it speaks.
+//! The decoder for both directions of one exec or attach, in either protocol.
 
 use std::collections::BTreeMap;
 
 use http::{HeaderMap, HeaderName, header};
-use serde_json::{Value, json};
 
 use super::{
     spdy::{self, Part, Spdy},
@@ -16,9 +15,9 @@ const STREAM_PROTOCOL: HeaderName = HeaderName::from_static("x-stream-protocol-v
 const STDERR_CHANNEL: u8 = 2;
 const STATUS_CHANNEL: u8 = 3;
 const RESIZE_CHANNEL: u8 = 4;
-/// An exec has five streams at most.
+/// The limit on tracked SPDY streams. An exec has at most five.
 const MAX_STREAMS: usize = 16;
-/// The most that is made up to complete a frame. Kubernetes' own hold 32 KiB.
+/// The most padding that is added to complete a frame. Kubernetes' own frames hold up to 32 KiB.
 pub const MAX_FRAME_REST: usize = 128 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +29,7 @@ pub enum Channel {
     Resize,
 }
 
-/// Some of one channel's data.
+/// A chunk of one channel's data.
 pub struct Piece<'a> {
     pub channel: Channel,
     pub data: &'a [u8],
@@ -39,10 +38,11 @@ pub struct Piece<'a> {
 
 pub struct Decoder {
     protocol: Protocol,
-    /// Whether the status is a JSON `Status`, as from version 4 on, and not plain text that only a failure sends.
+    /// Whether the status is a JSON `Status`, as it is since version 4. Earlier versions send plain text, and
+    /// only on failure.
     has_json_status: bool,
     has_given_status: bool,
-    /// Set once something could not be decoded. It was then given as it came.
+    /// Whether some data could not be decoded. That data was emitted unchanged.
     pub is_garbled: bool,
 }
 
@@ -53,7 +53,7 @@ enum Protocol {
 }
 
 impl Decoder {
-    /// A decoder for what the headers of a 101 say is spoken.
+    /// Returns a decoder for the protocol that the headers of a 101 response name.
     pub fn new(headers: &HeaderMap) -> Self {
         let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
         let upgrade = text(header::UPGRADE);
@@ -85,12 +85,12 @@ impl Decoder {
         }
     }
 
-    /// Whether it holds the window of SPDY's compressed headers.
+    /// Returns whether the protocol is SPDY, whose header decompression needs extra memory.
     pub fn is_spdy(&self) -> bool {
         matches!(self.protocol, Protocol::Spdy { .. })
     }
 
-    /// Reads what the caller sent.
+    /// Decodes bytes that the caller sent.
     pub fn inward(&mut self, bytes: &[u8], mut emit: impl FnMut(Piece)) {
         let mut emit = |is_resize, data: &[u8], ends_frame| {
             emit(Piece {
@@ -124,7 +124,7 @@ impl Decoder {
         }
     }
 
-    /// Reads what the apiserver sent.
+    /// Decodes bytes that the apiserver sent.
     pub fn outward(&mut self, bytes: &[u8], mut emit: impl FnMut(Piece)) {
         let mut emit = |channel, data: &[u8], ends_frame, ends_channel| {
             self.has_given_status |= channel == Channel::Status && (ends_channel || !data.is_empty());
@@ -156,7 +156,8 @@ impl Decoder {
         }
     }
 
-    /// How many more bytes the apiserver's frame needs at least; 0 between frames.
+    /// Returns the minimum number of bytes that would complete the apiserver's current frame, or 0 between
+    /// frames.
     pub fn missing(&self) -> usize {
         match &self.protocol {
             Protocol::WebSocket { outward, .. } => outward.missing().try_into().unwrap_or(usize::MAX),
@@ -165,7 +166,7 @@ impl Decoder {
         }
     }
 
-    /// Whether a last word of ours would reach the caller as the command's result.
+    /// Returns whether a status from the proxy would reach the caller as the command's result.
     pub fn can_say_why(&self) -> bool {
         !self.has_given_status
             && match &self.protocol {
@@ -177,13 +178,13 @@ impl Decoder {
             }
     }
 
-    /// Whether the apiserver has yet to send a status that it always sends.
+    /// Returns whether the apiserver still owes a status that its protocol version always sends.
     pub fn awaits_status(&self) -> bool {
         self.has_json_status && self.can_say_why()
     }
 
-    /// The bytes that make the command fail with `refusal`, to follow all that the apiserver has sent. A frame that is
-    /// under way is filled up with zeros.
+    /// Returns the bytes that make the command fail with `refusal`, to be sent after everything from the
+    /// apiserver. An unfinished frame is padded with zeros.
     pub fn farewell(&mut self, refusal: &Refusal) -> Option<Vec<u8>> {
         let mut bytes = Vec::new();
         while let missing @ 1.. = self.missing() {
@@ -194,7 +195,7 @@ impl Decoder {
         if !self.can_say_why() {
             return None;
         }
-        let status = if self.has_json_status { command_status(refusal).to_string() } else { refusal.line() };
+        let status = if self.has_json_status { refusal.to_status().to_string() } else { refusal.line() };
         bytes.extend(match &self.protocol {
             Protocol::WebSocket { outward, .. } => outward.last_message(STATUS_CHANNEL, status.as_bytes()),
             Protocol::Spdy { streams, .. } => spdy::last_frame(status_stream(streams)?, status.as_bytes()),
@@ -202,13 +203,6 @@ impl Decoder {
         });
         Some(bytes)
     }
-}
-
-/// The `Status` of a command that was cut. Client libraries read the first cause of any failure, for an exit code.
-pub(super) fn command_status(refusal: &Refusal) -> Value {
-    let mut status = refusal.to_status();
-    status["details"] = json!({"causes": [{"reason": status["reason"], "message": status["message"]}]});
-    status
 }
 
 fn channel_of(stream_type: &[u8]) -> Channel {

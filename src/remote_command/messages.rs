@@ -1,12 +1,12 @@
-//! What the status and resize channels carry.
+//! Parsing the messages on the status and resize channels.
 
 use serde::Deserialize;
 use serde_json::Value;
 
-/// A size has about 30 bytes.
+/// The size limit of a resize message, which normally has about 30 bytes.
 const MAX_SIZE_BYTES: usize = 256;
 
-/// How the command ended, in words. `None` if `status` is not a `Status`.
+/// Describes how the command ended. Returns `None` if `status` is not a `Status`.
 pub fn outcome(status: &[u8]) -> Option<String> {
     let status: Value = serde_json::from_slice(status).ok()?;
     let mut causes = status["details"]["causes"].as_array().into_iter().flatten();
@@ -27,14 +27,14 @@ pub struct Size {
     pub height: u16,
 }
 
-/// The resize channel, which is one stream of JSON objects.
+/// The parser of the resize channel, which carries a stream of JSON objects.
 #[derive(Default)]
 pub struct Sizes {
     unread: Vec<u8>,
 }
 
 impl Sizes {
-    /// Reads on, and gives the sizes that are now whole, and what turned out to be something else.
+    /// Parses more data. Returns the complete sizes, and any bytes that turned out not to be a size.
     pub fn feed(&mut self, data: &[u8]) -> (Vec<Size>, Vec<u8>) {
         self.unread.extend_from_slice(data);
         let mut sizes = Vec::new();

@@ -1,7 +1,8 @@
-//! The protocols inside an exec or an attach: channels over WebSocket or SPDY/3.1.
+//! Decoding the channels of an exec or an attach, over WebSocket or SPDY/3.1.
 //!
-//! The bytes are forwarded as they are, and a copy is decoded here. The caller writes half of them, so nothing that they
-//! say can hide data: what comes from the pod is output unless it is the status, and what goes to it is input unless it is a size.
+//! The bytes are forwarded unchanged, and this module decodes a copy. The caller controls half of the bytes,
+//! so no framing may hide data: everything from the pod is output unless it is the status, and everything to
+//! the pod is input unless it is a terminal size.
 
 mod decoder;
 mod messages;

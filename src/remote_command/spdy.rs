@@ -1,4 +1,4 @@
-//! One direction of a SPDY/3.1 connection.
+//! Parsing the frames in one direction of a SPDY/3.1 connection.
 
 const HEADER_BYTES: usize = 8;
 const CONTROL_VERSION_3: [u8; 2] = [0x80, 3];
@@ -9,26 +9,26 @@ const PING: u16 = 6;
 const GOAWAY: u16 = 7;
 const WINDOW_UPDATE: u16 = 9;
 const FIN: u8 = 1;
-/// What a SYN_STREAM has before its headers.
+/// The size of a SYN_STREAM's fields before its headers.
 const SYN_STREAM_FIXED_BYTES: usize = 10;
-/// kubectl's longest control frame has under 100 bytes.
+/// The size limit of a control frame. kubectl's longest has under 100 bytes.
 const MAX_CONTROL_BYTES: usize = 16 << 10;
 
 pub(super) enum Part<'a> {
-    /// Some of a data frame.
+    /// A chunk of a data frame.
     Data { stream: u32, data: &'a [u8], ends_frame: bool, ends_stream: bool },
     /// A new stream, with its compressed headers.
     Open { stream: u32, headers: &'a [u8] },
-    /// Bytes from a point on at which the frames could no longer be told apart.
+    /// Bytes that arrived after the frame boundaries were lost.
     Unframed(&'a [u8]),
 }
 
-/// Follows the frames, however they are cut into reads.
+/// A parser of SPDY frames, which may be split across reads in any way.
 #[derive(Default)]
 pub(super) struct Spdy {
-    /// The header of the frame under way, and for a control frame the rest too.
+    /// The header of the current frame and, for a control frame, its body too.
     held: Vec<u8>,
-    /// How much of a data frame is still to come.
+    /// How many bytes of the current data frame have not arrived.
     data_left: usize,
     is_lost: bool,
 }
@@ -59,7 +59,7 @@ impl Spdy {
         }
     }
 
-    /// How many more bytes the frame under way needs at least; 0 between frames.
+    /// Returns the minimum number of bytes that would complete the current frame, or 0 between frames.
     pub fn missing(&self) -> usize {
         if self.held.is_empty() { 0 } else { self.wanted() }
     }
@@ -110,8 +110,8 @@ impl Spdy {
     }
 }
 
-/// Whether a control frame is as long as its kind demands. Go reads that much whatever the header says, so a frame that
-/// claims more could carry others past us.
+/// Returns whether a control frame has the length that its type requires. Go reads that length regardless of
+/// the header, so a frame that declares more could hide other frames from this parser.
 fn has_its_own_length(kind: u16, body: &[u8]) -> bool {
     match kind {
         SYN_STREAM => body.len() >= SYN_STREAM_FIXED_BYTES,
@@ -122,12 +122,12 @@ fn has_its_own_length(kind: u16, body: &[u8]) -> bool {
     }
 }
 
-/// The number in the first four of `bytes`.
+/// Returns the big-endian number in the first four `bytes`.
 fn number(bytes: &[u8]) -> u32 {
     u32::from_be_bytes([bytes[0], bytes[1], bytes[2], bytes[3]])
 }
 
-/// The data frame that ends `stream`.
+/// Encodes the data frame that ends `stream`.
 pub(super) fn last_frame(stream: u32, data: &[u8]) -> Vec<u8> {
     let flags_and_length = u32::from(FIN) << 24 | data.len() as u32;
     [&stream.to_be_bytes()[..], &flags_and_length.to_be_bytes(), data].concat()

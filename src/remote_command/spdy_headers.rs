@@ -1,4 +1,4 @@
-//! The compressed headers of SPDY/3, from which a stream's type is read.
+//! Decompressing SPDY/3 headers in order to read a stream's type.
 
 use std::sync::LazyLock;
 
@@ -6,7 +6,8 @@ use flate2::{Decompress, FlushDecompress};
 
 const MAX_BLOCK_BYTES: usize = 16 << 10;
 
-/// The protocol's preset dictionary (SPDY/3, 2.6.10.1) is these words, each after its length, and then the tail.
+/// The words of the protocol's preset dictionary (SPDY/3, section 2.6.10.1). The dictionary is each word
+/// prefixed with its length, followed by [`TAIL`].
 const WORDS: &str = "options,head,post,put,delete,trace,accept,accept-charset,accept-encoding,accept-language,\
     accept-ranges,age,allow,authorization,cache-control,connection,content-base,content-encoding,content-language,\
     content-length,content-location,content-md5,content-range,content-type,date,etag,expect,expires,from,host,if-match,\
@@ -27,7 +28,7 @@ pub(super) static DICTIONARY: LazyLock<Vec<u8>> = LazyLock::new(|| {
     words.chain(TAIL.bytes()).collect()
 });
 
-/// The one zlib stream that holds all of a client's headers.
+/// The decompressor of the single zlib stream that holds all of a client's headers.
 pub(super) struct HeaderReader(Decompress);
 
 impl HeaderReader {
@@ -35,7 +36,8 @@ impl HeaderReader {
         Self(Decompress::new(true))
     }
 
-    /// Reads the next block, and gives its `streamtype`. `None` if it has none, or cannot be read.
+    /// Decompresses the next header block, and returns its `streamtype`. Returns `None` if there is none or
+    /// the block is invalid.
     pub fn stream_type(&mut self, compressed: &[u8]) -> Option<Vec<u8>> {
         let block = self.inflate(compressed)?;
         let mut rest = block.get(4..)?;

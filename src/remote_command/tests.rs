@@ -157,7 +157,7 @@ fn what_cannot_be_decoded_is_noticed_and_given_as_it_came() {
 #[test]
 fn a_farewell_is_the_status_wherever_the_output_was_cut() {
     let refusal = Refusal::new(Reason::Locked, "x".repeat(300));
-    let json = super::decoder::command_status(&refusal).to_string();
+    let json = refusal.to_status().to_string();
     let streams = open(&[(1, "stdout"), (3, "error")]);
     let fragments = [frame(MORE, b"\x01abc"), frame(LAST, &[b'd'; 130])].concat();
     let cases: [(&dyn Fn() -> Decoder, _, _, _); 5] = [

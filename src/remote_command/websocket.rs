@@ -1,4 +1,4 @@
-//! One direction of a WebSocket (RFC 6455) whose messages begin with a channel.
+//! Parsing one direction of a WebSocket (RFC 6455) whose messages start with a channel number.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 
@@ -10,19 +10,19 @@ const BINARY: u8 = 2;
 const CLOSE: u8 = 8;
 const PONG: u8 = 10;
 const NORMAL_CLOSURE: u16 = 1000;
-/// The channel of a two-byte message that closes another.
+/// The channel of the two-byte message that closes another channel.
 const CLOSE_CHANNEL: u8 = 255;
 
-/// Follows the frames, however they are cut into reads.
+/// A parser of WebSocket frames, which may be split across reads in any way.
 #[derive(Default)]
 pub(super) struct WebSocket {
     is_base64: bool,
     header: Vec<u8>,
     payload: Option<Payload>,
-    /// The channel of the message under way, once its first byte has come.
+    /// The channel of the current message, once the message's first byte has arrived.
     channel: Option<u8>,
     is_in_message: bool,
-    /// Base64 that does not yet make whole bytes.
+    /// Base64 characters that do not form a complete group yet.
     undecoded: Vec<u8>,
     has_closed: bool,
 }
@@ -39,7 +39,7 @@ impl WebSocket {
         Self { is_base64, ..Self::default() }
     }
 
-    /// Reads on. `emit` gets a channel, some of its data, and whether that ends a frame.
+    /// Parses more bytes. `emit` receives a channel, a chunk of its data, and whether the chunk ends a frame.
     pub fn feed(&mut self, mut bytes: &[u8], mut emit: impl FnMut(u8, &[u8], bool)) {
         while !bytes.is_empty() {
             let (taken, rest) = bytes.split_at(self.wanted().min(bytes.len() as u64) as usize);
@@ -63,7 +63,7 @@ impl WebSocket {
         }
     }
 
-    /// How many more bytes the frame under way needs at least; 0 between frames.
+    /// Returns the minimum number of bytes that would complete the current frame, or 0 between frames.
     pub fn missing(&self) -> u64 {
         if self.payload.is_none() && self.header.is_empty() { 0 } else { self.wanted() }
     }
@@ -72,7 +72,7 @@ impl WebSocket {
         self.has_closed
     }
 
-    /// What a server sends, between two frames, to deliver a last message and close.
+    /// Encodes the frames with which a server, between two frames, sends a last message and closes.
     pub fn last_message(&self, channel: u8, data: &[u8]) -> Vec<u8> {
         let mut frames = if self.is_in_message { frame(CONTINUATION, &[]) } else { Vec::new() };
         frames.extend(match self.is_base64 {
@@ -107,7 +107,7 @@ impl WebSocket {
             _ => length.iter().fold(0, |sum, &byte| sum << 8 | u64::from(byte)),
         };
         let opcode = first & 0x0f;
-        // Go's server takes a frame of a reserved kind for data.
+        // Go's server treats a frame with a reserved opcode as data.
         let is_data = !(CLOSE..=PONG).contains(&opcode);
         let payload = Payload { left, mask: mask.try_into().ok(), is_data, is_final: first & FINAL != 0 };
         self.header.clear();
@@ -146,7 +146,7 @@ impl WebSocket {
         let mut decoded = Vec::with_capacity(whole);
         for group in self.undecoded[..whole].chunks(4) {
             let mut bytes = [0; 3];
-            // What is not base64 is shown as it came.
+            // Invalid base64 is emitted unchanged.
             decoded.extend_from_slice(
                 STANDARD.decode_slice(group, &mut bytes).map_or(group, |count| &bytes[..count]),
             );
@@ -165,7 +165,7 @@ impl WebSocket {
     }
 }
 
-/// How many bytes of length follow a header's second.
+/// Returns how many extended length bytes follow the header's `second` byte.
 fn length_bytes(second: u8) -> usize {
     match second & !MASKED {
         126 => 2,
@@ -174,7 +174,7 @@ fn length_bytes(second: u8) -> usize {
     }
 }
 
-/// Unmasks `bytes`, and turns `mask` to where the next ones begin.
+/// Unmasks `bytes`, and rotates `mask` to the position of the next byte.
 fn unmask(bytes: &[u8], mask: &mut [u8; 4]) -> Vec<u8> {
     let mut plain = bytes.to_vec();
     let (words, rest) = plain.as_chunks_mut::<4>();
@@ -188,7 +188,7 @@ fn unmask(bytes: &[u8], mask: &mut [u8; 4]) -> Vec<u8> {
     plain
 }
 
-/// A server's final frame. `payload` is a refusal at most, and so far under 64 KiB.
+/// Encodes a server's final frame. `payload` is at most a refusal, which is far below 64 KiB.
 fn frame(opcode: u8, payload: &[u8]) -> Vec<u8> {
     let length = match payload.len() {
         short @ ..126 => vec![short as u8],

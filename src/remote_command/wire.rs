@@ -1,4 +1,4 @@
-//! Frames as the two ends write them, for the tests of what reads them.
+//! Encoders of frames, for the tests of the decoders.
 
 use flate2::{Compress, Compression, FlushCompress};
 
@@ -19,7 +19,7 @@ pub fn spdy(version: &str) -> Decoder {
     Decoder::new(&headers(&[("upgrade", "SPDY/3.1"), ("x-stream-protocol-version", version)]))
 }
 
-/// A server's WebSocket frame, whose first byte is `kind`.
+/// Encodes a server's WebSocket frame, whose first byte is `kind`.
 pub fn frame(kind: u8, payload: &[u8]) -> Vec<u8> {
     let length = match payload.len() {
         short @ ..126 => vec![short as u8],
@@ -29,7 +29,7 @@ pub fn frame(kind: u8, payload: &[u8]) -> Vec<u8> {
     [&[kind][..], &length, payload].concat()
 }
 
-/// A client's.
+/// Encodes a client's WebSocket frame, whose first byte is `kind`.
 pub fn masked(kind: u8, payload: &[u8]) -> Vec<u8> {
     let mask = [0x11, 0x82, 0x33, 0xc4];
     let mut bytes = frame(kind, payload);
@@ -48,10 +48,10 @@ pub fn control(kind: u8, body: &[u8]) -> Vec<u8> {
     data(0x8003_0000 | u32::from(kind), body)
 }
 
-/// The SYN_STREAMs of these ids and types.
+/// Encodes a SYN_STREAM for each of these ids and stream types.
 pub fn open(streams: &[(u32, &str)]) -> Vec<u8> {
     let mut zlib = Compress::new(Compression::best(), true);
-    // The checksum by which the protocol names its dictionary.
+    // The protocol identifies its dictionary by this checksum.
     assert_eq!((zlib.set_dictionary(&DICTIONARY).unwrap(), DICTIONARY.len()), (0xe3c6_a7c2, 1423));
     let text = |text: &str| [&(text.len() as u32).to_be_bytes()[..], text.as_bytes()].concat();
     let mut frames = Vec::new();

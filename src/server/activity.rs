@@ -1,7 +1,7 @@
-//! Timing out connections that are idle or slow with their headers, and never one that is busy.
+//! Timing out connections that are idle or slow to send their headers. A busy connection never times out.
 //!
-//! Requests only touch counters. The connection's one timer is moved only when it must fire sooner,
-//! so a busy connection costs no timer work for each request.
+//! Requests only update counters. A connection has one timer, which is reset only when it must fire sooner,
+//! so a busy connection needs no timer work for each request.
 
 use std::{
     future::poll_fn,
@@ -17,7 +17,7 @@ use std::{
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
-/// How long a connection that was asked to close may take over it, once its requests are done.
+/// How long a connection may take to close gracefully after its last request has finished.
 const CLOSING_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
@@ -30,9 +30,9 @@ pub(super) struct Timeouts {
 pub(super) struct Activity {
     begun: AtomicUsize,
     in_flight: AtomicUsize,
-    /// What has come of the next HTTP/1 request.
+    /// The bytes of the next HTTP/1 request that have arrived.
     head_bytes: AtomicUsize,
-    /// The latest request has no response yet.
+    /// Whether the latest request has no response yet.
     is_unanswered: AtomicBool,
     is_retired: AtomicBool,
 }
@@ -53,7 +53,7 @@ impl Activity {
         InFlight(self.clone())
     }
 
-    /// Notes a read, and says how much has come of a request that is yet to begin.
+    /// Records a read, and returns how many bytes of the next request's head have arrived.
     pub(super) fn read_http1(&self, bytes: usize) -> usize {
         if self.in_flight.load(Relaxed) > 0 { 0 } else { self.head_bytes.fetch_add(bytes, Relaxed) + bytes }
     }
@@ -66,7 +66,7 @@ impl Activity {
         self.begun.load(Relaxed).saturating_sub(self.in_flight.load(Relaxed))
     }
 
-    /// Has the connection closed gracefully.
+    /// Asks the connection to close gracefully.
     pub(super) fn retire(&self) {
         self.is_retired.store(true, Relaxed);
     }
@@ -81,12 +81,12 @@ impl Activity {
     }
 }
 
-/// Drives `connection` to its end. The error names the timeout that cut it short.
+/// Drives `connection` until it ends. The error is the label of the timeout that ended it.
 pub(super) async fn supervise<C: Future>(
     mut connection: Pin<&mut C>,
     close_gracefully: fn(Pin<&mut C>),
     activity: &Activity,
-    // They change when somebody logs in.
+    // This is a function because the timeouts change when the connection authenticates.
     timeouts: impl Fn() -> Timeouts,
     draining: &CancellationToken,
 ) -> Result<C::Output, &'static str> {
@@ -136,7 +136,7 @@ pub(super) async fn supervise<C: Future>(
     .await
 }
 
-/// Keeps the connection busy while it lives.
+/// A guard that marks the connection as busy.
 pub(super) struct InFlight(Arc<Activity>);
 
 impl InFlight {

@@ -1,4 +1,4 @@
-//! The admin port: `/healthz`, `/readyz` and `/metrics`.
+//! The admin port, which serves `/healthz`, `/readyz` and `/metrics`.
 //!
 //! The probes answer plain HTTP in every TLS mode, so that a pod's probes never have to change.
 
@@ -29,10 +29,10 @@ use crate::{
     util::text::printable,
 };
 
-/// Nobody logs in here, so the oldest connection always gives way, and a probe is always let in. Strangers get a
-/// quarter of the bytes.
+/// The admin port's limits. No connection authenticates here, so the oldest is always closed first and a new
+/// probe is always accepted. Unauthenticated connections may use a quarter of the bytes.
 const CAPACITY: Capacity = Capacity { connections: 768, streams: 0, bytes: 64 << 20 };
-/// How long to wait for a handshake, for a request's headers, and between requests.
+/// How long to wait for a handshake, for a request's headers, and for the next request.
 const PATIENCE: Duration = Duration::from_secs(10);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -56,7 +56,7 @@ enum Transport {
 }
 
 impl Admin {
-    /// Serves on the current runtime, in plain HTTP until [`Self::configure`] says otherwise.
+    /// Starts serving on the current runtime. The port uses plain HTTP until [`Self::configure`] enables TLS.
     pub fn spawn(listener: Listener, health: impl Health) -> Arc<Self> {
         let admin = Arc::new(Self {
             health: Box::new(health),
@@ -81,7 +81,7 @@ impl Admin {
                 }
             }
         };
-        // Probes are answered until the process ends.
+        // The token is never cancelled, because probes are answered until the process exits.
         accept_until(listener, &Budget::new("admin", CAPACITY), &CancellationToken::new(), serve).await;
     }
 
@@ -106,7 +106,7 @@ impl Admin {
         let answer = |request| {
             std::future::ready(self.route(&request, &transport).unwrap_or_else(|refusal| {
                 let mut response = refusal.to_response();
-                // The next attempt then has a handshake under the present rules.
+                // Closing makes the next attempt do a new handshake under the current TLS settings.
                 response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
                 response
             }))
@@ -161,7 +161,8 @@ impl Admin {
     }
 }
 
-/// Skips a header if there is one. A load balancer sends it to this port too, and kubelet, from the same network, does not.
+/// Skips a PROXY header if there is one. A load balancer sends the header to this port too, but kubelet, from
+/// the same network, does not.
 async fn skip_proxy_header(stream: &mut TcpStream) -> io::Result<()> {
     if Opening::of(stream).await? == Opening::ProxyHeader {
         proxy_header::read(stream).await.map_err(io::Error::other)?;

@@ -1,4 +1,4 @@
-//! One caller's connection, from its first byte to its close.
+//! Serving one caller's connection, from the TLS handshake until it closes.
 
 use std::{
     convert::Infallible,
@@ -44,10 +44,10 @@ use crate::{
     tls::{ALPN_HTTP2, PeerCertificate},
 };
 
-/// The most that hyper queues for one HTTP/2 stream whose reader has stalled.
+/// The most data that hyper buffers for one HTTP/2 stream whose reader has stalled.
 const SEND_BUFFER_BYTES: usize = 128 << 10;
 const UPLOAD_WINDOW: u32 = 256 << 10;
-/// How many requests a client may cancel before they have been looked at: more than one turn can read.
+/// How many requests a client may cancel before hyper has accepted them. This is more than one poll can read.
 const MAX_EARLY_RESETS: usize = 2000;
 
 pub(super) struct Accepted {
@@ -102,7 +102,7 @@ impl Accepted {
         let chain = peer.account.charge(peer.certificate.bytes());
         let guards =
             (self.permit, self.admission, chain, self.worker.proxy.metrics.open_connections.open(shown));
-        // hyper's own refusal has no body, so it is set to come later than ours.
+        // hyper's own 431 has no body, so hyper's limit is set above the proxy's.
         let max_head = limits.max_header_bytes * 2;
         let intake = Arc::new(Mutex::new(Intake::new(is_http2, peer.clone(), activity.clone(), max_head)));
         let socket = Socket::new(tls, intake.clone(), guards);
@@ -126,7 +126,7 @@ impl Accepted {
         };
         let activity = &connection.activity;
         let draining = &connection.shutdown.draining;
-        // Boxed, so that a connection holds the state of its own protocol alone.
+        // Both branches are boxed, so that a connection holds the state of only its own protocol.
         let finished = if is_http2 {
             let mut http = http2::Builder::new(TokioExecutor::new());
             http.max_concurrent_streams(MAX_HTTP2_STREAMS).max_header_list_size(max_head as u32);
@@ -159,7 +159,7 @@ impl Accepted {
     }
 }
 
-/// Runs `connection`, and charges for what it holds each time that it waits.
+/// Runs `connection`, and updates the charge for its buffers after each poll.
 async fn metered<F: Future>(connection: F, intake: &Mutex<Intake>) -> F::Output {
     let mut connection = pin!(connection);
     poll_fn(|cx| {
@@ -175,7 +175,8 @@ struct CallerConnection {
     peer: Arc<Peer>,
     activity: Arc<Activity>,
     shutdown: Arc<Shutdown>,
-    /// From when a connection on which nobody has logged in is asked to close, and how long it may ignore that.
+    /// The time after which an unauthenticated connection is asked to close. It is evicted if it ignores that
+    /// for twice `grace`.
     login_deadline: Instant,
     grace: Duration,
 }
@@ -219,14 +220,15 @@ impl CallerConnection {
             if (is_last || is_unwelcome) && is_http1 && response.status() != StatusCode::SWITCHING_PROTOCOLS {
                 response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
             }
-            // A client that will not take a small reply, or the end of a stream, is idle.
+            // Only a stream keeps the connection busy. A client that does not read a small response, or the
+            // end of a stream, counts as idle.
             response.body().keep_while_streaming(busy);
             response
         })
     }
 }
 
-/// How far the shutdown has come.
+/// The progress of the shutdown.
 #[derive(Default)]
 pub(super) struct Shutdown {
     pub is_announced: AtomicBool,

@@ -1,8 +1,8 @@
-//! Writing many HTTP/2 frames with one system call.
+//! Writing many HTTP/2 frames with one system call, as `TCP_CORK` does.
 //!
-//! h2 flushes after every DATA frame, and each flush costs a TLS record and a write. Here its
-//! flushes do nothing, and what it wrote goes out together when it has no more to say. Nothing is
-//! held back across a wait, so no reply is delayed.
+//! h2 flushes after every DATA frame, and each flush costs a TLS record and a write. This wrapper ignores
+//! h2's flushes, and sends everything that h2 wrote when h2 next waits. Nothing is held across a wait, so no
+//! response is delayed.
 
 use std::{
     future::poll_fn,
@@ -18,10 +18,10 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use super::interjector::Interjector;
 use crate::request::ContinueSignal;
 
-/// What rustls takes in one go: four full records, less their overhead.
+/// The most that rustls accepts in one write: four full records, less their overhead.
 const BATCH_BYTES: usize = 63 << 10;
 
-/// A stream for h2 to own. Its writes leave only while [`Corked::flushing`] runs on a clone.
+/// A stream that buffers h2's writes. They are sent only while [`Corked::flushing`] runs on a clone.
 pub(super) struct Corked<S>(Arc<Mutex<Batch<S>>>);
 
 struct Batch<S> {
@@ -49,7 +49,8 @@ impl<S: AsyncWrite + Unpin> Corked<S> {
         })))
     }
 
-    /// Runs `writer`, and sends what it has written each time that it waits, with any `100 Continue` that is `due`.
+    /// Runs `writer`, and after each poll sends what it has written, together with any `100 Continue` that is
+    /// `due`.
     pub(super) async fn flushing<F: Future>(&self, writer: F, due: &ContinueSignal) -> io::Result<F::Output> {
         let mut writer = pin!(writer);
         poll_fn(|cx| {
@@ -60,7 +61,7 @@ impl<S: AsyncWrite + Unpin> Corked<S> {
                 batch.bytes.extend(frames);
                 batch.needs_flush = true;
             }
-            // If this has to wait, it wakes the same task.
+            // If the flush is pending, it wakes this same task.
             if let Poll::Ready(Err(error)) = batch.poll_flush(cx) {
                 return Poll::Ready(Err(error));
             }
@@ -87,7 +88,7 @@ impl<S: AsyncWrite + Unpin> Batch<S> {
         if self.needs_flush {
             ready!(self.poll_send(cx))?;
             ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
-            // A quiet connection holds no buffer.
+            // The buffer is freed, so that an idle connection holds none.
             self.bytes = Vec::new();
             self.needs_flush = false;
         }

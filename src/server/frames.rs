@@ -1,4 +1,4 @@
-//! Where the frames of one direction of an HTTP/2 connection begin and end (RFC 9113, 4.1).
+//! Finding the frame boundaries in one direction of an HTTP/2 connection (RFC 9113, section 4.1).
 
 pub const PREFACE_BYTES: usize = 24;
 pub const HEAD_BYTES: usize = 9;
@@ -31,14 +31,14 @@ impl FrameHead {
     }
 }
 
-/// A whole frame.
+/// Encodes a frame.
 pub fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
     [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
 }
 
-/// A place in the bytes that were just given.
+/// A frame boundary in the bytes that were passed to [`FrameCursor::advance`].
 pub enum Mark {
-    /// A frame's head is complete, and its payload begins at this offset.
+    /// A frame's header is complete, and its payload starts at this offset.
     Begun(FrameHead, usize),
     Ended(FrameHead),
 }
@@ -52,7 +52,8 @@ pub struct FrameCursor {
 }
 
 impl FrameCursor {
-    /// The start of what a client sends. Its preface passes for the payload of an empty frame.
+    /// Returns a cursor at the start of a client's stream. The connection preface is treated as the payload
+    /// of an empty frame.
     pub fn at_preface() -> Self {
         Self { head: [0; HEAD_BYTES], head_filled: HEAD_BYTES, payload_left: PREFACE_BYTES }
     }
@@ -61,7 +62,7 @@ impl FrameCursor {
         self.head_filled == 0
     }
 
-    /// Takes the next bytes.
+    /// Advances over `bytes`, and calls `visit` at each frame boundary.
     pub fn advance(&mut self, bytes: &[u8], mut visit: impl FnMut(Mark)) {
         let mut at = 0;
         while at < bytes.len() {

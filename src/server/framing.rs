@@ -1,12 +1,12 @@
-//! Following the frames of an HTTP/2 connection, to know what h2 is holding. It does not say.
+//! Tracking a client's HTTP/2 frames in order to estimate the memory that h2 holds, which h2 does not report.
 
 use super::frames::{DATA, END_HEADERS, FrameCursor, Mark};
 use crate::budget::costs;
 
-/// The position in a client's stream of frames.
+/// The position in a client's stream of frames, and the size of its unfinished header block.
 pub struct Framing {
     cursor: FrameCursor,
-    /// The bytes of a header block that h2 has begun to decode, and whose end has not come.
+    /// The bytes of a header block that h2 has started to decode and that is not complete.
     open_block: usize,
 }
 
@@ -17,7 +17,7 @@ impl Default for Framing {
 }
 
 impl Framing {
-    /// Takes the next bytes, and counts the DATA frames that begin in them.
+    /// Advances over `bytes`, and returns the number of DATA frames that start in them.
     pub fn advance(&mut self, bytes: &[u8]) -> usize {
         let mut data_frames = 0;
         self.cursor.advance(bytes, |mark| match mark {
@@ -31,7 +31,8 @@ impl Framing {
         data_frames
     }
 
-    /// The most that the unfinished header block can have been decoded to. One byte can stand for a whole line.
+    /// Returns an upper bound on the decoded size of the unfinished header block. One byte can encode a whole
+    /// header line.
     pub fn open_block_bytes(&self) -> usize {
         self.open_block.saturating_mul(costs::HEADER_LINE)
     }

@@ -1,4 +1,4 @@
-//! An HTTP/1 connection whose client may close its half, and still get its answer.
+//! Letting an HTTP/1 client shut down its sending side and still receive its response.
 
 use std::{
     io::{self, IoSlice},
@@ -15,14 +15,15 @@ use tokio::{
 
 use super::activity::Activity;
 
-/// How long a client that has closed its half may still get an answer. hyper's own option for that has no limit, and would
-/// keep a quiet watch open for a client that is gone.
+/// How long a client that has shut down its sending side may wait for a response. hyper's own `half_close`
+/// option has no limit, and would keep an idle watch open for a client that is gone.
 const HALF_CLOSE_GRACE: Duration = Duration::from_secs(1);
 
 pub(super) struct HalfClosable<S> {
     stream: S,
     activity: Arc<Activity>,
-    /// Set when the client's half closed with a request unanswered. hyper learns of that when it has passed.
+    /// The timer that starts when the client half-closes with a request unanswered. hyper sees the end of
+    /// input when the timer fires.
     grace: Option<Pin<Box<Sleep>>>,
 }
 

@@ -1,4 +1,4 @@
-//! From an accepted socket to a TLS connection, or to an answer that says why not.
+//! The PROXY header and the TLS handshake of an accepted socket, and the error response if either fails.
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -24,7 +24,7 @@ use crate::{
     tls::{ServerTls, handshake_cause},
 };
 
-/// How long a peer has to take the answer that says why it is refused.
+/// How long a peer has to read the error response.
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
 
 const PLAINTEXT: &str = "plaintext";
@@ -32,14 +32,14 @@ const PLAINTEXT: &str = "plaintext";
 static MISMATCHES: LogThrottle = LogThrottle::per_second(1);
 static HANDSHAKE_FAILURES: LogThrottle = LogThrottle::per_second(1);
 
-/// What a caller's TLS runs over.
+/// The stream underneath a caller's TLS.
 pub(super) trait Transport: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Transport for T {}
 
-/// One connection that has yet to shake hands.
+/// A connection that has not completed its handshake.
 pub(super) struct Handshake<'a> {
-    /// The TCP peer, until a load balancer has said whom it speaks for.
+    /// The caller's address. This is the TCP peer until a PROXY header replaces it.
     pub address: SocketAddr,
     pub expects_proxy_header: bool,
     pub account: &'a Account,
@@ -47,7 +47,8 @@ pub(super) struct Handshake<'a> {
 }
 
 impl Handshake<'_> {
-    /// `None` if it fails, which has then been counted and told.
+    /// Performs the handshake. Returns `None` after a failure, which has then been counted and reported to
+    /// the peer.
     pub async fn run(
         &mut self,
         stream: TcpStream,
@@ -67,7 +68,8 @@ impl Handshake<'_> {
             self.turn_away(stream, reason, message).await;
             return None;
         }
-        // By what has come, not by what could: or one byte would buy a large part of the strangers' room.
+        // The charge grows with the bytes received. With a worst-case charge, a few one-byte connections
+        // would use up the memory for unauthenticated connections.
         let charge = Arc::new(Mutex::new(self.account.charge(costs::HANDSHAKE)));
         let while_shaking = Arc::downgrade(&charge);
         let stream = InspectReader::new(stream, move |bytes: &[u8]| {
@@ -85,7 +87,7 @@ impl Handshake<'_> {
         }
     }
 
-    /// Reads up to where TLS begins. If it does not, gives the label to count that under, and what to say.
+    /// Reads up to the start of TLS. If no TLS follows, returns a metric label and a message.
     async fn read_preamble(
         &mut self,
         stream: &mut TcpStream,
@@ -121,10 +123,13 @@ impl Handshake<'_> {
         })
     }
 
-    /// Answers in plain HTTP, which `doctor` and a person with curl can read.
+    /// Refuses the connection in plain HTTP, which `doctor` and curl can read.
     async fn turn_away(&self, mut stream: TcpStream, reason: &'static str, message: String) {
         self.errors.count(reason);
-        let refusal = Refusal::new(Reason::BadRequest, message);
+        let refusal = Refusal::new(
+            if reason == PLAINTEXT { Reason::BadRequest } else { Reason::ProxyProtocol },
+            message,
+        );
         if reason != PLAINTEXT
             && let Some(suppressed) = MISMATCHES.admit()
         {
@@ -151,7 +156,8 @@ impl Handshake<'_> {
         self.close_gently(stream).await;
     }
 
-    /// Closes, but reads to the end first, or the close becomes a reset that overtakes the answer which says why.
+    /// Closes the connection after reading to the end. Unread data would turn the close into a reset, which
+    /// could discard the error response.
     async fn close_gently(&self, mut stream: TcpStream) {
         let _buffer = self.account.charge(costs::HANDSHAKE);
         if stream.shutdown().await.is_ok() {

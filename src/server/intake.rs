@@ -1,4 +1,5 @@
-//! Charging a connection for what hyper and h2 hold on its behalf, which is told from its traffic.
+//! Charging a connection for the buffers of hyper and h2, whose size is estimated from the connection's
+//! traffic.
 
 use std::sync::Arc;
 
@@ -9,14 +10,15 @@ use crate::{
 };
 
 pub(super) const MAX_HTTP2_STREAMS: u32 = 1000;
-/// What an HTTP/2 connection may read before the other tasks have a turn. h2 decodes all that it can read before it
-/// hands on any request, and headers can decode to a hundred times their size.
+/// How much an HTTP/2 connection may read before it yields to other tasks. h2 decodes everything that it can
+/// read before it delivers any request, and headers can decode to a hundred times their size.
 const TURN_BYTES: usize = 32 << 10;
-/// So a stranger's burst holds up the others for about a millisecond at a time.
+/// The same limit for an unauthenticated connection, whose burst then delays other tasks for about a
+/// millisecond at a time.
 const STRANGERS_TURN_BYTES: usize = 2 << 10;
-/// The most that one read gives. hyper doubles its buffer, for good, whenever a read fills it.
+/// The size limit of one read. hyper permanently doubles its buffer whenever a read fills the buffer.
 const READ_BYTES: usize = 15 << 10;
-/// What fits in the buffers that every connection is charged for.
+/// The size of a request head that the base charge of every connection covers.
 const ORDINARY_HEAD_BYTES: usize = 4 << 10;
 
 enum Protocol {
@@ -24,7 +26,7 @@ enum Protocol {
     Http2 { framing: Framing, read_this_turn: usize },
 }
 
-/// The state of one connection's buffers.
+/// The estimated state of one connection's buffers, and the charge for them.
 pub(super) struct Intake {
     protocol: Protocol,
     peer: Arc<Peer>,
@@ -44,7 +46,7 @@ impl Intake {
         Self { protocol, charge: peer.account.charge(0), peer, activity, max_head_bytes, blocked_after: None }
     }
 
-    /// How much may be read now.
+    /// Returns how many bytes may be read now.
     pub fn allowance(&self) -> usize {
         match self.protocol {
             Protocol::Http1 { .. } => READ_BYTES,
@@ -73,16 +75,16 @@ impl Intake {
             is_blocked.then(|| self.blocked_after.unwrap_or_else(|| self.activity.answered()));
     }
 
-    /// Brings the charge up to date, each time that the connection has been polled.
+    /// Updates the charge. This is called after each poll of the connection.
     pub fn end_turn(&mut self) {
         let reading = match &mut self.protocol {
-            // A buffer that has grown stays so, and may be twice what it holds.
+            // hyper's buffer never shrinks, and may be twice the size of its content.
             Protocol::Http1 { longest_head } => {
                 costs::HTTP1_CONNECTION + 2 * longest_head.saturating_sub(ORDINARY_HEAD_BYTES)
             }
             Protocol::Http2 { framing, read_this_turn } => {
                 *read_this_turn = 0;
-                // h2 stops at its limit, by which a line is 32 bytes and its text.
+                // h2 stops at its header limit, which counts 32 bytes for each line plus the line's text.
                 let most = self.max_head_bytes / 32 * costs::HEADER_LINE;
                 costs::HTTP2_CONNECTION + framing.open_block_bytes().min(most) + self.peer.backlog.settle()
             }

@@ -1,9 +1,11 @@
-//! The two answers over HTTP/2 that hyper has no way to send, slipped in between h2's own frames.
+//! Inserting two HTTP/2 responses that hyper cannot send between h2's own frames.
 //!
-//! One is `100 Continue`. The other is a refusal with its cause, where h2 only resets a request that it cannot parse:
-//! kubectl takes that for a passing fault, and tries again for minutes (RFC 9113, 8.1.1, allows the answer).
+//! The first is `100 Continue`. The second is a 400 with an explanation for a request that h2 cannot parse.
+//! h2 only resets such a request, which kubectl treats as transient and retries for minutes. RFC 9113,
+//! section 8.1.1, allows the response.
 //!
-//! Each is one HEADERS frame of literals that are not indexed, so neither HPACK's tables nor flow control are touched.
+//! Each response is one HEADERS frame of non-indexed literals, so it affects neither the HPACK tables nor
+//! flow control.
 
 use super::{
     frames::{
@@ -19,18 +21,20 @@ const STATUS_100: &[u8] = b"\x08\x03100";
 const STATUS_400: u8 = 0x8c;
 const HEADER_TABLE_SIZE: [u8; 2] = [0, 1];
 const USUAL_TABLE_BYTES: u32 = 4096;
-/// The most requests that are remembered as waiting. Any more send their bodies when their patience ends.
+/// The maximum number of waiting requests that are tracked. Further clients send their bodies when their own
+/// timeout expires.
 const MAX_WAITING: usize = 128;
 
 pub(super) struct Interjector {
     inbound: FrameCursor,
     outbound: FrameCursor,
-    /// The streams that are to have a body, of which nothing has come, and that have had no answer.
+    /// The streams that have announced a body, have sent none of it, and have no response yet.
     waiting: Vec<u32>,
     last_opened: u32,
     last_answered: u32,
     is_in_header_block: bool,
-    /// The client has shrunk its HPACK table, so h2's next header block has to come first, and acknowledge that.
+    /// Whether the client has shrunk its HPACK table. h2's next header block must then come first to
+    /// acknowledge that, so nothing is inserted.
     is_muted: bool,
 }
 
@@ -49,7 +53,7 @@ impl Default for Interjector {
 }
 
 impl Interjector {
-    /// Follows what the client has sent.
+    /// Tracks the bytes that the client has sent.
     pub fn read(&mut self, bytes: &[u8]) {
         self.inbound.advance(bytes, |mark| {
             let Mark::Begun(FrameHead { length, kind, flags, stream }, at) = mark else { return };
@@ -67,8 +71,8 @@ impl Interjector {
         });
     }
 
-    /// Follows what h2 has written, which is `batch` from `start` on. While the batch is under `limit`, an answer is put
-    /// before each reset of a malformed request.
+    /// Tracks the bytes that h2 has written, which are `batch[start..]`. While the batch is smaller than
+    /// `limit`, a 400 is inserted before each reset of a malformed request.
     pub fn wrote(&mut self, batch: &mut Vec<u8>, start: usize, limit: usize) {
         let written = &batch[start..];
         let mut resets = Vec::new();
@@ -96,13 +100,13 @@ impl Interjector {
         }
     }
 
-    /// Whether a frame may follow what h2 has written so far.
+    /// Returns whether a frame may be inserted after what h2 has written so far.
     pub fn may_interject(&self) -> bool {
         self.outbound.is_between_frames() && !self.is_in_header_block
     }
 
-    /// `100 Continue` for each request whose body is still to come. hyper does not say which stream a request is on, and a
-    /// client that did not ask ignores it (RFC 9110, 15.2).
+    /// Returns a `100 Continue` for each request whose body has not started. hyper does not reveal which
+    /// stream asked for one, and a client that did not ask ignores it (RFC 9110, section 15.2).
     pub fn continues(&mut self) -> Vec<u8> {
         let waiting = self.waiting.drain(..).filter(|_| !self.is_muted);
         waiting.flat_map(|stream| frame(HEADERS, END_HEADERS, stream, STATUS_100)).collect()
@@ -116,7 +120,8 @@ fn shrinks_table(settings: &[u8]) -> bool {
     settings.as_chunks().0.iter().any(is_smaller)
 }
 
-/// A 400 with its cause in a `Warning`. A body would count against the connection's window behind h2's back.
+/// Encodes a 400 with the explanation in a `Warning` header. A body would use flow-control window that h2
+/// does not know about.
 fn refusal(stream: u32) -> Vec<u8> {
     let mut block = vec![STATUS_400, 0];
     push_string(&mut block, b"warning");
@@ -124,7 +129,7 @@ fn refusal(stream: u32) -> Vec<u8> {
     frame(HEADERS, END_HEADERS | END_STREAM, stream, &block)
 }
 
-/// Appends a string as HPACK writes it with no Huffman code (RFC 7541, 5.1 and 5.2).
+/// Appends an HPACK string literal without Huffman coding (RFC 7541, sections 5.1 and 5.2).
 fn push_string(block: &mut Vec<u8>, text: &[u8]) {
     const FULL: usize = 0x7f;
     block.push(text.len().min(FULL) as u8);

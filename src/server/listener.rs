@@ -1,4 +1,4 @@
-//! A listening socket that outlasts every accept error.
+//! A listening socket that keeps accepting after any error.
 
 use std::{
     io,
@@ -31,7 +31,7 @@ impl BindError {
     }
 }
 
-/// How connections ended badly, on all of a process's ports.
+/// The counters of connections that ended with an error, on all ports of the process.
 #[derive(Clone)]
 pub struct ConnectionErrors(Counters);
 
@@ -57,7 +57,7 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// Listens. `purpose` names the port in the log. The listener belongs to the current runtime.
+    /// Binds and listens on the current runtime. `purpose` names the port in the log.
     pub fn bind(
         purpose: &'static str,
         address: SocketAddr,
@@ -69,7 +69,7 @@ impl Listener {
         Ok(Self { socket: listener, errors: errors.clone() })
     }
 
-    /// Checks that [`Self::bind`] would work. It takes no connection, and keeps nobody else from binding.
+    /// Checks that [`Self::bind`] would succeed, without accepting connections or keeping the port.
     pub fn probe(address: SocketAddr) -> Result<(), BindError> {
         Self::bound(address).map(drop).map_err(|cause| BindError { address, cause })
     }
@@ -80,7 +80,7 @@ impl Listener {
         TcpListener::from_std(socket.into())
     }
 
-    /// Binds. `[::]` stands for every address, and so for `0.0.0.0` on a machine with IPv6 switched off.
+    /// Binds a socket. `[::]` means all addresses, so it falls back to `0.0.0.0` on a machine without IPv6.
     fn bound(address: SocketAddr) -> io::Result<Socket> {
         let lacks_ipv6 = |error: &io::Error| {
             error.kind() == io::ErrorKind::AddrNotAvailable
@@ -97,12 +97,12 @@ impl Listener {
     fn bound_exactly(address: SocketAddr) -> io::Result<Socket> {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         if address.is_ipv6() {
-            // Whatever the sysctl net.ipv6.bindv6only says.
+            // This overrides the sysctl net.ipv6.bindv6only.
             socket.set_only_v6(false)?;
         }
         socket.set_reuse_address(true)?;
-        // Accepted sockets inherit these two, which saves four system calls on each. Keepalives
-        // find clients that vanished, and keep load balancers from dropping a quiet watch.
+        // Accepted sockets inherit these options, which saves four system calls on each. Keepalives detect
+        // clients that have vanished, and keep load balancers from dropping an idle watch.
         socket.set_tcp_nodelay(true)?;
         let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(30));
         socket.set_tcp_keepalive(&keepalive.with_interval(Duration::from_secs(10)).with_retries(3))?;
@@ -111,7 +111,8 @@ impl Listener {
         Ok(socket)
     }
 
-    /// Takes the next connection, and is cancel-safe. Running out of file descriptors only makes it wait.
+    /// Accepts the next connection. This is cancel-safe, and it waits if the process is out of file
+    /// descriptors.
     pub async fn accept(&self) -> (TcpStream, SocketAddr) {
         loop {
             match self.socket.accept().await {
@@ -129,7 +130,7 @@ impl Listener {
     }
 }
 
-/// What a peer begins with.
+/// The protocol that a peer's first bytes belong to.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Opening {
     Tls,
@@ -138,7 +139,8 @@ pub enum Opening {
 }
 
 impl Opening {
-    /// Waits for the first bytes, and leaves them unread. A port check, which sends none, is an error.
+    /// Waits for the first bytes and peeks at them. A connection that closes without sending, such as a TCP
+    /// health check, is an error.
     pub async fn of(stream: &TcpStream) -> io::Result<Self> {
         const HANDSHAKE_RECORD: u8 = 0x16;
         let mut first = [0; 5];

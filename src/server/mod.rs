@@ -1,4 +1,4 @@
-//! Listening: accepting, TLS, HTTP/1 and HTTP/2, and the admin and webhook routes.
+//! The listening side: accepting connections, TLS, HTTP/1 and HTTP/2, and the admin and webhook ports.
 
 mod activity;
 pub mod admin;

@@ -1,4 +1,4 @@
-//! The PROXY protocol, versions 1 and 2: a load balancer's word on whom a connection is from.
+//! The PROXY protocol, versions 1 and 2, with which a load balancer reports the client's address.
 
 use std::{
     io,
@@ -9,7 +9,7 @@ use ppp::{v1, v2};
 use tokio::{io::AsyncReadExt, net::TcpStream};
 
 const LONGEST_LINE: usize = 107;
-/// Version 2 begins with this much, of which the last two bytes are the length of the rest.
+/// The size of version 2's fixed header, whose last two bytes are the length of the rest.
 const FIXED_BYTES: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
@@ -20,8 +20,8 @@ pub enum HeaderError {
     Malformed(String),
 }
 
-/// Reads a header and nothing after it. Gives the caller's address, or `None` if the sender speaks for itself, as a
-/// health check does.
+/// Reads a header and nothing beyond it. Returns the client's address, or `None` if the connection is the
+/// load balancer's own, such as a health check.
 pub(super) async fn read(stream: &mut TcpStream) -> Result<Option<SocketAddr>, HeaderError> {
     let mut header = vec![stream.read_u8().await?];
     if header == b"P" {
@@ -47,13 +47,13 @@ async fn read_line(stream: &mut TcpStream, line: &mut Vec<u8>) -> io::Result<()>
     Ok(())
 }
 
-/// Appends exactly `count` bytes. The buffer grows only as they come.
+/// Appends exactly `count` bytes. The buffer grows only as bytes arrive.
 async fn read_more(stream: &mut TcpStream, header: &mut Vec<u8>, count: usize) -> io::Result<()> {
     let read = stream.take(count as u64).read_to_end(header).await?;
     if read == count { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
 }
 
-/// The source that a whole `header` names.
+/// Returns the source address in a complete `header`.
 pub fn source_in(header: &[u8]) -> Result<Option<SocketAddr>, HeaderError> {
     let malformed = |error: &dyn std::error::Error| HeaderError::Malformed(error.to_string());
     if header.starts_with(b"P") {
@@ -72,7 +72,7 @@ pub fn source_in(header: &[u8]) -> Result<Option<SocketAddr>, HeaderError> {
             },
         );
     }
-    // After the command LOCAL the rest must be ignored, whatever family it claims.
+    // After the LOCAL command the rest of the header must be ignored, whatever address family it names.
     const LOCAL: u8 = 0x20;
     if header.strip_prefix(v2::PROTOCOL_PREFIX).is_some_and(|rest| rest.starts_with(&[LOCAL])) {
         return Ok(None);
@@ -84,8 +84,8 @@ pub fn source_in(header: &[u8]) -> Result<Option<SocketAddr>, HeaderError> {
     })
 }
 
-/// The `line` with its source in place of its destination, which is not used. As a second hop, nginx writes the caller's
-/// address beside its own, whatever their families.
+/// Returns `line` with the unused destination replaced by the source. As a second hop, nginx writes the
+/// client's address beside its own even if their families differ.
 fn with_one_family(line: &[u8]) -> Vec<u8> {
     let mut fields: Vec<_> = line.split(|&byte| byte == b' ').collect();
     if let [_, _, source, destination, _, _] = &mut fields[..]

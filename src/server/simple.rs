@@ -1,4 +1,4 @@
-//! What the admin port and the webhook have in common: few connections, HTTP/1, and small answers.
+//! The small HTTP/1 server that the admin port and the webhook share.
 
 use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -20,12 +20,13 @@ use super::listener::{Listener, Opening};
 use crate::budget::{Account, Admission, Budget, Charge, costs};
 
 const MAX_HEAD_BYTES: usize = 32 << 10;
-/// What a connection that has begun to speak may hold: a head or a TLS handshake, and one answer.
+/// The charge for a connection that has sent data. It covers a request head or a TLS handshake, and one
+/// response.
 const CONNECTION_BYTES: usize = 3 * MAX_HEAD_BYTES;
-/// How long the requests under way may take once `stop` is cancelled.
+/// How long the requests in flight may take after `stop` is cancelled.
 const CLOSING_TIME: Duration = Duration::from_secs(10);
 
-/// Spawns `serve` for each connection. After `stop`, returns once they have all finished.
+/// Spawns `serve` for each connection. After `stop` is cancelled, returns once all connections have finished.
 pub(super) async fn accept_until<F: Future<Output = ()> + Send + 'static>(
     listener: Listener,
     budget: &Arc<Budget>,
@@ -45,13 +46,14 @@ pub(super) async fn accept_until<F: Future<Output = ()> + Send + 'static>(
         });
         budget.keep_pace().await;
     }
-    // The next copy of the process may bind the same host port.
+    // The port is released early, because the next pod may need the same host port.
     drop(listener);
     connections.close();
     connections.wait().await;
 }
 
-/// Waits for the first byte, says whether it is TLS, and charges for the connection's buffers. A silent socket costs next to nothing.
+/// Waits for the first byte, and returns whether it starts TLS, together with the charge for the connection's
+/// buffers. A socket that sends nothing is not charged for buffers.
 pub(super) async fn await_speech(
     stream: &TcpStream,
     account: &Account,
@@ -61,7 +63,7 @@ pub(super) async fn await_speech(
     Ok((is_tls, account.charge(CONNECTION_BYTES)))
 }
 
-/// Answers one connection's requests, until it is idle for `patience` or `stop` is cancelled.
+/// Serves one connection's requests until the connection has been idle for `patience` or `stop` is cancelled.
 pub(super) async fn answer_requests<F: Future<Output = Response<Bytes>>>(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     patience: Duration,
@@ -72,7 +74,7 @@ pub(super) async fn answer_requests<F: Future<Output = Response<Bytes>>>(
         service_fn(|request| answer(request).map(|response| Ok::<_, Infallible>(response.map(Full::new))));
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(patience).max_buf_size(MAX_HEAD_BYTES);
-    // Some probes close their own half once they have asked.
+    // Some probes shut down their sending side after the request.
     http.half_close(true);
     let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(stream), service));
     match stop.run_until_cancelled(connection.as_mut()).await {

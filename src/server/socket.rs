@@ -1,4 +1,4 @@
-//! A caller's stream, as hyper sees it.
+//! The wrapper around a caller's stream through which hyper reads and writes.
 
 use std::{
     io,
@@ -12,8 +12,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
 use super::intake::Intake;
 
-/// A connection's stream. It shows its traffic to the [`Intake`], and holds `guards` for as long as the socket is
-/// open, also after an upgrade.
+/// A connection's stream. It reports its traffic to the [`Intake`], and keeps `guards` alive while the socket
+/// is open, even after an upgrade.
 pub(super) struct Socket<S, G> {
     stream: S,
     intake: Arc<Mutex<Intake>>,

@@ -2,7 +2,7 @@
 
 use crate::refusal::{Reason, Refusal};
 
-/// Why a request over HTTP/2 was reset. h2 does not say which it was.
+/// Returns the refusal for an HTTP/2 request that h2 has reset. h2 does not report which problem it found.
 pub(super) fn malformed_http2() -> Refusal {
     Refusal::new(
         Reason::BadRequest,
@@ -10,7 +10,7 @@ pub(super) fn malformed_http2() -> Refusal {
     )
 }
 
-/// A whole HTTP/1 response, after which the connection closes.
+/// Encodes a refusal as a complete HTTP/1 response that closes the connection.
 pub(super) fn closing_http1(refusal: &Refusal) -> Vec<u8> {
     let (head, body) = refusal.to_response().into_parts();
     let mut response = format!("HTTP/1.1 {}\r\n", head.status).into_bytes();

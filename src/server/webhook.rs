@@ -1,4 +1,4 @@
-//! kube-api-auth's protocol: the apiserver asks, by `TokenReview`, who a token belongs to.
+//! The token webhook, which answers the apiserver's `TokenReview`s as Rancher's kube-api-auth does.
 
 use std::{
     net::SocketAddr,
@@ -33,8 +33,8 @@ const VERSIONS: [&str; 2] = ["authentication.k8s.io/v1beta1", "authentication.k8
 pub const WEBHOOK_CAPACITY: Capacity = Capacity { connections: 4096, streams: 0, bytes: 256 << 20 };
 const MAX_BODY_BYTES: usize = 1 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long a connection may be idle: above the apiserver's 90 s, so that it never sends a review down one
-/// that is closing.
+/// How long a connection may be idle. This is longer than the apiserver's 90 s, so that the apiserver never
+/// sends a review on a closing connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Webhook {
@@ -44,7 +44,7 @@ pub struct Webhook {
 }
 
 impl Webhook {
-    /// Serves until `stop`, and then until the reviews under way are answered.
+    /// Serves until `stop` is cancelled and the reviews in flight have been answered.
     pub async fn serve(self: Arc<Self>, listener: Listener, stop: &CancellationToken) {
         let serve = |stream, source, account| {
             let webhook = self.clone();
@@ -90,7 +90,8 @@ impl Webhook {
                 let (version, token) = read_review(request.into_body(), &mut held).await?;
                 let status = self.judge(token.expose_secret(), source).await?;
                 if status["authenticated"] == true {
-                    // Whoever brings a good token is no stranger, and so outlasts a flood of them.
+                    // A client that has presented a valid token counts as authenticated, so a flood of
+                    // connections does not evict it.
                     account.log_in(|| Holder::Address(source.ip()))?;
                 }
                 let review = json!({"apiVersion": version, "kind": "TokenReview", "status": status});
@@ -104,8 +105,8 @@ impl Webhook {
         }
     }
 
-    /// A review's `status`. A bad token is an answer, and only our own trouble an error: the apiserver reports any status but
-    /// 200 as an outage of the webhook.
+    /// Returns the `status` of a review. A bad token is a normal result. Only the webhook's own failure is an
+    /// error, because the apiserver treats any status except 200 as an outage.
     async fn judge(&self, token: &str, source: SocketAddr) -> Result<Value, Refusal> {
         let now = Now::read();
         let credential = self.authenticator.authenticate(Some(token), None, now).await;
@@ -114,7 +115,8 @@ impl Webhook {
                 self.metrics.authenticated(caller.credential().counted_kind());
                 Ok(json!({"authenticated": true, "user": caller.credential().user_info()}))
             }
-            // The apiserver shows us every token that its other authenticators did not know.
+            // The apiserver sends every token that its other authenticators did not recognize, so this case
+            // is not logged.
             Err(refusal) if refusal.reason == Reason::ForeignToken => Ok(json!({"authenticated": false})),
             Err(refusal)
                 if refusal.reason.status() == StatusCode::UNAUTHORIZED
@@ -152,14 +154,14 @@ async fn read_review(body: Incoming, held: &mut Charge) -> Result<(&'static str,
 }
 
 async fn read_body(mut body: Incoming, held: &mut Charge) -> Result<Vec<u8>, Refusal> {
-    // Copied piece by piece: each would otherwise keep its whole read buffer alive.
+    // Each chunk is copied, because it would otherwise keep its whole read buffer allocated.
     let mut whole = Vec::new();
     while let Some(frame) = body.frame().await {
         whole.extend_from_slice(&frame.map_err(|_| Refusal::cut_short())?.into_data().unwrap_or_default());
         if whole.len() > MAX_BODY_BYTES {
             return Err(Refusal::new(Reason::BodyTooLarge, "a TokenReview may be at most 1 MiB"));
         }
-        // The token is copied out of it.
+        // The charge includes the copy of the token that parsing makes.
         held.resize(whole.capacity() + whole.len());
     }
     Ok(whole)

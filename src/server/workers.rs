@@ -1,7 +1,7 @@
-//! The threads that serve callers.
+//! The worker threads that serve callers.
 //!
-//! Each has its own single-threaded runtime and its own connections to the apiserver, so a request
-//! is read, checked, forwarded and answered without ever waking another thread.
+//! Each thread has its own single-threaded runtime and its own connections to the apiserver, so a request is
+//! read, checked, forwarded and answered without waking another thread.
 
 use std::{
     io,
@@ -33,7 +33,7 @@ pub enum StartError {
 struct Thread {
     runtime: runtime::Handle,
     worker: Arc<Worker>,
-    /// Counts sockets, so a tunnel stays in it after hyper has let go.
+    /// The thread's open sockets. A tunnel is counted even after hyper has released it.
     connections: TaskTracker,
 }
 
@@ -59,12 +59,13 @@ impl Server {
         Ok(server.clone())
     }
 
-    /// Goes on serving, but has HTTP/1 clients reconnect after each request, and so move elsewhere.
+    /// Keeps serving, but closes HTTP/1 connections after each request so that their clients move to another
+    /// replica.
     pub fn announce_shutdown(&self) {
         self.shutdown.is_announced.store(true, Relaxed);
     }
 
-    /// Stops accepting, and returns when the last request and tunnel have finished.
+    /// Stops accepting connections, and returns when the last request and tunnel have finished.
     pub async fn drain(&self) {
         self.shutdown.draining.cancel();
         for thread in &self.threads {

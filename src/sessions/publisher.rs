@@ -1,10 +1,6 @@
 //! The background task that keeps the `AceSession` objects in step with this replica's open sessions.
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use http::StatusCode;
@@ -12,7 +8,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::{
     sync::watch,
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 use tracing::warn;

@@ -54,10 +54,4 @@ impl Sink for SessionTable {
             None => drop(self.records.lock().remove(name)),
         }
     }
-
-    fn clear(&self) {
-        self.records.lock().clear();
-    }
-
-    fn failed(&self, _: &ApiError) {}
 }

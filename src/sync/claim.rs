@@ -8,7 +8,8 @@ impl Downstream {
         let id = || clusters.id.clone();
         let namespace = || clusters.downstream.namespace.clone();
         if let Some(other) = self.other_label() {
-            // kubectl refuses a kind that the cluster does not have.
+            // kubectl fails on a kind that the cluster does not have, so the suggested command names these
+            // kinds only if they exist.
             let has_directory = self.people.len() + self.access.len() > 0;
             let more_kinds = if has_directory { ",aceusers,aceaccesses" } else { "" };
             return Some(WrongCluster::Labelled {
@@ -22,7 +23,8 @@ impl Downstream {
         Some(WrongCluster::Mirrored { id: id(), other, namespace: namespace(), token })
     }
 
-    /// Whether `key` may be worked on: it is ours already, or new work may be taken on.
+    /// Returns whether `key` may be reconciled: either `sync` already manages its objects, or the cluster's
+    /// id has been checked.
     pub fn may_claim(&self, key: &Key, clusters: &Clusters) -> bool {
         let is_claimed = match key {
             Key::Token(name) => self.tokens.is_ours(name) || self.secrets.is_ours(name),
@@ -34,12 +36,12 @@ impl Downstream {
         is_claimed || self.is_plausible(clusters)
     }
 
-    /// Whether a search has found nothing against the id.
+    /// Returns whether the search for a shared token has run and nothing contradicts the cluster's id.
     pub fn is_plausible(&self, clusters: &Clusters) -> bool {
         self.evidence.verdict() != Verdict::NotSearched && self.wrong_cluster(clusters).is_none()
     }
 
-    /// The id of another cluster, if a copy is labelled with one.
+    /// Returns the id of another cluster, if a mirrored object is labelled with one.
     fn other_label(&self) -> Option<&str> {
         let labels = [
             self.tokens.other_cluster(),

@@ -1,4 +1,4 @@
-//! The two apiservers: reading from them, and making one write.
+//! The clients for the management cluster and one downstream cluster.
 
 use std::sync::Arc;
 
@@ -6,8 +6,9 @@ use http::StatusCode;
 use parking_lot::RwLock;
 
 use super::{
+    cluster_state::ClusterState,
     collection::{Collection, Side},
-    error::SyncError,
+    error::{Outcome, SyncError},
     management::{Management, Remit},
     metrics::{Operation, SyncCounters},
     quota::MemoryQuota,
@@ -18,44 +19,47 @@ use super::{
 };
 use crate::{
     k8s::{Api, Client, SizeLimit},
-    rancher::{ClusterId, SYNC, Switch, ace::AceApi},
+    rancher::{ClusterId, SYNC, ace::AceApi},
 };
 
-/// Rancher's cluster, and one downstream cluster.
+/// Rancher's management cluster and one downstream cluster.
 #[derive(Clone)]
 pub struct Clusters {
     pub management: Management,
     pub downstream: AceApi,
     pub id: ClusterId,
     pub(super) counters: Arc<SyncCounters>,
-    /// `None` where the process serves no other cluster.
+    /// The memory limit for the downstream objects, or `None` if the process serves only this cluster.
     pub(super) quota: Option<Arc<MemoryQuota>>,
 }
 
 impl Clusters {
-    /// The clusters of a process that is concerned with no other.
+    /// Creates the pair for a process that serves only this cluster.
     pub fn new(management: Client, downstream: AceApi, id: ClusterId) -> Self {
         let management = Management::new(management, Remit::One(id.clone()));
         Self { counters: management.counters.clone(), management, downstream, id, quota: None }
     }
 
-    /// The same clusters, with downstream connections that close when it is dropped.
+    /// Returns the same clusters with their own downstream connections, which close when the result is
+    /// dropped.
     pub(super) fn on_own_connections(&self) -> Self {
         let client = self.downstream.client.with_own_connections();
         Self { downstream: AceApi { client, ..self.downstream.clone() }, ..self.clone() }
     }
 
-    /// Reads the ACE switch. `None` if Rancher has no such cluster.
-    pub async fn switch(&self) -> Result<Option<Switch>, SyncError> {
-        Ok(self.get(self.id.as_str()).await?.map(|switch| *switch))
+    /// Reads from Rancher whether the cluster is served.
+    pub async fn state(&self, always: bool) -> Result<ClusterState, SyncError> {
+        ClusterState::read(&self.management, &self.id, always).await
     }
 
-    /// Lists both clusters once, and looks for evidence. With ACE off, Rancher is listed only for that.
-    pub(super) async fn list_both(&self, on: bool) -> Result<Sides, SyncError> {
-        // Downstream first, so that a token that is mirrored meanwhile never looks revoked.
+    /// Lists both clusters once, and searches for a shared token. With ACE off, Rancher is listed only for
+    /// that search.
+    pub(super) async fn list_both(&self, on: bool, omits_directory: bool) -> Result<Sides, SyncError> {
+        // The downstream cluster is listed first, so that a token that is mirrored in between never looks
+        // revoked.
         let downstream = Downstream::list(self).await?;
         let rancher = if on {
-            RancherView::list(self).await?
+            RancherView::list(self, omits_directory).await?
         } else if downstream.tokens.iter().any(|(_, copy)| copy.meta.is_only_ranchers()) {
             RancherView::list_tokens(self).await?
         } else {
@@ -66,34 +70,36 @@ impl Clusters {
         Ok(sides)
     }
 
-    /// Lists the downstream cluster once, beside what is already known of `rancher`, and looks for evidence.
+    /// Lists the downstream cluster once, pairs it with the existing view of `rancher`, and searches for a
+    /// shared token.
     pub(super) async fn list_beside(&self, rancher: &Arc<RwLock<RancherView>>) -> Result<Sides, SyncError> {
         let sides = Sides::new(&self.id, rancher.clone(), Downstream::list(self).await?);
         self.seek_evidence(&sides).await?;
         Ok(sides)
     }
 
-    /// Searches once. If that outlasts a move to another cluster, it ends up in evidence that is no longer used.
-    pub(super) async fn seek_evidence(&self, sides: &Sides) -> Result<(), SyncError> {
+    /// Searches once for a shared token, and returns the number of candidates. If the route changes meanwhile, the
+    /// result is stored in a search that is no longer in use.
+    pub(super) async fn seek_evidence(&self, sides: &Sides) -> Result<usize, SyncError> {
         let evidence = sides.downstream.read().evidence.clone();
         evidence.forget_all_but(|token| sides.downstream.read().tokens.get(token).is_some());
         let witnesses = sides.view().witnesses();
-        evidence.search(self, &self.id, witnesses).await
+        let count = witnesses.len();
+        evidence.search(self, &self.id, witnesses).await.map(|()| count)
     }
 
-    /// Takes a step, and says whether that wrote anything.
-    pub(super) async fn write(&self, step: &Step) -> Result<bool, SyncError> {
+    /// Performs a step, and returns whether it wrote anything.
+    pub(super) async fn write(&self, step: &Step) -> Result<Outcome<bool>, SyncError> {
         let side = step.collection.side();
         match step.take(&self.api(step.collection), &self.id).await {
-            Ok(false) => Ok(false),
-            Ok(true) => {
-                self.counters.wrote(side, step.verb);
-                Ok(true)
+            Ok(wrote) => {
+                if wrote {
+                    self.counters.wrote(side, step.verb);
+                }
+                Ok(Outcome::Done(wrote))
             }
-            Err(error) if error.is(StatusCode::CONFLICT) => Err(SyncError::Outdated),
-            Err(error) if error.is(StatusCode::NOT_FOUND) && step.verb != Verb::Create => {
-                Err(SyncError::Outdated)
-            }
+            Err(error) if error.is(StatusCode::CONFLICT) => Ok(Outcome::Stale),
+            Err(error) if error.is(StatusCode::NOT_FOUND) && step.verb != Verb::Create => Ok(Outcome::Stale),
             Err(error) => {
                 self.counters.failed(side, Operation::Write);
                 Err(SyncError::Write(step.to_string(), error))

@@ -1,4 +1,4 @@
-//! The collections that are read, on either side.
+//! The collections that `sync` reads in either cluster.
 
 use std::fmt;
 
@@ -70,7 +70,8 @@ impl Collection {
         }
     }
 
-    /// Whether only the directory depends on it. Nothing that goes wrong with it makes `sync` unready.
+    /// Returns whether only the directory depends on the collection. A failure to read such a collection does
+    /// not make `sync` unready.
     pub fn is_of_directory(self) -> bool {
         matches!(
             self,
@@ -83,29 +84,9 @@ impl Collection {
         )
     }
 
-    /// Whether `error` only says that this is not to be had, and `sync` can do without it.
-    pub fn is_withheld_by(self, error: &ApiError) -> bool {
-        let is_absent =
-            (self.is_of_directory() || self == Self::Providers) && error.is(StatusCode::NOT_FOUND);
-        self.cost_if_withheld().is_some() && (error.is(StatusCode::FORBIDDEN) || is_absent)
-    }
-
-    /// What is lost if it may not be read, for one that `sync` can do without. Older charts grant no right on these.
-    pub fn cost_if_withheld(self) -> Option<&'static str> {
-        match self {
-            Self::MaxAge => Some("using a token will not have Rancher refresh its user's groups"),
-            Self::Version => Some(
-                "new hashes go both in the token and in a Secret, and no token is repaired for a kube-api-auth that reads only the first",
-            ),
-            Self::Providers => Some(
-                "the tokens of an auth provider that is disabled go on working, and the directory for sign-in gains nobody",
-            ),
-            Self::People | Self::Access => Some("the directory for sign-in is not mirrored"),
-            _ if self.is_of_directory() => {
-                Some("the directory for sign-in gains nobody, and follows no change of role or access mode")
-            }
-            _ => None,
-        }
+    /// Returns whether `error` only means that the cluster does not have this optional resource.
+    pub fn is_absent(self, error: &ApiError) -> bool {
+        (self.is_of_directory() || self == Self::Providers) && error.is(StatusCode::NOT_FOUND)
     }
 
     pub fn resource(self) -> Resource {

@@ -1,4 +1,4 @@
-//! `sync` for one cluster, as it runs for ever: one mirror for each position of the switch.
+//! The long-running `sync` for a single cluster, which starts a new mirror whenever the cluster's state changes.
 
 use std::{future::pending, sync::Arc};
 
@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use tracing::{info, warn};
 
 use super::{
+    cluster_state::ClusterState,
     clusters::Clusters,
     error::SyncError,
     feed::RancherFeed,
@@ -15,14 +16,7 @@ use super::{
 };
 use crate::telemetry::{Health, Scrape};
 
-#[derive(Clone, Copy, PartialEq)]
-enum Position {
-    On,
-    Off,
-    /// Counts as off: no revocation will come from a cluster that Rancher does not have.
-    NoCluster,
-}
-
+/// The controller of `sync --cluster-id`.
 pub struct Controller {
     clusters: Clusters,
     options: MirrorOptions,
@@ -36,34 +30,27 @@ impl Controller {
         Self { clusters, options, rancher, mirror: Mutex::default() }
     }
 
-    /// Mirrors for ever. It may be dropped at any point: the next start takes up whatever was left half done.
+    /// Mirrors until the future is dropped. Dropping it is safe at any point, because the next start
+    /// completes any unfinished work.
     pub async fn run(&self) {
         let switch = async {
-            if !self.options.always {
+            if ClusterState::depends_on_rancher(&self.clusters.management, self.options.always) {
                 self.rancher.follow_clusters().await;
             }
         };
-        // Rancher is followed while ACE is off too, so that switching on does not wait for its lists.
-        tokio::join!(switch, self.rancher.follow_sources(), self.obey_switch());
+        // Rancher is also watched while ACE is off, so that switching ACE on does not wait for a list.
+        tokio::join!(switch, self.rancher.follow_sources(), self.run_mirrors());
     }
 
-    /// Where the switch stands; `None` until the `Cluster` has been read.
-    fn position(&self) -> Option<Position> {
-        if self.options.always {
-            return Some(Position::On);
-        }
-        let clusters = &self.rancher.view.read().clusters;
-        clusters.is_listed().then(|| match clusters.get(self.clusters.id.as_str()) {
-            Some(switch) if switch.wants_mirror() => Position::On,
-            Some(_) => Position::Off,
-            None => Position::NoCluster,
-        })
+    fn state(&self) -> Option<ClusterState> {
+        let Clusters { management, id, .. } = &self.clusters;
+        ClusterState::in_view(management, &self.rancher.view.read(), id, self.options.always)
     }
 
-    async fn obey_switch(&self) {
+    async fn run_mirrors(&self) {
         loop {
-            let position = self.position();
-            let mirror = position.map(|position| self.start_mirror(position));
+            let state = self.state();
+            let mirror = state.map(|state| self.start_mirror(state));
             self.mirror.lock().clone_from(&mirror);
             let mirroring = async {
                 match mirror {
@@ -73,29 +60,22 @@ impl Controller {
             };
             tokio::select! {
                 biased;
-                () = self.rancher.until(|| self.position() != position) => {}
+                () = self.rancher.until(|| self.state() != state) => {}
                 () = mirroring => {}
             }
         }
     }
 
-    fn start_mirror(&self, position: Position) -> Arc<Mirror> {
+    fn start_mirror(&self, state: ClusterState) -> Arc<Mirror> {
         let cluster = &self.clusters.id;
-        let always = self.options.always;
-        match position {
-            Position::On => info!(%cluster, always, "ACE is on: mirroring"),
-            Position::Off => info!(%cluster, "ACE is off: removing whatever was mirrored"),
-            Position::NoCluster => {
+        match state {
+            ClusterState::Served => info!(%cluster, always = self.options.always, "ACE is on: mirroring"),
+            ClusterState::Gone => {
                 warn!("{}; removing whatever was mirrored", SyncError::NoCluster(cluster.clone()))
             }
+            _ => info!(%cluster, "ACE is off: removing whatever was mirrored"),
         }
-        Arc::new(Mirror::new(
-            self.clusters.clone(),
-            self.rancher.clone(),
-            position == Position::On,
-            always,
-            None,
-        ))
+        Arc::new(Mirror::new(self.clusters.clone(), self.rancher.clone(), state, self.options.clone(), None))
     }
 }
 
@@ -104,7 +84,7 @@ impl Health for Controller {
         let mirror = self.mirror.lock().clone();
         let mut errors = self.rancher.followed.problems();
         errors.extend(mirror.iter().flat_map(|mirror| mirror.problems()));
-        if self.position() == Some(Position::NoCluster) {
+        if self.state() == Some(ClusterState::Gone) {
             errors.push(SyncError::NoCluster(self.clusters.id.clone()));
         }
         if errors.is_empty() && mirror.is_none_or(|mirror| !mirror.is_listed()) {
@@ -115,7 +95,7 @@ impl Health for Controller {
 
     fn export(&self, scrape: &mut Scrape) {
         let reading = match &*self.mirror.lock() {
-            Some(mirror) => mirror.reading(&self.options.allow_reserved),
+            Some(mirror) => mirror.reading(),
             None => Reading { management_age: self.rancher.followed.age(), ..Reading::default() },
         };
         Reading::export(scrape, &[reading]);

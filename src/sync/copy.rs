@@ -1,4 +1,4 @@
-//! What is kept of the downstream cluster's objects, and who they belong to.
+//! The cached form of the downstream cluster's objects, and the writer that manages each.
 
 use std::sync::Arc;
 
@@ -7,35 +7,38 @@ use jiff::Timestamp;
 use crate::{
     k8s::Object,
     rancher::{
-        CLUSTER_LABEL, ClusterId, MANAGED_BY, SYNC, TOKEN_CREATE, Validity,
+        ALWAYS, CLUSTER_LABEL, ClusterId, MANAGED_BY, SYNC, TOKEN_CREATE, Validity,
         ace::{Debounce, Token, TokenSecret, User, UserFields},
         is_from_rancher,
     },
     util::clock::parse_time,
 };
 
-/// An annotation on a token that Rancher's mirror wrote, and that `sync` adopted but could not have written.
+/// The annotation on a token that Rancher's mirror wrote, and that `sync` adopted but could not have written
+/// itself.
 pub const KEPT: &str = "ace-proxy/kept";
+/// The value of the label `managed-by` on a registration.
+pub const REGISTRATION: &str = "ace-proxy-fleet";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Owner {
-    /// `sync`, for this cluster id.
+    /// `sync` manages the object for this cluster id.
     Sync,
-    /// It has no label, as Rancher's own objects have none.
+    /// The object has no `managed-by` label, like the objects that Rancher's mirror writes.
     Nobody,
     TokenCreate,
     Other,
 }
 
-/// What every write depends on.
+/// The metadata that every write depends on.
 #[derive(Debug, PartialEq)]
 pub struct Meta {
     pub version: Box<str>,
     pub owner: Owner,
     pub is_terminating: bool,
-    /// It bears the label of Rancher's mirror, and perhaps ours too.
+    /// Whether the object has the label of Rancher's mirror. It may have `sync`'s labels too.
     pub is_from_rancher: bool,
-    /// The id that `sync` mirrored it for, if that is not ours.
+    /// The id that `sync` mirrored the object for, if that is a different cluster's id.
     pub other_cluster: Option<Box<str>>,
 }
 
@@ -59,7 +62,7 @@ impl Meta {
         }
     }
 
-    /// Whether Rancher's mirror wrote it, and `sync` has not adopted it.
+    /// Returns whether Rancher's mirror wrote the object and `sync` has not adopted it.
     pub fn is_only_ranchers(&self) -> bool {
         self.is_from_rancher && self.owner == Owner::Nobody
     }
@@ -71,7 +74,7 @@ pub struct TokenCopy {
     pub meta: Meta,
     pub token: Arc<Token>,
     pub last_used: Option<Timestamp>,
-    /// It bears [`KEPT`].
+    /// Whether the token has the annotation [`KEPT`].
     pub is_kept: bool,
 }
 
@@ -85,7 +88,7 @@ impl TokenCopy {
         })
     }
 
-    /// Whether it says what `validity` says.
+    /// Returns whether the token has the user, enabled flag and expiry of `validity`.
     pub fn agrees_with(&self, validity: &Validity) -> bool {
         let token = &self.token;
         token.defect.is_none()
@@ -100,11 +103,18 @@ impl TokenCopy {
 pub struct SecretCopy {
     pub meta: Meta,
     pub secret: Arc<TokenSecret>,
+    /// If the Secret is a registration, whether its installation has `--always`.
+    pub registered_with_always: Option<bool>,
 }
 
 impl SecretCopy {
     pub fn decode(object: &Object, id: &ClusterId) -> Self {
-        Self { meta: Meta::decode(object, id), secret: Arc::new(TokenSecret::decode(object)) }
+        let is_registration = object.label(MANAGED_BY) == Some(REGISTRATION);
+        Self {
+            meta: Meta::decode(object, id),
+            secret: Arc::new(TokenSecret::decode(object)),
+            registered_with_always: is_registration.then(|| object.label(ALWAYS) == Some("true")),
+        }
     }
 }
 
@@ -114,7 +124,7 @@ pub struct UserCopy {
     pub meta: Meta,
     pub created: Option<Timestamp>,
     pub user: Arc<User>,
-    /// As JSON, which takes far less room than parsed values.
+    /// The fields as JSON, which takes far less memory than parsed values.
     fields: Box<str>,
 }
 
@@ -156,6 +166,6 @@ impl SettingCopy {
 #[derive(PartialEq)]
 pub struct DirectoryCopy<T> {
     pub meta: Meta,
-    /// `None` if it is damaged, or being deleted.
+    /// The decoded content, or `None` if the object is malformed or terminating.
     pub spec: Option<T>,
 }

@@ -1,9 +1,10 @@
-//! Evidence that the downstream cluster is this Rancher's cluster of this id.
+//! Verifying that the downstream cluster is the one that this Rancher knows under this id.
 //!
-//! A token that Rancher's mirror wrote and that Rancher lacks was revoked; unless the id or the Rancher is
-//! the wrong one, and then every token looks like that. So such a copy is deleted or rekeyed only once
-//! another has been found that Rancher does have: for this id, of the same user, with the same secret.
-//! What `sync` created is no evidence, as it would have created that in any cluster.
+//! A token that Rancher's mirror wrote and that Rancher lacks has been revoked, unless `sync` was given the
+//! wrong id or the wrong Rancher, in which case every token looks revoked. Such a copy is therefore deleted
+//! or given a new hash only after a *shared token* has been found: one that Rancher's mirror wrote, and that
+//! Rancher has for this id with the same user and secret. A token that `sync` created does not count, because
+//! `sync` would have created it in any cluster.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -15,10 +16,10 @@ use crate::{
     rancher::{ClusterId, Hash, PlainSecret, RancherToken, Scope, TokenKind},
 };
 
-/// The most tokens that one search asks Rancher about.
+/// The maximum number of tokens that one search looks up in Rancher.
 pub const MAX_WITNESSES: usize = 500;
 
-/// A token that Rancher's mirror wrote downstream.
+/// A token that Rancher's mirror wrote downstream, and that may be shared with Rancher.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Witness {
     pub name: Box<str>,
@@ -34,13 +35,14 @@ pub enum Verdict {
     Found,
 }
 
-/// What is known for one list of the downstream tokens.
+/// The state of the search for a shared token, for one list of the downstream tokens.
 #[derive(Default)]
 pub struct Evidence {
     verdict: Mutex<Verdict>,
-    /// Rancher makes a token before its mirror copies it, so one that it did not share it never will.
+    /// The candidates that Rancher does not share. Rancher creates a token before its mirror copies it, so
+    /// they never need to be checked again.
     dismissed: Mutex<HashSet<Witness>>,
-    /// The witnesses that Rancher has for another cluster, with its id.
+    /// The candidates that Rancher has for another cluster, each with that cluster's id.
     of_others: Mutex<Vec<(Box<str>, Box<str>)>>,
 }
 
@@ -53,20 +55,21 @@ impl Evidence {
         self.dismissed.lock().contains(witness)
     }
 
-    /// Forgets the tokens that are no longer downstream, so that a cluster cannot fill memory by replacing them.
+    /// Forgets the tokens that are no longer downstream, so that a cluster cannot fill memory by replacing
+    /// its tokens.
     pub fn forget_all_but(&self, is_downstream: impl Fn(&str) -> bool) {
         self.dismissed.lock().retain(|witness| is_downstream(&witness.name));
     }
 
-    /// A token that Rancher has for another cluster and that `is_downstream` still, with that cluster's id.
-    /// A token in common outweighs it: the cluster was then imported anew.
+    /// Returns a token that Rancher has for another cluster and that is still downstream, with that cluster's
+    /// id. A shared token overrides this, because it shows that the cluster was imported again.
     pub fn token_of_another(&self, is_downstream: impl Fn(&str) -> bool) -> Option<(Box<str>, Box<str>)> {
         let mut of_others = self.of_others.lock();
         while of_others.pop_if(|(token, _)| !is_downstream(token)).is_some() {}
         of_others.last().filter(|_| self.verdict() != Verdict::Found).cloned()
     }
 
-    /// Asks Rancher about each witness, until it shares one.
+    /// Looks up each candidate in Rancher until a shared token is found.
     pub async fn search(
         &self,
         reader: &impl Reader,
@@ -103,7 +106,7 @@ impl Evidence {
         Ok(false)
     }
 
-    /// Evidence that allows nothing of Rancher's to be deleted.
+    /// Returns a result without a shared token, under which nothing that Rancher's mirror wrote is deleted.
     pub fn withheld() -> Self {
         Self { verdict: Mutex::new(Verdict::NotFound), ..Self::default() }
     }
@@ -114,7 +117,7 @@ impl Evidence {
     }
 }
 
-/// Whether Rancher's `object` is the witness, for cluster `id`.
+/// Returns whether Rancher's `object` is the same token as the candidate, for cluster `id`.
 async fn is_shared(kind: TokenKind, object: &Object, id: &ClusterId, witness: &Witness) -> bool {
     let grant =
         RancherToken::decode_even_if_deleted(kind, object, Some(id)).and_then(|token| token.grant.ok());

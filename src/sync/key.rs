@@ -1,8 +1,9 @@
-//! What is reconciled as one.
+//! The unit of reconciliation.
 
 use std::fmt;
 
-/// Keys are worked on in this order. Users go before tokens, so that a new token finds its user in place.
+/// A set of objects that are reconciled together. Keys are processed in this order, so that a new token finds
+/// its user in place.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Key {
     /// The directory's rules.

@@ -1,11 +1,8 @@
-//! Rancher's own cluster.
+//! The client for Rancher's management cluster.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
-use tokio::sync::Mutex;
+use tokio::{sync::Mutex, time::Instant};
 
 use super::{
     collection::Collection, error::SyncError, metrics::SyncCounters, reader::Reader, view::Memberships,
@@ -19,20 +16,20 @@ use crate::{
     util::names::is_dns_subdomain,
 };
 
-/// How long one list of the memberships serves, so that many repairs do not each ask for their own.
+/// How long one list of the memberships is reused, so that many repairs do not each need their own list.
 const MEMBERSHIPS_SERVE: Duration = Duration::from_secs(1);
 
-/// Which of Rancher's clusters a process is concerned with.
+/// The clusters that a process is responsible for.
 #[derive(Clone)]
 pub enum Remit {
     One(ClusterId),
-    /// All of them, of which it serves those that the label selector matches.
+    /// All clusters, of which the process serves those that the label selector matches.
     Fleet {
         selector: Option<Arc<str>>,
     },
 }
 
-/// A list of the memberships, and when it stops serving.
+/// A list of the memberships, and the time until which it may be reused.
 type RecentList = Option<(Arc<Memberships>, Instant)>;
 
 #[derive(Clone)]
@@ -55,7 +52,8 @@ impl Management {
         }
     }
 
-    /// The memberships, by a list that is at most a moment old. No single read can show that a binding does not exist.
+    /// Returns a list of the memberships that is at most a moment old. A list is needed because no GET can
+    /// show that a binding does not exist.
     pub(super) async fn recent_memberships(&self) -> Result<Arc<Memberships>, SyncError> {
         let mut recent = self.recent.lock().await;
         if let Some((memberships, _)) = recent.as_ref().filter(|(_, until)| Instant::now() < *until) {
@@ -63,12 +61,13 @@ impl Management {
         }
         let began = Instant::now();
         let memberships = Arc::new(Memberships::list(self).await?);
-        // A long list serves longer, so that Rancher's apiserver is never kept busy with them.
+        // A slow list is reused for longer, so that these lists never keep Rancher's apiserver busy.
         *recent = Some((memberships.clone(), Instant::now() + MEMBERSHIPS_SERVE.max(began.elapsed() * 4)));
         Ok(memberships)
     }
 
-    /// Reads whether an auth provider is disabled or missing. It lists by name, which needs no permission to `get`.
+    /// Reads whether an auth provider is disabled or missing. This lists by name, which needs no permission
+    /// to `get`.
     pub(super) async fn is_provider_disabled(&self, name: &str) -> Result<bool, SyncError> {
         if !is_dns_subdomain(name) {
             return Ok(true);
@@ -78,7 +77,7 @@ impl Management {
         Ok(found.first().and_then(AuthProvider::decode).is_none())
     }
 
-    /// The scope of each token of this name, whichever cluster it is for.
+    /// Returns the scope of each token with this name, for whichever cluster.
     pub async fn scopes(&self, name: &str) -> Result<Vec<Scope>, SyncError> {
         let mut scopes = Vec::new();
         for kind in [TokenKind::Classic, TokenKind::Ext] {

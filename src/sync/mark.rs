@@ -1,4 +1,5 @@
-//! The mark by which a proxy tells a directory that is kept current from one that was abandoned.
+//! The timestamp on the directory, with which a proxy distinguishes a current directory from an abandoned
+//! one.
 
 use jiff::{SignedDuration, Timestamp};
 
@@ -7,8 +8,8 @@ use crate::rancher::directory::{ACCESS_NAME, Access};
 
 const RENEWAL_INTERVAL: SignedDuration = SignedDuration::from_hours(24);
 
-/// The write that renews the mark, if that is due and all sources of the directory can be read. The caller must have
-/// seen that the view is current, and that no write to the directory is failing.
+/// Returns the write that renews the timestamp, if renewal is due and all sources of the directory have been
+/// listed. The caller must check that the view is current and that no write to the directory is failing.
 pub(super) fn renewal(view: &View, on: bool) -> Option<Step> {
     let is_followed = view.wants_directory(on)
         && view.rancher.memberships.is_available()

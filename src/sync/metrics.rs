@@ -1,4 +1,4 @@
-//! What `sync` counts, and how each cluster stands.
+//! The metrics of `sync`.
 
 use std::{
     collections::BTreeMap,
@@ -22,9 +22,9 @@ pub enum Operation {
 
 #[derive(Default)]
 pub struct SyncCounters {
-    /// By side, and then by verb.
+    /// The successful writes, indexed by side and then by verb.
     writes: [[AtomicU64; Verb::ALL.len()]; 2],
-    /// By side, and then by operation.
+    /// The failed requests, indexed by side and then by operation.
     errors: [[AtomicU64; 2]; 2],
 }
 
@@ -44,7 +44,7 @@ impl SyncCounters {
         for (id, counters) in all {
             for side in SIDES {
                 let labels = labels(*id).and("side", side.label());
-                // Rancher's objects are only ever updated.
+                // `sync` only ever updates Rancher's objects.
                 for verb in
                     Verb::ALL.into_iter().filter(|verb| side == Side::Downstream || *verb == Verb::Update)
                 {
@@ -62,10 +62,10 @@ impl SyncCounters {
     }
 }
 
-/// How one cluster's mirror stands.
+/// The gauges of one cluster's mirror.
 #[derive(Default)]
 pub struct Reading {
-    /// `None` where the process serves no other cluster.
+    /// The cluster's id, or `None` if the process serves only this cluster.
     pub cluster: Option<ClusterId>,
     pub is_on: bool,
     pub active: i64,

@@ -1,4 +1,4 @@
-//! Mirroring into one cluster, for one position of its switch.
+//! The long-running mirror into one cluster, which lasts as long as the cluster's state stays the same.
 
 use std::{sync::Arc, time::Duration};
 
@@ -10,6 +10,7 @@ use tokio::{
 use tracing::{debug, error, warn};
 
 use super::{
+    cluster_state::ClusterState,
     clusters::Clusters,
     error::SyncError,
     evidence::Verdict,
@@ -17,63 +18,69 @@ use super::{
     key::Key,
     mark,
     metrics::Reading,
+    options::MirrorOptions,
     plan::Facts,
     queue::Work,
     reconcile::Ledger,
+    registration::Registration,
     skip::UNPROVEN,
-    view::View,
+    step::Step,
+    view::{Downstream, View},
     writer::{CONCURRENCY, Writer},
     wrong_cluster::WrongCluster,
 };
 use crate::k8s::USUAL_WATCH;
 
-/// How often evidence is looked for while there is none.
+/// The shortest time between two searches for a shared token.
 const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
 /// How often a wrong cluster id is logged.
 const REMINDER_INTERVAL: Duration = Duration::from_secs(300);
-/// How often the age of the directory's mark is looked at while nothing changes.
+/// How often the age of the directory's timestamp is checked while nothing changes.
 const MARK_CHECK_INTERVAL: Duration = Duration::from_hours(1);
-/// How long to wait before each attempt to renew the mark, so that failing writes have time to show.
+/// How long to wait before each attempt to renew the timestamp, so that failing writes have time to show.
 const MARK_RETRY_INTERVAL: Duration = Duration::from_secs(5);
-/// How long a watch may have gone unconfirmed when the mark is renewed.
+/// How long a watch may have been unconfirmed for the directory to count as current.
 const MARK_MAX_WATCH_AGE: Duration = Duration::from_mins(5);
-/// How long a watch lasts in a fleet, where all of them go through Rancher's server. Load balancers allow a minute.
+/// How long a watch lasts in a fleet, where all watches go through Rancher's server. Load balancers usually
+/// allow a minute.
 const FLEET_WATCH: Duration = Duration::from_secs(50);
-/// The workers that each cluster of a fleet has for itself. It borrows more for a backlog. Only one takes bulk work, or
-/// a fleet that is loading would hold a connection for each.
+/// The workers that each cluster of a fleet always has. Only one takes bulk work, because a fleet that is
+/// loading would otherwise hold a connection for each worker.
 const FLEET_WORKERS: &[Work] = &[Work::Urgent, Work::Urgent, Work::Any];
-/// How long a borrowed worker waits for a key before it leaves.
+/// How long an extra worker waits for a key before it exits.
 const BORROWED_PATIENCE: Duration = Duration::from_millis(100);
 
-/// What sets one cluster of a fleet apart from a cluster that has the process to itself.
-pub struct FleetShare {
-    /// Turns at working off a backlog. Each worker has a connection, so not every cluster can have many at once.
-    pub backlog_turns: Arc<Semaphore>,
-    /// The installation's own Secret, which is no token's.
-    pub registration: Key,
-}
+/// How long to wait at most before a failed write of the registration is retried.
+const REGISTRATION_RETRY: Duration = Duration::from_secs(5);
 
+/// The mirror into one cluster in one state. Unless the cluster is served, the mirror removes what was mirrored.
 pub struct Mirror {
     pub feed: DownstreamFeed,
     ledger: Ledger,
-    always: bool,
-    share: Option<FleetShare>,
+    state: ClusterState,
+    options: MirrorOptions,
+    pub registration: Registration,
+    /// In a fleet, the permits to work off a backlog. Each worker needs a connection, so only a few clusters at a
+    /// time may have many workers.
+    backlog_turns: Option<Arc<Semaphore>>,
 }
 
 impl Mirror {
     pub fn new(
         clusters: Clusters,
         rancher: Arc<RancherFeed>,
-        on: bool,
-        always: bool,
-        share: Option<FleetShare>,
+        state: ClusterState,
+        options: MirrorOptions,
+        backlog_turns: Option<Arc<Semaphore>>,
     ) -> Self {
-        let period = if share.is_some() { FLEET_WATCH } else { USUAL_WATCH };
+        let period = if backlog_turns.is_some() { FLEET_WATCH } else { USUAL_WATCH };
         Self {
-            feed: DownstreamFeed::new(clusters, rancher, on, period),
+            registration: options.registration(&clusters.id),
+            feed: DownstreamFeed::new(clusters, rancher, state == ClusterState::Served, period),
             ledger: Ledger::default(),
-            always,
-            share,
+            state,
+            options,
+            backlog_turns,
         }
     }
 
@@ -81,10 +88,12 @@ impl Mirror {
         self.feed.inbox.sides.view()
     }
 
-    /// Mirrors for ever. It may be dropped at any point: the next start takes up whatever was left half done.
+    /// Mirrors until the future is dropped. Dropping it is safe at any point, because the next start
+    /// completes any unfinished work.
     pub async fn run(&self) {
-        let writer = Writer::new(&self.feed.clusters, self.feed.on, self.always);
-        let own_workers = if self.share.is_some() { FLEET_WORKERS } else { &[Work::Any; CONCURRENCY] };
+        let writer = Writer::new(&self.feed.clusters, self.state, self.options.always);
+        let own_workers =
+            if self.backlog_turns.is_some() { FLEET_WORKERS } else { &[Work::Any; CONCURRENCY] };
         let work = async |kind: &Work| {
             loop {
                 self.work_on(&writer, self.feed.inbox.queue.next_of(*kind).await).await;
@@ -97,21 +106,22 @@ impl Mirror {
             self.seek_evidence(),
             self.report_wrong_cluster(),
             self.renew_mark(),
+            self.keep_registration(),
             self.queue_all()
         );
     }
 
     async fn work_off_backlogs(&self) {
-        let Some(share) = &self.share else { return };
+        let Some(turns) = &self.backlog_turns else { return };
         let queue = &self.feed.inbox.queue;
         loop {
             queue.until_backlog().await;
-            let _turn = share.backlog_turns.acquire().await;
+            let _turn = turns.acquire().await;
             if !queue.has_backlog() {
                 continue;
             }
             let clusters = self.feed.clusters.on_own_connections();
-            let writer = Writer::new(&clusters, self.feed.on, self.always);
+            let writer = Writer::new(&clusters, self.state, self.options.always);
             let work = async || {
                 while let Ok(key) = timeout(BORROWED_PATIENCE, queue.next()).await {
                     self.work_on(&writer, key).await;
@@ -123,24 +133,56 @@ impl Mirror {
 
     async fn work_on(&self, writer: &Writer<'_>, key: Key) {
         let retry = match self.facts(&key) {
-            // Boxed, so that a worker who waits takes no room.
+            // The future is boxed, so that an idle worker takes no memory.
             Some(facts) => Box::pin(self.ledger.reconcile(writer, &key, facts)).await,
-            // It is queued again once the view covers it.
+            // The key is queued again once its collections have been listed.
             None => None,
         };
         self.feed.inbox.queue.done(key, retry);
-        // Keys that need no write never wait, and must not keep the watches from running.
+        // A key that needs no write never waits, so the worker must yield to let the watches run.
         tokio::task::consume_budget().await;
     }
 
     fn facts(&self, key: &Key) -> Option<Facts> {
         let view = self.view();
-        let is_spared = self.share.as_ref().is_some_and(|share| share.registration == *key);
-        let may_work = view.covers(key, self.feed.on) && view.downstream.may_claim(key, &self.feed.clusters);
-        (may_work && !is_spared).then(|| Facts::from_view(&view, key, self.feed.on))
+        let may_work = view.covers(key, self.feed.on)
+            && view.downstream.may_claim(key, &self.feed.clusters)
+            && (self.feed.on || self.may_remove(&view.downstream));
+        may_work.then(|| Facts::from_view(&view, key, self.feed.on))
     }
 
-    /// Goes over everything after each list: the first, and each that ends an outage.
+    fn may_remove(&self, downstream: &Downstream) -> bool {
+        downstream.secrets.is_listed()
+            && self.registration.other_installation(downstream, self.state).is_none()
+    }
+
+    /// Returns the write that the registration needs, once the cluster's id has been checked.
+    pub fn registration_step(&self) -> Option<Step> {
+        let downstream = self.view().downstream;
+        let step =
+            self.registration.step(downstream.secrets.get(&self.registration.name).as_deref(), self.feed.on);
+        step.filter(|_| downstream.secrets.is_listed() && downstream.is_plausible(&self.feed.clusters))
+    }
+
+    /// Keeps this installation registered while the cluster is served, and unregistered while it is not.
+    async fn keep_registration(&self) {
+        let inbox = &self.feed.inbox;
+        inbox.until(|| self.view().downstream.secrets.is_listed()).await;
+        if let Some(message) = self.registration.other_installation(&self.view().downstream, self.state) {
+            warn!("{message}");
+        }
+        loop {
+            inbox.until(|| self.registration_step().is_some()).await;
+            if let Some(step) = self.registration_step()
+                && let Err(error) = Box::pin(self.feed.clusters.write(&step)).await
+            {
+                warn!(%error, "cannot record whether this installation serves the cluster; trying again");
+            }
+            let _ = timeout(REGISTRATION_RETRY, inbox.until(|| self.registration_step().is_none())).await;
+        }
+    }
+
+    /// Queues every key after each list: the first one, and each one that ends an outage.
     async fn queue_all(&self) {
         let inbox = &self.feed.inbox;
         loop {
@@ -150,7 +192,7 @@ impl Mirror {
         }
     }
 
-    /// Renews the directory's mark daily, for as long as the directory follows Rancher.
+    /// Renews the directory's timestamp daily, for as long as the directory matches Rancher.
     async fn renew_mark(&self) {
         let renewal = || mark::renewal(&self.view(), self.feed.on);
         loop {
@@ -158,8 +200,7 @@ impl Mirror {
                 continue;
             }
             sleep(MARK_RETRY_INTERVAL).await;
-            let is_current = self.feed.rancher.followed.is_confirmed_within(MARK_MAX_WATCH_AGE)
-                && self.feed.followed.is_confirmed_within(MARK_MAX_WATCH_AGE)
+            let is_current = self.are_watches_current()
                 && !self.feed.inbox.queue.has_backlog()
                 && !self.ledger.is_directory_failing();
             if let Some(step) = renewal().filter(|_| is_current)
@@ -170,7 +211,7 @@ impl Mirror {
         }
     }
 
-    /// Looks for evidence whenever there is none, and has everything gone over when the verdict changes.
+    /// Searches for a shared token while none has been found, and requeues every key when the result changes.
     async fn seek_evidence(&self) {
         let inbox = &self.feed.inbox;
         let is_due = || {
@@ -184,8 +225,9 @@ impl Mirror {
             inbox.until(is_due).await;
             let evidence = self.view().downstream.evidence.clone();
             let before = evidence.verdict();
-            if let Err(error) = Box::pin(self.feed.clusters.seek_evidence(&inbox.sides)).await {
-                debug!(%error, "cannot look for a token in common");
+            let searched = Box::pin(self.feed.clusters.seek_evidence(&inbox.sides)).await;
+            if let Err(error) = &searched {
+                debug!(%error, "cannot search for a token that Rancher also has");
             }
             if evidence.verdict() == before {
                 inbox.touch()
@@ -197,11 +239,16 @@ impl Mirror {
                 warn!(count, "leaving copies that Rancher can no longer revoke: {UNPROVEN}");
             }
             let is_replaced = || !Arc::ptr_eq(&self.view().downstream.evidence, &evidence);
+            if matches!(searched, Ok(0)) && !is_replaced() {
+                // Every candidate has been tried, and only a change downstream can add another.
+                inbox.changed().await;
+            }
             let _ = timeout(SEARCH_INTERVAL, inbox.until(is_replaced)).await;
         }
     }
 
-    /// Says when the downstream cluster seems to be another, and has everything gone over once it no longer does.
+    /// Logs while the downstream cluster appears to be a different cluster, and requeues every key once that
+    /// ends.
     async fn report_wrong_cluster(&self) {
         let inbox = &self.feed.inbox;
         loop {
@@ -214,11 +261,17 @@ impl Mirror {
         }
     }
 
+    fn are_watches_current(&self) -> bool {
+        [&self.feed.rancher.followed, &self.feed.followed]
+            .iter()
+            .all(|side| side.is_confirmed_within(MARK_MAX_WATCH_AGE))
+    }
+
     fn wrong_cluster(&self) -> Option<WrongCluster> {
         self.view().downstream.wrong_cluster(&self.feed.clusters)
     }
 
-    /// What is wrong on the downstream side.
+    /// Returns the problems on the downstream side.
     pub fn problems(&self) -> Vec<SyncError> {
         let mut problems = self.feed.followed.problems();
         problems.extend(self.wrong_cluster().map(|sign| Box::new(sign).into()));
@@ -229,7 +282,7 @@ impl Mirror {
         self.view().covers_all(self.feed.on)
     }
 
-    pub fn reading(&self, allow_reserved: &[String]) -> Reading {
+    pub fn reading(&self) -> Reading {
         let view = self.view();
         let on = self.feed.on;
         let has_sources = view.wants_directory(on) && view.rancher.memberships.is_available();
@@ -238,13 +291,15 @@ impl Mirror {
             skipped: self.ledger.skipped(),
             unproven: view.unproven_leftovers(on) as i64,
             people: view.downstream.people.len() as i64,
-            is_directory_followed: has_sources && view.downstream.covers_directory(),
+            is_directory_followed: has_sources
+                && view.downstream.covers_directory()
+                && self.are_watches_current(),
             lag: self.feed.inbox.queue.lag(),
             management_age: self.feed.rancher.followed.age(),
             downstream_age: self.feed.followed.age(),
             ..Reading::default()
         };
-        for fault in view.downstream.faults(allow_reserved) {
+        for fault in view.downstream.faults(&self.options.allow_reserved) {
             match fault {
                 None => reading.active += 1,
                 Some(fault) => *reading.inactive.entry(fault.state()).or_default() += 1,

@@ -1,11 +1,18 @@
-//! Mirrors tokens, and the directory for sign-in, from Rancher's management cluster into downstream clusters.
+//! Mirroring tokens and the user directory from Rancher's management cluster into downstream clusters.
 //!
-//! [`feed`] keeps a compact [`view`] of both sides and [`queue`]s what changed. For each [`key`], [`plan`] works out the
-//! writes that are due, [`reconcile`] decides whether the view can be trusted for them, and [`writer`] makes them. A
-//! [`mirror`] does so for ever and [`once`] one time; [`survey`] only compares. [`controller`] runs one cluster's mirror,
-//! and [`fleet`] every cluster's.
+//! The parts, in the order in which a change passes through them:
+//!
+//! 1. [`feed`] watches both clusters, keeps a compact [`view`] of each, and adds the affected keys to the
+//!    [`queue`].
+//! 2. [`plan`] computes the writes that one key needs.
+//! 3. [`reconcile`] decides whether the view can be trusted for those writes, and [`writer`] performs them.
+//!
+//! A [`mirror`] does this continuously for one cluster, [`once`] does it one time, and [`survey`] only
+//! compares. [`controller`] runs the mirror of a single cluster, and [`fleet`] runs the mirrors of all
+//! clusters.
 
 mod claim;
+mod cluster_state;
 mod clusters;
 mod collection;
 mod controller;
@@ -28,6 +35,7 @@ mod quota;
 mod reader;
 mod reconcile;
 mod record;
+mod registration;
 mod skip;
 mod step;
 mod survey;
@@ -36,18 +44,20 @@ mod writer;
 mod wrong_cluster;
 
 pub use self::{
+    cluster_state::ClusterState,
     clusters::Clusters,
     controller::Controller,
     error::SyncError,
     fleet::{
-        ClusterSurvey, FleetController, FleetOptions, GivenAddress, Installation, InstallationName, Position,
-        RouteOptions, pass_over_fleet, survey_fleet,
+        ClusterSurvey, FleetController, FleetOptions, GivenAddress, Installation, RouteOptions,
+        pass_over_fleet, survey_fleet,
     },
     key::Key,
     management::{Management, Remit},
     once::{Event, Pass},
     options::MirrorOptions,
     principal::PrincipalInRancher,
+    registration::InstallationName,
     skip::{UNPROVEN, USER_DIFFERS, USER_DIFFERS_REMEDY},
     survey::Survey,
 };

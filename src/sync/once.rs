@@ -1,12 +1,13 @@
-//! `sync --once` and `--dry-run`: list both clusters, and make or show the writes that are due.
+//! A single pass, for `sync --once` and `--dry-run`: list both clusters, and make or print the necessary
+//! writes.
 
 use futures_util::{StreamExt, stream};
 use jiff::Timestamp;
-use tracing::warn;
 
 use super::{
+    cluster_state::ClusterState,
     clusters::Clusters,
-    error::SyncError,
+    error::{Outcome, SyncError},
     key::Key,
     mark,
     options::MirrorOptions,
@@ -15,47 +16,45 @@ use super::{
     reconcile::warn_of_difference,
     skip::Skip,
     step::Step,
-    view::{Memberships, RancherView, Sides},
+    view::{Sides, Table},
     writer::{CONCURRENCY, Writer},
 };
 use crate::{
     k8s::{Definition, InstallError},
     rancher::{
-        Switch,
         ace::crds,
         directory::{ACCESS_NAME, Access, Person},
     },
 };
 
-/// How often a write is tried, for an object that others keep changing.
+/// How many times a write is attempted for an object that others keep changing.
 const ATTEMPTS: usize = 3;
 
 pub enum Event {
     AceIsOff,
-    /// Something about one cluster of a fleet that is neither a write nor a failure.
+    /// A message that is neither a write nor a failure.
     Remark(String),
-    /// Something may not be read, and this is what that costs.
-    Forbidden(String),
-    /// This many of Rancher's copies look revoked, and are left for want of evidence.
+    /// The number of Rancher's copies that look revoked, and that are kept because no shared token was found.
     Unproven(usize),
     /// The kind of a CRD that was missing.
     Crd(&'static str),
     Step(Step),
-    /// A token is mirrored, and the proxy takes it.
+    /// A token is mirrored, and the proxy accepts it.
     Active,
     /// A token is mirrored, and the proxy refuses it.
     Inactive,
     Skipped(Key, Skip),
     Failed(Key, SyncError),
-    /// The pass over one cluster of a fleet could not be made.
-    ClusterFailed(SyncError),
+    /// A failure that concerns no single key.
+    PassFailed(SyncError),
 }
 
 pub struct Pass {
     pub clusters: Clusters,
     pub options: MirrorOptions,
     pub dry_run: bool,
-    /// Rancher was listed some time before the downstream cluster, and so is read again before each write.
+    /// Whether Rancher was listed well before the downstream cluster, so that it must be read again before
+    /// each write.
     is_view_behind: bool,
 }
 
@@ -64,94 +63,114 @@ impl Pass {
         Self { clusters, options, dry_run, is_view_behind: false }
     }
 
-    /// A pass over one cluster of many, for which Rancher was listed once.
+    /// Creates a pass over one cluster of a fleet, for which Rancher was listed only once.
     pub(super) fn in_fleet(clusters: Clusters, options: MirrorOptions, dry_run: bool) -> Self {
         Self { is_view_behind: true, ..Self::new(clusters, options, dry_run) }
     }
 
-    /// Makes the pass. A list that fails ends the pass before any token is touched. A write that fails does not.
+    /// Makes the pass. If the tokens or users cannot be listed, nothing is written. Any other failure is reported
+    /// as an event, and the pass continues.
     pub async fn run(&self, report: &mut (impl FnMut(Event) + Send)) -> Result<(), SyncError> {
-        let switch = if self.options.always {
-            Some(true)
-        } else {
-            self.clusters.switch().await?.map(Switch::wants_mirror)
-        };
-        let on = switch == Some(true);
-        if switch == Some(false) {
+        let state = self.clusters.state(self.options.always).await?;
+        if state == ClusterState::Off {
             report(Event::AceIsOff);
         }
-        let sides = self.clusters.list_both(on).await?;
-        sides.rancher.write().omits_directory = self.options.omits_directory;
-        if on && !self.options.omits_directory {
-            let memberships = Memberships::list(&self.clusters).await?;
-            sides.rancher.write().memberships = memberships;
+        let sides =
+            self.clusters.list_both(state == ClusterState::Served, self.options.omits_directory).await?;
+        sides.rancher.write().errors.drain(..).map(Event::PassFailed).for_each(&mut *report);
+        let settled = self.settle_all(&sides, state, report).await;
+        if state == ClusterState::Gone {
+            Err(SyncError::NoCluster(self.clusters.id.clone()))
+        } else {
+            settled
         }
-        report_withheld(&sides.rancher.read(), report);
-        let settled = self.settle_all(&sides, on, None, report).await;
-        if switch.is_none() { Err(SyncError::NoCluster(self.clusters.id.clone())) } else { settled }
     }
 
-    /// Makes the writes that are due between `sides`, but none to what is `spared`.
+    /// Makes the writes that a cluster in this `state` needs, and creates or deletes the registration.
     pub(super) async fn settle_all(
         &self,
         sides: &Sides,
-        on: bool,
-        spared: Option<&Key>,
+        state: ClusterState,
         report: &mut (impl FnMut(Event) + Send),
     ) -> Result<(), SyncError> {
+        let on = state == ClusterState::Served;
+        let registration = self.options.registration(&self.clusters.id);
+        let other = registration.other_installation(&sides.view().downstream, state);
+        if let Some(message) = other {
+            report(Event::Remark(message));
+            return self.register(false).await;
+        }
         match sides.view().unproven_leftovers(on) {
             0 => {}
             count => report(Event::Unproven(count)),
         }
         let wrong_cluster = sides.view().downstream.wrong_cluster(&self.clusters);
         if on && wrong_cluster.is_none() {
+            self.register(true).await?;
             self.install(crds::definitions(), report).await?;
             self.prepare_directory(sides, report).await;
         }
         let mut keys = sides.view().keys(on);
-        keys.retain(|key| Some(key) != spared && sides.view().downstream.may_claim(key, &self.clusters));
-        let writer = Writer::new(&self.clusters, on, self.options.always);
+        keys.retain(|key| sides.view().downstream.may_claim(key, &self.clusters));
+        let writer = Writer::new(&self.clusters, state, self.options.always);
         let outcomes = stream::iter(keys).map(|key| {
             let facts = Facts::from_view(&sides.view(), &key, on);
             self.settle(&writer, key, facts)
         });
-        let mut outcomes = outcomes.buffered(CONCURRENCY);
-        let mut is_directory_whole = true;
-        while let Some(events) = outcomes.next().await {
-            for event in events {
-                is_directory_whole &= !matches!(&event, Event::Failed(key, _) if key.is_of_directory());
-                report(event);
+        let unlisted = std::mem::take(&mut sides.downstream.write().errors);
+        let unlisted = unlisted.into_iter().map(|error| Event::Failed(Key::Access, error));
+        let mut events = stream::iter(unlisted).chain(outcomes.buffered(CONCURRENCY).flat_map(stream::iter));
+        let mut failed = Vec::new();
+        while let Some(event) = events.next().await {
+            if let Event::Failed(key, _) = &event {
+                failed.push(key.clone());
             }
+            report(event);
         }
-        if is_directory_whole
-            && wrong_cluster.is_none()
-            && !self.dry_run
-            && let Err(error) = self.renew_mark(sides, on).await
-        {
-            report(Event::Failed(Key::Access, error));
+        // After a failure the registration stays, so that the cleanup is attempted again.
+        if !on && failed.is_empty() {
+            self.register(false).await?;
         }
-        wrong_cluster.map_or(Ok(()), |sign| Err(Box::new(sign).into()))
+        if let Some(sign) = wrong_cluster {
+            return Err(Box::new(sign).into());
+        }
+        if !self.dry_run && !failed.iter().any(Key::is_of_directory) {
+            self.renew_mark(sides, on)
+                .await
+                .unwrap_or_else(|error| report(Event::Failed(Key::Access, error)));
+        }
+        Ok(())
+    }
+
+    async fn register(&self, is_served: bool) -> Result<(), SyncError> {
+        let registration = self.options.registration(&self.clusters.id);
+        let stored = self.clusters.get(&registration.name).await?;
+        match registration.step(stored.as_deref(), is_served).filter(|_| !self.dry_run) {
+            // A conflict means that another replica has just made the same write.
+            Some(step) => self.clusters.write(&step).await.map(drop),
+            None => Ok(()),
+        }
     }
 
     async fn renew_mark(&self, sides: &Sides, on: bool) -> Result<(), SyncError> {
         if mark::renewal(&sides.view(), on).is_none() {
             return Ok(());
         }
-        // The pass may have changed the object since it was listed.
+        // The pass may have changed the object since the list.
         let copy = self.clusters.get(ACCESS_NAME).await?;
         sides.downstream.write().access.set(ACCESS_NAME, copy);
         let Some(step) = mark::renewal(&sides.view(), on) else { return Ok(()) };
         self.clusters.write(&step).await.map(drop)
     }
 
-    /// Installs the directory's CRDs, if there is anything to put in it. Where it cannot be had, the pass goes on without.
+    /// Installs the directory's CRDs if a directory is wanted. After a failure the pass continues without it.
     async fn prepare_directory(&self, sides: &Sides, report: &mut (impl FnMut(Event) + Send)) {
         if !sides.rancher.read().memberships.is_available() {
             return;
         }
         if let Err(error) = self.install([Person::definition(), Access::definition()], report).await {
-            warn!(%error, "the directory for sign-in is not mirrored; upgrade the chart to grant the rights for it");
-            sides.downstream.write().people.is_withheld = true;
+            report(Event::Failed(Key::Access, error.into()));
+            sides.downstream.write().people = Table::default();
         }
     }
 
@@ -194,7 +213,7 @@ impl Pass {
         events
     }
 
-    /// Takes the steps that are due, and returns the plan with those that are left: in a dry run, all.
+    /// Takes the necessary steps, and returns the plan with the remaining steps. In a dry run, all steps remain.
     async fn carry_out(
         &self,
         writer: &Writer<'_>,
@@ -202,26 +221,17 @@ impl Pass {
         written: &mut Vec<Step>,
     ) -> Result<Plan, SyncError> {
         let mut notes = Notes::default();
-        let mut outcome = facts.plan(&self.clusters, &mut notes).await;
-        if self.dry_run {
-            return outcome;
+        let mut outcome = facts.plan(&self.clusters, &mut notes).await?;
+        if !self.dry_run {
+            let needs_writes = matches!(&outcome, Outcome::Done(plan) if !plan.steps.is_empty());
+            if needs_writes && self.is_view_behind && writer.is_serving() {
+                outcome = Outcome::Stale;
+            }
+            for _ in 0..ATTEMPTS {
+                outcome = writer.write(facts, outcome, &mut notes, written).await?;
+            }
         }
-        if self.is_view_behind && writer.on && outcome.as_ref().is_ok_and(|plan| !plan.steps.is_empty()) {
-            outcome = Err(SyncError::Outdated);
-        }
-        for _ in 0..ATTEMPTS {
-            outcome = writer.write(facts, outcome, &mut notes, written).await;
-        }
-        outcome
-    }
-}
-
-/// Says what may not be read in Rancher. What only the directory lacks goes to the log, so that the output stays as it is.
-pub(super) fn report_withheld(rancher: &RancherView, report: &mut impl FnMut(Event)) {
-    for of in rancher.withheld_settings() {
-        report(Event::Forbidden(format!("{of}, so {}", of.cost_if_withheld().unwrap_or_default())));
-    }
-    for of in rancher.memberships.withheld() {
-        warn!("{of} are absent or may not be read, so {}", of.cost_if_withheld().unwrap_or_default());
+        let Outcome::Done(plan) = outcome else { return Err(SyncError::KeptChanging) };
+        Ok(plan)
     }
 }

@@ -1,4 +1,4 @@
-//! What Rancher says of one principal, for `doctor`. It only reads.
+//! Looking up one principal in Rancher for `doctor`, without writing anything.
 
 use super::{
     clusters::Clusters,
@@ -9,23 +9,19 @@ use super::{
 };
 use crate::rancher::directory::{Access, Person};
 
-/// How a principal stands in Rancher.
+/// The status of a principal in Rancher.
 pub enum PrincipalInRancher {
-    /// No user has it. These are the principals that differ from it only in their provider or their case.
+    /// No user has the principal. `similar` lists the principals that differ only in provider or letter case.
     Unknown {
         similar: Vec<String>,
     },
     Ambiguous {
         users: Vec<String>,
     },
-    /// The user's roles are not known, since these collections are absent or forbidden.
-    RolesUnknown {
-        withheld: Vec<String>,
-    },
     NotMember {
         user: String,
     },
-    /// The user, and what the directory should hold.
+    /// The user has a role in the cluster, and the directory should hold this entry and these rules.
     Member {
         user: String,
         entry: Box<Person>,
@@ -48,11 +44,6 @@ impl PrincipalInRancher {
             [user] => user.clone(),
             _ => return Ok(Self::Ambiguous { users: holders }),
         };
-        if !rancher.memberships.is_available() {
-            return Ok(Self::RolesUnknown {
-                withheld: rancher.memberships.withheld().map(|of| of.to_string()).collect(),
-            });
-        }
         let access = rancher.memberships.access(&clusters.id, rancher.server_version());
         let sides = Sides::new(&clusters.id, rancher.into_shared(), Downstream::default());
         Ok(match PersonFacts::from_view(&sides.view(), &user, true).entry() {

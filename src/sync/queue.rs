@@ -1,6 +1,6 @@
-//! What is waiting to be reconciled.
+//! The work queue of keys that wait to be reconciled.
 //!
-//! A key is with one worker at a time. Changes go before retries and those before bulk work, so a
+//! Only one worker at a time has a given key. Changes come before retries, and retries before bulk work, so a
 //! revocation never waits behind the first mirroring of a large cluster.
 
 use std::{
@@ -18,7 +18,7 @@ use super::key::Key;
 
 const BACKLOG: usize = 16;
 
-/// Which keys a worker takes.
+/// The kinds of keys that a worker takes.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Work {
     Any,
@@ -32,14 +32,14 @@ pub struct Queue {
     wake: Notify,
 }
 
-/// Each key with the time since which it has waited.
+/// The queued keys, each with the time since which it has been waiting.
 #[derive(Default)]
 struct Waiting {
     changed: BTreeMap<Key, Instant>,
     bulk: BTreeMap<Key, Instant>,
     running: HashMap<Key, Instant>,
     postponed: HashMap<Key, Postponed>,
-    /// The postponed keys, in the order in which they are due.
+    /// The postponed keys, ordered by when they are due.
     schedule: BTreeSet<(Instant, Key)>,
 }
 
@@ -63,7 +63,7 @@ impl Queue {
         self.wake.notify_waiters();
     }
 
-    /// Waits for a key. A change from then on needs another run, which begins after [`Self::done`].
+    /// Waits for a key. If the key changes after this, it is returned again after [`Self::done`].
     pub async fn next(&self) -> Key {
         self.next_of(Work::Any).await
     }
@@ -86,7 +86,7 @@ impl Queue {
         }
     }
 
-    /// Whether more than a few keys are waiting.
+    /// Returns whether more than a few keys are waiting.
     pub fn has_backlog(&self) -> bool {
         let state = self.state.lock();
         state.changed.len() + state.bulk.len() > BACKLOG
@@ -102,7 +102,7 @@ impl Queue {
         }
     }
 
-    /// Hands a key back, to be run again after `retry` if that is given.
+    /// Marks a key as finished, and schedules it again after `retry` if that is given.
     pub fn done(&self, key: Key, retry: Option<Duration>) {
         let mut state = self.state.lock();
         if let (Some(since), Some(delay)) = (state.running.remove(&key), retry) {
@@ -113,7 +113,7 @@ impl Queue {
         self.wake.notify_waiters();
     }
 
-    /// How long the oldest change has waited to be applied.
+    /// Returns how long the oldest change has been waiting to be applied.
     pub fn lag(&self) -> Duration {
         let state = self.state.lock();
         let queued = state.changed.values().chain(state.bulk.values());

@@ -1,4 +1,5 @@
-//! The memory that one downstream cluster's objects may take in a process that serves many clusters.
+//! The limit on the memory that one downstream cluster's objects may use in a process that serves many
+//! clusters.
 
 use std::sync::{
     Arc,
@@ -10,15 +11,17 @@ use parking_lot::RwLock;
 use super::{collection::Collection, view::RancherView};
 use crate::rancher::ClusterId;
 
-/// What each collection may hold beyond the copies of Rancher's objects. It is enough for 25,000 tokens.
+/// The memory that each collection may use beyond the copies of Rancher's objects. This is enough for 25,000
+/// tokens.
 const SPARE_BYTES: usize = 16 << 20;
-/// The allowance for each of Rancher's tokens, which is about three times what a copy takes.
+/// The allowance for each of Rancher's tokens, which is about three times the size of a copy.
 const BYTES_PER_TOKEN: usize = 2 << 10;
-/// A user's copy holds their groups twice, and a directory entry adds to them.
+/// The allowance for users, as a multiple of their size in Rancher. A user's copy holds the groups twice, and
+/// a directory entry holds them again.
 const USER_COPY_FACTOR: usize = 4;
 
-/// The size limits of one cluster. They grow with what Rancher has, and never shrink: when Rancher revokes many
-/// tokens at once, their copies must still be read in order to be deleted.
+/// The size limits of one cluster. They grow with the number of objects in Rancher and never shrink, because
+/// after a mass revocation the copies must still be read in order to be deleted.
 pub struct MemoryQuota {
     id: ClusterId,
     rancher: Arc<RwLock<RancherView>>,
@@ -31,7 +34,7 @@ impl MemoryQuota {
         Self { id, rancher, for_tokens: AtomicUsize::new(0), for_users: AtomicUsize::new(0) }
     }
 
-    /// The limit for one downstream collection.
+    /// Returns the limit for one downstream collection.
     pub fn max_bytes(&self, of: Collection) -> usize {
         let rancher = self.rancher.read();
         let (highest, current) = match of {

@@ -1,8 +1,6 @@
-//! Reading one collection, on either side.
+//! Reading the collections of either cluster.
 
 use std::sync::Arc;
-
-use http::StatusCode;
 
 use super::{
     collection::Collection,
@@ -15,16 +13,16 @@ use crate::{
     rancher::ClusterId,
 };
 
-/// What knows where the collections are.
+/// A source of API clients for collections, with the reads that are built on them.
 pub trait Reader: Sync {
     fn api(&self, collection: Collection) -> Api;
 
-    /// The cluster that records are read for; `None` for all of them.
+    /// Returns the cluster that records are read for, or `None` for all clusters.
     fn cluster(&self) -> Option<&ClusterId>;
 
     fn counters(&self) -> &SyncCounters;
 
-    /// The most memory that the records of one collection may take.
+    /// Returns the limit on the memory that the records of one collection may use.
     fn size_limit<R: Record>(&self) -> SizeLimit<R> {
         SizeLimit::NONE
     }
@@ -44,14 +42,14 @@ pub trait Reader: Sync {
         async move { self.api(collection).get(name).await.map_err(|error| self.failed_read(collection, error)) }
     }
 
-    /// Lists once. A missing CRD downstream reads as an empty list.
+    /// Lists a collection once. If its CRD is missing downstream, the list is empty.
     fn list<R: Record>(&self) -> impl Future<Output = Result<Records<R>, SyncError>> + Send {
         async {
             let api = self.api(R::COLLECTION);
             let id = self.cluster().cloned();
             match api.list_within(self.size_limit(), move |object| R::read(object, id.as_ref())).await {
                 Ok(listed) => Ok(listed.records),
-                Err(error) if error.is(StatusCode::NOT_FOUND) && api.resource.is_optional => {
+                Err(error) if api.resource.is_optional && api.is_missing(&error).await => {
                     Ok(Records::default())
                 }
                 Err(error) => Err(self.failed_read(R::COLLECTION, error)),
@@ -59,9 +57,9 @@ pub trait Reader: Sync {
         }
     }
 
-    /// Counts a read that failed, unless `sync` can do without it.
+    /// Counts a failed read, and returns its error.
     fn failed_read(&self, collection: Collection, error: ApiError) -> SyncError {
-        if !collection.is_withheld_by(&error) {
+        if !collection.is_absent(&error) {
             self.counters().failed(collection.side(), Operation::Read);
         }
         SyncError::Read(collection, error)

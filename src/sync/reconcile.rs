@@ -1,20 +1,24 @@
-//! When to believe the view.
+//! Reconciling one key, and deciding whether the cached view can be trusted for its writes.
 //!
-//! News from Rancher is passed on at once. A difference that appears with no such news may only mean
-//! that the view is behind, while Rancher's own mirror or another copy of `sync` is not. "Repairing"
-//! that would bring back a revoked token, and start a fight. So both clusters are read again first.
+//! A change in Rancher is applied immediately. A difference that appears without such a change may only mean
+//! that this view is behind Rancher's own mirror or another replica. Repairing that difference would restore
+//! a revoked token and start a fight between the writers, so both clusters are read again first.
 
 use std::{
     collections::{BTreeMap, HashMap},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use backon::ExponentialBackoff;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
 use super::{
-    error::SyncError,
+    error::{
+        Outcome::{Done, Stale},
+        SyncError,
+    },
     key::Key,
     plan::{Facts, Notes},
     skip::{Skip, USER_DIFFERS, USER_DIFFERS_REMEDY},
@@ -23,13 +27,13 @@ use super::{
 };
 use crate::{k8s::backoff, telemetry::LogThrottle};
 
-/// How long our own write may take to come back by watch, before we go and look.
+/// How long one of `sync`'s own writes may take to appear in the watch before the object is read directly.
 const ECHO: Duration = Duration::from_millis(250);
 const LAST_RETRY: Duration = Duration::from_secs(15);
 
 static FAILURES: LogThrottle = LogThrottle::per_second(2);
 
-/// How each token and user stood after its last run. Those that Rancher lacks take no room.
+/// The state of each key after its last reconciliation. Keys that Rancher lacks have no entry.
 #[derive(Default)]
 pub struct Ledger(Mutex<HashMap<Key, Box<Progress>>>);
 
@@ -39,17 +43,17 @@ struct Progress {
 
     skip: Option<Skip>,
     user_differs: bool,
-    /// It has been given time for news to arrive.
+    /// Whether the key has already been postponed once to wait for a change in Rancher.
     has_waited: bool,
     wrote_at: Option<Instant>,
-    /// The delays still to come, while it fails.
+    /// The remaining retry delays, while the key is failing.
     retries: Option<Box<ExponentialBackoff>>,
     is_failing: bool,
     notes: Notes,
 }
 
 impl Ledger {
-    /// Brings one key up to date, or says when to try again.
+    /// Brings one key up to date, or returns the delay before a retry.
     pub async fn reconcile(&self, writer: &Writer<'_>, key: &Key, mut facts: Facts) -> Option<Duration> {
         let mut entry = self.0.lock().get_mut(key).map(|entry| entry.check_out()).unwrap_or_default();
         let retry = entry.reconcile(writer, key, &mut facts).await;
@@ -61,12 +65,12 @@ impl Ledger {
         retry
     }
 
-    /// Whether the last attempt to write some part of the directory failed.
+    /// Returns whether the last attempt to write any part of the directory failed.
     pub fn is_directory_failing(&self) -> bool {
         self.0.lock().iter().any(|(key, progress)| key.is_of_directory() && progress.is_failing)
     }
 
-    /// How many tokens are skipped for each reason.
+    /// Returns the number of skipped tokens for each reason.
     pub fn skipped(&self) -> BTreeMap<&'static str, i64> {
         let mut skipped = BTreeMap::from(Skip::REASONS.map(|reason| (reason, 0)));
         let entries = self.0.lock();
@@ -79,7 +83,7 @@ impl Ledger {
 }
 
 impl Progress {
-    /// Takes it out for one run, and leaves what others read meanwhile.
+    /// Takes the state for one reconciliation, and leaves behind the fields that other tasks read.
     fn check_out(&mut self) -> Self {
         std::mem::replace(self, Self { skip: self.skip, is_failing: self.is_failing, ..Self::default() })
     }
@@ -88,19 +92,18 @@ impl Progress {
         let fingerprint = facts.fingerprint();
         let is_news = fingerprint != self.fingerprint;
         let trusted = match facts.plan(writer.clusters, &mut self.notes).await {
-            // A change that needs no write may be one that a stalled downstream watch hides.
-            Ok(plan) if plan.steps.is_empty() && is_news && self.fingerprint.is_some() => {
-                Err(SyncError::Outdated)
-            }
-            Ok(plan) if plan.steps.is_empty() || is_news => Ok(plan),
+            Err(error) => return Some(self.retry_after(Some(error))),
+            Ok(Stale) => Stale,
+            // A change that seems to need no write may be hidden by a stalled downstream watch.
+            Ok(Done(plan)) if plan.steps.is_empty() && is_news && self.fingerprint.is_some() => Stale,
+            Ok(Done(plan)) if plan.steps.is_empty() || is_news => Done(plan),
             Ok(_) if self.wrote_at.is_some_and(|at| at.elapsed() < ECHO) => return Some(ECHO),
-            // Reading the directory's sources again is costly, and another copy of `sync` is often just ahead of us.
+            // Listing the directory's sources again is expensive, and another replica is often only a moment ahead.
             Ok(_) if key.is_of_directory() && !std::mem::replace(&mut self.has_waited, true) => {
                 return Some(ECHO);
             }
-            Ok(plan) if plan.steps.iter().all(Step::is_report) => Ok(plan),
-            Ok(_) => Err(SyncError::Outdated),
-            failed => failed,
+            Ok(Done(plan)) if plan.steps.iter().all(Step::is_report) => Done(plan),
+            Ok(_) => Stale,
         };
         let mut written = Vec::new();
         let outcome = writer.write(facts, trusted, &mut self.notes, &mut written).await;
@@ -109,28 +112,26 @@ impl Progress {
             self.notes.wrote(&step);
             if step.is_report() { debug!(%step, "wrote") } else { info!(%step, "wrote") }
         }
-        self.is_failing = outcome.is_err();
-        match outcome {
-            Ok(plan) => {
-                if let Some(reason) = plan.skip.filter(|_| plan.skip != self.skip) {
-                    warn!(%reason, remedy = reason.remedy(), "cannot mirror {key}");
-                }
-                if plan.user_differs && !self.user_differs {
-                    warn_of_difference(key);
-                }
-                self.user_differs = plan.user_differs;
-                self.fingerprint = fingerprint;
-                self.skip = plan.skip;
-                self.retries = None;
-                self.has_waited = false;
-                None
-            }
-            Err(error) => Some(self.failed(&error)),
+        let Ok(Done(plan)) = outcome else { return Some(self.retry_after(outcome.err())) };
+        if let Some(reason) = plan.skip.filter(|_| plan.skip != self.skip) {
+            warn!(%reason, remedy = reason.remedy(), "cannot mirror {key}");
         }
+        if plan.user_differs && !self.user_differs {
+            warn_of_difference(key);
+        }
+        self.user_differs = plan.user_differs;
+        self.fingerprint = fingerprint;
+        self.skip = plan.skip;
+        self.retries = None;
+        self.is_failing = false;
+        self.has_waited = false;
+        None
     }
 
-    fn failed(&mut self, error: &SyncError) -> Duration {
-        if !matches!(error, SyncError::Outdated)
+    /// Returns the delay before the next attempt. Without an `error`, the attempt was only based on a stale read.
+    fn retry_after(&mut self, error: Option<SyncError>) -> Duration {
+        self.is_failing = true;
+        if let Some(error) = error
             && let Some(suppressed) = FAILURES.admit()
         {
             warn!(%error, suppressed, "will try again");

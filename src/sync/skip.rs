@@ -1,11 +1,11 @@
-//! Why a token of this cluster is not mirrored.
+//! The reasons why a token is not mirrored, with a remedy for each.
 
 use crate::rancher::{GET_SCOPED_TOKEN, Unusable};
 
-/// Said of the tokens of Rancher's mirror that are left for want of evidence.
+/// The message about tokens from Rancher's mirror that are kept because no shared token was found.
 pub const UNPROVEN: &str = "no token in common shows that this is that Rancher's cluster of that id. Check both; if they are right, remove each with `ace-proxy token revoke NAME`";
 
-/// Said of a user whose tokens may well be mirrored, but log in as the downstream copy has it.
+/// The message about a user whose tokens may be mirrored, but authenticate with the downstream copy's groups.
 pub const USER_DIFFERS: &str = "the ClusterUserAttribute differs from Rancher, and is not written because a token \
     from `ace-proxy token create` needs it or it has another owner";
 pub const USER_DIFFERS_REMEDY: &str = "revoke the user's local tokens, expired ones too (`ace-proxy token list`), \
@@ -42,7 +42,7 @@ impl Skip {
     pub const REASONS: [&str; 6] =
         ["old_hash", "damaged", "no_user", "name_taken", "user_taken", "duplicate"];
 
-    /// The metric's label: one of [`Self::REASONS`].
+    /// Returns the label for the metrics, which is one of [`Self::REASONS`].
     pub fn reason(self) -> &'static str {
         match self {
             Self::Unusable(Unusable::OldHash) => "old_hash",

@@ -1,4 +1,5 @@
-//! One write. None can overwrite or delete an object that someone else has changed since it was read.
+//! One write to either cluster. A write never overwrites or deletes an object that has changed since it was
+//! read.
 
 use std::fmt;
 
@@ -13,7 +14,7 @@ use crate::{
     rancher::{CLUSTER_LABEL, ClusterId, MANAGED_BY, SYNC},
 };
 
-/// A write that is due. It has no `Debug`, as its fields can hold a hash.
+/// A planned write. The type does not implement `Debug`, because its fields can contain a hash.
 pub struct Step {
     pub(super) collection: Collection,
     pub(super) name: Box<str>,
@@ -21,9 +22,9 @@ pub struct Step {
     /// The `resourceVersion` that was read.
     version: Box<str>,
     fields: Value,
-    /// Leaving it out changes nobody's access.
+    /// Whether omitting the write would change nobody's access.
     is_cosmetic: bool,
-    /// The labels to set in place of the usual ones.
+    /// The labels to set instead of the usual ones.
     labels: Option<Value>,
 }
 
@@ -31,7 +32,7 @@ pub struct Step {
 pub enum Verb {
     Create,
     Update,
-    /// Only adds the labels.
+    /// The write only adds `sync`'s labels.
     Adopt,
     Delete,
 }
@@ -66,7 +67,8 @@ impl Step {
         Self::new(Verb::Create, collection, name, "", fields)
     }
 
-    /// Merges in `fields` if there are any, and labels the object. `None` if that changes nothing.
+    /// Returns a write that merges in `fields`, if there are any, and adds `sync`'s labels. Returns `None` if
+    /// that would change nothing.
     pub(super) fn amend(
         collection: Collection,
         name: &str,
@@ -80,13 +82,15 @@ impl Step {
         }
     }
 
-    /// Takes our labels off an object, and leaves it to Rancher's mirror. `None` if it is not ours.
+    /// Returns a write that removes `sync`'s labels and so leaves the object to Rancher's mirror, or `None`
+    /// if `sync` does not manage the object.
     pub(super) fn disown(collection: Collection, name: &str, meta: &Meta) -> Option<Self> {
         let step = Self::label(collection, name, Some(meta), json!({MANAGED_BY: null, CLUSTER_LABEL: null}));
         (meta.owner == Owner::Sync).then(|| step.marking_kept(false))
     }
 
-    /// Merges `labels` into the object that has `meta`, or creates an empty one with them.
+    /// Returns a write that merges `labels` into the object with `meta`, or that creates an empty object with
+    /// those labels.
     pub(super) fn label(collection: Collection, name: &str, meta: Option<&Meta>, mut labels: Value) -> Self {
         let step = match meta {
             Some(meta) => Self::new(Verb::Update, collection, name, &meta.version, json!({})),
@@ -98,19 +102,20 @@ impl Step {
         Self { labels: Some(labels), ..step }
     }
 
-    /// Has the step also set or remove [`KEPT`].
+    /// Makes the step also set or remove [`KEPT`].
     pub(super) fn marking_kept(mut self, is_kept: bool) -> Self {
         self.fields["metadata"]["annotations"][KEPT] = json!(is_kept.then_some("true"));
         self
     }
 
-    /// Deletes an object that bears our label; `None` for any other.
+    /// Returns a deletion if `sync` manages the object, and otherwise `None`.
     pub(super) fn delete(collection: Collection, name: &str, meta: &Meta) -> Option<Self> {
         (meta.owner == Owner::Sync && !meta.is_terminating)
             .then(|| Self::new(Verb::Delete, collection, name, &meta.version, Value::Null))
     }
 
-    /// Deletes an object whoever wrote it. For one of Rancher's mirror, only [`super::evidence`] allows that.
+    /// Returns a deletion regardless of who wrote the object. For an object from Rancher's mirror, the caller
+    /// must have found a shared token.
     pub(super) fn delete_leftover(collection: Collection, name: &str, meta: &Meta) -> Option<Self> {
         (!meta.is_terminating).then(|| Self::new(Verb::Delete, collection, name, &meta.version, Value::Null))
     }
@@ -119,7 +124,7 @@ impl Step {
         Self { is_cosmetic, ..self }
     }
 
-    /// Tells Rancher of something that happened downstream.
+    /// Returns a write that tells Rancher about something that happened downstream.
     pub(super) fn report(collection: Collection, name: &str, version: &str, fields: Value) -> Self {
         Self::new(Verb::Update, collection, name, version, fields)
     }
@@ -128,12 +133,12 @@ impl Step {
         self.collection.side() == Side::Management
     }
 
-    /// Whether it changes who gets in, or as whom.
+    /// Returns whether the write changes who can authenticate, or as whom.
     pub fn matters_to_users(&self) -> bool {
         !self.is_report() && self.verb != Verb::Adopt && !self.is_cosmetic
     }
 
-    /// Makes the write. Says whether there was anything to write to: what is to be deleted may be gone.
+    /// Performs the write. Returns false if the object to be deleted was already gone.
     pub(super) async fn take(&self, api: &Api, id: &ClusterId) -> Result<bool, ApiError> {
         if self.verb == Verb::Delete {
             return api.delete(&self.name, Some(&self.version)).await;
@@ -148,7 +153,7 @@ impl Step {
             fields["metadata"]["resourceVersion"] = json!(self.version);
             api.patch(&self.name, fields).await?;
         } else if api.resource.is_optional {
-            // The apiserver holds each POST to a new CRD for 2 s, but lets an apply through at once.
+            // The apiserver delays each POST to a new CRD by 2 s, but does not delay an apply.
             api.apply(&self.name, fields).await?;
         } else {
             api.create(&self.name, fields).await?;

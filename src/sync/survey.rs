@@ -1,4 +1,5 @@
-//! How a mirror stands against Rancher, whoever keeps it. It only reads.
+//! Comparing a downstream cluster with Rancher for `doctor`, whichever mirror maintains it. Nothing is
+//! written.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -9,7 +10,7 @@ use tokio::time::sleep;
 use super::{
     clusters::Clusters,
     copy::{Owner, TokenCopy},
-    error::SyncError,
+    error::{Outcome, SyncError},
     key::Key,
     plan::{Facts, Notes, Plan},
     reader::Reader,
@@ -21,28 +22,29 @@ use super::{
 };
 use crate::{k8s::Records, rancher::RancherToken};
 
-/// The time in which a mirror that works closes a gap.
+/// The time within which a working mirror applies a change.
 const GRACE: Duration = Duration::from_secs(2);
-/// The most suspects that are read again from Rancher. More than that are no mere matter of timing.
+/// The maximum number of differing keys that are read again from Rancher. A larger number is not a matter of
+/// timing.
 const MAX_REREAD: usize = 50;
 
-/// What a comparison found, as if ACE were on.
+/// The result of a comparison, which assumes that ACE is on.
 #[derive(Default)]
 pub struct Survey {
-    /// Tokens that are downstream as Rancher has them.
+    /// The number of tokens that match Rancher.
     pub current: usize,
     pub skipped: Vec<(Key, Skip)>,
-    /// Users whose copy may not be written, and is not as Rancher has it.
+    /// The users whose copies may not be written and differ from Rancher.
     pub differing: Vec<Key>,
     /// The writes that a mirror should have made.
     pub overdue: Vec<Step>,
-    /// How long the oldest of them has been due, at the least.
+    /// A lower bound on how long the oldest of those writes has been due.
     pub lag: Duration,
     /// Tokens that Rancher's mirror wrote, and that Rancher no longer has.
     pub revoked: Vec<Box<str>>,
-    /// The other tokens that only Rancher's mirror looks after. With ACE off, nothing can revoke them.
+    /// The other tokens that only Rancher's mirror manages. With ACE off, nothing can revoke them.
     pub unadopted: Vec<Box<str>>,
-    /// Whether there is evidence that lets `sync` remove those two kinds.
+    /// Whether a shared token was found, which allows `sync` to remove the revoked and unadopted tokens.
     pub is_proven: bool,
     /// Tokens that Rancher does not have, and that no mirror or `token create` has labelled.
     pub strays: Vec<Box<str>>,
@@ -50,7 +52,7 @@ pub struct Survey {
 
 impl Survey {
     pub async fn of_cluster(clusters: &Clusters) -> Result<Self, SyncError> {
-        Self::of_all(clusters, clusters.list_both(true).await?).await
+        Self::of_all(clusters, clusters.list_both(true, true).await?).await
     }
 
     pub(super) async fn of_all(clusters: &Clusters, sides: Sides) -> Result<Self, SyncError> {
@@ -58,10 +60,12 @@ impl Survey {
         Self::of(clusters, sides, keys).await
     }
 
-    /// Surveys one token and its user. Rancher's tokens are listed only if evidence has to be looked for.
+    /// Surveys one token and its user. Rancher's tokens are listed only if a shared token has to be found.
     pub async fn of_token(clusters: &Clusters, name: &str) -> Result<Self, SyncError> {
-        let sides = clusters.list_both(false).await?;
-        let (version, providers) = tokio::try_join!(Table::list(clusters), Table::list(clusters))?;
+        let sides = clusters.list_both(false, true).await?;
+        let mut errors = Vec::new();
+        let version = Table::list_optional(clusters, &mut errors).await;
+        let providers = Table::list_optional(clusters, &mut errors).await;
         let tokens = only::<RancherToken>(clusters, name).await?;
         let ext_tokens = only::<ExtToken>(clusters, name).await?;
         let both = tokens.values().map(|token| &**token).chain(ext_tokens.values().map(|ext| &ext.0));
@@ -79,16 +83,20 @@ impl Survey {
             users: users.into(),
             attributes: attributes.into(),
             version,
+            errors,
             memberships: Memberships { providers, ..Memberships::default() },
             ..RancherView::default()
         };
-        // Whether a user with no token here keeps their copy depends on tokens that were not read.
+        // Whether a user without this token keeps their copy depends on tokens that were not read.
         keys.retain(|key| Facts::from_view(&sides.view(), key, true).fingerprint().is_some());
         keys.insert(Key::Token(name.into()));
         Self::of(clusters, sides, keys).await
     }
 
     async fn of(clusters: &Clusters, sides: Sides, keys: BTreeSet<Key>) -> Result<Self, SyncError> {
+        if let Some(error) = sides.rancher.write().errors.pop() {
+            return Err(error);
+        }
         if let Some(sign) = sides.view().downstream.wrong_cluster(clusters) {
             return Err(Box::new(sign).into());
         }
@@ -96,12 +104,11 @@ impl Survey {
         let mut suspects = Vec::new();
         for (key, plan) in plans(clusters, &sides, keys).await {
             let view = sides.view();
-            match plan {
-                Ok(plan) if plan.steps.is_empty() && unknown_copy(&view, &key).is_none() => {
+            match plan? {
+                Outcome::Done(plan) if plan.steps.is_empty() && unknown_copy(&view, &key).is_none() => {
                     survey.add(&view, key, plan)
                 }
-                Ok(_) | Err(SyncError::Outdated) => suspects.push(key),
-                Err(error) => return Err(error),
+                _ => suspects.push(key),
             }
         }
         if !suspects.is_empty() {
@@ -111,7 +118,8 @@ impl Survey {
             *sides.downstream.write() = downstream;
             reread_few(clusters, &sides, &suspects).await?;
             for (key, plan) in plans(clusters, &sides, suspects).await {
-                survey.add(&sides.view(), key, plan?);
+                let Outcome::Done(plan) = plan? else { return Err(SyncError::KeptChanging) };
+                survey.add(&sides.view(), key, plan);
             }
         }
         Ok(survey)
@@ -143,7 +151,8 @@ impl Survey {
     }
 }
 
-/// Reads the `suspects` again from Rancher, whose list may be older than the changes that the mirror has passed on.
+/// Reads the `suspects` from Rancher again, because the list may be older than changes that the mirror has
+/// already applied.
 async fn reread_few(clusters: &Clusters, sides: &Sides, suspects: &[Key]) -> Result<(), SyncError> {
     if suspects.len() > MAX_REREAD {
         return Ok(());
@@ -169,7 +178,7 @@ async fn reread_few(clusters: &Clusters, sides: &Sides, suspects: &[Key]) -> Res
     Ok(())
 }
 
-/// How long a write has been due. Only for a token that never arrived does Rancher keep the time.
+/// Returns how long a write has been due. Rancher records a time only for a token that was never mirrored.
 fn known_lag(view: &View, key: &Key) -> Duration {
     let Key::Token(name) = key else { return GRACE };
     let created =
@@ -181,16 +190,16 @@ fn known_lag(view: &View, key: &Key) -> Duration {
         .max(GRACE)
 }
 
-/// The plan for each key, with only the steps that matter to users.
+/// Returns the plan for each key, with only the steps that affect users.
 async fn plans(
     clusters: &Clusters,
     sides: &Sides,
     keys: impl IntoIterator<Item = Key>,
-) -> Vec<(Key, Result<Plan, SyncError>)> {
+) -> Vec<(Key, Result<Outcome<Plan>, SyncError>)> {
     let plans = stream::iter(keys).map(async |key| {
         let facts = Facts::from_view(&sides.view(), &key, true);
         let mut plan = facts.plan(clusters, &mut Notes::default()).await;
-        if let Ok(plan) = &mut plan {
+        if let Ok(Outcome::Done(plan)) = &mut plan {
             plan.steps.retain(Step::matters_to_users);
         }
         (key, plan)
@@ -198,7 +207,7 @@ async fn plans(
     plans.buffered(CONCURRENCY).collect().await
 }
 
-/// The copy of a token that Rancher does not have, unless `sync` or `token create` has labelled it.
+/// Returns the copy of a token that Rancher does not have, unless `sync` or `token create` has labelled it.
 fn unknown_copy(view: &View, key: &Key) -> Option<Arc<TokenCopy>> {
     let Key::Token(name) = key else { return None };
     let copy = view.downstream.tokens.get(name).filter(|_| !view.has_in_rancher(name))?;

@@ -1,81 +1,90 @@
-//! Taking a plan's steps, and planning anew when they turn out to be outdated.
+//! Performing a plan's steps, and planning again from fresh reads when the plan is stale.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::{
+    cluster_state::ClusterState,
     clusters::Clusters,
-    error::SyncError,
+    error::{
+        Outcome::{self, Done, Stale},
+        SyncError,
+    },
     plan::{Facts, Notes, Plan},
     step::Step,
 };
-use crate::rancher::Switch;
 
-/// How many keys are worked on at once.
+/// How many keys are reconciled concurrently.
 pub const CONCURRENCY: usize = 16;
+/// How long one read of the cluster's state is reused, so that a large cleanup does not read it for each token.
+const STATE_MAX_AGE: Duration = Duration::from_secs(1);
 
-/// How long one look at the switch serves, so that a large clean-up does not ask for each token.
-const SWITCH_CHECK: Duration = Duration::from_secs(1);
-
-/// Writes for one position of the switch.
+/// The writer for a cluster in one state.
 pub struct Writer<'a> {
     pub clusters: &'a Clusters,
-    pub on: bool,
-    /// When the switch was last seen in that position. `None` if it is ignored.
-    switch_seen: Option<Mutex<Instant>>,
+    state: ClusterState,
+    always: bool,
+    /// When Rancher last confirmed `state`.
+    confirmed_at: Mutex<Instant>,
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(clusters: &'a Clusters, on: bool, always: bool) -> Self {
-        Self { clusters, on, switch_seen: (!always).then(|| Mutex::new(Instant::now())) }
+    pub fn new(clusters: &'a Clusters, state: ClusterState, always: bool) -> Self {
+        Self { clusters, state, always, confirmed_at: Mutex::new(Instant::now()) }
     }
 
-    /// Takes the plan's steps, moving each that wrote to `written`. If there is no plan to trust, or it
-    /// turns out to be outdated, plans anew from fresh reads.
+    pub fn is_serving(&self) -> bool {
+        self.state == ClusterState::Served
+    }
+
+    /// Performs the steps of the `trusted` plan, and moves each one that wrote to `written`. If that plan is stale,
+    /// reads both clusters again and performs a new plan.
     pub async fn write(
         &self,
         facts: &mut Facts,
-        trusted: Result<Plan, SyncError>,
+        trusted: Outcome<Plan>,
         notes: &mut Notes,
         written: &mut Vec<Step>,
-    ) -> Result<Plan, SyncError> {
-        let outcome = match trusted {
-            Ok(plan) => self.take_steps(plan, written).await,
-            Err(error) => Err(error),
-        };
-        if !matches!(outcome, Err(SyncError::Outdated)) {
-            return outcome;
+    ) -> Result<Outcome<Plan>, SyncError> {
+        if let Done(plan) = self.take_steps(trusted, written).await? {
+            return Ok(Done(plan));
         }
         facts.reread_downstream(self.clusters).await?;
-        match facts.plan(self.clusters, notes).await {
-            Ok(plan) if plan.steps.is_empty() => return Ok(plan),
-            Ok(_) | Err(SyncError::Outdated) => {}
-            failed => return failed,
+        if let Done(plan) = facts.plan(self.clusters, notes).await?
+            && plan.steps.is_empty()
+        {
+            return Ok(Done(plan));
         }
-        self.confirm_switch().await?;
-        if self.on {
-            facts.reread_management(self.clusters).await?;
+        if !self.is_state_current().await?
+            || self.is_serving() && facts.reread_management(self.clusters).await? == Stale
+        {
+            return Ok(Stale);
         }
         self.take_steps(facts.plan(self.clusters, notes).await?, written).await
     }
 
-    async fn take_steps(&self, mut plan: Plan, written: &mut Vec<Step>) -> Result<Plan, SyncError> {
+    async fn take_steps(
+        &self,
+        plan: Outcome<Plan>,
+        written: &mut Vec<Step>,
+    ) -> Result<Outcome<Plan>, SyncError> {
+        let Done(mut plan) = plan else { return Ok(Stale) };
         for step in std::mem::take(&mut plan.steps) {
-            if self.clusters.write(&step).await? {
-                written.push(step);
-            }
+            let Done(wrote) = self.clusters.write(&step).await? else { return Ok(Stale) };
+            written.extend(wrote.then_some(step));
         }
-        Ok(plan)
+        Ok(Done(plan))
     }
 
-    async fn confirm_switch(&self) -> Result<(), SyncError> {
-        let due = self.switch_seen.as_ref().filter(|seen| seen.lock().elapsed() > SWITCH_CHECK);
-        let Some(seen) = due else { return Ok(()) };
-        if self.clusters.switch().await?.is_some_and(Switch::wants_mirror) != self.on {
-            return Err(SyncError::Outdated);
+    async fn is_state_current(&self) -> Result<bool, SyncError> {
+        if self.confirmed_at.lock().elapsed() > STATE_MAX_AGE {
+            if self.clusters.state(self.always).await? != self.state {
+                return Ok(false);
+            }
+            *self.confirmed_at.lock() = Instant::now();
         }
-        *seen.lock() = Instant::now();
-        Ok(())
+        Ok(true)
     }
 }

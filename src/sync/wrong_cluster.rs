@@ -1,14 +1,15 @@
-//! Signs that the downstream cluster is not the one that `--cluster-id` names.
+//! Detecting that the downstream cluster is not the one that the cluster id names.
 //!
-//! Mirroring would then let in people who have a token only for some other cluster. So while there is such a
-//! sign, nothing new is mirrored. What is already ours is still kept up, so that revocations go on.
+//! Mirroring into the wrong cluster would admit people who have a token only for another cluster. While there
+//! is a sign of that, nothing new is mirrored. Objects that `sync` already manages are still updated, so that
+//! revocations continue.
 
 use crate::{
     config::Namespace,
     rancher::{CLUSTER_LABEL, ClusterId},
 };
 
-/// What shows that the downstream cluster is another.
+/// A sign that the downstream cluster is a different cluster.
 #[derive(Debug, thiserror::Error)]
 pub enum WrongCluster {
     #[error(

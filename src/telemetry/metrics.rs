@@ -97,7 +97,11 @@ impl Metrics {
             "Times that a session could not be recorded in full",
             &self.recording_gaps,
         );
-        scrape.add("recordings_deleted", "Recordings deleted to free disk space", self.recordings_deleted.clone());
+        scrape.add(
+            "recordings_deleted",
+            "Recordings deleted to free disk space",
+            self.recordings_deleted.clone(),
+        );
     }
 }
 

@@ -34,8 +34,10 @@ impl ServerTls {
         let (provider, lacking) = provider(config)?;
         let warnings = &mut loader.warnings;
         if !lacking.is_empty() {
-            warnings
-                .push(format!("tls.cipherSuites: these suites are ignored, because ace-proxy lacks them: {}", lacking.join(", ")));
+            warnings.push(format!(
+                "tls.cipherSuites: these suites are ignored, because ace-proxy lacks them: {}",
+                lacking.join(", ")
+            ));
         }
         if tls.min_version == Some(TlsVersion::Legacy) {
             warnings.push("tls.minVersion: ace-proxy supports no version below TLS 1.2".into());

@@ -1,10 +1,11 @@
 //! Front-proxy mode, in which the proxy presents a certificate and names callers in `X-Remote-*` headers.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use arc_swap::ArcSwapOption;
 use http::{Response, StatusCode};
 use rustls::sign::CertifiedKey;
+use tokio::time::Instant;
 use tracing::{error, info};
 
 use super::{

@@ -139,7 +139,9 @@ impl Upstream {
                 Cause::Replaced => break,
             }
         }
-        Err(UpstreamError::Credential("the credential was refused and has just been replaced; try again".into()))
+        Err(UpstreamError::Credential(
+            "the credential was refused and has just been replaced; try again".into(),
+        ))
     }
 
     async fn investigate(&self, session: Arc<Session>) -> Result<Cause, UpstreamError> {
@@ -147,9 +149,9 @@ impl Upstream {
         let _ = self.keeper.send(Message::Unauthorized(session, reply));
         match timeout(CREDENTIAL_PATIENCE, cause).await {
             Ok(Ok(cause)) => cause,
-            _ => {
-                Err(UpstreamError::Credential("the credential was refused, and a new one is still being fetched".into()))
-            }
+            _ => Err(UpstreamError::Credential(
+                "the credential was refused, and a new one is still being fetched".into(),
+            )),
         }
     }
 }

@@ -15,7 +15,7 @@ mod transport;
 mod trusted_headers;
 
 pub use self::{
-    client::OwnService,
+    client::OwnConnections,
     forwarder::{Delegation, Forwarder},
     front_proxy::FrontProxy,
     handle::{Upstream, UpstreamStatus},

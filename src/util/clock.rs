@@ -2,10 +2,11 @@
 
 use std::{
     sync::atomic::{AtomicI64, Ordering::Relaxed},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use jiff::{Timestamp, fmt::temporal::Pieces};
+use tokio::time::Instant;
 
 /// One reading of both clocks, so that all checks of a request use the same time.
 #[derive(Clone, Copy, Debug)]

@@ -56,9 +56,9 @@ spec:
           args:
             - sync
             - --in-cluster
+            - --installation={{ include "ace-proxy-sync.installation" . }}
             {{- if .Values.all }}
             - --all
-            - --installation={{ include "ace-proxy-sync.installation" . }}
             {{- with .Values.selector }}
             - {{ printf "--selector=%s" . | toJson }}
             {{- end }}

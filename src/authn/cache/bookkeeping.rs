@@ -10,13 +10,13 @@ use http::StatusCode;
 use jiff::Timestamp;
 use moka::sync::Cache;
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tracing::warn;
 
-use super::table::CacheTable;
+use super::{table::CacheTable, watched::WatchedCache};
 use crate::{
     identity::Name,
-    k8s::Api,
+    k8s::{Api, CONFIG_MAPS},
     rancher::ace::{AceApi, DEBOUNCE_NAME, Debounce, Entry, TOKENS, Token, USER_ATTRIBUTES, User},
     telemetry::{LogThrottle, Metrics},
 };
@@ -33,35 +33,40 @@ struct Use {
     at: Timestamp,
 }
 
-pub(super) struct Bookkeeper(mpsc::Sender<Use>);
+/// The queue of token uses. Dropping it stops the watch, and the writer stops once the queue is empty.
+pub(super) struct Bookkeeper {
+    queue: mpsc::Sender<Use>,
+    pub debounce: Arc<CacheTable<Debounce>>,
+    /// The debounce is watched apart from the tokens, because a failure to read it must never fail a request.
+    _watch: WatchedCache,
+}
 
 impl Bookkeeper {
-    /// Returns the queue, and the task that writes the queued entries.
-    pub(super) fn new(
-        ace: &AceApi,
-        debounce: Arc<CacheTable<Debounce>>,
-        metrics: Arc<Metrics>,
-    ) -> (Self, impl Future<Output = ()> + use<>) {
+    /// Starts watching the debounce, and starts the task that writes the queued uses.
+    pub(super) fn start(ace: &AceApi, max_age: Duration, metrics: Arc<Metrics>) -> Self {
+        let decode = |object: &_| Some(Debounce::decode(object));
+        let debounce = Arc::new(CacheTable::new(CONFIG_MAPS, decode, &watch::Sender::new(())));
         let (queue, mut uses) = mpsc::channel(QUEUE_LENGTH);
         let writer = UsageWriter {
             tokens: ace.of(TOKENS),
             users: ace.of(USER_ATTRIBUTES),
             metrics,
-            debounce,
+            debounce: debounce.clone(),
             written: Cache::builder().time_to_live(Duration::from_secs(INTERVAL_SECONDS - 1)).build(),
         };
-        let task = async move {
+        tokio::spawn(async move {
             let uses = futures_util::stream::poll_fn(|cx| uses.poll_recv(cx));
             uses.for_each_concurrent(WRITES_IN_FLIGHT, |used| writer.write(used)).await;
-        };
-        (Self(queue), task)
+        });
+        let _watch = WatchedCache::new("the debounce", max_age).watch(ace.debounce(), debounce.clone());
+        Self { queue, debounce, _watch }
     }
 
     pub(super) fn note(&self, entry: &Entry, now: Timestamp) {
         let Some(token) = &entry.token else { return };
         // If the queue is full, the next request tries again.
         token.use_noted.run_if_due(Duration::from_secs(INTERVAL_SECONDS), now, || {
-            self.0.try_send(Use { token: token.clone(), user: entry.user.clone(), at: now }).is_ok()
+            self.queue.try_send(Use { token: token.clone(), user: entry.user.clone(), at: now }).is_ok()
         });
     }
 }

@@ -1,8 +1,11 @@
 //! The watched caches that authentication reads: tokens, the user directory and locks.
 
 mod bookkeeping;
+mod directory;
+mod locks;
 mod lookup;
-mod store;
 mod table;
+mod tokens;
+mod watched;
 
-pub use self::store::TokenCache;
+pub use self::{directory::DirectoryCache, locks::LockCache, tokens::TokenCache};

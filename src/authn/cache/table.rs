@@ -1,17 +1,13 @@
 //! The cached records of one resource.
 
-use std::{
-    collections::VecDeque,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::watch;
+use tokio::{sync::watch, time::Instant};
 use tracing::info;
 
 use crate::{
-    k8s::{Api, ApiError, Decode, Freshness, Object, Presence, Records, Resource, Sink},
+    k8s::{Api, ApiError, Decode, Object, Presence, Records, Resource, Sink},
     rancher::ace::crds,
 };
 
@@ -25,9 +21,7 @@ struct Removed<R> {
 }
 
 pub(super) struct CacheTable<R> {
-    pub resource: Resource,
-    pub freshness: Freshness,
-
+    resource: Resource,
     decode: fn(&Object) -> Option<R>,
     records: RwLock<Records<R>>,
     /// The most recent deletions, oldest first.
@@ -39,8 +33,6 @@ impl<R> CacheTable<R> {
     pub fn new(resource: Resource, decode: fn(&Object) -> Option<R>, changes: &watch::Sender<()>) -> Self {
         Self {
             resource,
-            freshness: Freshness::default(),
-
             decode,
             records: RwLock::default(),
             removed: Mutex::default(),

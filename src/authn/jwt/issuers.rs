@@ -1,6 +1,10 @@
 //! The configured issuers, and verifying a token against them.
 
-use std::{collections::BTreeMap, path::Path, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -143,6 +147,20 @@ impl Issuers {
             .iter()
             .map(|(url, issuer)| (Labels::of("issuer", url), issuer.keyring.is_up().into()));
         scrape.labelled_gauges("jwt_issuer_up", "0 while an issuer's keys cannot be fetched", up);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.by_url.is_empty()
+    }
+
+    /// Returns the keys of the extras that any issuer maps.
+    pub fn mapped_extras(&self) -> BTreeSet<String> {
+        self.by_url.values().flat_map(|issuer| &issuer.rules.extra).map(|(key, _)| key.key()).collect()
+    }
+
+    /// Returns whether any issuer maps a uid.
+    pub fn maps_uids(&self) -> bool {
+        self.by_url.values().any(|issuer| issuer.rules.uid.is_some())
     }
 
     pub fn has(&self, url: &str) -> bool {

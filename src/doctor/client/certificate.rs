@@ -1,4 +1,4 @@
-//! The endpoint's certificate: who signed it, whom it names, and how long it lasts.
+//! Checking the endpoint's certificate: its issuer, its names and its validity period.
 
 use std::net::IpAddr;
 
@@ -55,7 +55,7 @@ impl Shown<'_> {
                     "have a valid CA sign the serving certificate, and put that CA in the kubeconfig",
                 );
             }
-            // What is marked as a CA and signs itself is only missing from the kubeconfig.
+            // A self-signed CA certificate is not wrong; it is only missing from the kubeconfig.
             (Err(Distrust::MarkedAsCa), _) if issuer != self.fields.subject() => {
                 return Finding::fail(CA, Distrust::MarkedAsCa.to_string(), REISSUE);
             }
@@ -80,7 +80,7 @@ impl Shown<'_> {
     }
 
     fn verify(&self, roots: &Authorities) -> Result<(), Distrust> {
-        // The leaf's own dates have a finding of their own, and must not hide a wrong CA.
+        // The leaf's dates have their own finding, and must not hide a wrong CA.
         let (start, end) = dates(&self.fields);
         roots
             .verify(&self.chain[0], &self.chain[1..], Purpose::Server, Timestamp::now().min(end).max(start))

@@ -1,4 +1,4 @@
-//! Reaching the endpoint, and telling the ways in which an address can be wrong.
+//! Connecting to the endpoint, and explaining the ways in which an address can be wrong.
 
 use std::{io, sync::Arc};
 
@@ -19,7 +19,8 @@ use crate::{
 pub const CHECK: &str = "client.connection";
 pub const FIX_PORT: &str = "the server must be the host and port of ace-proxy's `listen` address, or of its Service; Rancher writes port 6443 for a node, and 443 for an FQDN that names none";
 
-/// Connects as kubectl would, but takes any certificate, so that all that is wrong with it can be said.
+/// Connects as kubectl would, but accepts any certificate, so that all of the certificate's problems can be
+/// reported.
 pub async fn open(target: &Target) -> Result<TlsStream<TcpStream>, Finding> {
     let mut endpoint = target.endpoint.clone();
     endpoint.trust = Trust::Anyone;
@@ -43,8 +44,8 @@ pub async fn open(target: &Target) -> Result<TlsStream<TcpStream>, Finding> {
     }
 }
 
-/// Explains a broken connection. Under TLS 1.3 a refused client certificate shows only on the first request,
-/// so that may end here too.
+/// Explains a broken connection. Under TLS 1.3 a refused client certificate shows only at the first request,
+/// so that case is handled here too.
 pub fn broken(target: &Target, error: &(dyn std::error::Error + 'static)) -> Finding {
     use AlertDescription::*;
     let address = target.endpoint.address();
@@ -82,7 +83,8 @@ pub fn certificate_failure(target: &Target, problem: &str) -> Finding {
     Finding::fail("client.certificate", format!("{} {problem}", target.endpoint.address()), remedy)
 }
 
-/// What is wrong with the user's certificate whoever signed it. An alert does not say.
+/// Returns a problem with the user's certificate that does not depend on its issuer. A TLS alert does not
+/// name the problem.
 fn own_fault(target: &Target) -> Option<Distrust> {
     let (leaf, intermediates) = target.certificate.as_ref()?.cert.split_first()?;
     let verdict = Authorities::default().verify(leaf, intermediates, Purpose::Client, Timestamp::now());

@@ -1,6 +1,6 @@
-//! Which contexts of a user's kubeconfig to try.
+//! Choosing which contexts of a user's kubeconfig to test.
 //!
-//! The file may also hold clusters that have nothing to do with this one; those are never contacted.
+//! The file may also contain unrelated clusters, which are never contacted.
 
 use crate::{
     doctor::finding::Finding, kubeconfig::Kubeconfig, rancher::GET_SCOPED_TOKEN, util::text::some_of,
@@ -9,7 +9,7 @@ use crate::{
 const CHECK: &str = "client.context";
 const MAX_TRIED: usize = 10;
 
-/// The contexts to try, and the reason for that choice.
+/// Returns the contexts to test, and a finding that explains the choice.
 pub fn choose<'a>(config: &'a Kubeconfig, asked: Option<&'a str>) -> (Finding, Vec<&'a str>) {
     let Some(name) = starting_point(config, asked) else {
         let problem = asked

@@ -1,9 +1,9 @@
-//! Asking the endpoint who the user is, and reading who refused and why.
+//! Asking the endpoint who the user is, and explaining a refusal.
 
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderValue, Method, Request, StatusCode, header, response};
+use http::{HeaderValue, Method, Request, StatusCode, header};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
@@ -21,7 +21,7 @@ use crate::{
     doctor::finding::Finding,
     k8s::Client,
     rancher::{CLEAR_PLUGIN_CACHE, describe_user},
-    refusal::REFUSAL_PREFIX,
+    refusal::{Reason, Refusal},
     upstream::{
         WHOAMI_PATH,
         credential::{Cluster, ClusterSource},
@@ -37,25 +37,10 @@ const MAX_QUOTED_BYTES: usize = 1024;
 
 struct LoginReply {
     status: StatusCode,
-    /// `Null` unless it is JSON.
+    /// The body, or `Null` if it is not JSON.
     body: Value,
-    /// Why ace-proxy refused, if it was ace-proxy that did.
-    our_cause: Option<String>,
-}
-
-impl LoginReply {
-    fn new(head: &response::Parts, body: &[u8]) -> Self {
-        let body: Value = serde_json::from_slice(body).unwrap_or_default();
-        // A token that was passed through gets the apiserver's `Status`, and only the warning is ours.
-        let warnings = head.headers.get_all(header::WARNING).iter().filter_map(|value| value.to_str().ok());
-        let warnings = warnings.filter_map(|warning| warning.strip_prefix("299 - \"")?.strip_suffix('"'));
-        let our_cause = body["message"]
-            .as_str()
-            .into_iter()
-            .chain(warnings)
-            .find_map(|text| text.strip_prefix(REFUSAL_PREFIX));
-        Self { status: head.status, our_cause: our_cause.map(String::from), body }
-    }
+    /// The refusal, if ace-proxy itself refused the request.
+    refusal: Option<Refusal>,
 }
 
 pub async fn examine(target: &Target, link: TlsStream<TcpStream>) -> Finding {
@@ -81,34 +66,19 @@ pub async fn examine(target: &Target, link: TlsStream<TcpStream>) -> Finding {
 
 async fn ask(target: &Target, link: TlsStream<TcpStream>) -> Result<LoginReply, BoxError> {
     let (mut sender, connection) = http1::handshake(TokioIo::new(link)).await?;
-    let asking = async move {
-        let answer =
-            send(&mut sender, target, Method::POST, WHOAMI_PATH, whoami_question().to_string()).await?;
-        // Before Kubernetes 1.28 there is no such review, but a request still shows whether the user is let in.
-        if answer.status == StatusCode::NOT_FOUND
-            && let Ok(versions) = send(&mut sender, target, Method::GET, "/api", String::new()).await
-        {
-            return Ok(versions);
-        }
-        Ok::<_, BoxError>(answer)
-    };
-    // An alert that came before the request was written is the connection's error, not the request's.
+    let asking = async move { send_review(&mut sender, target).await };
+    // A TLS alert that arrived before the request was written appears as the connection's error, and not the
+    // request's.
     match tokio::join!(asking, connection) {
         (Err(_), Err(cause)) => Err(cause.into()),
         (answer, _) => answer,
     }
 }
 
-async fn send(
-    sender: &mut SendRequest<Full<Bytes>>,
-    target: &Target,
-    method: Method,
-    path: &str,
-    body: String,
-) -> Result<LoginReply, BoxError> {
+async fn send_review(sender: &mut SendRequest<Full<Bytes>>, target: &Target) -> Result<LoginReply, BoxError> {
     let mut request = Request::builder()
-        .method(method)
-        .uri(format!("{}{path}", target.endpoint.prefix))
+        .method(Method::POST)
+        .uri(format!("{}{WHOAMI_PATH}", target.endpoint.prefix))
         .header(header::HOST, &target.endpoint.host_header)
         .header(header::USER_AGENT, concat!("ace-proxy-doctor/", env!("CARGO_PKG_VERSION")))
         .header(header::CONTENT_TYPE, "application/json");
@@ -118,12 +88,14 @@ async fn send(
         request = request.header(header::AUTHORIZATION, authorization);
     }
     sender.ready().await?;
-    let (head, body) = sender.send_request(request.body(Full::from(body))?).await?.into_parts();
+    let (head, body) =
+        sender.send_request(request.body(Full::from(whoami_question().to_string()))?).await?.into_parts();
     let body = Limited::new(body, MAX_BODY_BYTES).collect().await?.to_bytes();
-    Ok(LoginReply::new(&head, &body))
+    let body = serde_json::from_slice(&body).unwrap_or_default();
+    Ok(LoginReply { status: head.status, refusal: Refusal::from_status(&body), body })
 }
 
-fn judge(target: &Target, LoginReply { status, body, our_cause }: &LoginReply) -> Finding {
+fn judge(target: &Target, LoginReply { status, body, refusal }: &LoginReply) -> Finding {
     let address = target.endpoint.address();
     let message = body["message"].as_str().unwrap_or_default();
     let look_up = match target.pasted_token() {
@@ -134,15 +106,20 @@ fn judge(target: &Target, LoginReply { status, body, our_cause }: &LoginReply) -
         None => "give the kubeconfig's user a Rancher token (NAME:SECRET), or another credential that the proxy is set to take".into(),
     };
     let is_anonymous = target.token.is_none() && target.certificate.is_none();
-    let (problem, remedy) = match (body["kind"].as_str(), status.as_u16(), our_cause) {
+    let (problem, remedy) = match (body["kind"].as_str(), status.as_u16(), refusal) {
         (Some("Status"), 401 | 403, _) if is_anonymous => ("the kubeconfig's user has no token".into(), look_up),
         (Some("SelfSubjectReview"), ..) => return identity(body),
-        (Some("APIVersions"), ..) => return Finding::ok(CHECK, "the user is let in; this apiserver is too old to say as whom"),
-        (_, 401, Some(cause)) if cause.starts_with("the client certificate") => {
+        (_, _, Some(cause @ Refusal { reason: Reason::InvalidCertificate, .. })) => {
             return connection::certificate_failure(target, &format!("says that {cause}"));
         }
         (_, 401, Some(cause)) => (format!("ace-proxy refuses the credential (401): {cause}"), look_up),
-        (_, 403, Some(cause)) => (format!("ace-proxy refuses the user (403): {cause}"), "an administrator sees the locks with `ace-proxy lock list`".into()),
+        (_, 403, Some(cause)) => {
+            let remedy = match cause.reason {
+                Reason::Locked => "an administrator sees the locks with `ace-proxy lock list`",
+                _ => "an administrator learns more from `ace-proxy doctor --config FILE --principal PRINCIPAL`",
+            };
+            (format!("ace-proxy refuses the user (403): {cause}"), remedy.into())
+        }
         (_, _, Some(cause)) => (
             format!("ace-proxy answers {status}: {cause}"),
             "the kubeconfig is not at fault; an administrator learns more from `ace-proxy doctor --config FILE`".into(),
@@ -170,8 +147,8 @@ fn identity(review: &Value) -> Finding {
     Finding::ok(CHECK, format!("the apiserver knows the user as {user}, in the groups {}", some_of(&groups)))
 }
 
-/// Logs in through the user's exec plugin. Rancher writes `rancher token` as a plugin where it is set not to
-/// put tokens in kubeconfigs.
+/// Logs in through the user's exec plugin. Rancher writes `rancher token` as a plugin when it is configured
+/// not to put tokens in kubeconfigs.
 async fn with_plugin(target: &Target) -> Finding {
     let asked = async {
         let source = ClusterSource::kubeconfig(Some(target.file.clone()), Some(target.context.clone()));

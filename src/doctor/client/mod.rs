@@ -1,4 +1,4 @@
-//! A user's kubeconfig, tried step by step as kubectl would use it, with no other access.
+//! Checking a user's kubeconfig step by step, as kubectl would use it, with no other access to the cluster.
 
 mod certificate;
 mod connection;

@@ -1,4 +1,4 @@
-//! Reading a user's kubeconfig, and trying each of its ACE contexts.
+//! Reading a user's kubeconfig, and testing each of its ACE contexts.
 
 use std::path::Path;
 
@@ -17,7 +17,7 @@ use crate::{
     util::files::Files,
 };
 
-/// What could be learned from the file alone, and the contexts to try.
+/// The findings from the file alone, and the contexts to test.
 #[derive(Default)]
 pub struct ClientTrial {
     findings: Vec<Finding>,
@@ -50,7 +50,7 @@ impl ClientTrial {
         plan
     }
 
-    /// The Rancher token that the contexts share, to be looked up by whoever has the access.
+    /// Returns the Rancher token that the contexts share, so that it can be looked up in the cluster.
     pub fn token(&self) -> Option<PastedToken> {
         self.targets.first()?.pasted_token()
     }
@@ -64,7 +64,7 @@ impl ClientTrial {
     }
 }
 
-/// Tries one context. The token is sent only to a server that kubectl would send it to.
+/// Tests one context. The token is sent only to a server that kubectl would send it to.
 async fn attempt(target: &Target) -> Vec<Finding> {
     let link = match connection::open(target).await {
         Ok(link) => link,

@@ -1,4 +1,4 @@
-//! One context of a user's kubeconfig, with its files read.
+//! One context of a user's kubeconfig, with its files loaded.
 
 use std::{
     fmt,
@@ -53,16 +53,17 @@ impl Target {
         })
     }
 
-    /// The credential, if it is a token of Rancher's form.
+    /// Returns the credential if it is a token in Rancher's format.
     pub fn pasted_token(&self) -> Option<PastedToken> {
         self.token.as_ref().map(ExposeSecret::expose_secret).filter(|token| token.contains(':'))?.parse().ok()
     }
 
-    /// Redacts `text` from the server, which could repeat what it was sent.
+    /// Removes the secret from `text`, because the server could repeat what it was sent.
     pub fn without_secret(&self, text: &str) -> String {
         let Some(token) = self.token.as_ref().map(ExposeSecret::expose_secret) else { return text.into() };
         let secret = Bearer::parse(token).map_or(token, |bearer| bearer.secret);
-        // A mistyped secret of a few letters is also part of ordinary words.
+        // A mistyped secret of a few letters could also occur in ordinary words, so the whole token is
+        // matched instead.
         let known_by = if secret.len() < SHORTEST_REAL_SECRET { token } else { secret };
         text.replace(known_by, "[redacted]")
     }

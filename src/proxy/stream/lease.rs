@@ -1,7 +1,8 @@
-//! One open stream's right to go on.
+//! The lease that allows one open stream to continue.
 //!
-//! The lease owns all that the stream holds. So ending it frees the apiserver's connection and
-//! writes the audit record at once, even if the reader has stalled and nothing polls the stream.
+//! The lease owns all of the stream's resources. Ending the lease therefore frees the connection to the
+//! apiserver and writes the audit record immediately, even if the reader has stalled and nothing polls the
+//! stream.
 
 use std::{
     future::poll_fn,
@@ -20,7 +21,7 @@ use crate::{
     request::{Peer, RequestKind},
 };
 
-/// The right to carry a stream. Its holder must stop when this ends.
+/// A permission to serve a stream. The stream must stop when its lease ends.
 pub struct Lease {
     id: u64,
     stream: Arc<OpenStream>,
@@ -28,7 +29,8 @@ pub struct Lease {
 }
 
 impl Lease {
-    /// Takes a lease. Only a watch, log, tunnel or proxied request can be refused one, by `limits.maxStreams`.
+    /// Takes a lease. Only a watch, log, tunnel or proxied request can be refused a lease, by
+    /// `limits.maxStreams`.
     pub fn new(
         streams: &Arc<Streams>,
         caller: Caller,
@@ -40,7 +42,7 @@ impl Lease {
         Ok(Self { id, stream, streams: streams.clone() })
     }
 
-    /// Works on what the stream holds. It fails once the lease has ended.
+    /// Runs `work` on the stream's resources. Fails if the lease has ended.
     pub fn with<T>(&self, work: impl FnOnce(&mut Held) -> T) -> Result<T, Refusal> {
         self.stream.held.lock().as_mut().map(work).map_err(|refusal| refusal.clone())
     }
@@ -51,7 +53,7 @@ impl Lease {
         }
     }
 
-    /// Ends the lease for a cause that its holder has found.
+    /// Ends the lease with `refusal`.
     pub fn end(&self, refusal: Refusal) {
         self.stream.end(refusal);
     }

@@ -1,9 +1,7 @@
-//! Open watches, logs, tunnels and long replies, which end when their caller loses access.
+//! Open watches, logs, tunnels and large responses, which are ended when their caller loses access.
 
 mod lease;
 mod open;
-mod paced;
-mod read_ahead;
 mod registry;
 mod reply;
 mod session;

@@ -1,13 +1,14 @@
-//! One open stream, and judging it again.
+//! The state of one open stream, and the check of whether it may continue.
 
 use std::{
     any::Any,
     sync::{Arc, atomic::AtomicBool},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use tracing::info;
 
 use super::reply::Reply;
@@ -29,13 +30,13 @@ pub struct OpenStream {
     kind: RequestKind,
     outlives_jwt: bool,
     opened: Instant,
-    /// What it holds, or why it was ended.
+    /// The stream's resources, or the reason why the stream was ended.
     pub held: Mutex<Result<Held, Refusal>>,
     pub waker: AtomicWaker,
-    /// Set while a verdict on it is awaited.
+    /// Whether a task is waiting for the result of a check on this stream.
     pub is_being_judged: AtomicBool,
     metrics: Arc<Metrics>,
-    /// For the caller's `--as`, which outlives their request here.
+    /// The charge for the caller's `--as` target, which the stream keeps after the request has been sent.
     _charge: Option<Charge>,
 }
 
@@ -70,7 +71,8 @@ impl OpenStream {
         }
     }
 
-    /// Ends the stream, or says how long it needs no other look.
+    /// Ends the stream if its caller has lost access, and otherwise returns the time until the next check is
+    /// needed.
     pub async fn judge(&self, snapshot: &Snapshot, now: Now) -> Duration {
         let jwt_grace = if self.outlives_jwt { snapshot.limits.jwt_grace_period } else { Duration::ZERO };
         let verdict = snapshot.recheck(&self.caller, &self.peer, jwt_grace, now).await;
@@ -90,8 +92,11 @@ impl OpenStream {
                     Refusal::new(Reason::SlowReply, "the reply outlasted limits.responseTimeout")
                 })
             }
-            // A dead watch looks like a quiet one. When our own turns out dead, the callers' may be too.
-            RequestKind::Watch if snapshot.authenticator()?.tokens.cache.went_silent_since(self.opened) => {
+            // A dead watch looks like an idle one. When the proxy's own watch times out, the callers' watches
+            // may be dead too.
+            RequestKind::Watch
+                if snapshot.authenticator()?.tokens.cache.watches.went_silent_since(self.opened) =>
+            {
                 Err(Refusal::new(Reason::UpstreamUnreachable, "the apiserver went silent; watch again"))
             }
             _ => Ok(Duration::MAX),
@@ -117,9 +122,9 @@ impl OpenStream {
     }
 }
 
-/// A guard that counts a stream, for the limit and the metrics, while it lives.
+/// A guard that counts a stream for `limits.maxStreams` and for the metrics.
 pub struct StreamPermit {
-    /// `None` for a large reply, which `limits.maxStreams` does not govern.
+    /// The stream's slot, or `None` for a large response, to which `limits.maxStreams` does not apply.
     pub slot: Option<StreamSlot>,
     pub _counted: Counted,
 }

@@ -1,13 +1,13 @@
 //! Ending open streams when their caller loses access.
 //!
-//! No stream polls. One task judges them all again whenever the cache or the settings change, and
-//! when the nearest expiry comes. It asks the question that a new request would be asked, so every
-//! kind of revocation is covered by the one rule.
+//! Streams do not poll. One task checks all of them whenever a cache or the settings change, and when the
+//! earliest expiry arrives. The check is the same as for a new request, so it covers every kind of
+//! revocation.
 
 use std::{
     collections::HashMap,
     sync::{Arc, atomic::Ordering::Relaxed},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use arc_swap::ArcSwap;
@@ -15,7 +15,7 @@ use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
-    time::sleep,
+    time::{Instant, sleep},
 };
 
 use super::open::{OpenStream, StreamPermit};
@@ -29,9 +29,10 @@ use crate::{
     util::clock::Now,
 };
 
-/// The longest time between passes. Expiry is in wall time, which can jump while we sleep.
+/// The longest time between passes. Expiry times are in wall-clock time, which can jump during a sleep.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
-/// A pass rests for this many times its own length, so a storm of changes cannot keep a core busy.
+/// After a pass, the task sleeps for this many times the pass's duration, so that frequent changes cannot
+/// keep a core busy.
 const REST_FACTOR: u32 = 4;
 const LONGEST_REST: Duration = Duration::from_millis(200);
 
@@ -40,7 +41,7 @@ pub struct Streams {
     metrics: Arc<Metrics>,
     registry: Mutex<OpenStreams>,
     budget: Arc<Budget>,
-    /// Asks for a pass before the one that is planned.
+    /// A request for a pass earlier than the planned one.
     early_pass: Notify,
 }
 
@@ -48,7 +49,7 @@ pub struct Streams {
 struct OpenStreams {
     open: HashMap<u64, Arc<OpenStream>, foldhash::fast::RandomState>,
     last_id: u64,
-    /// When the next pass is planned; `None` during one.
+    /// The time of the next planned pass, or `None` during a pass.
     next_pass: Option<Instant>,
 }
 
@@ -84,7 +85,8 @@ impl Streams {
             other.end(why);
         }
 
-        // Judged after registering: a change since the caller was let in is seen either here or by a pass.
+        // The check follows the registration, so a change since authentication is seen either here or by a
+        // pass.
         let now = Now::read();
         let valid_for = self.judge(stream.clone(), now);
         if valid_for < LONGEST_SLEEP && next_pass.is_none_or(|next| now.steady + valid_for < next) {
@@ -93,7 +95,7 @@ impl Streams {
         Ok((id, stream))
     }
 
-    /// Judges every stream whenever `changes` is signalled, and when the nearest expiry comes.
+    /// Checks every stream whenever `changes` is signalled, and when the earliest expiry arrives.
     pub async fn enforce(self: Arc<Self>, mut changes: watch::Receiver<()>) {
         loop {
             self.registry.lock().next_pass = None;
@@ -113,15 +115,15 @@ impl Streams {
             tokio::select! {
                 _ = changes.changed() => {}
                 () = self.early_pass.notified() => {}
-                () = tokio::time::sleep_until(next_pass.into()) => {}
+                () = tokio::time::sleep_until(next_pass) => {}
             }
         }
     }
 
-    /// Judges one stream, and says how long it needs no other look.
+    /// Checks one stream, and returns the time until its next check is needed.
     ///
-    /// A JWT under new rules has to wait for CEL. That goes on in a task, so that it holds up no other
-    /// stream's revocation, and asks for a pass when it is through.
+    /// A JWT under new rules has to wait for CEL. That check continues in its own task, so that it delays no
+    /// other stream's revocation, and requests a pass when it has finished.
     fn judge(self: &Arc<Self>, stream: Arc<OpenStream>, now: Now) -> Duration {
         let snapshot = self.snapshot.load_full();
         let judged = stream.clone();
@@ -141,7 +143,7 @@ impl Streams {
     }
 
     pub fn deregister(&self, id: u64) {
-        // Bound to a name, so that the stream is dropped after the lock.
+        // The stream is bound to a name so that it is dropped after the lock is released.
         let _stream = self.registry.lock().open.remove(&id);
     }
 

@@ -1,4 +1,5 @@
-//! What makes a tunnel a session: it is listed, it can be told why it ends, and it may be recorded.
+//! The parts of a tunnel that are specific to an exec, attach or port-forward: listing it as a session,
+//! decoding it, and recording it.
 
 use std::{future::pending, sync::Arc};
 
@@ -20,14 +21,15 @@ use crate::{
 
 const PORT_FORWARD: &str = "portforward";
 
-/// A session whose request has yet to be answered.
+/// A session whose request the apiserver has not answered yet.
 pub struct Asked {
     session: Session,
     recording: Option<Prepared>,
 }
 
 impl Asked {
-    /// The session that an upgrade asks for, if it is to a pod's exec, attach or port-forward. The path alone decides that.
+    /// Returns the session that an upgrade request asks for, if its path is a pod's exec, attach or
+    /// port-forward.
     pub(in crate::proxy) async fn of(
         exchange: &mut Exchange,
         caller: &Caller,
@@ -37,7 +39,7 @@ impl Asked {
         else {
             return Ok(Some(Self { session, recording: None }));
         };
-        // Compression would hide the data.
+        // WebSocket compression would hide the data from the recorder.
         exchange.head.headers.remove(header::SEC_WEBSOCKET_EXTENSIONS);
         let query = exchange.head.uri.query().unwrap_or_default();
         let command: Vec<_> = query_values(query, "command").collect();
@@ -46,12 +48,12 @@ impl Asked {
         Ok(Some(Self { session, recording }))
     }
 
-    /// The name of its recording's file.
+    /// Returns the file name of the session's recording.
     pub fn recording(&self) -> Option<&str> {
         self.session.recording.as_deref()
     }
 
-    /// Opens the session, given the headers of the 101.
+    /// Opens the session, given the headers of the 101 response.
     pub fn open(self, headers: &HeaderMap, sessions: &Arc<OpenSessions>, account: &Account) -> Tap {
         let decoder = (self.session.kind != PORT_FORWARD).then(|| Decoder::new(headers));
         let recording = self.recording.map(|prepared| prepared.begin(account));
@@ -66,8 +68,8 @@ impl Asked {
     }
 }
 
-/// Refuses a command through the kubelet's own API while recording is required. Such a command is an upgrade or a POST.
-/// The path below `proxy` is not looked at, because the kubelet reads it in its own way.
+/// Refuses a command through the kubelet's own API while recording is required. Such a command is an upgrade
+/// or a POST. The path below `proxy` is not examined, because the kubelet parses it differently.
 pub(in crate::proxy) fn check_node_proxy(exchange: &Exchange) -> Result<(), Refusal> {
     let Exchange { head, kind, snapshot, trail, .. } = exchange;
     let may_run_a_command = *kind == RequestKind::Tunnel || head.method == Method::POST;
@@ -108,7 +110,7 @@ fn describe(exchange: &Exchange, caller: &Caller) -> Option<Session> {
     })
 }
 
-/// What looks on as a tunnel's bytes pass. The default, for a tunnel that is no session, does nothing.
+/// An observer of a tunnel's bytes. The default value, for a tunnel that is not a session, does nothing.
 #[derive(Default)]
 pub struct Tap {
     listed: Option<Listed>,
@@ -119,7 +121,7 @@ pub struct Tap {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Direction {
-    /// From the caller.
+    /// From the caller to the apiserver.
     Inward,
     Outward,
 }
@@ -141,19 +143,19 @@ impl Tap {
         }
     }
 
-    /// Waits until what has been seen may be forwarded.
+    /// Waits until the bytes that were observed may be forwarded.
     pub async fn keep_pace(&self) {
         if let Some(recording) = &self.recording {
             recording.keep_pace().await;
         }
     }
 
-    /// Asks the decoder something. `None` if there is none.
+    /// Runs `question` on the decoder, or returns `None` if there is no decoder.
     pub fn ask<T>(&self, question: impl FnOnce(&mut Decoder) -> T) -> Option<T> {
         self.decoder.as_ref().map(|decoder| question(&mut decoder.lock()))
     }
 
-    /// Returns when the session must end for a cause of its own.
+    /// Waits until an administrator ends the session or its recording fails.
     pub async fn ended(&self) -> Refusal {
         let Some(listed) = &self.listed else { return pending().await };
         let Some(recording) = &self.recording else { return listed.ended().await };
@@ -163,7 +165,8 @@ impl Tap {
         }
     }
 
-    /// Takes the session off the list, and finishes its recording. `cut` is why the proxy ended it, if it did.
+    /// Removes the session from the list and finishes its recording. `cut` is the reason if the proxy ended
+    /// the session.
     pub async fn close(self, cut: Option<&Refusal>) {
         drop(self.listed);
         if let Some(recording) = self.recording {

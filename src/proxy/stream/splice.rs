@@ -21,14 +21,14 @@ use crate::{
     remote_command::{Decoder, MAX_FRAME_REST},
 };
 
-/// A buffer starts small, which is all that typing needs, and grows once a read fills it.
+/// The initial buffer size, which is enough for typing. A buffer grows once a read fills it.
 const FIRST_BUFFER_BYTES: usize = 1 << 10;
 const BUFFER_BYTES: usize = 16 << 10;
 /// How long one side may be silent after the other has finished. kubectl pings every 5 s.
 pub(super) const LINGER: Duration = Duration::from_secs(10);
 const LONGEST_LINGER: Duration = Duration::from_mins(10);
 
-/// Two joined connections. Any of its futures may be dropped without losing a byte.
+/// Two connections whose bytes are copied to each other. Every method is cancel-safe: no byte is lost.
 pub(super) struct Splice<C, A> {
     inward: Pump<C, A>,
     outward: Pump<A, C>,
@@ -38,7 +38,7 @@ struct Pump<F, T> {
     from: ReadHalf<F>,
     to: WriteHalf<T>,
     direction: Direction,
-    /// What has been read, and how much of it has been written.
+    /// The bytes that have been read, of which the first `written` have been written.
     buffer: Vec<u8>,
     written: usize,
     charge: Charge,
@@ -50,7 +50,8 @@ enum Stop {
     CannotWrite,
 }
 
-/// What is left of a splice once the apiserver's side is closed.
+/// The caller's side of a tunnel whose apiserver side has been closed, and the last bytes to send to the
+/// caller.
 pub(super) struct Parting<C> {
     client: C,
     last_bytes: Vec<u8>,
@@ -66,11 +67,12 @@ impl<C: AsyncRead + AsyncWrite + Unpin, A: AsyncRead + AsyncWrite + Unpin> Splic
         }
     }
 
-    /// Copies until both sides are done. It fails if the apiserver breaks off a command, which kubectl would take for success.
+    /// Copies until both sides have finished. Fails if the apiserver's connection breaks during a command,
+    /// which kubectl would otherwise report as success.
     ///
-    /// The last bytes matter for the same reason. A failure in one direction therefore never stops the other, and each
-    /// side is read to its end: data that comes to a closed socket resets the connection, which discards what the peer
-    /// has not yet received.
+    /// The last bytes carry the exit status, so they must arrive. A failure in one direction therefore never
+    /// stops the other, and each side is read to its end: data that arrives at a closed socket resets the
+    /// connection, which discards what the peer has not received yet.
     pub async fn run(&mut self, tap: &Tap, traffic: &Traffic) -> Result<(), Refusal> {
         let Self { inward, outward } = self;
         let client_reads = AtomicUsize::new(0);
@@ -105,7 +107,8 @@ impl<C: AsyncRead + AsyncWrite + Unpin, A: AsyncRead + AsyncWrite + Unpin> Splic
         };
         let mut client_done = pin!(maybe_done(until_done_or_silent(inward, &client_reads)));
         if matches!(stop, Stop::CannotWrite) {
-            // The caller has left. Their last input, and a short command's output, are still on their way.
+            // The caller has disconnected, but their last input and a short command's output are still in
+            // flight and must be recorded.
             tokio::select! {
                 () = outward.drain(tap) => {}
                 () = async { client_done.as_mut().await; sleep(LINGER).await } => {}
@@ -115,7 +118,8 @@ impl<C: AsyncRead + AsyncWrite + Unpin, A: AsyncRead + AsyncWrite + Unpin> Splic
         Ok(())
     }
 
-    /// Reads the rest of the frame that the caller has begun to receive, so that none of it has to be made up.
+    /// Reads the rest of the frame that the caller has started to receive, so that the frame needs no
+    /// padding.
     pub async fn finish_frame(&mut self, tap: &Tap) {
         let Pump { from, buffer, .. } = &mut self.outward;
         while let Some(missing @ 1..) =
@@ -130,7 +134,8 @@ impl<C: AsyncRead + AsyncWrite + Unpin, A: AsyncRead + AsyncWrite + Unpin> Splic
         }
     }
 
-    /// Closes the apiserver's side. `None`, with both closed, if the caller cannot be told why.
+    /// Closes the apiserver's side. If no error can be sent to the caller, closes both sides and returns
+    /// `None`.
     pub fn part(self, tap: &Tap, refusal: &Refusal) -> Option<Parting<C>> {
         let farewell = tap.ask(|decoder: &mut Decoder| decoder.farewell(refusal))??;
         let last_bytes = [&self.outward.buffer[self.outward.written..], &farewell].concat();
@@ -138,7 +143,7 @@ impl<C: AsyncRead + AsyncWrite + Unpin, A: AsyncRead + AsyncWrite + Unpin> Splic
     }
 }
 
-/// Waits for `work`, for as long as `progress` grows.
+/// Waits for `work` for as long as `progress` keeps increasing.
 async fn until_done_or_silent(mut work: impl Future<Output = ()> + Unpin, progress: &AtomicUsize) {
     let deadline = Instant::now() + LONGEST_LINGER;
     loop {
@@ -153,7 +158,7 @@ async fn until_done_or_silent(mut work: impl Future<Output = ()> + Unpin, progre
 }
 
 impl<C: AsyncRead + AsyncWrite> Parting<C> {
-    /// Sends the last bytes, and waits for the caller to close. What they send meanwhile goes nowhere.
+    /// Sends the last bytes and waits for the caller to close. Any further input is discarded.
     pub async fn deliver(self) {
         let (mut from, mut to) = split(self.client);
         let send = async {

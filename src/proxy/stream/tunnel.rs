@@ -1,4 +1,4 @@
-//! The life of an upgraded connection, WebSocket or SPDY.
+//! Running an upgraded connection, WebSocket or SPDY, until it closes or its lease ends.
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
@@ -19,7 +19,7 @@ use crate::{
     refusal::{Reason, Refusal},
 };
 
-/// How long a cut waits for the rest of a frame.
+/// How long to wait for the rest of a frame when the proxy ends a tunnel.
 const FRAME_PATIENCE: Duration = Duration::from_millis(100);
 
 pub struct Tunnel {
@@ -57,7 +57,7 @@ impl Tunnel {
         let told = async {
             let Some(parting) = parting else { return };
             let mut delivery = pin!(parting.deliver());
-            // Even an evicted connection gets what its socket takes at once.
+            // Even an evicted connection is sent as much as its socket accepts without blocking.
             if delivery.as_mut().now_or_never().is_none() {
                 account.unless_evicted(timeout(LINGER, delivery)).await;
             }
@@ -68,6 +68,6 @@ impl Tunnel {
 
 fn evicted() -> Refusal {
     let message =
-        "the proxy is short of room (limits.memoryBudgetMiB or limits.maxConnections), and you hold the most";
+        "the proxy has reached limits.memoryBudgetMiB or limits.maxConnections, and you use the most";
     Refusal::new(Reason::Overloaded, message)
 }

@@ -194,13 +194,15 @@ impl User {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::k8s::Object;
-    use crate::rancher::labels::MANAGED_BY;
-    use crate::rancher::labels::TOKEN_CREATE;
-    use serde_json::Value;
-    use serde_json::json;
     use std::time::Duration;
+
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{
+        k8s::Object,
+        rancher::labels::{MANAGED_BY, TOKEN_CREATE},
+    };
 
     fn entry(token: Value, secret: Option<Value>, user: Option<Value>) -> Entry {
         Entry {

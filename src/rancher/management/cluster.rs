@@ -39,7 +39,7 @@ impl fmt::Display for ClusterId {
 }
 
 /// The label or annotation on a `Cluster` that has the effect of `sync --always`.
-const ALWAYS: &str = "ace-proxy/always";
+pub const ALWAYS: &str = "ace-proxy/always";
 
 /// A `Cluster`'s ACE switch.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,10 +55,6 @@ impl Switch {
             on: live_fields(object)?["spec"]["localClusterAuthEndpoint"]["enabled"] == true,
             is_overridden: [object.label(ALWAYS), object.annotation(ALWAYS)].contains(&Some("true")),
         })
-    }
-
-    pub fn wants_mirror(self) -> bool {
-        self.on || self.is_overridden
     }
 }
 

@@ -1,4 +1,4 @@
-//! Following one downstream cluster.
+//! Watching one downstream cluster.
 
 use std::{sync::Arc, time::Duration};
 
@@ -24,19 +24,22 @@ use crate::{
         key::Key,
         reader::Reader,
         record::Heading,
+        registration::Registration,
         view::{Downstream, Sides},
     },
 };
 
-/// The small collection that goes on being tried while the cluster is away, so that the others need not be.
+/// The small collection that is still retried while the cluster is unreachable, so that the other watches can
+/// stop.
 const SCOUT: Collection = Collection::ConfigMaps;
-/// How long the cluster must be away before the others are given up.
+/// How long the cluster must be unreachable before the other watches stop.
 const AWAY_GRACE: Duration = Duration::from_secs(3);
 
-/// A token counts as in use if its `lastUsedAt` is this close to now. It allows for clocks that differ.
+/// How close to now a token's `lastUsedAt` must be for the token to count as in use. The margin allows for
+/// clock skew.
 const RECENT_USE: SignedDuration = SignedDuration::from_mins(5);
 
-/// One cluster's watches, for one position of the switch. It hears Rancher's news until it is dropped.
+/// The watches of one cluster in one state. The feed receives Rancher's changes until it is dropped.
 pub struct DownstreamFeed {
     pub clusters: Clusters,
     pub rancher: Arc<RancherFeed>,
@@ -54,10 +57,10 @@ impl DownstreamFeed {
         Self { clusters, rancher, inbox, followed: Followed::default(), on, period }
     }
 
-    /// Follows the cluster for ever. With ACE on, missing CRDs are installed.
+    /// Watches the cluster until the future is dropped. With ACE on, missing CRDs are installed.
     pub async fn follow(&self) {
         let the_rest = async {
-            // The quota depends on how much Rancher has.
+            // The memory quota depends on how many objects Rancher has, so Rancher must be listed first.
             self.inbox
                 .until(|| self.clusters.quota.is_none() || self.rancher.view.read().covers_tokens())
                 .await;
@@ -83,19 +86,20 @@ impl DownstreamFeed {
 
     async fn follow_directory(&self) {
         let people = self.clusters.api(Collection::People);
-        while !self.may_install_directory() && people.is_served().await == Ok(false) {
+        while !self.may_install_directory() && people.is_discovered().await == Ok(false) {
             let _ = timeout(self.period, self.inbox.until(|| self.may_install_directory())).await;
         }
         tokio::join!(keep(self, |view| &mut view.people), keep(self, |view| &mut view.access));
     }
 
-    /// Whether there is anything to put in a directory.
+    /// Returns whether a directory is wanted and its sources have been listed.
     fn may_install_directory(&self) -> bool {
         let view = self.inbox.sides.view();
         view.wants_directory(self.on) && view.rancher.memberships.is_available()
     }
 
-    /// Whether the apiserver itself has answered the scout's last request, if only to refuse it.
+    /// Returns whether the apiserver itself answered the last request for [`SCOUT`], even if it answered with
+    /// an error.
     fn has_answered(&self) -> bool {
         match self.followed.problem(SCOUT) {
             None => self.inbox.sides.downstream.read().settings.is_listed(),
@@ -107,7 +111,8 @@ impl DownstreamFeed {
         }
     }
 
-    /// Has a token that is in use, and its user, checked against the datastore of Rancher's cluster.
+    /// If the token is in use, queues it and its user to be checked against the datastore of Rancher's
+    /// cluster.
     fn verify_if_in_use(&self, name: &str) {
         let Some(copy) = self.inbox.sides.downstream.read().tokens.get(name) else { return };
         if copy.last_used.is_some_and(|used| Timestamp::now().duration_since(used).abs() < RECENT_USE) {
@@ -171,12 +176,14 @@ impl Watcher for DownstreamFeed {
 
     fn changed(&self, of: Collection, name: &str, headings: &[Heading<'_>]) {
         let queue = &self.inbox.queue;
-        // It may have been a sign of a wrong cluster id, or be one now.
+        // The change may add or remove a sign of a wrong cluster id, so waiting tasks must look again.
         self.inbox.touch();
         if of == Collection::TokenCopies {
             self.verify_if_in_use(name);
         }
         match of {
+            // Whether the tokens may be removed depends on which installations are registered.
+            Collection::Secrets if !self.on && Registration::is_secret(name) => self.inbox.begin_round(),
             Collection::TokenCopies | Collection::Secrets => {
                 queue.push(Key::Token(name.into()));
                 for (_, user) in headings {

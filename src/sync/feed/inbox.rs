@@ -1,14 +1,15 @@
-//! What the watches of both sides keep for one cluster.
+//! The view and the work queue of one cluster, which the watches of both sides update.
 
 use tokio::sync::watch;
 
 use crate::sync::{key::Key, queue::Queue, view::Sides};
 
-/// One cluster's view, and the work that is waiting.
+/// One cluster's view and its queue of keys.
 pub struct Inbox {
     pub sides: Sides,
     pub queue: Queue,
-    /// Counts the times that everything was to be gone over. It is also touched by any change downstream.
+    /// The number of times that all keys have been requeued. Any downstream change also notifies this
+    /// channel.
     rounds: watch::Sender<u64>,
 }
 
@@ -17,7 +18,7 @@ impl Inbox {
         Self { sides, queue: Queue::default(), rounds: watch::Sender::default() }
     }
 
-    /// Has every key gone over again.
+    /// Requeues every key for reconciliation.
     pub fn begin_round(&self) {
         self.rounds.send_modify(|rounds| *rounds += 1);
     }
@@ -26,12 +27,12 @@ impl Inbox {
         *self.rounds.borrow()
     }
 
-    /// Has the conditions that are waited for looked at again.
+    /// Wakes the tasks that wait in [`Self::until`], so that they evaluate their conditions again.
     pub fn touch(&self) {
         self.rounds.send_modify(|_| {});
     }
 
-    /// Waits for a condition on what is listed, or on the downstream cluster.
+    /// Waits for a condition on the downstream cluster or on which collections have been listed.
     pub async fn until(&self, condition: impl Fn() -> bool) {
         let mut rounds = self.rounds.subscribe();
         while !condition() {
@@ -39,11 +40,16 @@ impl Inbox {
         }
     }
 
+    /// Waits for the next list, or the next change in the downstream cluster.
+    pub async fn changed(&self) {
+        let _ = self.rounds.subscribe().changed().await;
+    }
+
     pub fn forget_evidence(&self) {
         self.sides.downstream.write().evidence = Default::default();
     }
 
-    /// Queues what depends on a user, if the cluster has anything of theirs or is to have.
+    /// Queues a user and the user's tokens, if the cluster has or should have any of them.
     pub fn queue_user(&self, user: &str) {
         let view = self.sides.view();
         if view.tokens_of(user).next().is_some() || view.downstream.users.get(user).is_some() {

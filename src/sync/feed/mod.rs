@@ -1,4 +1,4 @@
-//! Keeps the views current, and queues whatever each change bears on.
+//! The watches that keep the views current and queue the keys that each change affects.
 
 mod downstream;
 mod inbox;

@@ -1,4 +1,4 @@
-//! Which clusters, and which of their keys, a change in Rancher bears on.
+//! Routing a change in Rancher to the clusters and keys that it affects.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -24,7 +24,7 @@ pub struct News<'a> {
     pub headings: &'a [Heading<'a>],
 }
 
-/// The inbox of each cluster, by its id.
+/// The view and queue of each mirrored cluster, by the cluster's id.
 pub type Inboxes = HashMap<Box<str>, Arc<Inbox>>;
 
 impl News<'_> {
@@ -63,7 +63,7 @@ impl News<'_> {
         }
     }
 
-    /// Queues the provider's tokens whose copies are enabled while it is disabled, or the reverse.
+    /// Queues the provider's tokens whose copies do not match the provider's enabled state.
     fn of_provider(&self) {
         let is_disabled = self.rancher.is_provider_disabled(self.name);
         let ext_tokens = self.rancher.ext_tokens.iter().map(|(name, token)| (name, &token.0));
@@ -88,7 +88,7 @@ impl News<'_> {
         let groups =
             attribute.iter().flat_map(|attribute| &attribute.profile).flat_map(|profile| &profile.groups);
         let clusters = self.rancher.memberships.clusters_of(groups.map(String::as_str).chain([self.name]));
-        // Another user's principal may have become ambiguous, or ceased to be.
+        // Another user's principal may have become ambiguous, or stopped being ambiguous.
         let namesakes = self.headings.iter().flat_map(|principal| self.rancher.users.names_under(*principal));
         let users: BTreeSet<_> = namesakes.chain([self.name]).collect();
         for (id, inbox) in self.inboxes {
@@ -106,7 +106,8 @@ impl News<'_> {
             if let Some(inbox) = self.inboxes.get(cluster) {
                 self.of_subject(subject, [inbox]);
             }
-            // A subject's first role anywhere, and their last, bear on the access mode `restricted` in every cluster.
+            // A subject's first and last role in any cluster affect the access mode `restricted` in every
+            // cluster.
             if cluster == ANYWHERE && !self.rancher.memberships.has_several_bindings(subject) {
                 let people = self.people_of(subject);
                 for inbox in self.inboxes.values() {
@@ -125,12 +126,13 @@ impl News<'_> {
         }
     }
 
-    /// Queues what depends on a subject's having a role in these clusters.
+    /// Queues the keys that depend on whether a subject has a role in these clusters.
     fn of_subject<'a>(&self, subject: &str, inboxes: impl IntoIterator<Item = &'a Arc<Inbox>>) {
         let people = self.people_of(subject);
         for inbox in inboxes {
             if is_group(subject) {
-                // The rules take effect at once, however many members the group has.
+                // The rules are queued as urgent, so that they take effect at once however many members the
+                // group has.
                 inbox.queue.push(Key::Access);
                 inbox.queue.push_bulk(people.iter().map(|user| Key::Person((*user).into())));
             } else {

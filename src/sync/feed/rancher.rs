@@ -1,4 +1,4 @@
-//! Following Rancher, once for all clusters.
+//! Watching Rancher, once for all clusters.
 
 use std::{sync::Arc, time::Duration};
 
@@ -22,7 +22,7 @@ pub struct RancherFeed {
     pub view: Arc<RwLock<RancherView>>,
     pub followed: Followed,
     inboxes: Mutex<Inboxes>,
-    /// Touched by each list, and by any change to a `Cluster`.
+    /// A channel that is notified after each list or failure, and on any change to a `Cluster`.
     progress: watch::Sender<()>,
 }
 
@@ -50,18 +50,28 @@ impl RancherFeed {
         keep(self, |view| &mut view.provisioned).await;
     }
 
-    /// Follows all that is mirrored.
+    /// Watches everything that is mirrored.
     pub async fn follow_sources(&self) {
+        tokio::join!(
+            keep(self, |view| &mut view.version),
+            keep(self, |view| &mut view.memberships.providers),
+            keep(self, |view| &mut view.settings),
+            keep(self, |view| &mut view.max_age),
+            self.follow_tokens_and_users(),
+            self.follow_memberships(),
+        );
+    }
+
+    /// Watches the tokens and the users. How they are mirrored depends on the version and the providers, so those
+    /// are attempted first. Revocations must not wait for them to succeed.
+    async fn follow_tokens_and_users(&self) {
+        let optional = [Collection::Version, Collection::Providers];
+        self.until(|| optional.into_iter().all(|of| self.followed.was_attempted(of))).await;
         tokio::join!(
             keep(self, |view| &mut view.tokens),
             keep(self, |view| &mut view.ext_tokens),
             keep(self, |view| &mut view.users),
             keep(self, |view| &mut view.attributes),
-            keep(self, |view| &mut view.settings),
-            keep(self, |view| &mut view.max_age),
-            keep(self, |view| &mut view.version),
-            keep(self, |view| &mut view.memberships.providers),
-            self.follow_memberships(),
         );
     }
 
@@ -77,12 +87,12 @@ impl RancherFeed {
         );
     }
 
-    /// A channel that changes with each list, and with any `Cluster`.
+    /// Returns a channel that is notified after each list or failure, and on any change to a `Cluster`.
     pub fn progress(&self) -> watch::Receiver<()> {
         self.progress.subscribe()
     }
 
-    /// Waits for a condition on what is listed, or on a `Cluster`.
+    /// Waits for a condition on a `Cluster` or on which collections have been listed.
     pub async fn until(&self, condition: impl Fn() -> bool) {
         let mut progress = self.progress();
         while !condition() {
@@ -97,7 +107,7 @@ impl RancherFeed {
     pub(super) fn unsubscribe(&self, inbox: &Arc<Inbox>) {
         let mut inboxes = self.inboxes.lock();
         let id = inbox.sides.id.as_str();
-        // Its successor may have subscribed already.
+        // A newer mirror of the same cluster may have subscribed already.
         if inboxes.get(id).is_some_and(|current| Arc::ptr_eq(current, inbox)) {
             inboxes.remove(id);
         }

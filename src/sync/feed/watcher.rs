@@ -1,11 +1,9 @@
-//! Following one collection into its table.
+//! Watching one collection into its table, and tracking the health of one side's watches.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use http::StatusCode;
 use parking_lot::{Mutex, RwLock};
-use tokio::{sync::watch, time::sleep};
-use tracing::warn;
+use tokio::{sync::watch, time::Instant};
 
 use crate::{
     k8s::{Api, ApiError, Decode, Freshness, Presence, Records, Sink, SizeLimit, follow},
@@ -18,20 +16,20 @@ use crate::{
     },
 };
 
-/// How old a watch's last confirmation may be. It sets how often that is asked for.
+/// The maximum age of a watch's last confirmation, which determines how often freshness is confirmed.
 const MAX_AGE: Duration = Duration::from_secs(300);
 
-/// What has happened to a collection as a whole.
+/// An event that concerns a whole collection.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Turn {
-    /// It was listed, or turned out to be withheld.
+    /// The collection was listed.
     Listed,
-    /// Its records were forgotten.
+    /// The collection's records were discarded.
     Cleared,
     Failed,
 }
 
-/// The owner of one side's tables.
+/// The owner of one side's tables and watches.
 pub trait Watcher: Sync + Sized {
     type View: Send + Sync;
 
@@ -41,18 +39,18 @@ pub trait Watcher: Sync + Sized {
 
     fn followed(&self) -> &Followed;
 
-    /// How long a watch lasts, and so how often something that is withheld is tried again.
+    /// Returns how long each watch lasts.
     fn period(&self) -> Duration;
 
     fn prepare(&self, of: Collection, api: &Api) -> impl Future<Output = Result<Presence, ApiError>> + Send;
 
-    /// Hears of a record that has changed, with the headings that it had and has.
+    /// Is called when a record changes, with the index keys of its old and new versions.
     fn changed(&self, of: Collection, name: &str, headings: &[Heading<'_>]);
 
     fn turned(&self, of: Collection, turn: Turn);
 }
 
-/// Keeps one of `watcher`'s tables current, for ever.
+/// Keeps one of `watcher`'s tables current until the future is dropped.
 pub async fn keep<W: Watcher, R: Record>(watcher: &W, table: fn(&mut W::View) -> &mut Table<R>) {
     let freshness = Arc::new(Freshness::default());
     watcher.followed().0.lock().insert(R::COLLECTION, freshness.clone());
@@ -61,7 +59,7 @@ pub async fn keep<W: Watcher, R: Record>(watcher: &W, table: fn(&mut W::View) ->
     follow(&what, &api, &Feed { watcher, table }, &freshness, watch::channel(MAX_AGE).1).await
 }
 
-/// How each of one side's watches stands.
+/// The freshness and last error of each of one side's watches.
 #[derive(Default)]
 pub struct Followed(Mutex<BTreeMap<Collection, Arc<Freshness>>>);
 
@@ -70,36 +68,42 @@ impl Followed {
         self.0.lock().get(&of)?.problem()
     }
 
-    /// Asks for one object to be checked against the datastore. If too many are waiting, its next use asks again.
+    /// Returns whether a collection has been listed, or an attempt to list it has failed.
+    pub fn was_attempted(&self, of: Collection) -> bool {
+        let watches = self.0.lock();
+        watches.get(&of).is_some_and(|watch| watch.problem().is_some() || watch.age(Instant::now()).is_some())
+    }
+
+    /// Queues one object to be checked against the datastore. If the queue is full, the token's next use
+    /// tries again.
     pub fn verify_soon(&self, of: Collection, name: &str) {
         if let Some(freshness) = self.0.lock().get(&of) {
             freshness.verify_soon(name);
         }
     }
 
-    /// What cannot be read, of all that tokens depend on.
+    /// Returns the errors of the watches that tokens depend on.
     pub fn problems(&self) -> Vec<SyncError> {
         let needed = self.needed().into_iter();
         needed.filter_map(|(of, freshness)| Some(SyncError::Read(of, freshness.problem()?))).collect()
     }
 
-    /// The time since the quietest of those watches was last known to be current.
+    /// Returns the time since the oldest of the watches that tokens depend on was confirmed.
     pub fn age(&self) -> Duration {
         self.needed().iter().map(|(_, freshness)| freshness.unconfirmed_for()).max().unwrap_or_default()
     }
 
-    /// Whether every watch that is allowed, those of the directory too, works and was confirmed within `age`.
+    /// Returns whether every watch, including those for the directory, works and was confirmed within `age`.
     pub fn is_confirmed_within(&self, age: Duration) -> bool {
-        self.0.lock().iter().all(|(of, freshness)| match freshness.problem() {
-            Some(error) => of.is_withheld_by(&error),
-            None => freshness.unconfirmed_for() <= age,
-        })
+        let is_confirmed =
+            |freshness: &Arc<Freshness>| freshness.problem().is_none() && freshness.unconfirmed_for() <= age;
+        self.0.lock().values().all(is_confirmed)
     }
 
     fn needed(&self) -> Vec<(Collection, Arc<Freshness>)> {
         let mut all: Vec<_> = self.0.lock().clone().into_iter().collect();
         all.retain(|(of, freshness)| {
-            !of.is_of_directory() && freshness.problem().is_none_or(|error| !of.is_withheld_by(&error))
+            !of.is_of_directory() && freshness.problem().is_none_or(|error| !of.is_absent(&error))
         });
         all
     }
@@ -112,7 +116,7 @@ struct Feed<'a, W: Watcher, R> {
 }
 
 impl<W: Watcher, R: Record> Feed<'_, W, R> {
-    /// Works on the table. The watcher is told only afterwards, since it reads the view.
+    /// Runs `work` on the table. The watcher must be notified only afterwards, because it reads the view.
     fn with_table<T>(&self, work: impl FnOnce(&mut Table<R>) -> T) -> T {
         work((self.table)(&mut self.watcher.view().write()))
     }
@@ -148,9 +152,6 @@ impl<W: Watcher, R: Record> Sink for Feed<'_, W, R> {
     }
 
     async fn prepare(&self, api: &Api) -> Result<Presence, ApiError> {
-        if self.with_table(|table| table.is_withheld) {
-            sleep(self.watcher.period()).await;
-        }
         self.watcher.prepare(R::COLLECTION, api).await
     }
 
@@ -170,22 +171,12 @@ impl<W: Watcher, R: Record> Sink for Feed<'_, W, R> {
     }
 
     fn clear(&self) {
-        self.with_table(Table::clear);
+        self.with_table(std::mem::take);
         self.watcher.turned(R::COLLECTION, Turn::Cleared);
     }
 
     fn failed(&self, error: &ApiError) {
-        let of = R::COLLECTION;
-        let is_bearable = self.watcher.reader().failed_read(of, error.clone()).is_bearable();
-        if !is_bearable || self.with_table(|table| std::mem::replace(&mut table.is_withheld, true)) {
-            return self.watcher.turned(of, Turn::Failed);
-        }
-        let cost = of.cost_if_withheld().unwrap_or_default();
-        if error.is(StatusCode::FORBIDDEN) {
-            warn!("may not read {of}, so {cost}; upgrade the chart to grant it");
-        } else {
-            warn!("there are no {of}, so {cost}");
-        }
-        self.watcher.turned(of, Turn::Listed);
+        self.watcher.reader().failed_read(R::COLLECTION, error.clone());
+        self.watcher.turned(R::COLLECTION, Turn::Failed);
     }
 }

@@ -1,4 +1,4 @@
-//! Where Rancher's server is.
+//! Finding the URL and the CA of Rancher's server.
 
 use std::{env, path::PathBuf, sync::Arc};
 
@@ -10,11 +10,11 @@ use crate::{
     util::files::Files,
 };
 
-/// The `Setting`s with the server's URL and its CA, as pods of Rancher's own cluster reach it.
+/// The `Setting`s with the server's URL and CA for pods in Rancher's own cluster.
 const FROM_INSIDE: [&str; 2] = ["internal-server-url", "internal-cacerts"];
 const FROM_OUTSIDE: [&str; 2] = ["server-url", "cacerts"];
 
-/// An address from the command line, in place of Rancher's own `Setting`s.
+/// An address from the command line, which replaces Rancher's own `Setting`s.
 #[derive(Clone)]
 pub struct GivenAddress {
     pub url: String,
@@ -26,22 +26,22 @@ pub struct GivenAddress {
 #[error("Rancher's address is not known: {0}")]
 pub struct NoAddress(pub String);
 
-/// Rancher's server, as text. Two that are equal need no new connections.
+/// The URL and CA of Rancher's server, as text. If the text is unchanged, connections are kept.
 #[derive(Clone, PartialEq)]
 pub struct AddressText {
     pub url: String,
-    /// PEM; empty for a public CA.
+    /// The CA certificates as PEM, or an empty string for a public CA.
     authorities: String,
 }
 
-/// Rancher's server, with its CA parsed.
+/// The address of Rancher's server, with its CA parsed.
 pub struct Address {
     pub text: AddressText,
     trust: Trust,
 }
 
 impl AddressText {
-    /// The addresses that may work, the likelier first.
+    /// Returns the addresses that may work, the most likely first.
     pub async fn candidates(
         management: &Client,
         given: Option<&GivenAddress>,
@@ -81,12 +81,13 @@ impl Address {
         Ok(address)
     }
 
-    /// Where Rancher serves one cluster. Only the id goes into it, so no Secret can lead elsewhere.
+    /// Returns the endpoint at which Rancher serves one cluster. The path is built only from the id, so no
+    /// Secret can redirect it.
     pub fn tunnel(&self, id: &ClusterId) -> Result<Endpoint, NoAddress> {
         self.endpoint(&format!("/k8s/clusters/{id}"))
     }
 
-    /// Whether it takes a connection, and shows a certificate that holds.
+    /// Returns whether the server accepts a connection and presents a valid certificate.
     pub async fn answers(&self) -> bool {
         let Ok(endpoint) = self.endpoint("") else { return false };
         Dialer::new(&Arc::new(endpoint), None).http1().await.is_ok()
@@ -95,7 +96,7 @@ impl Address {
     fn endpoint(&self, path: &str) -> Result<Endpoint, NoAddress> {
         let url = &self.text.url;
         let unusable = || NoAddress(format!("{url:?} is not a URL of the form https://HOST[:PORT]"));
-        // Either would swallow the path, and every cluster's requests would go to one place.
+        // Either character would swallow the path, and every cluster's requests would go to the same URL.
         if url.contains(['?', '#']) {
             return Err(unusable());
         }

@@ -1,4 +1,4 @@
-//! `sync --all` as it runs for ever.
+//! The long-running `sync --all`, which starts a task for each cluster and reports on all of them.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -7,10 +7,11 @@ use parking_lot::Mutex;
 use tokio::{sync::Semaphore, task::JoinSet};
 use tracing::{Instrument, error_span};
 
-use super::{installation::Installation, member::Member, position::Position};
+use super::{installation::Installation, member::Member};
 use crate::{
     rancher::ClusterId,
     sync::{
+        cluster_state::ClusterState,
         collection::Collection,
         error::SyncError,
         metrics::{Reading, SyncCounters, labels},
@@ -18,7 +19,7 @@ use crate::{
     telemetry::{Health, Scrape},
 };
 
-/// How many clusters may work off a backlog with all their workers at once.
+/// How many clusters at a time may use extra workers for a backlog.
 const BACKLOG_TURNS: usize = 8;
 
 pub struct FleetController {
@@ -31,7 +32,7 @@ impl FleetController {
         Self { installation: Arc::new(installation), members: Mutex::default() }
     }
 
-    /// Serves the fleet for ever, unless the apiserver refuses the selector.
+    /// Serves the fleet. This returns only if the apiserver rejects the selector.
     pub async fn run(&self) -> SyncError {
         let Installation { rancher, routes, .. } = &*self.installation;
         let credentials = async {
@@ -48,21 +49,26 @@ impl FleetController {
                 self.enrol()
             )
         };
-        let refusal = || {
-            rancher.followed.problem(Collection::Selected).filter(|error| error.is(StatusCode::BAD_REQUEST))
+        let rejected = async {
+            let mut progress = rancher.progress();
+            loop {
+                match rancher.followed.problem(Collection::Selected) {
+                    Some(error) if error.is(StatusCode::BAD_REQUEST) => return error,
+                    _ => drop(progress.changed().await),
+                }
+            }
         };
         tokio::select! {
-            _ = serving => {}
-            () = rancher.until(|| refusal().is_some()) => {}
+            _ = serving => unreachable!("the watches never end"),
+            error = rejected => SyncError::Read(Collection::Selected, error),
         }
-        refusal().map_or(SyncError::Outdated, |error| SyncError::Read(Collection::Selected, error))
     }
 
-    /// Gives each of Rancher's clusters a task.
+    /// Starts a task for each of Rancher's clusters.
     async fn enrol(&self) {
         let Installation { rancher, routes, .. } = &*self.installation;
         let mut progress = rancher.progress();
-        // A member that began before would find no credential, and wait to look again.
+        // A member that started earlier would find no credential, and would wait before looking again.
         if routes.needs_ranchers_credentials() {
             let has_failed = || rancher.followed.problem(Collection::Provisioned).is_some();
             rancher.until(|| rancher.view.read().provisioned.is_listed() || has_failed()).await;
@@ -82,7 +88,8 @@ impl FleetController {
                 _ = progress.changed() => {}
                 Some(ended) = tasks.join_next() => match ended {
                     Ok(id) => drop(self.members.lock().remove(&id)),
-                    // A cluster that silently went unserved would keep its revoked tokens.
+                    // The process must stop, because a cluster that silently went unserved would keep its
+                    // revoked tokens.
                     Err(error) => std::panic::resume_unwind(error.into_panic()),
                 },
             }
@@ -96,7 +103,8 @@ async fn look_after(member: Arc<Member>) -> ClusterId {
 }
 
 impl Health for FleetController {
-    /// Only Rancher's side counts: one cluster's trouble must not stall a rollout for all.
+    /// Only the watches on Rancher count, because one cluster's failure must not stall a rollout for all
+    /// clusters.
     fn problems(&self) -> Vec<String> {
         let rancher = &self.installation.rancher;
         let errors = rancher.followed.problems();
@@ -110,17 +118,16 @@ impl Health for FleetController {
 
     fn export(&self, scrape: &mut Scrape) {
         let mut members: Vec<_> = self.members.lock().values().cloned().collect();
-        let count =
-            |position| members.iter().filter(|member| member.position() == Some(position)).count() as i64;
-        let positions = Position::ALL.map(|position| (position.label(), count(position)));
+        let count = |state| members.iter().filter(|member| member.state() == Some(state)).count() as i64;
+        let states = ClusterState::ALL.map(|state| (state.label(), count(state)));
         scrape.gauges(
             "sync_clusters",
             "Rancher's clusters, by what this installation does about them",
             "state",
-            positions,
+            states,
         );
 
-        members.retain(|member| member.is_expected_to_work() || member.position() == Some(Position::Off));
+        members.retain(|member| member.is_expected_to_work() || member.state() == Some(ClusterState::Off));
         Reading::export(scrape, &members.iter().map(|member| member.reading()).collect::<Vec<_>>());
         let counters = members.iter().map(|member| (Some(&member.id), &*member.counters));
         let shared = (None, &*self.installation.management().counters);

@@ -1,4 +1,4 @@
-//! The token with which one cluster is reached through Rancher's tunnel.
+//! The sources of the token with which a cluster is reached through Rancher's tunnel.
 
 use std::{
     path::{Path, PathBuf},
@@ -20,17 +20,17 @@ use crate::{
     util::files::Files,
 };
 
-/// How soon to look in the view again, for a `Cluster` that Rancher has yet to fill in.
+/// How soon to look again for a `Cluster` whose status Rancher has not filled in yet.
 const NO_CLUSTER_YET: Duration = Duration::from_millis(100);
-/// How soon to ask again for a Secret that Rancher has yet to make.
+/// How soon to look again for a Secret that Rancher has not created yet.
 const NO_SECRET_YET: Duration = Duration::from_secs(2);
 
-/// How often the API key's file is read, so that a new key is in use before the old one ends.
+/// How often the API key's file is read, so that a new key is in use before the old one expires.
 const KEY_REFRESH: Duration = Duration::from_secs(10);
 /// How often a cluster's Secret is read. Each read is a request to Rancher's apiserver.
 const SECRET_REFRESH: Duration = Duration::from_mins(1);
 
-/// One API key for every cluster, in a file.
+/// A file with one API key for all clusters.
 pub struct ApiKey(pub PathBuf);
 
 impl ApiKey {
@@ -50,9 +50,10 @@ impl TokenSupplier for ApiKey {
     }
 }
 
-/// The token in the kubeconfig that Rancher keeps for a cluster.
+/// The token in the kubeconfig Secret that Rancher keeps for a cluster.
 ///
-/// Whoever may write that Secret chooses its contents. So nothing else is taken from it: no address, no file, no plugin.
+/// Anyone who may write that Secret controls its content, so only the token is used, and never an address, a
+/// file or a plugin.
 pub struct KeptByRancher {
     pub management: Client,
     pub rancher: Arc<RwLock<RancherView>>,
@@ -60,7 +61,8 @@ pub struct KeptByRancher {
 }
 
 impl KeptByRancher {
-    /// The `Cluster` that names the Secret. Of several that claim this id, the first to exist is Rancher's own.
+    /// Returns the `Cluster` that names the Secret. If several claim this id, the oldest is the one that
+    /// Rancher created.
     fn provisioned(&self) -> Option<Arc<Provisioned>> {
         let rancher = self.rancher.read();
         rancher.provisioned.records_under((ANYWHERE, self.id.as_str())).min_by_key(|cluster| cluster.created)

@@ -1,4 +1,4 @@
-//! One cluster of a fleet, for as long as Rancher has it.
+//! The task that serves one cluster of a fleet for as long as Rancher has the cluster.
 
 use std::{future::pending, sync::Arc, time::Duration};
 
@@ -9,64 +9,67 @@ use tokio::{
 };
 use tracing::{debug, info, warn};
 
-use super::{
-    installation::Installation, position::Position, registration::Registration, route::Route,
-    withdraw::Withdrawal,
-};
+use super::{installation::Installation, route::Route, withdraw::Withdrawal};
 use crate::{
     k8s::backoff,
     rancher::ClusterId,
     sync::{
+        cluster_state::ClusterState,
         clusters::Clusters,
-        error::SyncError,
+        error::{Outcome, SyncError},
         metrics::{Reading, SyncCounters},
-        mirror::{FleetShare, Mirror},
+        mirror::Mirror,
         once::Event,
         skip::UNPROVEN,
     },
 };
 
-/// How often a kubeconfig that cannot be used is read again.
+/// How often an unusable kubeconfig is read again.
 const RECONNECT: Duration = Duration::from_secs(1);
-/// The shortest wait before a withdrawal is tried again.
+/// The shortest delay before a withdrawal is retried.
 const FIRST_RETRY: Duration = Duration::from_secs(2);
-/// The longest wait before something that failed is tried again, in a cluster that is ours.
+/// The longest retry delay for a cluster that this installation has served.
 const LAST_RETRY: Duration = Duration::from_secs(5);
-/// The same, for a cluster that is only being looked into.
+/// The longest retry delay for any other cluster.
 const LAST_IDLE_RETRY: Duration = Duration::from_mins(1);
-/// How often a cluster whose switch is off is searched for tokens that Rancher left behind.
+/// How often a cluster with ACE off is searched for tokens that were left behind.
 const SEARCH_INTERVAL: Duration = Duration::from_hours(1);
-/// How long a cluster that Rancher has deleted goes on being tried.
+/// How long cleanup is retried for a cluster that Rancher has deleted.
 const FAREWELL: Duration = Duration::from_mins(10);
 
+/// How long a cluster that has left the selector is still served while no other installation has registered there.
+/// A label can move a cluster between two installations in one step, and the new one needs time to connect.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// One cluster of a fleet.
 pub struct Member {
     pub id: ClusterId,
     pub counters: Arc<SyncCounters>,
     installation: Arc<Installation>,
     backlog_turns: Arc<Semaphore>,
-    state: Mutex<State>,
+    status: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
     clusters: Option<Clusters>,
     mirror: Option<Arc<Mirror>>,
-    /// This installation has served the cluster, and has not yet withdrawn from it.
+    /// Whether this installation has served the cluster and has not withdrawn from it yet.
     is_ours: bool,
-    /// The last failure to reach it, to register or to withdraw.
+    /// The last failure to reach the cluster or to withdraw from it.
     problem: Option<String>,
 }
 
 impl Member {
     pub fn new(id: ClusterId, installation: Arc<Installation>, backlog_turns: Arc<Semaphore>) -> Self {
-        Self { id, counters: Arc::default(), installation, backlog_turns, state: Mutex::default() }
+        Self { id, counters: Arc::default(), installation, backlog_turns, status: Mutex::default() }
     }
 
-    pub fn position(&self) -> Option<Position> {
-        self.installation.position(&self.id)
+    pub fn state(&self) -> Option<ClusterState> {
+        self.installation.state(&self.id)
     }
 
-    /// Looks after the cluster, until Rancher no longer has it.
+    /// Serves or cleans up the cluster until Rancher no longer has it.
     pub async fn run(&self) {
         let routes = &self.installation.routes;
         loop {
@@ -80,45 +83,66 @@ impl Member {
     }
 
     async fn run_by(&self, route: Option<&Route>) {
-        self.state.lock().clusters = None;
+        self.status.lock().clusters = None;
         loop {
-            let position = self.position();
-            self.state.lock().mirror = None;
-            self.state.lock().problem = None;
+            let state = self.state();
+            self.stop_mirror();
+            let changed = async {
+                self.installation.rancher.until(|| self.state() != state).await;
+                self.wait_for_handover().await;
+            };
             tokio::select! {
                 biased;
-                () = self.installation.rancher.until(|| self.position() != position) => {}
-                () = self.obey(route, position) => return,
+                () = changed => {}
+                () = self.obey(route, state) => return,
             }
         }
     }
 
-    /// The cluster by `route`. It is kept from one position to the next: Rancher deletes a cluster's credential with it.
+    fn stop_mirror(&self) {
+        let mut status = self.status.lock();
+        status.is_ours |=
+            status.mirror.take().is_some_and(|mirror| mirror.view().downstream.secrets.is_listed());
+        status.problem = None;
+    }
+
+    /// If the cluster has just left the selector, waits for another installation to register. The mirror keeps
+    /// running meanwhile.
+    async fn wait_for_handover(&self) {
+        let mirror = self.status.lock().mirror.clone();
+        let Some(mirror) = mirror.filter(|_| self.state() == Some(ClusterState::Unselected)) else { return };
+        let other =
+            || mirror.registration.other_installation(&mirror.view().downstream, ClusterState::Unselected);
+        let _ = timeout(HANDOVER_TIMEOUT, mirror.feed.inbox.until(|| other().is_some())).await;
+    }
+
+    /// Returns the clients for `route`. They are kept when the state changes, because Rancher deletes a
+    /// cluster's credential together with the cluster.
     fn connect(&self, route: &Route) -> Result<Clusters, SyncError> {
-        let mut state = self.state.lock();
-        if let Some(clusters) = &state.clusters {
+        let mut status = self.status.lock();
+        if let Some(clusters) = &status.clusters {
             return Ok(clusters.clone());
         }
-        Ok(state.clusters.insert(self.installation.connect(&self.id, route, self.counters.clone())?).clone())
+        Ok(status.clusters.insert(self.installation.connect(&self.id, route, self.counters.clone())?).clone())
     }
 
-    /// Does what `position` asks. It ends only for a cluster that is gone.
-    async fn obey(&self, route: Option<&Route>, position: Option<Position>) {
-        let Some((route, position)) = route.zip(position) else { return pending().await };
-        match position {
-            Position::Served => Box::pin(self.serve(route)).await,
-            Position::Off => loop {
-                Box::pin(self.withdraw(route, Position::Off)).await;
+    /// Acts on the cluster's state. This returns only for a cluster that Rancher has deleted.
+    async fn obey(&self, route: Option<&Route>, state: Option<ClusterState>) {
+        let Some((route, state)) = route.zip(state) else { return pending().await };
+        match state {
+            ClusterState::Served => Box::pin(self.serve(route)).await,
+            ClusterState::Off => loop {
+                Box::pin(self.withdraw(route, ClusterState::Off)).await;
                 sleep(SEARCH_INTERVAL).await;
             },
-            Position::Unselected => {
-                Box::pin(self.withdraw(route, Position::Unselected)).await;
+            ClusterState::Unselected => {
+                Box::pin(self.withdraw(route, ClusterState::Unselected)).await;
                 pending().await
             }
-            Position::Gone => {
+            ClusterState::Gone => {
                 let is_late =
-                    timeout(FAREWELL, Box::pin(self.withdraw(route, Position::Gone))).await.is_err();
-                if is_late && self.state.lock().is_ours {
+                    timeout(FAREWELL, Box::pin(self.withdraw(route, ClusterState::Gone))).await.is_err();
+                if is_late && self.status.lock().is_ours {
                     warn!(
                         "Rancher has deleted the cluster, and it cannot be reached: its tokens stay until they expire"
                     );
@@ -135,84 +159,54 @@ impl Member {
             }
             sleep(RECONNECT).await;
         };
-        self.state.lock().problem = None;
+        self.status.lock().problem = None;
         info!("ACE is on: mirroring");
-        let Installation { name, rancher, options, .. } = &*self.installation;
-        let registration = Registration::new(&clusters, name);
-        let share =
-            FleetShare { backlog_turns: self.backlog_turns.clone(), registration: registration.key() };
+        let Installation { rancher, options, .. } = &*self.installation;
+        let turns = Some(self.backlog_turns.clone());
         let mirror =
-            Arc::new(Mirror::new(clusters.clone(), rancher.clone(), true, options.always, Some(share)));
-        self.state.lock().mirror = Some(mirror.clone());
-        tokio::join!(mirror.run(), self.stay_registered(&mirror, &registration));
+            Arc::new(Mirror::new(clusters, rancher.clone(), ClusterState::Served, options.clone(), turns));
+        self.status.lock().mirror = Some(mirror.clone());
+        mirror.run().await;
     }
 
-    async fn stay_registered(&self, mirror: &Mirror, registration: &Registration<'_>) {
-        let inbox = &mirror.feed.inbox;
-        let stands = || registration.stands_in(&mirror.view().downstream);
-        let mut delays = backoff(LAST_RETRY);
-        loop {
-            inbox.until(|| stands() || mirror.view().downstream.is_plausible(&mirror.feed.clusters)).await;
-            self.state.lock().is_ours = true;
-            let registered = async {
-                if !stands() {
-                    self.installation.confirm(&self.id, Position::Served).await?;
-                    registration.stand().await?;
-                }
-                Ok(())
-            };
-            if let Err(error) = Box::pin(registered).await {
-                self.failed("cannot record that this installation serves the cluster", &error);
-                sleep(delays.next().unwrap_or(LAST_RETRY)).await;
-                continue;
-            }
-            self.state.lock().problem = None;
-            delays = backoff(LAST_RETRY);
-            let _ = timeout(LAST_RETRY, inbox.until(stands)).await;
-            inbox.until(|| !stands()).await;
-        }
-    }
-
-    /// Withdraws, and tries again until that has worked.
-    async fn withdraw(&self, route: &Route, position: Position) {
+    /// Withdraws from the cluster, retrying until that succeeds.
+    async fn withdraw(&self, route: &Route, state: ClusterState) {
         let rancher = &self.installation.rancher;
         rancher.until(|| rancher.view.read().covers_tokens()).await;
         let attempt = async || {
             let clusters = &self.connect(route)?;
-            let withdrawal =
-                Withdrawal { installation: &self.installation, clusters, position, dry_run: false };
-            let is_known = self.state.lock().is_ours;
+            let withdrawal = Withdrawal { installation: &self.installation, clusters, state, dry_run: false };
+            let is_known = self.status.lock().is_ours;
             if !is_known && withdrawal.is_registered().await? {
-                self.state.lock().is_ours = true;
+                self.status.lock().is_ours = true;
             }
-            let is_ours = self.state.lock().is_ours;
+            let is_ours = self.status.lock().is_ours;
             if is_ours {
-                info!(
-                    position = position.label(),
-                    "no longer serving the cluster: removing what was mirrored"
-                );
+                info!(state = state.label(), "no longer serving the cluster: removing what was mirrored");
             }
             withdrawal.run(is_ours, &mut log).await
         };
         let mut delays = backoff(LAST_IDLE_RETRY);
-        while let Err(error) = attempt().await {
-            self.failed("cannot remove what was mirrored", &error);
-            let is_ours = self.state.lock().is_ours;
-            self.state.lock().clusters.take_if(|_| !is_ours);
+        loop {
+            match attempt().await {
+                Ok(Outcome::Done(())) => break,
+                Ok(Outcome::Stale) => {}
+                Err(error) => self.failed("cannot remove what was mirrored", &error),
+            }
+            let is_ours = self.status.lock().is_ours;
+            self.status.lock().clusters.take_if(|_| !is_ours);
             let longest = if is_ours { LAST_RETRY } else { LAST_IDLE_RETRY };
             sleep(delays.next().unwrap_or(longest).clamp(FIRST_RETRY, longest)).await;
         }
-        *self.state.lock() = State::default();
+        *self.status.lock() = State::default();
     }
 
-    /// Records a failure. It is logged when it is new, and at `warn` only if somebody may suffer from it.
+    /// Records a failure. The log level is `warn` only for a new failure in a cluster that is expected to
+    /// work.
     fn failed(&self, what: &str, error: &SyncError) {
-        if matches!(error, SyncError::Outdated) {
-            return;
-        }
         let is_expected_to_work = self.is_expected_to_work();
         let problem = Some(error.to_string());
-        if std::mem::replace(&mut self.state.lock().problem, problem.clone()) != problem
+        if std::mem::replace(&mut self.status.lock().problem, problem.clone()) != problem
             && is_expected_to_work
         {
             warn!(%error, "{what}; trying again");
@@ -221,22 +215,23 @@ impl Member {
         }
     }
 
-    /// Whether it is served, or still holds what was mirrored.
+    /// Returns whether the cluster is served, or still holds mirrored objects.
     pub fn is_expected_to_work(&self) -> bool {
-        self.position() == Some(Position::Served) || self.state.lock().is_ours
+        self.state() == Some(ClusterState::Served) || self.status.lock().is_ours
     }
 
-    /// Whether changes reach it.
+    /// Returns whether changes reach the cluster.
     pub fn is_ready(&self) -> bool {
-        let state = self.state.lock();
-        let is_mirroring =
-            state.mirror.as_ref().map(|mirror| mirror.is_listed() && mirror.problems().is_empty());
-        state.problem.is_none() && is_mirroring.unwrap_or(state.is_ours)
+        let status = self.status.lock();
+        let is_mirroring = status.mirror.as_ref().map(|mirror| {
+            mirror.is_listed() && mirror.problems().is_empty() && mirror.registration_step().is_none()
+        });
+        status.problem.is_none() && is_mirroring.unwrap_or(status.is_ours)
     }
 
     pub fn reading(&self) -> Reading {
-        let mirror = self.state.lock().mirror.clone();
-        let reading = mirror.map(|mirror| mirror.reading(&self.installation.options.allow_reserved));
+        let mirror = self.status.lock().mirror.clone();
+        let reading = mirror.map(|mirror| mirror.reading());
         Reading { cluster: Some(self.id.clone()), ..reading.unwrap_or_default() }
     }
 }
@@ -244,7 +239,7 @@ impl Member {
 fn log(event: Event) {
     match event {
         Event::Step(step) => info!(%step, "wrote"),
-        Event::Remark(remark) => info!("{remark}"),
+        Event::Remark(remark) => warn!("{remark}"),
         Event::Unproven(count) => {
             warn!(count, "leaving copies that Rancher can no longer revoke: {UNPROVEN}")
         }

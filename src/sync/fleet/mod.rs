@@ -1,7 +1,7 @@
-//! `sync --all`: one process for every cluster that Rancher has.
+//! `sync --all`, in which one process serves every cluster that Rancher has.
 //!
-//! Rancher is followed once. Each cluster is a [`member`] with a task of its own, which finds its [`route`], and then
-//! either mirrors or [`withdraw`]s. A [`registration`] in the cluster records that this installation serves it.
+//! Rancher is watched once. Each cluster is a [`member`] with its own task, which finds a [`route`] to the
+//! cluster and then either mirrors or [`withdraw`]s.
 
 mod address;
 mod controller;
@@ -9,8 +9,6 @@ mod credential;
 mod installation;
 mod member;
 mod once;
-mod position;
-mod registration;
 mod route;
 mod survey;
 mod withdraw;
@@ -18,9 +16,8 @@ mod withdraw;
 pub use self::{
     address::GivenAddress,
     controller::FleetController,
-    installation::{FleetOptions, Installation, InstallationName},
+    installation::{FleetOptions, Installation},
     once::pass_over_fleet,
-    position::Position,
     route::RouteOptions,
     survey::{ClusterSurvey, survey_fleet},
 };

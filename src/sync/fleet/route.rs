@@ -1,4 +1,4 @@
-//! How each cluster is reached: by a kubeconfig of its own, or else through Rancher's tunnel.
+//! Choosing how each cluster is reached: with its own kubeconfig, or else through Rancher's tunnel.
 
 use std::{
     collections::BTreeMap,
@@ -34,21 +34,22 @@ use crate::{
 const DIRECTORY_POLL: Duration = Duration::from_secs(2);
 /// How often Rancher's address is read from its `Setting`s while connections to it work.
 const ADDRESS_REFRESH: Duration = Duration::from_mins(1);
-/// The shortest time between two such reads, while connections fail or no address is known.
+/// The shortest time between two reads of the address, while connections fail or no address is known.
 const ADDRESS_RETRY: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Default)]
 pub struct RouteOptions {
     pub address: Option<GivenAddress>,
-    /// A file with one API key for every cluster. Without it, each is reached with the credential that Rancher keeps.
+    /// A file with one API key for all clusters. Without it, each cluster is reached with the credential that
+    /// Rancher keeps.
     pub key_file: Option<PathBuf>,
-    /// A folder of kubeconfigs, each named after its cluster's id.
+    /// A directory of kubeconfigs, each named after its cluster's id.
     pub kubeconfig_folder: Option<PathBuf>,
     /// Whether those kubeconfigs may run credential plugins.
     pub allows_plugins: bool,
 }
 
-/// The way to one cluster.
+/// The route to one cluster.
 #[derive(Clone)]
 pub enum Route {
     Direct(PathBuf),
@@ -70,19 +71,20 @@ pub struct Routes {
     options: RouteOptions,
     management: Client,
     known: watch::Sender<Known>,
-    /// Signalled when a connection to Rancher's server fails, which may mean that its address or its CA has changed.
+    /// A signal that a connection to Rancher's server failed, which may mean that its address or its CA has
+    /// changed.
     connection_failed: Arc<Notify>,
 }
 
 #[derive(Default)]
 struct Known {
-    /// `None` until it has been looked for.
+    /// Rancher's address, or `None` until the first attempt to find it.
     address: Option<Result<Arc<Address>, NoAddress>>,
     kubeconfigs: BTreeMap<ClusterId, PathBuf>,
 }
 
 impl Routes {
-    /// Checks the files that `options` name, and reads the folder.
+    /// Checks the files that `options` refer to, and reads the directory of kubeconfigs.
     pub fn new(management: &Client, options: RouteOptions) -> Result<Self, SyncError> {
         if let Some(file) = &options.key_file {
             ApiKey(file.clone()).read().map_err(|error| SyncError::Route(error.to_string()))?;
@@ -97,7 +99,7 @@ impl Routes {
         self.options.key_file.is_none()
     }
 
-    /// Keeps the routes current, for ever.
+    /// Keeps the routes current until the future is dropped.
     pub async fn follow(&self) {
         let address = async {
             loop {
@@ -115,7 +117,7 @@ impl Routes {
         let Some(folder) = &self.options.kubeconfig_folder else { return };
         loop {
             sleep(DIRECTORY_POLL).await;
-            // While the folder cannot be read, the last known files stay in use.
+            // While the directory cannot be read, the last known files stay in use.
             if let Ok(found) = kubeconfigs_in(folder) {
                 self.known.send_if_modified(|known| {
                     std::mem::replace(&mut known.kubeconfigs, found) != known.kubeconfigs
@@ -124,7 +126,7 @@ impl Routes {
         }
     }
 
-    /// Looks for Rancher's address. One that is known stays until there is a better.
+    /// Looks up Rancher's address. A known address is kept if the lookup fails.
     pub async fn find_address(&self) {
         let before = self.known.borrow().address.clone();
         let current = before.clone().and_then(Result::ok);
@@ -139,8 +141,8 @@ impl Routes {
         self.known.send_modify(|known| known.address = Some(found));
     }
 
-    /// The first candidate that answers, where the `current` one goes first. If none does, Rancher is down, and the
-    /// first will do.
+    /// Returns the first candidate that answers, trying the `current` one first. If none answers, Rancher is
+    /// down, and the first candidate is returned.
     async fn best_address(&self, current: Option<&Arc<Address>>) -> Result<Arc<Address>, NoAddress> {
         let mut candidates = AddressText::candidates(&self.management, self.options.address.as_ref()).await?;
         let is_current = |text: &AddressText| current.is_some_and(|current| current.text == *text);
@@ -162,7 +164,7 @@ impl Routes {
         first.unwrap_or_else(|| Err(NoAddress("its Setting server-url is empty; give --rancher-url".into())))
     }
 
-    /// The way to a cluster. `None` until Rancher's address has been looked for.
+    /// Returns the route to a cluster, or `None` until Rancher's address has been looked up.
     pub fn route(&self, id: &ClusterId) -> Option<Route> {
         let known = self.known.borrow();
         match known.kubeconfigs.get(id) {
@@ -171,7 +173,7 @@ impl Routes {
         }
     }
 
-    /// Waits until the way to a cluster is no longer `route`.
+    /// Waits until the route to a cluster differs from `route`.
     pub async fn until_other_than(&self, id: &ClusterId, route: Option<&Route>) {
         let mut changes = self.known.subscribe();
         while self.route(id).as_ref() == route {
@@ -179,7 +181,7 @@ impl Routes {
         }
     }
 
-    /// Makes a client of the cluster at the end of `route`, and starts to get its credential.
+    /// Creates a client for the cluster at the end of `route`, and starts fetching its credential.
     pub fn connect(
         &self,
         id: &ClusterId,
@@ -220,7 +222,8 @@ impl Routes {
     }
 }
 
-/// The files in `folder` that are named `ID`, `ID.yaml` or `ID.kubeconfig`. Others may be what those name, such as a CA.
+/// Returns the files in `folder` that are named `ID`, `ID.yaml` or `ID.kubeconfig`. Other files may be ones
+/// that these refer to, such as a CA.
 fn kubeconfigs_in(folder: &Path) -> Result<BTreeMap<ClusterId, PathBuf>, SyncError> {
     let entries = fs::read_dir(folder)
         .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>());

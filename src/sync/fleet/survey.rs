@@ -1,38 +1,43 @@
-//! How each cluster of a fleet stands against Rancher. It only reads.
+//! Comparing each cluster of a fleet with Rancher, without writing anything.
 
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, stream};
 use tokio::time::timeout;
 
-use super::{installation::Installation, position::Position, route::Route};
+use super::{installation::Installation, route::Route};
 use crate::{
     rancher::{Advertised, ClusterId},
-    sync::{collection::Collection, error::SyncError, reader::Reader, survey::Survey},
+    sync::{
+        cluster_state::ClusterState, collection::Collection, error::SyncError, reader::Reader, survey::Survey,
+    },
 };
 
-/// Clusters that hang take a turn each until their deadline, so this is generous.
+/// The concurrency is high because a cluster that hangs occupies a slot until its deadline.
 const CLUSTERS_AT_ONCE: usize = 64;
-/// The limit for one cluster whose server answers every request and never finishes.
+/// The time limit for one cluster whose server keeps answering but never finishes.
 const CLUSTER_TIMEOUT: Duration = Duration::from_mins(2);
 
 pub struct ClusterSurvey {
     pub id: ClusterId,
     pub advertised: Arc<Advertised>,
     pub is_switched_on: bool,
-    pub position: Position,
+    pub state: ClusterState,
     pub is_direct: bool,
     pub survey: Result<Survey, SyncError>,
 }
 
-/// Surveys each cluster that the selector matches, in order.
+/// Surveys each cluster that the selector matches, and returns the results sorted by id.
 pub async fn survey_fleet(installation: &Installation) -> Result<Vec<ClusterSurvey>, SyncError> {
     installation.list().await?;
+    if let Some(error) = installation.rancher.view.write().errors.pop() {
+        return Err(error);
+    }
     let advertised = installation.management().api(Collection::Clusters).list(Advertised::decode).await;
     let advertised = advertised.map_err(|error| SyncError::Read(Collection::Clusters, error))?.records;
-    let positions = installation.ids().into_iter().filter_map(|id| Some((installation.position(&id)?, id)));
-    let selected = positions.filter(|(position, _)| *position != Position::Unselected);
-    let surveys = stream::iter(selected).map(async |(position, id)| {
+    let states = installation.ids().into_iter().filter_map(|id| Some((installation.state(&id)?, id)));
+    let selected = states.filter(|(state, _)| *state != ClusterState::Unselected);
+    let surveys = stream::iter(selected).map(async |(state, id)| {
         let too_slow =
             |_| Err(SyncError::Route(format!("it did not finish answering within {CLUSTER_TIMEOUT:?}")));
         let survey = timeout(CLUSTER_TIMEOUT, survey(installation, &id)).await.unwrap_or_else(too_slow);
@@ -46,7 +51,7 @@ pub async fn survey_fleet(installation: &Installation) -> Result<Vec<ClusterSurv
                 .get(id.as_str())
                 .is_some_and(|switch| switch.on),
             is_direct: matches!(installation.routes.route(&id), Some(Route::Direct(_))),
-            position,
+            state,
             survey,
             id,
         }

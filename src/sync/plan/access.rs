@@ -1,4 +1,4 @@
-//! The directory's rules, and how any object of the directory is written.
+//! Planning the directory's `AceAccess`, and the write rule for all objects of the directory.
 
 use std::sync::Arc;
 
@@ -9,14 +9,19 @@ use super::outcome::{Plan, fingerprint};
 use crate::{
     rancher::directory::{ACCESS_NAME, Access},
     sync::{
-        clusters::Clusters, collection::Collection, copy::DirectoryCopy, error::SyncError, reader::Reader,
-        step::Step, view::View,
+        clusters::Clusters,
+        collection::Collection,
+        copy::DirectoryCopy,
+        error::{Outcome, SyncError},
+        reader::Reader,
+        step::Step,
+        view::View,
     },
 };
 
 pub struct AccessFacts {
     wants_directory: bool,
-    /// `None` too if the memberships cannot be read.
+    /// The wanted rules, or `None` if no directory is wanted or the memberships have not been listed.
     wanted: Option<Access>,
     copy: Option<Arc<DirectoryCopy<Access>>>,
 }
@@ -38,11 +43,11 @@ impl AccessFacts {
         Ok(())
     }
 
-    pub async fn reread_management(&self, clusters: &Clusters) -> Result<(), SyncError> {
-        let Some(viewed) = &self.wanted else { return Ok(()) };
+    pub async fn reread_management(&self, clusters: &Clusters) -> Result<Outcome, SyncError> {
+        let Some(viewed) = &self.wanted else { return Ok(Outcome::Done(())) };
         let memberships = clusters.management.recent_memberships().await?;
         let is_confirmed = memberships.access(&clusters.id, viewed.login.rancher_version.clone()) == *viewed;
-        is_confirmed.then_some(()).ok_or(SyncError::Outdated)
+        Ok(Outcome::stale_unless(is_confirmed))
     }
 
     pub fn fingerprint(&self) -> Option<u64> {
@@ -57,7 +62,7 @@ impl AccessFacts {
         let stored = copy.and_then(|copy| copy.spec.as_ref());
         let fields = |access: &Access| {
             let mut fields = access.encode();
-            // A merge patch removes only what it names.
+            // A merge patch removes only the keys that it sets to null.
             for provider in stored.iter().flat_map(|stored| stored.providers.keys()) {
                 if !access.providers.contains_key(provider) {
                     fields["spec"]["providers"][&**provider] = Value::Null;
@@ -65,7 +70,7 @@ impl AccessFacts {
             }
             fields
         };
-        // A new directory is marked at once, so that it expires even if it is never completed.
+        // A new directory gets a timestamp immediately, so that it expires even if it is never completed.
         let synced_at = stored.map_or(Some(Timestamp::now()), |stored| stored.synced_at);
         let wanted = self.wanted.clone().map(|wanted| Access { synced_at, ..wanted });
         let step =
@@ -74,8 +79,8 @@ impl AccessFacts {
     }
 }
 
-/// The write that makes `copy` what is `wanted`. These kinds are `sync`'s alone, so while the directory `is_on`, an object
-/// that somebody else made is taken over or deleted.
+/// Returns the write that makes `copy` equal to `wanted`. Only `sync` uses these kinds, so while the
+/// directory `is_on`, an object from any other writer is adopted or deleted.
 pub(super) fn directory_step<T: PartialEq>(
     collection: Collection,
     name: &str,

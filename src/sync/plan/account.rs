@@ -1,4 +1,4 @@
-//! One user, as both clusters have them.
+//! One user's objects in both clusters, which the plans for users and tokens share.
 
 use std::{
     collections::BTreeSet,
@@ -21,17 +21,17 @@ use crate::{
     },
 };
 
-/// The profile of a user with no `UserAttribute`, whom Rancher takes as one with no groups.
+/// The profile of a user without a `UserAttribute`, whom Rancher treats as having no groups.
 static NO_PROFILE: LazyLock<Profile> = LazyLock::new(Profile::default);
 
-/// One user, on both sides.
+/// One user's objects in Rancher and downstream.
 #[derive(Default)]
 pub struct Account {
     pub name: Box<str>,
     user: Option<Arc<RancherUser>>,
     pub attribute: Option<Arc<Attribute>>,
     pub copy: Option<Arc<UserCopy>>,
-    /// A token from `token create` depends on a copy that is not ours.
+    /// Whether a token from `token create` depends on a copy that `sync` does not manage.
     is_lent: bool,
 }
 
@@ -54,13 +54,15 @@ impl Account {
             copy.as_ref().is_some_and(|copy| copy.meta.owner == Owner::TokenCreate)
         };
         let copy = clusters.get(&self.name).await?;
-        // `token create` writes its token first, so a user that the view lacks has one.
+        // `token create` writes its token before its user, so a local user that the view lacks already has a
+        // token.
         self.is_lent |= is_local(&copy) && !is_local(&self.copy);
         self.copy = copy;
         Ok(())
     }
 
-    /// Reads the user again. `name` may differ from before, if a token has passed to another user.
+    /// Reads the user from Rancher again. `name` may differ from before, if a token now belongs to another
+    /// user.
     pub async fn reread_management(&mut self, clusters: &Clusters, name: &str) -> Result<(), SyncError> {
         if *self.name != *name {
             *self = Self { name: name.into(), ..Self::default() };
@@ -70,14 +72,14 @@ impl Account {
         Ok(())
     }
 
-    /// Whether the user is enabled, and the rest of what Rancher knows.
+    /// Returns whether the user is enabled in Rancher, and the user's profile there.
     pub fn in_rancher(&self) -> Result<(bool, &Profile), Skip> {
         let user = self.user.as_ref().ok_or(Skip::NoUser)?;
         let Some(attribute) = &self.attribute else { return Ok((user.enabled, &NO_PROFILE)) };
         Ok((user.enabled, attribute.profile.as_ref().ok_or(Skip::DamagedAttribute)?))
     }
 
-    /// What the proxy finds of the user once they are mirrored.
+    /// Returns the user as the proxy will see it once the plan has been applied.
     pub fn mirrored(&self) -> Option<Arc<User>> {
         if let Some(copy) = self.untouchable_copy() {
             return Some(copy.user.clone());
@@ -91,13 +93,13 @@ impl Account {
         self.user.is_some() && self.attribute.is_none()
     }
 
-    /// Whether Rancher has the user, and lets them in.
+    /// Returns whether the user exists and is enabled in Rancher.
     pub fn is_enabled(&self) -> bool {
         self.user.as_ref().is_some_and(|user| user.enabled)
     }
 
-    /// Checks that the user's tokens may be mirrored. A copy that may not be written is good enough for as
-    /// long as it grants no more than Rancher.
+    /// Checks that the user's tokens may be mirrored. A copy that `sync` may not write is acceptable as long
+    /// as it grants no more than Rancher does.
     pub fn admit(&self) -> Result<(), Skip> {
         let (enabled, profile) = self.in_rancher()?;
         let Some(copy) = self.untouchable_copy() else { return Ok(()) };
@@ -109,7 +111,7 @@ impl Account {
         is_harmless.then_some(()).ok_or(Skip::UserInTheWay)
     }
 
-    /// Whether a copy that may not be written makes the user someone other than Rancher says.
+    /// Returns whether a copy that `sync` may not write differs from the user in Rancher.
     pub fn differs(&self) -> bool {
         let (Some(copy), Ok((enabled, profile))) = (self.untouchable_copy(), self.in_rancher()) else {
             return false;
@@ -118,12 +120,12 @@ impl Account {
         fields.enabled() != Some(enabled)
             || fields.profile().is_none_or(|theirs| {
                 BTreeSet::from_iter(&theirs.groups) != BTreeSet::from_iter(&profile.groups)
-                    // Rancher first writes a user with no extras.
+                    // Rancher's mirror first writes a user without extras.
                     || !theirs.extras.is_empty() && theirs.extras != profile.extras
             })
     }
 
-    /// The copy, if it is not ours to write.
+    /// Returns the copy if `sync` may not write it.
     pub fn untouchable_copy(&self) -> Option<&UserCopy> {
         self.copy.as_deref().filter(|copy| match copy.meta.owner {
             Owner::Sync => false,
@@ -133,7 +135,7 @@ impl Account {
     }
 }
 
-/// Whether the user has a token downstream that belongs to `owner`.
+/// Returns whether the user has a downstream token that `owner` manages.
 pub fn has_token(view: &View, user: &str, owner: Owner) -> bool {
     view.downstream
         .tokens

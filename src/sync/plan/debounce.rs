@@ -1,4 +1,4 @@
-//! The setting that says how often a user's groups are due for a refresh.
+//! Planning the ConfigMap that sets how often a user's groups are refreshed.
 
 use std::sync::Arc;
 
@@ -40,11 +40,7 @@ impl DebounceFacts {
     }
 
     pub async fn reread_management(&mut self, clusters: &Clusters) -> Result<(), SyncError> {
-        let max_age = match clusters.get(USER_MAX_AGE).await {
-            Err(error) if error.is_bearable() => None,
-            read => read?,
-        };
-        self.wanted = wanted(clusters.get(DEBOUNCE_NAME).await?, max_age);
+        self.wanted = wanted(clusters.get(DEBOUNCE_NAME).await?, clusters.get(USER_MAX_AGE).await?);
         Ok(())
     }
 
@@ -63,13 +59,14 @@ impl DebounceFacts {
                 Step::amend(ConfigMaps, DEBOUNCE_NAME, &copy.meta, fields)
             }
         };
-        // Rancher's own mirror never writes it, and is not stalled for that.
+        // Rancher's own mirror never writes this ConfigMap, so its absence does not mean that the mirror is
+        // stalled.
         Plan { steps: Vec::from_iter(step.map(|step| step.cosmetic(true))), ..Plan::default() }
     }
 }
 
-/// The debounce to mirror. No release of Rancher defines the `Setting` that its mirror reads, so this falls
-/// back on the age that its own proxy goes by.
+/// Returns the debounce to mirror. No Rancher release defines the `Setting` that its mirror reads, so the
+/// fallback is the maximum age that Rancher's own proxy uses.
 fn wanted(setting: Option<Arc<Setting>>, max_age: Option<Arc<MaxAge>>) -> Option<Debounce> {
     setting.map(|setting| Debounce(setting.value.clone())).or_else(|| max_age?.0.clone())
 }

@@ -1,4 +1,4 @@
-//! What both clusters hold under one key.
+//! The input to planning: the objects that both clusters hold for one key.
 
 use super::{
     access::AccessFacts,
@@ -8,7 +8,12 @@ use super::{
     token::TokenFacts,
     user::UserFacts,
 };
-use crate::sync::{clusters::Clusters, error::SyncError, key::Key, view::View};
+use crate::sync::{
+    clusters::Clusters,
+    error::{Outcome, SyncError},
+    key::Key,
+    view::View,
+};
 
 pub enum Facts {
     Debounce(DebounceFacts),
@@ -19,7 +24,7 @@ pub enum Facts {
 }
 
 impl Facts {
-    /// Collects the facts. With ACE off, Rancher counts as holding nothing.
+    /// Collects the objects from the view. With ACE off, Rancher is treated as empty.
     pub fn from_view(view: &View, key: &Key, on: bool) -> Self {
         match key {
             Key::Debounce => Self::Debounce(DebounceFacts::from_view(view, on)),
@@ -40,17 +45,17 @@ impl Facts {
         }
     }
 
-    pub async fn reread_management(&mut self, clusters: &Clusters) -> Result<(), SyncError> {
+    pub async fn reread_management(&mut self, clusters: &Clusters) -> Result<Outcome, SyncError> {
         match self {
-            Self::Debounce(facts) => facts.reread_management(clusters).await,
+            Self::Debounce(facts) => facts.reread_management(clusters).await.map(Outcome::Done),
             Self::User(facts) => facts.reread_management(clusters).await,
-            Self::Token(facts) => facts.reread_management(clusters).await,
+            Self::Token(facts) => facts.reread_management(clusters).await.map(Outcome::Done),
             Self::Access(facts) => facts.reread_management(clusters).await,
             Self::Person(facts) => facts.reread_management(clusters).await,
         }
     }
 
-    /// A value that changes when what Rancher wants downstream does. `None` if it wants nothing.
+    /// Returns a hash of what Rancher wants downstream, or `None` if Rancher wants nothing.
     pub fn fingerprint(&self) -> Option<u64> {
         match self {
             Self::Debounce(facts) => facts.fingerprint(),
@@ -61,14 +66,17 @@ impl Facts {
         }
     }
 
-    /// Plans. It reads from Rancher only to check a hash that someone else has salted.
-    pub async fn plan(&self, clusters: &Clusters, notes: &mut Notes) -> Result<Plan, SyncError> {
-        Ok(match self {
+    /// Computes the plan. Rancher is read only to check a hash that another writer salted.
+    pub async fn plan(&self, clusters: &Clusters, notes: &mut Notes) -> Result<Outcome<Plan>, SyncError> {
+        Ok(Outcome::Done(match self {
             Self::Debounce(facts) => facts.plan(),
             Self::Access(facts) => facts.plan(),
             Self::Person(facts) => facts.plan(),
             Self::User(facts) => facts.plan(notes),
-            Self::Token(facts) => facts.plan(facts.stored_hash_is_right(clusters, notes).await?),
-        })
+            Self::Token(facts) => match facts.stored_hash_is_right(clusters, notes).await? {
+                Outcome::Done(is_right) => facts.plan(is_right),
+                Outcome::Stale => return Ok(Outcome::Stale),
+            },
+        }))
     }
 }

@@ -1,4 +1,4 @@
-//! Given what both clusters hold of one key: the writes that are due.
+//! Planning: computing the writes that one key needs from what both clusters hold.
 
 mod access;
 mod account;

@@ -1,10 +1,12 @@
-//! What planning gives.
+//! The result of planning one key.
 
 use std::{
     hash::{DefaultHasher, Hasher},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
+
+use tokio::time::Instant;
 
 use crate::{
     rancher::{Hash, ace::Entry},
@@ -14,32 +16,32 @@ use crate::{
     },
 };
 
-/// An object that vanishes twice within this time is being deleted by a controller.
+/// The time within which two disappearances of an object show that a controller is deleting it.
 const CONTEST: Duration = Duration::from_mins(1);
 
 #[derive(Default)]
 pub struct Plan {
-    /// In order. Reports to Rancher come last, so that their failure holds up nothing.
+    /// The writes, in order. Writes to Rancher come last, so that their failure delays nothing.
     pub steps: Vec<Step>,
-    /// For a token that is mirrored, what the proxy finds once the steps are taken.
+    /// For a mirrored token, the objects that the proxy will see after the writes.
     pub mirrored: Option<Entry>,
     pub skip: Option<Skip>,
-    /// A user whose copy may not be written, and is not as Rancher has it.
+    /// Whether the user's copy may not be written and differs from Rancher.
     pub user_differs: bool,
-    /// The user has no `UserAttribute`, so Rancher's own mirror would take none of these steps.
+    /// Whether the user has no `UserAttribute`, so that Rancher's own mirror would make none of these writes.
     pub lacks_attribute: bool,
 }
 
-/// What one plan leaves for the next.
+/// The state that is carried from one plan of a key to the next.
 #[derive(Clone, Default)]
 pub struct Notes {
-    /// (our hash, another hash) that were found to be of the same secret.
+    /// `sync`'s own hash and another hash that were found to be of the same secret.
     pub(super) same_secret: Option<(Box<str>, Arc<Hash>)>,
-    /// Rancher has been seen to know of the refresh that downstream asks for.
+    /// Whether Rancher has already seen the refresh that the downstream copy requests.
     pub(super) refresh_is_known: bool,
-    /// When we last created the object, and the time before.
+    /// The times at which `sync` last created the object, newest first.
     creations: [Option<Instant>; 2],
-    /// We have stopped creating it, since somebody else keeps deleting it.
+    /// Whether `sync` has stopped creating the object because another controller keeps deleting it.
     pub(super) has_yielded: bool,
 }
 
@@ -50,13 +52,13 @@ impl Notes {
         }
     }
 
-    /// Whether the object, which is missing, has just been created twice.
+    /// Returns whether the missing object has recently been created twice.
     pub(super) fn is_contested(&self) -> bool {
         self.creations[1].is_some_and(|earlier| earlier.elapsed() < CONTEST)
     }
 }
 
-/// A digest of what Rancher wants, by which news is told from a view that is behind.
+/// Hashes what Rancher wants, so that a real change can be distinguished from a stale view.
 pub(super) fn fingerprint(wanted: impl std::hash::Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     wanted.hash(&mut hasher);

@@ -1,4 +1,4 @@
-//! A user's entry in the directory, which they have for as long as they have a role in the cluster.
+//! Planning a user's entry in the directory, which exists for as long as the user has a role in the cluster.
 
 use std::sync::Arc;
 
@@ -14,8 +14,12 @@ use crate::{
         directory::{Person, is_system_principal},
     },
     sync::{
-        clusters::Clusters, collection::Collection::People, copy::DirectoryCopy, error::SyncError,
-        reader::Reader, view::View,
+        clusters::Clusters,
+        collection::Collection::People,
+        copy::DirectoryCopy,
+        error::{Outcome, SyncError},
+        reader::Reader,
+        view::View,
     },
 };
 
@@ -26,11 +30,12 @@ pub struct PersonFacts {
     copy: Option<Arc<DirectoryCopy<Person>>>,
 }
 
-/// What Rancher says of a person.
+/// The entry that Rancher's objects call for.
 enum Wanted {
-    /// There is to be no directory.
+    /// No directory is wanted.
     Nothing,
-    /// The memberships cannot be read. Nobody is added, and an entry that exists follows what is known of the user.
+    /// The memberships have not been listed. No entry is added, but an existing entry still follows changes
+    /// to the user.
     UserOnly(Option<Person>),
     Whole(Option<Person>),
 }
@@ -56,8 +61,9 @@ impl PersonFacts {
         Ok(())
     }
 
-    /// Reads Rancher again. The memberships may be a moment old, so they can confirm the view but not overrule it.
-    pub async fn reread_management(&mut self, clusters: &Clusters) -> Result<(), SyncError> {
+    /// Reads Rancher again. The listed memberships may be a moment old, so they can confirm the view but not
+    /// replace it.
+    pub async fn reread_management(&mut self, clusters: &Clusters) -> Result<Outcome, SyncError> {
         let (user, attribute) = tokio::try_join!(clusters.get(&self.name), clusters.get(&self.name))?;
         let person = from_user(user, attribute, &self.ambiguous);
         match &mut self.wanted {
@@ -65,13 +71,12 @@ impl PersonFacts {
             Wanted::UserOnly(known) => *known = person,
             Wanted::Whole(viewed) => {
                 let memberships = clusters.management.recent_memberships().await?;
-                if person.and_then(|person| memberships.complete(&clusters.id, &self.name, person)) != *viewed
-                {
-                    return Err(SyncError::Outdated);
-                }
+                let current =
+                    person.and_then(|person| memberships.complete(&clusters.id, &self.name, person));
+                return Ok(Outcome::stale_unless(current == *viewed));
             }
         }
-        Ok(())
+        Ok(Outcome::Done(()))
     }
 
     pub fn fingerprint(&self) -> Option<u64> {
@@ -82,7 +87,7 @@ impl PersonFacts {
         }
     }
 
-    /// What their entry is to be, if they are to have one.
+    /// Returns the entry that the user should have, if any.
     pub fn entry(&self) -> Option<Person> {
         match &self.wanted {
             Wanted::Nothing => None,
@@ -108,7 +113,8 @@ impl PersonFacts {
     }
 }
 
-/// What a `User` and their `UserAttribute` say. `None` for an account of Rancher's agents, and if the groups are damaged.
+/// Builds an entry from a `User` and its `UserAttribute`. Returns `None` for an account of Rancher's agents,
+/// or if the groups are malformed.
 fn from_user(
     user: Option<Arc<RancherUser>>,
     attribute: Option<Arc<Attribute>>,

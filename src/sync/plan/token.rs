@@ -1,4 +1,4 @@
-//! A token's `ClusterAuthToken`, and the Secret that holds its hash.
+//! Planning a token's `ClusterAuthToken` and the Secret that holds its hash.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ use crate::{
         clusters::Clusters,
         collection::Collection::{Secrets, TokenCopies, Tokens},
         copy::{Owner, SecretCopy, TokenCopy},
-        error::SyncError,
+        error::{Outcome, SyncError},
         reader::Reader,
         record::ExtToken,
         skip::Skip,
@@ -29,14 +29,15 @@ use crate::{
     util::clock::parse_time,
 };
 
-/// A `lastUsedAt` further ahead than this is not passed on: no later use could ever replace it.
+/// The furthest that a `lastUsedAt` may be in the future and still be written to Rancher. No later use could
+/// replace a time beyond that.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(5);
 
 pub struct TokenFacts {
     name: Box<str>,
     source: Option<RancherToken>,
     is_duplicate: bool,
-    /// The token's auth provider is disabled, so `source` has been disabled too.
+    /// Whether the token's auth provider is disabled, in which case `source` has been disabled too.
     is_provider_disabled: bool,
     account: Account,
     copy: Option<Arc<TokenCopy>>,
@@ -50,8 +51,12 @@ impl TokenFacts {
         let (mut source, is_duplicate) =
             if on { choose(view.token(name), view.ext_token(name)) } else { (None, false) };
         let provider = source.as_ref().and_then(|token| token.provider.as_deref());
+        let copy = view.downstream.tokens.get(name);
+        // Until the providers have been listed, a disabled copy may be disabled because of its provider.
+        let may_be_disabled = !view.rancher.memberships.providers.is_listed()
+            && copy.as_ref().is_some_and(|copy| !copy.token.enabled);
         let is_provider_disabled =
-            provider.is_some_and(|provider| view.rancher.is_provider_disabled(provider));
+            provider.is_some_and(|provider| may_be_disabled || view.rancher.is_provider_disabled(provider));
         if let Some(token) = source.as_mut().filter(|_| is_provider_disabled) {
             token.disable();
         }
@@ -59,7 +64,7 @@ impl TokenFacts {
         Self {
             name: name.into(),
             account: user.map(|user| Account::from_view(view, user, on)).unwrap_or_default(),
-            copy: view.downstream.tokens.get(name),
+            copy,
             secret: view.downstream.secrets.get(name),
             layout: view.rancher.layout(),
             is_proven: view.is_proven(),
@@ -82,10 +87,9 @@ impl TokenFacts {
         if let Some(token) = &mut self.source
             && let Some(provider) = &token.provider
         {
-            match clusters.management.is_provider_disabled(provider).await {
-                Err(error) if error.is_bearable() => {}
-                read => self.is_provider_disabled = read?,
-            }
+            // A revocation must not wait for the providers, so after a failed read the view's answer stands.
+            let read = clusters.management.is_provider_disabled(provider).await;
+            self.is_provider_disabled = read.unwrap_or(self.is_provider_disabled);
             if self.is_provider_disabled {
                 token.disable();
             }
@@ -100,13 +104,14 @@ impl TokenFacts {
             .map(|source| fingerprint((&source.grant, &source.validity, self.account.in_rancher().err())))
     }
 
-    /// Whether it is to be mirrored or kept, as a token of `user`.
+    /// Returns whether the token will be mirrored or kept, and belongs to `user`.
     pub fn is_for(&self, user: &str) -> bool {
         matches!(self.admit(), Some(Ok(grant)) if *grant.validity.user == *user)
             || self.keepable().is_some_and(|(validity, _)| *validity.user == *user)
     }
 
-    /// What to mirror, or why not. `None` if Rancher has no such token for this cluster.
+    /// Returns what to mirror or the reason for skipping, or `None` if Rancher has no such token for this
+    /// cluster.
     fn admit(&self) -> Option<Result<&Grant, Skip>> {
         let admitted = self
             .source
@@ -129,7 +134,8 @@ impl TokenFacts {
     }
 
     fn is_its_secret(&self, secret: &SecretCopy) -> bool {
-        // What is no hash can be a damaged one only if a token that Rancher wrote looks there for it.
+        // A Secret without a valid hash counts as the token's only if a token from Rancher's mirror depends
+        // on it.
         let is_relied_on = !self.has_inline_hash()
             && self.copy.as_ref().is_some_and(|copy| copy.meta.owner == Owner::Nobody);
         match secret.meta.owner {
@@ -139,7 +145,7 @@ impl TokenFacts {
         }
     }
 
-    /// The copy that Rancher's own mirror wrote, which stays even if the token is skipped.
+    /// Returns the copy that Rancher's own mirror wrote, which is kept even if the token is skipped.
     fn keepable(&self) -> Option<(&Validity, &TokenCopy)> {
         let validity = self.source.as_ref()?.validity.as_ref()?;
         let copy = self.copy.as_deref()?;
@@ -147,12 +153,12 @@ impl TokenFacts {
         (is_ranchers && copy.token.user == validity.user).then_some((validity, copy))
     }
 
-    /// Whether the copy is one of Rancher's mirror that may be deleted without having been adopted.
+    /// Returns whether the copy came from Rancher's mirror and may be deleted without being adopted first.
     fn may_remove(&self, copy: &TokenCopy) -> bool {
         self.is_proven && copy.meta.is_only_ranchers()
     }
 
-    /// Whether somebody may be using the copy, with a secret from another Rancher.
+    /// Returns whether the copy may be in use with a secret from a different Rancher.
     fn may_be_another_ranchers(&self) -> bool {
         !self.is_proven
             && self.copy.as_ref().is_some_and(|copy| copy.meta.is_only_ranchers())
@@ -165,8 +171,9 @@ impl TokenFacts {
         delete(TokenCopies, &self.name, &copy.meta)
     }
 
-    /// Whether the token is to hold its hash itself. A right hash is never moved out of it, nor back into it
-    /// unless the version calls for that: a newer kube-api-auth moves it to the Secret.
+    /// Returns whether the hash belongs in the token itself. A correct hash is never moved out of the token,
+    /// and is moved into it only if Rancher's version requires that, because a newer kube-api-auth moves it
+    /// back to the Secret.
     fn wants_inline_hash(&self, hash_is_right: bool) -> bool {
         match self.layout {
             HashLayout::Inline => true,
@@ -187,7 +194,7 @@ impl TokenFacts {
         }
     }
 
-    /// What the proxy finds once [`Self::mirror`]'s steps are taken.
+    /// Returns the objects that the proxy will see after the steps from [`Self::mirror`].
     fn mirrored(&self, grant: &Grant, hash_is_right: bool) -> Option<Entry> {
         let hash = Arc::new(grant.hash.parse::<Hash>().ok()?);
         let token = Token {
@@ -212,28 +219,28 @@ impl TokenFacts {
         })
     }
 
-    /// Whether the hash that is in force downstream is of the token's secret.
+    /// Returns whether the hash that is in effect downstream matches the token's secret.
     pub async fn stored_hash_is_right(
         &self,
         clusters: &Clusters,
         notes: &mut Notes,
-    ) -> Result<bool, SyncError> {
+    ) -> Result<Outcome<bool>, SyncError> {
         let (Some(Ok(grant)), Some(stored)) = (self.admit(), self.stored().hash().cloned()) else {
-            return Ok(false);
+            return Ok(Outcome::Done(false));
         };
         let pair = (grant.hash.clone(), stored.clone());
         if grant.hash.parse().as_ref() == Ok(&*stored) || notes.same_secret.as_ref() == Some(&pair) {
-            return Ok(true);
+            return Ok(Outcome::Done(true));
         }
         if !grant.is_plain {
-            return Ok(false);
+            return Ok(Outcome::Done(false));
         }
-        // The secret was not kept, so it is fetched for this one check.
+        // The secret is never cached, so it is fetched for this one check.
         let plain = clusters.object(Tokens, &self.name).await?.as_ref().and_then(PlainSecret::of);
-        let is_right =
-            plain.filter(|plain| plain.hash == grant.hash).ok_or(SyncError::Outdated)?.matches(stored).await;
+        let Some(plain) = plain.filter(|plain| plain.hash == grant.hash) else { return Ok(Outcome::Stale) };
+        let is_right = plain.matches(stored).await;
         notes.same_secret = is_right.then_some(pair);
-        Ok(is_right)
+        Ok(Outcome::Done(is_right))
     }
 
     pub fn plan(&self, hash_is_right: bool) -> Plan {
@@ -279,19 +286,21 @@ impl TokenFacts {
         }
 
         let Some(copy) = self.copy.as_deref().filter(|copy| copy.token.user == *user || hash_is_right) else {
-            // With a new user and a new secret, the old token goes first: neither may open the other's door.
+            // If both the user and the secret have changed, the old token is deleted first, so that neither
+            // secret ever authenticates as the other user.
             let steps = [self.delete_copy(), secret, Some(Step::create(TokenCopies, name, fields))];
             return steps.into_iter().flatten().collect();
         };
         let is_current = copy.agrees_with(&grant.validity) && is_hash_in_place && !copy.is_kept;
         let token = Step::amend(TokenCopies, name, &copy.meta, (!is_current).then_some(fields))
             .map(|step| if copy.is_kept { step.marking_kept(false) } else { step });
-        // Disabling must not wait on a Secret that cannot be written.
+        // Disabling a token must not depend on a write to its Secret, which might fail.
         let steps = if *enabled { [secret, token] } else { [token, secret] };
         steps.into_iter().flatten().collect()
     }
 
-    /// Follows Rancher in all but the hash. The token is disabled with its user, whose copy may not be ours to write.
+    /// Updates everything except the hash. The token is disabled together with its user, because `sync` may
+    /// be unable to write the user's copy.
     fn keep(&self, validity: &Validity, copy: &TokenCopy) -> Vec<Step> {
         let wanted = Validity { enabled: validity.enabled && self.account.is_enabled(), ..validity.clone() };
         let fields = (!copy.agrees_with(&wanted))
@@ -307,7 +316,8 @@ impl TokenFacts {
     fn withdraw(&self) -> Vec<Step> {
         let is_leftover = self.copy.as_ref().is_some_and(|copy| self.may_remove(copy));
         let token = match self.copy.as_deref() {
-            // Someone's finalizer must not keep a revoked token working for kube-api-auth.
+            // A terminating token is disabled, because kube-api-auth would accept it for as long as a
+            // finalizer holds it.
             Some(TokenCopy { meta, token, .. })
                 if meta.is_terminating && token.enabled && (is_leftover || meta.owner == Owner::Sync) =>
             {
@@ -336,8 +346,8 @@ impl TokenFacts {
     }
 }
 
-/// Chooses between two tokens of one name, which downstream cannot tell apart. The older keeps it, so that no new token displaces one
-/// in use. Also says whether there were two.
+/// Chooses between two tokens with the same name, which the downstream cluster cannot distinguish. The older
+/// one wins, so that a new token never displaces one that is in use. Also returns whether there were two.
 fn choose(old: Option<Arc<RancherToken>>, ext: Option<Arc<ExtToken>>) -> (Option<RancherToken>, bool) {
     let both = ext.as_ref().map(|ext| &ext.0).into_iter().chain(old.as_deref());
     (both.min_by_key(|token| token.created).cloned(), old.is_some() && ext.is_some())

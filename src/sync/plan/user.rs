@@ -1,4 +1,5 @@
-//! A user's `ClusterUserAttribute`, which comes with their first token and goes with their last.
+//! Planning a user's `ClusterUserAttribute`, which is created with the user's first token and deleted with
+//! the last.
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
@@ -14,20 +15,20 @@ use crate::{
         clusters::Clusters,
         collection::Collection::{Attributes, UserCopies},
         copy::{Owner, UserCopy},
-        error::SyncError,
+        error::{Outcome, SyncError},
         skip::Skip,
         step::Step,
         view::View,
     },
 };
 
-/// How long a user that another copy of `sync` has just written may wait for their first token.
+/// How long a user that another replica has just written may exist without a token.
 const FIRST_TOKEN_GRACE: SignedDuration = SignedDuration::from_secs(2);
 
 pub struct UserFacts {
     account: Account,
     on: bool,
-    /// One of the user's tokens that is to be mirrored.
+    /// One of the user's tokens that will be mirrored.
     witness: Option<TokenFacts>,
     dependents: Dependents,
     has_token_in_rancher: bool,
@@ -38,32 +39,32 @@ pub struct UserFacts {
 /// The tokens that depend on a user's copy.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Dependents {
-    /// At least one that `sync` mirrors. Any others then make no difference.
+    /// At least one token that `sync` mirrors. Other tokens then make no difference.
     Mirrored,
     None,
     /// Only tokens from `token create`.
     Local,
-    /// Only tokens that Rancher's mirror or someone else wrote.
+    /// Only tokens that Rancher's mirror or another writer created.
     Foreign,
     LocalAndForeign,
 }
 
-/// What Rancher says of a user.
+/// The user's status in Rancher.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum InRancher {
     Known,
-    /// They are gone, or their `UserAttribute` is damaged.
+    /// The user does not exist, or has a malformed `UserAttribute`.
     Unknown,
-    /// ACE is off, so Rancher is not asked.
+    /// ACE is off, so Rancher is not consulted.
     Off,
 }
 
-/// What becomes of a user's copy.
+/// The action to take on a user's copy.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fate {
-    /// It is written as Rancher has it, and created or adopted if need be.
+    /// The copy is made to match Rancher, and is created or adopted if necessary.
     Mirror,
-    /// It is written as Rancher has it, but only if it is already ours.
+    /// The copy is made to match Rancher, but only if `sync` already manages it.
     Follow,
     Disable,
     Leave,
@@ -76,7 +77,8 @@ fn fate(known: InRancher, dependents: Dependents) -> Fate {
         (_, Dependents::Mirrored | Dependents::None) => Fate::Delete,
         (InRancher::Known, _) => Fate::Follow,
         (InRancher::Off, _) => Fate::Leave,
-        // A local token outlives its user in Rancher. One that Rancher wrote must not, even beside it.
+        // A local token outlives its user in Rancher. A token from Rancher's mirror must not, even if the
+        // user also has a local token.
         (InRancher::Unknown, Dependents::Local) => Fate::Leave,
         (InRancher::Unknown, Dependents::Foreign) => Fate::Delete,
         (InRancher::Unknown, Dependents::LocalAndForeign) => Fate::Disable,
@@ -125,9 +127,9 @@ impl UserFacts {
         self.account.reread_downstream(clusters).await
     }
 
-    /// Reads Rancher again, which cannot be asked for one user's tokens. So the witness is read, and the
-    /// tokens downstream, which another copy of `sync` may know better, stand in for any that the view lacks.
-    pub async fn reread_management(&mut self, clusters: &Clusters) -> Result<(), SyncError> {
+    /// Reads Rancher again. Rancher cannot be asked for one user's tokens, so only one token is read, and the
+    /// downstream tokens, which another replica may have written, stand in for any that the view lacks.
+    pub async fn reread_management(&mut self, clusters: &Clusters) -> Result<Outcome, SyncError> {
         let name = self.account.name.clone();
         self.account.reread_management(clusters, &name).await?;
         let exists = self.account.in_rancher().is_ok();
@@ -145,7 +147,7 @@ impl UserFacts {
                 .is_none_or(|created| Timestamp::now().duration_since(created).abs() > FIRST_TOKEN_GRACE),
             (None, _) => true,
         };
-        is_sure.then_some(()).ok_or(SyncError::Outdated)
+        Ok(Outcome::stale_unless(is_sure))
     }
 
     pub fn fingerprint(&self) -> Option<u64> {
@@ -155,7 +157,7 @@ impl UserFacts {
     pub fn plan(&self, notes: &mut Notes) -> Plan {
         let user_differs = self.has_token_in_rancher && self.account.differs();
         let lacks_attribute = self.account.lacks_attribute();
-        // Rancher's mirror deletes such a user as often as we create them.
+        // Rancher's mirror deletes such a user every time that `sync` creates it.
         notes.has_yielded =
             lacks_attribute && self.account.copy.is_none() && (notes.has_yielded || notes.is_contested());
         if notes.has_yielded {
@@ -197,7 +199,7 @@ impl UserFacts {
         }
     }
 
-    /// Whether Rancher's mirror would have deleted the copy with its last token.
+    /// Returns whether Rancher's mirror would have deleted the copy together with the user's last token.
     fn is_leftover(&self, copy: &UserCopy) -> bool {
         self.is_proven
             && copy.meta.is_only_ranchers()
@@ -211,7 +213,7 @@ impl UserFacts {
         let theirs = copy.fields();
         let stored = theirs.profile().filter(|stored| stored.last_refresh == wanted.last_refresh);
         let asks = stored.as_ref().is_some_and(|stored| stored.needs_refresh);
-        // If Rancher knew of the request and has dropped it, asking again would never end.
+        // If Rancher saw the request and has dropped it, asking again would loop forever.
         let is_new_request = asks && !wanted.needs_refresh && !notes.refresh_is_known;
         notes.refresh_is_known = wanted.needs_refresh || asks && notes.refresh_is_known;
         let needs_refresh = wanted.needs_refresh || is_new_request;

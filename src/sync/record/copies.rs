@@ -1,4 +1,4 @@
-//! The records of the downstream cluster's objects.
+//! The `Record` implementations for the downstream cluster's objects.
 
 use serde_json::json;
 
@@ -17,14 +17,16 @@ use crate::{
     },
 };
 
-/// The largest object that is decoded if a mirror or `token create` has labelled it. It fits about 5,000 groups.
+/// The largest object that is decoded if a mirror or `token create` has labelled it. This fits about 5,000
+/// groups.
 const MAX_LABELLED_BYTES: usize = 512 << 10;
 const MAX_UNLABELLED_BYTES: usize = 16 << 10;
-/// About what a parsed hash takes.
+/// The approximate size of a parsed hash.
 const HASH_BYTES: usize = 128;
 
-/// Decodes an object that the cluster's owner may have written. Of one that is too large to be Rancher's, only the
-/// metadata is kept. Such an object counts as damaged, and is overwritten if Rancher has one of its name.
+/// Decodes an object that the cluster's owner may have written. If the object is too large to have come from
+/// Rancher, only its metadata is kept. It then counts as malformed, and is overwritten if Rancher has an
+/// object of that name.
 fn decode_bounded<T>(object: &Object, id: &ClusterId, decode: fn(&Object, &ClusterId) -> T) -> T {
     let is_labelled =
         object.label(MANAGED_BY) == Some(SYNC) || is_from_rancher(object) || is_from_token_create(object);
@@ -45,7 +47,7 @@ impl Record for TokenCopy {
 
     fn size(&self) -> usize {
         let own_claims = self.token.own_claims.as_ref().map_or(0, |claims| claims.footprint());
-        // The user's name is in the index too.
+        // The user's name is also stored in the index.
         let user = 2 * self.token.user.len();
         size_with_meta::<Self>(&self.meta) + size_of::<Token>() + HASH_BYTES + user + own_claims
     }

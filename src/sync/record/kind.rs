@@ -6,27 +6,27 @@ use crate::{
     sync::{collection::Collection, copy::Meta},
 };
 
-/// Where a record is found besides under its name: a scope, such as a cluster, and within it a subject, such as a user.
+/// A secondary index key: a scope, such as a cluster, and a subject within it, such as a user.
 pub type Heading<'a> = (&'a str, &'a str);
 
-/// The scope of a heading that needs none.
+/// The scope of an index key that needs no scope.
 pub const ANYWHERE: &str = "";
 
-/// What is kept of the objects of one collection.
+/// The cached form of the objects in one collection.
 pub trait Record: PartialEq + Send + Sync + Sized + 'static {
     const COLLECTION: Collection;
 
-    /// Decodes an object. `None` if it counts as absent for cluster `id`. There is no `id` where Rancher's objects are read
-    /// for every cluster.
+    /// Decodes an object, or returns `None` if it counts as absent for cluster `id`. `id` is `None` when
+    /// Rancher's objects are read for all clusters.
     fn read(object: &Object, id: Option<&ClusterId>) -> Option<Self>;
 
-    /// Estimates the memory that the record takes. Only the records that a quota counts, or is derived from, need to
-    /// include what they point to.
+    /// Estimates the record's memory. Only records that a quota counts or is derived from need to include
+    /// their heap allocations.
     fn size(&self) -> usize {
         size_of::<Self>()
     }
 
-    /// Whose it is, for a copy.
+    /// Returns the metadata of a downstream copy.
     fn meta(&self) -> Option<&Meta> {
         None
     }

@@ -1,4 +1,4 @@
-//! Which record is kept of each collection.
+//! The type of record that is cached for each collection.
 
 mod copies;
 mod kind;

@@ -1,4 +1,4 @@
-//! The records of Rancher's objects.
+//! The `Record` implementations for Rancher's objects.
 
 use super::kind::{ANYWHERE, Heading, Record, size_of_names};
 use crate::{
@@ -10,11 +10,11 @@ use crate::{
     sync::collection::Collection,
 };
 
-/// An `ext/` token, which is in a collection of its own.
+/// An `ext/` token, which is in a separate collection.
 #[derive(PartialEq)]
 pub struct ExtToken(pub RancherToken);
 
-/// The `Setting` for the age at which a user is refreshed.
+/// The `Setting` for the age at which a user's groups are refreshed.
 #[derive(PartialEq)]
 pub struct MaxAge(pub Option<Debounce>);
 

@@ -1,4 +1,4 @@
-//! Rancher and one downstream cluster, side by side.
+//! Queries over the views of Rancher and one downstream cluster together.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -15,14 +15,14 @@ use crate::{
     },
 };
 
-/// What is known of both clusters.
+/// The views of both clusters.
 pub struct Sides {
     pub id: ClusterId,
     pub rancher: Arc<RwLock<RancherView>>,
     pub downstream: RwLock<Downstream>,
 }
 
-/// Both clusters at one moment. Nothing can change them while it is held.
+/// Read locks on both views, so that neither changes while this value exists.
 pub struct View<'a> {
     pub id: &'a ClusterId,
     pub rancher: RwLockReadGuard<'a, RancherView>,
@@ -40,12 +40,12 @@ impl Sides {
 }
 
 impl View<'_> {
-    /// Rancher's `Token` of this name, if it is for this cluster.
+    /// Returns Rancher's `Token` with this name, if it is scoped to this cluster.
     pub fn token(&self, name: &str) -> Option<Arc<RancherToken>> {
         self.rancher.tokens.get(name).filter(|token| *token.cluster == *self.id.as_str())
     }
 
-    /// Rancher's `ext/` token of this name, if it is for this cluster.
+    /// Returns Rancher's `ext/` token with this name, if it is scoped to this cluster.
     pub fn ext_token(&self, name: &str) -> Option<Arc<ExtToken>> {
         self.rancher.ext_tokens.get(name).filter(|token| *token.0.cluster == *self.id.as_str())
     }
@@ -54,27 +54,28 @@ impl View<'_> {
         self.token(token).is_some() || self.ext_token(token).is_some()
     }
 
-    /// The names of a user's tokens for this cluster in Rancher.
+    /// Returns the names of a user's tokens for this cluster in Rancher.
     pub fn tokens_of<'a>(&'a self, user: &'a str) -> impl Iterator<Item = &'a str> {
         let heading = (self.id.as_str(), user);
         self.rancher.tokens.names_under(heading).chain(self.rancher.ext_tokens.names_under(heading))
     }
 
-    /// Whether there is to be a directory, with ACE `on` or off.
+    /// Returns whether a directory is wanted, given whether ACE is `on`.
     pub fn wants_directory(&self, on: bool) -> bool {
         on && !self.rancher.omits_directory
     }
 
-    /// Whether all that bears on `key` has been listed. With ACE off, Rancher's side does not.
+    /// Returns whether every collection that `key` depends on has been listed. With ACE off, Rancher's
+    /// collections are not needed.
     pub fn covers(&self, key: &Key, on: bool) -> bool {
         let Downstream { tokens, secrets, users, settings, evidence, .. } = &*self.downstream;
         match key {
             Key::Debounce => settings.is_listed() && (!on || self.rancher.covers_debounce()),
             Key::Access | Key::Person(_) => {
-                self.downstream.covers_directory()
-                    && (!on || self.rancher.covers_users() && self.rancher.version.is_listed())
+                self.downstream.covers_directory() && (!on || self.rancher.covers_users())
             }
-            // Rancher's own copies are the evidence, so none is touched before it has been looked for.
+            // The copies from Rancher's mirror are the candidates for a shared token, so none is changed
+            // before the search has run.
             Key::Token(name)
                 if evidence.verdict() == Verdict::NotSearched
                     && tokens.get(name).is_some_and(|copy| copy.meta.is_from_rancher) =>
@@ -90,12 +91,12 @@ impl View<'_> {
         }
     }
 
-    /// Whether all but the directory has been listed.
+    /// Returns whether everything that tokens depend on has been listed.
     pub fn covers_all(&self, on: bool) -> bool {
         self.covers(&Key::Debounce, on) && self.covers(&Key::Token(Box::default()), on)
     }
 
-    /// Everything but the directory that could need a write.
+    /// Returns every key outside the directory that could need a write.
     pub fn token_keys(&self, on: bool) -> BTreeSet<Key> {
         let mut keys = BTreeSet::from([Key::Debounce]);
         if on {
@@ -112,7 +113,7 @@ impl View<'_> {
         keys
     }
 
-    /// Everything in the directory that could need a write.
+    /// Returns every key of the directory that could need a write.
     pub fn directory_keys(&self, on: bool) -> BTreeSet<Key> {
         if !self.covers(&Key::Access, on) {
             return BTreeSet::new();
@@ -127,7 +128,7 @@ impl View<'_> {
         people.into_iter().map(|name| Key::Person(name.into())).chain([Key::Access]).collect()
     }
 
-    /// Everything that could need a write.
+    /// Returns every key that could need a write.
     pub fn keys(&self, on: bool) -> BTreeSet<Key> {
         let mut keys = self.token_keys(on);
         keys.append(&mut self.directory_keys(on));
@@ -138,7 +139,7 @@ impl View<'_> {
         self.downstream.evidence.verdict() == Verdict::Found
     }
 
-    /// How many tokens of Rancher's mirror would be deleted, if only there were evidence.
+    /// Returns how many tokens from Rancher's mirror would be deleted if a shared token had been found.
     pub fn unproven_leftovers(&self, on: bool) -> usize {
         if self.downstream.evidence.verdict() != Verdict::NotFound || !self.covers_all(on) {
             return 0;
@@ -149,7 +150,7 @@ impl View<'_> {
         self.downstream.tokens.iter().filter(is_leftover).count()
     }
 
-    /// The tokens to try next as evidence, first those whose names Rancher has or had.
+    /// Returns the next candidates for a shared token, starting with those whose names Rancher has or had.
     pub fn witnesses(&self) -> Vec<Witness> {
         let from_rancher = self.downstream.tokens.iter().filter(|(_, copy)| copy.meta.is_from_rancher);
         let (likely, others): (Vec<_>, Vec<_>) = from_rancher

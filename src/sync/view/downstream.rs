@@ -1,4 +1,4 @@
-//! One downstream cluster, as last listed and watched.
+//! The cached view of one downstream cluster.
 
 use std::sync::Arc;
 
@@ -29,6 +29,8 @@ pub struct Downstream {
     pub people: Table<DirectoryCopy<Person>>,
     pub access: Table<DirectoryCopy<Access>>,
     pub evidence: Arc<Evidence>,
+    /// The optional collections that a single pass could not list.
+    pub errors: Vec<SyncError>,
 }
 
 impl Downstream {
@@ -39,15 +41,17 @@ impl Downstream {
             Table::list(reader),
             Table::list(reader)
         )?;
-        let (people, access) = tokio::try_join!(Table::list(reader), Table::list(reader))?;
-        Ok(Self { tokens, secrets, users, settings, people, access, evidence: Arc::default() })
+        let mut errors = Vec::new();
+        let people = Table::list_optional(reader, &mut errors).await;
+        let access = Table::list_optional(reader, &mut errors).await;
+        Ok(Self { tokens, secrets, users, settings, people, access, evidence: Arc::default(), errors })
     }
 
     pub fn covers_directory(&self) -> bool {
-        self.people.is_available() && self.access.is_available()
+        self.people.is_listed() && self.access.is_listed()
     }
 
-    /// Drops the token, Secret or user that `step` is about, so that nothing more is planned for it.
+    /// Drops the token, Secret or user that `step` writes, so that nothing more is planned for it.
     pub fn forget(&mut self, step: &Step) {
         match step.collection {
             Collection::TokenCopies => drop(self.tokens.set(&step.name, None)),
@@ -63,7 +67,7 @@ impl Downstream {
         Entry { token, secret: self.secrets.get(name).map(|copy| copy.secret.clone()), user }
     }
 
-    /// For each token that `sync` mirrors, its first fault if it has any.
+    /// Returns the first problem, if any, of each token that `sync` mirrors.
     pub fn faults(&self, allow_reserved: &[String]) -> impl Iterator<Item = Option<Fault>> {
         let now = Timestamp::now();
         let mirrored = self.tokens.iter().filter(|(_, copy)| copy.meta.owner == Owner::Sync && !copy.is_kept);

@@ -1,4 +1,4 @@
-//! Whom Rancher lets into which cluster.
+//! Deciding which users and groups have access to which cluster in Rancher.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -12,15 +12,14 @@ use crate::{
         is_group,
     },
     sync::{
-        collection::Collection,
         error::SyncError,
         reader::Reader,
         record::{ANYWHERE, ClusterBinding, GlobalBinding, ProjectBinding},
     },
 };
 
-/// The sources of the directory, besides the users themselves. A subject is a user's name or a group's principal.
-/// The providers also bear on tokens, and so are read even where there is no directory.
+/// The sources of the directory, other than the users themselves. A subject is a user name or a group
+/// principal. The providers also affect tokens, so they are read even when no directory is wanted.
 #[derive(Default)]
 pub struct Memberships {
     pub cluster_bindings: Table<ClusterBinding>,
@@ -31,44 +30,38 @@ pub struct Memberships {
 }
 
 impl Memberships {
+    /// Lists the bindings and the global roles once. Failures are added to `errors`.
+    pub async fn list_roles(&mut self, reader: &impl Reader, errors: &mut Vec<SyncError>) {
+        self.cluster_bindings = Table::list_optional(reader, errors).await;
+        self.project_bindings = Table::list_optional(reader, errors).await;
+        self.global_bindings = Table::list_optional(reader, errors).await;
+        self.global_roles = Table::list_optional(reader, errors).await;
+    }
+
+    /// Lists all sources once, and fails if any cannot be read.
     pub async fn list(reader: &impl Reader) -> Result<Self, SyncError> {
-        let (cluster_bindings, project_bindings, global_bindings, global_roles, providers) = tokio::try_join!(
-            Table::list(reader),
-            Table::list(reader),
-            Table::list(reader),
-            Table::list(reader),
-            Table::list(reader)
-        )?;
-        Ok(Self { cluster_bindings, project_bindings, global_bindings, global_roles, providers })
+        let mut memberships = Self { providers: Table::list(reader).await?, ..Self::default() };
+        let mut errors = Vec::new();
+        memberships.list_roles(reader, &mut errors).await;
+        errors.pop().map_or(Ok(memberships), Err)
     }
 
-    /// Whether all of them are known. From a part, nothing can be said of who is a member.
+    /// Returns whether all sources have been listed. Membership cannot be decided from only some of them.
     pub fn is_available(&self) -> bool {
-        self.cluster_bindings.is_available()
-            && self.project_bindings.is_available()
-            && self.global_bindings.is_available()
-            && self.global_roles.is_available()
-            && self.providers.is_available()
+        self.cluster_bindings.is_listed()
+            && self.project_bindings.is_listed()
+            && self.global_bindings.is_listed()
+            && self.global_roles.is_listed()
+            && self.providers.is_listed()
     }
 
-    pub fn withheld(&self) -> impl Iterator<Item = Collection> + use<> {
-        let all = [
-            self.cluster_bindings.withheld(),
-            self.project_bindings.withheld(),
-            self.global_bindings.withheld(),
-            self.global_roles.withheld(),
-            self.providers.withheld(),
-        ];
-        all.into_iter().flatten()
-    }
-
-    /// Every subject with a role in the cluster, some more than once.
+    /// Returns every subject with a role in the cluster, possibly with duplicates.
     pub fn subjects<'a>(&'a self, id: &'a ClusterId) -> impl Iterator<Item = &'a str> {
         let global = self.roles_reaching(id).flat_map(|role| self.global_bindings.in_scope(role));
         self.bound_in(id).chain(global.map(|(subject, _)| subject))
     }
 
-    /// The clusters in which any of `subjects` has a role. `None` stands for all.
+    /// Returns the clusters in which any of `subjects` has a role, or `None` for all clusters.
     pub fn clusters_of<'a>(&self, subjects: impl Iterator<Item = &'a str>) -> Option<BTreeSet<Box<str>>> {
         let mut clusters = BTreeSet::new();
         for subject in subjects {
@@ -82,7 +75,7 @@ impl Memberships {
         Some(clusters)
     }
 
-    /// The rules for the cluster's directory, without a mark.
+    /// Returns the rules for the cluster's directory, without a timestamp.
     pub fn access(&self, id: &ClusterId, rancher_version: Option<RancherVersion>) -> Access {
         let providers = self.providers.iter().map(|(name, provider)| {
             let is_restricted = provider.access_mode == AccessMode::Restricted;
@@ -108,7 +101,8 @@ impl Memberships {
         }
     }
 
-    /// Adds what the bindings and the providers say of the `person` who is `user`. `None` if they have no role in the cluster.
+    /// Completes the entry of `user` from the bindings and the providers. Returns `None` if the user has no
+    /// role in the cluster.
     pub fn complete(&self, id: &ClusterId, user: &str, person: Person) -> Option<Person> {
         let groups = || person.groups.iter().filter(|group| is_group(group));
         let member = self.has_role(id, user);
@@ -132,7 +126,7 @@ impl Memberships {
         Some(Person { member, allowed_by: allowed_by.into_iter().collect(), bound_as, ..person })
     }
 
-    /// Whether the subject has more than one role in clusters and projects.
+    /// Returns whether the subject has more than one role in clusters and projects.
     pub fn has_several_bindings(&self, subject: &str) -> bool {
         let heading = (ANYWHERE, subject);
         self.cluster_bindings
@@ -147,7 +141,7 @@ impl Memberships {
             || self.roles_reaching(id).any(|role| self.global_bindings.has_any_under((role, subject)))
     }
 
-    /// Whether the subject has a role in a cluster or one of its projects, leaving global roles aside.
+    /// Returns whether the subject has a role in a cluster or one of its projects, ignoring global roles.
     fn is_bound(&self, cluster: &str, subject: &str) -> bool {
         self.cluster_bindings.has_any_under((cluster, subject))
             || self.project_bindings.has_any_under((cluster, subject))

@@ -1,4 +1,4 @@
-//! Both clusters, as last listed and watched.
+//! The cached views of both clusters.
 
 mod both;
 mod downstream;

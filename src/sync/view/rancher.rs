@@ -1,4 +1,4 @@
-//! Rancher's cluster, as last listed and watched.
+//! The cached view of Rancher's management cluster.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -11,14 +11,13 @@ use crate::{
         Setting, Switch,
     },
     sync::{
-        collection::Collection,
         error::SyncError,
         reader::Reader,
         record::{ANYWHERE, ExtToken, MaxAge, Selected},
     },
 };
 
-/// Rancher's objects. The mirrors of all clusters share one.
+/// Rancher's objects. The mirrors of all clusters share one view.
 #[derive(Default)]
 pub struct RancherView {
     pub clusters: Table<Switch>,
@@ -32,27 +31,30 @@ pub struct RancherView {
     pub max_age: Table<MaxAge>,
     pub version: Table<RancherVersion>,
     pub memberships: Memberships,
-    /// No directory is wanted, so its sources are not read.
+    /// Whether no directory is wanted, so that its sources are not read.
     pub omits_directory: bool,
+    /// The optional collections that a single pass could not list.
+    pub errors: Vec<SyncError>,
 }
 
 impl RancherView {
-    /// Lists the tokens, once.
+    /// Lists only the tokens, once.
     pub async fn list_tokens(reader: &impl Reader) -> Result<Self, SyncError> {
         let (tokens, ext_tokens) = tokio::try_join!(Table::list(reader), Table::list(reader))?;
         Ok(Self { tokens, ext_tokens, ..Self::default() })
     }
 
-    /// Lists all that bears on tokens, once.
-    pub async fn list(reader: &impl Reader) -> Result<Self, SyncError> {
-        let mut view = Self::list_tokens(reader).await?;
+    /// Lists, once, everything that affects tokens and, unless it is omitted, the directory.
+    pub async fn list(reader: &impl Reader, omits_directory: bool) -> Result<Self, SyncError> {
+        let mut view = Self { omits_directory, ..Self::list_tokens(reader).await? };
         (view.users, view.attributes) = tokio::try_join!(Table::list(reader), Table::list(reader))?;
-        (view.settings, view.max_age, view.version, view.memberships.providers) = tokio::try_join!(
-            Table::list(reader),
-            Table::list(reader),
-            Table::list(reader),
-            Table::list(reader)
-        )?;
+        view.settings = Table::list_optional(reader, &mut view.errors).await;
+        view.max_age = Table::list_optional(reader, &mut view.errors).await;
+        view.version = Table::list_optional(reader, &mut view.errors).await;
+        view.memberships.providers = Table::list_optional(reader, &mut view.errors).await;
+        if !omits_directory {
+            view.memberships.list_roles(reader, &mut view.errors).await;
+        }
         Ok(view)
     }
 
@@ -65,18 +67,15 @@ impl RancherView {
     }
 
     pub fn covers_tokens(&self) -> bool {
-        self.tokens.is_listed()
-            && self.ext_tokens.is_listed()
-            && self.version.is_listed()
-            && self.memberships.providers.is_listed()
-            && self.covers_users()
+        self.tokens.is_listed() && self.ext_tokens.is_listed() && self.covers_users()
     }
 
     pub fn covers_debounce(&self) -> bool {
         self.settings.is_listed() && self.max_age.is_listed()
     }
 
-    /// Whether Rancher is known to refuse the tokens of an auth provider, which is disabled or does not exist.
+    /// Returns whether the auth provider is known to be disabled or missing, in which case Rancher refuses
+    /// its tokens.
     pub fn is_provider_disabled(&self, name: &str) -> bool {
         self.memberships.providers.lacks(name)
     }
@@ -84,7 +83,7 @@ impl RancherView {
     pub fn layout(&self) -> HashLayout {
         match self.version.get(SERVER_VERSION) {
             Some(version) => version.hash_layout(),
-            None if self.version.is_withheld => HashLayout::Both,
+            None if !self.version.is_listed() => HashLayout::Both,
             None => HashLayout::Secret,
         }
     }
@@ -93,12 +92,7 @@ impl RancherView {
         self.version.get(SERVER_VERSION).filter(|version| !version.0.is_empty()).map(Arc::unwrap_or_clone)
     }
 
-    /// The `Setting`s that may not be read.
-    pub fn withheld_settings(&self) -> impl Iterator<Item = Collection> + use<> {
-        self.max_age.withheld().into_iter().chain(self.version.withheld())
-    }
-
-    /// The users who are in any of `groups`.
+    /// Returns the users who are in any of `groups`.
     pub fn members_of<'a>(&'a self, groups: BTreeSet<&'a str>) -> impl Iterator<Item = &'a str> {
         let profiles =
             self.attributes.iter().filter_map(|(user, attribute)| Some((user, attribute.profile.as_ref()?)));
@@ -107,7 +101,7 @@ impl RancherView {
         members.map(|(user, _)| user)
     }
 
-    /// Those of the user's principals that another user has too.
+    /// Returns the user's principals that another user also has.
     pub fn ambiguous(&self, user: &RancherUser) -> Box<[Arc<str>]> {
         let is_shared =
             |principal: &&Arc<str>| self.users.names_under((ANYWHERE, principal)).nth(1).is_some();

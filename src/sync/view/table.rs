@@ -1,4 +1,4 @@
-//! The records of one collection.
+//! The indexed records of one collection.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -8,7 +8,6 @@ use std::{
 use crate::{
     k8s::{Records, entry_size},
     sync::{
-        collection::Collection,
         copy::Owner,
         error::SyncError,
         reader::Reader,
@@ -16,15 +15,14 @@ use crate::{
     },
 };
 
-/// (subject, name) for each record of one scope.
+/// A (subject, name) pair for each record in one scope.
 type ScopeIndex = BTreeSet<(Box<str>, Box<str>)>;
 
-/// Records, by name and by their headings.
+/// The records of one collection, by name and by index key.
 pub struct Table<R> {
-    /// `None` until it has been listed in full: nothing may be concluded from its gaps before.
+    /// The records, or `None` until the collection has been listed. Before that, a missing record means
+    /// nothing.
     records: Option<Records<R>>,
-    /// It is forbidden or absent, and `sync` does without it.
-    pub is_withheld: bool,
     index: HashMap<Box<str>, ScopeIndex>,
     /// The names of the copies that were mirrored for another cluster.
     of_other_clusters: BTreeSet<Box<str>>,
@@ -33,13 +31,7 @@ pub struct Table<R> {
 
 impl<R> Default for Table<R> {
     fn default() -> Self {
-        Self {
-            records: None,
-            is_withheld: false,
-            index: HashMap::new(),
-            of_other_clusters: BTreeSet::new(),
-            size: 0,
-        }
+        Self { records: None, index: HashMap::new(), of_other_clusters: BTreeSet::new(), size: 0 }
     }
 }
 
@@ -52,27 +44,24 @@ impl<R: Record> From<Records<R>> for Table<R> {
 }
 
 impl<R: Record> Table<R> {
-    /// Lists once.
+    /// Lists the collection once.
     pub async fn list(reader: &impl Reader) -> Result<Self, SyncError> {
-        match reader.list::<R>().await {
-            Err(error) if error.is_bearable() => Ok(Self { is_withheld: true, ..Self::default() }),
-            listed => listed.map(Self::from),
-        }
+        reader.list::<R>().await.map(Self::from)
     }
 
-    /// Whether it has been listed, or is known not to be had.
+    /// Lists a collection that revocations do not depend on. After a failure, which is added to `errors`, the table
+    /// stays unlisted.
+    pub async fn list_optional(reader: &impl Reader, errors: &mut Vec<SyncError>) -> Self {
+        Self::list(reader).await.unwrap_or_else(|error| {
+            if !matches!(&error, SyncError::Read(of, cause) if of.is_absent(cause)) {
+                errors.push(error);
+            }
+            Self::default()
+        })
+    }
+
     pub fn is_listed(&self) -> bool {
-        self.records.is_some() || self.is_withheld
-    }
-
-    /// Whether it has been listed, and can still be read.
-    pub fn is_available(&self) -> bool {
-        self.records.is_some() && !self.is_withheld
-    }
-
-    /// Its collection, if that is withheld.
-    pub fn withheld(&self) -> Option<Collection> {
-        self.is_withheld.then_some(R::COLLECTION)
+        self.records.is_some()
     }
 
     pub fn len(&self) -> usize {
@@ -92,7 +81,7 @@ impl<R: Record> Table<R> {
         self.records.as_ref()?.get(name).cloned()
     }
 
-    /// Whether the last list and the watch since then show that there is no such record.
+    /// Returns whether the collection has been listed and has no such record.
     pub fn lacks(&self, name: &str) -> bool {
         self.records.as_ref().is_some_and(|records| !records.contains_key(name))
     }
@@ -101,7 +90,7 @@ impl<R: Record> Table<R> {
         self.records.iter().flatten().map(|(name, record)| (&**name, &**record))
     }
 
-    /// (subject, name) for each record in `scope`.
+    /// Returns a (subject, name) pair for each record in `scope`.
     pub fn in_scope<'a>(&'a self, scope: &str) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a, R> {
         self.index.get(scope).into_iter().flatten().map(|(subject, name)| (&**subject, &**name))
     }
@@ -122,17 +111,17 @@ impl<R: Record> Table<R> {
         self.names_under(heading).next().is_some()
     }
 
-    /// Whether the copy of this name bears `sync`'s labels, for this cluster.
+    /// Returns whether the copy with this name has `sync`'s labels for this cluster.
     pub fn is_ours(&self, name: &str) -> bool {
         self.get(name).is_some_and(|copy| copy.meta().is_some_and(|meta| meta.owner == Owner::Sync))
     }
 
-    /// The id of another cluster that one of the records was mirrored for.
+    /// Returns the id of another cluster that one of the records was mirrored for.
     pub fn other_cluster(&self) -> Option<&str> {
         self.records.as_ref()?.get(self.of_other_clusters.first()?)?.meta()?.other_cluster.as_deref()
     }
 
-    /// Sets or removes one record, and returns what was there before.
+    /// Sets or removes one record, and returns the previous record.
     pub fn set(&mut self, name: &str, record: Option<Arc<R>>) -> Option<Arc<R>> {
         let records = self.records.as_mut()?;
         let old = match record.clone() {
@@ -148,7 +137,7 @@ impl<R: Record> Table<R> {
         old
     }
 
-    /// Takes a whole list, and returns the one before, if there was one.
+    /// Replaces all records, and returns the previous list if there was one.
     pub fn replace(&mut self, all: Records<R>) -> Option<Records<R>> {
         let old = std::mem::take(self).records;
         for (name, record) in &all {
@@ -156,11 +145,6 @@ impl<R: Record> Table<R> {
         }
         self.records = Some(all);
         old
-    }
-
-    /// Forgets the records.
-    pub fn clear(&mut self) {
-        *self = Self { is_withheld: self.is_withheld, ..Self::default() };
     }
 
     fn put_in_index(&mut self, name: &str, record: &R) {

@@ -9,8 +9,11 @@ use base64::{
 };
 use serde_json::{Value, json};
 
-use crate::support::invoke::{ace, assert_fails, create, stored};
-use crate::support::{Cluster, Space, eventually, run, stamp, unique};
+use crate::support::{
+    Cluster, Space, eventually,
+    invoke::{ace, assert_fails, create, stored},
+    run, stamp, unique,
+};
 
 fn groups(space: &Space, user: &str) -> Value {
     space.cluster.get(&space.user_path(user))["groups"].take()

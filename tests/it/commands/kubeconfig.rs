@@ -5,8 +5,11 @@ use std::{fs, path::PathBuf};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
-use crate::support::invoke::{ace, assert_fails, stored};
-use crate::support::{Cluster, Finished, Proxy, Space, ace_proxy, eventually, run, unique};
+use crate::support::{
+    Cluster, Finished, Proxy, Space, ace_proxy, eventually,
+    invoke::{ace, assert_fails, stored},
+    run, unique,
+};
 
 pub fn save(cluster: &Cluster, content: impl AsRef<[u8]>) -> PathBuf {
     let path = cluster.folder().join(unique("file"));

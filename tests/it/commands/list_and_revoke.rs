@@ -3,8 +3,11 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
-use crate::support::invoke::{ace, assert_fails, create, stored};
-use crate::support::{Space, sha3_hash, stamp};
+use crate::support::{
+    Space,
+    invoke::{ace, assert_fails, create, stored},
+    sha3_hash, stamp,
+};
 
 fn listed(space: &Space, args: &[&str]) -> Vec<Value> {
     serde_json::from_str(&ace(space, &[&["token", "list", "-o", "json"], args].concat()).ok()).unwrap()

@@ -2,8 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::invoke::assert_fails;
-use crate::support::{Cluster, ace_proxy, eventually, run};
+use crate::support::{Cluster, ace_proxy, eventually, invoke::assert_fails, run};
 
 /// The subcommands that a help text lists.
 fn subcommands(help: &str) -> impl Iterator<Item = &str> {

@@ -113,7 +113,7 @@ fn without_the_right_to_read_locks_the_proxy_fails_closed_unless_they_are_not_re
     );
 
     proxy.configure(json!({"locks": {"required": null}}));
-    proxy.whoami(&login.token).assert_refusal(503, "the locks cannot be read");
+    proxy.whoami(&login.token).assert_refusal(503, "the lock cache is not loaded");
     assert!(proxy.readiness().contains("acelocks"));
     proxy.await_metric("upstream_rights_missing", 2.0);
 

@@ -34,7 +34,7 @@ fn the_mode_changes_live_and_a_front_proxy_needs_no_right_to_impersonate() {
         &space,
         json!({"upstream": {"kubeconfig": cluster.kubeconfig(cluster.port, json!({"token": token}))}}),
     );
-    proxy.whoami(&login.token).assert_refusal(503, "lacks the right to impersonate");
+    proxy.whoami(&login.token).assert_refusal(503, "lacks the permission to impersonate");
 
     proxy.configure(showing(&cluster.front_proxy));
     assert_eq!(proxy.whoami(&login.token).user()["username"], login.user);
@@ -48,7 +48,7 @@ fn the_mode_changes_live_and_a_front_proxy_needs_no_right_to_impersonate() {
     let mut watch = proxy.open(&space.watch(), &login.token);
 
     proxy.configure(json!({"upstream": {"frontProxy": null}}));
-    proxy.whoami(&login.token).assert_refusal(503, "lacks the right to impersonate");
+    proxy.whoami(&login.token).assert_refusal(503, "lacks the permission to impersonate");
     space.announce("throughout");
     watch.await_text("throughout");
 }

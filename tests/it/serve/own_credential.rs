@@ -145,7 +145,7 @@ fn missing_impersonation_rights_are_the_proxys_fault_and_are_named() {
     );
     let login = space.login();
     let proxy = Proxy::start(&space, with_user(&space, json!({"token": token})));
-    proxy.whoami(&login.token).assert_refusal(503, "lacks the right to impersonate \"users\"");
+    proxy.whoami(&login.token).assert_refusal(503, "lacks the permission to impersonate \"users\"");
     space
         .cluster
         .grant(&account, json!([{"apiGroups": [""], "resources": ["users"], "verbs": ["impersonate"]}]));

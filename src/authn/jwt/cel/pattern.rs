@@ -3,12 +3,12 @@
 //! The syntax is nearly the same, but the meaning differs. In the crate, `\w` and `\d` match all of Unicode,
 //! so `^\w+$` would accept look-alike names that the apiserver refuses.
 
-use super::error::CompileError;
-
 use std::sync::{Arc, LazyLock};
 
 use moka::sync::Cache;
 use regex::{Regex, RegexBuilder};
+
+use super::error::CompileError;
 
 const MAX_COMPILED_BYTES: usize = 2 << 20;
 
