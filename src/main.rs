@@ -1,3 +1,5 @@
+//! The entry point of the `ace-proxy` binary.
+
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 

@@ -20,27 +20,30 @@ use crate::{
     util::text::printable,
 };
 
-/// Show what people did, from an audit log in either format
+/// Show what users did, from an audit log in either format
 ///
-/// It shows writes, reads of Secrets, execs, attaches, port-forwards and proxied requests, in the order of the input.
+/// The command shows writes, reads of Secrets, execs, attaches, port-forwards and proxied requests, in the
+/// order of the input.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   ace-proxy audit --user alice@example.com --since 7d /var/log/ace-proxy
   kubectl -n cattle-system logs -l app.kubernetes.io/component=proxy --tail=-1 | ace-proxy audit --user u-abc123")]
 pub struct Args {
-    /// The logs, or folders of them; - is standard input. Lines that are not audit records are skipped
+    /// Log files or directories of log files; - is standard input. Lines that are not audit records are
+    /// skipped
     #[arg(value_name = "FILE", default_value = "-")]
     files: Vec<PathBuf>,
-    /// Only the requests of this user name, login name or principal, or of those who acted as it
+    /// Show only the requests of this user name, login name or principal, and of callers who impersonated
+    /// that user
     #[arg(long)]
     user: Option<String>,
     #[command(flatten)]
     period: Period,
-    /// Show the other reads too
+    /// Also show all other reads
     #[arg(long)]
     all: bool,
-    /// A line of text for each request, or its whole record as a line of JSON
+    /// Print a line of text for each request, or the whole record as a line of JSON
     #[arg(long, short, default_value = "text", value_name = "FORMAT")]
     output: Format,
 }
@@ -51,7 +54,7 @@ impl Args {
         for path in &self.files {
             self.read(path, &mut oldest).with_context(|| format!("cannot read {}", path.display()))?;
         }
-        // An empty answer from the wrong input must not pass for "they did nothing".
+        // An empty result from the wrong input must not suggest that the user did nothing.
         ensure!(oldest != Timestamp::MAX, "the input holds no audit record; is the audit log switched on?");
         note(&format!("the oldest record in the input is from {}", time(Some(oldest))));
         Ok(ExitCode::SUCCESS)

@@ -1,3 +1,5 @@
+//! `ace-proxy check-config`.
+
 use std::{path::PathBuf, process::ExitCode};
 
 use super::output::print;
@@ -7,7 +9,7 @@ use crate::{
     util::text::printable,
 };
 
-/// Check a config file and the files that it names, contacting nothing
+/// Validate a config file and the files that it refers to, without contacting any server
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ace-proxy check-config ace-proxy.yaml")]
 pub struct Args {

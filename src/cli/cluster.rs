@@ -12,13 +12,13 @@ use crate::{
 #[derive(Clone, Debug, clap::Args)]
 #[command(next_help_heading = "Downstream cluster")]
 pub struct ClusterArgs {
-    /// The kubeconfig [default: as kubectl finds it, else in-cluster]
+    /// The kubeconfig [default: the one that kubectl would use, or else the pod's service account]
     #[arg(long, global = true, env = "ACE_PROXY_KUBECONFIG", value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
     /// The kubeconfig context to use
     #[arg(long, global = true, env = "ACE_PROXY_CONTEXT")]
     pub context: Option<String>,
-    /// Where the tokens are kept, whatever the context says
+    /// The namespace of the tokens; the context's namespace is ignored
     #[arg(long, short, global = true, env = "ACE_PROXY_NAMESPACE", default_value = "cattle-system")]
     pub namespace: Namespace,
 }

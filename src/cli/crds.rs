@@ -1,3 +1,5 @@
+//! `ace-proxy crds`.
+
 use std::process::ExitCode;
 
 use super::output::print;

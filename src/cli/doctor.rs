@@ -1,3 +1,5 @@
+//! `ace-proxy doctor`.
+
 use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::Context;
@@ -20,7 +22,7 @@ use crate::{
     util::text::printable,
 };
 
-/// Explain why a caller gets 401; changes nothing, and needs no running proxy
+/// Explain why a caller is refused; this command changes nothing and needs no running proxy
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -32,34 +34,34 @@ Examples:
 
 Exits 1 if any finding is a failure.")]
 pub struct Args {
-    /// Judge the proxy's config file, and the cluster with that file's credential and namespace
+    /// Check the proxy's config file, and check the cluster with that file's credential and namespace
     #[arg(long, short, env = "ACE_PROXY_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Examine one token: NAME, ext/NAME, or NAME:SECRET to check the secret too
+    /// Check one token: NAME, ext/NAME, or NAME:SECRET to check the secret too
     #[arg(long, value_name = "NAME", value_parser = SecretParser(str::parse::<PastedToken>), conflicts_with = "all")]
     token_name: Option<PastedToken>,
-    /// Examine somebody who signs in: their principal in Rancher, such as genericoidc_user://SUBJECT
+    /// Check a user who signs in, given as a Rancher principal such as genericoidc_user://SUBJECT
     #[arg(long, conflicts_with_all = ["jwt", "all"])]
     principal: Option<String>,
-    /// Examine one JWT, by the issuers in --config; - reads it from standard input
+    /// Check one JWT against the issuers in --config; - reads the JWT from standard input
     #[arg(long, value_parser = SecretParser(parse_token), conflicts_with = "all")]
     jwt: Option<SecretString>,
-    /// Try a user's kubeconfig as that user; by itself, this needs no other access
+    /// Test a user's kubeconfig as that user, which needs no other access
     #[arg(long, value_name = "FILE", conflicts_with = "all")]
     client_kubeconfig: Option<PathBuf>,
-    /// Its context to try [default: the ACE ones]
+    /// The context of --client-kubeconfig to test [default: all ACE contexts]
     #[arg(long, value_name = "CONTEXT", requires = "client_kubeconfig")]
     client_context: Option<String>,
-    /// Ask Rancher's management cluster why a token is not downstream
+    /// The kubeconfig of Rancher's management cluster, used to explain why a token is not downstream
     #[arg(long, value_name = "FILE", required_if_eq("all", "true"))]
     management_kubeconfig: Option<PathBuf>,
-    /// Its context to use
+    /// The context of --management-kubeconfig to use
     #[arg(long, value_name = "CONTEXT", requires = "management_kubeconfig")]
     management_context: Option<String>,
     /// Rancher's id for the downstream cluster, such as c-m-4x7k2p9q
     #[arg(long, value_name = "ID", requires = "management_kubeconfig")]
     cluster_id: Option<String>,
-    /// One line a finding, or JSON for scripts
+    /// Print one line for each finding, or JSON for scripts
     #[arg(long, short, default_value = "text", value_name = "FORMAT")]
     output: Format,
     #[command(flatten)]

@@ -13,26 +13,26 @@ use crate::{
 #[command(next_help_heading = "Every cluster")]
 #[group(conflicts_with_all = ["cluster_id", "kubeconfig", "context"])]
 pub struct FleetArgs {
-    /// Every cluster that Rancher has, each reached through Rancher's tunnel
+    /// Select every cluster that Rancher has, and reach each one through Rancher's tunnel
     #[arg(long)]
     pub all: bool,
-    /// Only the clusters whose labels match, as for kubectl: env=prod,region!=eu
+    /// Select only the clusters whose labels match, as in kubectl: env=prod,region!=eu
     #[arg(long, short = 'l', env = "ACE_PROXY_SELECTOR", value_name = "LABELS", requires = "all")]
     selector: Option<String>,
     /// A file with one API key for all clusters [default: the credential that Rancher keeps for each]
     #[arg(long, env = "ACE_PROXY_RANCHER_TOKEN_FILE", value_name = "FILE", requires = "all")]
     rancher_token_file: Option<PathBuf>,
-    /// Rancher's server [default: from Rancher's Settings]
+    /// The URL of Rancher's server [default: from Rancher's Settings]
     #[arg(long, env = "ACE_PROXY_RANCHER_URL", value_name = "URL", requires = "all")]
     #[arg(value_parser = SecretParser(parse_server))]
     rancher_url: Option<String>,
-    /// The CA of its certificate [default: this machine's trust store]
+    /// The CA of the certificate of Rancher's server [default: this machine's trust store]
     #[arg(long, env = "ACE_PROXY_RANCHER_CA_FILE", value_name = "FILE", requires = "rancher_url")]
     rancher_ca_file: Option<PathBuf>,
-    /// A folder of kubeconfigs, each named after a cluster's id, for those to be reached directly
+    /// A directory of kubeconfigs, each named after a cluster id, for clusters that are reached directly
     #[arg(long, env = "ACE_PROXY_KUBECONFIG_DIR", value_name = "FOLDER", requires = "all")]
     kubeconfig_dir: Option<PathBuf>,
-    /// Let those kubeconfigs run credential plugins, and so any program that their authors choose
+    /// Allow the kubeconfigs in --kubeconfig-dir to run credential plugins, which can be any program
     #[arg(long, requires = "kubeconfig_dir")]
     allow_kubeconfig_plugins: bool,
 }

@@ -1,4 +1,4 @@
-//! A token from standard input, where the shell's history and `ps` do not show it.
+//! Reading a token from standard input, which keeps the token out of the shell's history and `ps`.
 
 use std::io::{self, Read};
 
@@ -9,7 +9,7 @@ use crate::kubeconfig::write;
 
 const MAX_TOKEN_BYTES: u64 = 1 << 20;
 
-/// The token that a flag was `given`, or if that is `-`, the one on standard input.
+/// Returns the token that a flag was given, or reads the token from standard input if the value is `-`.
 pub fn token_or_stdin(given: SecretString) -> anyhow::Result<SecretString> {
     if given.expose_secret() == "-" { read_token() } else { Ok(given) }
 }

@@ -1,4 +1,4 @@
-//! Making a token, for `token create` and `kubeconfig --user`.
+//! Creating a token, for `token create` and `kubeconfig --user`.
 
 use anyhow::Context;
 use clap::error::ErrorKind;
@@ -16,11 +16,11 @@ use crate::{
     util::text::printable,
 };
 
-/// The flags that shape a new token.
+/// The flags that describe a new token.
 #[derive(clap::Args)]
 #[group(id = "token_flags")]
 pub struct TokenFlags {
-    /// A group of the user's; repeat for more [default: the groups that the user has]
+    /// One of the user's groups; may be repeated [default: the groups that the user has]
     #[arg(long = "group", value_name = "GROUP", value_parser = SecretParser(tokens::parse_group))]
     groups: Vec<String>,
     /// How long the token works: 30m, 8h, 90d or never
@@ -32,12 +32,12 @@ pub struct TokenFlags {
     /// Let --group change an existing user's groups, for all of that user's tokens
     #[arg(long, requires = "groups")]
     replace_groups: bool,
-    /// A system: group that the proxy's authentication.allowReserved lists; repeat for more
+    /// A system: group that the proxy's authentication.allowReserved lists; may be repeated
     #[arg(long, value_name = "GROUP", value_parser = parse_reserved)]
     allow_reserved: Vec<String>,
 }
 
-/// Creates a token and prints what `present` makes of it. If that fails, the token is taken back.
+/// Creates a token and prints the output of `present`. If printing fails, the token is revoked.
 pub async fn issue(
     cluster: &ClusterArgs,
     user: String,

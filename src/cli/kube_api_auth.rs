@@ -27,7 +27,8 @@ enum Command {
     Serve(webhook::Options),
 }
 
-/// The webhook's arguments and the log level, or `None` under any other name.
+/// Returns the webhook's arguments and the log level, or `None` if the binary was started under another
+/// name.
 pub fn parse() -> Option<(webhook::Args, &'static str)> {
     std::env::args_os().next().filter(|program| Path::new(program).file_name() == Some(NAME.as_ref()))?;
     let Cli { debug, cluster, command: Command::Serve(options) } =
@@ -35,7 +36,7 @@ pub fn parse() -> Option<(webhook::Args, &'static str)> {
     Some((webhook::Args { options, cluster }, if debug == Some(true) { "debug" } else { "info" }))
 }
 
-/// Respells a long flag. Go's flags take one dash as well as two.
+/// Rewrites `-flag` as `--flag`, because Go's flag parser accepts both.
 fn two_dashes(argument: OsString) -> OsString {
     let flag = argument.to_str().and_then(|text| text.strip_prefix('-'));
     match flag.filter(|flag| {

@@ -1,3 +1,5 @@
+//! `ace-proxy kubeconfig`.
+
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::{ArgGroup, builder::NonEmptyStringValueParser};
@@ -28,25 +30,25 @@ Examples:
   ace-proxy kubeconfig --server https://ace.example.com --merge prod.yaml > prod-ace.yaml
   ace-proxy kubeconfig --server https://ace.example.com --oidc-issuer https://login.example.com --oidc-client-id ace-c-m-abc123")]
 pub struct Args {
-    /// Where clients reach ace-proxy
+    /// The address at which clients reach ace-proxy
     #[arg(long, value_name = "URL", value_parser = SecretParser(write::parse_server))]
     server: String,
     /// The CA of ace-proxy's certificate; only its certificates are embedded [default: the client's trust store]
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
-    /// The name to expect in the certificate, if not the server's
+    /// The name to expect in the certificate, if it differs from the host in --server
     #[arg(long, value_name = "NAME", value_parser = write::parse_server_name)]
     tls_server_name: Option<String>,
     /// The name of the context [default: ace; with --merge, CONTEXT-ace]
     #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     name: Option<String>,
 
-    /// Use this token, and contact no cluster; - reads it from standard input
+    /// Use this token without contacting a cluster; - reads the token from standard input
     #[arg(long, group = "credential", conflicts_with = "token_flags")]
     #[arg(value_parser = SecretParser(write::parse_token))]
     token: Option<SecretString>,
 
-    /// Print this kubeconfig with an ACE context added, which shares its user
+    /// Print this kubeconfig with an added ACE context that shares its user
     #[arg(long, value_name = "FILE", group = "credential", conflicts_with = "token_flags")]
     merge: Option<PathBuf>,
     /// With --merge: the context whose user to share [default: the current one]
@@ -71,14 +73,14 @@ pub struct Args {
     cluster: ClusterArgs,
 }
 
-/// The flags that go with `--oidc-issuer`.
+/// The flags that are used with `--oidc-issuer`.
 #[derive(clap::Args)]
 #[group(conflicts_with_all = ["token", "user", "merge"])]
 struct OidcFlags {
     /// The provider's public client for kubectl
     #[arg(long, value_name = "ID", value_parser = NonEmptyStringValueParser::new())]
     oidc_client_id: Option<String>,
-    /// A scope to ask for besides openid; repeat for more
+    /// A scope to request in addition to openid; may be repeated
     #[arg(long, value_name = "SCOPE", value_parser = write::parse_scope)]
     oidc_scope: Vec<String>,
     /// The CA of the provider's certificate [default: the client's trust store]

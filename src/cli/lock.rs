@@ -23,7 +23,7 @@ use crate::{
     util::names::{is_dns_subdomain, random_hex},
 };
 
-/// Shut out a user, a group or a token, whatever Rancher says
+/// Block a user, a group or a token, regardless of what Rancher allows
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -40,18 +40,18 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Create a lock and print its name; it also ends their open streams
+    /// Create a lock and print its name; the lock also ends the target's open streams
     #[command(
         after_help = "Example:\n  ace-proxy lock create --group oidc:contractors --reason 'ticket 4711' --for 24h"
     )]
     Create(Create),
-    /// Exit 0 only if a lock stops this user and they have no open session
+    /// Exit with status 0 only if a lock blocks this user and the user has no open session
     #[command(after_help = "Example:\n  ace-proxy lock check --user alice@example.com")]
     Check(Check),
     /// List the locks
     #[command(after_help = "Example:\n  ace-proxy lock list -o json")]
     List {
-        /// A table, or JSON for scripts
+        /// Print a table, or JSON for scripts
         #[arg(long, short, default_value = "text", value_name = "FORMAT")]
         output: Format,
     },
@@ -66,22 +66,24 @@ enum Action {
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("target").required(true))]
 struct Create {
-    /// A user name, a login name or a principal; if it is unknown here, the lock is written and the exit status is 1
+    /// A user name, a login name or a principal; if this cluster does not know the user, the lock is written
+    /// and the exit status is 1
     #[arg(long, group = "target", value_parser = SecretParser(parse_user))]
     user: Option<String>,
-    /// A group, as RBAC knows it
+    /// A group name, as RBAC uses it
     #[arg(long, group = "target", value_parser = SecretParser(tokens::parse_group))]
     group: Option<String>,
     /// One token: NAME, ext/NAME or a whole NAME:SECRET
     #[arg(long, group = "target", value_name = "NAME", value_parser = SecretParser(str::parse::<TokenName>))]
     token: Option<TokenName>,
-    /// Accept a user or group that is unknown here; a user is then matched only by that exact user name
+    /// Accept a user or group that this cluster does not know; a user is then matched only by that exact
+    /// user name
     #[arg(long, conflicts_with = "token")]
     exact: bool,
-    /// Why; whoever is refused is shown it
+    /// The reason for the lock, which refused callers are shown
     #[arg(long, value_name = "TEXT", value_parser = terminal::parse_note)]
     reason: Option<String>,
-    /// How long the lock holds, such as 24h [default: until it is deleted]
+    /// How long the lock applies, such as 24h [default: until the lock is deleted]
     #[arg(long = "for", value_name = "DURATION", allow_hyphen_values = true)]
     lifetime: Option<Lifetime>,
 }
@@ -106,11 +108,11 @@ impl Args {
     }
 }
 
-/// What a lookup says of the name that is to be locked.
+/// The result of looking up the name that is to be locked.
 enum Lookup {
-    /// The lock stops somebody, or the operator vouches for the name. There may be something to add.
+    /// The name is known, or the operator passed `--exact`. The string is an optional note for the operator.
     Accepted(Option<String>),
-    /// The lock may stop nobody, for this reason.
+    /// The lock may match nobody, for the given reason.
     Unconfirmed(String),
 }
 
@@ -126,7 +128,7 @@ impl Create {
             reason: self.reason.unwrap_or_default().into(),
             expires_at: self.lifetime.and_then(|lifetime| lifetime.end(Timestamp::now())),
             created_at: None,
-            // A lock is urgent, and is written even if its creator cannot be learnt.
+            // A lock is urgent, so the lock is written even if its creator cannot be determined.
             created_by: creator.ok().flatten().map(Box::from),
         };
         locks::create(ace, &lock).await?;
@@ -194,7 +196,7 @@ struct Row<'a> {
     exact: bool,
     login_name: Option<&'a str>,
     state: &'static str,
-    /// `somebody`, `nobody`, or `unknown` if that cannot be read.
+    /// `somebody`, `nobody`, or `unknown` if the lookup failed.
     matches: &'static str,
     problem: Option<String>,
     reason: Option<&'a str>,

@@ -1,4 +1,4 @@
-//! `ace-proxy lock check`, which fails unless it has seen that a person is out.
+//! `ace-proxy lock check`, which fails unless it has observed that a user is blocked.
 
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
@@ -21,10 +21,10 @@ pub struct Check {
     /// A user name, a login name or a principal
     #[arg(long, value_parser = SecretParser(parse_user))]
     user: String,
-    /// Take --user as a user name, even if it is unknown here
+    /// Treat --user as a user name, even if this cluster does not know the user
     #[arg(long)]
     exact: bool,
-    /// Check that they stay out when their locks are deleted: no token works, and they cannot sign in
+    /// Check that the user stays blocked when the locks are deleted: no token works, and sign-in is refused
     #[arg(long)]
     without_locks: bool,
 }

@@ -1,4 +1,4 @@
-//! Logs on stderr.
+//! Logging to standard error.
 
 use std::io::{self, IsTerminal};
 
@@ -14,15 +14,16 @@ pub enum LogFormat {
     Json,
 }
 
-/// Starts logging. `default_level` applies where `RUST_LOG` is not set. Dropping the guard writes the last
-/// lines.
+/// Starts logging. `default_level` applies if `RUST_LOG` is not set. Dropping the guard flushes the log.
 pub fn init(format: LogFormat, default_level: &str) -> WorkerGuard {
-    // A thread of its own, so that a stalled reader costs log lines and not requests.
+    // A separate thread writes the log, so that a stalled reader loses log lines instead of blocking
+    // requests.
     let (stderr, guard) =
         NonBlockingBuilder::default().buffered_lines_limit(MAX_QUEUED_LINES).finish(io::stderr());
     let asked = std::env::var("RUST_LOG").ok().filter(|directives| !directives.trim().is_empty());
     let levels = EnvFilter::builder().parse_lossy(asked.as_deref().unwrap_or(default_level));
-    // kube logs whole response bodies, and h2 headers. No value of RUST_LOG may let those through.
+    // Libraries such as h2 log headers and bodies, which hold secrets. No value of RUST_LOG may enable their
+    // logs.
     let ours = filter_fn(|metadata| metadata.target().starts_with(env!("CARGO_CRATE_NAME")));
     let lines = fmt::layer().with_writer(stderr).with_target(false).log_internal_errors(false);
     let registry = tracing_subscriber::registry().with(levels).with(ours);

@@ -1,3 +1,5 @@
+//! `ace-proxy completions` and `ace-proxy man`.
+
 use std::{fs, path::PathBuf, process::ExitCode};
 
 use anyhow::Context;
@@ -16,7 +18,8 @@ impl Completions {
     pub fn run(self, mut command: clap::Command) -> anyhow::Result<ExitCode> {
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut command, "ace-proxy", &mut script);
-        // For bash, clap_complete spells a name with a hyphen in two ways, and then finds none of its subcommands.
+        // For bash, clap_complete spells a name that has a hyphen in two ways, and then finds none of its
+        // subcommands.
         let script = String::from_utf8_lossy(&script);
         print(&if self.shell == Shell::Bash {
             script.replace("ace__subcmd__proxy", "ace__proxy").into()
@@ -31,7 +34,7 @@ impl Completions {
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ace-proxy man ~/.local/share/man/man1")]
 pub struct Man {
-    /// Where the pages go; it is made if need be
+    /// The directory for the pages, which is created if it does not exist
     folder: PathBuf,
 }
 

@@ -1,4 +1,4 @@
-//! The command line: one file a subcommand.
+//! The command line, with one file for each subcommand.
 
 mod audit;
 mod check_config;
@@ -38,7 +38,7 @@ use crate::util::text::{abridged, chain, printable};
 #[derive(Parser)]
 #[command(name = "ace-proxy", version, after_help = EXAMPLES)]
 struct Cli {
-    /// How logs are written to stderr; RUST_LOG sets their level
+    /// The format of the log on standard error; RUST_LOG sets the level
     #[arg(long, global = true, env = "ACE_PROXY_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
     #[arg(help_heading = "Logging")]
     log_format: LogFormat,
@@ -91,7 +91,7 @@ pub fn main() -> ExitCode {
     })
 }
 
-/// Exits as clap would, but does not repeat a huge argument.
+/// Exits as clap would, but shortens a very long argument in the message.
 fn exit_for_usage(error: &clap::Error) -> ! {
     let text = error.to_string();
     if !error.use_stderr() || text.lines().all(|line| abridged(line) == line) {

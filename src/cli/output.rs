@@ -13,8 +13,8 @@ pub enum Format {
     Json,
 }
 
-/// Writes to standard output. Unlike `print!`, it takes a reader that has seen enough, such as `head`, in its
-/// stride.
+/// Writes to standard output. Unlike `print!`, this function does not panic when a reader such as `head`
+/// closes the pipe.
 pub fn print(text: &str) -> anyhow::Result<()> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
@@ -23,7 +23,7 @@ pub fn print(text: &str) -> anyhow::Result<()> {
     }
 }
 
-/// Tells the person at the terminal something, beside the command's output.
+/// Prints a note for the operator on standard error, so that the note is not part of the command's output.
 pub fn note(text: &str) {
     eprintln!("note: {}", printable(text));
 }

@@ -19,7 +19,7 @@ use crate::{
     util::files::Files,
 };
 
-/// List and print the recordings of execs and attaches, where their folder is mounted
+/// List and print the recordings of execs and attaches; run this command where their directory is mounted
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -28,7 +28,7 @@ Examples:
 pub struct Args {
     #[command(subcommand)]
     action: Action,
-    /// The folder of recordings
+    /// The directory of recordings
     #[arg(long, global = true, value_name = "FOLDER", default_value = "/var/lib/ace-proxy/recordings")]
     path: PathBuf,
     /// The proxy's config file, whose recording.path is read in place of --path
@@ -55,18 +55,18 @@ enum Action {
 
 #[derive(clap::Args)]
 struct List {
-    /// Only the sessions of this user name or login name, or of those who acted as it
+    /// List only the sessions of this user name or login name, and of callers who impersonated that user
     #[arg(long)]
     user: Option<String>,
-    /// Only the sessions in this pod
+    /// List only the sessions in this pod
     #[arg(long, value_name = "[NAMESPACE/]NAME")]
     pod: Option<String>,
     #[command(flatten)]
     period: Period,
-    /// Show at most this many, the newest
+    /// List at most this many of the newest sessions
     #[arg(long, default_value = "1000", value_name = "COUNT")]
     limit: usize,
-    /// A table, or JSON for scripts
+    /// Print a table, or JSON for scripts
     #[arg(long, short, default_value = "text", value_name = "FORMAT")]
     output: Format,
 }

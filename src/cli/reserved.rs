@@ -1,4 +1,4 @@
-//! The flag of every command that judges tokens without the proxy's config file.
+//! The flag of every command that validates tokens without the proxy's config file.
 
 use crate::config::parse_reserved;
 

@@ -1,3 +1,5 @@
+//! `ace-proxy serve`.
+
 use std::{num::NonZeroUsize, path::PathBuf, process::ExitCode};
 
 use crate::{
@@ -21,7 +23,7 @@ pub struct Args {
     /// The config file, in YAML or JSON
     #[arg(long, short, env = "ACE_PROXY_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Threads that serve callers [default: one for each CPU that may be used, at most 8]
+    /// The number of threads that serve callers [default: one for each available CPU, at most 8]
     #[arg(long, env = "ACE_PROXY_WORKERS", value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
     workers: Option<u8>,
     #[command(flatten)]

@@ -1,3 +1,5 @@
+//! `ace-proxy session`.
+
 use std::process::ExitCode;
 
 use super::{
@@ -29,20 +31,20 @@ enum Action {
     /// List the open sessions
     #[command(after_help = "Example:\n  ace-proxy session list --user alice@example.com -o json")]
     List {
-        /// Only this user's sessions: a user name, a login name or a principal
+        /// List only this user's sessions: a user name, a login name or a principal
         #[arg(long)]
         user: Option<String>,
-        /// A table, or JSON for scripts
+        /// Print a table, or JSON for scripts
         #[arg(long, short, default_value = "text", value_name = "FORMAT")]
         output: Format,
     },
-    /// End a session; only a lock keeps its user from opening another
+    /// End a session; only a lock prevents its user from opening another
     #[command(
         after_help = "Example:\n  ace-proxy session end 7c9e6679-7425-40de-944b-e07fc1f90ae7 --reason 'wrong cluster'"
     )]
     End {
         id: String,
-        /// Why; their kubectl prints it
+        /// The reason, which the user's kubectl prints
         #[arg(long, value_name = "TEXT", value_parser = terminal::parse_note)]
         reason: Option<String>,
     },
@@ -82,7 +84,7 @@ async fn list(ace: &AceApi, typed: Option<&str>, output: Format) -> anyhow::Resu
         Format::Json => terminal::json(&open)?,
         Format::Text => terminal::table(header, open.into_iter().map(row)),
     })?;
-    // An empty list for a misspelt name must not pass for "they have no sessions".
+    // An empty list for a misspelled name must not suggest that the user has no sessions.
     not_found.map_or(Ok(()), |why| Err(anyhow::anyhow!(why)))
 }
 

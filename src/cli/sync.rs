@@ -12,9 +12,9 @@ use crate::{
     upstream::credential::{Cluster, ClusterSource},
 };
 
-/// Mirror tokens, and who may sign in, from Rancher into every cluster or into one
+/// Mirror tokens and the user directory from Rancher into every cluster or into one
 ///
-/// Run it on the management side: its credential there reads every cluster's tokens.
+/// Run this command in the management cluster, because its credential there can read every cluster's tokens.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -25,16 +25,17 @@ pub struct Args {
     /// Run in a pod of the management cluster, as its service account
     #[arg(long, conflicts_with_all = ["management_kubeconfig", "management_context"])]
     in_cluster: bool,
-    /// The context to use in it
+    /// The context of --management-kubeconfig to use
     #[arg(long, env = "ACE_PROXY_MANAGEMENT_CONTEXT", value_name = "CONTEXT")]
     management_context: Option<String>,
     /// The downstream cluster's id in Rancher, such as c-m-abc123
     #[arg(long, env = "ACE_PROXY_CLUSTER_ID", value_name = "ID", required_unless_present = "all")]
     cluster_id: Option<ClusterId>,
-    /// Mirror whatever the cluster's ACE switch says: Rancher refuses ACE on hosted clusters
+    /// Mirror even if the cluster's ACE switch is off; Rancher has no such switch for EKS, AKS and GKE
+    /// clusters that it manages
     #[arg(long)]
     always: bool,
-    /// Mirror no directory for sign-in, and remove one that is there
+    /// Do not mirror the user directory for sign-in, and remove an existing one
     #[arg(long)]
     no_directory: bool,
     /// Bring the mirror up to date, print what was written, and exit
@@ -43,7 +44,7 @@ pub struct Args {
     /// Print what --once would write, and write nothing
     #[arg(long)]
     dry_run: bool,
-    /// Serve /healthz, /readyz and /metrics here
+    /// The address at which to serve /healthz, /readyz and /metrics
     #[arg(long, env = "ACE_PROXY_ADMIN_LISTEN", value_name = "ADDRESS", value_parser = parse_address)]
     admin_listen: Option<SocketAddr>,
     #[command(flatten)]

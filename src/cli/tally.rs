@@ -1,4 +1,4 @@
-//! Printing a pass of `sync`.
+//! Printing the result of one pass of `sync`.
 
 use super::output::print;
 use crate::{
@@ -22,7 +22,8 @@ impl Tally {
         Self { dry_run, ..Self::default() }
     }
 
-    /// Counts an event and prints its line, after the id of its `cluster` if there are several.
+    /// Counts an event and prints its line. The line starts with the cluster's id if there are several
+    /// clusters.
     pub fn record(&mut self, cluster: Option<&ClusterId>, event: Event) {
         match event {
             Event::AceIsOff | Event::Remark(_) | Event::Unproven(_) => {}
@@ -57,7 +58,7 @@ impl Tally {
         })
     }
 
-    /// Prints the totals. A token that is skipped is no failure: trying again would not help.
+    /// Prints the totals. A skipped token does not count as a failure, because a retry would not help.
     pub fn finish(self) -> anyhow::Result<()> {
         let Self { dry_run, active, inactive, skipped, writes, failed, print_error } = self;
         if let Some(error) = print_error {

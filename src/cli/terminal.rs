@@ -1,4 +1,4 @@
-//! Output and arguments for a person at a terminal: other people's text stays text, and secrets stay unsaid.
+//! Output and arguments for a terminal. Text from other people is escaped, and secrets are never echoed.
 
 use std::ffi::OsStr;
 
@@ -15,17 +15,18 @@ use crate::{
 const MAX_CELL_CHARS: usize = 253;
 const COLUMN_GAP: usize = 3;
 
-/// Indented JSON that means what `value` does, with nothing in it for a terminal to act on.
+/// Formats `value` as indented JSON that contains no characters that a terminal would interpret.
 pub fn json(value: &impl Serialize) -> serde_json::Result<String> {
     Ok(inert_json(&serde_json::to_string_pretty(value)?))
 }
 
-/// The same JSON, in whole lines, with every character that a terminal could act on escaped.
+/// Escapes the characters in a JSON text that a terminal would interpret. The meaning of the JSON is
+/// unchanged.
 pub fn inert_json(text: &str) -> String {
     text.lines().map(|line| escaped(line, |active| format!("\\u{:04x}", u32::from(active))) + "\n").collect()
 }
 
-/// Aligned columns, one line a row.
+/// Formats rows as aligned columns, with one line for each row.
 pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let cell = |text: String| printable(&text).chars().take(MAX_CELL_CHARS).collect::<String>();
     let rows: Vec<_> = [header.map(String::from)].into_iter().chain(rows.map(|row| row.map(cell))).collect();
@@ -38,7 +39,7 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [Stri
     rows.iter().map(|row| format!("{}\n", line(row).trim_end())).collect()
 }
 
-/// Parses an argument that may hold a secret. clap's own parsers quote the value that they refuse.
+/// The parser for an argument that may hold a secret. clap's own parsers would quote a rejected value.
 #[derive(Clone)]
 pub struct SecretParser<T>(pub fn(&str) -> Result<T, &'static str>);
 
@@ -58,12 +59,12 @@ impl<T: Clone + Send + Sync + 'static> TypedValueParser for SecretParser<T> {
     }
 }
 
-/// A table's cell for what may be missing.
+/// Formats an optional value for a table.
 pub fn or_dash(text: Option<impl Into<String>>) -> String {
     text.map_or_else(|| "-".into(), Into::into)
 }
 
-/// A table's cell for a time.
+/// Formats a time for a table.
 pub fn time(time: Option<Timestamp>) -> String {
     or_dash(time.map(|time| format!("{time:.0}")))
 }

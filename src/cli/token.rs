@@ -1,3 +1,5 @@
+//! `ace-proxy token`.
+
 use std::{process::ExitCode, time::Duration};
 
 use anyhow::Context;
@@ -39,7 +41,7 @@ enum Action {
         after_help = "Example:\n  TOKEN=$(ace-proxy token create --user u-ops --group on-call --ttl 1h)"
     )]
     Create {
-        /// Who the token acts as; RBAC decides what that user may do
+        /// The user whom the token authenticates; RBAC decides what that user may do
         #[arg(long, value_parser = SecretParser(tokens::parse_user))]
         user: String,
         #[command(flatten)]
@@ -48,18 +50,18 @@ enum Action {
     /// List the tokens, without their hashes
     #[command(after_help = "Example:\n  ace-proxy token list --user u-ops -o json")]
     List {
-        /// Only this user's tokens: a user name, a login name or a principal
+        /// List only this user's tokens: a user name, a login name or a principal
         #[arg(long)]
         user: Option<String>,
-        /// Only tokens in this state; repeat for more
+        /// List only tokens in this state; may be repeated
         #[arg(long = "state", value_name = "STATE", value_delimiter = ',', value_parser = tokens::STATES)]
         states: Vec<String>,
-        /// Only tokens that have not been used for this long, such as 30d
+        /// List only tokens that have not been used for this long, such as 30d
         #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
         unused_for: Option<Duration>,
         #[command(flatten)]
         reserved: ReservedArgs,
-        /// A table, or JSON for scripts
+        /// Print a table, or JSON for scripts
         #[arg(long, short, default_value = "text", value_name = "FORMAT")]
         output: Format,
     },
@@ -72,14 +74,14 @@ enum Action {
         /// NAME, ext/NAME or a whole NAME:SECRET
         #[arg(group = "which", value_parser = SecretParser(str::parse::<TokenName>))]
         name: Option<TokenName>,
-        /// All of this user's tokens: a user name, a login name or a principal
+        /// Revoke all of this user's tokens: a user name, a login name or a principal
         #[arg(long, group = "which")]
         user: Option<String>,
     },
     /// Delete the expired tokens that `token create` made
     #[command(after_help = "Example:\n  ace-proxy token prune --dry-run")]
     Prune {
-        /// Print them, and delete nothing
+        /// Print the tokens without deleting them
         #[arg(long)]
         dry_run: bool,
     },
@@ -126,7 +128,7 @@ async fn list(
         Format::Json => terminal::json(&listing.tokens)?,
         Format::Text => terminal::table(header, listing.tokens.into_iter().map(row)),
     })?;
-    // An empty list for a misspelt name must not pass for "they have no tokens".
+    // An empty list for a misspelled name must not suggest that the user has no tokens.
     listing.unknown_user.map_or(Ok(()), |why| Err(anyhow::anyhow!(why)))
 }
 
@@ -145,7 +147,7 @@ fn row(token: Summary) -> [String; 9] {
     ]
 }
 
-/// Revokes each token. One that fails does not spare the others.
+/// Revokes each token, and continues with the remaining tokens if one fails.
 async fn revoke(ace: &AceApi, names: &[TokenName]) -> anyhow::Result<()> {
     let mut failures = Vec::new();
     let mut was_mirrored = false;

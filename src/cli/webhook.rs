@@ -1,3 +1,5 @@
+//! `ace-proxy webhook`.
+
 use std::{net::SocketAddr, process::ExitCode};
 
 use super::{cluster::ClusterArgs, reserved::ReservedArgs};
@@ -13,7 +15,7 @@ Examples:
 
 Under the name kube-api-auth, the binary takes that program's command line.";
 
-/// Answer the apiserver's TokenReviews, in kube-api-auth's place
+/// Answer the apiserver's TokenReviews, as a replacement for kube-api-auth
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -25,13 +27,13 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Where the apiserver connects, in plain HTTP
+    /// The address to which the apiserver connects, in plain HTTP
     #[arg(long, short, default_value = "127.0.0.1:6440", value_name = "ADDRESS", value_parser = parse_address)]
     listen: SocketAddr,
-    /// Serve /healthz, /readyz and /metrics here
+    /// The address at which to serve /healthz, /readyz and /metrics
     #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
     admin_listen: Option<SocketAddr>,
-    /// Let nobody in while the credential may not read the locks
+    /// Refuse all tokens while the credential is not allowed to read the locks
     #[arg(long, env = "ACE_PROXY_REQUIRE_LOCKS", value_name = "BOOL", action = clap::ArgAction::Set)]
     #[arg(default_value = "true", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     require_locks: bool,
