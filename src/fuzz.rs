@@ -15,7 +15,7 @@ use crate::{
     },
     recording,
     request::{RequestInfo, bearer, strip_request},
-    server::{framing::Framing, proxy_header::source_in},
+    server::{buffer_accounting::Framing, proxy_header::source_in},
 };
 
 /// Fuzzes header handling. Each input line is a letter that selects the header, followed by the value.

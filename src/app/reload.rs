@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use tracing::{error, info, warn};
 
 use super::{
-    rights_monitor::RightsMonitor,
+    permissions::RightsMonitor,
     services::Services,
     settings::{Inputs, Settings},
     status::ConfigStatus,

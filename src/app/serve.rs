@@ -19,13 +19,12 @@ use tracing::{info, warn};
 
 use super::{
     error::AppError,
-    front_monitor::monitor_front_proxy,
-    open_files::raise_open_file_limit,
+    front_proxy_monitor::monitor_front_proxy,
+    permissions::RightsMonitor,
+    process::{Stop, StopSignals, raise_open_file_limit},
     reload::Reloader,
-    rights_monitor::RightsMonitor,
     services::Services,
     settings::{Inputs, Settings},
-    signals::{Stop, StopSignals},
     status::{ConfigStatus, authentication_problems, export_authentication, export_sources},
 };
 use crate::{

@@ -5,7 +5,9 @@ use std::{net::SocketAddr, sync::Arc};
 use tracing::info;
 
 use super::{
-    error::AppError, open_files::raise_open_file_limit, signals::StopSignals, status::export_sources,
+    error::AppError,
+    process::{StopSignals, raise_open_file_limit},
+    status::export_sources,
 };
 use crate::{
     config::Namespace,

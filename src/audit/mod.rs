@@ -5,20 +5,19 @@
 //! a summary line.
 
 mod capture;
-mod destination;
 mod event;
 mod log;
 mod outcome;
 mod queue;
 mod record;
+mod request;
 mod search;
 mod summary;
-mod trail;
 
 pub use self::{
     log::AuditLog,
     record::Traffic,
+    request::{AuditTrail, Auditor},
     search::{Line, LoggedRequest},
     summary::SummaryKind,
-    trail::{AuditTrail, Auditor},
 };

@@ -9,7 +9,7 @@ use std::{
 
 use tokio::sync::Semaphore;
 
-use super::{balance::Balance, holder::Holder, pause::Pause, shared::Budget};
+use super::{backpressure::Pause, owners::Holder, port::Budget, usage::Balance};
 use crate::refusal::Refusal;
 
 /// A size that is more than an ordinary connection needs in order to authenticate.

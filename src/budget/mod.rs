@@ -20,22 +20,19 @@
 //! authenticates within a few round trips and so is always among the newest.
 
 mod account;
-mod balance;
-mod capacity;
+mod backpressure;
 pub mod costs;
-mod holder;
-mod ledger;
-mod meter;
-mod pause;
-mod shared;
+mod limits;
+mod owners;
+mod port;
 #[cfg(test)]
 mod tests;
+mod usage;
 
 pub use self::{
     account::{Account, Admission, Charge, SpareMemory},
-    capacity::Capacity,
-    holder::Holder,
-    ledger::StreamKey,
-    pause::Pause,
-    shared::{Budget, StreamSlot},
+    backpressure::Pause,
+    limits::Capacity,
+    owners::{Holder, StreamKey},
+    port::{Budget, StreamSlot},
 };

@@ -7,9 +7,9 @@ use proptest::prelude::*;
 
 use super::{
     account::{Admission, Charge},
-    capacity::Capacity,
-    holder::Holder,
-    shared::Budget,
+    limits::Capacity,
+    owners::Holder,
+    port::Budget,
 };
 use crate::identity::Name;
 

@@ -11,9 +11,9 @@ use anyhow::{Context, ensure};
 use jiff::Timestamp;
 
 use super::{
-    output::{Format, note, print},
-    period::Period,
-    terminal::{self, time},
+    flags::Period,
+    terminal,
+    terminal::{Format, note, print, time},
 };
 use crate::{
     audit::{Line, LoggedRequest, SummaryKind},

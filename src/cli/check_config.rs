@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, process::ExitCode};
 
-use super::output::print;
+use super::terminal::print;
 use crate::{
     app::{self, Inputs},
     config::Overrides,

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use super::output::print;
+use super::terminal::print;
 use crate::{
     locks::Lock,
     rancher::{

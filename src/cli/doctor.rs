@@ -7,10 +7,9 @@ use secrecy::SecretString;
 use serde_json::json;
 
 use super::{
-    fleet::FleetArgs,
-    input::token_or_stdin,
-    output::{Format, print},
-    terminal::{self, SecretParser, or_dash},
+    flags::FleetArgs,
+    terminal,
+    terminal::{Format, SecretParser, or_dash, print, token_or_stdin},
 };
 use crate::{
     config::Overrides,

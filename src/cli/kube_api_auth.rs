@@ -4,7 +4,7 @@ use std::{ffi::OsString, path::Path};
 
 use clap::{Parser, Subcommand};
 
-use super::{cluster::ClusterArgs, webhook};
+use super::{flags::ClusterArgs, webhook};
 
 const NAME: &str = "kube-api-auth";
 

@@ -6,11 +6,9 @@ use clap::{ArgGroup, builder::NonEmptyStringValueParser};
 use secrecy::SecretString;
 
 use super::{
-    cluster::ClusterArgs,
-    input::token_or_stdin,
-    issue::{TokenFlags, issue},
-    output::print,
-    terminal::SecretParser,
+    flags::ClusterArgs,
+    new_token::{TokenFlags, issue},
+    terminal::{SecretParser, print, token_or_stdin},
 };
 use crate::{
     kubeconfig::write::{self, AceEndpoint, Addition, Merged, OidcLogin, to_yaml},

@@ -7,10 +7,10 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{
-    cluster::ClusterArgs,
+    flags::ClusterArgs,
     lock_check::Check,
-    output::{Format, note, print},
-    terminal::{self, SecretParser, or_dash, parse_user, time},
+    terminal,
+    terminal::{Format, SecretParser, note, or_dash, parse_user, print, time},
 };
 use crate::{
     identity::AUTHENTICATED_GROUP,

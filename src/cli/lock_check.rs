@@ -3,10 +3,7 @@
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 
-use super::{
-    output::print,
-    terminal::{SecretParser, parse_user},
-};
+use super::terminal::{SecretParser, parse_user, print};
 use crate::{
     identity::Claims,
     locks::{self, KnownNames},

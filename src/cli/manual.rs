@@ -5,7 +5,7 @@ use std::{fs, path::PathBuf, process::ExitCode};
 use anyhow::Context;
 use clap_complete::Shell;
 
-use super::output::print;
+use super::terminal::print;
 
 /// Print a shell's completions
 #[derive(clap::Args)]

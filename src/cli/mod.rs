@@ -2,26 +2,20 @@
 
 mod audit;
 mod check_config;
-mod cluster;
 pub mod crds;
 mod doctor;
-mod fleet;
-mod input;
-mod issue;
+mod flags;
 mod kube_api_auth;
 mod kubeconfig;
 mod lock;
 mod lock_check;
 mod logging;
 mod manual;
-mod output;
-mod period;
+mod new_token;
 mod recording;
-mod reserved;
 mod serve;
 mod session;
 mod sync;
-mod tally;
 mod terminal;
 mod token;
 mod webhook;

@@ -9,9 +9,9 @@ use std::{
 use anyhow::{Context, bail, ensure};
 
 use super::{
-    output::{Format, note, print},
-    period::Period,
-    terminal::{self, or_dash, time},
+    flags::Period,
+    terminal,
+    terminal::{Format, note, or_dash, print, time},
 };
 use crate::{
     config::{Config, Overrides},

@@ -3,9 +3,9 @@
 use std::process::ExitCode;
 
 use super::{
-    cluster::ClusterArgs,
-    output::{Format, note, print},
-    terminal::{self, or_dash, time},
+    flags::ClusterArgs,
+    terminal,
+    terminal::{Format, note, or_dash, print, time},
 };
 use crate::{
     rancher::ace::{AceApi, People},

@@ -1,13 +1,20 @@
-//! Output and arguments for a terminal. Text from other people is escaped, and secrets are never echoed.
+//! Terminal input and output. Text from other people is escaped, and secrets are never echoed.
 
-use std::ffi::OsStr;
+use std::{
+    ffi::OsStr,
+    io,
+    io::{Read, Write},
+};
 
+use anyhow::{Context, anyhow};
 use clap::{builder::TypedValueParser, error::ErrorKind};
 use jiff::Timestamp;
+use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 
 use crate::{
     identity::Name,
+    kubeconfig::write,
     locks::MAX_REASON_BYTES,
     util::text::{escaped, printable},
 };
@@ -81,6 +88,42 @@ pub fn parse_note(text: &str) -> Result<String, String> {
         return Err(format!("it may be at most {MAX_REASON_BYTES} bytes"));
     }
     Ok(text.trim().into())
+}
+
+const MAX_TOKEN_BYTES: u64 = 1 << 20;
+
+/// Returns the token that a flag was given, or reads the token from standard input if the value is `-`.
+pub fn token_or_stdin(given: SecretString) -> anyhow::Result<SecretString> {
+    if given.expose_secret() == "-" { read_token() } else { Ok(given) }
+}
+
+fn read_token() -> anyhow::Result<SecretString> {
+    let text =
+        io::read_to_string(io::stdin().take(MAX_TOKEN_BYTES + 1)).context("cannot read standard input")?;
+    anyhow::ensure!(text.len() as u64 <= MAX_TOKEN_BYTES, "standard input is too long to be a token");
+    write::parse_token(&text).map_err(|problem| anyhow!("standard input: {problem}"))
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+/// Writes to standard output. Unlike `print!`, this function does not panic when a reader such as `head`
+/// closes the pipe.
+pub fn print(text: &str) -> anyhow::Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to standard output"),
+    }
+}
+
+/// Prints a note for the operator on standard error, so that the note is not part of the command's output.
+pub fn note(text: &str) {
+    eprintln!("note: {}", printable(text));
 }
 
 #[cfg(test)]

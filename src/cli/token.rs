@@ -7,11 +7,10 @@ use clap::ArgGroup;
 use secrecy::ExposeSecret;
 
 use super::{
-    cluster::ClusterArgs,
-    issue::{TokenFlags, issue},
-    output::{Format, note, print},
-    reserved::ReservedArgs,
-    terminal::{self, SecretParser, or_dash, time},
+    flags::{ClusterArgs, ReservedArgs},
+    new_token::{TokenFlags, issue},
+    terminal,
+    terminal::{Format, SecretParser, note, or_dash, print, time},
 };
 use crate::{
     config::parse_duration,

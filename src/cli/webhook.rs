@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, process::ExitCode};
 
-use super::{cluster::ClusterArgs, reserved::ReservedArgs};
+use super::flags::{ClusterArgs, ReservedArgs};
 use crate::{
     app::{self, WebhookOptions},
     config::parse_address,

@@ -1,10 +1,8 @@
 //! The types of the config file. `docs/configuration.md` describes every key.
 
 mod groups;
-mod invalid;
 mod limits;
 mod load;
-mod overrides;
 mod proxy_protocol;
 mod schema;
 #[cfg(test)]
@@ -14,15 +12,13 @@ mod values;
 
 pub use self::{
     groups::GroupFilter,
-    invalid::InvalidValue,
     limits::Limits,
-    load::ConfigError,
-    overrides::Overrides,
+    load::{ConfigError, Overrides},
     proxy_protocol::ProxyProtocol,
     schema::{
         Audit, AuditFormat, Authentication, AzureConfig, AzureIdentity, Config, FrontProxyConfig,
         RancherIssuer, RecordingConfig, UpstreamConfig,
     },
     tls::{Requirement, TlsVersion},
-    values::{Namespace, parse_address, parse_duration, parse_reserved},
+    values::{InvalidValue, Namespace, parse_address, parse_duration, parse_reserved},
 };

@@ -5,7 +5,7 @@ use std::{net::IpAddr, sync::Arc};
 use ipnet::{IpNet, Ipv4Net};
 use serde::Deserialize;
 
-use super::invalid::InvalidValue;
+use super::values::InvalidValue;
 use crate::util::yaml::null_as_default;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

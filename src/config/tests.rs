@@ -3,7 +3,7 @@ use std::{path::Path, time::Duration};
 use proptest::prelude::*;
 
 use super::{
-    overrides::Overrides,
+    load::Overrides,
     schema::Config,
     tls::TlsVersion,
     values::{parse_address, parse_duration},

@@ -10,7 +10,6 @@ use std::{
 use jiff::{Span, SpanRelativeTo};
 use serde::{Deserialize, Deserializer, de::Error};
 
-use super::invalid::InvalidValue;
 use crate::util::text::is_active;
 
 /// The upper bound on timeouts, which keeps clock arithmetic from overflowing.
@@ -132,4 +131,20 @@ pub fn parse_reserved(name: &str) -> Result<String, &'static str> {
         return Ok(name.to_owned());
     }
     Err("takes whole names that begin with system:")
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{text:?} is not {what}: {hint}")]
+pub struct InvalidValue {
+    text: String,
+    what: &'static str,
+    hint: &'static str,
+}
+
+impl InvalidValue {
+    /// Creates the error. `what` is what the text should have been, such as "a duration", and `hint` says how
+    /// to write a valid value.
+    pub fn new(text: &str, what: &'static str, hint: &'static str) -> Self {
+        Self { text: text.to_owned(), what, hint }
+    }
 }

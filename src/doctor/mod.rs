@@ -4,25 +4,25 @@
 
 mod advertised;
 pub mod authentication;
+mod checks;
 mod client;
 mod cluster;
-mod examine;
 mod finding;
 mod fleet;
+mod identity_mode;
 mod locks;
 pub mod management;
-mod naming;
+mod permissions;
 mod plaintext;
 mod principal;
 mod rancher_login;
 mod records;
-mod rights;
 mod settings;
 mod sign_in;
 mod token;
 
 pub use self::{
-    examine::{Case, diagnose},
+    checks::{Case, diagnose},
     finding::{Finding, Outcome},
     fleet::{ClusterReport, diagnose_fleet},
     sign_in::Applicant,

@@ -9,12 +9,12 @@ use http::{HeaderMap, HeaderName};
 use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReviewSpec};
 
 use super::{
-    admitted::Identity,
     claims::Claims,
     name::{
         AUTHENTICATED_GROUP, ExtraKey, IMPERSONATE_GROUP, IMPERSONATE_UID, IMPERSONATE_USER, IdentityError,
         Name, is_impersonation, service_account,
     },
+    user::Identity,
 };
 use crate::refusal::{Reason, Refusal};
 

@@ -7,22 +7,20 @@
 //! - [`Claims`] contain only names.
 //! - An [`Identity`] contains claims that have been authenticated or authorized.
 
-mod admitted;
 mod claims;
+mod headers;
 mod impersonation;
 mod name;
-mod naming;
 #[cfg(test)]
 mod tests;
-mod user_info;
+mod user;
 
 pub use self::{
-    admitted::Identity,
     claims::Claims,
+    headers::Naming,
     impersonation::{Authorizer, REVIEWS_IN_FLIGHT},
     name::{
         ANONYMOUS_USER, AUTHENTICATED_GROUP, ExtraKey, IdentityError, Name, is_impersonation, service_account,
     },
-    naming::Naming,
-    user_info::UserInfo,
+    user::{Identity, UserInfo},
 };

@@ -3,9 +3,9 @@ use std::sync::Arc;
 use proptest::prelude::*;
 
 use super::{
-    admitted::Identity,
     claims::Claims,
     name::{ALWAYS_ALLOWED, ExtraKey, IdentityError},
+    user::Identity,
 };
 use crate::util::testing::seeded;
 

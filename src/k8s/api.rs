@@ -11,13 +11,12 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
-    client::Client,
     error::ApiError,
-    list::{ListReader, Listed, Records, SizeLimit},
+    list::{ListMetadata, ListReader, Listed, Records, SizeLimit},
     object::Object,
-    page::ListMetadata,
-    proof::{Census, Checkpoint, Revision},
     resource::Resource,
+    rest::Client,
+    tracker::{Census, Checkpoint, Revision},
 };
 use crate::{upstream::ReplyBody, util::names::is_dns_subdomain};
 

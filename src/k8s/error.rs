@@ -6,7 +6,7 @@ use http::StatusCode;
 use serde_json::Value;
 use tower::BoxError;
 
-use super::proof::Contradiction;
+use super::tracker::Contradiction;
 use crate::{
     upstream::UpstreamError,
     util::text::{chain, clipped, printable},

@@ -12,7 +12,7 @@ use tokio_util::{
     io::StreamReader,
 };
 
-use super::{client::MAX_OBJECT_BYTES, error::ApiError, object::Object};
+use super::{error::ApiError, object::Object, rest::MAX_OBJECT_BYTES};
 use crate::upstream::ReplyBody;
 
 /// The initial buffer size, which fits a bookmark. Most watches carry nothing else.

@@ -1,6 +1,6 @@
 //! The fuzzing entry point for the list and watch parsers.
 
-use super::{events::parse_event, object::Object, page::read_in_pieces};
+use super::{events::parse_event, list::read_in_pieces, object::Object};
 
 pub fn read<R>(input: &[u8], decode: fn(&Object) -> Option<R>) {
     let count = |json: &[u8], piece: usize| {

@@ -4,37 +4,35 @@
 //! keeps a cache of a collection current. Objects stay JSON until a decoder extracts what it needs, so a
 //! malformed object affects no other object.
 
+mod access_review;
 mod api;
 mod circuit_breaker;
-mod client;
-mod definition;
+mod crd;
 mod error;
 mod events;
-mod follow;
+mod follower;
 mod freshness;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
 mod list;
 mod object;
-mod page;
-mod proof;
 mod resource;
-mod reviewer;
-mod rounds;
+mod rest;
 mod sink;
+mod tracker;
 mod verify;
 
 pub use self::{
+    access_review::Reviewer,
     api::Api,
     circuit_breaker::CircuitBreaker,
-    client::{Client, backoff},
-    definition::{Definition, InstallError},
+    crd::{Definition, InstallError},
     error::ApiError,
-    follow::follow,
+    follower::follow,
     freshness::Freshness,
     list::{Decode, Records, SizeLimit, entry_size},
     object::{Object, field, secret_text},
     resource::{CLUSTER_ROLE_BINDINGS, CONFIG_MAPS, Resource, SECRETS, SERVICE_ACCOUNTS},
-    reviewer::Reviewer,
+    rest::{Client, backoff},
     sink::{Presence, Sink, USUAL_WATCH},
 };

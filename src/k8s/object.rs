@@ -10,7 +10,7 @@ use serde::{
 };
 use serde_json::{Value, value::RawValue};
 
-use super::proof::Revision;
+use super::tracker::Revision;
 
 /// An object whose metadata has been parsed. The type does not implement `Debug`, because the JSON can
 /// contain a token's hash.

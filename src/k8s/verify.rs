@@ -19,12 +19,12 @@ use tracing::warn;
 
 use super::{
     api::Api,
-    client::within,
     events::Change,
     list::Listed,
     object::Object,
-    proof::{Proof, Revision},
+    rest::within,
     sink::Sink,
+    tracker::{Proof, Revision},
 };
 use crate::telemetry::LogThrottle;
 
@@ -190,7 +190,7 @@ impl<S: Sink> Verifier<'_, S> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::k8s::{list::Records, proof::Census};
+    use crate::k8s::{list::Records, tracker::Census};
 
     fn corrected(stored_revision: Option<Revision>) -> Corrections<&'static str> {
         let record = stored_revision.map(|_| Arc::new("stored"));

@@ -1,6 +1,5 @@
 //! Finding kubeconfigs, reading them as kubectl does, and writing them.
 
-mod contexts;
 mod error;
 mod exec;
 pub mod file;

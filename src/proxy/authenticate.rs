@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use http::{HeaderMap, Method, header::AUTHORIZATION};
 use tokio::time::timeout;
 
-use super::exchange::Exchange;
+use super::state::Exchange;
 use crate::{
     authn::Caller,
     identity::{Claims, is_impersonation},

@@ -7,10 +7,10 @@ use hyper::upgrade::OnUpgrade;
 use tokio::{sync::OwnedSemaphorePermit, time::timeout};
 
 use super::{
-    exchange::Exchange,
     forbidden::check_own_rights,
     impersonate::{Authorized, Route},
     response_body::ResponseBody,
+    state::Exchange,
     stream::{Asked, Lease, Reply, Tap, Tunnel, check_node_proxy},
     upload::outbound_body,
     watch_end::WatchFraming,

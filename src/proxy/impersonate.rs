@@ -2,7 +2,7 @@
 
 use http::HeaderValue;
 
-use super::{authenticate::Authenticated, exchange::Exchange};
+use super::{authenticate::Authenticated, state::Exchange};
 use crate::{
     authn::{Caller, Credential},
     budget::costs,

@@ -1,24 +1,25 @@
 //! The order of a request's stages. Each stage takes the type that the previous stage returns, so none can be
 //! skipped.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{convert::Infallible, net::SocketAddr, sync::Arc};
 
-use http::{Request, Response};
+use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use tower::{Service, ServiceExt, service_fn};
+use tracing::{info, warn};
 
 use super::{
     authenticate::{authenticate, limit},
-    exchange::{Exchange, Worker},
     forward::forward,
     impersonate::impersonate,
     probe,
-    report::report,
     response_body::ResponseBody,
+    state::{Exchange, Worker},
 };
 use crate::{
     refusal::{Reason, Refusal},
     request::{Peer, RequestKind},
+    telemetry::{LogThrottle, Metrics},
 };
 
 /// Returns the service for one connection.
@@ -81,3 +82,23 @@ where
 /// A response extension that marks a refusal because a resource limit was reached.
 #[derive(Clone)]
 pub struct Crowded;
+
+/// There are two throttles, so that a flood of bad credentials cannot suppress the lines about the proxy's
+/// own errors.
+static CALLERS_FAULTS: LogThrottle = LogThrottle::per_second(5);
+static OWN_FAULTS: LogThrottle = LogThrottle::per_second(1);
+
+/// Counts a refusal, and logs it with the detail that the caller does not receive.
+pub fn report(refusal: &Refusal, source: SocketAddr, metrics: &Metrics) {
+    let reason = refusal.reason.label();
+    let detail = refusal.detail.as_deref();
+    let cause = &*refusal.message;
+    metrics.refusals.inc([reason]);
+    if refusal.reason.status() < StatusCode::INTERNAL_SERVER_ERROR {
+        if let Some(suppressed) = CALLERS_FAULTS.admit() {
+            info!(reason, %source, detail, cause, suppressed, "refused a request");
+        }
+    } else if let Some(suppressed) = OWN_FAULTS.admit() {
+        warn!(reason, %source, detail, cause, suppressed, "could not serve a request");
+    }
+}

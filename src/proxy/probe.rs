@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use http::{HeaderValue, Method, Response, header};
 
-use super::exchange::Exchange;
+use super::state::Exchange;
 use crate::{
     refusal::{Reason, Refusal},
     request::bearer::bearer_token,

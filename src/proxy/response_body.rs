@@ -6,17 +6,17 @@ use std::{
     task::{Context, Poll, ready},
 };
 
+use bytes::{Buf, Bytes};
 use http_body::{Body, Frame, SizeHint};
 use tower::BoxError;
 
 use super::{
-    chunk::Chunk,
     stream::{Lease, Reply, data_of},
     watch_end::WatchFraming,
 };
 use crate::{
     audit::AuditTrail,
-    budget::Account,
+    budget::{Account, Charge, costs},
     request::Peer,
     upstream::{PolledFrame, ReplyBody},
 };
@@ -114,5 +114,32 @@ impl Body for ResponseBody {
             Delivery::Small(reply) => reply.size_hint(),
             Delivery::Leased { .. } => SizeHint::default(),
         }
+    }
+}
+
+/// A response chunk that stays charged to the caller until hyper has written it to the socket.
+pub struct Chunk {
+    data: Bytes,
+    charge: Charge,
+}
+
+impl Chunk {
+    pub(super) fn new(data: Bytes, account: &Account) -> Self {
+        Self { charge: account.charge(costs::queued_piece(data.len())), data }
+    }
+}
+
+impl Buf for Chunk {
+    fn remaining(&self) -> usize {
+        self.data.remaining()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        self.data.chunk()
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.data.advance(count);
+        self.charge.account().note_delivery();
     }
 }

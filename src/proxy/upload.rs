@@ -15,7 +15,10 @@ use http_body_util::{BodyExt, StreamBody};
 use tokio::time::timeout;
 use tower::BoxError;
 
-use super::{exchange::Exchange, request_body::RequestBody, shared::Proxy};
+use super::{
+    request_body::RequestBody,
+    state::{Exchange, Proxy},
+};
 use crate::{
     audit::AuditTrail,
     authn::Caller,

@@ -2,20 +2,16 @@
 //! the user directory, and the formats of tokens and hashes.
 
 pub mod ace;
-mod advice;
 mod bearer;
-mod describe;
 pub mod directory;
 mod hash;
 mod labels;
 mod management;
-mod token_name;
+mod messages;
 mod version;
 
 pub use self::{
-    advice::{CLEAR_PLUGIN_CACHE, GET_SCOPED_TOKEN, missing_user},
-    bearer::{Bearer, object_name},
-    describe::describe_user,
+    bearer::{Bearer, TokenName, object_name},
     hash::Hash,
     labels::{
         CLUSTER_LABEL, CREATED_BY, MANAGED_BY, SYNC, TOKEN_CREATE, is_from_rancher, is_from_token_create,
@@ -27,6 +23,6 @@ pub use self::{
         RancherUser, SERVER_VERSION, SETTINGS, Scope, Setting, Switch, TokenKind, USER_MAX_AGE, Unusable,
         Validity, ext_token_secrets, is_group,
     },
-    token_name::TokenName,
+    messages::{CLEAR_PLUGIN_CACHE, GET_SCOPED_TOKEN, describe_user, missing_user},
     version::{HashLayout, RancherVersion},
 };

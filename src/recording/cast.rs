@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::track::Track;
+use super::binary_filter::Track;
 use crate::{
     remote_command::{Channel, Piece, Sizes, outcome},
     sessions::Session,

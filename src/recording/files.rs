@@ -9,7 +9,10 @@ use std::{
 
 use serde_json::Value;
 
-use super::{folder::Folder, name::FileName, survey::FILE_OVERHEAD};
+use super::{
+    dir::{FILE_OVERHEAD, Folder},
+    name::FileName,
+};
 
 /// How many files of the maximum size fit in the directory. A session continues in a new file, so that its
 /// start can be deleted or shipped while the session is open.

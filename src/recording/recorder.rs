@@ -7,12 +7,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     cast::{Cast, header},
+    dir::Folder,
     disk::Disk,
     files::SessionFiles,
-    folder::Folder,
     gaps::{Gap, Gaps, NO_ROOM},
-    live::Recording,
     name::FileName,
+    session::Recording,
 };
 use crate::{
     budget::Account,

@@ -10,14 +10,14 @@ use proptest::prelude::*;
 use serde_json::Value;
 
 use super::{
+    binary_filter::sift,
     cast::Cast,
+    dir::Folder,
     disk::{Disk, PATIENCE},
     files::SessionFiles,
-    folder::Folder,
     gaps::Gaps,
-    live::Recording,
     name::FileName,
-    sieve::sift,
+    session::Recording,
 };
 use crate::{
     budget::{Admission, Budget, Capacity},

@@ -5,16 +5,11 @@
 //! the pod is input unless it is a terminal size.
 
 mod decoder;
-mod messages;
 mod spdy;
-mod spdy_headers;
+#[cfg(test)]
+mod testing;
 #[cfg(test)]
 mod tests;
 mod websocket;
-#[cfg(test)]
-mod wire;
 
-pub use self::{
-    decoder::{Channel, Decoder, MAX_FRAME_REST, Piece},
-    messages::{Sizes, outcome},
-};
+pub use self::decoder::{Channel, Decoder, MAX_FRAME_REST, Piece, Sizes, outcome};

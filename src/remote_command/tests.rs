@@ -1,12 +1,8 @@
 use proptest::prelude::*;
 
 use super::{
-    decoder::{
-        Channel::{self, *},
-        Decoder, Piece,
-    },
-    messages::Sizes,
-    wire::*,
+    decoder::{Channel, Channel::*, Decoder, Piece, Sizes},
+    testing::*,
 };
 use crate::{
     refusal::{Reason, Refusal},

@@ -1,12 +1,14 @@
 //! Parsing a request's verb and resource as the apiserver's `RequestInfoFactory` does.
+//!
+//! A header can change the kind, so the kind must not affect authorization or auditing.
 
 use std::{borrow::Cow, ops::Range};
 
-use http::{Method, Uri};
+use http::{Method, Uri, Version, header, request::Parts};
 use percent_encoding::percent_decode_str;
 use serde::Serialize;
 
-use super::query::query_flag;
+use super::headers::list_items;
 
 /// The subresources to which the apiserver applies no timeout.
 const LONG_RUNNING: [&str; 5] = ["attach", "exec", "log", "portforward", "proxy"];
@@ -153,6 +155,87 @@ fn split(path: &str) -> Option<(Spans, Option<&'static str>)> {
     Some((spans, verb))
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RequestKind {
+    /// A request that the apiserver answers within its own timeout.
+    Plain,
+    Watch,
+    Log,
+    /// A request to a pod, a service, a node or the profiler, which may take any amount of time.
+    Proxied,
+    /// An upgraded connection: exec, attach, cp, port-forward, or a watch over WebSocket.
+    Tunnel,
+}
+
+impl RequestKind {
+    pub fn of(head: &Parts, info: &RequestInfo) -> Self {
+        if asks_for_upgrade(head) {
+            Self::Tunnel
+        } else if !info.is_long_running() {
+            Self::Plain
+        } else if info.verb == "watch" {
+            Self::Watch
+        } else if info.object().is_some_and(|object| object.subresource == "log") {
+            Self::Log
+        } else {
+            Self::Proxied
+        }
+    }
+
+    pub fn is_stream(self) -> bool {
+        self != Self::Plain
+    }
+
+    /// Returns whether the request occupies a seat under API Priority and Fairness, which exempts
+    /// long-running requests. A watch occupies a seat until its initial objects are written.
+    pub fn takes_a_seat(self) -> bool {
+        matches!(self, Self::Plain | Self::Watch)
+    }
+
+    /// Returns the kind's label in the metrics. A plain request counts as an open stream only if its response
+    /// is large or has an unknown length.
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Plain => "reply",
+            Self::Watch => "watch",
+            Self::Log => "log",
+            Self::Proxied => "proxied",
+            Self::Tunnel => "tunnel",
+        }
+    }
+}
+
+/// Returns whether the request asks to switch protocols. An upgrade to h2c is ignored, because later requests
+/// on that connection would reach a server without being checked.
+fn asks_for_upgrade(head: &Parts) -> bool {
+    head.version == Version::HTTP_11
+        && head.headers.contains_key(header::UPGRADE)
+        && list_items(&head.headers, header::CONNECTION).any(|option| option.eq_ignore_ascii_case(b"upgrade"))
+        && !list_items(&head.headers, header::UPGRADE).any(|protocol| protocol.eq_ignore_ascii_case(b"h2c"))
+}
+
+/// Returns the values of the parameter `name`, skipping the pairs that Go cannot parse.
+pub fn query_values(query: &str, name: &str) -> impl Iterator<Item = String> {
+    let decode = |text: &str| percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into_owned();
+    let readable = query.split('&').filter(|pair| !pair.contains(';') && has_whole_escapes(pair));
+    let pairs = readable.map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+    let is_named = move |key: &str| percent_decode_str(key).eq(name.bytes());
+    pairs.filter(move |(key, _)| is_named(key)).map(move |(_, value)| decode(value))
+}
+
+/// Returns whether the first value of `name` is true. Every value except `0` and `false` is true, even an
+/// empty one.
+pub fn query_flag(query: &str, name: &str) -> bool {
+    query_values(query, name).next().is_some_and(|value| value != "0" && value.to_uppercase() != "FALSE")
+}
+
+/// Returns whether two hexadecimal digits follow every `%`.
+pub fn has_whole_escapes(text: &str) -> bool {
+    let is_escape =
+        |rest: &[u8]| rest.get(..2).is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit));
+    text.as_bytes().split(|&byte| byte == b'%').skip(1).all(is_escape)
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -190,6 +273,19 @@ mod tests {
             let expected = [namespace, "things".into(), name, "scale".into()].map(|part| part.replace("%C3%A9", "é"));
             prop_assert_eq!([object.namespace, object.resource, object.name, object.subresource], expected);
             prop_assert_eq!(&info.verb, "update");
+        }
+    }
+
+    #[test]
+    fn an_upgrade_needs_both_headers_and_is_never_to_h2c() {
+        for (connection, upgrade, kind) in [
+            ("keep-alive, Upgrade", "SPDY/3.1", RequestKind::Tunnel),
+            ("close", "websocket", RequestKind::Plain),
+            ("upgrade", "h2c", RequestKind::Plain),
+        ] {
+            let mut head = http::Request::new(()).into_parts().0;
+            head.headers = crate::util::testing::headers(&[("connection", connection), ("upgrade", upgrade)]);
+            assert_eq!(RequestKind::of(&head, &RequestInfo::of(&head.method, &head.uri)), kind);
         }
     }
 }

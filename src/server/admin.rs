@@ -16,9 +16,9 @@ use tokio_util::sync::CancellationToken;
 use tracing::debug;
 
 use super::{
+    http1::{accept_until, answer_requests, await_speech, typed},
     listener::{ConnectionErrors, Listener, Opening},
     proxy_header,
-    simple::{accept_until, answer_requests, await_speech, typed},
 };
 use crate::{
     budget::{Account, Budget, Capacity},

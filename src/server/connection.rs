@@ -28,13 +28,12 @@ use tower::Service;
 use tracing::{Instrument, debug, debug_span};
 
 use super::{
-    activity::{Activity, Timeouts, supervise},
+    buffer_accounting::{Intake, MAX_HTTP2_STREAMS},
     cork::Corked,
-    half_close::HalfClosable,
     handshake::{Handshake, Transport},
-    intake::{Intake, MAX_HTTP2_STREAMS},
     listener::ConnectionErrors,
-    socket::Socket,
+    socket::{HalfClosable, Socket},
+    timeouts::{Activity, Timeouts, supervise},
 };
 use crate::{
     budget::{Admission, costs},

@@ -15,7 +15,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::interjector::Interjector;
+use super::frame_injector::Interjector;
 use crate::request::ContinueSignal;
 
 /// The most that rustls accepts in one write: four full records, less their overhead.

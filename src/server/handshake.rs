@@ -13,9 +13,9 @@ use tokio_util::io::InspectReader;
 use tracing::{info, warn};
 
 use super::{
+    frame_injector::closing_http1,
     listener::{ConnectionErrors, Opening},
     proxy_header,
-    unparsed::closing_http1,
 };
 use crate::{
     budget::{Account, costs},

@@ -1,20 +1,17 @@
 //! The listening side: accepting connections, TLS, HTTP/1 and HTTP/2, and the admin and webhook ports.
 
-mod activity;
 pub mod admin;
+pub mod buffer_accounting;
 mod connection;
 mod cork;
+mod frame_injector;
 mod frames;
-pub mod framing;
-mod half_close;
 mod handshake;
-mod intake;
-mod interjector;
+mod http1;
 mod listener;
 pub mod proxy_header;
-mod simple;
 mod socket;
-mod unparsed;
+mod timeouts;
 pub mod webhook;
 mod workers;
 

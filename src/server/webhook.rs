@@ -17,8 +17,8 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    http1::{accept_until, answer_requests, await_speech, typed},
     listener::Listener,
-    simple::{accept_until, answer_requests, await_speech, typed},
 };
 use crate::{
     authn::Authenticator,

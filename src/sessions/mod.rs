@@ -9,7 +9,6 @@ mod open;
 mod publisher;
 mod session;
 mod store;
-mod table;
 
 pub use self::{
     open::{Listed, OpenSessions},

@@ -10,13 +10,13 @@ use tokio::{
 use tracing::{debug, error, warn};
 
 use super::{
+    cluster_match::Verdict,
     cluster_state::ClusterState,
     clusters::Clusters,
     error::SyncError,
-    evidence::Verdict,
     feed::{DownstreamFeed, RancherFeed},
+    heartbeat,
     key::Key,
-    mark,
     metrics::Reading,
     options::MirrorOptions,
     plan::Facts,
@@ -194,7 +194,7 @@ impl Mirror {
 
     /// Renews the directory's timestamp daily, for as long as the directory matches Rancher.
     async fn renew_mark(&self) {
-        let renewal = || mark::renewal(&self.view(), self.feed.on);
+        let renewal = || heartbeat::renewal(&self.view(), self.feed.on);
         loop {
             if timeout(MARK_CHECK_INTERVAL, self.feed.inbox.until(|| renewal().is_some())).await.is_err() {
                 continue;

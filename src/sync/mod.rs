@@ -11,25 +11,24 @@
 //! compares. [`controller`] runs the mirror of a single cluster, and [`fleet`] runs the mirrors of all
 //! clusters.
 
-mod claim;
+mod cluster_guard;
+mod cluster_match;
 mod cluster_state;
 mod clusters;
 mod collection;
 mod controller;
 mod copy;
 mod error;
-mod evidence;
 mod feed;
 mod fleet;
+mod heartbeat;
 mod key;
 mod management;
-mod mark;
 mod metrics;
 mod mirror;
 mod once;
 mod options;
 mod plan;
-mod principal;
 mod queue;
 mod quota;
 mod reader;
@@ -56,8 +55,7 @@ pub use self::{
     management::{Management, Remit},
     once::{Event, Pass},
     options::MirrorOptions,
-    principal::PrincipalInRancher,
     registration::InstallationName,
     skip::{UNPROVEN, USER_DIFFERS, USER_DIFFERS_REMEDY},
-    survey::Survey,
+    survey::{PrincipalInRancher, Survey},
 };

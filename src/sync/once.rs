@@ -8,8 +8,8 @@ use super::{
     cluster_state::ClusterState,
     clusters::Clusters,
     error::{Outcome, SyncError},
+    heartbeat,
     key::Key,
-    mark,
     options::MirrorOptions,
     plan::{Facts, Notes, Plan},
     reader::Reader,
@@ -153,13 +153,13 @@ impl Pass {
     }
 
     async fn renew_mark(&self, sides: &Sides, on: bool) -> Result<(), SyncError> {
-        if mark::renewal(&sides.view(), on).is_none() {
+        if heartbeat::renewal(&sides.view(), on).is_none() {
             return Ok(());
         }
         // The pass may have changed the object since the list.
         let copy = self.clusters.get(ACCESS_NAME).await?;
         sides.downstream.write().access.set(ACCESS_NAME, copy);
-        let Some(step) = mark::renewal(&sides.view(), on) else { return Ok(()) };
+        let Some(step) = heartbeat::renewal(&sides.view(), on) else { return Ok(()) };
         self.clusters.write(&step).await.map(drop)
     }
 

@@ -12,15 +12,21 @@ use super::{
     copy::{Owner, TokenCopy},
     error::{Outcome, SyncError},
     key::Key,
-    plan::{Facts, Notes, Plan},
+    plan::{Facts, Notes, PersonFacts, Plan},
     reader::Reader,
-    record::{ExtToken, Record},
+    record::{ANYWHERE, ExtToken, Record},
     skip::Skip,
     step::{Step, Verb},
     view::{Downstream, Memberships, RancherView, Sides, Table, View},
     writer::CONCURRENCY,
 };
-use crate::{k8s::Records, rancher::RancherToken};
+use crate::{
+    k8s::Records,
+    rancher::{
+        RancherToken,
+        directory::{Access, Person},
+    },
+};
 
 /// The time within which a working mirror applies a change.
 const GRACE: Duration = Duration::from_secs(2);
@@ -216,4 +222,54 @@ fn unknown_copy(view: &View, key: &Key) -> Option<Arc<TokenCopy>> {
 
 async fn only<R: Record>(clusters: &Clusters, name: &str) -> Result<Records<R>, SyncError> {
     Ok(clusters.get(name).await?.into_iter().map(|record: Arc<R>| (name.into(), record)).collect())
+}
+
+/// The status of a principal in Rancher.
+pub enum PrincipalInRancher {
+    /// No user has the principal. `similar` lists the principals that differ only in provider or letter case.
+    Unknown {
+        similar: Vec<String>,
+    },
+    Ambiguous {
+        users: Vec<String>,
+    },
+    NotMember {
+        user: String,
+    },
+    /// The user has a role in the cluster, and the directory should hold this entry and these rules.
+    Member {
+        user: String,
+        entry: Box<Person>,
+        access: Access,
+    },
+}
+
+impl PrincipalInRancher {
+    pub async fn read(clusters: &Clusters, principal: &str) -> Result<Self, SyncError> {
+        let (users, attributes, version, memberships) = tokio::try_join!(
+            Table::list(clusters),
+            Table::list(clusters),
+            Table::list(clusters),
+            Memberships::list(clusters)
+        )?;
+        let rancher = RancherView { users, attributes, version, memberships, ..RancherView::default() };
+        let holders: Vec<_> = rancher.users.names_under((ANYWHERE, principal)).map(String::from).collect();
+        let user = match &holders[..] {
+            [] => return Ok(Self::Unknown { similar: similar(&rancher, principal) }),
+            [user] => user.clone(),
+            _ => return Ok(Self::Ambiguous { users: holders }),
+        };
+        let access = rancher.memberships.access(&clusters.id, rancher.server_version());
+        let sides = Sides::new(&clusters.id, rancher.into_shared(), Downstream::default());
+        Ok(match PersonFacts::from_view(&sides.view(), &user, true).entry() {
+            Some(entry) => Self::Member { user, entry: entry.into(), access },
+            None => Self::NotMember { user },
+        })
+    }
+}
+
+fn similar(rancher: &RancherView, principal: &str) -> Vec<String> {
+    let id = |principal: &str| principal.rsplit("://").next().unwrap_or_default().to_lowercase();
+    let all = rancher.users.in_scope(ANYWHERE).map(|(held, _)| held);
+    all.filter(|held| id(held) == id(principal)).map(String::from).collect()
 }

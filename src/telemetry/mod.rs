@@ -2,7 +2,6 @@
 
 mod health;
 mod metrics;
-mod process;
 mod reloads;
 mod scrape;
 mod series;
@@ -11,9 +10,8 @@ mod throttle;
 pub use self::{
     health::Health,
     metrics::{CredentialKind, Metrics},
-    process::ProcessMetrics,
     reloads::Reloads,
-    scrape::Scrape,
+    scrape::{ProcessMetrics, Scrape},
     series::{Counted, Counters, Labels},
     throttle::LogThrottle,
 };

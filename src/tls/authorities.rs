@@ -15,9 +15,9 @@ use x509_parser::{
 };
 
 use super::{
-    distrust::{Defect, Distrust, Purpose},
+    error::{Defect, Distrust, Purpose},
     pem::{Certificates, PemError, dates, inspect},
-    provider::PROVIDER,
+    suites::PROVIDER,
 };
 
 /// The CA certificates from a file or from the system's trust store.

@@ -17,9 +17,9 @@ use rustls::{
 
 use super::{
     authorities::Authorities,
-    distrust::{Distrust, Purpose},
+    error::{Distrust, Purpose},
     pem::{Certificates, PemError},
-    provider::PROVIDER,
+    suites::PROVIDER,
 };
 
 /// The way in which a server's certificate is verified.

@@ -7,7 +7,7 @@ use rustls::sign::CertifiedKey;
 
 use super::{
     authorities::Authorities,
-    distrust::Purpose,
+    error::Purpose,
     pem::{Certificates, PemError, earliest_expiry},
     policy::ClientPolicy,
 };

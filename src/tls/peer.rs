@@ -10,7 +10,7 @@ use rustls::pki_types::CertificateDer;
 use x509_parser::{asn1_rs::Tag, prelude::AttributeTypeAndValue};
 
 use super::{
-    distrust::{Distrust, Purpose},
+    error::{Distrust, Purpose},
     pem,
     policy::ClientPolicy,
 };

@@ -9,7 +9,7 @@ use rustls::{
 };
 use x509_parser::prelude::{FromDer, X509Certificate};
 
-use super::provider::PROVIDER;
+use super::suites::PROVIDER;
 
 #[derive(Debug, thiserror::Error)]
 pub enum PemError {

@@ -12,7 +12,7 @@ use rustls::{
 };
 use webpki::{EndEntityCert, RawPublicKeyEntity};
 
-use super::{authorities::Authorities, distrust::Purpose, pem::inspect, provider::PROVIDER};
+use super::{authorities::Authorities, error::Purpose, pem::inspect, suites::PROVIDER};
 use crate::config::Requirement;
 
 /// The requirements on client certificates. The policy is kept after the handshake so that open connections

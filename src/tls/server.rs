@@ -13,8 +13,8 @@ use rustls::{
 use super::{
     loader::{TlsError, TlsLoader},
     policy::ClientPolicy,
-    provider::{ALPN_HTTP1, ALPN_HTTP2, PROVIDER},
     suites,
+    suites::{ALPN_HTTP1, ALPN_HTTP2, PROVIDER},
 };
 use crate::config::{Config, Requirement, TlsVersion};
 

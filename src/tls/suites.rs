@@ -1,8 +1,11 @@
-//! Translating IANA's and Go's cipher suite names into rustls' suites.
+//! The cryptography provider, and the translation of IANA's and Go's cipher suite names into rustls' suites.
 
-use rustls::SupportedCipherSuite;
+use std::sync::{Arc, LazyLock};
 
-use super::provider::PROVIDER;
+use rustls::{
+    SupportedCipherSuite,
+    crypto::{CryptoProvider, aws_lc_rs},
+};
 
 /// The suites that Go has and that rustls deliberately omits: CBC, RC4, 3DES and static RSA.
 const LACKING: [&str; 16] = [
@@ -70,6 +73,12 @@ pub fn select(names: &[String]) -> Result<SuiteSelection, SuiteError> {
 fn iana_name(suite: &SupportedCipherSuite) -> String {
     suite.suite().as_str().unwrap_or_default().replace("TLS13_", "TLS_")
 }
+
+pub(super) static PROVIDER: LazyLock<Arc<CryptoProvider>> =
+    LazyLock::new(|| Arc::new(aws_lc_rs::default_provider()));
+
+pub const ALPN_HTTP2: &[u8] = b"h2";
+pub const ALPN_HTTP1: &[u8] = b"http/1.1";
 
 #[cfg(test)]
 mod tests {

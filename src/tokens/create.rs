@@ -9,8 +9,7 @@ use secrecy::SecretString;
 use serde_json::{Value, json};
 
 use super::{
-    error::CreateError,
-    request::TokenRequest,
+    request::{CreateError, TokenRequest},
     user::{Siblings, UserChange, UserPlan, plan_user},
 };
 use crate::{

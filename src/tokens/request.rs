@@ -1,12 +1,15 @@
-//! The parameters of a new token. They are validated without contacting the cluster.
+//! The parameters of a new token, which are validated without contacting the cluster, and the errors of
+//! `token create`.
 
 use std::{str::FromStr, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
 use crate::{
-    config::parse_duration,
+    config::{Namespace, parse_duration},
     identity::{Claims, Identity, IdentityError, Name},
+    k8s::{ApiError, InstallError},
+    rancher::ace::Fault,
     util::names::is_dns_subdomain,
 };
 
@@ -75,6 +78,34 @@ impl FromStr for Lifetime {
         }
         Ok(Self::For(duration))
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CreateError {
+    #[error("{0}; if the proxy lists it there, add --allow-reserved with that name")]
+    Reserved(IdentityError),
+    #[error(
+        "the user {user} exists with the groups {present:?}: leave out --group to keep them, or add --replace-groups to change them for all of the user's tokens"
+    )]
+    GroupsDiffer { user: String, present: Vec<String> },
+    #[error(
+        "the user {user} has the groups {present:?} from Rancher, and `ace-proxy sync` would undo any change: change them in Rancher, leave out --group and --replace-groups, or choose another --user"
+    )]
+    GroupsMirrored { user: String, present: Vec<String> },
+    #[error("the user {0} is disabled, so a token would not work; enable its ClusterUserAttribute first")]
+    UserDisabled(String),
+    #[error("a token for {0} would not work: {1}")]
+    UserUnusable(String, Fault),
+    #[error(
+        "the namespace {0} does not exist: run `kubectl create namespace {0}`, or name another with --namespace"
+    )]
+    NoNamespace(Namespace),
+    #[error("cannot {0} the {1}: {2}")]
+    Api(&'static str, &'static str, ApiError),
+    #[error(transparent)]
+    Install(#[from] InstallError),
+    #[error("{cause}; what was written could not be removed ({why}): run `ace-proxy token revoke {name}`")]
+    LeftBehind { cause: Box<Self>, why: ApiError, name: String },
 }
 
 #[cfg(test)]

@@ -1,12 +1,15 @@
-//! Deleting a token and its Secret. The user is kept, because Rancher or other tokens may need the user's
-//! groups.
+//! Selecting and deleting tokens and their Secrets. A user is kept, because Rancher or other tokens may need
+//! the user.
 
+use jiff::Timestamp;
+
+use super::list::{ListError, all_tokens, keep_users};
 use crate::{
     config::Namespace,
     k8s::{ApiError, Object, SECRETS},
     rancher::{
         TokenName,
-        ace::{AceApi, TOKENS, TokenSecret},
+        ace::{AceApi, Inventory, People, TOKENS, Token, TokenSecret},
         is_from_token_create,
     },
 };
@@ -60,4 +63,37 @@ pub async fn revoke(ace: &AceApi, name: &TokenName) -> Result<Revoked, RevokeErr
 fn holds_only_a_hash(object: &Object) -> bool {
     let secret = TokenSecret::decode(object);
     secret.has_ranchers_shape && (secret.hash.is_ok() || is_from_token_create(object))
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SelectError {
+    #[error(transparent)]
+    List(#[from] ListError),
+    #[error("{0}")]
+    Unknown(String),
+}
+
+/// Returns a description of the user that `typed` refers to, and that user's tokens.
+pub async fn of_user(ace: &AceApi, typed: &str) -> Result<(String, Vec<TokenName>), SelectError> {
+    let mut inventory = all_tokens(ace).await?;
+    let people = People::list(ace).await;
+    if let Some(unknown) = keep_users(&mut inventory, &people, typed)? {
+        return Err(SelectError::Unknown(unknown));
+    }
+    let user = inventory.tokens.values().next().map_or(typed, |token| &token.record.user);
+    Ok((people.describe(user), names(&inventory, |_| true)))
+}
+
+/// Returns the expired tokens that `token create` made. A mirror removes its own expired tokens.
+pub async fn expired_local(ace: &AceApi) -> Result<Vec<TokenName>, ListError> {
+    let inventory = all_tokens(ace).await?;
+    let now = Timestamp::now();
+    Ok(names(&inventory, |token| token.is_local && token.expires_at.is_some_and(|end| end <= now)))
+}
+
+fn names(inventory: &Inventory, is_wanted: impl Fn(&Token) -> bool) -> Vec<TokenName> {
+    let wanted = inventory.tokens.values().filter(|token| is_wanted(&token.record));
+    let mut names: Vec<_> = wanted.map(|token| TokenName::of(&token.record)).collect();
+    names.sort();
+    names
 }

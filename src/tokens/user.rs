@@ -8,7 +8,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use http::StatusCode;
 use serde_json::json;
 
-use super::{error::CreateError, request::TokenRequest};
+use super::request::{CreateError, TokenRequest};
 use crate::{
     identity::Claims,
     k8s::{ApiError, Object},

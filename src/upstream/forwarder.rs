@@ -5,9 +5,9 @@ use std::sync::Arc;
 use http::{HeaderValue, Response};
 
 use super::{
+    active_credential::UpstreamError,
     front_proxy::FrontProxy,
     handle::Upstream,
-    session::UpstreamError,
     transport::{Credentials, Outbound, Pool, ReplyBody},
 };
 use crate::{

@@ -14,9 +14,9 @@ use tokio::{
 use tracing::Instrument;
 
 use super::{
+    active_credential::{CredentialState, Published, Session, UpstreamError},
     credential::Cluster,
-    keeper::{Cause, Keeper, Message},
-    session::{CredentialState, Published, Session, UpstreamError},
+    credential_manager::{Cause, Keeper, Message},
     transport::{Credentials, Lane, Outbound, Pool, ReplyBody},
 };
 use crate::{identity::Identity, telemetry::Reloads};

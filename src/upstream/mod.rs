@@ -4,21 +4,20 @@
 //! the proxy's own requests, and through [`Forwarder::forward`], which requires a [`Delegation`] and
 //! therefore an `Identity`.
 
-mod client;
+mod active_credential;
 pub mod credential;
+mod credential_manager;
 mod forwarder;
 mod front_proxy;
 mod handle;
-mod keeper;
-mod session;
+mod own_connections;
 mod transport;
-mod trusted_headers;
 
 pub use self::{
-    client::OwnConnections,
+    active_credential::UpstreamError,
     forwarder::{Delegation, Forwarder},
     front_proxy::FrontProxy,
     handle::{Upstream, UpstreamStatus},
-    session::UpstreamError,
+    own_connections::OwnConnections,
     transport::{Lane, Outbound, OutboundBody, PolledFrame, ReplyBody, WHOAMI_PATH, whoami_question},
 };

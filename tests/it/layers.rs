@@ -162,11 +162,11 @@ fn no_files_use_each_other_in_a_circle() {
 #[test]
 fn no_stage_of_a_request_can_act_as_the_proxy() {
     let imports = imports();
-    assert!(imports["app/services"].contains("k8s/client"), "the client has moved");
+    assert!(imports["app/services"].contains("k8s/rest"), "the client has moved");
     for (file, used) in
         imports.iter().filter(|(file, _)| file.starts_with("proxy") || file.starts_with("server"))
     {
-        for acts_as_the_proxy in ["k8s/client", "k8s/api", "rancher/ace/api", "upstream/handle"] {
+        for acts_as_the_proxy in ["k8s/rest", "k8s/api", "rancher/ace/api", "upstream/handle"] {
             assert!(!used.contains(acts_as_the_proxy), "{file} uses {acts_as_the_proxy}");
         }
     }

@@ -1,11 +1,11 @@
 //! The watched caches that authentication reads: tokens, the user directory and locks.
 
-mod bookkeeping;
 mod directory;
 mod locks;
 mod lookup;
 mod table;
 mod tokens;
+mod usage;
 mod watched;
 
 pub use self::{directory::DirectoryCache, locks::LockCache, tokens::TokenCache};

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::{sync::watch, time::timeout};
 
-use super::{bookkeeping::Bookkeeper, lookup::Lookups, table::CacheTable, watched::WatchedCache};
+use super::{lookup::Lookups, table::CacheTable, usage::Bookkeeper, watched::WatchedCache};
 use crate::{
     k8s::{CONFIG_MAPS, SECRETS},
     rancher::{

@@ -1,4 +1,4 @@
-//! A cache of verified tokens, so that a signature is verified once and not on every request.
+//! The result of verifying a JWT, and the cache that keeps a signature from being verified on every request.
 //!
 //! Each version of the JWT file has its own cache. The reader must check the expiry and the signing key
 //! again, because eviction only serves to free memory.
@@ -8,9 +8,50 @@ use std::{
     time::{Duration, Instant},
 };
 
+use aws_lc_rs::digest::{SHA256, digest};
 use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde_json::Value;
 
-use super::verified::{Digest, Verified};
+use super::{key::PublicKey, rules::Rules};
+use crate::identity::Claims;
+
+/// A verified JWT. It holds enough to check the token again under new rules, but not enough to present the
+/// token.
+pub struct Verified {
+    pub claims: Arc<Claims>,
+    pub expires_at: Timestamp,
+    pub digest: Digest,
+    pub issuer: String,
+    pub(super) key: Arc<PublicKey>,
+    pub(super) payload: Box<[u8]>,
+    /// The result of the most recent rules that were applied to the token.
+    pub(super) latest: Mutex<Mapped>,
+}
+
+impl Verified {
+    /// Returns the JWT's own claims, before any mapping.
+    pub fn raw_claims(&self) -> Value {
+        serde_json::from_slice(&self.payload).unwrap_or_default()
+    }
+}
+
+/// Mapped claims, and the rules that produced them.
+#[derive(Clone)]
+pub(super) struct Mapped {
+    pub rules: Arc<Rules>,
+    pub claims: Arc<Claims>,
+}
+
+/// A token's SHA-256 digest, which is stored in place of the token.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Digest([u8; 32]);
+
+impl Digest {
+    pub fn of(token: &str) -> Self {
+        Self(digest(&SHA256, token.as_bytes()).as_ref().try_into().expect("SHA-256 gives 32 bytes"))
+    }
+}
 
 const MAX_BYTES: u64 = 32 << 20;
 const LONGEST_STAY: Duration = Duration::from_hours(1);

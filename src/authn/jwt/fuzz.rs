@@ -3,20 +3,20 @@
 use base64::Engine;
 
 use super::{
-    naming,
     payload::Payload,
+    token,
     token::{BASE64, SignedToken},
 };
 
 pub fn read(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
-    naming::issuers(&text);
+    token::issuers(&text);
     let _ = SignedToken::parse(&text);
 
-    let named = naming::issuers(&format!("e30.{}.c2ln", BASE64.encode(input)));
+    let named = token::issuers(&format!("e30.{}.c2ln", BASE64.encode(input)));
     let Ok(payload) = Payload::parse(input) else { return };
     if let Some(issuer) = payload.get("iss").and_then(|issuer| issuer.as_str()) {
         // Otherwise a token of a configured issuer could be passed through.
-        assert!(named.iter().any(|name| name == naming::canonical(issuer)), "the issuer was not named");
+        assert!(named.iter().any(|name| name == token::canonical(issuer)), "the issuer was not named");
     }
 }

@@ -12,17 +12,17 @@ use serde_json::Value;
 use tokio::sync::watch;
 
 use super::{
-    cache::VerifiedCache,
+    cache::{Digest, Mapped, Verified, VerifiedCache},
     cel,
     discovery::DiscoveryError,
     error::invalid,
-    file::{self, FieldError, IssuersError, JwtAuthenticator},
-    keyring::Keyring,
-    naming,
+    file,
+    file::{FieldError, IssuersError, JwtAuthenticator},
+    key_set::Keyring,
     payload::Payload,
     rules::Rules,
+    token,
     token::SignedToken,
-    verified::{Digest, Mapped, Verified},
 };
 use crate::{
     config::{Authentication, RancherIssuer},
@@ -204,7 +204,7 @@ impl Issuers {
         {
             return Some(Ok(verified));
         }
-        let issuer = naming::issuers(token).iter().find_map(|url| self.by_url.get(url))?;
+        let issuer = token::issuers(token).iter().find_map(|url| self.by_url.get(url))?;
         Some(Box::pin(self.verify_anew(issuer, token, digest, now)).await)
     }
 

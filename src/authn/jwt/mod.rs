@@ -14,16 +14,14 @@ mod file;
 pub mod fuzz;
 mod issuers;
 mod key;
-mod keyring;
+mod key_set;
 mod mapping;
-mod naming;
 mod payload;
 mod rules;
 mod token;
-mod verified;
 
 pub use self::{
+    cache::{Digest, Verified},
     discovery::DiscoveryError,
     issuers::Issuers,
-    verified::{Digest, Verified},
 };

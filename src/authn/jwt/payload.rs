@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{
     error::{ClaimsError, invalid},
     file::IssuerSpec,
-    naming,
+    token,
 };
 use crate::refusal::{Reason, Refusal};
 
@@ -50,7 +50,7 @@ impl Payload {
     }
 
     fn spellings(&self, name: &str) -> impl Iterator<Item = &Value> {
-        entries(&self.0).filter(move |(key, _)| naming::is_spelling_of(name, key)).map(|(_, value)| value)
+        entries(&self.0).filter(move |(key, _)| token::is_spelling_of(name, key)).map(|(_, value)| value)
     }
 
     fn standard(&self, name: &str) -> &Value {
@@ -72,7 +72,7 @@ impl Payload {
 
     /// Checks the token's issuer and audience.
     pub fn check_parties(&self, issuer: &IssuerSpec) -> Result<(), Refusal> {
-        if self.standard("iss").as_str().map(naming::canonical) != Some(&issuer.url) {
+        if self.standard("iss").as_str().map(token::canonical) != Some(&issuer.url) {
             return Err(invalid(format!("its issuer is not plainly {}", issuer.url)));
         }
         let audiences = as_texts(self.standard("aud")).unwrap_or_default();

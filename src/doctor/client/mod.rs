@@ -4,7 +4,6 @@ mod certificate;
 mod connection;
 mod contexts;
 mod login;
-mod plan;
 mod target;
 
-pub use self::plan::ClientTrial;
+pub use self::contexts::ClientTrial;

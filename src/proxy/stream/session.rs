@@ -10,7 +10,7 @@ use crate::{
     audit::AuditTrail,
     authn::Caller,
     budget::{Account, Charge, costs},
-    proxy::exchange::Exchange,
+    proxy::state::Exchange,
     recording::{Prepared, Recording},
     refusal::Refusal,
     remote_command::{Decoder, Piece},

@@ -2,7 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{debounce::DEBOUNCE_NAME, judge::Entry, secret::TokenSecret, token::Token, user::User};
+use super::{
+    debounce::DEBOUNCE_NAME,
+    token::{Token, TokenSecret},
+    user::User,
+    validation::Entry,
+};
 use crate::{
     config::Namespace,
     k8s::{Api, ApiError, CONFIG_MAPS, Client, Object, Records, Resource, SECRETS},

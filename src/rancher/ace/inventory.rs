@@ -6,10 +6,9 @@ use jiff::Timestamp;
 
 use super::{
     api::{AceApi, TOKENS, USER_ATTRIBUTES, UnreadableResource},
-    judge::Entry,
-    secret::TokenSecret,
-    token::{DESCRIPTION, Token},
+    token::{DESCRIPTION, Token, TokenSecret},
     user::User,
+    validation::Entry,
 };
 use crate::{
     k8s::{Api, Object, Records},

@@ -8,19 +8,17 @@ mod api;
 pub mod crds;
 mod debounce;
 mod inventory;
-mod judge;
-mod people;
-mod secret;
 mod token;
 mod user;
+mod user_names;
+mod validation;
 
 pub use self::{
     api::{AceApi, TOKENS, USER_ATTRIBUTES, UnreadableResource},
     debounce::{DEBOUNCE_NAME, Debounce},
     inventory::{Inventory, Stored},
-    judge::{Entry, Fault},
-    people::{Ambiguous, People, UserRecords},
-    secret::TokenSecret,
-    token::{DESCRIPTION, Token},
+    token::{DESCRIPTION, Token, TokenSecret},
     user::{Extras, Profile, User, UserFields},
+    user_names::{Ambiguous, People, UserRecords},
+    validation::{Entry, Fault},
 };

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use crate::{
     identity::{Claims, IdentityError},
-    rancher::describe::describe_user,
+    rancher::messages::describe_user,
     refusal::{Reason, Refusal},
 };
 

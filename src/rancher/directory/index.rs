@@ -12,13 +12,13 @@ use serde_json::Value;
 use super::{
     access::{Access, AccessMode},
     denial::Denial,
-    person::Person,
     principal::{LOCAL_PROVIDER, provider_of_group, provider_of_user},
+    user::Person,
 };
 use crate::{
     identity::{Claims, ExtraKey, Name},
     k8s::Records,
-    rancher::describe::describe_user,
+    rancher::messages::describe_user,
 };
 
 /// An issuer's statement about a person who is signing in.

@@ -9,16 +9,16 @@ mod access;
 mod denial;
 mod index;
 mod login;
-mod person;
 mod principal;
 #[cfg(test)]
 mod tests;
+mod user;
 
 pub use self::{
     access::{ACCESS, ACCESS_NAME, Access, AccessMode, ProviderAccess},
     denial::Denial,
     index::{Assertion, Directory, GroupSource},
     login::{LoginSettings, ProviderLogin, subject_claim},
-    person::{PEOPLE, Person},
     principal::{LOCAL_PROVIDER, is_system_principal, provider_of_group, provider_of_user},
+    user::{PEOPLE, Person},
 };

@@ -8,8 +8,8 @@ use parking_lot::RwLock;
 use tokio::time::timeout;
 
 use super::{
-    inbox::Inbox,
     rancher::RancherFeed,
+    router::Inbox,
     watcher::{Followed, Turn, Watcher, keep},
 };
 use crate::{

@@ -6,8 +6,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
 use super::{
-    inbox::Inbox,
-    news::{Inboxes, News},
+    router::{Inbox, Inboxes, News},
     watcher::{Followed, Turn, Watcher, keep},
 };
 use crate::{

@@ -9,7 +9,7 @@ use tokio::{
 };
 use tracing::{debug, info, warn};
 
-use super::{installation::Installation, route::Route, withdraw::Withdrawal};
+use super::{cleanup::Withdrawal, installation::Installation, route::Route};
 use crate::{
     k8s::backoff,
     rancher::ClusterId,

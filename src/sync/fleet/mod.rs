@@ -4,20 +4,18 @@
 //! cluster and then either mirrors or [`withdraw`]s.
 
 mod address;
+mod cleanup;
 mod controller;
 mod credential;
 mod installation;
 mod member;
 mod once;
 mod route;
-mod survey;
-mod withdraw;
 
 pub use self::{
     address::GivenAddress,
     controller::FleetController,
     installation::{FleetOptions, Installation},
-    once::pass_over_fleet,
+    once::{ClusterSurvey, pass_over_fleet, survey_fleet},
     route::RouteOptions,
-    survey::{ClusterSurvey, survey_fleet},
 };

@@ -3,8 +3,8 @@
 use super::{
     access::AccessFacts,
     debounce::DebounceFacts,
+    directory_user::PersonFacts,
     outcome::{Notes, Plan},
-    person::PersonFacts,
     token::TokenFacts,
     user::UserFacts,
 };

@@ -3,16 +3,16 @@
 mod access;
 mod account;
 mod debounce;
+mod directory_user;
 mod facts;
 mod outcome;
-mod person;
 #[cfg(test)]
 mod tests;
 mod token;
 mod user;
 
 pub use self::{
+    directory_user::PersonFacts,
     facts::Facts,
     outcome::{Notes, Plan},
-    person::PersonFacts,
 };

@@ -13,7 +13,7 @@ use crate::{
     k8s::{Object, Records},
     rancher::{Hash, MANAGED_BY, SERVER_VERSION, SYNC, TOKEN_CREATE, ace::TokenSecret},
     sync::{
-        evidence::Evidence,
+        cluster_match::Evidence,
         record::Record,
         skip::Skip,
         step::Step,

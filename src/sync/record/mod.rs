@@ -1,10 +1,10 @@
 //! The type of record that is cached for each collection.
 
-mod copies;
+mod downstream;
 mod kind;
-mod originals;
+mod rancher;
 
 pub use self::{
     kind::{ANYWHERE, Heading, Record},
-    originals::{ClusterBinding, ExtToken, GlobalBinding, MaxAge, ProjectBinding, Selected},
+    rancher::{ClusterBinding, ExtToken, GlobalBinding, MaxAge, ProjectBinding, Selected},
 };

@@ -8,8 +8,8 @@ use super::{downstream::Downstream, rancher::RancherView};
 use crate::{
     rancher::{ClusterId, RancherToken, is_group},
     sync::{
+        cluster_match::{MAX_WITNESSES, Verdict, Witness},
         copy::{Owner, TokenCopy},
-        evidence::{MAX_WITNESSES, Verdict, Witness},
         key::Key,
         record::ExtToken,
     },

@@ -11,10 +11,10 @@ use crate::{
         directory::{Access, Person},
     },
     sync::{
+        cluster_match::Evidence,
         collection::Collection,
         copy::{DirectoryCopy, Owner, SecretCopy, SettingCopy, TokenCopy, UserCopy},
         error::SyncError,
-        evidence::Evidence,
         reader::Reader,
         step::Step,
     },

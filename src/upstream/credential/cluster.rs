@@ -16,7 +16,7 @@ use crate::{
     kubeconfig::{ExecError, Kubeconfig, KubeconfigError, Plugin, Restrictions, UserCredential},
     net::{Dialer, Endpoint},
     tls::pem::earliest_expiry,
-    upstream::session::Session,
+    upstream::active_credential::Session,
     util::files::Files,
 };
 

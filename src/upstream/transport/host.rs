@@ -1,7 +1,12 @@
 //! Adapting a request's path and `Host`, and a response's redirect, to the apiserver's address.
 
-use http::{HeaderMap, HeaderValue, header, uri::Authority};
+use http::{
+    HeaderMap, HeaderValue, header,
+    uri::{Authority, PathAndQuery},
+};
+use percent_encoding::percent_decode_str;
 
+use super::error::SendError;
 use crate::net::Endpoint;
 
 /// Returns the `Host` to send, which is the caller's if the endpoint is a plain apiserver. A server with a
@@ -20,6 +25,17 @@ pub(super) fn keep_redirect_here(endpoint: &Endpoint, callers: &Authority, heade
     if let Some(Ok(here)) = path.map(|path| format!("https://{callers}/{path}").try_into()) {
         headers.insert(header::LOCATION, here);
     }
+}
+
+pub(super) fn under_prefix(prefix: &str, path: &PathAndQuery) -> Result<PathAndQuery, SendError> {
+    if prefix.is_empty() {
+        return Ok(path.clone());
+    }
+    // Behind Rancher, `..` would lead to the prefix of another cluster.
+    if percent_decode_str(path.path()).decode_utf8_lossy().split('/').any(|segment| segment == "..") {
+        return Err(SendError::Path);
+    }
+    format!("{prefix}{path}").try_into().map_err(|_| SendError::Path)
 }
 
 #[cfg(test)]
@@ -51,5 +67,12 @@ mod tests {
                 assert_eq!(headers[header::LOCATION], expected);
             }
         }
+    }
+
+    #[test]
+    fn a_path_cannot_climb_out_of_the_servers_prefix() {
+        let joined = |path| under_prefix("/k8s/clusters/a", &PathAndQuery::from_static(path)).ok();
+        assert_eq!(joined("/api?x=../y").unwrap(), "/k8s/clusters/a/api?x=../y");
+        assert_eq!([joined("/../b/api"), joined("/%2e%2E/b"), joined("/x/..%2f..%2fb")], [None, None, None]);
     }
 }

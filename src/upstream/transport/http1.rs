@@ -15,7 +15,7 @@ use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::{body::OutboundBody, error::SendError, vetting::Vetting};
+use super::{body::OutboundBody, error::SendError, probe::Vetting};
 use crate::{budget::costs, net::Dialer};
 
 /// The memory that idle connections may hold. This allows about 150 connections, or fewer if they have

@@ -6,17 +6,15 @@ mod error;
 mod host;
 mod http1;
 mod http2;
-mod inbox;
 mod pool;
-mod prefix;
+mod probe;
 mod reply;
-mod vetting;
 
 pub use self::{
     body::{OutboundBody, PolledFrame},
     credentials::Credentials,
     error::SendError,
     pool::{Lane, Outbound, Pool},
+    probe::{WHOAMI_PATH, whoami_question},
     reply::ReplyBody,
-    vetting::{WHOAMI_PATH, whoami_question},
 };

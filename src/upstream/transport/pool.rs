@@ -19,12 +19,11 @@ use super::{
     credentials::Credentials,
     error::SendError,
     host,
+    host::under_prefix,
     http1::{Buffers, Http1},
-    http2::Http2,
-    inbox::Inbox,
-    prefix::under_prefix,
+    http2::{Http2, Inbox},
+    probe::{Vetting, WHOAMI_PATH, whoami_question},
     reply::{ReplyBody, ReplySource},
-    vetting::{Vetting, WHOAMI_PATH, whoami_question},
 };
 use crate::{
     budget::{Charge, costs},

@@ -10,7 +10,11 @@ use http_body::{Body, Frame, SizeHint};
 use http_body_util::Full;
 use tower::BoxError;
 
-use super::{body::PolledFrame, http1::Http1Body, http2::Http2Body, inbox::Inbox};
+use super::{
+    body::PolledFrame,
+    http1::Http1Body,
+    http2::{Http2Body, Inbox},
+};
 use crate::budget::costs;
 
 /// The body of a response from the apiserver. The body keeps its stream or connection until it is dropped.

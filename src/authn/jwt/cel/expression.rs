@@ -8,11 +8,11 @@ use cel::{
 };
 
 use super::{
-    budget,
-    check::{self, Usage},
+    check,
+    check::Usage,
     error::{CompileError, EvaluationError, EvaluationProblem, MAX_NESTING, MAX_SOURCE_BYTES},
     input::{Input, Variable},
-    library, rewrite,
+    library, rewrite, sandbox,
     sandbox::is_isolated,
 };
 use crate::util::text::clipped;
@@ -81,7 +81,7 @@ impl Expression {
 
     pub(super) fn evaluate(&self, input: &Input) -> Result<Value, EvaluationError> {
         debug_assert!(is_isolated());
-        match budget::within(|| input.context().resolve(&self.tree)) {
+        match sandbox::within(|| input.context().resolve(&self.tree)) {
             Some(result) => result.map_err(|error| self.error(EvaluationProblem::Failed(describe(&error)))),
             None => Err(self.error(EvaluationProblem::TooCostly)),
         }
@@ -107,7 +107,7 @@ fn ends_in_a_split(node: &IdedExpr, input: &Input) -> bool {
         ("dyn", [inner]) => ends_in_a_split(inner, input),
         (operators::CONDITIONAL, [condition, then, otherwise]) => {
             let holds =
-                matches!(budget::within(|| input.context().resolve(condition)), Some(Ok(Value::Bool(true))));
+                matches!(sandbox::within(|| input.context().resolve(condition)), Some(Ok(Value::Bool(true))));
             ends_in_a_split(if holds { then } else { otherwise }, input)
         }
         _ => false,

@@ -7,7 +7,7 @@ use std::{cmp::Ordering, sync::Arc};
 
 use cel::{Value, objects::OptionalValue};
 
-use super::{budget, pattern};
+use super::{pattern, sandbox};
 
 pub fn matches(args: &[Value]) -> Option<Value> {
     let [Value::String(text), Value::String(regex)] = args else { return None };
@@ -170,7 +170,7 @@ pub fn sum(args: &[Value]) -> Option<Value> {
 
 fn sets(args: &[Value], test: fn(&[Value], &[Value]) -> bool) -> Option<Value> {
     let [Value::List(left), Value::List(right)] = args else { return None };
-    budget::spend(left.len().saturating_mul(right.len())).ok()?;
+    sandbox::spend(left.len().saturating_mul(right.len())).ok()?;
     Some(Value::Bool(test(left, right)))
 }
 

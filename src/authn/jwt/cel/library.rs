@@ -14,7 +14,7 @@ use cel::{
     extensions,
 };
 
-use super::{budget, functions};
+use super::{functions, sandbox};
 
 /// Function names, with the numbers of arguments that each accepts, not counting a receiver.
 type Signatures = &'static [(&'static str, &'static [usize])];
@@ -67,9 +67,9 @@ const NO_MAP: &str = "kube-apiserver too refuses `in` and size() on claims itsel
 /// The functions that `rewrite` wraps around one operand.
 const WRAPPERS: [(&str, Function); 7] = [
     (WHOLE_CLAIMS, |_| Err(ExecutionError::function_error(WHOLE_CLAIMS, NO_MAP))),
-    ("@visited", |args| guard(args, |value| budget::spend(size(value)))),
-    ("@searched", |args| guard(args, |value| budget::spend(if is_list(value) { size(value) } else { 1 }))),
-    ("@paired", |args| guard(args, |value| budget::spend(size(value).saturating_mul(size(value))))),
+    ("@visited", |args| guard(args, |value| sandbox::spend(size(value)))),
+    ("@searched", |args| guard(args, |value| sandbox::spend(if is_list(value) { size(value) } else { 1 }))),
+    ("@paired", |args| guard(args, |value| sandbox::spend(size(value).saturating_mul(size(value))))),
     ("@list", |args| guard(args, |value| expect(is_list(value), value, "list"))),
     ("@inUtc", |args| plain("getter", args, functions::in_utc)),
     ("@doubleAsInGo", double_as_in_go),
@@ -139,7 +139,7 @@ fn plain<'b, 'v>(
     args: Vec<CowVal<'b, 'v>>,
     function: fn(&[Value]) -> Option<Value>,
 ) -> Outcome<'b, 'v> {
-    budget::spend(args.iter().map(|arg| if is_list(arg.as_ref()) { size(arg.as_ref()) } else { 1 }).sum())?;
+    sandbox::spend(args.iter().map(|arg| if is_list(arg.as_ref()) { size(arg.as_ref()) } else { 1 }).sum())?;
     let values = args.iter().map(|arg| Value::try_from(arg.as_ref())).collect::<Result<Vec<_>, _>>()?;
     let result = function(&values).ok_or_else(|| ExecutionError::function_error(name, "bad arguments"))?;
     Ok(CowVal::Owned(Box::<dyn Val>::try_from(result)?))

@@ -4,7 +4,6 @@
 //! differs from cel-go in edge cases. `check` therefore rejects unsupported expressions, `rewrite` works
 //! around the differences, and `library` lists every function, including those that Kubernetes adds.
 
-mod budget;
 mod check;
 mod error;
 mod expression;

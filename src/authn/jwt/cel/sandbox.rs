@@ -1,10 +1,13 @@
-//! The threads on which CEL is compiled and evaluated.
+//! The threads on which CEL is compiled and evaluated, and the cost limit of one evaluation.
 //!
 //! Both steps recurse with stack frames of unknown size, and an evaluation can take a large part of a second,
 //! so neither may run on a worker thread.
+//!
+//! The count is thread-local because the `cel` crate's functions are plain `fn`s without state.
 
-use std::sync::LazyLock;
+use std::{cell::Cell, sync::LazyLock};
 
+use cel::ExecutionError;
 use tokio::runtime::{Builder, Runtime};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -34,4 +37,26 @@ pub async fn isolated<T: Send + 'static>(
 
 pub(super) fn is_isolated() -> bool {
     std::thread::current().name() == Some(THREAD_NAME)
+}
+
+/// The maximum number of items in one evaluation. Kubernetes has the same limit, and charges at least as much
+/// for an item.
+const LIMIT: usize = 1_000_000;
+
+thread_local! {
+    /// The remaining cost, or `None` once the limit has been exceeded.
+    static LEFT: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+/// Runs `work` with a new cost limit. Returns `None` if `work` exceeded the limit, even if an operator such
+/// as `||` then ignored the error.
+pub fn within<T>(work: impl FnOnce() -> T) -> Option<T> {
+    LEFT.set(Some(LIMIT));
+    let result = work();
+    LEFT.take().map(|_| result)
+}
+
+pub fn spend(items: usize) -> Result<(), ExecutionError> {
+    LEFT.set(LEFT.get().and_then(|left| left.checked_sub(items)));
+    LEFT.get().map(drop).ok_or_else(|| ExecutionError::function_error("budget", "overdrawn"))
 }

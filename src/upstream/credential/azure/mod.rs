@@ -2,16 +2,15 @@
 //!
 //! Each token takes one HTTP request. The credential manager does the caching, early renewal and retries.
 
-mod answer;
-mod error;
+mod response;
 
 use std::path::PathBuf;
 
 use jiff::Timestamp;
 use reqwest::{Client, RequestBuilder, Url};
 
-pub use self::error::AzureError;
-use self::{answer::AzureToken, error::Problem};
+pub use self::response::AzureError;
+use self::response::{AzureToken, Problem};
 use crate::{
     config::{self, AzureIdentity},
     net::fetch,
@@ -66,7 +65,7 @@ impl Azure {
         let asked_at = Timestamp::now();
         let answer = fetch::send(request).await;
         let answer = answer.map_err(|error| Problem::Unreachable(origin(&self.url), error))?;
-        answer::read(&answer, asked_at, assertion.as_deref())
+        response::read(&answer, asked_at, assertion.as_deref())
     }
 
     /// Returns the token request, and the secret that the request contains, if any.

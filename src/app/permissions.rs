@@ -1,0 +1,209 @@
+//! The RBAC permissions that `serve` needs, and checking periodically that its credential has them.
+//!
+//! A standby proxy has no traffic, so a lost permission would otherwise go unnoticed until an outage.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::{sync::watch, time::timeout};
+use tracing::{debug, error, info};
+
+use crate::{
+    authn::jwt::Issuers,
+    config::Config,
+    identity::service_account,
+    k8s::{ApiError, CONFIG_MAPS, Client, Resource, Reviewer, SECRETS},
+    locks::LOCKS,
+    rancher::{
+        ace::{DEBOUNCE_NAME, TOKENS, USER_ATTRIBUTES},
+        directory::{ACCESS, PEOPLE},
+    },
+    request::REQUEST_HEADER_SETTINGS,
+    sessions::SESSIONS,
+    telemetry::Scrape,
+};
+
+const AUTHENTICATION: &str = "authentication.k8s.io";
+const REVIEWS_IN_FLIGHT: usize = 4;
+
+/// The feature that stops working without a permission.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Loss {
+    Cache,
+    Forwarding,
+    Locks,
+    SignIn,
+    Verification,
+    As,
+    Bookkeeping,
+    Sessions,
+    Crds,
+    Headers,
+}
+
+impl Loss {
+    /// Returns whether callers are refused without the permission.
+    pub fn is_fatal(self, config: &Config) -> bool {
+        matches!(self, Self::Cache | Self::Forwarding | Self::SignIn)
+            || self == Self::Locks && config.locks.is_required()
+    }
+}
+
+/// One permission that the proxy's credential needs.
+#[derive(Clone, PartialEq)]
+pub struct Right {
+    pub loss: Loss,
+    /// The `resourceAttributes` of the access review.
+    attributes: Value,
+    pub description: String,
+}
+
+/// Returns those of `rights` that the client's credential lacks.
+pub async fn missing_rights(client: &Client, rights: Vec<Right>) -> Result<Vec<Right>, ApiError> {
+    let reviewer = &Reviewer::new(client.clone());
+    let reviews = stream::iter(rights).map(|right| async move {
+        let is_allowed = reviewer.allows_self(&right.attributes).await?;
+        Ok::<_, ApiError>((!is_allowed).then_some(right))
+    });
+    let verdicts: Vec<_> = reviews.buffered(REVIEWS_IN_FLIGHT).try_collect().await?;
+    Ok(verdicts.into_iter().flatten().collect())
+}
+
+impl Right {
+    fn namespaced(loss: Loss, verb: &str, resource: Resource, namespace: &str, name: Option<&str>) -> Self {
+        let Resource { group, plural, .. } = resource;
+        let named = name.map(|name| format!("/{name}")).unwrap_or_default();
+        Self {
+            loss,
+            attributes: json!({"verb": verb, "group": group, "resource": plural, "namespace": namespace, "name": name}),
+            description: format!("{verb} {plural}{named} in {namespace}"),
+        }
+    }
+
+    fn global(loss: Loss, verb: &str, group: &str, path: &str) -> Self {
+        let (resource, subresource) = path.split_once('/').unwrap_or((path, ""));
+        let attributes =
+            json!({"verb": verb, "group": group, "resource": resource, "subresource": subresource});
+        Self { loss, attributes, description: format!("{verb} {path}") }
+    }
+}
+
+/// Returns every permission that `serve` uses under `config` with these `issuers`.
+pub fn rights(config: &Config, issuers: &Issuers) -> Vec<Right> {
+    let namespaced =
+        |loss, verb, resource, name| Right::namespaced(loss, verb, resource, config.namespace.as_str(), name);
+    let mut rights = Vec::new();
+    for resource in [TOKENS, USER_ATTRIBUTES, SECRETS] {
+        rights.extend(["get", "list", "watch"].map(|verb| namespaced(Loss::Cache, verb, resource, None)));
+    }
+    rights.extend(
+        ["list", "watch"].map(|verb| namespaced(Loss::Bookkeeping, verb, CONFIG_MAPS, Some(DEBOUNCE_NAME))),
+    );
+    rights.extend(
+        [TOKENS, USER_ATTRIBUTES].map(|resource| namespaced(Loss::Bookkeeping, "patch", resource, None)),
+    );
+    rights.extend(["list", "watch"].map(|verb| namespaced(Loss::Locks, verb, LOCKS, None)));
+    rights.extend(
+        ["list", "watch", "create", "patch", "delete"]
+            .map(|verb| namespaced(Loss::Sessions, verb, SESSIONS, None)),
+    );
+    if !config.authentication.rancher_issuers.is_empty() {
+        for resource in [PEOPLE, ACCESS] {
+            rights.extend(["list", "watch"].map(|verb| namespaced(Loss::SignIn, verb, resource, None)));
+            rights.push(namespaced(Loss::Verification, "get", resource, None));
+        }
+    }
+    rights.push(Right::global(Loss::Crds, "create", "apiextensions.k8s.io", "customresourcedefinitions"));
+    if config.upstream.front_proxy.is_some() {
+        let (namespace, name) = REQUEST_HEADER_SETTINGS;
+        rights.push(Right::namespaced(Loss::Headers, "get", CONFIG_MAPS, namespace, Some(name)));
+    } else {
+        rights.extend(impersonation_rights(config, issuers));
+    }
+    rights
+}
+
+fn impersonation_rights(config: &Config, issuers: &Issuers) -> Vec<Right> {
+    let impersonate = |loss, group, path: &str| Right::global(loss, "impersonate", group, path);
+    let extra = |loss, key: &str| impersonate(loss, AUTHENTICATION, &format!("userextras/{key}"));
+    let needed_if = |needed| if needed { Loss::Forwarding } else { Loss::As };
+    let has_credential_ids = config.authentication.client_certificates || !issuers.is_empty();
+    let admits_accounts =
+        config.authentication.allow_reserved.iter().any(|name| service_account(name).is_some());
+
+    let mut rights =
+        Vec::from(["users", "groups"].map(|resource| impersonate(Loss::Forwarding, "", resource)));
+    rights.extend(["principalid", "username", "requesttokenid"].map(|key| extra(Loss::Forwarding, key)));
+    rights.extend(issuers.mapped_extras().iter().map(|key| extra(Loss::Forwarding, key)));
+    rights.extend([
+        impersonate(needed_if(issuers.maps_uids()), AUTHENTICATION, "uids"),
+        extra(needed_if(has_credential_ids), "authentication.kubernetes.io/credential-id"),
+        extra(Loss::As, "impersonator"),
+        impersonate(needed_if(admits_accounts), "", "serviceaccounts"),
+        Right::global(Loss::As, "create", "authorization.k8s.io", "subjectaccessreviews"),
+    ]);
+    rights
+}
+
+const INTERVAL: Duration = Duration::from_secs(30);
+/// The interval while a permission is missing or a check gets no answer.
+const SHORT_INTERVAL: Duration = Duration::from_secs(5);
+
+pub(super) struct RightsMonitor {
+    needed: watch::Sender<Vec<Right>>,
+    /// The permissions that were missing at the last successful check.
+    missing: Mutex<Vec<Right>>,
+}
+
+impl RightsMonitor {
+    pub fn start(client: Client) -> Arc<Self> {
+        let monitor = Arc::new(Self { needed: watch::Sender::default(), missing: Mutex::default() });
+        tokio::spawn(monitor.clone().run(client));
+        monitor
+    }
+
+    /// Sets the permissions to check to those that `config` and `issuers` need.
+    pub fn configure(&self, config: &Config, issuers: &Issuers) {
+        self.needed.send_replace(
+            rights(config, issuers).into_iter().filter(|right| right.loss.is_fatal(config)).collect(),
+        );
+    }
+
+    pub fn export(&self, scrape: &mut Scrape) {
+        let help = "Rights that the proxy needs to serve callers, and that its credential lacks";
+        scrape.gauge("upstream_rights_missing", help, self.missing.lock().len() as i64);
+    }
+
+    async fn run(self: Arc<Self>, client: Client) {
+        let mut needed = self.needed.subscribe();
+        loop {
+            let rights = needed.borrow_and_update().clone();
+            let checked = missing_rights(&client, rights).await;
+            let pause = if checked.as_ref().is_ok_and(Vec::is_empty) { INTERVAL } else { SHORT_INTERVAL };
+            match checked {
+                Ok(missing) => self.record(missing),
+                Err(error) => debug!(%error, "cannot ask what the proxy's credential may do"),
+            }
+            let _ = timeout(pause, needed.changed()).await;
+        }
+    }
+
+    fn record(&self, missing: Vec<Right>) {
+        let mut recorded = self.missing.lock();
+        if *recorded == missing {
+            return;
+        }
+        if missing.is_empty() {
+            info!("the proxy's credential has the rights that it needs again");
+        } else {
+            let rights: Vec<_> = missing.iter().map(|right| right.description.as_str()).collect();
+            error!(
+                rights = rights.join(", "),
+                "the proxy's credential lacks rights that it needs; grant them in RBAC"
+            );
+        }
+        *recorded = missing;
+    }
+}

@@ -1,0 +1,178 @@
+//! Choosing and running the checks that the given inputs allow.
+
+use std::{path::PathBuf, time::Duration};
+
+use super::{
+    authentication, client, cluster,
+    finding::{Finding, Outcome},
+    identity_mode,
+    locks::ClusterLocks,
+    management, permissions, principal, rancher_login, records, settings, sign_in,
+    sign_in::{Applicant, Identified},
+    token,
+    token::PastedToken,
+};
+use crate::{
+    authn::jwt::Issuers,
+    config::{Config, Overrides},
+    rancher::ace::AceApi,
+    sync::Clusters,
+    upstream::credential::ClusterSource,
+    util::files::Files,
+};
+
+/// The time limit for one group of checks, for a server that keeps answering but never finishes.
+const PART_TIMEOUT: Duration = Duration::from_mins(2);
+
+/// The inputs that `doctor` was given.
+pub struct Case {
+    pub config_file: Option<PathBuf>,
+    pub overrides: Overrides,
+    pub token: Option<PastedToken>,
+    pub applicant: Option<Applicant>,
+    pub client_kubeconfig: Option<PathBuf>,
+    pub client_context: Option<String>,
+    pub management: Option<ClusterSource>,
+    pub cluster_id: Option<String>,
+}
+
+impl Case {
+    /// Returns whether the cluster itself is checked. A user with only their own kubeconfig has no other
+    /// access, and `KUBECONFIG` may name a different cluster.
+    fn involves_cluster(&self, config: &Config) -> bool {
+        self.client_kubeconfig.is_none()
+            || self.config_file.is_some()
+            || self.token.is_some()
+            || self.applicant.is_some()
+            || self.management.is_some()
+            || config.upstream != Default::default()
+    }
+}
+
+pub async fn diagnose(case: Case) -> Vec<Finding> {
+    let client = case
+        .client_kubeconfig
+        .as_deref()
+        .map(|file| client::ClientTrial::read(file, case.client_context.as_deref()));
+    let token = case.token.clone().or_else(|| client.as_ref()?.token());
+    let user_side = async {
+        match client {
+            Some(plan) => plan.carry_out().await,
+            None => Vec::new(),
+        }
+    };
+    let (proxy_side, user_side) = tokio::join!(examine_proxy_side(&case, token.as_ref()), user_side);
+    [proxy_side, user_side].concat()
+}
+
+async fn examine_proxy_side(case: &Case, token: Option<&PastedToken>) -> Vec<Finding> {
+    let (config, document) =
+        match Config::load(case.config_file.as_deref(), &case.overrides, &mut Files::default()) {
+            Ok(loaded) => loaded,
+            Err(error) => {
+                return vec![Finding::fail(
+                    "config.file",
+                    error.to_string(),
+                    "correct that, and run doctor again",
+                )];
+            }
+        };
+    if !case.involves_cluster(&config) {
+        return Vec::new();
+    }
+    let issuers = authentication::load_issuers(&config, &document).await;
+    let loaded = issuers.as_ref().ok();
+    let mut of_applicant = Vec::new();
+    let applicant = match &case.applicant {
+        Some(applicant) => sign_in::identify(applicant, &config, loaded, &mut of_applicant).await,
+        None => None,
+    };
+    let (settings, of_issuers, cluster) = tokio::join!(
+        settings::examine(case.config_file.as_deref(), &config, &document),
+        bounded("authentication", authentication::examine(&config, &issuers)),
+        examine_cluster(case, &config, loaded, token, applicant.as_ref())
+    );
+    [settings, of_issuers, of_applicant, cluster].concat()
+}
+
+async fn examine_cluster(
+    case: &Case,
+    config: &Config,
+    issuers: Option<&Issuers>,
+    token: Option<&PastedToken>,
+    applicant: Option<&Identified>,
+) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    let Some(ace) =
+        cluster::reach(&ClusterSource::from_config(config), &config.namespace, &mut findings).await
+    else {
+        return findings;
+    };
+    let allow_reserved = &config.authentication.allow_reserved;
+    let stored = async {
+        let crds = cluster::crds(&ace).await;
+        if crds.iter().any(|finding| finding.status == Outcome::Fail) {
+            return crds;
+        }
+        let (locks, lock_findings) = ClusterLocks::examine(&ace).await;
+        let one = async {
+            match token {
+                Some(token) => token::examine(&ace, token, &locks, allow_reserved).await,
+                None => Vec::new(),
+            }
+        };
+        let (all, one, sign_in) = tokio::join!(
+            bounded("records", records::examine(&ace, &locks, allow_reserved)),
+            one,
+            bounded("sign-in", sign_in::examine(&ace, config, issuers, applicant, &locks))
+        );
+        [crds, lock_findings, all, one, sign_in].concat()
+    };
+    let (rights, naming, stored, mirror) = tokio::join!(
+        permissions::examine(&ace, config, issuers),
+        bounded("cluster.cost", identity_mode::examine(&ace, config)),
+        stored,
+        examine_mirror(case, config, &ace, token, applicant.and_then(Identified::principal))
+    );
+    [findings, rights, naming, stored, mirror].concat()
+}
+
+async fn examine_mirror(
+    case: &Case,
+    config: &Config,
+    downstream: &AceApi,
+    token: Option<&PastedToken>,
+    principal: Option<&str>,
+) -> Vec<Finding> {
+    let Some(source) = &case.management else { return Vec::new() };
+
+    let rancher = match cluster::reach_management(source).await {
+        Ok(rancher) => rancher,
+        Err(finding) => return vec![finding],
+    };
+    let name = token.map(|token| token.name.as_str());
+    let examined = async {
+        let id = match management::cluster_id(&rancher, downstream, case.cluster_id.as_deref()).await {
+            Ok(id) => id,
+            Err(finding) => return vec![finding],
+        };
+        let mut findings = management::examine(&rancher, downstream, id.clone(), name).await;
+        if principal.is_some() || !config.authentication.rancher_issuers.is_empty() {
+            findings.extend(rancher_login::examine_retention(&rancher).await);
+        }
+        if let Some((id, principal)) = id.zip(principal) {
+            findings.push(
+                principal::examine(&Clusters::new(rancher.clone(), downstream.clone(), id), principal).await,
+            );
+        }
+        findings
+    };
+    bounded("management", examined).await
+}
+
+async fn bounded(check: &'static str, part: impl Future<Output = Vec<Finding>>) -> Vec<Finding> {
+    tokio::time::timeout(PART_TIMEOUT, part).await.unwrap_or_else(|_| {
+        let message = format!("these checks did not finish within {PART_TIMEOUT:?}");
+        vec![Finding::fail(check, message, "look into why the server is slow, and run doctor again")]
+    })
+}
