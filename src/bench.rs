@@ -8,15 +8,16 @@ use serde_json::json;
 use tokio::sync::watch;
 
 use crate::{
-    authn::{Authenticator, LockCache, RancherTokens, SlowHashes, TokenCache},
-    config::Limits,
-    k8s::{Client, Object},
-    rancher::{
+    apiserver::{
+        client::{Client, Object},
+        upstream::Upstream,
+    },
+    common::{config::Limits, util::clock::Now},
+    dataplane::authn::{Authenticator, LockCache, RancherTokens, SlowHashes, TokenCache},
+    resources::rancher::{
         Hash,
         ace::{AceApi, Token, TokenSecret},
     },
-    upstream::Upstream,
-    util::clock::Now,
 };
 
 /// A secret of the same length as Rancher's.

@@ -6,16 +6,20 @@
 use http::{HeaderMap, HeaderValue, Method, Uri, header};
 
 use crate::{
-    authn, k8s,
-    locks::Lock,
-    rancher::{
-        Bearer, Hash,
-        ace::{Token, TokenSecret, User},
-        directory::{Access, Person},
+    apiserver::client,
+    dataplane::{
+        authn, recording,
+        server::{buffer_accounting::Framing, proxy_header::source_in},
     },
-    recording,
-    request::{RequestInfo, bearer, strip_request},
-    server::{buffer_accounting::Framing, proxy_header::source_in},
+    net::request::{RequestInfo, bearer, strip_request},
+    resources::{
+        locks::Lock,
+        rancher::{
+            Bearer, Hash,
+            ace::{Token, TokenSecret, User},
+            directory::{Access, Person},
+        },
+    },
 };
 
 /// Fuzzes header handling. Each input line is a letter that selects the header, followed by the value.
@@ -99,12 +103,12 @@ pub fn proxy_header(input: &[u8]) {
 
 /// Fuzzes the decoders. The input is used both as a page of a list and as a line of a watch.
 pub fn kubernetes_json(input: &[u8]) {
-    k8s::fuzz::read(input, Token::decode);
-    k8s::fuzz::read(input, Lock::decode);
-    k8s::fuzz::read(input, Person::decode);
-    k8s::fuzz::read(input, Access::decode);
-    k8s::fuzz::read(input, TokenSecret::decode_if_hash);
-    k8s::fuzz::read(input, |object| Some(User::decode(object)));
+    client::fuzz::read(input, Token::decode);
+    client::fuzz::read(input, Lock::decode);
+    client::fuzz::read(input, Person::decode);
+    client::fuzz::read(input, Access::decode);
+    client::fuzz::read(input, TokenSecret::decode_if_hash);
+    client::fuzz::read(input, |object| Some(User::decode(object)));
 }
 
 /// Fuzzes the decoding and recording of both directions of an exec.

@@ -3,10 +3,10 @@
 use std::io;
 
 use crate::{
-    config::ConfigError,
-    server::{BindError, StartError},
+    apiserver::upstream::credential::ClusterError,
+    common::config::ConfigError,
+    dataplane::server::{BindError, StartError},
     sync::SyncError,
-    upstream::credential::ClusterError,
 };
 
 #[derive(Debug, thiserror::Error)]

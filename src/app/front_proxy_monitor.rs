@@ -9,9 +9,11 @@ use tokio::{sync::watch, time::timeout};
 use tracing::{debug, warn};
 
 use crate::{
-    k8s::{Api, ApiError, CONFIG_MAPS, Client},
-    request::{REQUEST_HEADER_SETTINGS, TrustedHeaders},
-    upstream::{FrontProxy, Upstream},
+    apiserver::{
+        client::{Api, ApiError, CONFIG_MAPS, Client},
+        upstream::{FrontProxy, Upstream},
+    },
+    net::request::{REQUEST_HEADER_SETTINGS, TrustedHeaders},
 };
 
 const INTERVAL: Duration = Duration::from_secs(10);

@@ -11,18 +11,18 @@ use tokio::{sync::watch, time::timeout};
 use tracing::{debug, error, info};
 
 use crate::{
-    authn::jwt::Issuers,
-    config::Config,
-    identity::service_account,
-    k8s::{ApiError, CONFIG_MAPS, Client, Resource, Reviewer, SECRETS},
-    locks::LOCKS,
-    rancher::{
-        ace::{DEBOUNCE_NAME, TOKENS, USER_ATTRIBUTES},
-        directory::{ACCESS, PEOPLE},
+    apiserver::client::{ApiError, CONFIG_MAPS, Client, Resource, Reviewer, SECRETS},
+    common::{config::Config, identity::service_account, telemetry::Scrape},
+    dataplane::authn::jwt::Issuers,
+    net::request::REQUEST_HEADER_SETTINGS,
+    resources::{
+        locks::LOCKS,
+        rancher::{
+            ace::{DEBOUNCE_NAME, TOKENS, USER_ATTRIBUTES},
+            directory::{ACCESS, PEOPLE},
+        },
+        sessions::SESSIONS,
     },
-    request::REQUEST_HEADER_SETTINGS,
-    sessions::SESSIONS,
-    telemetry::Scrape,
 };
 
 const AUTHENTICATION: &str = "authentication.k8s.io";

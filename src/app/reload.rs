@@ -13,11 +13,15 @@ use super::{
     status::ConfigStatus,
 };
 use crate::{
-    config::ConfigError,
-    proxy::Proxy,
-    server::admin::{Admin, AdminSettings},
-    upstream::{FrontProxy, credential::ClusterSource},
-    util::files::{Files, POLL_INTERVAL},
+    apiserver::upstream::{FrontProxy, credential::ClusterSource},
+    common::{
+        config::ConfigError,
+        util::files::{Files, POLL_INTERVAL},
+    },
+    dataplane::{
+        proxy::Proxy,
+        server::admin::{Admin, AdminSettings},
+    },
 };
 
 const NEEDS_RESTART: &str = "changing this needs a restart";

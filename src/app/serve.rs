@@ -28,14 +28,20 @@ use super::{
     status::{ConfigStatus, authentication_problems, export_authentication, export_sources},
 };
 use crate::{
-    config::ConfigError,
-    k8s::{Client, Reviewer},
-    proxy::Proxy,
-    server::{ConnectionErrors, Listener, Server, admin::Admin},
-    sessions::Publisher,
-    telemetry::{Health, Scrape},
-    upstream::{Forwarder, Upstream},
-    util::files::Files,
+    apiserver::{
+        client::{Client, Reviewer},
+        upstream::{Forwarder, Upstream},
+    },
+    common::{
+        config::ConfigError,
+        telemetry::{Health, Scrape},
+        util::files::Files,
+    },
+    dataplane::{
+        proxy::Proxy,
+        server::{ConnectionErrors, Listener, Server, admin::Admin},
+    },
+    resources::sessions::Publisher,
 };
 
 /// How long to wait for the final frames of the ended streams to be sent.

@@ -6,18 +6,25 @@ use tokio::sync::watch;
 
 use super::settings::Settings;
 use crate::{
-    audit::Auditor,
-    authn::{
-        Authenticator, DirectoryCache, LockCache, Passthrough, RancherTokens, SignIn, SlowHashes, TokenCache,
+    apiserver::{
+        client::Client,
+        upstream::{Forwarder, FrontProxy, Upstream, credential::Cluster},
     },
-    config::{Limits, Namespace},
-    k8s::Client,
-    proxy::{RateLimit, Snapshot},
-    rancher::ace::AceApi,
-    recording::Recorder,
-    telemetry::Metrics,
-    upstream::{Forwarder, FrontProxy, Upstream, credential::Cluster},
-    util::yaml::YamlError,
+    common::{
+        config::{Limits, Namespace},
+        telemetry::Metrics,
+        util::yaml::YamlError,
+    },
+    dataplane::{
+        audit::Auditor,
+        authn::{
+            Authenticator, DirectoryCache, LockCache, Passthrough, RancherTokens, SignIn, SlowHashes,
+            TokenCache,
+        },
+        proxy::{RateLimit, Snapshot},
+        recording::Recorder,
+    },
+    resources::rancher::ace::AceApi,
 };
 
 /// The services that keep running across reloads.

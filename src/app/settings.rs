@@ -6,15 +6,16 @@ use jiff::Timestamp;
 use rustls::sign::CertifiedKey;
 
 use crate::{
-    authn::jwt::Issuers,
-    config::{AzureIdentity, Config, ConfigError, Overrides},
-    recording::Recorder,
-    tls::{ServerTls, TlsContents, TlsError, TlsLoader, pem::earliest_expiry},
-    upstream::credential::{Azure, Cluster, ClusterSource},
-    util::{
-        files::Files,
-        yaml::{Document, YamlError},
+    apiserver::upstream::credential::{Azure, Cluster, ClusterSource},
+    common::{
+        config::{AzureIdentity, Config, ConfigError, Overrides},
+        util::{
+            files::Files,
+            yaml::{Document, YamlError},
+        },
     },
+    dataplane::{authn::jwt::Issuers, recording::Recorder},
+    net::tls::{ServerTls, TlsContents, TlsError, TlsLoader, pem::earliest_expiry},
 };
 
 pub struct Inputs {

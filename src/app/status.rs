@@ -7,9 +7,9 @@ use tokio::time::Instant;
 
 use super::settings::CertificateInUse;
 use crate::{
-    authn::{Authenticator, LockCache, SignIn, TokenCache},
-    telemetry::{Counters, Metrics, Reloads, Scrape},
-    upstream::{Upstream, UpstreamStatus},
+    apiserver::upstream::{Upstream, UpstreamStatus},
+    common::telemetry::{Counters, Metrics, Reloads, Scrape},
+    dataplane::authn::{Authenticator, LockCache, SignIn, TokenCache},
 };
 
 /// The state of the config file that the metrics report.

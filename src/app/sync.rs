@@ -10,13 +10,17 @@ use super::{
     status::export_sources,
 };
 use crate::{
-    config::Namespace,
-    k8s::Client,
-    rancher::{ClusterId, ace::AceApi},
-    server::{ConnectionErrors, Listener, admin::Admin},
+    apiserver::{
+        client::Client,
+        upstream::{Upstream, credential::Cluster},
+    },
+    common::{
+        config::Namespace,
+        telemetry::{Health, Scrape},
+    },
+    dataplane::server::{ConnectionErrors, Listener, admin::Admin},
+    resources::rancher::{ClusterId, ace::AceApi},
     sync::{Clusters, Controller, FleetController, FleetOptions, Installation, MirrorOptions, Pass},
-    telemetry::{Health, Scrape},
-    upstream::{Upstream, credential::Cluster},
 };
 
 pub struct SyncOptions {

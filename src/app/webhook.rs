@@ -12,19 +12,23 @@ use super::{
     status::{authentication_problems, export_authentication, export_sources},
 };
 use crate::{
-    authn::Authenticator,
-    budget::Budget,
-    config::{Authentication, Limits, Namespace},
-    server::{
-        ConnectionErrors, Listener,
-        admin::Admin,
-        webhook::{WEBHOOK_CAPACITY, Webhook},
-    },
-    telemetry::{Health, Scrape},
-    upstream::{
+    apiserver::upstream::{
         Upstream,
         credential::{Cluster, ClusterSource},
     },
+    common::{
+        config::{Authentication, Limits, Namespace},
+        telemetry::{Health, Scrape},
+    },
+    dataplane::{
+        authn::Authenticator,
+        server::{
+            ConnectionErrors, Listener,
+            admin::Admin,
+            webhook::{WEBHOOK_CAPACITY, Webhook},
+        },
+    },
+    net::budget::Budget,
 };
 
 pub struct WebhookOptions {

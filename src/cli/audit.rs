@@ -16,8 +16,8 @@ use super::{
     terminal::{Format, note, print, time},
 };
 use crate::{
-    audit::{Line, LoggedRequest, SummaryKind},
-    util::text::printable,
+    common::util::text::printable,
+    dataplane::audit::{Line, LoggedRequest, SummaryKind},
 };
 
 /// Show what users did, from an audit log in either format

@@ -4,9 +4,9 @@ use std::{path::PathBuf, process::ExitCode};
 
 use super::terminal::print;
 use crate::{
-    app::{self, Inputs},
-    config::Overrides,
-    util::text::printable,
+    app,
+    app::Inputs,
+    common::{config::Overrides, util::text::printable},
 };
 
 /// Validate a config file and the files that it refers to, without contacting any server

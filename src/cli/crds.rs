@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use super::terminal::print;
-use crate::{
+use crate::resources::{
     locks::Lock,
     rancher::{
         ace::crds,

@@ -12,13 +12,15 @@ use super::{
     terminal::{Format, SecretParser, or_dash, print, token_or_stdin},
 };
 use crate::{
-    config::Overrides,
-    doctor::{self, Applicant, Case, ClusterReport, Finding, Outcome, PastedToken},
-    k8s::Client,
-    kubeconfig::write::parse_token,
+    apiserver::{
+        client::Client,
+        kubeconfig::write::parse_token,
+        upstream::credential::{Cluster, ClusterSource},
+    },
+    common::{config::Overrides, util::text::printable},
+    doctor,
+    doctor::{Applicant, Case, ClusterReport, Finding, Outcome, PastedToken},
     sync::{Installation, InstallationName, MirrorOptions},
-    upstream::credential::{Cluster, ClusterSource},
-    util::text::printable,
 };
 
 /// Explain why a caller is refused; this command changes nothing and needs no running proxy

@@ -6,12 +6,14 @@ use jiff::{Timestamp, civil::Date, tz::TimeZone};
 
 use super::terminal::SecretParser;
 use crate::{
-    config::{Namespace, parse_duration, parse_reserved},
-    k8s::Client,
-    kubeconfig::write::parse_server,
-    rancher::ace::AceApi,
+    apiserver::{
+        client::Client,
+        kubeconfig::write::parse_server,
+        upstream::credential::{Cluster, ClusterError, ClusterSource},
+    },
+    common::config::{Namespace, parse_duration, parse_reserved},
+    resources::rancher::ace::AceApi,
     sync::{FleetOptions, GivenAddress, MirrorOptions, RouteOptions},
-    upstream::credential::{Cluster, ClusterError, ClusterSource},
 };
 
 #[derive(Clone, Debug, clap::Args)]

@@ -11,9 +11,11 @@ use super::{
     terminal::{SecretParser, print, token_or_stdin},
 };
 use crate::{
-    kubeconfig::write::{self, AceEndpoint, Addition, Merged, OidcLogin, to_yaml},
-    rancher::GET_SCOPED_TOKEN,
-    tokens,
+    apiserver::kubeconfig::{
+        write,
+        write::{AceEndpoint, Addition, Merged, OidcLogin, to_yaml},
+    },
+    resources::{rancher::GET_SCOPED_TOKEN, tokens},
 };
 
 const DEFAULT_NAME: &str = "ace";

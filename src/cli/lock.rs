@@ -13,14 +13,20 @@ use super::{
     terminal::{Format, SecretParser, note, or_dash, parse_user, print, time},
 };
 use crate::{
-    identity::AUTHENTICATED_GROUP,
-    locks::{self, KnownNames, Lock, LockDefect, Target, TargetKind},
-    rancher::{
-        TokenName,
-        ace::{AceApi, TOKENS},
+    common::{
+        identity::AUTHENTICATED_GROUP,
+        util::names::{is_dns_subdomain, random_hex},
     },
-    tokens::{self, Lifetime},
-    util::names::{is_dns_subdomain, random_hex},
+    resources::{
+        locks,
+        locks::{KnownNames, Lock, LockDefect, Target, TargetKind},
+        rancher::{
+            TokenName,
+            ace::{AceApi, TOKENS},
+        },
+        tokens,
+        tokens::Lifetime,
+    },
 };
 
 /// Block a user, a group or a token, regardless of what Rancher allows

@@ -5,12 +5,17 @@ use jiff::Timestamp;
 
 use super::terminal::{SecretParser, parse_user, print};
 use crate::{
-    identity::Claims,
-    locks::{self, KnownNames},
-    rancher::ace::{AceApi, People},
-    sessions,
-    tokens::{self, Filter},
-    util::text::{printable, some_of},
+    common::{
+        identity::Claims,
+        util::text::{printable, some_of},
+    },
+    resources::{
+        locks,
+        locks::KnownNames,
+        rancher::ace::{AceApi, People},
+        sessions, tokens,
+        tokens::Filter,
+    },
 };
 
 #[derive(clap::Args)]

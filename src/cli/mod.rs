@@ -25,7 +25,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::logging::LogFormat;
-use crate::util::text::{abridged, chain, printable};
+use crate::common::util::text::{abridged, chain, printable};
 
 /// Serves Rancher's Authorized Cluster Endpoint: kubectl reaches a downstream cluster directly,
 /// even while Rancher is down.

@@ -10,10 +10,12 @@ use super::{
     terminal::{SecretParser, note, print},
 };
 use crate::{
-    config::parse_reserved,
-    rancher::{ace::People, describe_user},
-    tokens::{self, CreateError, Lifetime, TokenRequest},
-    util::text::printable,
+    common::{config::parse_reserved, util::text::printable},
+    resources::{
+        rancher::{ace::People, describe_user},
+        tokens,
+        tokens::{CreateError, Lifetime, TokenRequest},
+    },
 };
 
 /// The flags that describe a new token.

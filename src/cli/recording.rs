@@ -14,9 +14,11 @@ use super::{
     terminal::{Format, note, or_dash, print, time},
 };
 use crate::{
-    config::{Config, Overrides},
-    recording::{Archive, ArchiveError, Recorded},
-    util::files::Files,
+    common::{
+        config::{Config, Overrides},
+        util::files::Files,
+    },
+    dataplane::recording::{Archive, ArchiveError, Recorded},
 };
 
 /// List and print the recordings of execs and attaches; run this command where their directory is mounted

@@ -2,10 +2,7 @@
 
 use std::{num::NonZeroUsize, path::PathBuf, process::ExitCode};
 
-use crate::{
-    app::{self, Inputs},
-    config::Overrides,
-};
+use crate::{app, app::Inputs, common::config::Overrides};
 
 const MOST_WORKERS_BY_DEFAULT: NonZeroUsize = NonZeroUsize::new(8).expect("not zero");
 

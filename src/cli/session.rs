@@ -8,9 +8,12 @@ use super::{
     terminal::{Format, note, or_dash, print, time},
 };
 use crate::{
-    rancher::ace::{AceApi, People},
-    sessions::{self, Session, SessionListing},
-    util::text::printable,
+    common::util::text::printable,
+    resources::{
+        rancher::ace::{AceApi, People},
+        sessions,
+        sessions::{Session, SessionListing},
+    },
 };
 
 /// List and end the open execs, attaches and port-forwards of every replica

@@ -9,13 +9,15 @@ use super::{
     terminal::print,
 };
 use crate::{
+    apiserver::{
+        client::Client,
+        upstream::credential::{Cluster, ClusterSource},
+    },
     app,
     app::SyncOptions,
-    config::parse_address,
-    k8s::Client,
-    rancher::ClusterId,
+    common::config::parse_address,
+    resources::rancher::ClusterId,
     sync::{Event, Installation, InstallationName, MirrorOptions, UNPROVEN, pass_over_fleet},
-    upstream::credential::{Cluster, ClusterSource},
 };
 
 /// Mirror tokens and the user directory from Rancher into every cluster or into one

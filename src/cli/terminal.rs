@@ -13,10 +13,12 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 
 use crate::{
-    identity::Name,
-    kubeconfig::write,
-    locks::MAX_REASON_BYTES,
-    util::text::{escaped, printable},
+    apiserver::kubeconfig::write,
+    common::{
+        identity::Name,
+        util::text::{escaped, printable},
+    },
+    resources::locks::MAX_REASON_BYTES,
 };
 
 const MAX_CELL_CHARS: usize = 253;
@@ -131,7 +133,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::util::text::is_active;
+    use crate::common::util::text::is_active;
 
     const HOSTILE: &str = "[a é研\"\\\\\n\r\t\u{1b}\u{7f}\u{9b}\u{202e}\u{2028}]{0,20}";
 
@@ -142,7 +144,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::util::testing::seeded())]
+        #![proptest_config(crate::common::util::testing::seeded())]
 
         #[test]
         fn a_row_is_one_inert_line(text in HOSTILE) {

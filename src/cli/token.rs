@@ -13,10 +13,12 @@ use super::{
     terminal::{Format, SecretParser, note, or_dash, print, time},
 };
 use crate::{
-    config::parse_duration,
-    rancher::{TokenName, ace::AceApi},
-    tokens::{self, Filter, Summary},
-    util::text::some_of,
+    common::{config::parse_duration, util::text::some_of},
+    resources::{
+        rancher::{TokenName, ace::AceApi},
+        tokens,
+        tokens::{Filter, Summary},
+    },
 };
 
 /// Create, list and revoke tokens, with or without Rancher

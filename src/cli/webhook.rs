@@ -3,10 +3,7 @@
 use std::{net::SocketAddr, process::ExitCode};
 
 use super::flags::{ClusterArgs, ReservedArgs};
-use crate::{
-    app::{self, WebhookOptions},
-    config::parse_address,
-};
+use crate::{app, app::WebhookOptions, common::config::parse_address};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -8,15 +8,13 @@ use tokio::net::lookup_host;
 
 use super::{finding::Finding, plaintext};
 use crate::{
-    kubeconfig::write::parse_server,
+    apiserver::kubeconfig::write::parse_server,
+    common::{refusal::Refusal, util::text::clipped},
     net::{
-        Endpoint,
-        fetch::{self, Answer},
+        outbound::{Endpoint, fetch, fetch::Answer},
+        tls::client::Trust,
     },
-    rancher::Advertised,
-    refusal::Refusal,
-    tls::client::Trust,
-    util::text::clipped,
+    resources::rancher::Advertised,
 };
 
 const CHECK: &str = "fleet.endpoint";

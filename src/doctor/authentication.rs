@@ -2,13 +2,16 @@
 
 use super::finding::Finding;
 use crate::{
-    authn::jwt::{DiscoveryError, Issuers},
-    config::{self, Authentication, AzureIdentity, Config},
-    upstream::credential::Azure,
-    util::{
-        files::Files,
-        yaml::{Document, YamlError},
+    apiserver::upstream::credential::Azure,
+    common::{
+        config,
+        config::{Authentication, AzureIdentity, Config},
+        util::{
+            files::Files,
+            yaml::{Document, YamlError},
+        },
     },
+    dataplane::authn::jwt::{DiscoveryError, Issuers},
 };
 
 /// Loads the issuers in the config, without contacting any.

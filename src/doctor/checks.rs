@@ -13,12 +13,14 @@ use super::{
     token::PastedToken,
 };
 use crate::{
-    authn::jwt::Issuers,
-    config::{Config, Overrides},
-    rancher::ace::AceApi,
+    apiserver::upstream::credential::ClusterSource,
+    common::{
+        config::{Config, Overrides},
+        util::files::Files,
+    },
+    dataplane::authn::jwt::Issuers,
+    resources::rancher::ace::AceApi,
     sync::Clusters,
-    upstream::credential::ClusterSource,
-    util::files::Files,
 };
 
 /// The time limit for one group of checks, for a server that keeps answering but never finishes.

@@ -6,11 +6,12 @@ use http::StatusCode;
 
 use super::finding::{Finding, expiry};
 use crate::{
-    config::Namespace,
-    identity::ANONYMOUS_USER,
-    k8s::{ApiError, Client, Resource},
-    rancher::ace::{AceApi, TOKENS, USER_ATTRIBUTES},
-    upstream::credential::{Cluster, ClusterSource},
+    apiserver::{
+        client::{ApiError, Client, Resource},
+        upstream::credential::{Cluster, ClusterSource},
+    },
+    common::{config::Namespace, identity::ANONYMOUS_USER},
+    resources::rancher::ace::{AceApi, TOKENS, USER_ATTRIBUTES},
 };
 
 /// Connects to the downstream cluster. Returns `None` if no further check can run against it.

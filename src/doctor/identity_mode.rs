@@ -3,12 +3,16 @@
 
 use super::finding::Finding;
 use crate::{
-    config::{Config, FrontProxyConfig, GroupFilter},
-    k8s::{Api, CLUSTER_ROLE_BINDINGS},
-    rancher::ace::{AceApi, USER_ATTRIBUTES, User},
-    tls::TlsLoader,
-    upstream::FrontProxy,
-    util::files::Files,
+    apiserver::{
+        client::{Api, CLUSTER_ROLE_BINDINGS},
+        upstream::FrontProxy,
+    },
+    common::{
+        config::{Config, FrontProxyConfig, GroupFilter},
+        util::files::Files,
+    },
+    net::tls::TlsLoader,
+    resources::rancher::ace::{AceApi, USER_ATTRIBUTES, User},
 };
 
 const COST: &str = "cluster.cost";

@@ -4,10 +4,12 @@ use jiff::Timestamp;
 
 use super::finding::Finding;
 use crate::{
-    identity::Claims,
-    locks::{self, KnownNames, Lock, LockIndex},
-    rancher::ace::{AceApi, People},
-    util::text::some_of,
+    common::{identity::Claims, util::text::some_of},
+    resources::{
+        locks,
+        locks::{KnownNames, Lock, LockIndex},
+        rancher::ace::{AceApi, People},
+    },
 };
 
 const CHECK: &str = "cluster.locks";

@@ -4,8 +4,9 @@ use std::{collections::BTreeSet, fmt::Display};
 
 use super::finding::{Finding, Outcome};
 use crate::{
-    k8s::Client,
-    rancher::{
+    apiserver::client::Client,
+    common::util::text::{first_of, printable},
+    resources::rancher::{
         CLUSTER_LABEL, ClusterId, GET_SCOPED_TOKEN, Scope,
         ace::{AceApi, People, TOKENS},
         directory::{ACCESS, ACCESS_NAME},
@@ -15,7 +16,6 @@ use crate::{
         ClusterState, Clusters, Key, Management, Remit, Survey, SyncError, UNPROVEN, USER_DIFFERS,
         USER_DIFFERS_REMEDY,
     },
-    util::text::{first_of, printable},
 };
 
 const EXAMPLES_SHOWN: usize = 3;

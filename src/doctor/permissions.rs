@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use super::finding::Finding;
 use crate::{
     app::{Loss, missing_rights, rights},
-    authn::jwt::Issuers,
-    config::Config,
-    rancher::ace::AceApi,
+    common::config::Config,
+    dataplane::authn::jwt::Issuers,
+    resources::rancher::ace::AceApi,
 };
 
 const CHECK: &str = "cluster.rights";

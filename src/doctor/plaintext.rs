@@ -11,8 +11,8 @@ use tokio::{
 
 use super::finding::Finding;
 use crate::{
-    net::{Endpoint, connect_tcp},
-    refusal::{Reason, Refusal},
+    common::refusal::{Reason, Refusal},
+    net::outbound::{Endpoint, connect_tcp},
 };
 
 const PATIENCE: Duration = Duration::from_secs(2);

@@ -2,9 +2,9 @@
 
 use super::{finding::Finding, sign_in};
 use crate::{
-    rancher::directory::Access,
+    common::util::text::some_of,
+    resources::rancher::directory::Access,
     sync::{Clusters, PrincipalInRancher},
-    util::text::some_of,
 };
 
 const CHECK: &str = "management.principal";

@@ -6,15 +6,13 @@ use serde_json::json;
 
 use super::finding::Finding;
 use crate::{
-    authn::jwt::Issuers,
-    config::RancherIssuer,
-    identity::Claims,
-    k8s::{Api, Client},
-    rancher::{
+    apiserver::client::{Api, Client},
+    common::{config::RancherIssuer, identity::Claims, util::text::some_of},
+    dataplane::authn::jwt::Issuers,
+    resources::rancher::{
         SETTINGS, Setting,
         directory::{Assertion, GroupSource, LoginSettings, Person, provider_of_group, subject_claim},
     },
-    util::text::some_of,
 };
 
 const MAPPING: &str = "sign-in.mapping";

@@ -9,12 +9,12 @@ use jiff::Timestamp;
 
 use super::{cluster::namespace_is_missing, finding::Finding, locks::ClusterLocks};
 use crate::{
-    rancher::{
+    common::util::text::some_of,
+    resources::rancher::{
         GET_SCOPED_TOKEN, TOKEN_CREATE,
         ace::{AceApi, Fault, Inventory, UnreadableResource},
         describe_user,
     },
-    util::text::some_of,
 };
 
 const TOKENS_CHECK: &str = "records.tokens";

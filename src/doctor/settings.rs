@@ -10,10 +10,11 @@ use super::{
 };
 use crate::{
     app::Settings,
-    audit::AuditLog,
-    config::Config,
-    server::Listener,
-    util::{files::Files, yaml::Document},
+    common::{
+        config::Config,
+        util::{files::Files, yaml::Document},
+    },
+    dataplane::{audit::AuditLog, server::Listener},
 };
 
 const CORRECT: &str = "correct that setting, or the file that it names: `serve` does not start with it";

@@ -9,11 +9,14 @@ use tokio::sync::watch;
 
 use super::{finding::Finding, locks::ClusterLocks, rancher_login};
 use crate::{
-    authn::jwt::Issuers,
-    config::Config,
-    identity::{Claims, Identity, Name},
-    k8s::ApiError,
-    rancher::{
+    apiserver::client::ApiError,
+    common::{
+        config::Config,
+        identity::{Claims, Identity, Name},
+        util::text::some_of,
+    },
+    dataplane::authn::jwt::Issuers,
+    resources::rancher::{
         ace::{AceApi, USER_ATTRIBUTES, User},
         describe_user,
         directory::{
@@ -21,7 +24,6 @@ use crate::{
             provider_of_user,
         },
     },
-    util::text::some_of,
 };
 
 const DIRECTORY: &str = "sign-in.directory";

@@ -10,14 +10,13 @@ use super::{
     locks::ClusterLocks,
 };
 use crate::{
-    identity::Name,
-    k8s::SECRETS,
-    rancher::{
+    apiserver::client::SECRETS,
+    common::{identity::Name, util::text::some_of},
+    resources::rancher::{
         Bearer, GET_SCOPED_TOKEN, TokenName,
         ace::{AceApi, Entry, Fault, TOKENS, UnreadableResource, User},
         describe_user, missing_user,
     },
-    util::text::some_of,
 };
 
 const RECORD: &str = "token.record";

@@ -1,11 +1,7 @@
-//! Outbound connections: dialing, HTTP and SOCKS proxies, and fetching small documents.
+//! Networking that is not specific to one server: TLS, outbound connections, parsing requests, and the limits
+//! on connections and memory.
 
-mod dial;
-mod endpoint;
-pub mod fetch;
-mod proxy_env;
-
-pub use self::{
-    dial::{DialError, Dialer, connect_tcp},
-    endpoint::{AddressError, Endpoint, is_host_and_port},
-};
+pub mod budget;
+pub mod outbound;
+pub mod request;
+pub mod tls;

@@ -3,7 +3,7 @@
 use super::{
     cluster_match::Verdict, clusters::Clusters, key::Key, view::Downstream, wrong_cluster::WrongCluster,
 };
-use crate::rancher::{ace::DEBOUNCE_NAME, directory::ACCESS_NAME};
+use crate::resources::rancher::{ace::DEBOUNCE_NAME, directory::ACCESS_NAME};
 
 impl Downstream {
     pub fn wrong_cluster(&self, clusters: &Clusters) -> Option<WrongCluster> {

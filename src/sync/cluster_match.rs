@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 
 use super::{error::SyncError, reader::Reader};
 use crate::{
-    k8s::Object,
-    rancher::{ClusterId, Hash, PlainSecret, RancherToken, Scope, TokenKind},
+    apiserver::client::Object,
+    resources::rancher::{ClusterId, Hash, PlainSecret, RancherToken, Scope, TokenKind},
 };
 
 /// The maximum number of tokens that one search looks up in Rancher.

@@ -3,7 +3,7 @@
 use super::{
     collection::Collection, error::SyncError, management::Management, reader::Reader, view::RancherView,
 };
-use crate::rancher::{ClusterId, Switch};
+use crate::resources::rancher::{ClusterId, Switch};
 
 /// What `sync` must do about one cluster, according to the cluster's object in Rancher.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -18,8 +18,8 @@ use super::{
     view::{Downstream, RancherView, Sides},
 };
 use crate::{
-    k8s::{Api, Client, SizeLimit},
-    rancher::{ClusterId, SYNC, ace::AceApi},
+    apiserver::client::{Api, Client, SizeLimit},
+    resources::rancher::{ClusterId, SYNC, ace::AceApi},
 };
 
 /// Rancher's management cluster and one downstream cluster.

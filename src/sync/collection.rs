@@ -5,8 +5,8 @@ use std::fmt;
 use http::StatusCode;
 
 use crate::{
-    k8s::{ApiError, CONFIG_MAPS, Resource, SECRETS},
-    rancher::{
+    apiserver::client::{ApiError, CONFIG_MAPS, Resource, SECRETS},
+    resources::rancher::{
         AUTH_CONFIGS, CLUSTER_BINDINGS, CLUSTERS, GLOBAL_BINDINGS, GLOBAL_ROLES, PROJECT_BINDINGS,
         PROVISIONED_CLUSTERS, RANCHER_ATTRIBUTES, RANCHER_TOKENS, RANCHER_USERS, SERVER_VERSION, SETTINGS,
         TokenKind, USER_MAX_AGE,

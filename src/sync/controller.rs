@@ -14,7 +14,7 @@ use super::{
     mirror::Mirror,
     options::MirrorOptions,
 };
-use crate::telemetry::{Health, Scrape};
+use crate::common::telemetry::{Health, Scrape};
 
 /// The controller of `sync --cluster-id`.
 pub struct Controller {

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use crate::{
-    k8s::Object,
-    rancher::{
+    apiserver::client::Object,
+    common::util::clock::parse_time,
+    resources::rancher::{
         ALWAYS, CLUSTER_LABEL, ClusterId, MANAGED_BY, SYNC, TOKEN_CREATE, Validity,
         ace::{Debounce, Token, TokenSecret, User, UserFields},
         is_from_rancher,
     },
-    util::clock::parse_time,
 };
 
 /// The annotation on a token that Rancher's mirror wrote, and that `sync` adopted but could not have written

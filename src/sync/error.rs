@@ -2,8 +2,8 @@
 
 use super::{collection::Collection, wrong_cluster::WrongCluster};
 use crate::{
-    k8s::{ApiError, InstallError},
-    rancher::ClusterId,
+    apiserver::client::{ApiError, InstallError},
+    resources::rancher::ClusterId,
 };
 
 #[derive(Debug, thiserror::Error)]

@@ -4,7 +4,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{collection::Collection, copy::Owner, step::Step, view::View};
-use crate::rancher::directory::{ACCESS_NAME, Access};
+use crate::resources::rancher::directory::{ACCESS_NAME, Access};
 
 const RENEWAL_INTERVAL: SignedDuration = SignedDuration::from_hours(24);
 

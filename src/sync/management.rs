@@ -8,12 +8,12 @@ use super::{
     collection::Collection, error::SyncError, metrics::SyncCounters, reader::Reader, view::Memberships,
 };
 use crate::{
-    k8s::{Api, Client},
-    rancher::{
+    apiserver::client::{Api, Client},
+    common::util::names::is_dns_subdomain,
+    resources::rancher::{
         AuthProvider, ClusterId, SERVER_VERSION, SYNC, Scope, TokenKind, USER_MAX_AGE, ace::DEBOUNCE_NAME,
         ext_token_secrets,
     },
-    util::names::is_dns_subdomain,
 };
 
 /// How long one list of the memberships is reused, so that many repairs do not each need their own list.

@@ -8,8 +8,8 @@ use std::{
 
 use super::{collection::Side, step::Verb};
 use crate::{
-    rancher::ClusterId,
-    telemetry::{Labels, Scrape},
+    common::telemetry::{Labels, Scrape},
+    resources::rancher::ClusterId,
 };
 
 const SIDES: [Side; 2] = [Side::Management, Side::Downstream];

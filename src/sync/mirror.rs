@@ -29,7 +29,7 @@ use super::{
     writer::{CONCURRENCY, Writer},
     wrong_cluster::WrongCluster,
 };
-use crate::k8s::USUAL_WATCH;
+use crate::apiserver::client::USUAL_WATCH;
 
 /// The shortest time between two searches for a shared token.
 const SEARCH_INTERVAL: Duration = Duration::from_secs(1);

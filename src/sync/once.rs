@@ -20,8 +20,8 @@ use super::{
     writer::{CONCURRENCY, Writer},
 };
 use crate::{
-    k8s::{Definition, InstallError},
-    rancher::{
+    apiserver::client::{Definition, InstallError},
+    resources::rancher::{
         ace::crds,
         directory::{ACCESS_NAME, Access, Person},
     },

@@ -1,7 +1,7 @@
 //! The options that apply to every cluster that a process serves.
 
 use super::registration::{InstallationName, Registration};
-use crate::rancher::ClusterId;
+use crate::resources::rancher::ClusterId;
 
 /// The options of one installation of `sync`.
 #[derive(Clone)]

@@ -9,7 +9,7 @@ use std::sync::{
 use parking_lot::RwLock;
 
 use super::{collection::Collection, view::RancherView};
-use crate::rancher::ClusterId;
+use crate::resources::rancher::ClusterId;
 
 /// The memory that each collection may use beyond the copies of Rancher's objects. This is enough for 25,000
 /// tokens.
@@ -58,7 +58,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        k8s::{Object, Records},
+        apiserver::client::{Object, Records},
         sync::record::Record,
     };
 

@@ -9,8 +9,8 @@ use super::{
     record::Record,
 };
 use crate::{
-    k8s::{Api, ApiError, Object, Records, SizeLimit},
-    rancher::ClusterId,
+    apiserver::client::{Api, ApiError, Object, Records, SizeLimit},
+    resources::rancher::ClusterId,
 };
 
 /// A source of API clients for collections, with the reads that are built on them.

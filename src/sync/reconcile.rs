@@ -25,7 +25,7 @@ use super::{
     step::Step,
     writer::Writer,
 };
-use crate::{k8s::backoff, telemetry::LogThrottle};
+use crate::{apiserver::client::backoff, common::telemetry::LogThrottle};
 
 /// How long one of `sync`'s own writes may take to appear in the watch before the object is read directly.
 const ECHO: Duration = Duration::from_millis(250);

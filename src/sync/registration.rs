@@ -17,9 +17,8 @@ use super::{
     view::Downstream,
 };
 use crate::{
-    config::InvalidValue,
-    rancher::{ALWAYS, CLUSTER_LABEL, ClusterId, MANAGED_BY},
-    util::names::is_dns_label,
+    common::{config::InvalidValue, util::names::is_dns_label},
+    resources::rancher::{ALWAYS, CLUSTER_LABEL, ClusterId, MANAGED_BY},
 };
 
 const PREFIX: &str = "ace-proxy-sync.";

@@ -1,6 +1,6 @@
 //! The reasons why a token is not mirrored, with a remedy for each.
 
-use crate::rancher::{GET_SCOPED_TOKEN, Unusable};
+use crate::resources::rancher::{GET_SCOPED_TOKEN, Unusable};
 
 /// The message about tokens from Rancher's mirror that are kept because no shared token was found.
 pub const UNPROVEN: &str = "no token in common shows that this is that Rancher's cluster of that id. Check both; if they are right, remove each with `ace-proxy token revoke NAME`";

@@ -10,8 +10,8 @@ use super::{
     copy::{KEPT, Meta, Owner},
 };
 use crate::{
-    k8s::{Api, ApiError},
-    rancher::{CLUSTER_LABEL, ClusterId, MANAGED_BY, SYNC},
+    apiserver::client::{Api, ApiError},
+    resources::rancher::{CLUSTER_LABEL, ClusterId, MANAGED_BY, SYNC},
 };
 
 /// A planned write. The type does not implement `Debug`, because its fields can contain a hash.

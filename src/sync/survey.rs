@@ -21,8 +21,8 @@ use super::{
     writer::CONCURRENCY,
 };
 use crate::{
-    k8s::Records,
-    rancher::{
+    apiserver::client::Records,
+    resources::rancher::{
         RancherToken,
         directory::{Access, Person},
     },

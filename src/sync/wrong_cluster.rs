@@ -5,8 +5,8 @@
 //! revocations continue.
 
 use crate::{
-    config::Namespace,
-    rancher::{CLUSTER_LABEL, ClusterId},
+    common::config::Namespace,
+    resources::rancher::{CLUSTER_LABEL, ClusterId},
 };
 
 /// A sign that the downstream cluster is a different cluster.

@@ -1,4 +1,4 @@
-//! The source's layers, as `docs/architecture.md` shows them.
+//! The dependencies between the areas of the source, as `docs/architecture.md` shows them.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -8,38 +8,39 @@ use std::{
 
 use syn::{UseTree, visit::Visit};
 
-/// From the top down. A module uses only those that come after it.
-const LAYERS: &[&str] = &[
-    "bench",
-    "fuzz",
-    "cli",
-    "doctor",
-    "app",
-    "tokens",
-    "sync",
-    "server",
-    "proxy",
-    "audit",
-    "recording",
-    "remote_command",
-    "sessions",
-    "authn",
-    "locks",
-    "rancher",
-    "k8s",
-    "upstream",
-    "request",
-    "kubeconfig",
-    "net",
-    "tls",
-    "budget",
-    "identity",
-    "refusal",
-    "telemetry",
-    "config",
-    "util",
-    "main",
+/// The areas that each area may use, and then the modules that each module may use within its own area. An
+/// area or a module that has no row may use none.
+const ALLOWED: &[(&str, &[&str])] = &[
+    ("apiserver", &["common", "net"]),
+    ("app", &["apiserver", "common", "dataplane", "net", "resources", "sync"]),
+    ("bench", &["apiserver", "common", "dataplane", "resources"]),
+    ("cli", &["apiserver", "app", "common", "dataplane", "doctor", "resources", "sync"]),
+    ("dataplane", &["apiserver", "common", "net", "resources"]),
+    ("doctor", &["apiserver", "app", "common", "dataplane", "net", "resources", "sync"]),
+    ("fuzz", &["apiserver", "dataplane", "net", "resources"]),
+    ("net", &["common"]),
+    ("resources", &["apiserver", "common"]),
+    ("sync", &["apiserver", "common", "net", "resources"]),
+    ("apiserver/client", &["apiserver/upstream"]),
+    ("apiserver/upstream", &["apiserver/kubeconfig"]),
+    ("common/config", &["common/util"]),
+    ("common/identity", &["common/config", "common/refusal", "common/util"]),
+    ("common/refusal", &["common/util"]),
+    ("dataplane/audit", &["dataplane/authn"]),
+    (
+        "dataplane/proxy",
+        &["dataplane/audit", "dataplane/authn", "dataplane/recording", "dataplane/remote_command"],
+    ),
+    ("dataplane/recording", &["dataplane/remote_command"]),
+    ("dataplane/server", &["dataplane/authn", "dataplane/proxy"]),
+    ("net/outbound", &["net/tls"]),
+    ("net/request", &["net/budget", "net/outbound", "net/tls"]),
+    ("resources/locks", &["resources/rancher"]),
+    ("resources/sessions", &["resources/rancher"]),
+    ("resources/tokens", &["resources/locks", "resources/rancher"]),
 ];
+/// The areas whose modules have rows of their own.
+const DIVIDED: &[&str] = &["apiserver", "common", "dataplane", "net", "resources"];
 
 /// A path below the crate's root.
 type Name = Vec<String>;
@@ -133,16 +134,29 @@ fn imports() -> BTreeMap<String, BTreeSet<String>> {
     sources.values().map(imports_of).collect()
 }
 
+/// Returns the row and the entry of `ALLOWED` that `file` needs in order to use `used`, if it needs any.
+fn edge(file: &str, used: &str) -> Option<(String, String)> {
+    let prefix = |path: &str, depth| path.split('/').take(depth).collect::<Vec<_>>().join("/");
+    let area = prefix(file, 1);
+    let depth = if area == prefix(used, 1) && DIVIDED.contains(&area.as_str()) { 2 } else { 1 };
+    Some((prefix(file, depth), prefix(used, depth))).filter(|(from, to)| from != to)
+}
+
 #[test]
-fn no_module_uses_one_above_it() {
-    let depth = |file: &str| {
-        let top = file.split('/').next().unwrap();
-        LAYERS.iter().position(|layer| *layer == top).unwrap_or_else(|| panic!("{top} is in no layer"))
-    };
-    for (file, used) in imports() {
-        let above: Vec<_> = used.iter().filter(|other| depth(other) < depth(&file)).collect();
-        assert!(above.is_empty(), "{file} uses {above:?}");
+fn every_dependency_is_in_the_table_and_every_entry_is_used() {
+    let mut found = BTreeSet::new();
+    let allowed: BTreeSet<_> = ALLOWED
+        .iter()
+        .flat_map(|(from, all)| all.iter().map(|to| (from.to_string(), to.to_string())))
+        .collect();
+    for (file, all) in imports() {
+        for used in all {
+            let Some(edge) = edge(&file, &used) else { continue };
+            assert!(allowed.contains(&edge), "{file} uses {used}");
+            found.insert(edge);
+        }
     }
+    assert_eq!(allowed.difference(&found).next(), None, "this entry is not used");
 }
 
 #[test]
@@ -162,11 +176,17 @@ fn no_files_use_each_other_in_a_circle() {
 #[test]
 fn no_stage_of_a_request_can_act_as_the_proxy() {
     let imports = imports();
-    assert!(imports["app/services"].contains("k8s/rest"), "the client has moved");
-    for (file, used) in
-        imports.iter().filter(|(file, _)| file.starts_with("proxy") || file.starts_with("server"))
+    assert!(imports["app/services"].contains("apiserver/client/rest"), "the client has moved");
+    for (file, used) in imports
+        .iter()
+        .filter(|(file, _)| file.starts_with("dataplane/proxy") || file.starts_with("dataplane/server"))
     {
-        for acts_as_the_proxy in ["k8s/rest", "k8s/api", "rancher/ace/api", "upstream/handle"] {
+        for acts_as_the_proxy in [
+            "apiserver/client/rest",
+            "apiserver/client/api",
+            "resources/rancher/ace/api",
+            "apiserver/upstream/handle",
+        ] {
             assert!(!used.contains(acts_as_the_proxy), "{file} uses {acts_as_the_proxy}");
         }
     }

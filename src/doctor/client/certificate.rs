@@ -8,13 +8,13 @@ use x509_parser::prelude::{GeneralName, X509Certificate};
 
 use super::target::{Target, WRITE_CA};
 use crate::{
+    common::util::text::some_of,
     doctor::finding::{Finding, expiry},
-    tls::{
+    net::tls::{
         Authorities, Distrust, Purpose,
         client::Trust,
         pem::{dates, inspect},
     },
-    util::text::some_of,
 };
 
 const CA: &str = "client.ca";

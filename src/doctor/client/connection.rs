@@ -10,10 +10,12 @@ use tokio_util::either::Either;
 
 use super::target::Target;
 use crate::{
+    common::util::text::chain,
     doctor::{finding::Finding, plaintext},
-    net::{DialError, Dialer},
-    tls::{Authorities, Distrust, Purpose, client::Trust},
-    util::text::chain,
+    net::{
+        outbound::{DialError, Dialer},
+        tls::{Authorities, Distrust, Purpose, client::Trust},
+    },
 };
 
 pub const CHECK: &str = "client.connection";

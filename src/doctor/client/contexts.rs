@@ -11,13 +11,13 @@ use super::{
     target::{REMAKE, Target, WRITE_CA},
 };
 use crate::{
+    apiserver::kubeconfig::{Kubeconfig, KubeconfigError},
+    common::util::{files::Files, text::some_of},
     doctor::{
         finding::{Finding, Outcome},
         token::PastedToken,
     },
-    kubeconfig::{Kubeconfig, KubeconfigError},
-    rancher::GET_SCOPED_TOKEN,
-    util::{files::Files, text::some_of},
+    resources::rancher::GET_SCOPED_TOKEN,
 };
 
 /// The findings from the file alone, and the contexts to test.

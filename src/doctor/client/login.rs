@@ -18,16 +18,20 @@ use super::{
     target::Target,
 };
 use crate::{
-    doctor::finding::Finding,
-    k8s::Client,
-    rancher::{CLEAR_PLUGIN_CACHE, describe_user},
-    refusal::{Reason, Refusal},
-    upstream::{
-        WHOAMI_PATH,
-        credential::{Cluster, ClusterSource},
-        whoami_question,
+    apiserver::{
+        client::Client,
+        upstream::{
+            WHOAMI_PATH,
+            credential::{Cluster, ClusterSource},
+            whoami_question,
+        },
     },
-    util::text::{clipped, some_of},
+    common::{
+        refusal::{Reason, Refusal},
+        util::text::{clipped, some_of},
+    },
+    doctor::finding::Finding,
+    resources::rancher::{CLEAR_PLUGIN_CACHE, describe_user},
 };
 
 const CHECK: &str = "client.login";

@@ -10,11 +10,11 @@ use rustls::sign::CertifiedKey;
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::{
+    apiserver::kubeconfig::{Kubeconfig, UserCredential, write::parse_token},
+    common::util::files::Files,
     doctor::{finding::Finding, token::PastedToken},
-    kubeconfig::{Kubeconfig, UserCredential, write::parse_token},
-    net::Endpoint,
-    rancher::Bearer,
-    util::files::Files,
+    net::outbound::Endpoint,
+    resources::rancher::Bearer,
 };
 
 const SHORTEST_REAL_SECRET: usize = 12;

@@ -13,8 +13,8 @@ use super::{
     watcher::{Followed, Turn, Watcher, keep},
 };
 use crate::{
-    k8s::{Api, ApiError, Presence},
-    rancher::{
+    apiserver::client::{Api, ApiError, Presence},
+    resources::rancher::{
         ace::crds,
         directory::{ACCESS_NAME, Access, Person},
     },

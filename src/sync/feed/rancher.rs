@@ -10,7 +10,7 @@ use super::{
     watcher::{Followed, Turn, Watcher, keep},
 };
 use crate::{
-    k8s::{Api, ApiError, Presence, USUAL_WATCH},
+    apiserver::client::{Api, ApiError, Presence, USUAL_WATCH},
     sync::{
         collection::Collection, management::Management, reader::Reader, record::Heading, view::RancherView,
     },

@@ -8,7 +8,7 @@ use std::{
 use tokio::sync::watch;
 
 use crate::{
-    rancher::is_group,
+    resources::rancher::is_group,
     sync::{
         collection::Collection,
         key::Key,

@@ -6,7 +6,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::{sync::watch, time::Instant};
 
 use crate::{
-    k8s::{Api, ApiError, Decode, Freshness, Presence, Records, Sink, SizeLimit, follow},
+    apiserver::client::{Api, ApiError, Decode, Freshness, Presence, Records, Sink, SizeLimit, follow},
     sync::{
         collection::Collection,
         error::SyncError,

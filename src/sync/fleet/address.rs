@@ -3,11 +3,13 @@
 use std::{env, path::PathBuf, sync::Arc};
 
 use crate::{
-    k8s::{Api, Client},
-    net::{Dialer, Endpoint},
-    rancher::{ClusterId, SETTINGS, Setting},
-    tls::client::Trust,
-    util::files::Files,
+    apiserver::client::{Api, Client},
+    common::util::files::Files,
+    net::{
+        outbound::{Dialer, Endpoint},
+        tls::client::Trust,
+    },
+    resources::rancher::{ClusterId, SETTINGS, Setting},
 };
 
 /// The `Setting`s with the server's URL and CA for pods in Rancher's own cluster.

@@ -9,14 +9,14 @@ use tracing::{Instrument, error_span};
 
 use super::{installation::Installation, member::Member};
 use crate::{
-    rancher::ClusterId,
+    common::telemetry::{Health, Scrape},
+    resources::rancher::ClusterId,
     sync::{
         cluster_state::ClusterState,
         collection::Collection,
         error::SyncError,
         metrics::{Reading, SyncCounters, labels},
     },
-    telemetry::{Health, Scrape},
 };
 
 /// How many clusters at a time may use extra workers for a backlog.

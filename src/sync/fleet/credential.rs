@@ -12,12 +12,14 @@ use secrecy::SecretString;
 use serde_json::Value;
 
 use crate::{
-    k8s::{Api, Client, SECRETS, secret_text},
-    kubeconfig::{Kubeconfig, write::parse_token},
-    rancher::{ClusterId, Provisioned},
+    apiserver::{
+        client::{Api, Client, SECRETS, secret_text},
+        kubeconfig::{Kubeconfig, write::parse_token},
+        upstream::credential::{NoToken, TokenSupplier},
+    },
+    common::util::files::Files,
+    resources::rancher::{ClusterId, Provisioned},
     sync::{record::ANYWHERE, view::RancherView},
-    upstream::credential::{NoToken, TokenSupplier},
-    util::files::Files,
 };
 
 /// How soon to look again for a `Cluster` whose status Rancher has not filled in yet.

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::route::{Route, RouteOptions, Routes};
 use crate::{
-    config::Namespace,
-    k8s::Client,
-    rancher::{ClusterId, ace::AceApi},
+    apiserver::client::Client,
+    common::config::Namespace,
+    resources::rancher::{ClusterId, ace::AceApi},
     sync::{
         cluster_state::ClusterState,
         clusters::Clusters,

@@ -11,8 +11,8 @@ use tracing::{debug, info, warn};
 
 use super::{cleanup::Withdrawal, installation::Installation, route::Route};
 use crate::{
-    k8s::backoff,
-    rancher::ClusterId,
+    apiserver::client::backoff,
+    resources::rancher::ClusterId,
     sync::{
         cluster_state::ClusterState,
         clusters::Clusters,

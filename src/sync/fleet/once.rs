@@ -8,7 +8,7 @@ use tracing::{Instrument, error_span};
 
 use super::{cleanup::Withdrawal, installation::Installation, route::Route};
 use crate::{
-    rancher::{Advertised, ClusterId},
+    resources::rancher::{Advertised, ClusterId},
     sync::{
         cluster_state::ClusterState,
         collection::Collection,

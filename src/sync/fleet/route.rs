@@ -20,14 +20,16 @@ use super::{
     credential::{ApiKey, KeptByRancher},
 };
 use crate::{
-    k8s::{CircuitBreaker, Client},
-    kubeconfig::Restrictions,
-    rancher::ClusterId,
-    sync::{error::SyncError, view::RancherView},
-    upstream::{
-        Upstream,
-        credential::{Cluster, ClusterSource},
+    apiserver::{
+        client::{CircuitBreaker, Client},
+        kubeconfig::Restrictions,
+        upstream::{
+            Upstream,
+            credential::{Cluster, ClusterSource},
+        },
     },
+    resources::rancher::ClusterId,
+    sync::{error::SyncError, view::RancherView},
 };
 
 /// How often the directory of kubeconfigs is read.

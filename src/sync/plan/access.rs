@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::outcome::{Plan, fingerprint};
 use crate::{
-    rancher::directory::{ACCESS_NAME, Access},
+    resources::rancher::directory::{ACCESS_NAME, Access},
     sync::{
         clusters::Clusters,
         collection::Collection,

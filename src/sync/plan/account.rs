@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    rancher::{
+    resources::rancher::{
         Attribute, RancherUser,
         ace::{Profile, User},
     },

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::outcome::{Plan, fingerprint};
 use crate::{
-    rancher::{
+    resources::rancher::{
         Setting, USER_MAX_AGE,
         ace::{DEBOUNCE_NAME, Debounce},
     },

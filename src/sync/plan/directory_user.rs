@@ -9,7 +9,7 @@ use super::{
     outcome::{Plan, fingerprint},
 };
 use crate::{
-    rancher::{
+    resources::rancher::{
         Attribute, RancherUser,
         directory::{Person, is_system_principal},
     },

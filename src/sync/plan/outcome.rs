@@ -9,7 +9,7 @@ use std::{
 use tokio::time::Instant;
 
 use crate::{
-    rancher::{Hash, ace::Entry},
+    resources::rancher::{Hash, ace::Entry},
     sync::{
         skip::Skip,
         step::{Step, Verb},

@@ -10,8 +10,8 @@ use super::{
     user::UserFacts,
 };
 use crate::{
-    k8s::{Object, Records},
-    rancher::{Hash, MANAGED_BY, SERVER_VERSION, SYNC, TOKEN_CREATE, ace::TokenSecret},
+    apiserver::client::{Object, Records},
+    resources::rancher::{Hash, MANAGED_BY, SERVER_VERSION, SYNC, TOKEN_CREATE, ace::TokenSecret},
     sync::{
         cluster_match::Evidence,
         record::Record,

@@ -10,8 +10,8 @@ use super::{
     outcome::{Notes, Plan, fingerprint},
 };
 use crate::{
-    identity::Name,
-    rancher::{
+    common::{identity::Name, util::clock::parse_time},
+    resources::rancher::{
         Grant, Hash, HashLayout, PlainSecret, RancherToken, Validity,
         ace::{Entry, Token, TokenSecret},
     },
@@ -26,7 +26,6 @@ use crate::{
         step::Step,
         view::View,
     },
-    util::clock::parse_time,
 };
 
 /// The furthest that a `lastUsedAt` may be in the future and still be written to Rancher. No later use could

@@ -10,7 +10,7 @@ use super::{
     token::TokenFacts,
 };
 use crate::{
-    rancher::ace::Profile,
+    resources::rancher::ace::Profile,
     sync::{
         clusters::Clusters,
         collection::Collection::{Attributes, UserCopies},

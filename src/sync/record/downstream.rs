@@ -4,8 +4,8 @@ use serde_json::json;
 
 use super::kind::{ANYWHERE, Heading, Record, size_of_names};
 use crate::{
-    k8s::Object,
-    rancher::{
+    apiserver::client::Object,
+    resources::rancher::{
         ClusterId, MANAGED_BY, SYNC,
         ace::{Token, TokenSecret, User},
         directory::{Access, Person},

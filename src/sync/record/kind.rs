@@ -1,8 +1,8 @@
 //! What the records of all collections have in common.
 
 use crate::{
-    k8s::Object,
-    rancher::ClusterId,
+    apiserver::client::Object,
+    resources::rancher::ClusterId,
     sync::{collection::Collection, copy::Meta},
 };
 

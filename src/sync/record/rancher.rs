@@ -2,8 +2,8 @@
 
 use super::kind::{ANYWHERE, Heading, Record, size_of_names};
 use crate::{
-    k8s::Object,
-    rancher::{
+    apiserver::client::Object,
+    resources::rancher::{
         Attribute, AuthProvider, Binding, ClusterId, GlobalRole, Provisioned, RancherToken, RancherUser,
         RancherVersion, Setting, Switch, TokenKind, ace::Debounce,
     },

@@ -6,7 +6,7 @@ use parking_lot::{RwLock, RwLockReadGuard};
 
 use super::{downstream::Downstream, rancher::RancherView};
 use crate::{
-    rancher::{ClusterId, RancherToken, is_group},
+    resources::rancher::{ClusterId, RancherToken, is_group},
     sync::{
         cluster_match::{MAX_WITNESSES, Verdict, Witness},
         copy::{Owner, TokenCopy},

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::table::Table;
 use crate::{
-    rancher::{
+    resources::rancher::{
         ace::{Entry, Fault},
         directory::{Access, Person},
     },

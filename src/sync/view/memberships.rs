@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use super::table::Table;
 use crate::{
-    rancher::{
+    resources::rancher::{
         AuthProvider, ClusterId, GlobalRole, RancherVersion,
         directory::{
             Access, AccessMode, LoginSettings, Person, ProviderAccess, ProviderLogin, provider_of_group,

@@ -6,7 +6,7 @@ use parking_lot::RwLock;
 
 use super::{memberships::Memberships, table::Table};
 use crate::{
-    rancher::{
+    resources::rancher::{
         Attribute, HashLayout, Provisioned, RancherToken, RancherUser, RancherVersion, SERVER_VERSION,
         Setting, Switch,
     },

@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    k8s::{Records, entry_size},
+    apiserver::client::{Records, entry_size},
     sync::{
         copy::Owner,
         error::SyncError,

@@ -1,0 +1,356 @@
+//! The list-and-watch loop that keeps a cache of a collection current.
+//!
+//! kube's `watcher` cannot report how fresh its cache is, takes minutes to detect a dead watch, and fails a
+//! whole list on one malformed object. In this loop, the cache counts as fresh only on the evidence that
+//! [`FreshnessTracker`] accepts, any failure leads to a new list on a new connection, and each object is
+//! decoded separately.
+//!
+//! A round is a checkpoint followed by a short watch, on the same connection. Both therefore reach the same
+//! apiserver. An apiserver that has lost etcd fails the read, and the read makes a healthy apiserver ask etcd
+//! for progress.
+
+use std::{convert::Infallible, time::Duration};
+
+use futures_util::{StreamExt, future::select_all};
+use http::StatusCode;
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, watch},
+    time::{Instant, sleep},
+};
+use tracing::{debug, info, warn};
+
+use super::{
+    api::Api,
+    error::ApiError,
+    events::{Change, events},
+    freshness::Freshness,
+    list::{Decode, Listed, Records},
+    object::Object,
+    rest::{backoff, within},
+    sink::{Presence, Sink},
+    tracker::{Census, Checkpoint, Contradiction, Proof, Revision, Timing},
+    verify::{Corrections, Verifier},
+};
+use crate::apiserver::upstream::ReplyBody;
+
+const SHORTEST_PERIOD: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(2);
+/// The delay after a list that exceeded its size limit. The delay is long because each such list is
+/// expensive.
+const TOO_LARGE_RETRY: Duration = Duration::from_secs(15);
+/// How long a new connection may stay silent before another is tried in parallel.
+const STAGGER: Duration = Duration::from_secs(2);
+const CONNECTIONS_TRIED: u32 = 6;
+
+/// Keeps `sink` current and records its age in `freshness`. `what` names the collection in the log.
+pub async fn follow(
+    what: &str,
+    api: &Api,
+    sink: &impl Sink,
+    freshness: &Freshness,
+    mut max_age: watch::Receiver<Duration>,
+) -> ! {
+    let mut moves = api.client.upstream().moves();
+    moves.mark_unchanged();
+    let corrections = &Corrections::default();
+    loop {
+        let follower =
+            Follower { what, api, sink, freshness, corrections, max_age: *max_age.borrow_and_update() };
+        tokio::select! {
+            biased;
+            // A new route may lead to another cluster, where the cached records and their revision are
+            // meaningless.
+            Ok(()) = moves.changed() => follower.unload(),
+            Ok(()) = max_age.changed() => {}
+            _ = follower.run() => {}
+        }
+    }
+}
+
+struct Follower<'a, S: Sink> {
+    what: &'a str,
+    api: &'a Api,
+    sink: &'a S,
+    freshness: &'a Freshness,
+    corrections: &'a Corrections<S::Record>,
+    max_age: Duration,
+}
+
+impl<S: Sink> Follower<'_, S> {
+    /// Returns how long each watch lasts, in whole seconds. Confirming freshness takes up to three periods.
+    fn period(&self) -> Duration {
+        Duration::from_secs(self.max_age.as_secs() / 4).clamp(SHORTEST_PERIOD, self.sink.longest_watch())
+    }
+
+    async fn run(&self) -> Infallible {
+        let mut delays = backoff(LONGEST_RETRY);
+        loop {
+            let started = Instant::now();
+            if let Err(error) = self.attempt().await {
+                let is_too_large = matches!(error, ApiError::TooLarge(_));
+                self.record_failure(error);
+                if is_too_large {
+                    sleep(TOO_LARGE_RETRY).await;
+                }
+            }
+            if started.elapsed() > self.period() {
+                delays = backoff(LONGEST_RETRY);
+            }
+            sleep(delays.next().unwrap_or(LONGEST_RETRY)).await;
+        }
+    }
+
+    /// Lists and watches until an error occurs. Returns `Ok` if the error is routine and only needs a new
+    /// list.
+    async fn attempt(&self) -> Result<(), ApiError> {
+        let asked_at = Instant::now();
+        let (connection, presence) = self.connect().await?;
+        if presence == Presence::Missing {
+            self.load_empty(asked_at);
+            return Ok(());
+        }
+        let Err(error) = self.list_and_watch(&connection).await;
+        if error.is(StatusCode::GONE) {
+            info!(resource = self.what, "the watch's resourceVersion has expired; listing again");
+            return Ok(());
+        }
+        if error.is(StatusCode::NOT_FOUND) && presence == Presence::MayBeMissing {
+            self.load_empty(asked_at);
+            return Ok(());
+        }
+        if error.is(StatusCode::NOT_FOUND) {
+            self.unload();
+        }
+        Err(error)
+    }
+
+    /// Finds a connection whose apiserver answers a consistent read. Some of the apiservers behind one
+    /// address may not.
+    async fn connect(&self) -> Result<(Api, Presence), ApiError> {
+        let candidate = async |number: u32| {
+            sleep(STAGGER * number).await;
+            let connection = self.api.on_own_connection();
+            let presence = self.sink.prepare(&connection).await?;
+            if presence == Presence::Missing {
+                return Ok((connection, presence));
+            }
+            match connection.checkpoint().await {
+                Err(error) if !error.is(StatusCode::NOT_FOUND) => Err(error),
+                _ => Ok((connection, presence)),
+            }
+        };
+        select_all((0..CONNECTIONS_TRIED).map(|number| Box::pin(candidate(number)))).await.0
+    }
+
+    async fn list_and_watch(&self, connection: &Api) -> Result<Infallible, ApiError> {
+        let decode = self.sink.decoder();
+        let asked_at = Instant::now();
+        let connections_made = connection.client.connections_made();
+        // The requests are boxed, so that their futures take no memory during the watch.
+        let mut list =
+            Box::pin(connection.list_within(self.sink.size_limit(), move |object| decode(object))).await?;
+        self.corrections.apply_to(&mut list);
+        let Listed { records, census } = list;
+        let timing = Timing { period: self.period(), max_age: self.max_age };
+        let mut proof = Proof::new(census, timing, Instant::now());
+        let first = Box::pin(connection.watch(proof.start_watch(Instant::now()), self.period())).await?;
+        self.load(records);
+        if self.freshness.is_contradicted() {
+            // A watch cache that has outlived an etcd restore would replay the lost history over this list.
+            proof.doubt(asked_at);
+        } else {
+            self.freshness.confirm(asked_at);
+        }
+        let proof = &Mutex::new(proof);
+        let verifier = Verifier {
+            api: self.api,
+            sink: self.sink,
+            queue: &self.freshness.verification_queue,
+            corrections: self.corrections,
+            proof,
+        };
+        let rounds = Rounds {
+            connection,
+            shared: self.api,
+            sink: self.sink,
+            freshness: self.freshness,
+            period: self.period(),
+            proof,
+            verifier,
+            census_due: Notify::new(),
+            taken_census: Mutex::default(),
+        };
+        rounds.run(first, connections_made).await
+    }
+
+    fn load(&self, records: Records<S::Record>) {
+        if self.freshness.replace_problem(None).is_some() {
+            info!("can read {} again", self.what);
+        }
+        self.sink.replace(records);
+    }
+
+    fn load_empty(&self, as_of: Instant) {
+        self.load(Records::default());
+        self.freshness.confirm(as_of);
+    }
+
+    fn unload(&self) {
+        self.freshness.unload();
+        self.corrections.clear();
+        self.sink.clear();
+    }
+
+    fn record_failure(&self, error: ApiError) {
+        if self.freshness.replace_problem(Some(error.clone())).as_ref() == Some(&error) {
+            debug!(%error, "still cannot read {}", self.what);
+        } else {
+            warn!(%error, "cannot read {}; trying again", self.what);
+        }
+        self.sink.failed(&error);
+    }
+}
+
+/// The minimum time between two watches, so that watches which end immediately cannot cause a busy loop.
+const SHORTEST_ROUND: Duration = Duration::from_millis(500);
+/// How much longer than its period a watch may be silent before it counts as dead.
+const SILENCE_GRACE: Duration = Duration::from_secs(10);
+/// How long the watch may take to deliver the changes that a metadata list has shown.
+const CATCH_UP: Duration = Duration::from_secs(5);
+const CATCH_UP_POLL: Duration = Duration::from_millis(200);
+
+pub(super) struct Rounds<'a, S: Sink> {
+    pub connection: &'a Api,
+    /// The shared connection, for a large metadata list. Any apiserver may answer that list, and the list
+    /// must not delay events.
+    pub shared: &'a Api,
+    pub sink: &'a S,
+    pub freshness: &'a Freshness,
+    pub period: Duration,
+    pub proof: &'a Mutex<Proof>,
+    pub verifier: Verifier<'a, S>,
+    pub census_due: Notify,
+    /// A metadata list that was read in place of a checkpoint, and that has not been compared yet.
+    pub taken_census: Mutex<Option<Census>>,
+}
+
+impl<S: Sink> Rounds<'_, S> {
+    /// Runs rounds, starting with the `first` watch, until an error occurs. `connections_made` is the count
+    /// from before the list.
+    pub async fn run(&self, first: ReplyBody, connections_made: usize) -> Result<Infallible, ApiError> {
+        tokio::select! {
+            broken = self.watch(first, connections_made) => broken,
+            contradicted = self.take_censuses() => contradicted,
+            never = self.verifier.run() => Ok(never),
+        }
+    }
+
+    async fn watch(&self, mut body: ReplyBody, mut connections_made: usize) -> Result<Infallible, ApiError> {
+        loop {
+            let opened = Instant::now();
+            self.read_events(body).await?;
+            self.proof.lock().end_round(Instant::now());
+            self.verifier.review_corrections(self.period);
+            if let Some(rest) = SHORTEST_ROUND.checked_sub(opened.elapsed()) {
+                sleep(rest).await;
+            }
+            // The requests are boxed, so that their futures take no memory during the watch.
+            let checkpoint = Box::pin(self.checkpoint()).await?;
+            let start = self.proof.lock().start_watch(Instant::now());
+            body = Box::pin(self.connection.watch(start, self.period)).await?;
+
+            let mut proof = self.proof.lock();
+            if connections_made != self.connection.client.connections_made() {
+                connections_made = self.connection.client.connections_made();
+                proof.doubt(Instant::now());
+            }
+            if let Some(as_of) = proof.begin_round(checkpoint)? {
+                self.freshness.confirm(as_of);
+            }
+            if self.taken_census.lock().is_some() {
+                self.census_due.notify_one();
+            } else if proof.needs_census(self.freshness.unconfirmed_for()) {
+                proof.begin_census(Instant::now());
+                self.census_due.notify_one();
+            }
+        }
+    }
+
+    /// Reads etcd's revision. If a one-page metadata list is due, that list also serves as the checkpoint and
+    /// needs no other connection.
+    async fn checkpoint(&self) -> Result<Checkpoint, ApiError> {
+        let is_census_due = {
+            let proof = self.proof.lock();
+            proof.is_small() && proof.needs_census(self.freshness.unconfirmed_for())
+        };
+        if !is_census_due {
+            return self.connection.checkpoint().await;
+        }
+        let asked_at = Instant::now();
+        self.proof.lock().begin_census(asked_at);
+        let census = self.connection.census(self.sink.size_limit().max_bytes).await?;
+        Ok(self.taken_census.lock().insert(census).to_checkpoint(asked_at))
+    }
+
+    async fn read_events(&self, body: ReplyBody) -> Result<(), ApiError> {
+        let mut events = events(body);
+        let decode = self.sink.decoder();
+        while let Some(event) = within(self.period + SILENCE_GRACE, events.next()).await? {
+            let (change, object) = event?;
+            let revision = object.revision().ok_or(ApiError::Garbled)?;
+            if change != Change::Bookmark {
+                self.apply(&change, &object, revision, &*decode);
+                self.sink.check_size()?;
+            }
+            if let Some(as_of) = self.proof.lock().advance(revision) {
+                self.freshness.confirm(as_of);
+            }
+        }
+        Ok(())
+    }
+
+    fn apply(&self, change: &Change, object: &Object, revision: Revision, decode: &Decode<S::Record>) {
+        let key = object.key(self.connection.spans_namespaces);
+        let mut proof = self.proof.lock();
+        if proof.has_seen(&key, revision) {
+            return;
+        }
+        let is_deleted = *change == Change::Deleted;
+        if !self.verifier.corrections.supersede(&key, change, revision) {
+            self.sink.apply(&key, if is_deleted { None } else { decode(object) });
+        }
+        if is_deleted { proof.deleted(&key, revision) } else { proof.written(&key, revision) }
+    }
+
+    async fn take_censuses(&self) -> Result<Infallible, ApiError> {
+        loop {
+            self.census_due.notified().await;
+            let taken = self.taken_census.lock().take();
+            let census = match taken {
+                Some(census) => Ok(census),
+                None => Box::pin(self.shared.census(self.sink.size_limit().max_bytes)).await,
+            };
+            match census {
+                Ok(census) => self.freshness.confirm(self.await_agreement(&census).await?),
+                // A failed list says nothing about the watch. The cache keeps ageing, and the next round
+                // tries again.
+                Err(error) => {
+                    warn!(%error, resource = self.shared.resource.plural, "cannot check the watch against a list")
+                }
+            }
+            self.proof.lock().end_census();
+        }
+    }
+
+    async fn await_agreement(&self, census: &Census) -> Result<Instant, Contradiction> {
+        let deadline = Instant::now() + CATCH_UP.min(self.period);
+        loop {
+            let verdict = self.proof.lock().compare(census);
+            if verdict.is_ok() || Instant::now() >= deadline {
+                return verdict;
+            }
+            sleep(CATCH_UP_POLL).await;
+        }
+    }
+}

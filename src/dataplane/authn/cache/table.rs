@@ -1,0 +1,110 @@
+//! The cached records of one resource.
+
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+
+use parking_lot::{Mutex, RwLock};
+use tokio::{sync::watch, time::Instant};
+use tracing::info;
+
+use crate::{
+    apiserver::client::{Api, ApiError, Decode, Object, Presence, Records, Resource, Sink},
+    resources::rancher::ace::crds,
+};
+
+const REMOVED_FOR: Duration = Duration::from_secs(1);
+const MAX_REMOVED: usize = 64;
+
+struct Removed<R> {
+    name: Box<str>,
+    record: Arc<R>,
+    at: Instant,
+}
+
+pub(super) struct CacheTable<R> {
+    resource: Resource,
+    decode: fn(&Object) -> Option<R>,
+    records: RwLock<Records<R>>,
+    /// The most recent deletions, oldest first.
+    removed: Mutex<VecDeque<Removed<R>>>,
+    changes: watch::Sender<()>,
+}
+
+impl<R> CacheTable<R> {
+    pub fn new(resource: Resource, decode: fn(&Object) -> Option<R>, changes: &watch::Sender<()>) -> Self {
+        Self {
+            resource,
+            decode,
+            records: RwLock::default(),
+            removed: Mutex::default(),
+            changes: changes.clone(),
+        }
+    }
+
+    pub fn get(&self, name: &str) -> Option<Arc<R>> {
+        self.records.read().get(name).cloned()
+    }
+
+    pub fn len(&self) -> usize {
+        self.records.read().len()
+    }
+
+    pub fn just_removed(&self, name: &str) -> Option<Arc<R>> {
+        let removed = self.removed.lock();
+        let mut recent = removed.iter().rev().take_while(|removed| removed.at.elapsed() < REMOVED_FOR);
+        recent.find(|removed| *removed.name == *name).map(|removed| removed.record.clone())
+    }
+
+    fn swap(&self, records: Records<R>) {
+        let old = std::mem::replace(&mut *self.records.write(), records);
+        self.changes.send_replace(());
+        // The old records are freed outside the lock, which every request takes.
+        drop(old);
+    }
+}
+
+impl<R: PartialEq + Send + Sync + 'static> Sink for CacheTable<R> {
+    type Record = R;
+
+    fn decoder(&self) -> Arc<Decode<R>> {
+        Arc::new(self.decode)
+    }
+
+    async fn prepare(&self, api: &Api) -> Result<Presence, ApiError> {
+        crds::ensure(api).await
+    }
+
+    fn replace(&self, all: Records<R>) {
+        info!(resource = self.resource.plural, count = all.len(), "loaded the cache");
+        self.swap(all);
+    }
+
+    fn apply(&self, name: &str, record: Option<R>) {
+        // Most events, including the proxy's own writes of lastUsedAt, change nothing that is cached.
+        if self.get(name).as_deref() == record.as_ref() {
+            return;
+        }
+        let mut records = self.records.write();
+        if let Some(record) = record {
+            records.insert(name.into(), Arc::new(record));
+        } else if let Some((name, record)) = records.remove_entry(name) {
+            let mut removed = self.removed.lock();
+            if removed.len() == MAX_REMOVED {
+                removed.pop_front();
+            }
+            removed.push_back(Removed { name, record, at: Instant::now() });
+        }
+        drop(records);
+        self.changes.send_replace(());
+    }
+
+    fn clear(&self) {
+        self.swap(Records::default());
+    }
+
+    fn failed(&self, error: &ApiError) {
+        // If this watch timed out, the callers' watches may be dead too.
+        if matches!(error, ApiError::Silent(_)) {
+            self.changes.send_replace(());
+        }
+    }
+}

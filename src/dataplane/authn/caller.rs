@@ -1,0 +1,119 @@
+//! An authenticated caller and the caller's credential.
+
+use std::sync::Arc;
+
+use super::{jwt::Verified, passthrough::PassedThrough, rancher::TokenProof};
+use crate::{
+    common::{
+        identity::{Claims, Identity, Name, UserInfo},
+        telemetry::CredentialKind,
+    },
+    net::budget::Holder,
+};
+
+/// A caller whose credential is valid and who is not locked. Only the `Authenticator` creates this type.
+#[derive(Clone)]
+pub struct Caller {
+    credential: Credential,
+    acting_as: Option<Arc<Claims>>,
+}
+
+/// A credential that has been verified.
+#[derive(Clone)]
+pub enum Credential {
+    Known {
+        identity: Identity,
+        proof: Proof,
+    },
+    /// A token that the apiserver authenticates.
+    Passthrough(PassedThrough),
+}
+
+/// What is kept of a credential so that it can be checked again without the secret.
+#[derive(Clone)]
+pub enum Proof {
+    Token(TokenProof),
+    Jwt(Arc<Verified>),
+    Certificate,
+}
+
+impl Caller {
+    pub(super) fn new(credential: Credential, acting_as: Option<Arc<Claims>>) -> Self {
+        Self { credential, acting_as }
+    }
+
+    pub fn credential(&self) -> &Credential {
+        &self.credential
+    }
+
+    /// Returns the user whom the caller asks to impersonate with `--as`. The impersonation has not been
+    /// authorized yet.
+    pub fn acting_as(&self) -> Option<&Arc<Claims>> {
+        self.acting_as.as_ref()
+    }
+
+    pub fn claims(&self) -> &Claims {
+        match &self.credential {
+            Credential::Known { identity, .. } => identity.claims(),
+            Credential::Passthrough(token) => &token.claims,
+        }
+    }
+
+    /// Returns the owner that the caller's usage counts against.
+    pub fn holder(&self) -> Holder {
+        Holder::User(self.claims().user().clone())
+    }
+}
+
+impl Credential {
+    pub fn user_info(&self) -> UserInfo {
+        match self {
+            Self::Known { identity, .. } => identity.clone().into(),
+            Self::Passthrough(token) => token.claims.clone().into(),
+        }
+    }
+
+    /// Returns whether the credential is a bearer token of any kind.
+    pub fn has_token(&self) -> bool {
+        !matches!(self, Self::Known { proof: Proof::Certificate, .. })
+    }
+
+    /// Returns the credential's kind for the metrics, which distinguish a Rancher user's sign-in from other
+    /// JWTs.
+    pub fn counted_kind(&self) -> CredentialKind {
+        match self {
+            Self::Known { proof: Proof::Token(_), .. } => CredentialKind::Token,
+            Self::Known { proof: Proof::Jwt(jwt), identity } if jwt.claims.user() != identity.user() => {
+                CredentialKind::SignIn
+            }
+            Self::Known { proof: Proof::Jwt(_), .. } => CredentialKind::Jwt,
+            Self::Known { proof: Proof::Certificate, .. } => CredentialKind::Certificate,
+            Self::Passthrough(_) => CredentialKind::Passthrough,
+        }
+    }
+
+    pub fn token_name(&self) -> Option<&Name> {
+        match self {
+            Self::Known { proof: Proof::Token(proof), .. } => Some(proof.name()),
+            _ => None,
+        }
+    }
+
+    /// Returns a JWT's own mapped claims. For a Rancher issuer, their user name is a principal and not the
+    /// Rancher user.
+    pub(super) fn jwt_claims(&self) -> Option<&Claims> {
+        match self {
+            Self::Known { proof: Proof::Jwt(verified), .. } => Some(&verified.claims),
+            _ => None,
+        }
+    }
+
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Known { proof: Proof::Token(_), .. } => "token",
+            Self::Known { proof: Proof::Jwt(_), .. } => "jwt",
+            Self::Known { proof: Proof::Certificate, .. } => "certificate",
+            Self::Passthrough(_) => "passthrough",
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! Authenticating Rancher's tokens.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
+use super::{cache::TokenCache, slow_hash::SlowHashes};
+use crate::{
+    common::{
+        identity::{Identity, Name},
+        refusal::{Reason, Refusal},
+        util::{clock::Now, names::is_dns_subdomain},
+    },
+    resources::rancher::{
+        Bearer, CLEAR_PLUGIN_CACHE, Hash,
+        ace::{Entry, Fault, Token},
+        missing_user,
+    },
+};
+
+/// The message for both an unknown name and a wrong secret, so that a caller cannot find out which names
+/// exist.
+const INVALID: &str = "the token is not known here, or its secret is wrong. \
+    Only tokens scoped to this cluster work through ACE, and a revoked one is gone";
+/// How long a stream may rely on a direct lookup before the watches must have delivered its token.
+const LOOKUP_GRACE: Duration = Duration::from_millis(900);
+
+/// A record that the caller knew the token's secret when the token had this hash.
+#[derive(Clone)]
+pub struct TokenProof {
+    name: Name,
+    hash: Arc<Hash>,
+    lookup: Option<Arc<EarlyRead>>,
+}
+
+/// A direct read from the apiserver that authenticated a caller before the token was cached.
+struct EarlyRead {
+    began: Instant,
+    /// Whether the watches are known to have delivered the token since the read.
+    has_arrived: AtomicBool,
+}
+
+impl TokenProof {
+    pub fn name(&self) -> &Name {
+        &self.name
+    }
+}
+
+pub struct RancherTokens {
+    pub cache: Arc<TokenCache>,
+    pub slow_hashes: Arc<SlowHashes>,
+}
+
+impl RancherTokens {
+    /// Authenticates a bearer token. Only the fact that a secret matches a hash is ever remembered;
+    /// everything else is read from the cache each time.
+    pub async fn authenticate(
+        &self,
+        bearer: Bearer<'_>,
+        allow_reserved: &[String],
+        now: Now,
+    ) -> Result<(Identity, TokenProof), Refusal> {
+        self.cache.watches.trusted_for(now.steady)?;
+        let mut entry = self.cache.get(bearer.name);
+        let mut proven = self.matches(&entry, bearer.secret).await?;
+        let mut lookup = None;
+        if (!proven || !entry.has_user()) && !self.was_just_revoked(bearer) {
+            lookup = Some(Arc::new(EarlyRead { began: now.steady, has_arrived: AtomicBool::new(false) }));
+            let cached = entry;
+            entry = Box::pin(self.cache.look_further(bearer.name, &cached)).await?;
+            if cached.token.is_none() || entry.hash() != cached.hash() {
+                proven = self.matches(&entry, bearer.secret).await?;
+            }
+        }
+        let (true, Some(token), Some(hash)) = (proven, &entry.token, entry.hash()) else {
+            return Err(unproven(bearer.name, &entry));
+        };
+        let identity = entry.judge(allow_reserved, now.wall).map_err(|faults| refusal(token, &faults[0]))?;
+        self.cache.note_use(&entry, now);
+        self.cache.verify(token, now);
+        Ok((identity, TokenProof { name: token.name.clone(), hash: hash.clone(), lookup }))
+    }
+
+    /// Returns the token's current identity, and how long the result is valid if the cache does not change.
+    pub fn recheck(
+        &self,
+        proof: &TokenProof,
+        earlier: &Identity,
+        allow_reserved: &[String],
+        now: Now,
+    ) -> Result<(Identity, Duration), Refusal> {
+        let trusted_for = self.cache.watches.trusted_for(now.steady)?;
+        let entry = self.cache.get(proof.name.as_str());
+        let verdict = match &entry.token {
+            Some(token) if entry.hash() == Some(&proof.hash) => {
+                let trusted_for = trusted_for.min(self.cache.verify(token, now));
+                let lasts = token.expires_at.map_or(trusted_for, |end| now.until(end).min(trusted_for));
+                let identity =
+                    entry.judge(allow_reserved, now.wall).map_err(|faults| refusal(token, &faults[0]));
+                identity.map(|identity| (identity, lasts))
+            }
+            _ => Err(Refusal::new(Reason::InvalidToken, "the token was revoked")),
+        };
+        let Some(lookup) = &proof.lookup else { return verdict };
+        let has_arrived = self.has_arrived(proof, lookup, &entry, now);
+        match (verdict, (lookup.began + LOOKUP_GRACE).checked_duration_since(now.steady)) {
+            (Err(_), Some(grace)) => Ok((earlier.clone(), grace)),
+            // Access ends because a revocation could not be seen. The status is 503, because nothing shows
+            // that the token is invalid.
+            (Err(_), None) if !has_arrived => Err(Refusal::new(
+                Reason::CacheUnavailable,
+                "the token cache has not caught up with this new token",
+            )),
+            (verdict, _) => verdict,
+        }
+    }
+
+    /// Returns whether the cache has caught up with `lookup`, so that an object missing from `entry` really
+    /// has been deleted.
+    fn has_arrived(&self, proof: &TokenProof, lookup: &EarlyRead, entry: &Entry, now: Now) -> bool {
+        if lookup.has_arrived.load(Relaxed) {
+            return true;
+        }
+        let has_arrived = (entry.is_whole() && entry.hash() == Some(&proof.hash))
+            || self.cache.just_revoked(proof.name.as_str()).is_some_and(|hash| hash == proof.hash)
+            || self.cache.watches.age(now.steady).is_some_and(|age| lookup.began + age <= now.steady);
+        lookup.has_arrived.fetch_or(has_arrived, Relaxed);
+        has_arrived
+    }
+
+    /// Returns whether the token has just been revoked, so that it can be refused without a lookup.
+    fn was_just_revoked(&self, bearer: Bearer<'_>) -> bool {
+        self.cache
+            .just_revoked(bearer.name)
+            .is_some_and(|hash| !hash.is_slow() && hash.matches(bearer.secret))
+    }
+
+    async fn matches(&self, entry: &Entry, secret: &str) -> Result<bool, Refusal> {
+        match (&entry.token, entry.hash()) {
+            (Some(_), Some(hash)) if hash.is_slow() => Box::pin(self.slow_hashes.matches(hash, secret)).await,
+            (Some(_), Some(hash)) => Ok(hash.matches(secret)),
+            _ => Ok(false),
+        }
+    }
+}
+
+/// Returns the refusal for a caller who presented the right secret, and who may therefore learn exactly what
+/// is wrong.
+#[cold]
+fn refusal(token: &Token, fault: &Fault) -> Refusal {
+    let Token { name, user, .. } = token;
+    let (reason, message) = match fault {
+        Fault::NoToken
+        | Fault::TokenTerminating
+        | Fault::MalformedInlineHash(_)
+        | Fault::NoSecret
+        | Fault::SecretTerminating
+        | Fault::MalformedSecret(_) => {
+            (Reason::InvalidToken, format!("the token {name:?} was revoked: {fault}; {CLEAR_PLUGIN_CACHE}"))
+        }
+        Fault::MalformedToken(defect) => {
+            (Reason::MalformedRecord, format!("the ClusterAuthToken {name:?} is malformed: {defect}"))
+        }
+        Fault::TokenDisabled => {
+            (Reason::TokenDisabled, format!("the token {name:?} is disabled; {CLEAR_PLUGIN_CACHE}"))
+        }
+        Fault::Expired(end) => {
+            (Reason::Expired, format!("the token {name:?} expired at {end}; get a new one"))
+        }
+        Fault::NoUser | Fault::UserTerminating => (
+            Reason::UserMissing,
+            format!(
+                "the token's user {user:?} has no ClusterUserAttribute. {}",
+                missing_user(token.is_local)
+            ),
+        ),
+        Fault::MalformedUser(defect) => {
+            (Reason::MalformedRecord, format!("the ClusterUserAttribute {user:?} cannot be used: {defect}"))
+        }
+        Fault::UserDisabled => (Reason::UserDisabled, format!("the user {user:?} is disabled")),
+        Fault::Reserved(error) => (Reason::BadIdentity, error.to_string()),
+    };
+    Refusal::new(reason, message).with_detail(format!("token {name:?} of user {user:?}"))
+}
+
+/// Returns the refusal for a caller who did not present the right secret. Only the log distinguishes the
+/// causes.
+#[cold]
+fn unproven(name: &str, entry: &Entry) -> Refusal {
+    // An unknown name may be a secret in the wrong place, so it is logged only if it looks like a token's
+    // name.
+    let is_name = is_dns_subdomain(name)
+        && ["token-", "kubeconfig-", "ace-"].iter().any(|prefix| name.starts_with(prefix));
+    let detail = match (&entry.token, entry.hash()) {
+        (None, _) if is_name => format!("unknown token {name:?}"),
+        (None, _) => "unknown token".into(),
+        (Some(_), Some(_)) => format!("wrong secret for token {name:?}"),
+        (Some(token), None) => match &token.inline_hash {
+            Some(Err(error)) => format!("the hash of token {name:?} cannot be used: {error}"),
+            _ => format!("token {name:?} has no Secret with a usable hash"),
+        },
+    };
+    Refusal::new(Reason::InvalidToken, format!("{INVALID}; {CLEAR_PLUGIN_CACHE}")).with_detail(detail)
+}

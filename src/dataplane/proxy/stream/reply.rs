@@ -1,0 +1,160 @@
+//! The apiserver's response on its way to a caller, with backpressure and read-ahead.
+//!
+//! A response is normally read from the apiserver only as fast as the caller reads it. However, the apiserver has few
+//! seats, and a request keeps its seat until its response, or the start of its watch, has been written. A few hundred
+//! unread responses would leave no seat for anybody else. A caller may therefore apply backpressure to only a few such
+//! responses, and the others are read ahead into spare memory, which is never charged to the caller. Without spare
+//! memory a response proceeds at the caller's pace, and is aborted only if the caller reads nothing at all.
+
+use std::{
+    future::poll_fn,
+    pin::{Pin, pin},
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+    time::timeout,
+};
+use tokio_util::task::AbortOnDropHandle;
+use tower::BoxError;
+
+use crate::{
+    apiserver::upstream::{PolledFrame, ReplyBody},
+    common::refusal::{Reason, Refusal},
+    dataplane::audit::AuditTrail,
+    net::budget::{Account, Charge, Pause, SpareMemory, costs},
+};
+
+/// The most data that is read ahead for one response.
+const MAX_AHEAD_BYTES: usize = 8 << 20;
+/// How long a connection may read nothing while one of its responses holds a seat and cannot be read ahead.
+const STALL: Duration = Duration::from_secs(10);
+
+/// The body of the apiserver's response, and the audit record that is written when the body is dropped.
+#[derive(Default)]
+pub struct Reply {
+    body: ReplyBody,
+    /// The charge for the data that may accumulate while the caller is not reading.
+    charge: Option<Charge>,
+    /// Whether the apiserver holds a seat for as long as it cannot write this response.
+    holds_seat: bool,
+    backpressure: Option<Pause>,
+    _list_permit: Option<OwnedSemaphorePermit>,
+    /// The chunks from the task that has taken over `body`, and that task.
+    read_ahead: Option<(mpsc::UnboundedReceiver<BufferedFrame>, AbortOnDropHandle<()>)>,
+    pub trail: Option<AuditTrail>,
+}
+
+struct BufferedFrame {
+    frame: Result<Frame<Bytes>, BoxError>,
+    _memory: Option<(Result<SpareMemory, Charge>, OwnedSemaphorePermit)>,
+}
+
+impl Reply {
+    /// Wraps a response that may wait for its caller indefinitely.
+    pub fn new(body: ReplyBody, account: &Account) -> Self {
+        Self { charge: Some(account.charge(costs::REPLY + body.footprint(true))), body, ..Self::default() }
+    }
+
+    /// Wraps a response for which the apiserver holds a seat while it cannot write.
+    pub fn seated(body: ReplyBody, account: &Account, list_permit: Option<OwnedSemaphorePermit>) -> Self {
+        let mut response = Self { holds_seat: true, _list_permit: list_permit, ..Self::new(body, account) };
+        response.wait_for_caller();
+        response
+    }
+
+    pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> PolledFrame {
+        let frame = match &mut self.read_ahead {
+            Some((frames, _)) => ready!(frames.poll_recv(cx)).map(|buffered| buffered.frame),
+            None => ready!(self.poll_body(cx)),
+        };
+        if let (Some(trail), Some(data)) = (&self.trail, data_of(&frame)) {
+            trail.response_data(data);
+        }
+        Poll::Ready(frame)
+    }
+
+    pub fn is_end_stream(&self) -> bool {
+        self.read_ahead.is_none() && self.body.is_end_stream()
+    }
+
+    pub fn size_hint(&self) -> SizeHint {
+        if self.read_ahead.is_none() { self.body.size_hint() } else { SizeHint::default() }
+    }
+
+    fn poll_body(&mut self, cx: &mut Context<'_>) -> PolledFrame {
+        let polled = Pin::new(&mut self.body).poll_frame(cx);
+        if let Some(charge) = &mut self.charge {
+            // After a frame has been returned, the caller may take any amount of time to ask for the next.
+            charge.resize(costs::REPLY + self.body.footprint(polled.is_ready()));
+        }
+        match polled {
+            Poll::Ready(Some(Ok(_))) => self.wait_for_caller(),
+            _ => self.backpressure = None,
+        }
+        polled
+    }
+
+    /// Takes a backpressure permit until the next poll, or starts reading ahead if the caller has no permit left.
+    fn wait_for_caller(&mut self) {
+        let needs_permit = self.holds_seat && self.backpressure.is_none() && !self.body.is_end_stream();
+        let Some(account) = self.charge.as_ref().filter(|_| needs_permit).map(Charge::account) else {
+            return;
+        };
+        self.backpressure = account.pause();
+        if self.backpressure.is_none() {
+            let account = account.clone();
+            let (sender, frames) = mpsc::unbounded_channel();
+            let trail = self.trail.take();
+            let task =
+                tokio::spawn(Self { holds_seat: false, ..std::mem::take(self) }.read_into(sender, account));
+            *self =
+                Self { read_ahead: Some((frames, AbortOnDropHandle::new(task))), trail, ..Self::default() };
+        }
+    }
+
+    async fn read_into(mut self, frames: mpsc::UnboundedSender<BufferedFrame>, account: Account) {
+        let space = Arc::new(Semaphore::new(MAX_AHEAD_BYTES));
+        while let Some(frame) = poll_fn(|cx| self.poll_body(cx)).await {
+            let bytes =
+                costs::queued_piece(frame.as_ref().ok().and_then(Frame::data_ref).map_or(0, Bytes::len));
+            let memory = account.spare_memory(bytes).ok_or_else(|| account.charge(bytes));
+            // Without spare memory, a chunk waits until the caller has taken all earlier chunks.
+            let wanted = if memory.is_ok() { bytes.min(MAX_AHEAD_BYTES) } else { MAX_AHEAD_BYTES };
+            let buffered =
+                match unless_stalled(space.clone().acquire_many_owned(wanted as u32), &account).await {
+                    Some(Ok(permit)) => BufferedFrame { frame, _memory: Some((memory, permit)) },
+                    _ => {
+                        let refusal = Refusal::new(Reason::SlowReply, "the caller has stopped reading");
+                        BufferedFrame { frame: Err(refusal.into()), _memory: None }
+                    }
+                };
+            let has_failed = buffered.frame.is_err();
+            if frames.send(buffered).is_err() || has_failed {
+                return;
+            }
+        }
+    }
+}
+
+/// Waits for `work` for as long as the caller's connection keeps reading some data.
+async fn unless_stalled<T>(work: impl Future<Output = T>, account: &Account) -> Option<T> {
+    let mut work = pin!(work);
+    loop {
+        let before = account.pieces_delivered();
+        match timeout(STALL, &mut work).await {
+            Ok(done) => return Some(done),
+            Err(_) if account.pieces_delivered() == before => return None,
+            Err(_) => {}
+        }
+    }
+}
+
+pub fn data_of(frame: &Option<Result<Frame<Bytes>, BoxError>>) -> Option<&Bytes> {
+    frame.as_ref()?.as_ref().ok()?.data_ref()
+}

@@ -1,0 +1,70 @@
+//! Fetching small documents from external servers, with limits on time and size.
+
+use std::time::Duration;
+
+use http::{HeaderMap, StatusCode};
+use reqwest::{Client, ClientBuilder, RequestBuilder, Url, redirect::Policy};
+use rustls::client::Resumption;
+
+use super::proxy_env::{https_proxy_for, is_loopback_host};
+use crate::{common::util::text::chain, net::tls::client::Trust};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_BYTES: usize = 1 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum FetchError {
+    #[error("no complete response arrived within {TIMEOUT:?}")]
+    Timeout,
+    #[error("the response is larger than {} MiB", MAX_BYTES >> 20)]
+    TooLarge,
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl From<reqwest::Error> for FetchError {
+    fn from(error: reqwest::Error) -> Self {
+        if error.is_timeout() { Self::Timeout } else { Self::Failed(chain(&error.without_url())) }
+    }
+}
+
+pub struct Answer {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+}
+
+/// Returns a builder for a client that follows no redirects and obeys `HTTPS_PROXY` as Go does.
+pub fn client(trust: &Trust) -> ClientBuilder {
+    let proxy_for = |url: &Url| match url.scheme() {
+        "https" => https_proxy_for(url.host_str()?, url.port_or_known_default()?),
+        _ => None,
+    };
+    let mut tls = trust.config(None);
+    // The certificate of a resumed session is not verified, so the session could outlast the certificate.
+    tls.resumption = Resumption::disabled();
+    Client::builder()
+        .proxy(reqwest::Proxy::custom(proxy_for))
+        .tls_backend_preconfigured(tls)
+        .user_agent(concat!("ace-proxy/", env!("CARGO_PKG_VERSION")))
+        .redirect(Policy::none())
+        .timeout(TIMEOUT)
+        // Requests are minutes apart, and an idle connection may be dropped silently in that time.
+        .pool_max_idle_per_host(0)
+}
+
+pub fn is_loopback(url: &Url) -> bool {
+    is_loopback_host(url.host_str().unwrap_or_default())
+}
+
+pub async fn send(request: RequestBuilder) -> Result<Answer, FetchError> {
+    let mut response = request.send().await?;
+    let mut body = Vec::new();
+    while let Some(chunk) = response.chunk().await? {
+        if body.len() + chunk.len() > MAX_BYTES {
+            return Err(FetchError::TooLarge);
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(Answer { status: response.status(), headers: std::mem::take(response.headers_mut()), body })
+}

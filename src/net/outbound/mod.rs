@@ -1,0 +1,11 @@
+//! Outbound connections: dialing, HTTP and SOCKS proxies, and fetching small documents.
+
+mod dial;
+mod endpoint;
+pub mod fetch;
+mod proxy_env;
+
+pub use self::{
+    dial::{DialError, Dialer, connect_tcp},
+    endpoint::{AddressError, Endpoint, is_host_and_port},
+};

@@ -1,0 +1,6 @@
+//! The Kubernetes objects that ace-proxy reads and writes: Rancher's objects, tokens, locks and sessions.
+
+pub mod locks;
+pub mod rancher;
+pub mod sessions;
+pub mod tokens;

@@ -1,0 +1,270 @@
+//! Deciding whether a token is valid. No other module makes this decision.
+//!
+//! The proxy refuses a request with the first problem, `doctor` prints all problems, `token list` shows the
+//! resulting state, and `sync` counts the tokens that have no problem.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{
+    token::{SecretDefect, Token, TokenDefect, TokenSecret},
+    user::{User, UserDefect},
+};
+use crate::{
+    common::identity::{Claims, Identity, IdentityError},
+    resources::rancher::hash::{Hash, HashError},
+};
+
+/// A token together with its Secret and its user. Any of the three may be missing.
+#[derive(Clone, Default)]
+pub struct Entry {
+    pub token: Option<Arc<Token>>,
+    pub secret: Option<Arc<TokenSecret>>,
+    pub user: Option<Arc<User>>,
+}
+
+/// A reason why a token is refused even when the caller has the right secret.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Fault {
+    #[error("it does not exist")]
+    NoToken,
+    /// A finalizer can keep a deleted object indefinitely, and the token must not keep working meanwhile.
+    #[error("it is being deleted")]
+    TokenTerminating,
+    #[error(transparent)]
+    MalformedToken(TokenDefect),
+    #[error("its hash is unusable: {0}")]
+    MalformedInlineHash(HashError),
+    #[error("it is disabled")]
+    TokenDisabled,
+    #[error("it expired at {0}")]
+    Expired(Timestamp),
+    #[error("it has no Secret with a usable hash")]
+    NoSecret,
+    #[error("its Secret is being deleted")]
+    SecretTerminating,
+    #[error("it has no Secret with a usable hash: {0}")]
+    MalformedSecret(SecretDefect),
+    #[error("its user has no ClusterUserAttribute")]
+    NoUser,
+    #[error("its user's ClusterUserAttribute is being deleted")]
+    UserTerminating,
+    #[error("its user's ClusterUserAttribute is malformed: {0}")]
+    MalformedUser(UserDefect),
+    #[error("its user is disabled")]
+    UserDisabled,
+    #[error(transparent)]
+    Reserved(IdentityError),
+}
+
+impl Fault {
+    /// Returns the state that `token list` and the metrics show for a token whose first problem this is.
+    pub fn state(&self) -> &'static str {
+        match self {
+            Self::NoToken | Self::TokenTerminating | Self::SecretTerminating => "terminating",
+            Self::MalformedToken(_) | Self::MalformedInlineHash(_) => "malformed",
+            Self::TokenDisabled => "disabled",
+            Self::Expired(_) => "expired",
+            Self::NoSecret | Self::MalformedSecret(_) => "no-hash",
+            Self::NoUser | Self::UserTerminating => "no-user",
+            Self::MalformedUser(_) => "user-malformed",
+            Self::UserDisabled => "user-disabled",
+            Self::Reserved(_) => "reserved",
+        }
+    }
+}
+
+impl Entry {
+    /// Returns the identity that the token authenticates as, or else all of its problems. The list is never
+    /// empty, and the token's own problems come before the user's.
+    pub fn judge(&self, allow_reserved: &[String], now: Timestamp) -> Result<Identity, Vec<Fault>> {
+        let Some(token) = &self.token else { return Err(vec![Fault::NoToken]) };
+        let mut faults = token.faults(now);
+        if token.inline_hash.is_none() {
+            faults.extend(secret_fault(self.secret.as_deref()));
+        }
+        let identity = match (self.own_claims(), &self.user) {
+            (Some(_), Some(user)) if !user.enabled => Err(vec![Fault::UserDisabled]),
+            (Some(claims), _) => {
+                Identity::admit(claims.clone(), allow_reserved).map_err(|error| vec![Fault::Reserved(error)])
+            }
+            (None, Some(user)) => user.judge(allow_reserved),
+            // The token's own defect already explains why there is no user.
+            (None, None)
+                if matches!(
+                    token.defect,
+                    Some(TokenDefect::Unreadable | TokenDefect::UserName | TokenDefect::OwnGroups)
+                ) =>
+            {
+                Err(Vec::new())
+            }
+            (None, None) => Err(vec![Fault::NoUser]),
+        };
+        match identity {
+            Ok(identity) if faults.is_empty() => Ok(identity.with_token_name(token.name.clone())),
+            Ok(_) => Err(faults),
+            Err(users_faults) => Err([faults, users_faults].concat()),
+        }
+    }
+
+    /// Returns the claims that are stored in the token itself, if they apply.
+    ///
+    /// These claims replace the `ClusterUserAttribute` that `token create` wrote once that attribute is gone.
+    /// While the attribute exists it takes precedence, so that editing it still works. An attribute of the
+    /// same name that a mirror wrote can only disable the token.
+    pub fn own_claims(&self) -> Option<&Arc<Claims>> {
+        let has_own_attribute = self.user.as_ref().is_some_and(|user| user.is_local && !user.is_terminating);
+        self.token.as_ref()?.own_claims.as_ref().filter(|_| !has_own_attribute)
+    }
+
+    /// Returns whether enough is known about the token's user to validate the token.
+    pub fn has_user(&self) -> bool {
+        self.user.is_some() || self.own_claims().is_some()
+    }
+
+    /// Returns whether the token, a usable hash and the user are all present.
+    pub fn is_whole(&self) -> bool {
+        self.token.is_some() && self.hash().is_some() && self.has_user()
+    }
+
+    /// Returns the hash that a caller's secret must match.
+    pub fn hash(&self) -> Option<&Arc<Hash>> {
+        match self.token.as_ref().and_then(|token| token.inline_hash.as_ref()) {
+            Some(inline) => inline.as_ref().ok(),
+            None => self.secret.as_ref()?.hash.as_ref().ok(),
+        }
+    }
+}
+
+impl Token {
+    /// Returns the problems that can be found without reading any other object.
+    pub fn faults(&self, now: Timestamp) -> Vec<Fault> {
+        let mut faults = Vec::new();
+        if self.is_terminating {
+            faults.push(Fault::TokenTerminating);
+        }
+        faults.extend(self.defect.map(Fault::MalformedToken));
+        if let Some(Err(error)) = self.inline_hash {
+            faults.push(Fault::MalformedInlineHash(error));
+        }
+        if !self.enabled && self.defect.is_none() {
+            faults.push(Fault::TokenDisabled);
+        }
+        faults.extend(self.expires_at.filter(|&end| end <= now).map(Fault::Expired));
+        faults
+    }
+}
+
+fn secret_fault(secret: Option<&TokenSecret>) -> Option<Fault> {
+    match secret {
+        None => Some(Fault::NoSecret),
+        Some(secret) if secret.is_terminating => Some(Fault::SecretTerminating),
+        Some(secret) => secret.hash.as_ref().err().copied().map(Fault::MalformedSecret),
+    }
+}
+
+impl User {
+    /// Returns the identity that this user's valid tokens authenticate as, or else the problems that affect
+    /// all of the user's tokens.
+    pub fn judge(&self, allow_reserved: &[String]) -> Result<Identity, Vec<Fault>> {
+        let mut faults = Vec::new();
+        if self.is_terminating {
+            faults.push(Fault::UserTerminating);
+        }
+        let claims = match &self.claims {
+            Ok(claims) => claims,
+            Err(defect) => {
+                faults.push(Fault::MalformedUser(defect.clone()));
+                return Err(faults);
+            }
+        };
+        if !self.enabled {
+            faults.push(Fault::UserDisabled);
+        }
+        match Identity::admit(claims.clone(), allow_reserved) {
+            Ok(identity) if faults.is_empty() => return Ok(identity),
+            Ok(_) => {}
+            Err(error) => faults.push(Fault::Reserved(error)),
+        }
+        Err(faults)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{
+        apiserver::client::Object,
+        resources::rancher::labels::{MANAGED_BY, TOKEN_CREATE},
+    };
+
+    fn entry(token: Value, secret: Option<Value>, user: Option<Value>) -> Entry {
+        Entry {
+            token: Token::decode(&Object::named("t", token)).map(Arc::new),
+            secret: secret.map(|fields| Arc::new(TokenSecret::decode(&Object::named("t", fields)))),
+            user: user.map(|fields| Arc::new(User::decode(&Object::named("u", fields)))),
+        }
+    }
+
+    #[test]
+    fn every_fault_is_found_and_the_tokens_own_come_first() {
+        let user = json!({"enabled": false, "groups": ["system:masters"]});
+        let entry = entry(Token::encode("u", false, "2001-01-01T00:00:00Z"), None, Some(user));
+        let faults = entry.judge(&[], Timestamp::now()).unwrap_err();
+        let states: Vec<_> = faults.iter().map(Fault::state).collect();
+        assert_eq!(states, ["disabled", "expired", "no-hash", "user-disabled", "reserved"]);
+    }
+
+    #[test]
+    fn own_groups_outlast_the_attribute_and_any_disabled_one_stops_them() {
+        let local = json!({"labels": {MANAGED_BY: TOKEN_CREATE}});
+        let groups = |own: Option<&str>, user: Option<Value>| {
+            let mut token =
+                json!({"metadata": local, "userName": "u", "enabled": true, "hash": Hash::encode_sha3("s")});
+            if let Some(json) = own {
+                token["metadata"]["annotations"]["ace-proxy/groups"] = json.into();
+            }
+            match entry(token, None, user).judge(&[], Timestamp::now()) {
+                Ok(identity) => format!("{:?}", identity.claims().groups()),
+                Err(faults) => faults[0].state().into(),
+            }
+        };
+        let own = Some(r#"["own"]"#);
+        let edited = json!({"metadata": local, "enabled": true, "groups": ["edited"]});
+        let rewritten = json!({"metadata": local, "enabled": true, "groups": ["theirs"], "lastRefresh": "2020-01-01T00:00:00Z"});
+        assert_eq!(groups(own, None), r#"["own"]"#);
+        assert_eq!(groups(own, Some(edited)), r#"["edited"]"#);
+        assert_eq!(groups(own, Some(rewritten)), r#"["own"]"#);
+        assert_eq!(groups(own, Some(json!({"enabled": true, "groups": 7}))), r#"["own"]"#);
+        assert_eq!(groups(own, Some(json!({"enabled": false}))), "user-disabled");
+        assert_eq!(groups(own, Some(json!({"metadata": local}))), "user-disabled");
+        assert_eq!(groups(None, None), "no-user");
+        assert_eq!(groups(Some(r#"["system:masters"]"#), None), "reserved");
+        for damaged in ["own", "null", r#"[" own"]"#] {
+            assert_eq!(groups(Some(damaged), None), "malformed");
+        }
+    }
+
+    #[test]
+    fn a_token_ends_at_the_moment_of_its_expiry() {
+        let end: Timestamp = "2030-01-01T00:00:00Z".parse().unwrap();
+        let secret = TokenSecret::encode(&Hash::encode_sha3("secret"));
+        let entry =
+            entry(Token::encode("u", true, &end.to_string()), Some(secret), Some(json!({"enabled": true})));
+        assert!(entry.judge(&[], end - Duration::from_nanos(1)).is_ok());
+        assert_eq!(entry.judge(&[], end).unwrap_err(), [Fault::Expired(end)]);
+    }
+
+    #[test]
+    fn a_damaged_inline_hash_does_not_fall_back_on_the_secret() {
+        let secret = TokenSecret::encode(&Hash::encode_sha3("secret"));
+        let token = json!({"userName": "u", "enabled": true, "hash": "$9"});
+        let entry = entry(token, Some(secret), Some(json!({"enabled": true})));
+        assert!(entry.hash().is_none() && entry.judge(&[], Timestamp::now()).is_err());
+    }
+}
