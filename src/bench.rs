@@ -77,8 +77,8 @@ impl Fixture {
     /// Runs everything that a request's token goes through, from reading the clocks to the lock check.
     pub fn authenticate(&self) -> bool {
         let now = Now::read();
-        let verdict = self.authenticator.authenticate(Some(&self.bearer), None, now).now_or_never();
-        verdict
+        let result = self.authenticator.authenticate(Some(&self.bearer), None, now).now_or_never();
+        result
             .and_then(Result::ok)
             .is_some_and(|credential| self.authenticator.let_in(credential, None, now).is_ok())
     }

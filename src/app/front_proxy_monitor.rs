@@ -31,8 +31,8 @@ pub(super) async fn monitor_front_proxy(
         let front = current.borrow_and_update().clone();
         let mut pause = INTERVAL;
         if let Some(front) = front {
-            let (verdict, trusted) = tokio::join!(front.check(&upstream), read_trusted_headers(&client));
-            if verdict.is_err() {
+            let (result, trusted) = tokio::join!(front.check(&upstream), read_trusted_headers(&client));
+            if result.is_err() {
                 pause = SHORT_INTERVAL;
             }
             match trusted {

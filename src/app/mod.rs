@@ -13,7 +13,7 @@ mod sync;
 mod webhook;
 
 pub use self::{
-    permissions::{Loss, missing_rights, rights},
+    permissions::{Feature, missing_permissions, permissions},
     serve::serve,
     settings::{Inputs, Settings, check},
     sync::{SyncOptions, sync, sync_fleet, sync_once},

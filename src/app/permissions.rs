@@ -30,7 +30,7 @@ const REVIEWS_IN_FLIGHT: usize = 4;
 
 /// The feature that stops working without a permission.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Loss {
+pub enum Feature {
     Cache,
     Forwarding,
     Locks,
@@ -43,7 +43,7 @@ pub enum Loss {
     Headers,
 }
 
-impl Loss {
+impl Feature {
     /// Returns whether callers are refused without the permission.
     pub fn is_fatal(self, config: &Config) -> bool {
         matches!(self, Self::Cache | Self::Forwarding | Self::SignIn)
@@ -53,26 +53,35 @@ impl Loss {
 
 /// One permission that the proxy's credential needs.
 #[derive(Clone, PartialEq)]
-pub struct Right {
-    pub loss: Loss,
+pub struct Permission {
+    pub loss: Feature,
     /// The `resourceAttributes` of the access review.
     attributes: Value,
     pub description: String,
 }
 
 /// Returns those of `rights` that the client's credential lacks.
-pub async fn missing_rights(client: &Client, rights: Vec<Right>) -> Result<Vec<Right>, ApiError> {
+pub async fn missing_permissions(
+    client: &Client,
+    permissions: Vec<Permission>,
+) -> Result<Vec<Permission>, ApiError> {
     let reviewer = &Reviewer::new(client.clone());
-    let reviews = stream::iter(rights).map(|right| async move {
-        let is_allowed = reviewer.allows_self(&right.attributes).await?;
-        Ok::<_, ApiError>((!is_allowed).then_some(right))
+    let reviews = stream::iter(permissions).map(|permission| async move {
+        let is_allowed = reviewer.allows_self(&permission.attributes).await?;
+        Ok::<_, ApiError>((!is_allowed).then_some(permission))
     });
-    let verdicts: Vec<_> = reviews.buffered(REVIEWS_IN_FLIGHT).try_collect().await?;
-    Ok(verdicts.into_iter().flatten().collect())
+    let results: Vec<_> = reviews.buffered(REVIEWS_IN_FLIGHT).try_collect().await?;
+    Ok(results.into_iter().flatten().collect())
 }
 
-impl Right {
-    fn namespaced(loss: Loss, verb: &str, resource: Resource, namespace: &str, name: Option<&str>) -> Self {
+impl Permission {
+    fn namespaced(
+        loss: Feature,
+        verb: &str,
+        resource: Resource,
+        namespace: &str,
+        name: Option<&str>,
+    ) -> Self {
         let Resource { group, plural, .. } = resource;
         let named = name.map(|name| format!("/{name}")).unwrap_or_default();
         Self {
@@ -82,7 +91,7 @@ impl Right {
         }
     }
 
-    fn global(loss: Loss, verb: &str, group: &str, path: &str) -> Self {
+    fn global(loss: Feature, verb: &str, group: &str, path: &str) -> Self {
         let (resource, subresource) = path.split_once('/').unwrap_or((path, ""));
         let attributes =
             json!({"verb": verb, "group": group, "resource": resource, "subresource": subresource});
@@ -91,73 +100,83 @@ impl Right {
 }
 
 /// Returns every permission that `serve` uses under `config` with these `issuers`.
-pub fn rights(config: &Config, issuers: &Issuers) -> Vec<Right> {
-    let namespaced =
-        |loss, verb, resource, name| Right::namespaced(loss, verb, resource, config.namespace.as_str(), name);
-    let mut rights = Vec::new();
+pub fn permissions(config: &Config, issuers: &Issuers) -> Vec<Permission> {
+    let namespaced = |loss, verb, resource, name| {
+        Permission::namespaced(loss, verb, resource, config.namespace.as_str(), name)
+    };
+    let mut permissions = Vec::new();
     for resource in [TOKENS, USER_ATTRIBUTES, SECRETS] {
-        rights.extend(["get", "list", "watch"].map(|verb| namespaced(Loss::Cache, verb, resource, None)));
+        permissions
+            .extend(["get", "list", "watch"].map(|verb| namespaced(Feature::Cache, verb, resource, None)));
     }
-    rights.extend(
-        ["list", "watch"].map(|verb| namespaced(Loss::Bookkeeping, verb, CONFIG_MAPS, Some(DEBOUNCE_NAME))),
+    permissions.extend(
+        ["list", "watch"]
+            .map(|verb| namespaced(Feature::Bookkeeping, verb, CONFIG_MAPS, Some(DEBOUNCE_NAME))),
     );
-    rights.extend(
-        [TOKENS, USER_ATTRIBUTES].map(|resource| namespaced(Loss::Bookkeeping, "patch", resource, None)),
+    permissions.extend(
+        [TOKENS, USER_ATTRIBUTES].map(|resource| namespaced(Feature::Bookkeeping, "patch", resource, None)),
     );
-    rights.extend(["list", "watch"].map(|verb| namespaced(Loss::Locks, verb, LOCKS, None)));
-    rights.extend(
+    permissions.extend(["list", "watch"].map(|verb| namespaced(Feature::Locks, verb, LOCKS, None)));
+    permissions.extend(
         ["list", "watch", "create", "patch", "delete"]
-            .map(|verb| namespaced(Loss::Sessions, verb, SESSIONS, None)),
+            .map(|verb| namespaced(Feature::Sessions, verb, SESSIONS, None)),
     );
     if !config.authentication.rancher_issuers.is_empty() {
         for resource in [PEOPLE, ACCESS] {
-            rights.extend(["list", "watch"].map(|verb| namespaced(Loss::SignIn, verb, resource, None)));
-            rights.push(namespaced(Loss::Verification, "get", resource, None));
+            permissions
+                .extend(["list", "watch"].map(|verb| namespaced(Feature::SignIn, verb, resource, None)));
+            permissions.push(namespaced(Feature::Verification, "get", resource, None));
         }
     }
-    rights.push(Right::global(Loss::Crds, "create", "apiextensions.k8s.io", "customresourcedefinitions"));
+    permissions.push(Permission::global(
+        Feature::Crds,
+        "create",
+        "apiextensions.k8s.io",
+        "customresourcedefinitions",
+    ));
     if config.upstream.front_proxy.is_some() {
         let (namespace, name) = REQUEST_HEADER_SETTINGS;
-        rights.push(Right::namespaced(Loss::Headers, "get", CONFIG_MAPS, namespace, Some(name)));
+        permissions.push(Permission::namespaced(Feature::Headers, "get", CONFIG_MAPS, namespace, Some(name)));
     } else {
-        rights.extend(impersonation_rights(config, issuers));
+        permissions.extend(impersonation_permissions(config, issuers));
     }
-    rights
+    permissions
 }
 
-fn impersonation_rights(config: &Config, issuers: &Issuers) -> Vec<Right> {
-    let impersonate = |loss, group, path: &str| Right::global(loss, "impersonate", group, path);
+fn impersonation_permissions(config: &Config, issuers: &Issuers) -> Vec<Permission> {
+    let impersonate = |loss, group, path: &str| Permission::global(loss, "impersonate", group, path);
     let extra = |loss, key: &str| impersonate(loss, AUTHENTICATION, &format!("userextras/{key}"));
-    let needed_if = |needed| if needed { Loss::Forwarding } else { Loss::As };
+    let needed_if = |needed| if needed { Feature::Forwarding } else { Feature::As };
     let has_credential_ids = config.authentication.client_certificates || !issuers.is_empty();
     let admits_accounts =
         config.authentication.allow_reserved.iter().any(|name| service_account(name).is_some());
 
-    let mut rights =
-        Vec::from(["users", "groups"].map(|resource| impersonate(Loss::Forwarding, "", resource)));
-    rights.extend(["principalid", "username", "requesttokenid"].map(|key| extra(Loss::Forwarding, key)));
-    rights.extend(issuers.mapped_extras().iter().map(|key| extra(Loss::Forwarding, key)));
-    rights.extend([
+    let mut permissions =
+        Vec::from(["users", "groups"].map(|resource| impersonate(Feature::Forwarding, "", resource)));
+    permissions
+        .extend(["principalid", "username", "requesttokenid"].map(|key| extra(Feature::Forwarding, key)));
+    permissions.extend(issuers.mapped_extras().iter().map(|key| extra(Feature::Forwarding, key)));
+    permissions.extend([
         impersonate(needed_if(issuers.maps_uids()), AUTHENTICATION, "uids"),
         extra(needed_if(has_credential_ids), "authentication.kubernetes.io/credential-id"),
-        extra(Loss::As, "impersonator"),
+        extra(Feature::As, "impersonator"),
         impersonate(needed_if(admits_accounts), "", "serviceaccounts"),
-        Right::global(Loss::As, "create", "authorization.k8s.io", "subjectaccessreviews"),
+        Permission::global(Feature::As, "create", "authorization.k8s.io", "subjectaccessreviews"),
     ]);
-    rights
+    permissions
 }
 
 const INTERVAL: Duration = Duration::from_secs(30);
 /// The interval while a permission is missing or a check gets no answer.
 const SHORT_INTERVAL: Duration = Duration::from_secs(5);
 
-pub(super) struct RightsMonitor {
-    needed: watch::Sender<Vec<Right>>,
+pub(super) struct PermissionMonitor {
+    needed: watch::Sender<Vec<Permission>>,
     /// The permissions that were missing at the last successful check.
-    missing: Mutex<Vec<Right>>,
+    missing: Mutex<Vec<Permission>>,
 }
 
-impl RightsMonitor {
+impl PermissionMonitor {
     pub fn start(client: Client) -> Arc<Self> {
         let monitor = Arc::new(Self { needed: watch::Sender::default(), missing: Mutex::default() });
         tokio::spawn(monitor.clone().run(client));
@@ -167,7 +186,10 @@ impl RightsMonitor {
     /// Sets the permissions to check to those that `config` and `issuers` need.
     pub fn configure(&self, config: &Config, issuers: &Issuers) {
         self.needed.send_replace(
-            rights(config, issuers).into_iter().filter(|right| right.loss.is_fatal(config)).collect(),
+            permissions(config, issuers)
+                .into_iter()
+                .filter(|permission| permission.loss.is_fatal(config))
+                .collect(),
         );
     }
 
@@ -179,8 +201,8 @@ impl RightsMonitor {
     async fn run(self: Arc<Self>, client: Client) {
         let mut needed = self.needed.subscribe();
         loop {
-            let rights = needed.borrow_and_update().clone();
-            let checked = missing_rights(&client, rights).await;
+            let permissions = needed.borrow_and_update().clone();
+            let checked = missing_permissions(&client, permissions).await;
             let pause = if checked.as_ref().is_ok_and(Vec::is_empty) { INTERVAL } else { SHORT_INTERVAL };
             match checked {
                 Ok(missing) => self.record(missing),
@@ -190,7 +212,7 @@ impl RightsMonitor {
         }
     }
 
-    fn record(&self, missing: Vec<Right>) {
+    fn record(&self, missing: Vec<Permission>) {
         let mut recorded = self.missing.lock();
         if *recorded == missing {
             return;
@@ -198,9 +220,10 @@ impl RightsMonitor {
         if missing.is_empty() {
             info!("the proxy's credential has the rights that it needs again");
         } else {
-            let rights: Vec<_> = missing.iter().map(|right| right.description.as_str()).collect();
+            let permissions: Vec<_> =
+                missing.iter().map(|permission| permission.description.as_str()).collect();
             error!(
-                rights = rights.join(", "),
+                permissions = permissions.join(", "),
                 "the proxy's credential lacks rights that it needs; grant them in RBAC"
             );
         }

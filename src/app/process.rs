@@ -11,7 +11,7 @@ pub struct StopSignals {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Stop {
+pub enum StopSignal {
     /// SIGTERM, from an orchestrator whose load balancers may not have noticed yet.
     Terminate,
     /// SIGINT, from a person at a terminal.
@@ -26,10 +26,10 @@ impl StopSignals {
         Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
     }
 
-    pub async fn next(&mut self) -> Stop {
+    pub async fn next(&mut self) -> StopSignal {
         tokio::select! {
-            _ = self.terminate.recv() => Stop::Terminate,
-            _ = self.interrupt.recv() => Stop::Interrupt,
+            _ = self.terminate.recv() => StopSignal::Terminate,
+            _ = self.interrupt.recv() => StopSignal::Interrupt,
         }
     }
 }

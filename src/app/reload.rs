@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use tracing::{error, info, warn};
 
 use super::{
-    permissions::RightsMonitor,
+    permissions::PermissionMonitor,
     services::Services,
     settings::{Inputs, Settings},
     status::ConfigStatus,
@@ -35,7 +35,7 @@ pub(super) struct Reloader {
     pub proxy: Arc<Proxy>,
     pub admin: Arc<Admin>,
     pub status: Arc<Mutex<ConfigStatus>>,
-    pub rights: Arc<RightsMonitor>,
+    pub permissions: Arc<PermissionMonitor>,
     pub front_proxy: watch::Sender<Option<Arc<FrontProxy>>>,
     /// The channel that switches the publishing of sessions on and off.
     pub is_enabled: watch::Sender<bool>,
@@ -103,8 +103,8 @@ impl Reloader {
         let new = &settings.config;
         let has_moved = ClusterSource::from_config(old) != ClusterSource::from_config(new);
         let cluster = has_moved.then(|| settings.load_cluster(files)).transpose()?;
-        if let Some(folder) = new.audit.as_ref().and_then(|audit| audit.path.parent()) {
-            files.follow_folder(folder);
+        if let Some(dir) = new.audit.as_ref().and_then(|audit| audit.path.parent()) {
+            files.watch_dir(dir);
         }
         self.proxy.replace(self.services.snapshot(&settings, Some(&self.proxy.snapshot()))?);
         if let Some(cluster) = cluster {
@@ -123,7 +123,7 @@ impl Reloader {
             tls: admin_tls.clone(),
             proxy_protocol: config.proxy_protocol.clone(),
         });
-        self.rights.configure(config, issuers);
+        self.permissions.configure(config, issuers);
         self.is_enabled.send_replace(config.enabled);
         self.front_proxy.send_replace(self.proxy.snapshot().front_proxy.clone());
         if previous.is_none_or(|previous| !Arc::ptr_eq(&previous.issuers, issuers)) {

@@ -20,8 +20,8 @@ use tracing::{info, warn};
 use super::{
     error::AppError,
     front_proxy_monitor::monitor_front_proxy,
-    permissions::RightsMonitor,
-    process::{Stop, StopSignals, raise_open_file_limit},
+    permissions::PermissionMonitor,
+    process::{StopSignal, StopSignals, raise_open_file_limit},
     reload::Reloader,
     services::Services,
     settings::{Inputs, Settings},
@@ -75,7 +75,7 @@ pub async fn serve(inputs: Inputs, workers: NonZeroUsize) -> Result<(), AppError
     let server = Server::start(config.listen, workers, proxy.clone(), errors)?;
     let is_stopping = Arc::new(AtomicBool::new(false));
     let status = Arc::new(Mutex::default());
-    let rights = RightsMonitor::start(Client::new(&upstream));
+    let permissions = PermissionMonitor::start(Client::new(&upstream));
     let (front_proxy, monitored) = watch::channel(None);
     tokio::spawn(monitor_front_proxy(upstream.clone(), monitored));
     let publisher = Publisher::new(&services.ace(&config.namespace), proxy.sessions.clone());
@@ -84,7 +84,7 @@ pub async fn serve(inputs: Inputs, workers: NonZeroUsize) -> Result<(), AppError
     let publishing = tokio::spawn(publisher.run(switch, stop_publishing.clone()));
     let health = ServeHealth {
         proxy: proxy.clone(),
-        rights: rights.clone(),
+        permissions: permissions.clone(),
         upstream,
         config: status.clone(),
         is_stopping: is_stopping.clone(),
@@ -99,7 +99,7 @@ pub async fn serve(inputs: Inputs, workers: NonZeroUsize) -> Result<(), AppError
         proxy: proxy.clone(),
         admin,
         status,
-        rights,
+        permissions,
         front_proxy,
         is_enabled,
     };
@@ -125,10 +125,10 @@ pub async fn serve(inputs: Inputs, workers: NonZeroUsize) -> Result<(), AppError
 }
 
 /// Waits for open requests to finish. Authentication, revocations and reloads keep working until the end.
-async fn drain(server: &Server, proxy: &Proxy, stop: Stop) {
+async fn drain(server: &Server, proxy: &Proxy, stop: StopSignal) {
     let limits = proxy.snapshot().limits.clone();
     server.announce_shutdown();
-    if stop == Stop::Terminate {
+    if stop == StopSignal::Terminate {
         info!(delay = ?limits.shutdown_delay, "stopping: unready, but accepting while load balancers notice");
         sleep(limits.shutdown_delay).await;
     }
@@ -143,7 +143,7 @@ struct ServeHealth {
     proxy: Arc<Proxy>,
     config: Arc<Mutex<ConfigStatus>>,
     upstream: Upstream,
-    rights: Arc<RightsMonitor>,
+    permissions: Arc<PermissionMonitor>,
     is_stopping: Arc<AtomicBool>,
 }
 
@@ -155,7 +155,11 @@ impl Health for ServeHealth {
         let snapshot = self.proxy.snapshot();
         if let Some(authenticator) = &snapshot.authenticator {
             problems.extend(
-                snapshot.front_proxy.as_ref().and_then(|front| front.fault()).map(|fault| fault.to_string()),
+                snapshot
+                    .front_proxy
+                    .as_ref()
+                    .and_then(|front| front.problem())
+                    .map(|problem| problem.to_string()),
             );
             problems.extend(authentication_problems(&self.upstream, authenticator));
         }
@@ -166,9 +170,9 @@ impl Health for ServeHealth {
         let snapshot = self.proxy.snapshot();
         let mut upstream = self.upstream.status();
         upstream.has_bad_credential |=
-            snapshot.front_proxy.as_ref().is_some_and(|front| front.fault().is_some());
+            snapshot.front_proxy.as_ref().is_some_and(|front| front.problem().is_some());
         export_sources(scrape, &[upstream], Some(self.config.lock().clone()));
-        self.rights.export(scrape);
+        self.permissions.export(scrape);
         self.proxy.budget.export(scrape);
         let is_stalled = snapshot.auditor.as_ref().is_some_and(|auditor| auditor.log.is_stalled());
         scrape.gauge(

@@ -198,11 +198,11 @@ pub async fn check(inputs: &Inputs) -> Result<Vec<String>, ConfigError> {
         }
     }
     let mut warnings = settings.warnings.clone();
-    if let Some(folder) = audit.as_ref().and_then(|audit| audit.path.parent())
-        && !folder.as_os_str().is_empty()
-        && !folder.is_dir()
+    if let Some(dir) = audit.as_ref().and_then(|audit| audit.path.parent())
+        && !dir.as_os_str().is_empty()
+        && !dir.is_dir()
     {
-        warnings.push(format!("audit.path: the folder {} does not exist here", folder.display()));
+        warnings.push(format!("audit.path: the folder {} does not exist here", dir.display()));
     }
     Ok(warnings)
 }

@@ -21,11 +21,11 @@ pub struct Args {
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let verdict = format!("{}: ok\n", self.file.display());
+        let result = format!("{}: ok\n", self.file.display());
         for warning in app::check(&Inputs { file: Some(self.file), overrides: self.overrides }).await? {
             eprintln!("warning: {}", printable(&warning));
         }
-        print(&verdict)?;
+        print(&result)?;
         Ok(ExitCode::SUCCESS)
     }
 }

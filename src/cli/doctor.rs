@@ -19,7 +19,7 @@ use crate::{
     },
     common::{config::Overrides, util::text::printable},
     doctor,
-    doctor::{Applicant, Case, ClusterReport, Finding, Outcome, PastedToken},
+    doctor::{Case, CheckStatus, ClusterReport, Finding, PastedToken, SignInSubject},
     sync::{Installation, InstallationName, MirrorOptions},
 };
 
@@ -78,7 +78,7 @@ impl Args {
         }
         let jwt = self.jwt.map(token_or_stdin).transpose()?;
         let findings = doctor::diagnose(Case {
-            applicant: self.principal.map(Applicant::Principal).or(jwt.map(Applicant::Jwt)),
+            subject: self.principal.map(SignInSubject::Principal).or(jwt.map(SignInSubject::Jwt)),
             config_file: self.config,
             overrides: self.overrides,
             token: self.token_name,
@@ -90,7 +90,7 @@ impl Args {
             cluster_id: self.cluster_id,
         })
         .await;
-        let ok = findings.iter().all(|finding| finding.status != Outcome::Fail);
+        let ok = findings.iter().all(|finding| finding.status != CheckStatus::Fail);
         print(&match self.output {
             Format::Text => findings.iter().map(line).collect(),
             Format::Json => terminal::json(&json!({"ok": ok, "findings": findings}))?,
@@ -110,7 +110,7 @@ impl Args {
         let options = self.fleet.into_options(self.overrides.namespace(), mirror);
         let clusters =
             doctor::diagnose_fleet(&Installation::new(Client::connect(management).await, options)?).await?;
-        let ok = clusters.iter().all(|cluster| cluster.status != Outcome::Fail);
+        let ok = clusters.iter().all(|cluster| cluster.status != CheckStatus::Fail);
         let header = ["STATUS", "CLUSTER", "NAME", "SWITCH", "ROUTE", "LAG", "SKIPPED", "MIRROR", "ENDPOINT"];
         print(&match self.output {
             Format::Text => terminal::table(header, clusters.iter().map(cells)),
@@ -134,11 +134,11 @@ fn cells(cluster: &ClusterReport) -> [String; 9] {
     ]
 }
 
-fn status(outcome: Outcome) -> &'static str {
+fn status(outcome: CheckStatus) -> &'static str {
     match outcome {
-        Outcome::Ok => "ok",
-        Outcome::Warn => "warn",
-        Outcome::Fail => "FAIL",
+        CheckStatus::Ok => "ok",
+        CheckStatus::Warn => "warn",
+        CheckStatus::Fail => "FAIL",
     }
 }
 

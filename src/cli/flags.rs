@@ -80,7 +80,7 @@ impl FleetArgs {
         let routes = RouteOptions {
             address: self.rancher_url.map(|url| GivenAddress { url, ca_file: self.rancher_ca_file }),
             key_file: self.rancher_token_file,
-            kubeconfig_folder: self.kubeconfig_dir,
+            kubeconfig_dir: self.kubeconfig_dir,
             allows_plugins: self.allow_kubeconfig_plugins,
         };
         FleetOptions { selector, routes, namespace, mirror }

@@ -11,18 +11,18 @@ const NAME: &str = "kube-api-auth";
 /// ace-proxy's webhook, with kube-api-auth's command line
 #[derive(Parser)]
 #[command(name = NAME, version, after_help = "Example:\n  kube-api-auth --debug serve --listen 127.0.0.1:6440")]
-struct Cli {
+struct KubeApiAuthCli {
     /// Log in more detail
     #[arg(long, global = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     debug: Option<bool>,
     #[command(flatten)]
     cluster: ClusterArgs,
     #[command(subcommand)]
-    command: Command,
+    command: KubeApiAuthCommand,
 }
 
 #[derive(Subcommand)]
-enum Command {
+enum KubeApiAuthCommand {
     /// Answer the apiserver's TokenReviews
     Serve(webhook::Options),
 }
@@ -31,8 +31,8 @@ enum Command {
 /// name.
 pub fn parse() -> Option<(webhook::Args, &'static str)> {
     std::env::args_os().next().filter(|program| Path::new(program).file_name() == Some(NAME.as_ref()))?;
-    let Cli { debug, cluster, command: Command::Serve(options) } =
-        Cli::parse_from(std::env::args_os().map(two_dashes));
+    let KubeApiAuthCli { debug, cluster, command: KubeApiAuthCommand::Serve(options) } =
+        KubeApiAuthCli::parse_from(std::env::args_os().map(two_dashes));
     Some((webhook::Args { options, cluster }, if debug == Some(true) { "debug" } else { "info" }))
 }
 

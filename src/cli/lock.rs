@@ -115,7 +115,7 @@ impl Args {
 }
 
 /// The result of looking up the name that is to be locked.
-enum Lookup {
+enum NameCheck {
     /// The name is known, or the operator passed `--exact`. The string is an optional note for the operator.
     Accepted(Option<String>),
     /// The lock may match nobody, for the given reason.
@@ -140,12 +140,12 @@ impl Create {
         locks::create(ace, &lock).await?;
         print(&format!("{}\n", lock.name))?;
         match lookup {
-            Lookup::Accepted(remark) => {
+            NameCheck::Accepted(remark) => {
                 remark.iter().for_each(|remark| note(remark));
                 note(&lock.to_string());
                 Ok(())
             }
-            Lookup::Unconfirmed(why) => bail!(
+            NameCheck::Unconfirmed(why) => bail!(
                 "{why}. The lock {} was written, and holds for whoever comes to have that name, but it may stop \
                  nobody now. If the name is right, as for a JWT's or a certificate's user, pass --exact",
                 lock.name
@@ -153,14 +153,14 @@ impl Create {
         }
     }
 
-    async fn look_up(&self, ace: &AceApi) -> anyhow::Result<(Target, Lookup)> {
+    async fn look_up(&self, ace: &AceApi) -> anyhow::Result<(Target, NameCheck)> {
         if let Some(token) = &self.token {
             let is_unknown = matches!(ace.of(TOKENS).get(token.as_str()).await, Ok(None));
             let remark = is_unknown
                 .then(|| format!("the token {token} is unknown here; it is locked in case it comes"));
             return Ok((
                 Target { kind: TargetKind::Token, name: token.as_str().into() },
-                Lookup::Accepted(remark),
+                NameCheck::Accepted(remark),
             ));
         }
         let target = match &self.group {
@@ -168,24 +168,24 @@ impl Create {
             None => Target { kind: TargetKind::User, name: self.user.as_deref().unwrap_or_default().into() },
         };
         if self.group.as_deref() == Some(AUTHENTICATED_GROUP) {
-            return Ok((target, Lookup::Accepted(Some("everybody is in that group".into()))));
+            return Ok((target, NameCheck::Accepted(Some("everybody is in that group".into()))));
         }
         if self.exact {
-            return Ok((target, Lookup::Accepted(None)));
+            return Ok((target, NameCheck::Accepted(None)));
         }
         let known = KnownNames::read(ace).await;
         if target.kind == TargetKind::User
             && let Some(user) = known.resolve_user(&target.name).await?
         {
             let remark = format!("that is {}", known.people.describe(&user));
-            return Ok((Target { name: user.into(), ..target }, Lookup::Accepted(Some(remark))));
+            return Ok((Target { name: user.into(), ..target }, NameCheck::Accepted(Some(remark))));
         }
         let lookup = match known.matches(&target, false).await {
-            Ok(true) => Lookup::Accepted(None),
-            Ok(false) => Lookup::Unconfirmed(known.explain_unknown(&target)),
+            Ok(true) => NameCheck::Accepted(None),
+            Ok(false) => NameCheck::Unconfirmed(known.explain_unknown(&target)),
             Err(error) => {
                 let similar = known.similar_to(&target);
-                Lookup::Unconfirmed(format!("cannot tell whether {target} exists: {error}{similar}"))
+                NameCheck::Unconfirmed(format!("cannot tell whether {target} exists: {error}{similar}"))
             }
         };
         Ok((target, lookup))

@@ -35,14 +35,14 @@ impl Completions {
 #[command(after_help = "Example:\n  ace-proxy man ~/.local/share/man/man1")]
 pub struct Man {
     /// The directory for the pages, which is created if it does not exist
-    folder: PathBuf,
+    dir: PathBuf,
 }
 
 impl Man {
     pub fn run(self, command: clap::Command) -> anyhow::Result<ExitCode> {
         let written =
-            fs::create_dir_all(&self.folder).and_then(|()| clap_mangen::generate_to(command, &self.folder));
-        written.with_context(|| format!("cannot write to {}", self.folder.display()))?;
+            fs::create_dir_all(&self.dir).and_then(|()| clap_mangen::generate_to(command, &self.dir));
+        written.with_context(|| format!("cannot write to {}", self.dir.display()))?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -87,7 +87,7 @@ impl Args {
             allow_reserved: self.reserved.allow_reserved,
         };
         let is_one_pass = self.once || self.dry_run;
-        let mut tally = Tally::new(self.dry_run);
+        let mut summary = PassSummary::new(self.dry_run);
         if let Some(cluster_id) = self.cluster_id {
             let downstream =
                 Cluster::load(&self.downstream.source()).context("cannot use the downstream kubeconfig")?;
@@ -101,7 +101,7 @@ impl Args {
             if is_one_pass {
                 app::sync_once(options, self.dry_run)
                     .await
-                    .run(&mut |event| tally.record(None, event))
+                    .run(&mut |event| summary.record(None, event))
                     .await?;
             } else {
                 app::sync(options, self.admin_listen).await?;
@@ -110,21 +110,21 @@ impl Args {
             let options = self.fleet.into_options(self.downstream.namespace, mirror);
             if is_one_pass {
                 let installation = Installation::new(Client::connect(management).await, options)?;
-                pass_over_fleet(&installation, self.dry_run, |cluster, event| tally.record(cluster, event))
+                pass_over_fleet(&installation, self.dry_run, |cluster, event| summary.record(cluster, event))
                     .await?;
             } else {
                 app::sync_fleet(management, options, self.admin_listen).await?;
             }
         }
         if is_one_pass {
-            tally.finish()?;
+            summary.finish()?;
         }
         Ok(ExitCode::SUCCESS)
     }
 }
 
 #[derive(Default)]
-pub struct Tally {
+pub struct PassSummary {
     dry_run: bool,
     active: usize,
     inactive: usize,
@@ -134,7 +134,7 @@ pub struct Tally {
     print_error: Option<anyhow::Error>,
 }
 
-impl Tally {
+impl PassSummary {
     pub fn new(dry_run: bool) -> Self {
         Self { dry_run, ..Self::default() }
     }

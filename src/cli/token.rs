@@ -17,7 +17,7 @@ use crate::{
     resources::{
         rancher::{TokenName, ace::AceApi},
         tokens,
-        tokens::{Filter, Summary},
+        tokens::{Filter, TokenSummary},
     },
 };
 
@@ -133,7 +133,7 @@ async fn list(
     listing.unknown_user.map_or(Ok(()), |why| Err(anyhow::anyhow!(why)))
 }
 
-fn row(token: Summary) -> [String; 9] {
+fn row(token: TokenSummary) -> [String; 9] {
     let is_endless = token.expires_at.is_none() && token.state != "malformed";
     [
         token.name,

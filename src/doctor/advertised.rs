@@ -11,7 +11,7 @@ use crate::{
     apiserver::kubeconfig::write::parse_server,
     common::{refusal::Refusal, util::text::clipped},
     net::{
-        outbound::{Endpoint, fetch, fetch::Answer},
+        outbound::{Endpoint, fetch, fetch::FetchedDocument},
         tls::client::Trust,
     },
     resources::rancher::Advertised,
@@ -48,7 +48,7 @@ pub async fn examine(Advertised { fqdn, ca_certs, .. }: &Advertised) -> Finding 
     }
 }
 
-async fn ask(fqdn: &str, ca_certs: &str) -> Result<Answer, Finding> {
+async fn ask(fqdn: &str, ca_certs: &str) -> Result<FetchedDocument, Finding> {
     let fail = |problem: &dyn Display| Finding::fail(CHECK, format!("{fqdn}: {problem}"), CORRECT);
     let server =
         parse_server(&format!("https://{fqdn}")).map_err(|_| fail(&"it is not HOST or HOST:PORT"))?;

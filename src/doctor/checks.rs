@@ -4,11 +4,11 @@ use std::{path::PathBuf, time::Duration};
 
 use super::{
     authentication, client, cluster,
-    finding::{Finding, Outcome},
+    finding::{CheckStatus, Finding},
     identity_mode,
     locks::ClusterLocks,
     management, permissions, principal, rancher_login, records, settings, sign_in,
-    sign_in::{Applicant, Identified},
+    sign_in::{Identified, SignInSubject},
     token,
     token::PastedToken,
 };
@@ -31,7 +31,7 @@ pub struct Case {
     pub config_file: Option<PathBuf>,
     pub overrides: Overrides,
     pub token: Option<PastedToken>,
-    pub applicant: Option<Applicant>,
+    pub subject: Option<SignInSubject>,
     pub client_kubeconfig: Option<PathBuf>,
     pub client_context: Option<String>,
     pub management: Option<ClusterSource>,
@@ -45,7 +45,7 @@ impl Case {
         self.client_kubeconfig.is_none()
             || self.config_file.is_some()
             || self.token.is_some()
-            || self.applicant.is_some()
+            || self.subject.is_some()
             || self.management.is_some()
             || config.upstream != Default::default()
     }
@@ -84,17 +84,17 @@ async fn examine_proxy_side(case: &Case, token: Option<&PastedToken>) -> Vec<Fin
     }
     let issuers = authentication::load_issuers(&config, &document).await;
     let loaded = issuers.as_ref().ok();
-    let mut of_applicant = Vec::new();
-    let applicant = match &case.applicant {
-        Some(applicant) => sign_in::identify(applicant, &config, loaded, &mut of_applicant).await,
+    let mut of_subject = Vec::new();
+    let subject = match &case.subject {
+        Some(subject) => sign_in::identify(subject, &config, loaded, &mut of_subject).await,
         None => None,
     };
     let (settings, of_issuers, cluster) = tokio::join!(
         settings::examine(case.config_file.as_deref(), &config, &document),
         bounded("authentication", authentication::examine(&config, &issuers)),
-        examine_cluster(case, &config, loaded, token, applicant.as_ref())
+        examine_cluster(case, &config, loaded, token, subject.as_ref())
     );
-    [settings, of_issuers, of_applicant, cluster].concat()
+    [settings, of_issuers, of_subject, cluster].concat()
 }
 
 async fn examine_cluster(
@@ -102,7 +102,7 @@ async fn examine_cluster(
     config: &Config,
     issuers: Option<&Issuers>,
     token: Option<&PastedToken>,
-    applicant: Option<&Identified>,
+    subject: Option<&Identified>,
 ) -> Vec<Finding> {
     let mut findings = Vec::new();
     let Some(ace) =
@@ -113,7 +113,7 @@ async fn examine_cluster(
     let allow_reserved = &config.authentication.allow_reserved;
     let stored = async {
         let crds = cluster::crds(&ace).await;
-        if crds.iter().any(|finding| finding.status == Outcome::Fail) {
+        if crds.iter().any(|finding| finding.status == CheckStatus::Fail) {
             return crds;
         }
         let (locks, lock_findings) = ClusterLocks::examine(&ace).await;
@@ -126,17 +126,17 @@ async fn examine_cluster(
         let (all, one, sign_in) = tokio::join!(
             bounded("records", records::examine(&ace, &locks, allow_reserved)),
             one,
-            bounded("sign-in", sign_in::examine(&ace, config, issuers, applicant, &locks))
+            bounded("sign-in", sign_in::examine(&ace, config, issuers, subject, &locks))
         );
         [crds, lock_findings, all, one, sign_in].concat()
     };
-    let (rights, naming, stored, mirror) = tokio::join!(
+    let (permissions, naming, stored, mirror) = tokio::join!(
         permissions::examine(&ace, config, issuers),
         bounded("cluster.cost", identity_mode::examine(&ace, config)),
         stored,
-        examine_mirror(case, config, &ace, token, applicant.and_then(Identified::principal))
+        examine_mirror(case, config, &ace, token, subject.and_then(Identified::principal))
     );
-    [findings, rights, naming, stored, mirror].concat()
+    [findings, permissions, naming, stored, mirror].concat()
 }
 
 async fn examine_mirror(

@@ -82,7 +82,7 @@ pub async fn reach_management(source: &ClusterSource) -> Result<Client, Finding>
 
 async fn version(client: &Client) -> Result<String, ApiError> {
     match client.get("/version").await {
-        Ok(info) => Ok(format!("Kubernetes {}", info["gitVersion"].as_str().ok_or(ApiError::Garbled)?)),
+        Ok(info) => Ok(format!("Kubernetes {}", info["gitVersion"].as_str().ok_or(ApiError::Malformed)?)),
         Err(error) if error.is(StatusCode::FORBIDDEN) => Ok("Kubernetes".into()),
         Err(error) => Err(error),
     }

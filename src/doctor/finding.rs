@@ -5,7 +5,7 @@ use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Outcome {
+pub enum CheckStatus {
     Ok,
     Warn,
     Fail,
@@ -13,7 +13,7 @@ pub enum Outcome {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
-    pub status: Outcome,
+    pub status: CheckStatus,
     /// A stable name for scripts, such as `token.secret`.
     pub check: &'static str,
     pub message: String,
@@ -23,15 +23,15 @@ pub struct Finding {
 
 impl Finding {
     pub fn ok(check: &'static str, message: impl Into<String>) -> Self {
-        Self { status: Outcome::Ok, check, message: message.into(), remedy: None }
+        Self { status: CheckStatus::Ok, check, message: message.into(), remedy: None }
     }
 
     pub fn warn(check: &'static str, message: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { status: Outcome::Warn, check, message: message.into(), remedy: Some(remedy.into()) }
+        Self { status: CheckStatus::Warn, check, message: message.into(), remedy: Some(remedy.into()) }
     }
 
     pub fn fail(check: &'static str, message: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { status: Outcome::Fail, ..Self::warn(check, message, remedy) }
+        Self { status: CheckStatus::Fail, ..Self::warn(check, message, remedy) }
     }
 }
 

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::{
     advertised,
-    finding::{Finding, Outcome},
+    finding::{CheckStatus, Finding},
 };
 use crate::sync::{ClusterState, ClusterSurvey, Installation, Survey, SyncError, survey_fleet};
 
@@ -20,7 +20,7 @@ pub struct ClusterReport {
     pub id: String,
     pub name: String,
     /// The worst status among the cluster's findings.
-    pub status: Outcome,
+    pub status: CheckStatus,
     /// `on`, `off`, or `always` for a cluster that is mirrored although ACE is off.
     pub switch: &'static str,
     /// `tunnel` or `direct`.
@@ -47,7 +47,7 @@ async fn report(cluster: ClusterSurvey) -> ClusterReport {
         Err(error) => {
             let remedy =
                 "check that Rancher shows the cluster as connected, and the credential that reaches it";
-            let status = if is_served { Outcome::Fail } else { Outcome::Warn };
+            let status = if is_served { CheckStatus::Fail } else { CheckStatus::Warn };
             Finding { status, ..Finding::fail(CHECK, error.to_string(), remedy) }
         }
     };

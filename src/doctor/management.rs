@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fmt::Display};
 
-use super::finding::{Finding, Outcome};
+use super::finding::{CheckStatus, Finding};
 use crate::{
     apiserver::client::Client,
     common::util::text::{first_of, printable},
@@ -13,7 +13,7 @@ use crate::{
         is_from_rancher, object_name,
     },
     sync::{
-        ClusterState, Clusters, Key, Management, Remit, Survey, SyncError, UNPROVEN, USER_DIFFERS,
+        ClusterScope, ClusterState, Clusters, Key, Management, Survey, SyncError, UNPROVEN, USER_DIFFERS,
         USER_DIFFERS_REMEDY,
     },
 };
@@ -51,13 +51,13 @@ pub async fn examine(
             let finding = unknown_id(format!(
                 "token {name}, which Rancher's mirror wrote and Rancher does not have, could not be examined"
             ));
-            return vec![Finding { status: Outcome::Fail, ..finding }];
+            return vec![Finding { status: CheckStatus::Fail, ..finding }];
         }
         (id, Some(name)) => examine_token(management, clusters, id, name, &mut findings).await,
         (Some(id), None) => examine_cluster(&clusters(id), &mut findings).await,
         (None, None) => {
             let finding = unknown_id("the ACE switch and the mirror could not be examined");
-            return vec![Finding { status: Outcome::Fail, ..finding }];
+            return vec![Finding { status: CheckStatus::Fail, ..finding }];
         }
     };
     if let Err(SyncError::WrongCluster(sign)) = examined {
@@ -94,7 +94,7 @@ async fn inferred_id(management: &Client, downstream: &AceApi) -> Option<Cluster
 }
 
 async fn scopes_of(management: &Client, name: &str) -> Result<Vec<Scope>, SyncError> {
-    Management::new(management.clone(), Remit::Fleet { selector: None }).scopes(name).await
+    Management::new(management.clone(), ClusterScope::Fleet { selector: None }).scopes(name).await
 }
 
 /// Returns whether Rancher's mirror wrote a token that Rancher does not have.

@@ -23,8 +23,8 @@ mod token;
 
 pub use self::{
     checks::{Case, diagnose},
-    finding::{Finding, Outcome},
+    finding::{CheckStatus, Finding},
     fleet::{ClusterReport, diagnose_fleet},
-    sign_in::Applicant,
+    sign_in::SignInSubject,
     token::PastedToken,
 };

@@ -11,9 +11,9 @@ const CHECK: &str = "management.principal";
 
 pub async fn examine(clusters: &Clusters, principal: &str) -> Finding {
     let id = &clusters.id;
-    let rights = "check that --management-kubeconfig may read what `ace-proxy sync` reads";
+    let permissions = "check that --management-kubeconfig may read what `ace-proxy sync` reads";
     let (message, remedy) = match PrincipalInRancher::read(clusters, principal).await {
-        Err(error) => (error.to_string(), rights),
+        Err(error) => (error.to_string(), permissions),
         Ok(PrincipalInRancher::Unknown { similar }) if similar.is_empty() => (
             format!("no user in Rancher has the principal {principal:?}"),
             "have them log in to Rancher once; if they have, the issuer's claimMappings give another name than Rancher's",

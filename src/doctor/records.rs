@@ -12,7 +12,7 @@ use crate::{
     common::util::text::some_of,
     resources::rancher::{
         GET_SCOPED_TOKEN, TOKEN_CREATE,
-        ace::{AceApi, Fault, Inventory, UnreadableResource},
+        ace::{AceApi, Inventory, TokenProblem, UnreadableResource},
         describe_user,
     },
 };
@@ -34,17 +34,22 @@ enum Damage {
 
 impl Damage {
     /// Returns the kind of damage that a problem indicates, or `None` for a normal state such as expiry.
-    fn of(fault: &Fault) -> Option<Self> {
-        match fault {
-            Fault::NoToken | Fault::TokenDisabled | Fault::Expired(_) | Fault::UserDisabled => None,
-            Fault::TokenTerminating | Fault::SecretTerminating | Fault::UserTerminating => {
-                Some(Self::Terminating)
+    fn of(problem: &TokenProblem) -> Option<Self> {
+        match problem {
+            TokenProblem::NoToken
+            | TokenProblem::TokenDisabled
+            | TokenProblem::Expired(_)
+            | TokenProblem::UserDisabled => None,
+            TokenProblem::TokenTerminating
+            | TokenProblem::SecretTerminating
+            | TokenProblem::UserTerminating => Some(Self::Terminating),
+            TokenProblem::MalformedToken(_) | TokenProblem::MalformedInlineHash(_) => {
+                Some(Self::MalformedToken)
             }
-            Fault::MalformedToken(_) | Fault::MalformedInlineHash(_) => Some(Self::MalformedToken),
-            Fault::NoSecret | Fault::MalformedSecret(_) => Some(Self::NoHash),
-            Fault::NoUser => Some(Self::NoUser),
-            Fault::MalformedUser(_) => Some(Self::MalformedUser),
-            Fault::Reserved(_) => Some(Self::ReservedName),
+            TokenProblem::NoSecret | TokenProblem::MalformedSecret(_) => Some(Self::NoHash),
+            TokenProblem::NoUser => Some(Self::NoUser),
+            TokenProblem::MalformedUser(_) => Some(Self::MalformedUser),
+            TokenProblem::Reserved(_) => Some(Self::ReservedName),
         }
     }
 
@@ -87,7 +92,7 @@ impl Damage {
 }
 
 #[derive(Default)]
-struct Census {
+struct TokenCounts {
     tokens: usize,
     usable: usize,
     damaged: BTreeMap<Damage, BTreeSet<Box<str>>>,
@@ -95,8 +100,8 @@ struct Census {
 
 pub async fn examine(ace: &AceApi, locks: &ClusterLocks, allow_reserved: &[String]) -> Vec<Finding> {
     let namespace = &ace.namespace;
-    let census = match Census::take(ace, locks, allow_reserved).await {
-        Ok(census) => census,
+    let counts = match TokenCounts::take(ace, locks, allow_reserved).await {
+        Ok(counts) => counts,
         Err(error) => {
             let remedy =
                 "run doctor with a credential that may list tokens, user attributes and Secrets there";
@@ -107,8 +112,8 @@ pub async fn examine(ace: &AceApi, locks: &ClusterLocks, allow_reserved: &[Strin
             )];
         }
     };
-    let summary = format!("tokens in {namespace}: {}, of which usable: {}", census.tokens, census.usable);
-    let presence = match census.tokens {
+    let summary = format!("tokens in {namespace}: {}, of which usable: {}", counts.tokens, counts.usable);
+    let presence = match counts.tokens {
         0 if namespace_is_missing(ace).await => Finding::fail(
             TOKENS_CHECK,
             format!("the namespace {namespace} does not exist, so there are no tokens"),
@@ -121,15 +126,15 @@ pub async fn examine(ace: &AceApi, locks: &ClusterLocks, allow_reserved: &[Strin
             ),
             format!("{GET_SCOPED_TOKEN}. If no token then appears, restart Rancher or run `ace-proxy sync`"),
         ),
-        _ if census.usable == 0 => {
+        _ if counts.usable == 0 => {
             Finding::warn(TOKENS_CHECK, summary, "`ace-proxy token list` shows their states")
         }
         _ => Finding::ok(TOKENS_CHECK, summary),
     };
-    [presence].into_iter().chain(census.damaged.iter().map(|(damage, names)| damage.finding(names))).collect()
+    [presence].into_iter().chain(counts.damaged.iter().map(|(damage, names)| damage.finding(names))).collect()
 }
 
-impl Census {
+impl TokenCounts {
     async fn take(
         ace: &AceApi,
         locks: &ClusterLocks,
@@ -137,36 +142,36 @@ impl Census {
     ) -> Result<Self, UnreadableResource> {
         let mut inventory = Inventory::of_tokens(ace).await?;
         inventory.complete(ace).await?;
-        let mut census = Self { tokens: inventory.tokens.len(), ..Self::default() };
+        let mut counts = Self { tokens: inventory.tokens.len(), ..Self::default() };
         let now = Timestamp::now();
         for (name, token) in &inventory.tokens {
             let entry = inventory.entry(&token.record);
             let is_fragile = token.record.own_claims.is_none()
                 && token.record.is_local
                 && entry.user.as_ref().is_some_and(|user| user.is_local);
-            match entry.judge(allow_reserved, now) {
+            match entry.validate(allow_reserved, now) {
                 Ok(identity) => {
-                    census.usable += usize::from(locks.find(identity.claims(), Some(name)).is_none());
-                    census.note(name, is_fragile.then_some(Damage::Fragile));
+                    counts.usable += usize::from(locks.find(identity.claims(), Some(name)).is_none());
+                    counts.note(name, is_fragile.then_some(Damage::Fragile));
                 }
-                Err(faults) => census
-                    .note(name, faults.iter().filter_map(Damage::of).find(|damage| !damage.is_of_a_user())),
+                Err(problems) => counts
+                    .note(name, problems.iter().filter_map(Damage::of).find(|damage| !damage.is_of_a_user())),
             }
         }
         for name in inventory.secrets.keys().filter(|name| !inventory.tokens.contains_key(*name)) {
-            census.note(name, Some(Damage::SecretAlone));
+            counts.note(name, Some(Damage::SecretAlone));
         }
-        let holders: BTreeSet<_> = inventory.tokens.values().map(|token| &token.record.user).collect();
+        let owners: BTreeSet<_> = inventory.tokens.values().map(|token| &token.record.user).collect();
         for (name, user) in &inventory.users {
-            let faults = user.record.judge(allow_reserved).err().unwrap_or_default();
+            let problems = user.record.validate(allow_reserved).err().unwrap_or_default();
             let person = describe_user(name, user.record.login_name());
-            census.note(&person, faults.iter().filter_map(Damage::of).find(|damage| damage.is_of_a_user()));
+            counts.note(&person, problems.iter().filter_map(Damage::of).find(|damage| damage.is_of_a_user()));
             // Rancher removes a user together with the user's last token, but `token revoke` does not.
-            if !holders.contains(name) && user.managed_by.as_deref() != Some(TOKEN_CREATE) {
-                census.note(&person, Some(Damage::UserAlone));
+            if !owners.contains(name) && user.managed_by.as_deref() != Some(TOKEN_CREATE) {
+                counts.note(&person, Some(Damage::UserAlone));
             }
         }
-        Ok(census)
+        Ok(counts)
     }
 
     fn note(&mut self, name: &str, damage: Option<Damage>) {

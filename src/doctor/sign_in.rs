@@ -34,7 +34,7 @@ const OLD_MARK: SignedDuration = SignedDuration::from_hours(3 * 24);
 
 /// The person whose sign-in is being checked.
 #[derive(Clone)]
-pub enum Applicant {
+pub enum SignInSubject {
     Principal(String),
     Jwt(SecretString),
 }
@@ -59,14 +59,14 @@ impl Identified {
 /// Determines what is asserted about `applicant`, without contacting the cluster. `issuers` is `None` if they
 /// could not be loaded.
 pub async fn identify(
-    applicant: &Applicant,
+    subject: &SignInSubject,
     config: &Config,
     issuers: Option<&Issuers>,
     findings: &mut Vec<Finding>,
 ) -> Option<Identified> {
-    let identified = match applicant {
-        Applicant::Principal(principal) => of_principal(principal, config, findings),
-        Applicant::Jwt(jwt) => of_jwt(jwt, config, issuers?, findings).await,
+    let identified = match subject {
+        SignInSubject::Principal(principal) => of_principal(principal, config, findings),
+        SignInSubject::Jwt(jwt) => of_jwt(jwt, config, issuers?, findings).await,
     };
     identified.map_err(|finding| findings.push(finding)).ok()
 }
@@ -112,7 +112,7 @@ async fn of_jwt(
         return Err(Finding::fail(JWT, "no issuer is configured, so no JWT is taken", remedy));
     }
     issuers.start(&watch::Sender::new(()));
-    let verdict = issuers.verify(jwt.expose_secret(), Timestamp::now()).await.ok_or_else(|| {
+    let result = issuers.verify(jwt.expose_secret(), Timestamp::now()).await.ok_or_else(|| {
         let remedy = "its `iss` must equal an issuer's url exactly, also in a slash at the end";
         Finding::fail(
             JWT,
@@ -120,7 +120,7 @@ async fn of_jwt(
             remedy,
         )
     })?;
-    let verified = verdict.map_err(|refusal| {
+    let verified = result.map_err(|refusal| {
         Finding::fail(
             JWT,
             refusal.message,
@@ -158,13 +158,13 @@ pub async fn examine(
     ace: &AceApi,
     config: &Config,
     issuers: Option<&Issuers>,
-    applicant: Option<&Identified>,
+    subject: Option<&Identified>,
     locks: &ClusterLocks,
 ) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut directory = Directory::default();
     let listed = &config.authentication.rancher_issuers;
-    if !listed.is_empty() || applicant.and_then(Identified::principal).is_some() {
+    if !listed.is_empty() || subject.and_then(Identified::principal).is_some() {
         match read(ace).await {
             Ok(read) => directory = read,
             Err(error) => {
@@ -183,12 +183,12 @@ pub async fn examine(
             findings.extend(rancher_login::examine_issuer(listed, issuers, &access.login).await);
         }
     }
-    match applicant {
+    match subject {
         None => {}
-        Some(Identified::Elsewhere(claims)) => findings.push(verdict(config, locks, claims, claims)),
+        Some(Identified::Elsewhere(claims)) => findings.push(result(config, locks, claims, claims)),
         Some(Identified::InRancher(assertion)) => match sign_in(ace, &directory, assertion).await {
             Ok(claims) => {
-                findings.push(verdict(config, locks, &claims, &assertion.claims));
+                findings.push(result(config, locks, &claims, &assertion.claims));
                 let person = directory.person(claims.user().as_str());
                 findings.extend(
                     person.and_then(|person| rancher_login::examine_groups(assertion, person, &claims)),
@@ -267,7 +267,7 @@ async fn sign_in(ace: &AceApi, directory: &Directory, assertion: &Assertion) -> 
 
 /// Reports whether the user with these `claims` would be admitted, given the claims that the issuer
 /// `asserted`.
-fn verdict(config: &Config, locks: &ClusterLocks, claims: &Arc<Claims>, asserted: &Claims) -> Finding {
+fn result(config: &Config, locks: &ClusterLocks, claims: &Arc<Claims>, asserted: &Claims) -> Finding {
     if let Err(error) = Identity::admit(claims.clone(), &config.authentication.allow_reserved) {
         return Finding::fail(PERSON, error.to_string(), "take the user out of that group, or list it there");
     }

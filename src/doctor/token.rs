@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::{
-    finding::{Finding, Outcome},
+    finding::{CheckStatus, Finding},
     locks::ClusterLocks,
 };
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
     common::{identity::Name, util::text::some_of},
     resources::rancher::{
         Bearer, GET_SCOPED_TOKEN, TokenName,
-        ace::{AceApi, Entry, Fault, TOKENS, UnreadableResource, User},
+        ace::{AceApi, TOKENS, TokenEntry, TokenProblem, UnreadableResource, User},
         describe_user, missing_user,
     },
 };
@@ -53,16 +53,16 @@ pub async fn examine(
         Err(error) => return vec![unreadable(ace, &error)],
     };
 
-    let mut findings = match entry.judge(allow_reserved, Timestamp::now()) {
+    let mut findings = match entry.validate(allow_reserved, Timestamp::now()) {
         Ok(identity) => {
             Vec::from_iter(locks.stopping("token.lock", identity.claims(), Some(pasted.name.as_str())))
         }
-        Err(faults) => faults.iter().map(|fault| failure(fault, ace, &pasted.name, &entry)).collect(),
+        Err(problems) => problems.iter().map(|problem| failure(problem, ace, &pasted.name, &entry)).collect(),
     };
     // A check that found a problem reports no success.
     let mut others = other_findings(&entry, pasted);
     others.retain(|other| {
-        other.status == Outcome::Fail || findings.iter().all(|fault| fault.check != other.check)
+        other.status == CheckStatus::Fail || findings.iter().all(|problem| problem.check != other.check)
     });
     findings.extend(others);
     findings.sort_by_key(|finding| {
@@ -71,7 +71,7 @@ pub async fn examine(
     findings
 }
 
-fn user_of(entry: &Entry) -> String {
+fn user_of(entry: &TokenEntry) -> String {
     let user = entry.token.as_ref().map_or("", |token| &token.user);
     describe_user(user, entry.user.as_deref().and_then(User::login_name))
 }
@@ -91,8 +91,8 @@ fn unreadable(ace: &AceApi, error: &UnreadableResource) -> Finding {
     Finding::fail(check, error.to_string(), remedy)
 }
 
-fn failure(fault: &Fault, ace: &AceApi, name: &TokenName, entry: &Entry) -> Finding {
-    const LET_GO: &str =
+fn failure(problem: &TokenProblem, ace: &AceApi, name: &TokenName, entry: &TokenEntry) -> Finding {
+    const REMOVE_FINALIZERS: &str =
         "a finalizer holds it: remove that, and then have the token mirrored again or get a new one";
     let user = user_of(entry);
     let token =
@@ -100,8 +100,8 @@ fn failure(fault: &Fault, ace: &AceApi, name: &TokenName, entry: &Entry) -> Find
     let attribute =
         |problem: &str, remedy| Finding::fail(USER, format!("the user attribute {user} {problem}"), remedy);
     let secret = |message: String, remedy| Finding::fail(SECRET, message, remedy);
-    match fault {
-        Fault::NoToken => Finding::fail(
+    match problem {
+        TokenProblem::NoToken => Finding::fail(
             RECORD,
             format!(
                 "there is no token {name} in {}: it was deleted, or it is not scoped to this cluster \
@@ -113,34 +113,38 @@ fn failure(fault: &Fault, ace: &AceApi, name: &TokenName, entry: &Entry) -> Find
                 "if the token is scoped to this cluster, restart Rancher or run `ace-proxy sync` (--management-kubeconfig tells); if not, {GET_SCOPED_TOKEN}"
             ),
         ),
-        Fault::TokenTerminating => token("is being deleted", LET_GO),
-        Fault::MalformedToken(defect) => token(&format!("is malformed: {defect}"), MIRROR_AGAIN),
-        Fault::TokenDisabled => token(
+        TokenProblem::TokenTerminating => token("is being deleted", REMOVE_FINALIZERS),
+        TokenProblem::MalformedToken(defect) => token(&format!("is malformed: {defect}"), MIRROR_AGAIN),
+        TokenProblem::TokenDisabled => token(
             "is disabled",
             &format!("if its auth provider is disabled in Rancher, enable that; otherwise {}", new_token()),
         ),
-        Fault::Expired(end) => Finding::fail(EXPIRY, format!("the token expired at {end:.0}"), new_token()),
-        Fault::MalformedInlineHash(error) => {
+        TokenProblem::Expired(end) => {
+            Finding::fail(EXPIRY, format!("the token expired at {end:.0}"), new_token())
+        }
+        TokenProblem::MalformedInlineHash(error) => {
             secret(format!("the hash in the token itself is unusable: {error}"), MIRROR_AGAIN)
         }
-        Fault::NoSecret => {
+        TokenProblem::NoSecret => {
             secret(format!("the Secret {name}, which should hold the token's hash, is missing"), MIRROR_AGAIN)
         }
-        Fault::SecretTerminating => secret(format!("the Secret {name} is being deleted"), LET_GO),
-        Fault::MalformedSecret(defect) => {
+        TokenProblem::SecretTerminating => {
+            secret(format!("the Secret {name} is being deleted"), REMOVE_FINALIZERS)
+        }
+        TokenProblem::MalformedSecret(defect) => {
             secret(format!("the hash in the Secret {name} is unusable: {defect}"), MIRROR_AGAIN)
         }
-        Fault::NoUser => attribute(
+        TokenProblem::NoUser => attribute(
             "is missing: no ClusterUserAttribute has that name",
             missing_user(entry.token.as_ref().is_some_and(|token| token.is_local)),
         ),
-        Fault::UserTerminating => attribute("is being deleted", LET_GO),
-        Fault::MalformedUser(defect) => attribute(
+        TokenProblem::UserTerminating => attribute("is being deleted", REMOVE_FINALIZERS),
+        TokenProblem::MalformedUser(defect) => attribute(
             &format!("is malformed: {defect}"),
             "correct it with `kubectl edit clusteruserattribute`",
         ),
-        Fault::UserDisabled => attribute("is disabled", "activate the user in Rancher"),
-        Fault::Reserved(error) => Finding::fail(
+        TokenProblem::UserDisabled => attribute("is disabled", "activate the user in Rancher"),
+        TokenProblem::Reserved(error) => Finding::fail(
             "token.reserved",
             error.to_string(),
             "take the user out of that group, or list it there; doctor reads the list from --config",
@@ -149,7 +153,7 @@ fn failure(fault: &Fault, ace: &AceApi, name: &TokenName, entry: &Entry) -> Find
 }
 
 /// Reports what is correct about the token, and whether the pasted secret matches.
-fn other_findings(entry: &Entry, pasted: &PastedToken) -> Vec<Finding> {
+fn other_findings(entry: &TokenEntry, pasted: &PastedToken) -> Vec<Finding> {
     let Some(token) = &entry.token else { return Vec::new() };
     let name = &pasted.name;
     let user = user_of(entry);

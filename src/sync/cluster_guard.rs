@@ -1,7 +1,7 @@
 //! Whether `sync` may take on a key, given the signs of a [`WrongCluster`].
 
 use super::{
-    cluster_match::Verdict, clusters::Clusters, key::Key, view::Downstream, wrong_cluster::WrongCluster,
+    cluster_match::SearchResult, clusters::Clusters, key::Key, view::Downstream, wrong_cluster::WrongCluster,
 };
 use crate::resources::rancher::{ace::DEBOUNCE_NAME, directory::ACCESS_NAME};
 
@@ -21,7 +21,7 @@ impl Downstream {
                 more_kinds,
             });
         }
-        let (token, other) = self.evidence.token_of_another(|token| self.tokens.get(token).is_some())?;
+        let (token, other) = self.shared_token.token_of_another(|token| self.tokens.get(token).is_some())?;
         Some(WrongCluster::Mirrored { id: id(), other, namespace: namespace(), token })
     }
 
@@ -40,7 +40,7 @@ impl Downstream {
 
     /// Returns whether the search for a shared token has run and nothing contradicts the cluster's id.
     pub fn is_plausible(&self, clusters: &Clusters) -> bool {
-        self.evidence.verdict() != Verdict::NotSearched && self.wrong_cluster(clusters).is_none()
+        self.shared_token.result() != SearchResult::NotSearched && self.wrong_cluster(clusters).is_none()
     }
 
     /// Returns the id of another cluster, if a mirrored object is labelled with one.

@@ -9,7 +9,7 @@ use super::{
     cluster_state::ClusterState,
     collection::{Collection, Side},
     error::{Outcome, SyncError},
-    management::{Management, Remit},
+    management::{ClusterScope, Management},
     metrics::{Operation, SyncCounters},
     quota::MemoryQuota,
     reader::Reader,
@@ -36,7 +36,7 @@ pub struct Clusters {
 impl Clusters {
     /// Creates the pair for a process that serves only this cluster.
     pub fn new(management: Client, downstream: AceApi, id: ClusterId) -> Self {
-        let management = Management::new(management, Remit::One(id.clone()));
+        let management = Management::new(management, ClusterScope::One(id.clone()));
         Self { counters: management.counters.clone(), management, downstream, id, quota: None }
     }
 
@@ -66,7 +66,7 @@ impl Clusters {
             RancherView::default()
         };
         let sides = Sides::new(&self.id, rancher.into_shared(), downstream);
-        self.seek_evidence(&sides).await?;
+        self.find_shared_token(&sides).await?;
         Ok(sides)
     }
 
@@ -74,18 +74,18 @@ impl Clusters {
     /// shared token.
     pub(super) async fn list_beside(&self, rancher: &Arc<RwLock<RancherView>>) -> Result<Sides, SyncError> {
         let sides = Sides::new(&self.id, rancher.clone(), Downstream::list(self).await?);
-        self.seek_evidence(&sides).await?;
+        self.find_shared_token(&sides).await?;
         Ok(sides)
     }
 
     /// Searches once for a shared token, and returns the number of candidates. If the route changes meanwhile, the
     /// result is stored in a search that is no longer in use.
-    pub(super) async fn seek_evidence(&self, sides: &Sides) -> Result<usize, SyncError> {
-        let evidence = sides.downstream.read().evidence.clone();
-        evidence.forget_all_but(|token| sides.downstream.read().tokens.get(token).is_some());
-        let witnesses = sides.view().witnesses();
-        let count = witnesses.len();
-        evidence.search(self, &self.id, witnesses).await.map(|()| count)
+    pub(super) async fn find_shared_token(&self, sides: &Sides) -> Result<usize, SyncError> {
+        let shared_token = sides.downstream.read().shared_token.clone();
+        shared_token.forget_all_but(|token| sides.downstream.read().tokens.get(token).is_some());
+        let candidates = sides.view().candidates();
+        let count = candidates.len();
+        shared_token.search(self, &self.id, candidates).await.map(|()| count)
     }
 
     /// Performs a step, and returns whether it wrote anything.

@@ -10,7 +10,7 @@ use super::{
     clusters::Clusters,
     error::SyncError,
     feed::RancherFeed,
-    metrics::{Reading, SyncCounters},
+    metrics::{MirrorMetrics, SyncCounters},
     mirror::Mirror,
     options::MirrorOptions,
 };
@@ -82,7 +82,7 @@ impl Controller {
 impl Health for Controller {
     fn problems(&self) -> Vec<String> {
         let mirror = self.mirror.lock().clone();
-        let mut errors = self.rancher.followed.problems();
+        let mut errors = self.rancher.watches.problems();
         errors.extend(mirror.iter().flat_map(|mirror| mirror.problems()));
         if self.state() == Some(ClusterState::Gone) {
             errors.push(SyncError::NoCluster(self.clusters.id.clone()));
@@ -94,11 +94,11 @@ impl Health for Controller {
     }
 
     fn export(&self, scrape: &mut Scrape) {
-        let reading = match &*self.mirror.lock() {
-            Some(mirror) => mirror.reading(),
-            None => Reading { management_age: self.rancher.followed.age(), ..Reading::default() },
+        let metrics = match &*self.mirror.lock() {
+            Some(mirror) => mirror.metrics(),
+            None => MirrorMetrics { management_age: self.rancher.watches.age(), ..MirrorMetrics::default() },
         };
-        Reading::export(scrape, &[reading]);
+        MirrorMetrics::export(scrape, &[metrics]);
         SyncCounters::export(scrape, &[(None, &self.clusters.counters)]);
     }
 }

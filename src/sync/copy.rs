@@ -21,7 +21,7 @@ pub const KEPT: &str = "ace-proxy/kept";
 pub const REGISTRATION: &str = "ace-proxy-fleet";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Owner {
+pub enum Manager {
     /// `sync` manages the object for this cluster id.
     Sync,
     /// The object has no `managed-by` label, like the objects that Rancher's mirror writes.
@@ -34,7 +34,7 @@ pub enum Owner {
 #[derive(Debug, PartialEq)]
 pub struct Meta {
     pub version: Box<str>,
-    pub owner: Owner,
+    pub owner: Manager,
     pub is_terminating: bool,
     /// Whether the object has the label of Rancher's mirror. It may have `sync`'s labels too.
     pub is_from_rancher: bool,
@@ -48,10 +48,10 @@ impl Meta {
             .label(CLUSTER_LABEL)
             .filter(|label| object.label(MANAGED_BY) == Some(SYNC) && *label != id.as_str());
         let owner = match object.label(MANAGED_BY) {
-            Some(SYNC) if other_cluster.is_none() => Owner::Sync,
-            Some(TOKEN_CREATE) => Owner::TokenCreate,
-            None if !object.has_owner() => Owner::Nobody,
-            _ => Owner::Other,
+            Some(SYNC) if other_cluster.is_none() => Manager::Sync,
+            Some(TOKEN_CREATE) => Manager::TokenCreate,
+            None if !object.has_owner() => Manager::Nobody,
+            _ => Manager::Other,
         };
         Self {
             version: object.metadata.resource_version.as_str().into(),
@@ -64,7 +64,7 @@ impl Meta {
 
     /// Returns whether Rancher's mirror wrote the object and `sync` has not adopted it.
     pub fn is_only_ranchers(&self) -> bool {
-        self.is_from_rancher && self.owner == Owner::Nobody
+        self.is_from_rancher && self.owner == Manager::Nobody
     }
 }
 

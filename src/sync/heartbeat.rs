@@ -3,7 +3,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{collection::Collection, copy::Owner, step::Step, view::View};
+use super::{collection::Collection, copy::Manager, step::Step, view::View};
 use crate::resources::rancher::directory::{ACCESS_NAME, Access};
 
 const RENEWAL_INTERVAL: SignedDuration = SignedDuration::from_hours(24);
@@ -18,7 +18,7 @@ pub(super) fn renewal(view: &View, on: bool) -> Option<Step> {
         .downstream
         .access
         .get(ACCESS_NAME)
-        .filter(|copy| is_followed && copy.meta.owner == Owner::Sync)?;
+        .filter(|copy| is_followed && copy.meta.owner == Manager::Sync)?;
     let now = Timestamp::now();
     if copy.spec.as_ref()?.synced_at.is_some_and(|mark| now.duration_since(mark).abs() < RENEWAL_INTERVAL) {
         return None;

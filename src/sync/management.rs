@@ -21,7 +21,7 @@ const MEMBERSHIPS_SERVE: Duration = Duration::from_secs(1);
 
 /// The clusters that a process is responsible for.
 #[derive(Clone)]
-pub enum Remit {
+pub enum ClusterScope {
     One(ClusterId),
     /// All clusters, of which the process serves those that the label selector matches.
     Fleet {
@@ -35,20 +35,20 @@ type RecentList = Option<(Arc<Memberships>, Instant)>;
 #[derive(Clone)]
 pub struct Management {
     pub client: Client,
-    pub remit: Remit,
+    pub scope: ClusterScope,
     pub(super) counters: Arc<SyncCounters>,
     recent: Arc<Mutex<RecentList>>,
 }
 
 impl Management {
-    pub fn new(client: Client, remit: Remit) -> Self {
-        Self { client, remit, counters: Arc::default(), recent: Arc::default() }
+    pub fn new(client: Client, scope: ClusterScope) -> Self {
+        Self { client, scope, counters: Arc::default(), recent: Arc::default() }
     }
 
     pub fn selector(&self) -> Option<&str> {
-        match &self.remit {
-            Remit::Fleet { selector } => selector.as_deref(),
-            Remit::One(_) => None,
+        match &self.scope {
+            ClusterScope::Fleet { selector } => selector.as_deref(),
+            ClusterScope::One(_) => None,
         }
     }
 
@@ -90,9 +90,11 @@ impl Management {
 impl Reader for Management {
     fn api(&self, collection: Collection) -> Api {
         let all = || Api::new(&self.client, collection.resource(), None);
-        let api = match (collection, &self.remit) {
-            (Collection::Clusters, Remit::One(id)) => all().only(id.as_str()),
-            (Collection::Selected, Remit::Fleet { selector: Some(selector) }) => all().with_labels(selector),
+        let api = match (collection, &self.scope) {
+            (Collection::Clusters, ClusterScope::One(id)) => all().only(id.as_str()),
+            (Collection::Selected, ClusterScope::Fleet { selector: Some(selector) }) => {
+                all().with_labels(selector)
+            }
             (Collection::Settings, _) => all().only(DEBOUNCE_NAME),
             (Collection::MaxAge, _) => all().only(USER_MAX_AGE),
             (Collection::Version, _) => all().only(SERVER_VERSION),
@@ -106,9 +108,9 @@ impl Reader for Management {
     }
 
     fn cluster(&self) -> Option<&ClusterId> {
-        match &self.remit {
-            Remit::One(id) => Some(id),
-            Remit::Fleet { .. } => None,
+        match &self.scope {
+            ClusterScope::One(id) => Some(id),
+            ClusterScope::Fleet { .. } => None,
         }
     }
 

@@ -64,7 +64,7 @@ impl SyncCounters {
 
 /// The gauges of one cluster's mirror.
 #[derive(Default)]
-pub struct Reading {
+pub struct MirrorMetrics {
     /// The cluster's id, or `None` if the process serves only this cluster.
     pub cluster: Option<ClusterId>,
     pub is_on: bool,
@@ -79,33 +79,33 @@ pub struct Reading {
     pub downstream_age: Duration,
 }
 
-impl Reading {
+impl MirrorMetrics {
     pub fn export(scrape: &mut Scrape, all: &[Self]) {
-        let each = || all.iter().map(|reading| (labels(reading.cluster.as_ref()), reading));
+        let each = || all.iter().map(|metrics| (labels(metrics.cluster.as_ref()), metrics));
         let mut gauge = |name, help, value: fn(&Self) -> i64| {
-            scrape.labelled_gauges(name, help, each().map(|(labels, reading)| (labels, value(reading))));
+            scrape.labelled_gauges(name, help, each().map(|(labels, metrics)| (labels, value(metrics))));
         };
-        gauge("sync_enabled", "1 while tokens are being mirrored", |reading| reading.is_on.into());
-        gauge("sync_tokens_mirrored", "Mirrored tokens that the proxy takes", |reading| reading.active);
+        gauge("sync_enabled", "1 while tokens are being mirrored", |metrics| metrics.is_on.into());
+        gauge("sync_tokens_mirrored", "Mirrored tokens that the proxy takes", |metrics| metrics.active);
         let help = "Copies that Rancher can no longer revoke, left for want of evidence";
-        gauge("sync_tokens_unproven", help, |reading| reading.unproven);
-        gauge("sync_directory_people", "People in the downstream directory", |reading| reading.people);
+        gauge("sync_tokens_unproven", help, |metrics| metrics.unproven);
+        gauge("sync_directory_people", "People in the downstream directory", |metrics| metrics.people);
         let help = "1 while the directory follows roles and access modes";
-        gauge("sync_directory_followed", help, |reading| reading.is_directory_followed.into());
+        gauge("sync_directory_followed", help, |metrics| metrics.is_directory_followed.into());
 
-        let inactive = each().flat_map(|(labels, reading)| by(labels, "state", &reading.inactive));
+        let inactive = each().flat_map(|(labels, metrics)| by(labels, "state", &metrics.inactive));
         scrape.labelled_gauges("sync_tokens_inactive", "Mirrored tokens that the proxy refuses", inactive);
-        let skipped = each().flat_map(|(labels, reading)| by(labels, "reason", &reading.skipped));
+        let skipped = each().flat_map(|(labels, metrics)| by(labels, "reason", &metrics.skipped));
         scrape.labelled_gauges("sync_tokens_skipped", "Tokens that cannot be mirrored", skipped);
 
         let help = "Age of the oldest change that is seen but not applied";
         scrape.labelled_seconds(
             "sync_lag_seconds",
             help,
-            each().map(|(labels, reading)| (labels, reading.lag)),
+            each().map(|(labels, metrics)| (labels, metrics.lag)),
         );
-        let ages = each().flat_map(|(labels, reading)| {
-            [(Side::Management, reading.management_age), (Side::Downstream, reading.downstream_age)]
+        let ages = each().flat_map(|(labels, metrics)| {
+            [(Side::Management, metrics.management_age), (Side::Downstream, metrics.downstream_age)]
                 .map(|(side, age)| (labels.and("side", side.label()), age))
         });
         scrape.labelled_seconds("sync_cache_age_seconds", "Time since a cluster was last heard from", ages);

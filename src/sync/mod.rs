@@ -52,7 +52,7 @@ pub use self::{
         pass_over_fleet, survey_fleet,
     },
     key::Key,
-    management::{Management, Remit},
+    management::{ClusterScope, Management},
     once::{Event, Pass},
     options::MirrorOptions,
     registration::InstallationName,

@@ -78,7 +78,7 @@ impl Pass {
         let sides =
             self.clusters.list_both(state == ClusterState::Served, self.options.omits_directory).await?;
         sides.rancher.write().errors.drain(..).map(Event::PassFailed).for_each(&mut *report);
-        let settled = self.settle_all(&sides, state, report).await;
+        let settled = self.reconcile_all(&sides, state, report).await;
         if state == ClusterState::Gone {
             Err(SyncError::NoCluster(self.clusters.id.clone()))
         } else {
@@ -87,7 +87,7 @@ impl Pass {
     }
 
     /// Makes the writes that a cluster in this `state` needs, and creates or deletes the registration.
-    pub(super) async fn settle_all(
+    pub(super) async fn reconcile_all(
         &self,
         sides: &Sides,
         state: ClusterState,
@@ -115,7 +115,7 @@ impl Pass {
         let writer = Writer::new(&self.clusters, state, self.options.always);
         let outcomes = stream::iter(keys).map(|key| {
             let facts = Facts::from_view(&sides.view(), &key, on);
-            self.settle(&writer, key, facts)
+            self.reconcile_key(&writer, key, facts)
         });
         let unlisted = std::mem::take(&mut sides.downstream.write().errors);
         let unlisted = unlisted.into_iter().map(|error| Event::Failed(Key::Access, error));
@@ -135,7 +135,7 @@ impl Pass {
             return Err(Box::new(sign).into());
         }
         if !self.dry_run && !failed.iter().any(Key::is_of_directory) {
-            self.renew_mark(sides, on)
+            self.renew_heartbeat(sides, on)
                 .await
                 .unwrap_or_else(|error| report(Event::Failed(Key::Access, error)));
         }
@@ -152,7 +152,7 @@ impl Pass {
         }
     }
 
-    async fn renew_mark(&self, sides: &Sides, on: bool) -> Result<(), SyncError> {
+    async fn renew_heartbeat(&self, sides: &Sides, on: bool) -> Result<(), SyncError> {
         if heartbeat::renewal(&sides.view(), on).is_none() {
             return Ok(());
         }
@@ -192,7 +192,7 @@ impl Pass {
         Ok(())
     }
 
-    async fn settle(&self, writer: &Writer<'_>, key: Key, mut facts: Facts) -> Vec<Event> {
+    async fn reconcile_key(&self, writer: &Writer<'_>, key: Key, mut facts: Facts) -> Vec<Event> {
         let mut written = Vec::new();
         let outcome = self.carry_out(writer, &mut facts, &mut written).await;
         let mut events: Vec<_> = written.into_iter().map(Event::Step).collect();
@@ -203,7 +203,7 @@ impl Pass {
                 }
                 events.extend(steps.into_iter().map(Event::Step));
                 if let Some(entry) = mirrored {
-                    let works = entry.judge(&self.options.allow_reserved, Timestamp::now()).is_ok();
+                    let works = entry.validate(&self.options.allow_reserved, Timestamp::now()).is_ok();
                     events.push(if works { Event::Active } else { Event::Inactive });
                 }
                 events.extend(skip.map(|skip| Event::Skipped(key, skip)));

@@ -27,7 +27,7 @@ pub enum Work {
 }
 
 #[derive(Default)]
-pub struct Queue {
+pub struct WorkQueue {
     state: Mutex<Waiting>,
     wake: Notify,
 }
@@ -48,7 +48,7 @@ struct Postponed {
     until: Instant,
 }
 
-impl Queue {
+impl WorkQueue {
     pub fn push(&self, key: Key) {
         self.state.lock().changed.entry(key).or_insert_with(Instant::now);
         self.wake.notify_waiters();
@@ -153,7 +153,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_change_overtakes_bulk_work_and_retries() {
-        let queue = Queue::default();
+        let queue = WorkQueue::default();
         queue.push_bulk((0..1000).map(|n| token(&format!("a{n}"))));
         let failed = queue.next().await;
         queue.done(failed.clone(), Some(Duration::ZERO));
@@ -164,7 +164,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_worker_for_urgent_keys_leaves_bulk_work_to_others() {
-        let queue = Queue::default();
+        let queue = WorkQueue::default();
         queue.push_bulk([token("a"), token("b")]);
         assert_eq!(queue.next_of(Work::Urgent).now_or_never(), None);
         queue.push(token("b"));
@@ -174,7 +174,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_key_that_changes_while_it_runs_waits_for_that_run() {
-        let queue = Queue::default();
+        let queue = WorkQueue::default();
         queue.push(token("a"));
         queue.push_bulk([token("a")]);
         let running = queue.next().await;
@@ -189,7 +189,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_key_that_keeps_failing_holds_up_no_other_and_shows_as_lag() {
-        let queue = Queue::default();
+        let queue = WorkQueue::default();
         queue.push_bulk([token("a"), token("b")]);
         queue.done(queue.next().await, Some(Duration::from_secs(5)));
         queue.done(queue.next().await, None);

@@ -35,7 +35,7 @@ static FAILURES: LogThrottle = LogThrottle::per_second(2);
 
 /// The state of each key after its last reconciliation. Keys that Rancher lacks have no entry.
 #[derive(Default)]
-pub struct Ledger(Mutex<HashMap<Key, Box<Progress>>>);
+pub struct Reconciler(Mutex<HashMap<Key, Box<Progress>>>);
 
 #[derive(Default)]
 struct Progress {
@@ -52,7 +52,7 @@ struct Progress {
     notes: Notes,
 }
 
-impl Ledger {
+impl Reconciler {
     /// Brings one key up to date, or returns the delay before a retry.
     pub async fn reconcile(&self, writer: &Writer<'_>, key: &Key, mut facts: Facts) -> Option<Duration> {
         let mut entry = self.0.lock().get_mut(key).map(|entry| entry.check_out()).unwrap_or_default();
@@ -90,13 +90,13 @@ impl Progress {
 
     async fn reconcile(&mut self, writer: &Writer<'_>, key: &Key, facts: &mut Facts) -> Option<Duration> {
         let fingerprint = facts.fingerprint();
-        let is_news = fingerprint != self.fingerprint;
+        let is_changed = fingerprint != self.fingerprint;
         let trusted = match facts.plan(writer.clusters, &mut self.notes).await {
             Err(error) => return Some(self.retry_after(Some(error))),
             Ok(Stale) => Stale,
             // A change that seems to need no write may be hidden by a stalled downstream watch.
-            Ok(Done(plan)) if plan.steps.is_empty() && is_news && self.fingerprint.is_some() => Stale,
-            Ok(Done(plan)) if plan.steps.is_empty() || is_news => Done(plan),
+            Ok(Done(plan)) if plan.steps.is_empty() && is_changed && self.fingerprint.is_some() => Stale,
+            Ok(Done(plan)) if plan.steps.is_empty() || is_changed => Done(plan),
             Ok(_) if self.wrote_at.is_some_and(|at| at.elapsed() < ECHO) => return Some(ECHO),
             // Listing the directory's sources again is expensive, and another replica is often only a moment ahead.
             Ok(_) if key.is_of_directory() && !std::mem::replace(&mut self.has_waited, true) => {

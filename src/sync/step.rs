@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{
     collection::{Collection, Side},
-    copy::{KEPT, Meta, Owner},
+    copy::{KEPT, Manager, Meta},
 };
 use crate::{
     apiserver::client::{Api, ApiError},
@@ -77,7 +77,7 @@ impl Step {
     ) -> Option<Self> {
         match fields {
             Some(fields) => Some(Self::new(Verb::Update, collection, name, &meta.version, fields)),
-            None if meta.owner == Owner::Sync => None,
+            None if meta.owner == Manager::Sync => None,
             None => Some(Self::new(Verb::Adopt, collection, name, &meta.version, json!({}))),
         }
     }
@@ -86,7 +86,7 @@ impl Step {
     /// if `sync` does not manage the object.
     pub(super) fn disown(collection: Collection, name: &str, meta: &Meta) -> Option<Self> {
         let step = Self::label(collection, name, Some(meta), json!({MANAGED_BY: null, CLUSTER_LABEL: null}));
-        (meta.owner == Owner::Sync).then(|| step.marking_kept(false))
+        (meta.owner == Manager::Sync).then(|| step.marking_kept(false))
     }
 
     /// Returns a write that merges `labels` into the object with `meta`, or that creates an empty object with
@@ -110,7 +110,7 @@ impl Step {
 
     /// Returns a deletion if `sync` manages the object, and otherwise `None`.
     pub(super) fn delete(collection: Collection, name: &str, meta: &Meta) -> Option<Self> {
-        (meta.owner == Owner::Sync && !meta.is_terminating)
+        (meta.owner == Manager::Sync && !meta.is_terminating)
             .then(|| Self::new(Verb::Delete, collection, name, &meta.version, Value::Null))
     }
 

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use super::{
     clusters::Clusters,
-    copy::{Owner, TokenCopy},
+    copy::{Manager, TokenCopy},
     error::{Outcome, SyncError},
     key::Key,
     plan::{Facts, Notes, PersonFacts, Plan},
@@ -119,8 +119,8 @@ impl Survey {
         }
         if !suspects.is_empty() {
             sleep(GRACE).await;
-            let evidence = sides.view().downstream.evidence.clone();
-            let downstream = Downstream { evidence, ..Downstream::list(clusters).await? };
+            let shared_token = sides.view().downstream.shared_token.clone();
+            let downstream = Downstream { shared_token, ..Downstream::list(clusters).await? };
             *sides.downstream.write() = downstream;
             reread_few(clusters, &sides, &suspects).await?;
             for (key, plan) in plans(clusters, &sides, suspects).await {
@@ -217,7 +217,7 @@ async fn plans(
 fn unknown_copy(view: &View, key: &Key) -> Option<Arc<TokenCopy>> {
     let Key::Token(name) = key else { return None };
     let copy = view.downstream.tokens.get(name).filter(|_| !view.has_in_rancher(name))?;
-    (matches!(copy.meta.owner, Owner::Nobody | Owner::Other) && !copy.meta.is_terminating).then_some(copy)
+    (matches!(copy.meta.owner, Manager::Nobody | Manager::Other) && !copy.meta.is_terminating).then_some(copy)
 }
 
 async fn only<R: Record>(clusters: &Clusters, name: &str) -> Result<Records<R>, SyncError> {
@@ -253,11 +253,11 @@ impl PrincipalInRancher {
             Memberships::list(clusters)
         )?;
         let rancher = RancherView { users, attributes, version, memberships, ..RancherView::default() };
-        let holders: Vec<_> = rancher.users.names_under((ANYWHERE, principal)).map(String::from).collect();
-        let user = match &holders[..] {
+        let owners: Vec<_> = rancher.users.names_under((ANYWHERE, principal)).map(String::from).collect();
+        let user = match &owners[..] {
             [] => return Ok(Self::Unknown { similar: similar(&rancher, principal) }),
             [user] => user.clone(),
-            _ => return Ok(Self::Ambiguous { users: holders }),
+            _ => return Ok(Self::Ambiguous { users: owners }),
         };
         let access = rancher.memberships.access(&clusters.id, rancher.server_version());
         let sides = Sides::new(&clusters.id, rancher.into_shared(), Downstream::default());

@@ -16,7 +16,7 @@ use super::{
     object::Object,
     resource::Resource,
     rest::Client,
-    tracker::{Census, Checkpoint, Revision},
+    tracker::{Checkpoint, MetadataList, Revision},
 };
 use crate::{apiserver::upstream::ReplyBody, common::util::names::is_dns_subdomain};
 
@@ -100,7 +100,7 @@ impl Api {
         }
         match self.client.call::<Object>(self.requests.get(name, &GetParams::default())?).await {
             Ok(object) if object.name() == name => Ok(Some(object)),
-            Ok(_) => Err(ApiError::Garbled),
+            Ok(_) => Err(ApiError::Malformed),
             // A 404 that does not name the object means that the CRD is missing, or comes from a server in
             // between.
             Err(ApiError::Status { code: StatusCode::NOT_FOUND, name: Some(named), .. }) if named == name => {
@@ -147,10 +147,10 @@ impl Api {
     }
 
     /// Lists the revision of every object. Fails if the names alone would exceed `max_bytes`.
-    pub(super) async fn census(&self, max_bytes: usize) -> Result<Census, ApiError> {
+    pub(super) async fn metadata_list(&self, max_bytes: usize) -> Result<MetadataList, ApiError> {
         let reader = ListReader::new(SizeLimit { max_bytes, ..SizeLimit::NONE }, |_| None::<()>);
         let list = self.read_pages(reader, kube::core::Request::list_metadata).await;
-        Ok(list.map_err(of_consistent_read)?.census)
+        Ok(list.map_err(of_consistent_read)?.metadata_list)
     }
 
     async fn read_pages<R: Send + Sync + 'static>(
@@ -212,7 +212,7 @@ impl Api {
     pub async fn is_discovered(&self) -> Result<bool, ApiError> {
         match self.client.get(&format!("/apis/{}", self.resource.api_version())).await {
             Ok(group) => {
-                let resources = group["resources"].as_array().ok_or(ApiError::Garbled)?;
+                let resources = group["resources"].as_array().ok_or(ApiError::Malformed)?;
                 Ok(resources.iter().any(|resource| resource["name"] == self.resource.plural))
             }
             Err(error) if error.is(StatusCode::NOT_FOUND) => Ok(false),

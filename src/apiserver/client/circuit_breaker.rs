@@ -11,8 +11,8 @@ use tokio::{sync::Notify, time::Instant};
 
 use super::error::ApiError;
 
-const FIRST_PAUSE: Duration = Duration::from_secs(2);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const FIRST_DELAY: Duration = Duration::from_secs(2);
+const MAX_DELAY: Duration = Duration::from_secs(5);
 
 /// A circuit breaker for one cluster. After a request has failed to reach the apiserver, the others fail at once with
 /// the same error. After each pause, one trial request is sent.
@@ -61,7 +61,7 @@ impl CircuitBreaker {
         if Instant::now() < outage.next_trial {
             return Err(outage.error.clone());
         }
-        outage.pause = (2 * outage.pause).min(LONGEST_PAUSE);
+        outage.pause = (2 * outage.pause).min(MAX_DELAY);
         // The time is also set here, because the trial may be cancelled before it records a result.
         outage.next_trial = Instant::now() + outage.pause;
         Ok(true)
@@ -69,7 +69,7 @@ impl CircuitBreaker {
 
     fn record_failure(&self, error: &ApiError) {
         let mut outage = self.outage.lock();
-        let pause = outage.as_ref().map_or(FIRST_PAUSE, |outage| outage.pause);
+        let pause = outage.as_ref().map_or(FIRST_DELAY, |outage| outage.pause);
         *outage = Some(Outage { error: error.clone(), pause, next_trial: Instant::now() + pause });
         if matches!(error, ApiError::Failed(_)) {
             self.connection_failed.notify_one();

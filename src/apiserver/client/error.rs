@@ -43,7 +43,7 @@ pub enum ApiError {
     #[error("the apiserver went silent: it did not answer within {0:?}")]
     Silent(Duration),
     #[error("the response is truncated, or is not the JSON that Kubernetes sends")]
-    Garbled,
+    Malformed,
     #[error(transparent)]
     Contradicted(#[from] Contradiction),
     #[error("{0}")]

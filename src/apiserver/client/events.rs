@@ -45,13 +45,13 @@ pub(super) fn parse_event(line: &[u8]) -> Result<(Change, Object), ApiError> {
         r#type: Change,
         object: Box<RawValue>,
     }
-    let event: WatchEvent = serde_json::from_slice(line).map_err(|_| ApiError::Garbled)?;
+    let event: WatchEvent = serde_json::from_slice(line).map_err(|_| ApiError::Malformed)?;
     if event.r#type == Change::Error {
         let status: Value = serde_json::from_str(event.object.get()).unwrap_or_default();
         let code = status["code"].to_string().parse().unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         return Err(ApiError::from_status(code, event.object.get().as_bytes()));
     }
-    Ok((event.r#type, Object::new(event.object).ok_or(ApiError::Garbled)?))
+    Ok((event.r#type, Object::new(event.object).ok_or(ApiError::Malformed)?))
 }
 
 #[cfg(test)]
@@ -76,7 +76,7 @@ mod tests {
         let (change, object) = parse_event(EVENT.as_bytes()).unwrap();
         assert!(change == Change::Deleted && object.name() == "a");
         for odd in [EVENT.replace("DELETED", "MOVED"), EVENT.replace("metadata", "other")] {
-            assert_eq!(parse_event(odd.as_bytes()).err(), Some(ApiError::Garbled));
+            assert_eq!(parse_event(odd.as_bytes()).err(), Some(ApiError::Malformed));
         }
     }
 
@@ -85,7 +85,7 @@ mod tests {
 
         #[test]
         fn an_event_cut_short_is_no_event(length in 0..EVENT.len()) {
-            prop_assert_eq!(parse_event(&EVENT.as_bytes()[..length]).err(), Some(ApiError::Garbled));
+            prop_assert_eq!(parse_event(&EVENT.as_bytes()[..length]).err(), Some(ApiError::Malformed));
         }
     }
 }

@@ -29,7 +29,7 @@ use super::{
     object::Object,
     rest::{backoff, within},
     sink::{Presence, Sink},
-    tracker::{Census, Checkpoint, Contradiction, Proof, Revision, Timing},
+    tracker::{Checkpoint, Contradiction, FreshnessTracker, MetadataList, Revision, Timing},
     verify::{Corrections, Verifier},
 };
 use crate::apiserver::upstream::ReplyBody;
@@ -51,8 +51,8 @@ pub async fn follow(
     freshness: &Freshness,
     mut max_age: watch::Receiver<Duration>,
 ) -> ! {
-    let mut moves = api.client.upstream().moves();
-    moves.mark_unchanged();
+    let mut route_changes = api.client.upstream().route_changes();
+    route_changes.mark_unchanged();
     let corrections = &Corrections::default();
     loop {
         let follower =
@@ -61,7 +61,7 @@ pub async fn follow(
             biased;
             // A new route may lead to another cluster, where the cached records and their revision are
             // meaningless.
-            Ok(()) = moves.changed() => follower.unload(),
+            Ok(()) = route_changes.changed() => follower.unload(),
             Ok(()) = max_age.changed() => {}
             _ = follower.run() => {}
         }
@@ -151,24 +151,24 @@ impl<S: Sink> Follower<'_, S> {
         let mut list =
             Box::pin(connection.list_within(self.sink.size_limit(), move |object| decode(object))).await?;
         self.corrections.apply_to(&mut list);
-        let Listed { records, census } = list;
+        let Listed { records, metadata_list } = list;
         let timing = Timing { period: self.period(), max_age: self.max_age };
-        let mut proof = Proof::new(census, timing, Instant::now());
-        let first = Box::pin(connection.watch(proof.start_watch(Instant::now()), self.period())).await?;
+        let mut tracker = FreshnessTracker::new(metadata_list, timing, Instant::now());
+        let first = Box::pin(connection.watch(tracker.start_watch(Instant::now()), self.period())).await?;
         self.load(records);
         if self.freshness.is_contradicted() {
             // A watch cache that has outlived an etcd restore would replay the lost history over this list.
-            proof.doubt(asked_at);
+            tracker.doubt(asked_at);
         } else {
             self.freshness.confirm(asked_at);
         }
-        let proof = &Mutex::new(proof);
+        let tracker = &Mutex::new(tracker);
         let verifier = Verifier {
             api: self.api,
             sink: self.sink,
             queue: &self.freshness.verification_queue,
             corrections: self.corrections,
-            proof,
+            tracker,
         };
         let rounds = Rounds {
             connection,
@@ -176,10 +176,10 @@ impl<S: Sink> Follower<'_, S> {
             sink: self.sink,
             freshness: self.freshness,
             period: self.period(),
-            proof,
+            tracker,
             verifier,
-            census_due: Notify::new(),
-            taken_census: Mutex::default(),
+            list_due: Notify::new(),
+            completed_list: Mutex::default(),
         };
         rounds.run(first, connections_made).await
     }
@@ -228,11 +228,11 @@ pub(super) struct Rounds<'a, S: Sink> {
     pub sink: &'a S,
     pub freshness: &'a Freshness,
     pub period: Duration,
-    pub proof: &'a Mutex<Proof>,
+    pub tracker: &'a Mutex<FreshnessTracker>,
     pub verifier: Verifier<'a, S>,
-    pub census_due: Notify,
+    pub list_due: Notify,
     /// A metadata list that was read in place of a checkpoint, and that has not been compared yet.
-    pub taken_census: Mutex<Option<Census>>,
+    pub completed_list: Mutex<Option<MetadataList>>,
 }
 
 impl<S: Sink> Rounds<'_, S> {
@@ -241,7 +241,7 @@ impl<S: Sink> Rounds<'_, S> {
     pub async fn run(&self, first: ReplyBody, connections_made: usize) -> Result<Infallible, ApiError> {
         tokio::select! {
             broken = self.watch(first, connections_made) => broken,
-            contradicted = self.take_censuses() => contradicted,
+            contradicted = self.compare_lists() => contradicted,
             never = self.verifier.run() => Ok(never),
         }
     }
@@ -250,29 +250,29 @@ impl<S: Sink> Rounds<'_, S> {
         loop {
             let opened = Instant::now();
             self.read_events(body).await?;
-            self.proof.lock().end_round(Instant::now());
+            self.tracker.lock().end_round(Instant::now());
             self.verifier.review_corrections(self.period);
             if let Some(rest) = SHORTEST_ROUND.checked_sub(opened.elapsed()) {
                 sleep(rest).await;
             }
             // The requests are boxed, so that their futures take no memory during the watch.
             let checkpoint = Box::pin(self.checkpoint()).await?;
-            let start = self.proof.lock().start_watch(Instant::now());
+            let start = self.tracker.lock().start_watch(Instant::now());
             body = Box::pin(self.connection.watch(start, self.period)).await?;
 
-            let mut proof = self.proof.lock();
+            let mut tracker = self.tracker.lock();
             if connections_made != self.connection.client.connections_made() {
                 connections_made = self.connection.client.connections_made();
-                proof.doubt(Instant::now());
+                tracker.doubt(Instant::now());
             }
-            if let Some(as_of) = proof.begin_round(checkpoint)? {
+            if let Some(as_of) = tracker.begin_round(checkpoint)? {
                 self.freshness.confirm(as_of);
             }
-            if self.taken_census.lock().is_some() {
-                self.census_due.notify_one();
-            } else if proof.needs_census(self.freshness.unconfirmed_for()) {
-                proof.begin_census(Instant::now());
-                self.census_due.notify_one();
+            if self.completed_list.lock().is_some() {
+                self.list_due.notify_one();
+            } else if tracker.needs_list(self.freshness.unconfirmed_for()) {
+                tracker.begin_list(Instant::now());
+                self.list_due.notify_one();
             }
         }
     }
@@ -280,17 +280,17 @@ impl<S: Sink> Rounds<'_, S> {
     /// Reads etcd's revision. If a one-page metadata list is due, that list also serves as the checkpoint and
     /// needs no other connection.
     async fn checkpoint(&self) -> Result<Checkpoint, ApiError> {
-        let is_census_due = {
-            let proof = self.proof.lock();
-            proof.is_small() && proof.needs_census(self.freshness.unconfirmed_for())
+        let is_list_due = {
+            let tracker = self.tracker.lock();
+            tracker.is_small() && tracker.needs_list(self.freshness.unconfirmed_for())
         };
-        if !is_census_due {
+        if !is_list_due {
             return self.connection.checkpoint().await;
         }
         let asked_at = Instant::now();
-        self.proof.lock().begin_census(asked_at);
-        let census = self.connection.census(self.sink.size_limit().max_bytes).await?;
-        Ok(self.taken_census.lock().insert(census).to_checkpoint(asked_at))
+        self.tracker.lock().begin_list(asked_at);
+        let metadata_list = self.connection.metadata_list(self.sink.size_limit().max_bytes).await?;
+        Ok(self.completed_list.lock().insert(metadata_list).to_checkpoint(asked_at))
     }
 
     async fn read_events(&self, body: ReplyBody) -> Result<(), ApiError> {
@@ -298,12 +298,12 @@ impl<S: Sink> Rounds<'_, S> {
         let decode = self.sink.decoder();
         while let Some(event) = within(self.period + SILENCE_GRACE, events.next()).await? {
             let (change, object) = event?;
-            let revision = object.revision().ok_or(ApiError::Garbled)?;
+            let revision = object.revision().ok_or(ApiError::Malformed)?;
             if change != Change::Bookmark {
                 self.apply(&change, &object, revision, &*decode);
                 self.sink.check_size()?;
             }
-            if let Some(as_of) = self.proof.lock().advance(revision) {
+            if let Some(as_of) = self.tracker.lock().advance(revision) {
                 self.freshness.confirm(as_of);
             }
         }
@@ -312,43 +312,43 @@ impl<S: Sink> Rounds<'_, S> {
 
     fn apply(&self, change: &Change, object: &Object, revision: Revision, decode: &Decode<S::Record>) {
         let key = object.key(self.connection.spans_namespaces);
-        let mut proof = self.proof.lock();
-        if proof.has_seen(&key, revision) {
+        let mut tracker = self.tracker.lock();
+        if tracker.has_seen(&key, revision) {
             return;
         }
         let is_deleted = *change == Change::Deleted;
         if !self.verifier.corrections.supersede(&key, change, revision) {
             self.sink.apply(&key, if is_deleted { None } else { decode(object) });
         }
-        if is_deleted { proof.deleted(&key, revision) } else { proof.written(&key, revision) }
+        if is_deleted { tracker.deleted(&key, revision) } else { tracker.written(&key, revision) }
     }
 
-    async fn take_censuses(&self) -> Result<Infallible, ApiError> {
+    async fn compare_lists(&self) -> Result<Infallible, ApiError> {
         loop {
-            self.census_due.notified().await;
-            let taken = self.taken_census.lock().take();
-            let census = match taken {
-                Some(census) => Ok(census),
-                None => Box::pin(self.shared.census(self.sink.size_limit().max_bytes)).await,
+            self.list_due.notified().await;
+            let taken = self.completed_list.lock().take();
+            let metadata_list = match taken {
+                Some(metadata_list) => Ok(metadata_list),
+                None => Box::pin(self.shared.metadata_list(self.sink.size_limit().max_bytes)).await,
             };
-            match census {
-                Ok(census) => self.freshness.confirm(self.await_agreement(&census).await?),
+            match metadata_list {
+                Ok(metadata_list) => self.freshness.confirm(self.await_agreement(&metadata_list).await?),
                 // A failed list says nothing about the watch. The cache keeps ageing, and the next round
                 // tries again.
                 Err(error) => {
                     warn!(%error, resource = self.shared.resource.plural, "cannot check the watch against a list")
                 }
             }
-            self.proof.lock().end_census();
+            self.tracker.lock().end_list();
         }
     }
 
-    async fn await_agreement(&self, census: &Census) -> Result<Instant, Contradiction> {
+    async fn await_agreement(&self, metadata_list: &MetadataList) -> Result<Instant, Contradiction> {
         let deadline = Instant::now() + CATCH_UP.min(self.period);
         loop {
-            let verdict = self.proof.lock().compare(census);
-            if verdict.is_ok() || Instant::now() >= deadline {
-                return verdict;
+            let result = self.tracker.lock().compare(metadata_list);
+            if result.is_ok() || Instant::now() >= deadline {
+                return result;
             }
             sleep(CATCH_UP_POLL).await;
         }

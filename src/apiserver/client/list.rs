@@ -19,7 +19,7 @@ use super::{
     error::ApiError,
     object::Object,
     rest::{DEADLINE, MAX_OBJECT_BYTES, within},
-    tracker::{Census, Revision},
+    tracker::{MetadataList, Revision},
 };
 use crate::apiserver::upstream::ReplyBody;
 
@@ -32,7 +32,7 @@ pub type Decode<R> = dyn Fn(&Object) -> Option<R> + Send + Sync;
 /// The result of a complete list.
 pub struct Listed<R> {
     pub records: Records<R>,
-    pub(super) census: Census,
+    pub(super) metadata_list: MetadataList,
 }
 
 /// The limit on the memory that the records of one collection may use.
@@ -67,7 +67,7 @@ pub(super) struct ListReader<R> {
 impl<R> ListReader<R> {
     pub fn new(limit: SizeLimit<R>, decode: impl Fn(&Object) -> Option<R> + Send + Sync + 'static) -> Self {
         Self {
-            listed: Listed { records: Records::default(), census: Census::default() },
+            listed: Listed { records: Records::default(), metadata_list: MetadataList::default() },
             spans_namespaces: false,
             decode: Box::new(decode),
             limit,
@@ -84,13 +84,13 @@ impl<R> ListReader<R> {
         }
         let metadata = page.finish(|object| self.keep(&object))?;
         self.limit.check(self.size)?;
-        self.listed.census.revision = metadata.revision().unwrap_or_default();
+        self.listed.metadata_list.revision = metadata.revision().unwrap_or_default();
         Ok(metadata.next_page().map(String::from))
     }
 
     fn keep(&mut self, object: &Object) {
         let key = object.key(self.spans_namespaces);
-        self.listed.census.objects.insert(&key, object.revision().unwrap_or_default());
+        self.listed.metadata_list.objects.insert(&key, object.revision().unwrap_or_default());
         self.size += entry_size(&key);
         if let Some(record) = (self.decode)(object) {
             self.size += (self.limit.size_of)(&record);
@@ -109,7 +109,7 @@ pub(super) struct ListMetadata {
 
 impl ListMetadata {
     pub fn revision(&self) -> Result<Revision, ApiError> {
-        self.resource_version.parse().map_err(|_| ApiError::Garbled)
+        self.resource_version.parse().map_err(|_| ApiError::Malformed)
     }
 
     /// Returns the number of objects after this page, if the number is known.
@@ -166,7 +166,7 @@ impl Page {
         }
         self.read(keep);
         self.worth_reading_at = 2 * self.unread.len();
-        if self.unread.len() > MAX_OBJECT_BYTES { Err(ApiError::Garbled) } else { Ok(()) }
+        if self.unread.len() > MAX_OBJECT_BYTES { Err(ApiError::Malformed) } else { Ok(()) }
     }
 
     /// Passes the last objects to `keep`. This fails unless the input was one complete list, so that no other
@@ -174,7 +174,7 @@ impl Page {
     pub fn finish(mut self, keep: impl FnMut(Object)) -> Result<ListMetadata, ApiError> {
         self.read(keep);
         let is_whole = self.expected == Expected::Nothing && self.unread.is_empty() && self.has_items;
-        self.metadata.filter(|_| is_whole).ok_or(ApiError::Garbled)
+        self.metadata.filter(|_| is_whole).ok_or(ApiError::Malformed)
     }
 
     /// Parses as much as possible. Invalid input stays in `unread`, as incomplete input does.
@@ -304,7 +304,7 @@ mod tests {
         let mut page = Page::default();
         page.push(br#"{"items":[""#, drop).unwrap();
         let piece = vec![b'a'; MAX_OBJECT_BYTES / 2];
-        assert!((0..5).any(|_| page.push(&piece, drop) == Err(ApiError::Garbled)));
+        assert!((0..5).any(|_| page.push(&piece, drop) == Err(ApiError::Malformed)));
     }
 
     proptest! {

@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::{circuit_breaker::CircuitBreaker, error::ApiError};
 use crate::{
     apiserver::upstream::{
-        OwnConnections, ReplyBody, Upstream, WHOAMI_PATH, credential::Cluster, whoami_question,
+        OwnConnections, ReplyBody, Upstream, WHOAMI_PATH, credential::Cluster, self_subject_review_body,
     },
     common::identity::ANONYMOUS_USER,
 };
@@ -25,7 +25,7 @@ pub const DEADLINE: Duration = Duration::from_secs(15);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_BUSY_WAIT: Duration = Duration::from_millis(250);
 /// How long a 429 is retried. An apiserver sends it while it warms its cache for a new CRD.
-const BUSY_PATIENCE: Duration = Duration::from_secs(5);
+const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 /// The size limit for one object. etcd stores objects of up to 1.5 MiB, and they are larger as JSON.
 pub(super) const MAX_OBJECT_BYTES: usize = 16 << 20;
 
@@ -97,9 +97,9 @@ impl Client {
     /// Returns the user name of the client's credential, or `None` if that user may not create a
     /// SelfSubjectReview.
     pub async fn whoami(&self) -> Result<Option<String>, ApiError> {
-        match self.post::<Value>(WHOAMI_PATH, &whoami_question()).await {
+        match self.post::<Value>(WHOAMI_PATH, &self_subject_review_body()).await {
             Ok(review) => {
-                Ok(Some(review["status"]["userInfo"]["username"].as_str().ok_or(ApiError::Garbled)?.into()))
+                Ok(Some(review["status"]["userInfo"]["username"].as_str().ok_or(ApiError::Malformed)?.into()))
             }
             Err(error) if error.to_string().contains(ANONYMOUS_USER) => Ok(Some(ANONYMOUS_USER.into())),
             Err(error) if error.is(StatusCode::FORBIDDEN) => Ok(None),
@@ -111,13 +111,13 @@ impl Client {
         let deadline = Instant::now() + DEADLINE;
         let body = self.open(request).await?;
         let json = timeout_at(deadline, whole(body)).await.map_err(|_| ApiError::Silent(DEADLINE))??;
-        serde_json::from_slice(&json).map_err(|_| ApiError::Garbled)
+        serde_json::from_slice(&json).map_err(|_| ApiError::Malformed)
     }
 
     /// Sends a request, and returns the unread body of a successful response.
     pub(super) async fn open(&self, request: Request<Vec<u8>>) -> Result<ReplyBody, ApiError> {
         let attempts = (|| self.attempt(&request))
-            .retry(doubling(LONGEST_BUSY_WAIT).with_total_delay(Some(BUSY_PATIENCE)))
+            .retry(doubling(LONGEST_BUSY_WAIT).with_total_delay(Some(BUSY_TIMEOUT)))
             .when(|error| error.is(StatusCode::TOO_MANY_REQUESTS));
         let opened = Box::pin(async { within(DEADLINE, attempts).await? });
         match &self.breaker {
@@ -154,5 +154,5 @@ pub(super) async fn within<T>(limit: Duration, work: impl Future<Output = T>) ->
 
 async fn whole(body: ReplyBody) -> Result<Bytes, ApiError> {
     let collected = Limited::new(body, MAX_OBJECT_BYTES).collect().await;
-    collected.map(|body| body.to_bytes()).map_err(|_| ApiError::Garbled)
+    collected.map(|body| body.to_bytes()).map_err(|_| ApiError::Malformed)
 }

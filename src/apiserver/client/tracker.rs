@@ -45,12 +45,12 @@ use std::{
 use tokio::time::Instant;
 
 /// The largest collection whose metadata is listed after every missed checkpoint. This is one page.
-const CHEAP_CENSUS: usize = 1000;
+const SMALL_COLLECTION: usize = 1000;
 /// After this many reached checkpoints in a row, etcd is assumed to report progress, and a missed checkpoint
 /// is suspicious.
 const RELIABLE_STREAK: u32 = 2;
 /// The longest interval between two metadata lists of a collection that has more than one page.
-const LARGE_CENSUS_INTERVAL: Duration = Duration::from_hours(1);
+const LARGE_LIST_INTERVAL: Duration = Duration::from_hours(1);
 
 /// A `resourceVersion`, which is a revision of etcd.
 pub type Revision = u64;
@@ -76,12 +76,12 @@ fn hashed(name: &str) -> u64 {
 
 /// The result of a consistent list, reduced to each object's revision.
 #[derive(Default)]
-pub(super) struct Census {
+pub(super) struct MetadataList {
     pub revision: Revision,
     pub objects: Revisions,
 }
 
-impl Census {
+impl MetadataList {
     /// Returns the equivalent checkpoint for a list that was requested at `asked_at`.
     pub fn to_checkpoint(&self, asked_at: Instant) -> Checkpoint {
         Checkpoint { asked_at, revision: self.revision, count: Some(self.objects.0.len()) }
@@ -115,7 +115,7 @@ pub enum Contradiction {
 }
 
 /// The state machine that decides, from one list until the next, as of when a cache is known to be current.
-pub(super) struct Proof {
+pub(super) struct FreshnessTracker {
     objects: Revisions,
     /// The revision that the watch has reached.
     position: Revision,
@@ -128,16 +128,16 @@ pub(super) struct Proof {
     /// `watch_start`.
     recent_events: Revisions,
     timing: Timing,
-    census_due_at: Instant,
+    list_due_at: Instant,
     checkpoint: Option<Checkpoint>,
     /// How many checkpoints in a row the watch has reached.
     streak: u32,
     has_missed_checkpoint: bool,
     doubted_at: Option<Instant>,
-    census: Option<CensusUnderWay>,
+    metadata_list: Option<PendingList>,
 }
 
-struct CensusUnderWay {
+struct PendingList {
     asked_at: Instant,
     position: Revision,
     /// The objects that the watch has deleted since the list was requested, with the revision of each
@@ -145,9 +145,9 @@ struct CensusUnderWay {
     deleted: Revisions,
 }
 
-impl Proof {
+impl FreshnessTracker {
     /// Starts from a `list` that was complete at `now`.
-    pub fn new(list: Census, timing: Timing, now: Instant) -> Self {
+    pub fn new(list: MetadataList, timing: Timing, now: Instant) -> Self {
         Self {
             objects: list.objects,
             position: list.revision,
@@ -155,12 +155,12 @@ impl Proof {
             next_watch_start: (list.revision, now),
             recent_events: Revisions::default(),
             timing,
-            census_due_at: now + timing.period,
+            list_due_at: now + timing.period,
             checkpoint: None,
             streak: 0,
             has_missed_checkpoint: false,
             doubted_at: None,
-            census: None,
+            metadata_list: None,
         }
     }
 
@@ -171,7 +171,7 @@ impl Proof {
 
     /// Returns whether a metadata list takes only one request.
     pub fn is_small(&self) -> bool {
-        self.objects.0.len() <= CHEAP_CENSUS
+        self.objects.0.len() <= SMALL_COLLECTION
     }
 
     /// Chooses the revision for a watch that starts `now`.
@@ -199,8 +199,8 @@ impl Proof {
     pub fn deleted(&mut self, name: &str, revision: Revision) {
         self.objects.0.remove(&hashed(name));
         self.recent_events.insert(name, revision);
-        if let Some(census) = &mut self.census {
-            census.deleted.insert(name, revision);
+        if let Some(metadata_list) = &mut self.metadata_list {
+            metadata_list.deleted.insert(name, revision);
         }
     }
 
@@ -220,7 +220,7 @@ impl Proof {
 
     /// Ends a round, during which the watch had a whole period to reach its checkpoint.
     pub fn end_round(&mut self, now: Instant) {
-        if now >= self.census_due_at && self.doubted_at.is_none() {
+        if now >= self.list_due_at && self.doubted_at.is_none() {
             self.doubt(now);
         }
         let missed = self.checkpoint.take();
@@ -242,42 +242,46 @@ impl Proof {
 
     /// Returns whether a metadata list is due. Unless the history is in doubt, a large list is postponed
     /// until `age` is a third of the maximum.
-    pub fn needs_census(&self, age: Duration) -> bool {
+    pub fn needs_list(&self, age: Duration) -> bool {
         let is_worth_it = self.is_small() || age >= self.timing.max_age / 3;
-        self.census.is_none() && (self.doubted_at.is_some() || self.has_missed_checkpoint && is_worth_it)
+        self.metadata_list.is_none()
+            && (self.doubted_at.is_some() || self.has_missed_checkpoint && is_worth_it)
     }
 
-    pub fn begin_census(&mut self, now: Instant) {
-        self.census =
-            Some(CensusUnderWay { asked_at: now, position: self.position, deleted: Revisions::default() });
+    pub fn begin_list(&mut self, now: Instant) {
+        self.metadata_list =
+            Some(PendingList { asked_at: now, position: self.position, deleted: Revisions::default() });
     }
 
-    pub fn end_census(&mut self) {
-        self.census = None;
+    pub fn end_list(&mut self) {
+        self.metadata_list = None;
     }
 
     /// Compares the cache with the metadata list that was started, and returns the time as of which the cache
     /// is current.
     ///
     /// The watch continues during the list, so an object may differ by a change that is newer than the list.
-    pub fn compare(&mut self, census: &Census) -> Result<Instant, Contradiction> {
-        let begun = self.census.as_ref().ok_or(Contradiction::MissedChange)?;
-        not_rewound(begun.position, census.revision)?;
-        let is_newer = |revision: &Revision| *revision > census.revision;
-        let has_all = census.objects.0.iter().all(|(name, listed)| match self.objects.0.get(name) {
+    pub fn compare(&mut self, metadata_list: &MetadataList) -> Result<Instant, Contradiction> {
+        let begun = self.metadata_list.as_ref().ok_or(Contradiction::MissedChange)?;
+        not_rewound(begun.position, metadata_list.revision)?;
+        let is_newer = |revision: &Revision| *revision > metadata_list.revision;
+        let has_all = metadata_list.objects.0.iter().all(|(name, listed)| match self.objects.0.get(name) {
             Some(held) => held == listed || is_newer(held),
             None => begun.deleted.0.get(name).is_some_and(is_newer),
         });
-        let has_no_more =
-            self.objects.0.iter().all(|(name, held)| is_newer(held) || census.objects.0.contains_key(name));
+        let has_no_more = self
+            .objects
+            .0
+            .iter()
+            .all(|(name, held)| is_newer(held) || metadata_list.objects.0.contains_key(name));
         if !(has_all && has_no_more) {
             return Err(Contradiction::MissedChange);
         }
         self.doubted_at.take_if(|doubted_at| *doubted_at <= begun.asked_at);
         // A metadata list that follows the first list too closely can lack the same late event.
-        if begun.asked_at >= self.census_due_at {
-            let interval = if self.is_small() { self.timing.max_age / 3 } else { LARGE_CENSUS_INTERVAL };
-            self.census_due_at = begun.asked_at + interval;
+        if begun.asked_at >= self.list_due_at {
+            let interval = if self.is_small() { self.timing.max_age / 3 } else { LARGE_LIST_INTERVAL };
+            self.list_due_at = begun.asked_at + interval;
         }
         Ok(begun.asked_at)
     }
@@ -299,72 +303,75 @@ mod tests {
     const MAX_AGE: Duration = Duration::from_secs(300);
     const TIMING: Timing = Timing { period: PERIOD, max_age: MAX_AGE };
 
-    fn listed(list: Census) -> Proof {
-        Proof::new(list, TIMING, Instant::now())
+    fn listed(list: MetadataList) -> FreshnessTracker {
+        FreshnessTracker::new(list, TIMING, Instant::now())
     }
 
-    fn census<N: ToString>(revision: Revision, objects: impl IntoIterator<Item = (N, Revision)>) -> Census {
-        let mut census = Census { revision, ..Census::default() };
+    fn metadata_list<N: ToString>(
+        revision: Revision,
+        objects: impl IntoIterator<Item = (N, Revision)>,
+    ) -> MetadataList {
+        let mut metadata_list = MetadataList { revision, ..MetadataList::default() };
         for (name, revision) in objects {
-            census.objects.insert(&name.to_string(), revision);
+            metadata_list.objects.insert(&name.to_string(), revision);
         }
-        census
+        metadata_list
     }
 
     fn checkpoint(revision: Revision, count: usize) -> Checkpoint {
         Checkpoint { asked_at: Instant::now(), revision, count: Some(count) }
     }
 
-    fn large() -> Proof {
-        listed(census(10, (0..=CHEAP_CENSUS).map(|name| (name, 1))))
+    fn large() -> FreshnessTracker {
+        listed(metadata_list(10, (0..=SMALL_COLLECTION).map(|name| (name, 1))))
     }
 
     #[test]
     fn a_bookmark_from_memory_proves_nothing_and_one_past_the_checkpoint_does() {
-        let mut proof = listed(census(10, [("a", 5)]));
+        let mut tracker = listed(metadata_list(10, [("a", 5)]));
         let checkpoint = checkpoint(20, 1);
         let asked_at = checkpoint.asked_at;
-        assert_eq!(proof.begin_round(checkpoint), Ok(None));
-        assert_eq!([19, 20].map(|revision| proof.advance(revision)), [None, Some(asked_at)]);
-        proof.end_round(Instant::now());
-        assert!(!proof.needs_census(MAX_AGE));
+        assert_eq!(tracker.begin_round(checkpoint), Ok(None));
+        assert_eq!([19, 20].map(|revision| tracker.advance(revision)), [None, Some(asked_at)]);
+        tracker.end_round(Instant::now());
+        assert!(!tracker.needs_list(MAX_AGE));
     }
 
     #[test]
     fn a_revision_that_goes_back_is_a_contradiction() {
-        let mut proof = listed(census(10, [("a", 5)]));
+        let mut tracker = listed(metadata_list(10, [("a", 5)]));
         let rewound = Contradiction::Rewound { seen: 10, current: 9 };
-        assert_eq!(proof.begin_round(checkpoint(9, 1)), Err(rewound));
-        proof.begin_census(Instant::now());
-        assert_eq!(proof.compare(&census(9, [("a", 5)])), Err(rewound));
+        assert_eq!(tracker.begin_round(checkpoint(9, 1)), Err(rewound));
+        tracker.begin_list(Instant::now());
+        assert_eq!(tracker.compare(&metadata_list(9, [("a", 5)])), Err(rewound));
     }
 
     #[test]
     fn only_a_later_census_ends_a_doubt() {
         let start = Instant::now();
-        let mut proof = listed(census(10, [("a", 5)]));
-        proof.doubt(start + Duration::from_secs(1));
+        let mut tracker = listed(metadata_list(10, [("a", 5)]));
+        tracker.doubt(start + Duration::from_secs(1));
         for (seconds, is_ended) in [(0, false), (2, true)] {
-            assert!(proof.needs_census(Duration::ZERO));
-            proof.begin_census(start + Duration::from_secs(seconds));
-            assert!(proof.compare(&census(10, [("a", 5)])).is_ok());
-            proof.end_census();
-            assert_eq!(proof.begin_round(checkpoint(10, 1)).unwrap().is_some(), is_ended);
+            assert!(tracker.needs_list(Duration::ZERO));
+            tracker.begin_list(start + Duration::from_secs(seconds));
+            assert!(tracker.compare(&metadata_list(10, [("a", 5)])).is_ok());
+            tracker.end_list();
+            assert_eq!(tracker.begin_round(checkpoint(10, 1)).unwrap().is_some(), is_ended);
         }
     }
 
     #[test]
     fn a_large_census_waits_unless_the_count_is_off_or_progress_has_stopped() {
         let is_due_after = |reached: u32, count, age| {
-            let mut proof = large();
+            let mut tracker = large();
             for _ in 0..reached {
-                proof.begin_round(checkpoint(10, count)).unwrap();
+                tracker.begin_round(checkpoint(10, count)).unwrap();
             }
-            proof.begin_round(checkpoint(11, count)).unwrap();
-            proof.end_round(Instant::now());
-            proof.needs_census(Duration::from_secs(age))
+            tracker.begin_round(checkpoint(11, count)).unwrap();
+            tracker.end_round(Instant::now());
+            tracker.needs_list(Duration::from_secs(age))
         };
-        let count = CHEAP_CENSUS + 1;
+        let count = SMALL_COLLECTION + 1;
         assert!(!is_due_after(0, count, 99));
         assert!(is_due_after(0, count, 100));
         assert!(is_due_after(0, count - 1, 0));
@@ -374,32 +381,32 @@ mod tests {
     #[test]
     fn a_watch_starts_one_period_back_and_applies_only_what_is_new() {
         let start = Instant::now();
-        let mut proof = Proof::new(census(10, [("a", 5)]), TIMING, start);
-        proof.written("a", 11);
-        proof.deleted("a", 13);
-        proof.advance(20);
-        assert_eq!(proof.start_watch(start + PERIOD), 10);
-        assert!(proof.has_seen("a", 11) && proof.has_seen("a", 12) && proof.has_seen("a", 13));
-        assert!(!proof.has_seen("late", 12) && !proof.has_seen("a", 14));
-        assert_eq!(proof.start_watch(start + PERIOD + PERIOD / 2), 10, "a short watch moves nothing on");
-        assert_eq!(proof.start_watch(start + 2 * PERIOD), 20);
-        assert!(proof.recent_events.0.is_empty());
+        let mut tracker = FreshnessTracker::new(metadata_list(10, [("a", 5)]), TIMING, start);
+        tracker.written("a", 11);
+        tracker.deleted("a", 13);
+        tracker.advance(20);
+        assert_eq!(tracker.start_watch(start + PERIOD), 10);
+        assert!(tracker.has_seen("a", 11) && tracker.has_seen("a", 12) && tracker.has_seen("a", 13));
+        assert!(!tracker.has_seen("late", 12) && !tracker.has_seen("a", 14));
+        assert_eq!(tracker.start_watch(start + PERIOD + PERIOD / 2), 10, "a short watch moves nothing on");
+        assert_eq!(tracker.start_watch(start + 2 * PERIOD), 20);
+        assert!(tracker.recent_events.0.is_empty());
     }
 
     #[test]
     fn checkpoints_count_only_until_a_census_is_due() {
-        for (count, interval) in [(1, MAX_AGE / 3), (CHEAP_CENSUS + 1, LARGE_CENSUS_INTERVAL)] {
-            let list = || census(10, (0..count).map(|name| (name, 1)));
+        for (count, interval) in [(1, MAX_AGE / 3), (SMALL_COLLECTION + 1, LARGE_LIST_INTERVAL)] {
+            let list = || metadata_list(10, (0..count).map(|name| (name, 1)));
             let start = Instant::now();
-            let mut proof = Proof::new(list(), TIMING, start);
+            let mut tracker = FreshnessTracker::new(list(), TIMING, start);
             let mut counts_after = |elapsed: Duration| {
-                proof.end_round(start + elapsed);
-                let counts = proof.begin_round(checkpoint(10, count)).unwrap().is_some();
-                assert_eq!(proof.needs_census(Duration::ZERO), !counts);
+                tracker.end_round(start + elapsed);
+                let counts = tracker.begin_round(checkpoint(10, count)).unwrap().is_some();
+                assert_eq!(tracker.needs_list(Duration::ZERO), !counts);
                 if !counts {
-                    proof.begin_census(start + elapsed);
-                    proof.compare(&list()).unwrap();
-                    proof.end_census();
+                    tracker.begin_list(start + elapsed);
+                    tracker.compare(&list()).unwrap();
+                    tracker.end_list();
                 }
                 counts
             };
@@ -425,12 +432,12 @@ mod tests {
                 }
                 objects
             };
-            let mut proof = Proof::new(Census::default(), TIMING, Instant::now());
-            proof.begin_census(Instant::now());
+            let mut tracker = FreshnessTracker::new(MetadataList::default(), TIMING, Instant::now());
+            tracker.begin_list(Instant::now());
             for (revision, &(name, exists)) in (1..).zip(&history[..watched]) {
-                if exists { proof.written(&name.to_string(), revision) } else { proof.deleted(&name.to_string(), revision) }
+                if exists { tracker.written(&name.to_string(), revision) } else { tracker.deleted(&name.to_string(), revision) }
             }
-            let agrees = proof.compare(&census(listed as Revision, state(listed))).is_ok();
+            let agrees = tracker.compare(&metadata_list(listed as Revision, state(listed))).is_ok();
             prop_assert_eq!(agrees, watched >= listed || state(watched) == state(listed));
         }
     }

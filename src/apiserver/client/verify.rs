@@ -24,7 +24,7 @@ use super::{
     object::Object,
     rest::within,
     sink::Sink,
-    tracker::{Proof, Revision},
+    tracker::{FreshnessTracker, Revision},
 };
 use crate::common::telemetry::LogThrottle;
 
@@ -100,8 +100,9 @@ impl<R> Corrections<R> {
     /// Corrects the records that a new list still shows at their stale revisions.
     pub fn apply_to(&self, list: &mut Listed<R>) {
         let mut corrections = self.0.lock();
-        corrections
-            .retain(|name, correction| list.census.objects.get(name) == Some(correction.stale_revision));
+        corrections.retain(|name, correction| {
+            list.metadata_list.objects.get(name) == Some(correction.stale_revision)
+        });
         for (name, correction) in corrections.iter() {
             match &correction.record {
                 Some(record) => list.records.insert(name.clone(), record.clone()),
@@ -121,7 +122,7 @@ pub(super) struct Verifier<'a, S: Sink> {
     pub sink: &'a S,
     pub queue: &'a VerificationQueue,
     pub corrections: &'a Corrections<S::Record>,
-    pub proof: &'a Mutex<Proof>,
+    pub tracker: &'a Mutex<FreshnessTracker>,
 }
 
 impl<S: Sink> Verifier<'_, S> {
@@ -150,7 +151,7 @@ impl<S: Sink> Verifier<'_, S> {
     }
 
     async fn verify(&self, name: Box<str>) {
-        let Some(held) = self.proof.lock().revision_of(&name) else { return };
+        let Some(held) = self.tracker.lock().revision_of(&name) else { return };
         let stored = match within(READ_TIMEOUT, self.api.get_from_served(&name)).await.flatten() {
             Ok(stored) => stored,
             Err(error) => {
@@ -162,7 +163,7 @@ impl<S: Sink> Verifier<'_, S> {
             }
         };
         // An event that arrived during the read may be newer than the read.
-        if self.proof.lock().revision_of(&name) == Some(held) {
+        if self.tracker.lock().revision_of(&name) == Some(held) {
             self.correct(name, held, stored.as_ref());
         }
     }
@@ -190,7 +191,7 @@ impl<S: Sink> Verifier<'_, S> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::apiserver::client::{list::Records, tracker::Census};
+    use crate::apiserver::client::{list::Records, tracker::MetadataList};
 
     fn corrected(stored_revision: Option<Revision>) -> Corrections<&'static str> {
         let record = stored_revision.map(|_| Arc::new("stored"));
@@ -215,9 +216,9 @@ mod tests {
         for (stored, listed, expected) in
             [(Some(8), 5, Some("stored")), (None, 5, None), (None, 9, Some("listed"))]
         {
-            let mut list = Listed { records: Records::default(), census: Census::default() };
+            let mut list = Listed { records: Records::default(), metadata_list: MetadataList::default() };
             list.records.insert("a".into(), Arc::new("listed"));
-            list.census.objects.insert("a", listed);
+            list.metadata_list.objects.insert("a", listed);
             corrected(stored).apply_to(&mut list);
             assert_eq!(list.records.get("a").map(|record| **record), expected);
         }

@@ -37,7 +37,7 @@ impl From<SendError> for UpstreamError {
 }
 
 /// One credential, with the dialers that present it.
-pub(super) struct Session {
+pub(super) struct ActiveCredential {
     pub dialer: Arc<Dialer>,
     /// A dialer that presents no client certificate.
     pub anonymous: Arc<Dialer>,
@@ -49,7 +49,7 @@ pub(super) struct Session {
 pub(super) enum CredentialState {
     #[default]
     Starting,
-    Ready(Arc<Session>),
+    Ready(Arc<ActiveCredential>),
     /// No credential has been obtained yet, for this reason.
     Unavailable(Arc<str>),
     /// The apiserver refused the last credential. The next one is tested before it is used.
@@ -57,14 +57,14 @@ pub(super) enum CredentialState {
 }
 
 impl CredentialState {
-    pub fn session(&self) -> Option<&Arc<Session>> {
+    pub fn active(&self) -> Option<&Arc<ActiveCredential>> {
         match self {
-            Self::Ready(session) => Some(session),
+            Self::Ready(active) => Some(active),
             _ => None,
         }
     }
 
-    pub fn fault(&self) -> Option<&Arc<str>> {
+    pub fn problem(&self) -> Option<&Arc<str>> {
         match self {
             Self::Unavailable(why) | Self::Refused(why) => Some(why),
             Self::Starting | Self::Ready(_) => None,
@@ -74,10 +74,10 @@ impl CredentialState {
 
 /// The state that the credential manager shares with the handles.
 #[derive(Default)]
-pub(super) struct Published {
+pub(super) struct CurrentCredential {
     pub state: watch::Sender<CredentialState>,
     /// A channel that is notified when the route to the apiserver changes.
-    pub moves: watch::Sender<()>,
+    pub route_changes: watch::Sender<()>,
     /// The number of times that the bearer token has been replaced by a different one.
     pub credential_version: AtomicU64,
     pub reloads: Mutex<Reloads>,

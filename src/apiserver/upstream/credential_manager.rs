@@ -17,9 +17,9 @@ use tokio::{
 use tracing::{debug, info, warn};
 
 use super::{
-    active_credential::{CredentialState, Published, Session, UpstreamError},
+    active_credential::{ActiveCredential, CredentialState, CurrentCredential, UpstreamError},
     credential::Cluster,
-    transport::{Credentials, Lane, Outbound, Pool},
+    transport::{ConnectionKind, Credentials, Outbound, Pool},
 };
 use crate::{
     common::util::files::{Files, POLL_INTERVAL},
@@ -52,11 +52,11 @@ pub(super) enum Message {
     /// read again.
     ReadAgain(oneshot::Sender<()>),
     /// A request that used this credential received a 401.
-    Unauthorized(Arc<Session>, oneshot::Sender<Result<Cause, UpstreamError>>),
+    Unauthorized(Arc<ActiveCredential>, oneshot::Sender<Result<Cause, UpstreamError>>),
 }
 
-pub(super) struct Keeper {
-    published: Arc<Published>,
+pub(super) struct CredentialManager {
+    published: Arc<CurrentCredential>,
     cluster: Cluster,
     /// The endpoint that the last credential was for.
     route: Option<Arc<Endpoint>>,
@@ -64,19 +64,19 @@ pub(super) struct Keeper {
     failures: u32,
 }
 
-impl Keeper {
-    pub fn new(cluster: Cluster, published: Arc<Published>) -> Self {
+impl CredentialManager {
+    pub fn new(cluster: Cluster, published: Arc<CurrentCredential>) -> Self {
         Self { published, cluster, route: None, renew_at: None, failures: 0 }
     }
 
-    pub async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Message>) {
+    pub async fn run(mut self, mut receiver: mpsc::UnboundedReceiver<Message>) {
         self.renew(false).await;
         let mut tick = tokio::time::interval(POLL_INTERVAL);
         tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut messages = Vec::new();
         loop {
             tokio::select! {
-                received = inbox.recv_many(&mut messages, usize::MAX) => match received {
+                received = receiver.recv_many(&mut messages, usize::MAX) => match received {
                     0 => return,
                     _ => self.handle(std::mem::take(&mut messages)).await,
                 },
@@ -98,7 +98,7 @@ impl Keeper {
         let mut waiting_for_read = Vec::new();
         for message in messages {
             match message {
-                Message::Unauthorized(session, reply) => waiting.push((session, reply)),
+                Message::Unauthorized(active, reply) => waiting.push((active, reply)),
                 Message::ReadAgain(reply) => waiting_for_read.push(reply),
                 Message::Switch(cluster) => {
                     self.cluster = *cluster;
@@ -111,20 +111,21 @@ impl Keeper {
             self.renew(self.was_refused()).await;
         }
         drop(waiting_for_read);
-        let current = self.published.state.borrow().session().cloned();
-        let is_current =
-            |session: &Arc<Session>| current.as_ref().is_some_and(|current| Arc::ptr_eq(current, session));
-        let mut verdict = None;
-        if let Some((session, _)) = waiting.iter().find(|(session, _)| is_current(session)) {
-            verdict = Some(probe(session).await);
+        let current = self.published.state.borrow().active().cloned();
+        let is_current = |active: &Arc<ActiveCredential>| {
+            current.as_ref().is_some_and(|current| Arc::ptr_eq(current, active))
+        };
+        let mut result = None;
+        if let Some((active, _)) = waiting.iter().find(|(active, _)| is_current(active)) {
+            result = Some(probe(active).await);
         }
-        if let Some(Probe::Refused) = verdict {
+        if let Some(Probe::Refused) = result {
             warn!("the apiserver refused the proxy's credential; reloading it");
             self.reload();
             self.renew(true).await;
         }
-        for (session, reply) in waiting {
-            let _ = reply.send(cause(verdict.clone().filter(|_| is_current(&session))));
+        for (active, reply) in waiting {
+            let _ = reply.send(cause(result.clone().filter(|_| is_current(&active))));
         }
     }
 
@@ -152,14 +153,14 @@ impl Keeper {
     }
 
     async fn renew(&mut self, after_refusal: bool) {
-        let (session, expires) = match self.cluster.open_session().await {
+        let (active, expires) = match self.cluster.activate().await {
             Ok(opened) => opened,
             Err(error) => {
                 return self.fail(&error.to_string(), after_refusal, error.retry_delay(self.failures));
             }
         };
         if after_refusal {
-            match probe(&session).await {
+            match probe(&active).await {
                 Probe::Accepted => info!("the apiserver accepts the proxy's credential again"),
                 Probe::Refused => return self.fail(REFUSED, true, None),
                 Probe::Unanswered(error) => {
@@ -170,14 +171,14 @@ impl Keeper {
         self.failures = 0;
         let delay = expires.map(|expires| renewal_delay(expires, Timestamp::now()));
         self.renew_at = delay.or(self.cluster.refresh_interval()).map(|delay| Instant::now() + delay);
-        let route = session.dialer.endpoint.clone();
+        let route = active.dialer.endpoint.clone();
         if self.route.replace(route.clone()).is_some_and(|last| !last.has_same_route(&route)) {
             info!(server = %route, "the apiserver's address changed");
-            self.published.moves.send_replace(());
+            self.published.route_changes.send_replace(());
         }
-        let authorization = session.authorization.clone();
-        let before = self.published.state.send_replace(CredentialState::Ready(Arc::new(session)));
-        if before.session().is_some_and(|before| before.authorization != authorization) {
+        let authorization = active.authorization.clone();
+        let before = self.published.state.send_replace(CredentialState::Ready(Arc::new(active)));
+        if before.active().is_some_and(|before| before.authorization != authorization) {
             self.published.credential_version.fetch_add(1, Ordering::Release);
         }
     }
@@ -208,8 +209,8 @@ fn after_failure(state: &CredentialState, why: &str, after_refusal: bool) -> Cre
 
 /// Returns the cause for a request that received a 401. `verdict` is `None` if the request's credential had
 /// already been replaced.
-fn cause(verdict: Option<Probe>) -> Result<Cause, UpstreamError> {
-    match verdict {
+fn cause(result: Option<Probe>) -> Result<Cause, UpstreamError> {
+    match result {
         Some(Probe::Accepted) => Ok(Cause::NotOurs),
         Some(Probe::Refused) | None => Ok(Cause::Replaced),
         Some(Probe::Unanswered(error)) => Err(error),
@@ -218,10 +219,10 @@ fn cause(verdict: Option<Probe>) -> Result<Cause, UpstreamError> {
 
 /// Tests the credential on the apiserver itself. Anyone who can proxy to a pod can cause a 401, and must not
 /// be able to make the proxy unready that way.
-async fn probe(session: &Session) -> Probe {
-    let mut request = Outbound::probe("/api", Lane::Dedicated);
-    let credentials = Credentials::Own(session.authorization.as_ref());
-    match Pool::default().send(&session.dialer, credentials, &mut request).await {
+async fn probe(active: &ActiveCredential) -> Probe {
+    let mut request = Outbound::probe("/api", ConnectionKind::Dedicated);
+    let credentials = Credentials::Own(active.authorization.as_ref());
+    match Pool::default().send(&active.dialer, credentials, &mut request).await {
         Ok(response) if response.status() == StatusCode::UNAUTHORIZED => Probe::Refused,
         Ok(_) => Probe::Accepted,
         Err(error) => Probe::Unanswered(error.into()),
@@ -248,12 +249,12 @@ mod tests {
             &Arc::new(Endpoint::new("https://127.0.0.1", None, None, Trust::Anyone).unwrap()),
             None,
         );
-        let ready = CredentialState::Ready(Arc::new(Session {
+        let ready = CredentialState::Ready(Arc::new(ActiveCredential {
             anonymous: dialer.clone(),
             dialer,
             authorization: None,
         }));
-        assert!(after_failure(&ready, "plugin", false).session().is_some());
+        assert!(after_failure(&ready, "plugin", false).active().is_some());
         assert!(matches!(after_failure(&ready, "plugin", true), CredentialState::Refused(_)));
         assert!(matches!(
             after_failure(&CredentialState::Starting, "plugin", false),

@@ -78,9 +78,9 @@ impl Forwarder {
         impersonation: &CallersImpersonation,
         request: &mut Outbound,
     ) -> Result<Response<ReplyBody>, Refusal> {
-        let session = self.upstream.session().await?;
+        let active = self.upstream.active().await?;
         let credentials = Credentials::Passthrough(authorization, impersonation);
-        let sent = self.anonymous.send(&session.anonymous, credentials, request).await;
+        let sent = self.anonymous.send(&active.anonymous, credentials, request).await;
         Ok(sent.map_err(UpstreamError::from)?)
     }
 }

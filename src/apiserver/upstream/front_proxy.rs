@@ -31,7 +31,7 @@ pub struct FrontProxy {
     /// The dialer for the apiserver's current address.
     dialer: ArcSwapOption<Dialer>,
     /// The error of the last check that the apiserver answered, if that check failed.
-    fault: ArcSwapOption<String>,
+    problem: ArcSwapOption<String>,
     /// The start time and result of the last check. The lock is held during a check.
     last_check: tokio::sync::Mutex<Option<(Instant, Result<(), UpstreamError>)>>,
     pub trusted_headers: Arc<TrustedHeadersCopy>,
@@ -46,41 +46,41 @@ impl FrontProxy {
         Arc::new(Self {
             pair: pair.clone(),
             dialer: ArcSwapOption::empty(),
-            fault: ArcSwapOption::empty(),
+            problem: ArcSwapOption::empty(),
             last_check: tokio::sync::Mutex::default(),
             trusted_headers: previous.map(|previous| previous.trusted_headers.clone()).unwrap_or_default(),
         })
     }
 
-    pub fn fault(&self) -> Option<UpstreamError> {
-        self.fault.load().as_deref().cloned().map(UpstreamError::FrontProxy)
+    pub fn problem(&self) -> Option<UpstreamError> {
+        self.problem.load().as_deref().cloned().map(UpstreamError::FrontProxy)
     }
 
     /// Probes a new connection. All callers that arrive during one check share the result of the next check.
     pub async fn check(&self, upstream: &Upstream) -> Result<(), UpstreamError> {
         let asked_at = Instant::now();
         let mut last_check = self.last_check.lock().await;
-        if let Some((_, verdict)) = last_check.as_ref().filter(|(began, _)| *began >= asked_at) {
-            return verdict.clone();
+        if let Some((_, result)) = last_check.as_ref().filter(|(began, _)| *began >= asked_at) {
+            return result.clone();
         }
         let began = Instant::now();
         let dialer = self.dialer(upstream).await?;
-        let verdict = Pool::of_front_proxy().vet_one(&dialer).await.map_err(UpstreamError::from);
-        match (&verdict, self.fault.load().is_some()) {
+        let result = Pool::of_front_proxy().probe_new_connection(&dialer).await.map_err(UpstreamError::from);
+        match (&result, self.problem.load().is_some()) {
             (Ok(()), true) => {
                 info!("the apiserver accepts the certificate as a front proxy's again");
-                self.fault.store(None);
+                self.problem.store(None);
             }
-            (Err(fault @ UpstreamError::FrontProxy(why)), was_at_fault) => {
+            (Err(problem @ UpstreamError::FrontProxy(why)), was_at_fault) => {
                 if !was_at_fault {
-                    error!("{fault}");
+                    error!("{problem}");
                 }
-                self.fault.store(Some(Arc::new(why.clone())));
+                self.problem.store(Some(Arc::new(why.clone())));
             }
             _ => {}
         }
-        *last_check = Some((began, verdict.clone()));
-        verdict
+        *last_check = Some((began, result.clone()));
+        result
     }
 
     /// Sends a request on behalf of `caller`. A 401 is returned only if the certificate is known to be
@@ -93,8 +93,8 @@ impl FrontProxy {
         acting_as: Option<&Claims>,
         request: &mut Outbound,
     ) -> Result<Response<ReplyBody>, UpstreamError> {
-        if let Some(fault) = self.fault() {
-            return Err(fault);
+        if let Some(problem) = self.problem() {
+            return Err(problem);
         }
         self.trusted_headers.remove_from(&mut request.headers).await;
         let dialer = self.dialer(upstream).await?;
@@ -106,8 +106,8 @@ impl FrontProxy {
     }
 
     async fn dialer(&self, upstream: &Upstream) -> Result<Arc<Dialer>, UpstreamError> {
-        let session = upstream.session().await?;
-        let endpoint = &session.dialer.endpoint;
+        let active = upstream.active().await?;
+        let endpoint = &active.dialer.endpoint;
         if let Some(dialer) = self.dialer.load_full().filter(|dialer| Arc::ptr_eq(&dialer.endpoint, endpoint))
         {
             return Ok(dialer);
@@ -119,7 +119,7 @@ impl FrontProxy {
 }
 
 /// How long after front-proxy mode is switched on a request may wait for the list to be read.
-const FIRST_READ_PATIENCE: Duration = Duration::from_secs(10);
+const FIRST_READ_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A front proxy's cached list of the headers that the apiserver trusts. Until the list has been read, any
 /// unusual header counts as trusted.
@@ -134,7 +134,7 @@ impl Default for TrustedHeadersCopy {
         Self {
             current: ArcSwap::default(),
             first_read: SetOnce::new(),
-            waits_until: Instant::now() + FIRST_READ_PATIENCE,
+            waits_until: Instant::now() + FIRST_READ_TIMEOUT,
         }
     }
 }

@@ -14,22 +14,22 @@ use tokio::{
 use tracing::Instrument;
 
 use super::{
-    active_credential::{CredentialState, Published, Session, UpstreamError},
+    active_credential::{ActiveCredential, CredentialState, CurrentCredential, UpstreamError},
     credential::Cluster,
-    credential_manager::{Cause, Keeper, Message},
-    transport::{Credentials, Lane, Outbound, Pool, ReplyBody},
+    credential_manager::{Cause, CredentialManager, Message},
+    transport::{ConnectionKind, Credentials, Outbound, Pool, ReplyBody},
 };
 use crate::common::{identity::Identity, telemetry::Reloads};
 
 /// How long a request waits for the credential to be fetched or checked.
-const CREDENTIAL_PATIENCE: Duration = Duration::from_secs(10);
+const CREDENTIAL_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_CREDENTIALS_TRIED: usize = 3;
 
 /// A handle to an apiserver. A background task keeps the credential current until the last clone is dropped.
 #[derive(Clone)]
 pub struct Upstream {
-    published: Arc<Published>,
-    keeper: mpsc::UnboundedSender<Message>,
+    published: Arc<CurrentCredential>,
+    manager: mpsc::UnboundedSender<Message>,
 }
 
 /// The state of an upstream that the metrics report.
@@ -41,21 +41,21 @@ pub struct UpstreamStatus {
 
 impl Upstream {
     pub fn start(cluster: Cluster) -> Self {
-        let published = Arc::new(Published::default());
-        let (keeper, inbox) = mpsc::unbounded_channel();
-        tokio::spawn(Keeper::new(cluster, published.clone()).run(inbox).in_current_span());
-        Self { published, keeper }
+        let published = Arc::new(CurrentCredential::default());
+        let (manager, messages) = mpsc::unbounded_channel();
+        tokio::spawn(CredentialManager::new(cluster, published.clone()).run(messages).in_current_span());
+        Self { published, manager }
     }
 
     /// Returns an upstream that never has a credential.
     #[cfg(feature = "bench")]
     pub fn detached() -> Self {
-        Self { published: Arc::default(), keeper: mpsc::unbounded_channel().0 }
+        Self { published: Arc::default(), manager: mpsc::unbounded_channel().0 }
     }
 
     /// Switches to another kubeconfig or identity as soon as that one yields a credential.
     pub fn switch_to(&self, cluster: Cluster) {
-        let _ = self.keeper.send(Message::Switch(Box::new(cluster)));
+        let _ = self.manager.send(Message::Switch(Box::new(cluster)));
     }
 
     /// Returns a number that changes whenever the bearer token is replaced.
@@ -67,29 +67,29 @@ impl Upstream {
     /// whose files are polled anyway.
     pub async fn read_credential_again(&self) {
         let (reply, done) = oneshot::channel();
-        let _ = self.keeper.send(Message::ReadAgain(reply));
-        let _ = timeout(CREDENTIAL_PATIENCE, done).await;
+        let _ = self.manager.send(Message::ReadAgain(reply));
+        let _ = timeout(CREDENTIAL_TIMEOUT, done).await;
     }
 
     /// Returns a channel that is notified when the route changes, so that requests may reach a different
     /// cluster.
-    pub fn moves(&self) -> watch::Receiver<()> {
-        self.published.moves.subscribe()
+    pub fn route_changes(&self) -> watch::Receiver<()> {
+        self.published.route_changes.subscribe()
     }
 
     /// Returns the reason why the credential is not ready, if it is not.
     pub fn problem(&self) -> Option<String> {
         match &*self.published.state.borrow() {
             CredentialState::Starting => Some("waiting for the proxy's own credential".into()),
-            state => state.fault().map(|why| format!("the proxy's own credential is at fault: {why}")),
+            state => state.problem().map(|why| format!("the proxy's own credential is at fault: {why}")),
         }
     }
 
     pub fn status(&self) -> UpstreamStatus {
         let state = self.published.state.borrow();
         UpstreamStatus {
-            has_bad_credential: state.fault().is_some(),
-            certificate_expiry: state.session().and_then(|session| session.dialer.certificate_expiry),
+            has_bad_credential: state.problem().is_some(),
+            certificate_expiry: state.active().and_then(|active| active.dialer.certificate_expiry),
             reloads: *self.published.reloads.lock(),
         }
     }
@@ -101,14 +101,15 @@ impl Upstream {
         let _ = state.wait_for(|state| !matches!(state, CredentialState::Starting)).await;
     }
 
-    pub(super) async fn session(&self) -> Result<Arc<Session>, UpstreamError> {
-        if let Some(session) = self.published.state.borrow().session() {
-            return Ok(session.clone());
+    pub(super) async fn active(&self) -> Result<Arc<ActiveCredential>, UpstreamError> {
+        if let Some(active) = self.published.state.borrow().active() {
+            return Ok(active.clone());
         }
-        let _ = Box::pin(timeout(CREDENTIAL_PATIENCE, self.started())).await;
+        let _ = Box::pin(timeout(CREDENTIAL_TIMEOUT, self.started())).await;
         let state = self.published.state.borrow();
-        let why = || state.fault().cloned().unwrap_or_else(|| "the credential is still being fetched".into());
-        state.session().cloned().ok_or_else(|| UpstreamError::Credential(why()))
+        let why =
+            || state.problem().cloned().unwrap_or_else(|| "the credential is still being fetched".into());
+        state.active().cloned().ok_or_else(|| UpstreamError::Credential(why()))
     }
 
     /// Sends a request with the proxy's credential. A 401 is returned only if that credential is known to be
@@ -120,19 +121,20 @@ impl Upstream {
         request: &mut Outbound,
     ) -> Result<Response<ReplyBody>, UpstreamError> {
         // A pod behind the apiserver can answer 401 to a write that it has carried out.
-        let may_have_acted =
-            on_behalf_of.is_some() && request.lane == Lane::Dedicated && !request.method.is_safe();
+        let may_have_acted = on_behalf_of.is_some()
+            && request.connection_kind == ConnectionKind::Dedicated
+            && !request.method.is_safe();
         for _ in 0..MAX_CREDENTIALS_TRIED {
-            let session = self.session().await?;
+            let active = self.active().await?;
             let credentials = match on_behalf_of {
-                Some(identity) => Credentials::OnBehalfOf(session.authorization.as_ref(), identity),
-                None => Credentials::Own(session.authorization.as_ref()),
+                Some(identity) => Credentials::OnBehalfOf(active.authorization.as_ref(), identity),
+                None => Credentials::Own(active.authorization.as_ref()),
             };
-            let response = pool.send(&session.dialer, credentials, request).await?;
+            let response = pool.send(&active.dialer, credentials, request).await?;
             if response.status() != StatusCode::UNAUTHORIZED {
                 return Ok(response);
             }
-            match Box::pin(self.investigate(session)).await? {
+            match Box::pin(self.investigate(active)).await? {
                 Cause::NotOurs => return Ok(response),
                 // A 401 from the apiserver means that nothing was done, so even a write may be retried.
                 Cause::Replaced if request.body.is_replayable() && !may_have_acted => {}
@@ -144,10 +146,10 @@ impl Upstream {
         ))
     }
 
-    async fn investigate(&self, session: Arc<Session>) -> Result<Cause, UpstreamError> {
+    async fn investigate(&self, active: Arc<ActiveCredential>) -> Result<Cause, UpstreamError> {
         let (reply, cause) = oneshot::channel();
-        let _ = self.keeper.send(Message::Unauthorized(session, reply));
-        match timeout(CREDENTIAL_PATIENCE, cause).await {
+        let _ = self.manager.send(Message::Unauthorized(active, reply));
+        match timeout(CREDENTIAL_TIMEOUT, cause).await {
             Ok(Ok(cause)) => cause,
             _ => Err(UpstreamError::Credential(
                 "the credential was refused, and a new one is still being fetched".into(),

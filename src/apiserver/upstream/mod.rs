@@ -19,5 +19,7 @@ pub use self::{
     front_proxy::FrontProxy,
     handle::{Upstream, UpstreamStatus},
     own_connections::OwnConnections,
-    transport::{Lane, Outbound, OutboundBody, PolledFrame, ReplyBody, WHOAMI_PATH, whoami_question},
+    transport::{
+        ConnectionKind, Outbound, OutboundBody, PolledFrame, ReplyBody, WHOAMI_PATH, self_subject_review_body,
+    },
 };

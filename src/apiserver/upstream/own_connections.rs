@@ -7,7 +7,7 @@ use http::{HeaderValue, Request, Response, header, uri::PathAndQuery};
 use super::{
     active_credential::UpstreamError,
     handle::Upstream,
-    transport::{Lane, Outbound, OutboundBody, Pool, ReplyBody},
+    transport::{ConnectionKind, Outbound, OutboundBody, Pool, ReplyBody},
 };
 use crate::net::request::strip_request;
 
@@ -35,7 +35,7 @@ impl OwnConnections {
             callers_host: None,
             headers: strip_request(head.headers).0,
             body: OutboundBody::Whole(body.into()),
-            lane: Lane::Dedicated,
+            connection_kind: ConnectionKind::Dedicated,
             timeout: None,
             charge: None,
         };

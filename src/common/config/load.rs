@@ -47,9 +47,9 @@ impl Config {
         let document = Document::new(file, files.read(file)?);
         // A truncated file must not read as "all defaults", which would switch ACE on.
         let mut config = document.parse::<Option<Self>>()?.ok_or_else(|| ConfigError::Empty(file.into()))?;
-        let folder = file.parent().unwrap_or(Path::new(""));
+        let dir = file.parent().unwrap_or(Path::new(""));
         for path in config.paths() {
-            *path = folder.join(&*path);
+            *path = dir.join(&*path);
         }
         Ok((config, document))
     }

@@ -11,11 +11,11 @@ use super::{
 use crate::common::util::files::Files;
 
 fn load(text: &str) -> Result<Config, String> {
-    let folder = tempfile::tempdir().unwrap();
-    let file = folder.path().join("ace.yaml");
+    let dir = tempfile::tempdir().unwrap();
+    let file = dir.path().join("ace.yaml");
     std::fs::write(&file, text).unwrap();
     let loaded = Config::load(Some(&file), &Overrides::default(), &mut Files::default());
-    let prefix = format!("{}/", folder.path().display());
+    let prefix = format!("{}/", dir.path().display());
     loaded.map(|(config, _)| config).map_err(|error| error.to_string().replace(&prefix, ""))
 }
 

@@ -9,14 +9,14 @@ use super::{
 
 /// The set of headers that tells the apiserver who the user is.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Naming {
+pub enum IdentityHeaders {
     /// The `Impersonate-*` headers, which the apiserver authorizes with RBAC.
     Impersonation,
     /// The `X-Remote-*` headers, which the apiserver trusts on a connection with a front proxy's certificate.
     FrontProxy,
 }
 
-impl Naming {
+impl IdentityHeaders {
     pub const fn user(self) -> HeaderName {
         match self {
             Self::Impersonation => IMPERSONATE_USER,
@@ -55,14 +55,18 @@ impl Claims {
     }
 
     /// Adds the claims' headers to `headers`. This fails only if the map is full.
-    pub fn write_headers(&self, naming: Naming, headers: &mut HeaderMap) -> Result<(), MaxSizeReached> {
-        headers.try_insert(naming.user(), self.user().0.clone())?;
+    pub fn write_headers(
+        &self,
+        identity_headers: IdentityHeaders,
+        headers: &mut HeaderMap,
+    ) -> Result<(), MaxSizeReached> {
+        headers.try_insert(identity_headers.user(), self.user().0.clone())?;
         if let Some(uid) = self.uid() {
-            headers.try_insert(naming.uid(), uid.0.clone())?;
+            headers.try_insert(identity_headers.uid(), uid.0.clone())?;
         }
         for group in self.groups() {
-            headers.try_append(naming.group(), group.0.clone())?;
+            headers.try_append(identity_headers.group(), group.0.clone())?;
         }
-        self.extra().iter().try_for_each(|extra| naming.write_extra(extra, headers))
+        self.extra().iter().try_for_each(|extra| identity_headers.write_extra(extra, headers))
     }
 }

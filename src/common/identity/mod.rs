@@ -17,7 +17,7 @@ mod user;
 
 pub use self::{
     claims::Claims,
-    headers::Naming,
+    headers::IdentityHeaders,
     impersonation::{Authorizer, REVIEWS_IN_FLIGHT},
     name::{
         ANONYMOUS_USER, AUTHENTICATED_GROUP, ExtraKey, IdentityError, Name, is_impersonation, service_account,

@@ -7,7 +7,7 @@ use serde::{Serialize, Serializer, ser::SerializeMap};
 
 use super::{
     claims::Claims,
-    headers::Naming,
+    headers::IdentityHeaders,
     name::{AUTHENTICATED_GROUP, ExtraKey, IdentityError, Name, service_account},
 };
 use crate::common::config::GroupFilter;
@@ -97,12 +97,16 @@ impl Identity {
     }
 
     /// Adds the identity's headers to `headers`. This fails only if the map is full.
-    pub fn write_headers(&self, naming: Naming, headers: &mut HeaderMap) -> Result<(), MaxSizeReached> {
-        self.claims.write_headers(naming, headers)?;
+    pub fn write_headers(
+        &self,
+        identity_headers: IdentityHeaders,
+        headers: &mut HeaderMap,
+    ) -> Result<(), MaxSizeReached> {
+        self.claims.write_headers(identity_headers, headers)?;
         if self.names_a_default_group {
-            headers.try_append(naming.group(), HeaderValue::from_static(AUTHENTICATED_GROUP))?;
+            headers.try_append(identity_headers.group(), HeaderValue::from_static(AUTHENTICATED_GROUP))?;
         }
-        self.own_extra.iter().try_for_each(|extra| naming.write_extra(extra, headers))
+        self.own_extra.iter().try_for_each(|extra| identity_headers.write_extra(extra, headers))
     }
 }
 

@@ -57,8 +57,8 @@ impl Files {
     }
 
     /// Reports a change from now on whenever `folder` is created or removed.
-    pub fn follow_folder(&mut self, folder: &Path) {
-        let _ = self.read(folder);
+    pub fn watch_dir(&mut self, dir: &Path) {
+        let _ = self.read(dir);
     }
 
     pub fn extend(&mut self, other: Self) {
@@ -128,8 +128,8 @@ mod tests {
 
     #[test]
     fn a_change_is_reported_once_the_file_stands_still() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("late");
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("late");
         let mut files = Files::default();
         assert!(files.read(&path).is_err());
         assert!(!files.poll_changed() && !files.poll_changed());

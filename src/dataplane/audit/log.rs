@@ -25,7 +25,7 @@ use tracing::{error, warn};
 
 use super::{
     event::summary_to_event,
-    queue::{Queue, Room, STALL},
+    queue::{RecordQueue, Reservation, STALL},
     record::{AuditRecord, Origin, to_line},
     summary::{Omitted, Summary, SummaryKind},
 };
@@ -35,7 +35,7 @@ use crate::{
         refusal::{Reason, Refusal},
         telemetry::LogThrottle,
     },
-    net::budget::Holder,
+    net::budget::Owner,
 };
 
 /// How long a request waits for queue space. This is longer than [`STALL`], so that a stalled log causes no
@@ -54,16 +54,16 @@ static FAILURES: LogThrottle = LogThrottle::per_second(1);
 /// An open audit log. Its thread exits after this value is dropped and the queue has been written.
 pub struct AuditLog {
     pub path: PathBuf,
-    shared: Arc<Shared>,
+    shared: Arc<LogState>,
     /// The rate for unauthenticated requests. Authenticated callers have their own rate, so that a flood of
     /// bad credentials does not hide a locked user's attempts.
-    strangers_rate: DefaultDirectRateLimiter,
+    unauthenticated_rate: DefaultDirectRateLimiter,
     known_rate: DefaultDirectRateLimiter,
     losses: Counter,
 }
 
-struct Shared {
-    queue: Arc<Queue>,
+struct LogState {
+    queue: Arc<RecordQueue>,
     style: Mutex<(AuditFormat, Arc<Origin>)>,
     refused: Mutex<Option<Omitted>>,
     lost: Mutex<Option<Omitted>>,
@@ -80,18 +80,24 @@ impl AuditLog {
     pub(super) fn open(settings: &Audit, origin: Arc<Origin>, losses: Counter) -> Result<Self, OpenError> {
         let failed = |cause| OpenError { path: settings.path.clone(), cause };
         let destination = Destination::open(settings).map_err(failed)?;
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(LogState {
             queue: Arc::default(),
             style: Mutex::new((settings.format, origin)),
             refused: Mutex::default(),
             lost: Mutex::default(),
         });
-        let writer = Writer { shared: shared.clone(), destination, losses: losses.clone() };
+        let writer = LogWriter { shared: shared.clone(), destination, losses: losses.clone() };
         thread::Builder::new().name("audit".into()).spawn(move || writer.run()).map_err(failed)?;
         let rate = || {
             RateLimiter::direct(Quota::per_second(REFUSED_BYTES_PER_SECOND).allow_burst(REFUSED_BURST_BYTES))
         };
-        Ok(Self { path: settings.path.clone(), shared, strangers_rate: rate(), known_rate: rate(), losses })
+        Ok(Self {
+            path: settings.path.clone(),
+            shared,
+            unauthenticated_rate: rate(),
+            known_rate: rate(),
+            losses,
+        })
     }
 
     /// Checks that the log could be opened, without leaving a file behind.
@@ -109,21 +115,21 @@ impl AuditLog {
         self.shared.queue.is_stalled()
     }
 
-    pub(super) fn try_reserve(&self, holder: Holder, bytes: usize) -> Option<Room> {
-        self.shared.queue.try_take(&Some(holder), bytes)
+    pub(super) fn try_reserve(&self, owner: Owner, bytes: usize) -> Option<Reservation> {
+        self.shared.queue.try_take(&Some(owner), bytes)
     }
 
     /// Waits for space in the owner's share. While the log is stalled, returns `None` and lets the request
     /// continue.
-    pub(super) async fn reserve(&self, holder: Holder, bytes: usize) -> Result<Option<Room>, Refusal> {
+    pub(super) async fn reserve(&self, owner: Owner, bytes: usize) -> Result<Option<Reservation>, Refusal> {
         let deadline = Instant::now() + LONGEST_WAIT;
         while Instant::now() < deadline {
-            let has_room = self.shared.queue.has_room.notified();
-            let room = self.try_reserve(holder.clone(), bytes);
-            if room.is_some() || self.is_stalled() {
-                return Ok(room);
+            let has_capacity = self.shared.queue.has_capacity.notified();
+            let reservation = self.try_reserve(owner.clone(), bytes);
+            if reservation.is_some() || self.is_stalled() {
+                return Ok(reservation);
             }
-            let _ = timeout(RETRY_INTERVAL, has_room).await;
+            let _ = timeout(RETRY_INTERVAL, has_capacity).await;
         }
         let message = "your requests come faster than the audit log takes their records";
         Err(Refusal::new(Reason::AuditBacklog, message).retry_soon())
@@ -135,17 +141,17 @@ impl AuditLog {
         &self,
         record: &AuditRecord,
         line: Vec<u8>,
-        holder: Holder,
-        reserved: Option<Room>,
+        owner: Owner,
+        reserved: Option<Reservation>,
     ) {
         let queue = &self.shared.queue;
-        let owner = Some(holder);
-        let room = if reserved.is_none() && self.is_stalled() {
+        let owner = Some(owner);
+        let reservation = if reserved.is_none() && self.is_stalled() {
             queue.try_take(&owner, line.len())
         } else {
             Some(queue.take(&owner, line.len()))
         };
-        let Some(room) = room else {
+        let Some(reservation) = reservation else {
             omit(&self.shared.lost, record);
             self.losses.inc();
             if let Some(suppressed) = LOSSES.admit() {
@@ -153,16 +159,16 @@ impl AuditLog {
             }
             return;
         };
-        queue.push(line, room);
+        queue.push(line, reservation);
     }
 
     /// Queues the record of a request that was not forwarded, or counts the request for the next summary.
     pub(super) fn add_refused(&self, record: &AuditRecord, line: Vec<u8>) {
-        let rate = if record.user.is_some() { &self.known_rate } else { &self.strangers_rate };
+        let rate = if record.user.is_some() { &self.known_rate } else { &self.unauthenticated_rate };
         let bytes = u32::try_from(line.len()).ok().and_then(NonZeroU32::new);
         let is_within_rate = bytes.is_some_and(|bytes| matches!(rate.check_n(bytes), Ok(Ok(()))));
         match is_within_rate.then(|| self.shared.queue.try_take(&None, line.len())).flatten() {
-            Some(room) => self.shared.queue.push(line, room),
+            Some(reservation) => self.shared.queue.push(line, reservation),
             None => omit(&self.shared.refused, record),
         }
     }
@@ -180,7 +186,7 @@ fn omit(omitted: &Mutex<Option<Omitted>>, record: &AuditRecord) {
     omitted.lock().get_or_insert_with(|| Omitted::starting_at(record.timestamp)).add(record);
 }
 
-impl Shared {
+impl LogState {
     /// Queues a line for the records that were lost, and one for the refused requests that were only counted.
     fn summarize(&self) {
         for (stage, omitted) in [(SummaryKind::Gap, &self.lost), (SummaryKind::Summary, &self.refused)] {
@@ -192,19 +198,19 @@ impl Shared {
                 AuditFormat::Native => to_line(&summary),
                 AuditFormat::Kubernetes => to_line(&summary_to_event(&summary)),
             };
-            let room = self.queue.take(&None, line.len());
-            self.queue.push(line, room);
+            let reservation = self.queue.take(&None, line.len());
+            self.queue.push(line, reservation);
         }
     }
 }
 
-struct Writer {
-    shared: Arc<Shared>,
+struct LogWriter {
+    shared: Arc<LogState>,
     destination: Destination,
     losses: Counter,
 }
 
-impl Writer {
+impl LogWriter {
     fn run(mut self) {
         let mut summarized = Instant::now();
         loop {

@@ -20,4 +20,4 @@ pub use self::{
     search::{Line, LoggedRequest},
     summary::SummaryKind,
 };
-pub(in crate::dataplane) use self::{record::Traffic, request::AuditTrail};
+pub(in crate::dataplane) use self::{record::Traffic, request::RequestAudit};

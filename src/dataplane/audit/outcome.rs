@@ -41,11 +41,11 @@ impl Decision {
 #[derive(Message, Deserialize)]
 struct NamedObject {
     #[prost(message, optional, tag = "1")]
-    metadata: Option<Metadata>,
+    metadata: Option<NameField>,
 }
 
 #[derive(Message, Deserialize)]
-struct Metadata {
+struct NameField {
     #[prost(string, optional, tag = "1")]
     name: Option<String>,
 }
@@ -81,7 +81,7 @@ mod tests {
 
         #[test]
         fn a_name_is_read_from_protobuf_and_a_cut_body_gives_no_other(name in ".{1,20}", cut in 0..60usize) {
-            let raw = NamedObject { metadata: Some(Metadata { name: Some(name.clone()) }) }.encode_to_vec();
+            let raw = NamedObject { metadata: Some(NameField { name: Some(name.clone()) }) }.encode_to_vec();
             let body = [PROTOBUF_MAGIC, &Unknown { type_meta: None, raw }.encode_to_vec()].concat();
             prop_assert!(object_name(&body[..cut.min(body.len())]).is_none_or(|read| read == name));
             prop_assert_eq!(object_name(&body), Some(name));

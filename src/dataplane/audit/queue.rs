@@ -9,7 +9,7 @@ use std::{
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
 
-use crate::net::budget::Holder;
+use crate::net::budget::Owner;
 
 /// The queue space that callers share. A caller may use as much as then remains free, so a single caller gets
 /// half and some space always remains for the next.
@@ -21,41 +21,41 @@ const BATCH_BYTES: usize = 64 << 10;
 pub(super) const STALL: Duration = Duration::from_secs(3);
 
 /// The owner whose share a record uses. Refused requests and summaries use the share of `None`.
-pub(super) type Owner = Option<Holder>;
+pub(super) type QueueOwner = Option<Owner>;
 
 #[derive(Default)]
-pub(super) struct Queue {
-    state: Mutex<State>,
+pub(super) struct RecordQueue {
+    state: Mutex<QueueState>,
     has_lines: Condvar,
-    pub has_room: Notify,
+    pub has_capacity: Notify,
 }
 
 #[derive(Default)]
-struct State {
-    lines: VecDeque<(Vec<u8>, Room)>,
-    used: HashMap<Owner, usize, foldhash::fast::RandomState>,
+struct QueueState {
+    lines: VecDeque<(Vec<u8>, Reservation)>,
+    used: HashMap<QueueOwner, usize, foldhash::fast::RandomState>,
     total: usize,
     /// The time since which lines have been waiting without any byte being written.
     waiting_since: Option<Instant>,
 }
 
 /// Reserved bytes of one owner's share, which are released when this value is dropped.
-pub(super) struct Room {
-    queue: Arc<Queue>,
-    owner: Owner,
+pub(super) struct Reservation {
+    queue: Arc<RecordQueue>,
+    owner: QueueOwner,
     bytes: usize,
 }
 
 /// Lines that are being written.
 #[derive(Default)]
-pub(super) struct Batch {
+pub(super) struct RecordBatch {
     pub bytes: Vec<u8>,
-    rooms: Vec<Room>,
+    reservations: Vec<Reservation>,
 }
 
-impl Queue {
+impl RecordQueue {
     /// Reserves `bytes` of the owner's share, if that many are available.
-    pub fn try_take(self: &Arc<Self>, owner: &Owner, bytes: usize) -> Option<Room> {
+    pub fn try_take(self: &Arc<Self>, owner: &QueueOwner, bytes: usize) -> Option<Reservation> {
         let mut state = self.state.lock();
         let fits = match state.used.get(owner) {
             Some(used) => used + bytes <= SHARED_BYTES.saturating_sub(state.total),
@@ -65,36 +65,36 @@ impl Queue {
     }
 
     /// Reserves `bytes` even beyond the owner's share. The owner's next request then waits longer.
-    pub fn take(self: &Arc<Self>, owner: &Owner, bytes: usize) -> Room {
+    pub fn take(self: &Arc<Self>, owner: &QueueOwner, bytes: usize) -> Reservation {
         self.grant(&mut self.state.lock(), owner, bytes)
     }
 
-    fn grant(self: &Arc<Self>, state: &mut State, owner: &Owner, bytes: usize) -> Room {
+    fn grant(self: &Arc<Self>, state: &mut QueueState, owner: &QueueOwner, bytes: usize) -> Reservation {
         *state.used.entry(owner.clone()).or_default() += bytes;
         state.total += bytes;
-        Room { queue: self.clone(), owner: owner.clone(), bytes }
+        Reservation { queue: self.clone(), owner: owner.clone(), bytes }
     }
 
-    pub fn push(&self, line: Vec<u8>, room: Room) {
+    pub fn push(&self, line: Vec<u8>, reservation: Reservation) {
         let mut state = self.state.lock();
-        state.lines.push_back((line, room));
+        state.lines.push_back((line, reservation));
         state.waiting_since.get_or_insert_with(Instant::now);
         self.has_lines.notify_one();
     }
 
     /// Blocks until there are lines or `patience` has passed, and takes a batch.
-    pub fn next_batch(&self, patience: Duration) -> Batch {
+    pub fn next_batch(&self, time_limit: Duration) -> RecordBatch {
         let mut state = self.state.lock();
         if state.lines.is_empty() {
             state.waiting_since = None;
-            self.has_lines.wait_for(&mut state, patience);
+            self.has_lines.wait_for(&mut state, time_limit);
         }
-        let mut batch = Batch::default();
+        let mut batch = RecordBatch::default();
         while batch.bytes.len() < BATCH_BYTES
-            && let Some((line, room)) = state.lines.pop_front()
+            && let Some((line, reservation)) = state.lines.pop_front()
         {
             batch.bytes.extend(line);
-            batch.rooms.push(room);
+            batch.reservations.push(reservation);
         }
         batch
     }
@@ -119,13 +119,13 @@ impl Queue {
     }
 }
 
-impl Batch {
+impl RecordBatch {
     pub fn lines(&self) -> usize {
-        self.rooms.len()
+        self.reservations.len()
     }
 }
 
-impl Drop for Room {
+impl Drop for Reservation {
     fn drop(&mut self) {
         let mut state = self.queue.state.lock();
         state.total -= self.bytes;
@@ -136,7 +136,7 @@ impl Drop for Room {
             }
         }
         drop(state);
-        self.queue.has_room.notify_waiters();
+        self.queue.has_capacity.notify_waiters();
     }
 }
 
@@ -147,16 +147,16 @@ mod tests {
 
     #[test]
     fn however_many_callers_fill_their_shares_the_next_has_room() {
-        let queue = Arc::<Queue>::default();
-        let mut rooms = Vec::new();
+        let queue = Arc::<RecordQueue>::default();
+        let mut reservations = Vec::new();
         for number in 0..50 {
-            let owner = Some(Holder::User(Name::new("user", &format!("u-{number}")).unwrap()));
-            let before = rooms.len();
-            rooms.extend(std::iter::from_fn(|| queue.try_take(&owner, 60_000)));
-            assert!(rooms.len() > before, "caller {number} got nothing");
+            let owner = Some(Owner::User(Name::new("user", &format!("u-{number}")).unwrap()));
+            let before = reservations.len();
+            reservations.extend(std::iter::from_fn(|| queue.try_take(&owner, 60_000)));
+            assert!(reservations.len() > before, "caller {number} got nothing");
         }
         assert!(queue.state.lock().total < MAX_BYTES);
-        rooms.clear();
+        reservations.clear();
         assert!(queue.state.lock().used.is_empty());
     }
 }

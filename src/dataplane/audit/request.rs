@@ -13,7 +13,7 @@ use super::{
     event::to_event,
     log::{AuditLog, OpenError},
     outcome::{Decision, object_name},
-    queue::Room,
+    queue::Reservation,
     record::{AuditRecord, Origin, RecordedRefusal, Stage, Traffic, to_line},
 };
 use crate::{
@@ -25,7 +25,7 @@ use crate::{
     },
     dataplane::authn::Credential,
     net::{
-        budget::{Charge, Holder, costs},
+        budget::{Charge, Owner, costs},
         request::{AUDIT_ID, Peer, RequestInfo},
     },
 };
@@ -81,7 +81,7 @@ impl Auditor {
         })
     }
 
-    pub fn begin(&self, head: &Parts, info: &RequestInfo, peer: &Peer, now: Now) -> AuditTrail {
+    pub fn begin(&self, head: &Parts, info: &RequestInfo, peer: &Peer, now: Now) -> RequestAudit {
         let body = |level| (self.level >= level).then(|| CapturedBody::new(info, self.max_body_bytes));
         let user_agent =
             head.headers.get(header::USER_AGENT).map(|value| String::from_utf8_lossy(value.as_bytes()));
@@ -116,7 +116,7 @@ impl Auditor {
         let headers = record.request_headers.as_ref().map_or(0, |_| costs::headers(&head.headers));
         // A byte that is not valid UTF-8 becomes three bytes.
         let charge = peer.account.charge(RECORD_BYTES + 2 * record.uri.len() + 3 * headers);
-        AuditTrail(Arc::new(Mutex::new(OpenRecord {
+        RequestAudit(Arc::new(Mutex::new(OpenRecord {
             charge,
             record,
             is_long_running: info.is_long_running(),
@@ -135,7 +135,7 @@ impl Auditor {
 /// A handle to a request's unfinished record. The record is written when the last clone is dropped, so it is
 /// written however the request ends, even by a disconnect.
 #[derive(Clone)]
-pub struct AuditTrail(Arc<Mutex<OpenRecord>>);
+pub struct RequestAudit(Arc<Mutex<OpenRecord>>);
 
 struct OpenRecord {
     record: AuditRecord,
@@ -143,8 +143,8 @@ struct OpenRecord {
     /// Whether the response may come from a pod, a service or a node, whose text cannot be trusted.
     is_for_a_pod: bool,
     /// The owner whose share of the queue the records use. This is set just before the request is forwarded.
-    forwarded_for: Option<Holder>,
-    reserved: Option<Room>,
+    forwarded_for: Option<Owner>,
+    reserved: Option<Reservation>,
     /// The start of the response, which is captured at any audit level to find a created name or a decision.
     reply: Option<CapturedBody>,
     is_gzipped: bool,
@@ -154,7 +154,7 @@ struct OpenRecord {
     log: Arc<AuditLog>,
 }
 
-impl AuditTrail {
+impl RequestAudit {
     pub fn id(&self) -> HeaderValue {
         self.0.lock().record.audit_id.parse().expect("a UUID is ASCII")
     }
@@ -187,20 +187,20 @@ impl AuditTrail {
 
     /// Reserves queue space for the record of a request that is about to be forwarded with `body`. Returns
     /// whether it had to wait.
-    pub async fn reserve(&self, holder: Holder, body: &[u8]) -> Result<bool, Refusal> {
+    pub async fn reserve(&self, owner: Owner, body: &[u8]) -> Result<bool, Refusal> {
         let (log, bytes) = {
             let mut open = self.0.lock();
             open.name_created_object(body);
             (open.log.clone(), open.expected_bytes())
         };
-        let mut room = log.try_reserve(holder.clone(), bytes);
-        let has_waited = room.is_none();
+        let mut reservation = log.try_reserve(owner.clone(), bytes);
+        let has_waited = reservation.is_none();
         if has_waited {
-            room = Box::pin(log.reserve(holder.clone(), bytes)).await?;
+            reservation = Box::pin(log.reserve(owner.clone(), bytes)).await?;
         }
         let mut open = self.0.lock();
-        open.reserved = room;
-        open.forwarded_for = Some(holder);
+        open.reserved = reservation;
+        open.forwarded_for = Some(owner);
         Ok(has_waited)
     }
 
@@ -308,7 +308,7 @@ impl OpenRecord {
             AuditFormat::Kubernetes => to_line(&to_event(&self.record, self.started.wall)),
         };
         match self.forwarded_for.clone() {
-            Some(holder) => self.log.add_forwarded(&self.record, line, holder, self.reserved.take()),
+            Some(owner) => self.log.add_forwarded(&self.record, line, owner, self.reserved.take()),
             None => self.log.add_refused(&self.record, line),
         }
     }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     cache::LockCache,
-    caller::{Caller, Credential, Proof},
+    caller::{Caller, Credential, Verification},
     jwt::{Issuers, Verified},
     passthrough::Passthrough,
     rancher::RancherTokens,
@@ -46,17 +46,17 @@ impl Authenticator {
     ) -> Result<Credential, Refusal> {
         let Some(token) = token else {
             let identity = self.admit(self.certificate_claims(certificate)?)?;
-            return Ok(Credential::Known { identity, proof: Proof::Certificate });
+            return Ok(Credential::Known { identity, verification: Verification::Certificate });
         };
         if let Some(bearer) = Bearer::parse(token) {
-            let (identity, proof) =
+            let (identity, verification) =
                 self.tokens.authenticate(bearer, &self.settings.allow_reserved, now).await?;
-            return Ok(Credential::Known { identity, proof: Proof::Token(proof) });
+            return Ok(Credential::Known { identity, verification: Verification::Token(verification) });
         }
-        if let Some(verdict) = Box::pin(self.issuers.verify(token, now.wall)).await {
-            let verified = verdict?;
+        if let Some(result) = Box::pin(self.issuers.verify(token, now.wall)).await {
+            let verified = result?;
             let (identity, _) = self.admit_jwt(&verified, verified.claims.clone(), now)?;
-            return Ok(Credential::Known { identity, proof: Proof::Jwt(verified) });
+            return Ok(Credential::Known { identity, verification: Verification::Jwt(verified) });
         }
         Box::pin(self.passthrough()?.identify(token)).await.map(Credential::Passthrough)
     }
@@ -113,15 +113,15 @@ impl Authenticator {
         jwt_grace: Duration,
         now: Now,
     ) -> Result<Duration, Refusal> {
-        let Credential::Known { identity, proof } = caller.credential() else {
+        let Credential::Known { identity, verification } = caller.credential() else {
             self.passthrough()?;
             return self.check_locks(caller, caller.claims(), now);
         };
-        let (current, valid_for) = match proof {
-            Proof::Token(proof) => {
-                self.tokens.recheck(proof, identity, &self.settings.allow_reserved, now)?
+        let (current, valid_for) = match verification {
+            Verification::Token(verification) => {
+                self.tokens.recheck(verification, identity, &self.settings.allow_reserved, now)?
             }
-            Proof::Jwt(verified) => {
+            Verification::Jwt(verified) => {
                 let end = verified.expires_at.checked_add(jwt_grace).unwrap_or(Timestamp::MAX);
                 if end <= now.wall {
                     return Err(Refusal::new(
@@ -133,7 +133,7 @@ impl Authenticator {
                     self.admit_jwt(verified, self.issuers.recheck(verified).await?, now)?;
                 (identity, valid_for.min(now.until(end)))
             }
-            Proof::Certificate => (self.admit(self.certificate_claims(certificate)?)?, Duration::MAX),
+            Verification::Certificate => (self.admit(self.certificate_claims(certificate)?)?, Duration::MAX),
         };
         if !Arc::ptr_eq(current.claims(), identity.claims()) && !current.claims().covers(identity.claims()) {
             return Err(Refusal::new(

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{jwt::Verified, passthrough::PassedThrough, rancher::TokenProof};
+use super::{jwt::Verified, passthrough::PassedThrough, rancher::VerifiedToken};
 use crate::{
     common::{
         identity::{Claims, Identity, Name, UserInfo},
         telemetry::CredentialKind,
     },
-    net::budget::Holder,
+    net::budget::Owner,
 };
 
 /// A caller whose credential is valid and who is not locked. Only the `Authenticator` creates this type.
@@ -23,7 +23,7 @@ pub struct Caller {
 pub enum Credential {
     Known {
         identity: Identity,
-        proof: Proof,
+        verification: Verification,
     },
     /// A token that the apiserver authenticates.
     Passthrough(PassedThrough),
@@ -31,8 +31,8 @@ pub enum Credential {
 
 /// What is kept of a credential so that it can be checked again without the secret.
 #[derive(Clone)]
-pub enum Proof {
-    Token(TokenProof),
+pub enum Verification {
+    Token(VerifiedToken),
     Jwt(Arc<Verified>),
     Certificate,
 }
@@ -60,8 +60,8 @@ impl Caller {
     }
 
     /// Returns the owner that the caller's usage counts against.
-    pub fn holder(&self) -> Holder {
-        Holder::User(self.claims().user().clone())
+    pub fn owner(&self) -> Owner {
+        Owner::User(self.claims().user().clone())
     }
 }
 
@@ -75,26 +75,28 @@ impl Credential {
 
     /// Returns whether the credential is a bearer token of any kind.
     pub fn has_token(&self) -> bool {
-        !matches!(self, Self::Known { proof: Proof::Certificate, .. })
+        !matches!(self, Self::Known { verification: Verification::Certificate, .. })
     }
 
     /// Returns the credential's kind for the metrics, which distinguish a Rancher user's sign-in from other
     /// JWTs.
     pub fn counted_kind(&self) -> CredentialKind {
         match self {
-            Self::Known { proof: Proof::Token(_), .. } => CredentialKind::Token,
-            Self::Known { proof: Proof::Jwt(jwt), identity } if jwt.claims.user() != identity.user() => {
+            Self::Known { verification: Verification::Token(_), .. } => CredentialKind::Token,
+            Self::Known { verification: Verification::Jwt(jwt), identity }
+                if jwt.claims.user() != identity.user() =>
+            {
                 CredentialKind::SignIn
             }
-            Self::Known { proof: Proof::Jwt(_), .. } => CredentialKind::Jwt,
-            Self::Known { proof: Proof::Certificate, .. } => CredentialKind::Certificate,
+            Self::Known { verification: Verification::Jwt(_), .. } => CredentialKind::Jwt,
+            Self::Known { verification: Verification::Certificate, .. } => CredentialKind::Certificate,
             Self::Passthrough(_) => CredentialKind::Passthrough,
         }
     }
 
     pub fn token_name(&self) -> Option<&Name> {
         match self {
-            Self::Known { proof: Proof::Token(proof), .. } => Some(proof.name()),
+            Self::Known { verification: Verification::Token(verification), .. } => Some(verification.name()),
             _ => None,
         }
     }
@@ -103,16 +105,16 @@ impl Credential {
     /// Rancher user.
     pub(super) fn jwt_claims(&self) -> Option<&Claims> {
         match self {
-            Self::Known { proof: Proof::Jwt(verified), .. } => Some(&verified.claims),
+            Self::Known { verification: Verification::Jwt(verified), .. } => Some(&verified.claims),
             _ => None,
         }
     }
 
     pub fn kind(&self) -> &'static str {
         match self {
-            Self::Known { proof: Proof::Token(_), .. } => "token",
-            Self::Known { proof: Proof::Jwt(_), .. } => "jwt",
-            Self::Known { proof: Proof::Certificate, .. } => "certificate",
+            Self::Known { verification: Verification::Token(_), .. } => "token",
+            Self::Known { verification: Verification::Jwt(_), .. } => "jwt",
+            Self::Known { verification: Verification::Certificate, .. } => "certificate",
             Self::Passthrough(_) => "passthrough",
         }
     }

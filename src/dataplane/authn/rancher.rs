@@ -19,7 +19,7 @@ use crate::{
     },
     resources::rancher::{
         Bearer, CLEAR_PLUGIN_CACHE, Hash,
-        ace::{Entry, Fault, Token},
+        ace::{Token, TokenEntry, TokenProblem},
         missing_user,
     },
 };
@@ -33,7 +33,7 @@ const LOOKUP_GRACE: Duration = Duration::from_millis(900);
 
 /// A record that the caller knew the token's secret when the token had this hash.
 #[derive(Clone)]
-pub struct TokenProof {
+pub struct VerifiedToken {
     name: Name,
     hash: Arc<Hash>,
     lookup: Option<Arc<EarlyRead>>,
@@ -46,7 +46,7 @@ struct EarlyRead {
     has_arrived: AtomicBool,
 }
 
-impl TokenProof {
+impl VerifiedToken {
     pub fn name(&self) -> &Name {
         &self.name
     }
@@ -65,7 +65,7 @@ impl RancherTokens {
         bearer: Bearer<'_>,
         allow_reserved: &[String],
         now: Now,
-    ) -> Result<(Identity, TokenProof), Refusal> {
+    ) -> Result<(Identity, VerifiedToken), Refusal> {
         self.cache.watches.trusted_for(now.steady)?;
         let mut entry = self.cache.get(bearer.name);
         let mut proven = self.matches(&entry, bearer.secret).await?;
@@ -81,35 +81,36 @@ impl RancherTokens {
         let (true, Some(token), Some(hash)) = (proven, &entry.token, entry.hash()) else {
             return Err(unproven(bearer.name, &entry));
         };
-        let identity = entry.judge(allow_reserved, now.wall).map_err(|faults| refusal(token, &faults[0]))?;
+        let identity =
+            entry.validate(allow_reserved, now.wall).map_err(|problems| refusal(token, &problems[0]))?;
         self.cache.note_use(&entry, now);
         self.cache.verify(token, now);
-        Ok((identity, TokenProof { name: token.name.clone(), hash: hash.clone(), lookup }))
+        Ok((identity, VerifiedToken { name: token.name.clone(), hash: hash.clone(), lookup }))
     }
 
     /// Returns the token's current identity, and how long the result is valid if the cache does not change.
     pub fn recheck(
         &self,
-        proof: &TokenProof,
+        verification: &VerifiedToken,
         earlier: &Identity,
         allow_reserved: &[String],
         now: Now,
     ) -> Result<(Identity, Duration), Refusal> {
         let trusted_for = self.cache.watches.trusted_for(now.steady)?;
-        let entry = self.cache.get(proof.name.as_str());
-        let verdict = match &entry.token {
-            Some(token) if entry.hash() == Some(&proof.hash) => {
+        let entry = self.cache.get(verification.name.as_str());
+        let result = match &entry.token {
+            Some(token) if entry.hash() == Some(&verification.hash) => {
                 let trusted_for = trusted_for.min(self.cache.verify(token, now));
                 let lasts = token.expires_at.map_or(trusted_for, |end| now.until(end).min(trusted_for));
                 let identity =
-                    entry.judge(allow_reserved, now.wall).map_err(|faults| refusal(token, &faults[0]));
+                    entry.validate(allow_reserved, now.wall).map_err(|problems| refusal(token, &problems[0]));
                 identity.map(|identity| (identity, lasts))
             }
             _ => Err(Refusal::new(Reason::InvalidToken, "the token was revoked")),
         };
-        let Some(lookup) = &proof.lookup else { return verdict };
-        let has_arrived = self.has_arrived(proof, lookup, &entry, now);
-        match (verdict, (lookup.began + LOOKUP_GRACE).checked_duration_since(now.steady)) {
+        let Some(lookup) = &verification.lookup else { return result };
+        let has_arrived = self.has_arrived(verification, lookup, &entry, now);
+        match (result, (lookup.began + LOOKUP_GRACE).checked_duration_since(now.steady)) {
             (Err(_), Some(grace)) => Ok((earlier.clone(), grace)),
             // Access ends because a revocation could not be seen. The status is 503, because nothing shows
             // that the token is invalid.
@@ -117,18 +118,27 @@ impl RancherTokens {
                 Reason::CacheUnavailable,
                 "the token cache has not caught up with this new token",
             )),
-            (verdict, _) => verdict,
+            (result, _) => result,
         }
     }
 
     /// Returns whether the cache has caught up with `lookup`, so that an object missing from `entry` really
     /// has been deleted.
-    fn has_arrived(&self, proof: &TokenProof, lookup: &EarlyRead, entry: &Entry, now: Now) -> bool {
+    fn has_arrived(
+        &self,
+        verification: &VerifiedToken,
+        lookup: &EarlyRead,
+        entry: &TokenEntry,
+        now: Now,
+    ) -> bool {
         if lookup.has_arrived.load(Relaxed) {
             return true;
         }
-        let has_arrived = (entry.is_whole() && entry.hash() == Some(&proof.hash))
-            || self.cache.just_revoked(proof.name.as_str()).is_some_and(|hash| hash == proof.hash)
+        let has_arrived = (entry.is_whole() && entry.hash() == Some(&verification.hash))
+            || self
+                .cache
+                .just_revoked(verification.name.as_str())
+                .is_some_and(|hash| hash == verification.hash)
             || self.cache.watches.age(now.steady).is_some_and(|age| lookup.began + age <= now.steady);
         lookup.has_arrived.fetch_or(has_arrived, Relaxed);
         has_arrived
@@ -141,7 +151,7 @@ impl RancherTokens {
             .is_some_and(|hash| !hash.is_slow() && hash.matches(bearer.secret))
     }
 
-    async fn matches(&self, entry: &Entry, secret: &str) -> Result<bool, Refusal> {
+    async fn matches(&self, entry: &TokenEntry, secret: &str) -> Result<bool, Refusal> {
         match (&entry.token, entry.hash()) {
             (Some(_), Some(hash)) if hash.is_slow() => Box::pin(self.slow_hashes.matches(hash, secret)).await,
             (Some(_), Some(hash)) => Ok(hash.matches(secret)),
@@ -153,38 +163,38 @@ impl RancherTokens {
 /// Returns the refusal for a caller who presented the right secret, and who may therefore learn exactly what
 /// is wrong.
 #[cold]
-fn refusal(token: &Token, fault: &Fault) -> Refusal {
+fn refusal(token: &Token, problem: &TokenProblem) -> Refusal {
     let Token { name, user, .. } = token;
-    let (reason, message) = match fault {
-        Fault::NoToken
-        | Fault::TokenTerminating
-        | Fault::MalformedInlineHash(_)
-        | Fault::NoSecret
-        | Fault::SecretTerminating
-        | Fault::MalformedSecret(_) => {
-            (Reason::InvalidToken, format!("the token {name:?} was revoked: {fault}; {CLEAR_PLUGIN_CACHE}"))
+    let (reason, message) = match problem {
+        TokenProblem::NoToken
+        | TokenProblem::TokenTerminating
+        | TokenProblem::MalformedInlineHash(_)
+        | TokenProblem::NoSecret
+        | TokenProblem::SecretTerminating
+        | TokenProblem::MalformedSecret(_) => {
+            (Reason::InvalidToken, format!("the token {name:?} was revoked: {problem}; {CLEAR_PLUGIN_CACHE}"))
         }
-        Fault::MalformedToken(defect) => {
+        TokenProblem::MalformedToken(defect) => {
             (Reason::MalformedRecord, format!("the ClusterAuthToken {name:?} is malformed: {defect}"))
         }
-        Fault::TokenDisabled => {
+        TokenProblem::TokenDisabled => {
             (Reason::TokenDisabled, format!("the token {name:?} is disabled; {CLEAR_PLUGIN_CACHE}"))
         }
-        Fault::Expired(end) => {
+        TokenProblem::Expired(end) => {
             (Reason::Expired, format!("the token {name:?} expired at {end}; get a new one"))
         }
-        Fault::NoUser | Fault::UserTerminating => (
+        TokenProblem::NoUser | TokenProblem::UserTerminating => (
             Reason::UserMissing,
             format!(
                 "the token's user {user:?} has no ClusterUserAttribute. {}",
                 missing_user(token.is_local)
             ),
         ),
-        Fault::MalformedUser(defect) => {
+        TokenProblem::MalformedUser(defect) => {
             (Reason::MalformedRecord, format!("the ClusterUserAttribute {user:?} cannot be used: {defect}"))
         }
-        Fault::UserDisabled => (Reason::UserDisabled, format!("the user {user:?} is disabled")),
-        Fault::Reserved(error) => (Reason::BadIdentity, error.to_string()),
+        TokenProblem::UserDisabled => (Reason::UserDisabled, format!("the user {user:?} is disabled")),
+        TokenProblem::Reserved(error) => (Reason::BadIdentity, error.to_string()),
     };
     Refusal::new(reason, message).with_detail(format!("token {name:?} of user {user:?}"))
 }
@@ -192,7 +202,7 @@ fn refusal(token: &Token, fault: &Fault) -> Refusal {
 /// Returns the refusal for a caller who did not present the right secret. Only the log distinguishes the
 /// causes.
 #[cold]
-fn unproven(name: &str, entry: &Entry) -> Refusal {
+fn unproven(name: &str, entry: &TokenEntry) -> Refusal {
     // An unknown name may be a secret in the wrong place, so it is logged only if it looks like a token's
     // name.
     let is_name = is_dns_subdomain(name)

@@ -21,15 +21,15 @@ use crate::{
     },
 };
 
-const MAX_VERDICT_BYTES: u64 = 16 << 20;
-const VERDICT_IDLE: Duration = Duration::from_mins(10);
+const MAX_CACHE_BYTES: u64 = 16 << 20;
+const CACHE_IDLE_TIMEOUT: Duration = Duration::from_mins(10);
 
 /// The issuers in `authentication.rancherIssuers` and the directory, under one version of the settings.
 pub struct SignIn {
     pub directory: Arc<DirectoryCache>,
     issuers: BTreeMap<String, IssuerScope>,
     /// The user that each JWT resolved to. A result is valid only until the directory changes in any way.
-    verdicts: moka::sync::Cache<Digest, Verdict>,
+    results: moka::sync::Cache<Digest, SignInResult>,
 }
 
 /// The auth provider that an issuer belongs to, and the source of its users' groups.
@@ -39,7 +39,7 @@ struct IssuerScope {
 }
 
 #[derive(Clone)]
-struct Verdict {
+struct SignInResult {
     directory_version: u64,
     claims: Arc<Claims>,
     /// When the directory expires.
@@ -53,12 +53,12 @@ impl SignIn {
         let scope = |RancherIssuer { url, provider, .. }: &RancherIssuer| {
             (url.clone(), IssuerScope { provider: provider.clone(), group_source: issuers.group_source(url) })
         };
-        let verdicts = moka::sync::Cache::builder()
-            .max_capacity(MAX_VERDICT_BYTES)
-            .time_to_idle(VERDICT_IDLE)
-            .weigher(|_, verdict: &Verdict| verdict.claims.footprint().try_into().unwrap_or(u32::MAX))
+        let results = moka::sync::Cache::builder()
+            .max_capacity(MAX_CACHE_BYTES)
+            .time_to_idle(CACHE_IDLE_TIMEOUT)
+            .weigher(|_, result: &SignInResult| result.claims.footprint().try_into().unwrap_or(u32::MAX))
             .build();
-        Self { directory, issuers: listed.iter().map(scope).collect(), verdicts }
+        Self { directory, issuers: listed.iter().map(scope).collect(), results }
     }
 
     /// Resolves the `asserted` claims of `jwt` to a Rancher user, and returns how long the result is valid if
@@ -74,11 +74,9 @@ impl SignIn {
         let trusted_for =
             self.directory.watches.trusted_for(now.steady)?.min(tokens.watches.trusted_for(now.steady)?);
         let directory_version = self.directory.version();
-        let verdict = match self.verdicts.get(&jwt.digest) {
-            Some(verdict)
-                if verdict.directory_version == directory_version && now.wall < verdict.expires_at =>
-            {
-                verdict
+        let result = match self.results.get(&jwt.digest) {
+            Some(result) if result.directory_version == directory_version && now.wall < result.expires_at => {
+                result
             }
             outdated => {
                 let assertion = Assertion {
@@ -92,22 +90,22 @@ impl SignIn {
                     directory.sign_in(&assertion, now.wall).map_err(|denial| denial.to_refusal())?.into();
                 let expires_at = directory.access.as_ref().map_or(now.wall, |access| access.expires_at());
                 drop(directory);
-                let verified = outdated.map(|verdict| verdict.verified).unwrap_or_default();
-                let verdict = Verdict { directory_version, claims, expires_at, verified };
-                self.verdicts.insert(jwt.digest, verdict.clone());
-                verdict
+                let verified = outdated.map(|result| result.verified).unwrap_or_default();
+                let result = SignInResult { directory_version, claims, expires_at, verified };
+                self.results.insert(jwt.digest, result.clone());
+                result
             }
         };
-        let user = verdict.claims.user().as_str();
+        let user = result.claims.user().as_str();
         // Rancher's own mirror keeps the attribute current while `sync` is stopped.
         if tokens.user(user).is_some_and(|attribute| !attribute.enabled) {
-            return Err(Denial::disabled(&verdict.claims).to_refusal());
+            return Err(Denial::disabled(&result.claims).to_refusal());
         }
         let verify_in = self.directory.watches.verification_interval();
-        verdict.verified.run_if_due(verify_in, now.wall, || {
+        result.verified.run_if_due(verify_in, now.wall, || {
             self.directory.verify_soon(user) && tokens.watches.verify_soon(USER_ATTRIBUTES, user)
         });
-        let valid_for = trusted_for.min(verify_in).min(now.until(verdict.expires_at));
-        Ok(Some((verdict.claims, valid_for)))
+        let valid_for = trusted_for.min(verify_in).min(now.until(result.expires_at));
+        Ok(Some((result.claims, valid_for)))
     }
 }

@@ -35,12 +35,12 @@ pub struct SlowHashes {
     right: Cache<Arc<Hash>, SecretTag>,
     /// Recent results, which also let identical concurrent checks share one computation. This cache is
     /// separate from `right`, so that guesses cannot evict a known secret.
-    verdicts: moka::future::Cache<(Arc<Hash>, SecretTag), bool>,
-    turns: Cache<Arc<Hash>, Arc<Turns>>,
+    results: moka::future::Cache<(Arc<Hash>, SecretTag), bool>,
+    turns: Cache<Arc<Hash>, Arc<HashPermits>>,
     bounds: parking_lot::Mutex<Arc<Bounds>>,
 }
 
-struct Turns {
+struct HashPermits {
     candidates: Semaphore,
     turn: Arc<Mutex<()>>,
 }
@@ -65,7 +65,7 @@ impl SlowHashes {
         Self {
             key: hmac::Key::generate(HMAC_SHA256, &SystemRandom::new()).expect("the system has randomness"),
             right: Cache::builder().max_capacity(MAX_REMEMBERED).time_to_idle(REMEMBER_FOR).build(),
-            verdicts: moka::future::Cache::builder().max_capacity(1024).build(),
+            results: moka::future::Cache::builder().max_capacity(1024).build(),
             turns: Cache::builder().time_to_idle(Duration::from_secs(60)).build(),
             bounds: Bounds::new(limits).into(),
         }
@@ -82,11 +82,11 @@ impl SlowHashes {
     pub async fn matches(&self, hash: &Arc<Hash>, secret: &str) -> Result<bool, Refusal> {
         let mut tag = SecretTag::default();
         tag.copy_from_slice(hmac::sign(&self.key, secret.as_bytes()).as_ref());
-        if let Some(verdict) = self.known(hash, &tag) {
-            return Ok(verdict);
+        if let Some(result) = self.known(hash, &tag) {
+            return Ok(result);
         }
-        let verdict = self.verdicts.try_get_with((hash.clone(), tag), self.compute(hash, secret, tag));
-        verdict.await.map_err(Arc::unwrap_or_clone)
+        let result = self.results.try_get_with((hash.clone(), tag), self.compute(hash, secret, tag));
+        result.await.map_err(Arc::unwrap_or_clone)
     }
 
     fn known(&self, hash: &Arc<Hash>, tag: &SecretTag) -> Option<bool> {
@@ -96,12 +96,15 @@ impl SlowHashes {
     async fn compute(&self, hash: &Arc<Hash>, secret: &str, tag: SecretTag) -> Result<bool, Refusal> {
         let bounds = self.bounds.lock().clone();
         let turns = self.turns.get_with_by_ref(hash, || {
-            Arc::new(Turns { candidates: Semaphore::new(MAX_CANDIDATES_PER_HASH), turn: Arc::default() })
+            Arc::new(HashPermits {
+                candidates: Semaphore::new(MAX_CANDIDATES_PER_HASH),
+                turn: Arc::default(),
+            })
         });
         let _candidate = turns.candidates.try_acquire().map_err(busy)?;
         let turn = turns.turn.clone().lock_owned().await;
-        if let Some(verdict) = self.known(hash, &tag) {
-            return Ok(verdict);
+        if let Some(result) = self.known(hash, &tag) {
+            return Ok(result);
         }
         let _admitted = bounds.admitted.try_acquire().map_err(busy)?;
         let running = bounds.running.clone().acquire_owned().await.map_err(busy)?;
@@ -161,9 +164,9 @@ mod tests {
         let guesses: Vec<_> = (0..25).map(|number| (&guessed, format!("guess {number}"))).collect();
         let attempts =
             guesses.iter().map(|(hash, secret)| (*hash, secret.as_str())).chain([(&other, "other")]);
-        let verdicts = join_all(attempts.map(|(hash, secret)| checks.matches(hash, secret))).await;
-        assert_eq!(verdicts.last(), Some(&Ok(true)));
-        assert!(verdicts.contains(&Err(busy(()))));
+        let results = join_all(attempts.map(|(hash, secret)| checks.matches(hash, secret))).await;
+        assert_eq!(results.last(), Some(&Ok(true)));
+        assert!(results.contains(&Err(busy(()))));
     }
 
     #[tokio::test]

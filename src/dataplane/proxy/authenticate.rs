@@ -19,7 +19,7 @@ use crate::{
 pub const MAX_HEADER_LINES: usize = 1100;
 /// How long a request waits for another request on its connection to authenticate, when the unauthenticated
 /// connection has too many in flight.
-const LOGIN_PATIENCE: Duration = Duration::from_secs(5);
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A request whose caller has been authenticated. Only [`authenticate`] creates this type.
 pub(super) struct Authenticated {
@@ -35,9 +35,9 @@ impl Authenticated {
 
 pub(super) async fn authenticate(exchange: Box<Exchange>) -> Result<Authenticated, Refusal> {
     let Exchange { head, snapshot, peer, now, trail, .. } = &*exchange;
-    if peer.account.is_crowding() && head.headers.contains_key(AUTHORIZATION) {
+    if peer.account.is_largest_consumer() && head.headers.contains_key(AUTHORIZATION) {
         // A controller opens all its watches at once, and the first of them is about to authenticate.
-        let _ = Box::pin(timeout(LOGIN_PATIENCE, peer.account.logged_in())).await;
+        let _ = Box::pin(timeout(LOGIN_TIMEOUT, peer.account.authenticated())).await;
     }
     check_form(&exchange)?;
     let authenticator = snapshot.authenticator()?;
@@ -69,7 +69,7 @@ fn acting_as(headers: &HeaderMap) -> Result<Option<Arc<Claims>>, Refusal> {
 /// Checks the parts of the request that can be refused before authentication.
 fn check_form(Exchange { head, peer, snapshot, .. }: &Exchange) -> Result<(), Refusal> {
     let limits = &snapshot.limits;
-    if peer.account.is_crowding() {
+    if peer.account.is_largest_consumer() {
         let message = "too many requests at once on a connection that has not authenticated";
         return Err(Refusal::new(Reason::Overloaded, message).retry_soon());
     }
@@ -101,8 +101,8 @@ pub(super) fn limit(request: Result<Authenticated, Refusal>) -> Result<Authentic
     let request = request?;
     let Authenticated { exchange, caller } = &request;
     let account = &exchange.peer.account;
-    account.check_room(|| caller.holder())?;
-    account.log_in(|| caller.holder())?;
+    account.check_capacity(|| caller.owner())?;
+    account.authenticate(|| caller.owner())?;
     if let Some(rate_limit) = &exchange.snapshot.rate_limit {
         rate_limit.check(caller)?;
     }

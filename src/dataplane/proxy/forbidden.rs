@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::{
     apiserver::{
         client::Reviewer,
-        upstream::{Delegation, Forwarder, Lane, Outbound},
+        upstream::{ConnectionKind, Delegation, Forwarder, Outbound},
     },
     common::{
         identity::Identity,
@@ -33,7 +33,7 @@ enum ImpersonationRefusal {
 /// The response's body is never read, because a pod or an aggregated API can answer with any text, including
 /// text that the caller chose. Instead, the proxy sends another request as the same identity, to a path that
 /// only the apiserver answers.
-pub(super) async fn check_own_rights(
+pub(super) async fn check_own_permissions(
     headers: &HeaderMap,
     forwarder: &Forwarder,
     reviewer: &Reviewer,
@@ -59,8 +59,10 @@ pub(super) async fn check_own_rights(
 /// Sends a harmless request as `identity`, and returns the apiserver's refusal to impersonate, if there is one.
 async fn try_to_impersonate(forwarder: &Forwarder, identity: &Identity) -> Option<ImpersonationRefusal> {
     let delegation = Delegation::Impersonating(identity.clone());
-    let response =
-        forwarder.forward(&delegation, &mut Outbound::probe("/version", Lane::Shared)).await.ok()?;
+    let response = forwarder
+        .forward(&delegation, &mut Outbound::probe("/version", ConnectionKind::Shared))
+        .await
+        .ok()?;
     if response.status() != StatusCode::FORBIDDEN {
         return None;
     }

@@ -7,19 +7,19 @@ use hyper::upgrade::OnUpgrade;
 use tokio::{sync::OwnedSemaphorePermit, time::timeout};
 
 use super::{
-    forbidden::check_own_rights,
-    impersonate::{Authorized, Route},
+    forbidden::check_own_permissions,
+    impersonate::{Authorized, Forwarding},
     response_body::ResponseBody,
     state::Exchange,
-    stream::{Asked, Lease, Reply, Tap, Tunnel, check_node_proxy},
+    stream::{Lease, PendingSession, Reply, SessionObserver, Tunnel, check_node_proxy},
     upload::outbound_body,
     watch_end::WatchFraming,
 };
 use crate::{
-    apiserver::upstream::{Delegation, Lane, Outbound, ReplyBody},
+    apiserver::upstream::{ConnectionKind, Delegation, Outbound, ReplyBody},
     common::refusal::{Reason, Refusal},
     dataplane::{
-        audit::AuditTrail,
+        audit::RequestAudit,
         authn::{Caller, refused_by_apiserver},
     },
     net::request::{
@@ -38,7 +38,7 @@ pub(super) async fn forward(request: Authorized) -> Result<Response<ResponseBody
     if exchange.kind.is_stream() {
         return Box::pin(open_stream(exchange, caller, route)).await;
     }
-    let list_permit = if exchange.is_list { await_turn_to_list(&exchange, &caller).await? } else { None };
+    let list_permit = if exchange.is_list { acquire_list_permit(&exchange, &caller).await? } else { None };
     let response = send(&mut exchange, &caller, &route).await?;
     if content_length(response.headers()).is_some_and(|length| length <= SMALL_REPLY_BYTES) {
         return Ok(response.map(|body| ResponseBody::small(body, &exchange.peer)));
@@ -57,7 +57,7 @@ pub(super) async fn forward(request: Authorized) -> Result<Response<ResponseBody
 
 /// Waits until the caller has a free list permit. The limit applies before the request, because the apiserver
 /// holds a seat once it has started the response.
-async fn await_turn_to_list(
+async fn acquire_list_permit(
     exchange: &Exchange,
     caller: &Caller,
 ) -> Result<Option<OwnedSemaphorePermit>, Refusal> {
@@ -85,14 +85,14 @@ fn lease(exchange: &Exchange, caller: Caller) -> Result<Lease, Refusal> {
 async fn open_stream(
     mut exchange: Box<Exchange>,
     caller: Caller,
-    route: Route,
+    route: Forwarding,
 ) -> Result<Response<ResponseBody>, Refusal> {
     check_node_proxy(&exchange)?;
     let kind = exchange.kind;
     let lease = lease(&exchange, caller.clone())?;
     let client_upgrade = exchange.head.extensions.remove::<OnUpgrade>();
     let session = match kind {
-        RequestKind::Tunnel => Box::pin(Asked::of(&mut exchange, &caller)).await?.map(Box::new),
+        RequestKind::Tunnel => Box::pin(PendingSession::of(&mut exchange, &caller)).await?.map(Box::new),
         _ => None,
     };
     let mut response = tokio::select! {
@@ -103,15 +103,16 @@ async fn open_stream(
     if let Some(client) = client_upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
         let apiserver = hyper::upgrade::on(&mut response);
         let account = exchange.peer.account.clone();
-        let traffic = exchange.trail.as_ref().map(AuditTrail::traffic).unwrap_or_default();
+        let traffic = exchange.trail.as_ref().map(RequestAudit::traffic).unwrap_or_default();
         if let Some(trail) = exchange.trail.take() {
             trail.recorded_in(session.as_ref().and_then(|session| session.recording()));
             lease.record_in(trail);
         }
         let sessions = &exchange.worker.proxy.sessions;
-        let tap =
-            session.map_or_else(Tap::default, |session| session.open(response.headers(), sessions, &account));
-        tokio::spawn(Tunnel { client, apiserver, lease, account, tap, traffic }.run());
+        let observer = session.map_or_else(SessionObserver::default, |session| {
+            session.open(response.headers(), sessions, &account)
+        });
+        tokio::spawn(Tunnel { client, apiserver, lease, account, observer, traffic }.run());
         return Ok(response.map(|body| ResponseBody::small(body, &exchange.peer)));
     }
     let is_watch = kind == RequestKind::Watch && response.status() == StatusCode::OK;
@@ -127,19 +128,19 @@ async fn open_stream(
 async fn send(
     exchange: &mut Exchange,
     caller: &Caller,
-    route: &Route,
+    route: &Forwarding,
 ) -> Result<Response<ReplyBody>, Refusal> {
     let (mut outbound, impersonation) = outbound(exchange, caller).await?;
     if let Some(trail) = &exchange.trail
-        && trail.reserve(caller.holder(), outbound.body.held()).await?
+        && trail.reserve(caller.owner(), outbound.body.held()).await?
     {
         // The caller may have lost access while they waited.
         Box::pin(exchange.worker.proxy.recheck(caller, &exchange.peer)).await?;
     }
     let forwarder = &exchange.worker.forwarder;
     let sent = match route {
-        Route::Delegated(delegation) => forwarder.forward(delegation, &mut outbound).await,
-        Route::PassedThrough(token) => {
+        Forwarding::Delegated(delegation) => forwarder.forward(delegation, &mut outbound).await,
+        Forwarding::PassedThrough(token) => {
             Box::pin(forwarder.pass_through(token, &impersonation, &mut outbound)).await
         }
     };
@@ -160,11 +161,11 @@ async fn send(
                 "the apiserver switched protocols unasked",
             ));
         }
-        (StatusCode::FORBIDDEN, Route::Delegated(Delegation::Impersonating(identity))) => {
+        (StatusCode::FORBIDDEN, Forwarding::Delegated(Delegation::Impersonating(identity))) => {
             let reviewer = &exchange.worker.proxy.reviewer;
-            Box::pin(check_own_rights(response.headers(), forwarder, reviewer, identity)).await?;
+            Box::pin(check_own_permissions(response.headers(), forwarder, reviewer, identity)).await?;
         }
-        (StatusCode::UNAUTHORIZED, Route::PassedThrough(_)) => {
+        (StatusCode::UNAUTHORIZED, Forwarding::PassedThrough(_)) => {
             response.headers_mut().append(header::WARNING, refused_by_apiserver().to_warning());
         }
         _ => {}
@@ -182,11 +183,11 @@ async fn outbound(
     let body = outbound_body(exchange, caller).await?;
     let Exchange { head, kind, peer, snapshot, trail, .. } = exchange;
     let upgrade = head.headers.get(header::UPGRADE).filter(|_| *kind == RequestKind::Tunnel).cloned();
-    let lane = match kind {
-        RequestKind::Plain => Lane::Shared,
-        RequestKind::Watch | RequestKind::Log => Lane::Streaming,
-        RequestKind::Proxied => Lane::Dedicated,
-        RequestKind::Tunnel => Lane::Upgrade,
+    let connection_kind = match kind {
+        RequestKind::Plain => ConnectionKind::Shared,
+        RequestKind::Watch | RequestKind::Log => ConnectionKind::Streaming,
+        RequestKind::Proxied => ConnectionKind::Dedicated,
+        RequestKind::Tunnel => ConnectionKind::Upgrade,
     };
     let is_for_a_pod = matches!(kind, RequestKind::Proxied | RequestKind::Tunnel)
         && RequestInfo::of(&head.method, &head.uri)
@@ -197,7 +198,7 @@ async fn outbound(
     let headers = stripped.with(NextHop {
         forwarded_for: peer.forwarded_for.clone(),
         content_length,
-        audit_id: trail.as_ref().map(AuditTrail::id),
+        audit_id: trail.as_ref().map(RequestAudit::id),
         upgrade,
     });
     let outbound = Outbound {
@@ -207,7 +208,7 @@ async fn outbound(
         callers_host,
         headers,
         body,
-        lane,
+        connection_kind,
         charge: Some(peer.account.charge(0)),
         timeout: match kind {
             RequestKind::Plain => Some(snapshot.limits.response_timeout),

@@ -17,18 +17,18 @@ use crate::{
 pub(super) struct Authorized {
     exchange: Box<Exchange>,
     caller: Caller,
-    route: Route,
+    route: Forwarding,
 }
 
 /// The credential with which a request is forwarded.
-pub(super) enum Route {
+pub(super) enum Forwarding {
     Delegated(Delegation),
     /// The request is sent with the caller's own `Authorization`.
     PassedThrough(HeaderValue),
 }
 
 impl Authorized {
-    pub fn into_parts(self) -> (Box<Exchange>, Caller, Route) {
+    pub fn into_parts(self) -> (Box<Exchange>, Caller, Forwarding) {
         (self.exchange, self.caller, self.route)
     }
 }
@@ -40,8 +40,10 @@ pub(super) async fn impersonate(request: Authenticated) -> Result<Authorized, Re
         exchange.charge.grow(3 * costs::headers(&exchange.head.headers));
     }
     let route = match caller.credential() {
-        Credential::Known { identity, .. } => Route::Delegated(delegate(&exchange, identity, target).await?),
-        Credential::Passthrough(token) => Route::PassedThrough(token.authorization.clone()),
+        Credential::Known { identity, .. } => {
+            Forwarding::Delegated(delegate(&exchange, identity, target).await?)
+        }
+        Credential::Passthrough(token) => Forwarding::PassedThrough(token.authorization.clone()),
     };
     Ok(Authorized { exchange, caller, route })
 }

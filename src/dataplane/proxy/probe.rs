@@ -20,7 +20,7 @@ pub(super) fn answer(exchange: &Exchange) -> Option<Result<Response<Bytes>, Refu
     };
     if !matches!(head.method, Method::GET | Method::HEAD)
         || has_credential(exchange)
-        || peer.account.is_crowding()
+        || peer.account.is_largest_consumer()
     {
         return None;
     }

@@ -10,13 +10,13 @@ use crate::{
         refusal::{Reason, Refusal},
     },
     dataplane::authn::Caller,
-    net::budget::Holder,
+    net::budget::Owner,
 };
 
 pub struct RateLimit {
     per_second: NonZeroU32,
     burst: NonZeroU32,
-    buckets: DefaultKeyedRateLimiter<Holder>,
+    buckets: DefaultKeyedRateLimiter<Owner>,
 }
 
 impl RateLimit {
@@ -40,7 +40,7 @@ impl RateLimit {
     }
 
     pub(super) fn check(&self, caller: &Caller) -> Result<(), Refusal> {
-        self.buckets.check_key(&caller.holder()).map_err(|_| {
+        self.buckets.check_key(&caller.owner()).map_err(|_| {
             let message =
                 format!("too many requests: the rate limit is {} a second for each user", self.per_second);
             Refusal::new(Reason::RateLimited, message).retry_soon()

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     apiserver::upstream::{PolledFrame, ReplyBody},
-    dataplane::audit::AuditTrail,
+    dataplane::audit::RequestAudit,
     net::{
         budget::{Account, Charge, costs},
         request::Peer,
@@ -49,7 +49,7 @@ impl ResponseBody {
         Self { delivery, account: peer.account.clone() }
     }
 
-    pub fn record_in(&mut self, trail: AuditTrail) {
+    pub fn record_in(&mut self, trail: RequestAudit) {
         match &mut self.delivery {
             Delivery::Small(reply) => reply.trail = Some(trail),
             Delivery::Leased { lease, .. } => lease.record_in(trail),

@@ -20,7 +20,7 @@ use crate::{
         telemetry::{Health, Metrics},
         util::clock::Now,
     },
-    dataplane::{audit::AuditTrail, authn::Caller},
+    dataplane::{audit::RequestAudit, authn::Caller},
     net::{
         budget::{Budget, Capacity, Charge, costs},
         request::{Peer, RequestInfo, RequestKind},
@@ -133,7 +133,7 @@ pub(super) struct Exchange {
     pub peer: Arc<Peer>,
     pub worker: Arc<Worker>,
     pub snapshot: Arc<Snapshot>,
-    pub trail: Option<AuditTrail>,
+    pub trail: Option<RequestAudit>,
     pub charge: Charge,
 }
 

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     apiserver::upstream::OutboundBody,
     common::refusal::Refusal,
-    dataplane::{audit::AuditTrail, authn::Caller},
+    dataplane::{audit::RequestAudit, authn::Caller},
     net::{
         budget::{Charge, costs},
         request::Peer,
@@ -86,7 +86,7 @@ struct Upload {
     caller: Caller,
     peer: Arc<Peer>,
     proxy: Arc<Proxy>,
-    trail: Option<AuditTrail>,
+    trail: Option<RequestAudit>,
 }
 
 impl Upload {

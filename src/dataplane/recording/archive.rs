@@ -48,7 +48,7 @@ pub struct Recorded {
 }
 
 #[derive(Default)]
-pub struct Listing {
+pub struct RecordingList {
     /// The newest matching sessions, oldest first.
     pub sessions: Vec<Recorded>,
     /// The number of older sessions that also match.
@@ -59,8 +59,12 @@ pub struct Listing {
 
 impl Archive {
     /// Lists up to `limit` of the sessions for which `matches` is true.
-    pub fn list(&self, limit: usize, matches: impl Fn(&Recorded) -> bool) -> Result<Listing, ArchiveError> {
-        let mut listing = Listing::default();
+    pub fn list(
+        &self,
+        limit: usize,
+        matches: impl Fn(&Recorded) -> bool,
+    ) -> Result<RecordingList, ArchiveError> {
+        let mut listing = RecordingList::default();
         let mut newest = BTreeMap::new();
         for name in self.names()? {
             let name = name?;

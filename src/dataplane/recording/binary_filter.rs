@@ -46,7 +46,7 @@ impl Track {
         let (data, unfinished) =
             data.split_at(data.len() - if is_last { 0 } else { unfinished_character(data) });
         self.unfinished = unfinished.into();
-        let Sifted { text, omitted } = sift(data);
+        let FilteredFrame { text, omitted } = filter_binary(data);
         self.digest.update(data);
         self.bytes += data.len() as u64;
         self.omitted += omitted as u64;
@@ -83,30 +83,30 @@ const WORD_BYTES: usize = 8;
 
 /// A frame's text, in which each stretch of binary data is replaced by U+FFFD.
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Sifted<'a> {
+pub(super) struct FilteredFrame<'a> {
     pub text: Cow<'a, str>,
     pub omitted: usize,
 }
 
-pub(super) fn sift(data: &[u8]) -> Sifted<'_> {
+pub(super) fn filter_binary(data: &[u8]) -> FilteredFrame<'_> {
     if let Ok(text) = str::from_utf8(data)
         && !text.contains('\0')
     {
-        return Sifted { text: text.into(), omitted: 0 };
+        return FilteredFrame { text: text.into(), omitted: 0 };
     }
-    let mut sifted = Sifted::default();
+    let mut filtered = FilteredFrame::default();
     let mut done = run_end(data, 0);
-    sifted.keep(&data[..done]);
+    filtered.keep(&data[..done]);
     let mut next = done;
     while let Some(hint) = find_hint(data, next) {
         let run = run_start(data, done, hint)..run_end(data, hint);
         next = run.end.max(hint + 1);
         if is_worth_keeping(&data[run.clone()]) {
-            done = sifted.advance(data, done, run);
+            done = filtered.advance(data, done, run);
         }
     }
-    sifted.advance(data, done, run_start(data, done, data.len())..data.len());
-    sifted
+    filtered.advance(data, done, run_start(data, done, data.len())..data.len());
+    filtered
 }
 
 /// Returns how many bytes at the end of `data` start a character that the next frame may complete.
@@ -118,7 +118,7 @@ fn unfinished_character(data: &[u8]) -> usize {
     (1..=data.len().min(3)).find(is_unfinished).unwrap_or(0)
 }
 
-impl Sifted<'_> {
+impl FilteredFrame<'_> {
     /// Filters the bytes between `done` and `run`, keeps the run, and returns the run's end.
     fn advance(&mut self, data: &[u8], done: usize, run: Range<usize>) -> usize {
         let mut stretch = &data[done..run.start];

@@ -30,7 +30,7 @@ use super::{disk::Disk, name::FileName};
 use crate::common::config::RecordingConfig;
 
 /// The multiple of the free space that one user may hold.
-const SHARE_OF_FREE_ROOM: u64 = 3;
+const SHARE_OF_FREE_SPACE: u64 = 3;
 /// The interval between scans while there is plenty of space.
 const SURVEY_INTERVAL: Duration = Duration::from_secs(30);
 const SHORTEST_SURVEY_INTERVAL: Duration = Duration::from_secs(1);
@@ -40,14 +40,14 @@ const REST_FACTOR: u32 = 20;
 /// The space that is kept free for queued lines on a volume that is smaller than `recording.maxMiB`.
 const VOLUME_MARGIN: u64 = 16 << 20;
 
-pub(super) struct Folder {
+pub(super) struct RecordingDir {
     pub path: PathBuf,
-    state: Mutex<State>,
+    state: Mutex<DirState>,
     wants_survey: Notify,
     deleted: Counter,
 }
 
-struct State {
+struct DirState {
     max_bytes: u64,
     min_age: Duration,
     /// How many bytes of recordings the volume can hold, as last measured.
@@ -57,34 +57,34 @@ struct State {
     added: Option<Contents>,
 }
 
-impl State {
+impl DirState {
     fn limit(&self) -> u64 {
         self.max_bytes.min(self.volume_bytes)
     }
 
-    fn has_room(&self, owner: &str, bytes: u64) -> bool {
+    fn has_capacity(&self, owner: &str, bytes: u64) -> bool {
         let held = self.contents.young_by_owner.get(owner).unwrap_or(&0) + bytes;
-        held <= self.limit().saturating_sub(self.contents.young + bytes).saturating_mul(SHARE_OF_FREE_ROOM)
+        held <= self.limit().saturating_sub(self.contents.young + bytes).saturating_mul(SHARE_OF_FREE_SPACE)
     }
 }
 
-impl Folder {
+impl RecordingDir {
     pub fn new(settings: &RecordingConfig, deleted: Counter) -> Self {
-        let state = State {
+        let state = DirState {
             max_bytes: 0,
             min_age: Duration::MAX,
             volume_bytes: u64::MAX,
             contents: Contents::default(),
             added: None,
         };
-        let folder = Self {
+        let dir = Self {
             path: settings.path.clone(),
             state: Mutex::new(state),
             wants_survey: Notify::new(),
             deleted,
         };
-        folder.configure(settings);
-        folder
+        dir.configure(settings);
+        dir
     }
 
     pub fn configure(&self, settings: &RecordingConfig) {
@@ -106,26 +106,26 @@ impl Folder {
         (state.contents.young, state.limit())
     }
 
-    pub fn has_room(&self, owner: &str, bytes: u64) -> bool {
-        let has_room = self.state.lock().has_room(owner, bytes);
-        if !has_room {
+    pub fn has_capacity(&self, owner: &str, bytes: u64) -> bool {
+        let has_capacity = self.state.lock().has_capacity(owner, bytes);
+        if !has_capacity {
             self.wants_survey.notify_one();
         }
-        has_room
+        has_capacity
     }
 
     /// Counts `bytes` that are about to be written, and returns whether they were within the owner's quota.
     pub fn add(&self, owner: &str, bytes: u64) -> bool {
         let mut state = self.state.lock();
-        let had_room = state.has_room(owner, bytes);
-        let State { contents, added, .. } = &mut *state;
+        let had_capacity = state.has_capacity(owner, bytes);
+        let DirState { contents, added, .. } = &mut *state;
         for counts in added.iter_mut().chain([contents]) {
             counts.add_young(owner, bytes);
         }
         if state.contents.young > state.limit() / 4 {
             self.wants_survey.notify_one();
         }
-        had_room
+        had_capacity
     }
 
     /// Creates the directory if it is missing, and checks that it is writable. This blocks.
@@ -150,7 +150,7 @@ impl Folder {
     }
 
     /// Deletes the oldest deletable files until all counted bytes fit. This blocks.
-    pub fn make_room(&self) {
+    pub fn free_space(&self) {
         loop {
             let mut state = self.state.lock();
             if state.contents.young + state.contents.old <= state.limit() {
@@ -204,7 +204,7 @@ impl Folder {
         }
         drop(state);
         self.measure_volume()?;
-        self.make_room();
+        self.free_space();
         Ok(())
     }
 
@@ -212,8 +212,8 @@ impl Folder {
     pub async fn keep_surveying(self: Arc<Self>, disk: Disk) {
         loop {
             let began = Instant::now();
-            let folder = self.clone();
-            if let Some(Err(error)) = disk.run(move || folder.survey()).await
+            let dir = self.clone();
+            if let Some(Err(error)) = disk.run(move || dir.survey()).await
                 && error.kind() != io::ErrorKind::NotFound
             {
                 warn!(%error, "cannot measure the folder of recordings");

@@ -5,7 +5,7 @@ use std::{io, sync::Arc, time::Duration};
 use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
 
 /// How long to wait for the disk.
-pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 /// How many blocking threads a hung volume can occupy. DNS lookups use the same thread pool.
 const MAX_THREADS: usize = 16;
 
@@ -34,12 +34,12 @@ impl Disk {
         running.await.ok()
     }
 
-    /// Runs `work` like [`Self::run`], but stops waiting after [`PATIENCE`].
+    /// Runs `work` like [`Self::run`], but stops waiting after [`TIMEOUT`].
     pub async fn attempt<T: Send + 'static>(
         &self,
         work: impl FnOnce() -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
-        let done = timeout(PATIENCE, self.run(work)).await.ok().flatten();
+        let done = timeout(TIMEOUT, self.run(work)).await.ok().flatten();
         done.unwrap_or_else(|| Err(io::Error::other("the disk does not answer")))
     }
 }

@@ -10,19 +10,19 @@ use std::{
 use serde_json::Value;
 
 use super::{
-    dir::{FILE_OVERHEAD, Folder},
+    dir::{FILE_OVERHEAD, RecordingDir},
     name::FileName,
 };
 
 /// How many files of the maximum size fit in the directory. A session continues in a new file, so that its
 /// start can be deleted or shipped while the session is open.
-const LARGEST_IN_FOLDER: u64 = 8;
+const MAX_KUBECONFIG_BYTES: u64 = 8;
 /// How many bytes a session writes between checks of the volume's free space.
 const VOLUME_CHECK_BYTES: u64 = 256 << 10;
 
 /// The files of a recording that is being written. A file only ever grows by complete lines.
 pub(super) struct SessionFiles {
-    pub folder: Arc<Folder>,
+    pub dir: Arc<RecordingDir>,
     /// The name of the open file, or of the next file to create.
     pub name: FileName,
     header: Value,
@@ -32,18 +32,18 @@ pub(super) struct SessionFiles {
 
 impl SessionFiles {
     /// Creates the writer. No file is created until the first lines are appended.
-    pub fn new(folder: Arc<Folder>, name: FileName, header: Value) -> Self {
-        Self { folder, name, header, file: None, length: 0 }
+    pub fn new(dir: Arc<RecordingDir>, name: FileName, header: Value) -> Self {
+        Self { dir, name, header, file: None, length: 0 }
     }
 
     /// Appends lines that have already been counted against the quota.
     pub fn append(&mut self, lines: &[u8], is_last: bool) -> io::Result<()> {
         if self.length / VOLUME_CHECK_BYTES != (self.length + lines.len() as u64) / VOLUME_CHECK_BYTES {
             // If this fails, the write will report the error.
-            let _ = self.folder.measure_volume();
+            let _ = self.dir.measure_volume();
         }
-        self.folder.make_room();
-        if !is_last && self.length >= self.folder.max_bytes() / LARGEST_IN_FOLDER {
+        self.dir.free_space();
+        if !is_last && self.length >= self.dir.max_bytes() / MAX_KUBECONFIG_BYTES {
             self.sync()?;
             self.go_to_next_file();
         }
@@ -61,8 +61,8 @@ impl SessionFiles {
     }
 
     fn create(&mut self) -> io::Result<()> {
-        Folder::prepare(&self.folder.path)?;
-        let path = self.folder.path.join(self.name.to_string());
+        RecordingDir::prepare(&self.dir.path)?;
+        let path = self.dir.path.join(self.name.to_string());
         let file = File::options().write(true).create_new(true).mode(0o640).open(&path)?;
         // The lock shows that the file is being written. The error is ignored because some file systems have
         // no locks.
@@ -73,7 +73,7 @@ impl SessionFiles {
         let header = format!("{}\n", self.header);
         file.write_all_at(header.as_bytes(), 0).inspect_err(|_| drop(fs::remove_file(&path)))?;
         self.length = header.len() as u64;
-        self.folder.add(&self.name.owner, FILE_OVERHEAD + self.length);
+        self.dir.add(&self.name.owner, FILE_OVERHEAD + self.length);
         self.file = Some(file);
         Ok(())
     }

@@ -18,20 +18,20 @@ pub(super) const NO_ROOM: &str = "this user's recordings have their share of rec
 pub(super) enum Gap {
     Disk,
     NoRoom,
-    Garbled,
+    Malformed,
     /// A command that goes through a node's proxy to the kubelet.
     NodeProxy,
 }
 
 impl Gap {
-    pub const ALL: [Self; 4] = [Self::Disk, Self::NoRoom, Self::Garbled, Self::NodeProxy];
+    pub const ALL: [Self; 4] = [Self::Disk, Self::NoRoom, Self::Malformed, Self::NodeProxy];
 
     pub fn label(self) -> &'static str {
         match self {
             Self::Disk => "disk",
             Self::NoRoom => "no_room",
             Self::NodeProxy => "node_proxy",
-            Self::Garbled => "garbled",
+            Self::Malformed => "garbled",
         }
     }
 }

@@ -7,7 +7,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     cast::{Cast, header},
-    dir::Folder,
+    dir::RecordingDir,
     disk::Disk,
     files::SessionFiles,
     gaps::{Gap, Gaps, NO_ROOM},
@@ -25,10 +25,10 @@ use crate::{
 };
 
 /// The quota that a user must have left, in addition to the header, to open a new session.
-const ROOM_TO_BEGIN: u64 = 16 << 10;
+const MIN_FREE_BYTES: u64 = 16 << 10;
 
 pub struct Recorder {
-    folder: Arc<Folder>,
+    dir: Arc<RecordingDir>,
     disk: Disk,
     surveyor: Arc<AbortOnDropHandle<()>>,
     keeps_input: bool,
@@ -51,18 +51,18 @@ impl Recorder {
         for gap in Gap::ALL {
             metrics.recording_gaps.start_at_zero([gap.label()]);
         }
-        let (folder, disk, surveyor) = match running.filter(|running| running.folder.path == settings.path) {
-            Some(running) => (running.folder.clone(), running.disk.clone(), running.surveyor.clone()),
+        let (dir, disk, surveyor) = match running.filter(|running| running.dir.path == settings.path) {
+            Some(running) => (running.dir.clone(), running.disk.clone(), running.surveyor.clone()),
             None => {
-                let folder = Arc::new(Folder::new(settings, metrics.recordings_deleted.clone()));
+                let dir = Arc::new(RecordingDir::new(settings, metrics.recordings_deleted.clone()));
                 let disk = Disk::new();
-                let surveyor = tokio::spawn(folder.clone().keep_surveying(disk.clone()));
-                (folder, disk, Arc::new(AbortOnDropHandle::new(surveyor)))
+                let surveyor = tokio::spawn(dir.clone().keep_surveying(disk.clone()));
+                (dir, disk, Arc::new(AbortOnDropHandle::new(surveyor)))
             }
         };
-        folder.configure(settings);
+        dir.configure(settings);
         Self {
-            folder,
+            dir,
             disk,
             surveyor,
             keeps_input: settings.input,
@@ -75,7 +75,7 @@ impl Recorder {
     pub async fn probe(path: &Path) -> io::Result<()> {
         let path = path.to_owned();
         let probe = move || {
-            Folder::prepare(path.ancestors().find(|folder| folder.exists()).unwrap_or(Path::new(".")))
+            RecordingDir::prepare(path.ancestors().find(|dir| dir.exists()).unwrap_or(Path::new(".")))
         };
         Disk::new().attempt(probe).await
     }
@@ -92,18 +92,18 @@ impl Recorder {
         let name = FileName::of(session);
         let header = header(&name.to_string(), session, command, has_tty);
         let gaps = self.gaps(&session.id);
-        let folder = self.folder.clone();
+        let dir = self.dir.clone();
         let checked =
-            self.disk.attempt(move || Folder::prepare(&folder.path).and_then(|()| folder.measure_volume()));
+            self.disk.attempt(move || RecordingDir::prepare(&dir.path).and_then(|()| dir.measure_volume()));
         if let Err(error) = checked.await {
             return gaps.report(Gap::Disk, &error.to_string()).map_or(Ok(None), Err);
         }
-        if !self.folder.has_room(&name.owner, ROOM_TO_BEGIN + header.to_string().len() as u64) {
+        if !self.dir.has_capacity(&name.owner, MIN_FREE_BYTES + header.to_string().len() as u64) {
             return gaps.report(Gap::NoRoom, NO_ROOM).map_or(Ok(None), Err);
         }
         Ok(Some(Prepared {
             name: name.to_string(),
-            files: SessionFiles::new(self.folder.clone(), name, header),
+            files: SessionFiles::new(self.dir.clone(), name, header),
             cast: Cast::new(has_tty, self.keeps_input),
             disk: self.disk.clone(),
             gaps,
@@ -122,7 +122,7 @@ impl Recorder {
     }
 
     pub fn export(&self, scrape: &mut Scrape) {
-        let (young, limit) = self.folder.usage();
+        let (young, limit) = self.dir.usage();
         scrape.gauge("recordings_kept_bytes", "Recordings that are too young to be deleted", young as i64);
         scrape.gauge("recordings_limit_bytes", "What the folder of recordings may hold", limit as i64);
     }

@@ -18,8 +18,8 @@ use tokio::{
 
 use super::{
     cast::Cast,
-    dir::Folder,
-    disk::{Disk, PATIENCE},
+    dir::RecordingDir,
+    disk::{Disk, TIMEOUT},
     files::SessionFiles,
     gaps::{Gap, Gaps, NO_ROOM},
 };
@@ -38,22 +38,22 @@ const RETRY: Duration = Duration::from_millis(500);
 const LAST_ATTEMPTS: usize = 4;
 
 pub struct Recording {
-    shared: Arc<Shared>,
+    shared: Arc<SharedRecording>,
     writer: JoinHandle<()>,
 }
 
-struct Shared {
-    state: Mutex<State>,
+struct SharedRecording {
+    state: Mutex<RecordingState>,
     started: Instant,
-    folder: Arc<Folder>,
+    dir: Arc<RecordingDir>,
     owner: String,
     gaps: Gaps,
     has_lines: Notify,
-    has_room: Notify,
+    has_capacity: Notify,
     failure: SetOnce<Refusal>,
 }
 
-struct State {
+struct RecordingState {
     cast: Cast,
     /// The gaps that have been reported and have not ended.
     gaps: Vec<Gap>,
@@ -68,16 +68,22 @@ struct State {
 impl Recording {
     pub(super) fn start(files: SessionFiles, disk: Disk, cast: Cast, gaps: Gaps, account: &Account) -> Self {
         let charge = account.charge(costs::RECORDING);
-        let state =
-            State { cast, gaps: Vec::new(), has_file: false, being_written: 0, charge, is_finished: false };
-        let shared = Arc::new(Shared {
+        let state = RecordingState {
+            cast,
+            gaps: Vec::new(),
+            has_file: false,
+            being_written: 0,
+            charge,
+            is_finished: false,
+        };
+        let shared = Arc::new(SharedRecording {
             state: Mutex::new(state),
             started: Instant::now(),
-            folder: files.folder.clone(),
+            dir: files.dir.clone(),
             owner: files.name.owner.clone(),
             gaps,
             has_lines: Notify::new(),
-            has_room: Notify::new(),
+            has_capacity: Notify::new(),
             failure: SetOnce::new(),
         });
         shared.has_lines.notify_one();
@@ -88,7 +94,7 @@ impl Recording {
         let shared = &*self.shared;
         let mut state = shared.state.lock();
         if state.gaps.contains(&Gap::NoRoom)
-            && shared.folder.has_room(&shared.owner, MAX_BACKLOG_BYTES as u64)
+            && shared.dir.has_capacity(&shared.owner, MAX_BACKLOG_BYTES as u64)
         {
             state.gaps.retain(|gap| *gap != Gap::NoRoom);
         }
@@ -102,7 +108,7 @@ impl Recording {
         state.cast.push(shared.started.elapsed(), piece);
         let added = state.cast.lines.len() - before;
         if added > 0 {
-            if !shared.folder.add(&shared.owner, added as u64) {
+            if !shared.dir.add(&shared.owner, added as u64) {
                 shared.gap(&mut state, Gap::NoRoom, NO_ROOM);
             }
             state.update_charge();
@@ -114,7 +120,7 @@ impl Recording {
     pub fn garbled(&self) {
         self.shared.gap(
             &mut self.shared.state.lock(),
-            Gap::Garbled,
+            Gap::Malformed,
             "its stream cannot be decoded, and is kept as it came",
         );
     }
@@ -125,15 +131,15 @@ impl Recording {
         let shared = &*self.shared;
         let caught_up = async {
             loop {
-                let has_room = shared.has_room.notified();
+                let has_capacity = shared.has_capacity.notified();
                 if !shared.state.lock().is_behind() {
                     return;
                 }
-                has_room.await;
+                has_capacity.await;
             }
         };
         let is_behind = shared.state.lock().is_behind();
-        if is_behind && Box::pin(timeout(PATIENCE, caught_up)).await.is_err() {
+        if is_behind && Box::pin(timeout(TIMEOUT, caught_up)).await.is_err() {
             shared.write_failed("the disk does not keep up");
         }
         if shared.failure.initialized() {
@@ -149,7 +155,7 @@ impl Recording {
     /// Writes the last lines. `cut` is the reason if the proxy ended the session.
     pub async fn finish(mut self, cut: Option<&Refusal>) {
         self.shared.finish(cut);
-        let _ = timeout(PATIENCE, &mut self.writer).await;
+        let _ = timeout(TIMEOUT, &mut self.writer).await;
     }
 }
 
@@ -159,7 +165,7 @@ impl Drop for Recording {
     }
 }
 
-impl State {
+impl RecordingState {
     fn is_behind(&self) -> bool {
         (!self.has_file || self.cast.lines.len() > MAX_BACKLOG_BYTES) && !self.gaps.contains(&Gap::Disk)
     }
@@ -169,9 +175,9 @@ impl State {
     }
 }
 
-impl Shared {
+impl SharedRecording {
     /// Marks a gap in the file and reports it, unless the same gap is already open.
-    fn gap(&self, state: &mut State, gap: Gap, cause: &str) {
+    fn gap(&self, state: &mut RecordingState, gap: Gap, cause: &str) {
         if state.gaps.contains(&gap) {
             return;
         }
@@ -187,7 +193,7 @@ impl Shared {
     /// does not have to wait.
     fn write_failed(&self, cause: &str) {
         self.gap(&mut self.state.lock(), Gap::Disk, cause);
-        self.has_room.notify_waiters();
+        self.has_capacity.notify_waiters();
     }
 
     /// Returns the `unwritten` lines followed by the waiting lines, and whether the session has ended.
@@ -201,7 +207,7 @@ impl Shared {
         }
         state.being_written = unwritten.capacity();
         state.update_charge();
-        self.has_room.notify_waiters();
+        self.has_capacity.notify_waiters();
         (unwritten, state.is_finished)
     }
 
@@ -211,7 +217,7 @@ impl Shared {
         state.gaps.retain(|gap| *gap != Gap::Disk);
         state.being_written = 0;
         state.update_charge();
-        self.has_room.notify_waiters();
+        self.has_capacity.notify_waiters();
     }
 
     fn finish(&self, cut: Option<&Refusal>) {
@@ -228,7 +234,7 @@ impl Shared {
     }
 }
 
-async fn write_out(shared: Arc<Shared>, disk: Disk, mut files: SessionFiles) {
+async fn write_out(shared: Arc<SharedRecording>, disk: Disk, mut files: SessionFiles) {
     let mut unwritten = Vec::new();
     let mut last_attempts = 0;
     while last_attempts < LAST_ATTEMPTS {

@@ -10,10 +10,10 @@ use proptest::prelude::*;
 use serde_json::Value;
 
 use super::{
-    binary_filter::sift,
+    binary_filter::filter_binary,
     cast::Cast,
-    dir::Folder,
-    disk::{Disk, PATIENCE},
+    dir::RecordingDir,
+    disk::{Disk, TIMEOUT},
     files::SessionFiles,
     gaps::Gaps,
     name::FileName,
@@ -100,8 +100,11 @@ fn binary_data_is_a_count_and_a_hash_and_hides_no_text_around_it() {
 
 #[test]
 fn stray_bytes_do_not_make_text_binary() {
-    assert_eq!(sift(b"caf\xe9 au lait\0ls\0-l\0").text, "caf\u{fffd} au lait\u{fffd}ls\u{fffd}-l\u{fffd}");
-    assert_eq!(sift(&b"i\xffd\xff".repeat(500)).text.replace('\u{fffd}', ""), "id".repeat(500));
+    assert_eq!(
+        filter_binary(b"caf\xe9 au lait\0ls\0-l\0").text,
+        "caf\u{fffd} au lait\u{fffd}ls\u{fffd}-l\u{fffd}"
+    );
+    assert_eq!(filter_binary(&b"i\xffd\xff".repeat(500)).text.replace('\u{fffd}', ""), "id".repeat(500));
 }
 
 #[test]
@@ -110,9 +113,9 @@ fn a_terminal_with_no_size_is_not_a_resize() {
     assert_eq!(lines(Cast::new(true, false), &[(Resize, sizes)]), ["r 9x5"]);
 }
 
-fn folder_of_8_mib(path: &Path) -> Arc<Folder> {
+fn dir_of_8_mib(path: &Path) -> Arc<RecordingDir> {
     let settings = RecordingConfig { path: path.into(), max_mib: 8, ..RecordingConfig::default() };
-    Arc::new(Folder::new(&settings, Default::default()))
+    Arc::new(RecordingDir::new(&settings, Default::default()))
 }
 
 fn file_name(user: &str) -> FileName {
@@ -138,20 +141,20 @@ fn only_old_finished_files_make_room_and_whoever_holds_the_most_is_refused_first
     let foreign = add_file("notes.cast".into(), 99);
     open.1.lock().unwrap();
     let remaining = || [&open, &oldest, &old, &young, &foreign].map(|(path, _)| path.exists());
-    let folder = folder_of_8_mib(place.path());
-    folder.survey().unwrap();
+    let dir = dir_of_8_mib(place.path());
+    dir.survey().unwrap();
 
-    assert!(folder.add("greedy", 4 << 20));
-    folder.make_room();
+    assert!(dir.add("greedy", 4 << 20));
+    dir.free_space();
     assert_eq!(remaining(), [true, false, true, true, true]);
-    while folder.add("greedy", 100 << 10) {}
+    while dir.add("greedy", 100 << 10) {}
     assert!(
-        !folder.has_room("greedy", 1)
-            && folder.has_room("other", 100 << 10)
-            && folder.has_room("new", 1 << 20)
+        !dir.has_capacity("greedy", 1)
+            && dir.has_capacity("other", 100 << 10)
+            && dir.has_capacity("new", 1 << 20)
     );
-    folder.add("greedy", 8 << 20);
-    folder.make_room();
+    dir.add("greedy", 8 << 20);
+    dir.free_space();
     assert_eq!(remaining(), [true, false, false, true, true]);
 }
 
@@ -159,7 +162,7 @@ fn only_old_finished_files_make_room_and_whoever_holds_the_most_is_refused_first
 async fn a_session_waits_for_a_hung_disk_once_and_then_goes_on_or_if_required_ends() {
     for is_required in [false, true] {
         let place = tempfile::tempdir().unwrap();
-        let files = SessionFiles::new(folder_of_8_mib(place.path()), file_name("a"), Value::Null);
+        let files = SessionFiles::new(dir_of_8_mib(place.path()), file_name("a"), Value::Null);
         let gaps = Gaps::new("a", is_required, Counters::new(["cause"]));
         let admission = Admission::new(&Budget::new("test", Capacity::from(&Limits::default())));
         let recording =
@@ -175,7 +178,7 @@ async fn a_session_waits_for_a_hung_disk_once_and_then_goes_on_or_if_required_en
             () = flood => false,
             refusal = recording.failed() => refusal.message.ends_with("the disk does not keep up"),
         };
-        assert_eq!((has_ended, started.elapsed()), (is_required, PATIENCE));
+        assert_eq!((has_ended, started.elapsed()), (is_required, TIMEOUT));
     }
 }
 
@@ -187,8 +190,8 @@ proptest! {
         before in prop::collection::vec(any::<u8>(), 0..99), text in "[ -~]{16}|[ -~é研]{7}\n", after in prop::collection::vec(any::<u8>(), 0..99),
     ) {
         let data = [&[0; 300][..], &before, b"\0", text.as_bytes(), &after, b"\0"].concat();
-        let sifted = sift(&data);
-        prop_assert!(sifted.text.contains(&text), "{:?}", sifted);
-        prop_assert_eq!(sifted.text.replace('\u{fffd}', "").len() + sifted.omitted, data.len());
+        let filtered = filter_binary(&data);
+        prop_assert!(filtered.text.contains(&text), "{:?}", filtered);
+        prop_assert_eq!(filtered.text.replace('\u{fffd}', "").len() + filtered.omitted, data.len());
     }
 }

@@ -45,7 +45,7 @@ pub struct Decoder {
     has_json_status: bool,
     has_given_status: bool,
     /// Whether some data could not be decoded. That data was emitted unchanged.
-    pub is_garbled: bool,
+    pub is_malformed: bool,
 }
 
 enum Protocol {
@@ -80,7 +80,7 @@ impl Decoder {
         };
         let number = version.strip_prefix('v').and_then(|rest| rest.split('.').next()?.parse::<u8>().ok());
         Self {
-            is_garbled: matches!(protocol, Protocol::Unknown),
+            is_malformed: matches!(protocol, Protocol::Unknown),
             protocol,
             has_json_status: number >= Some(4),
             has_given_status: false,
@@ -115,10 +115,10 @@ impl Decoder {
                     Some(kind) if streams.len() < MAX_STREAMS => {
                         streams.entry(stream).or_insert(channel_of(&kind));
                     }
-                    _ => self.is_garbled = true,
+                    _ => self.is_malformed = true,
                 },
                 Part::Unframed(bytes) => {
-                    self.is_garbled = true;
+                    self.is_malformed = true;
                     emit(false, bytes, true);
                 }
             }),
@@ -150,7 +150,7 @@ impl Decoder {
                 }
                 Part::Open { .. } => {}
                 Part::Unframed(bytes) => {
-                    self.is_garbled = true;
+                    self.is_malformed = true;
                     emit(Channel::Stdout, bytes, true, false);
                 }
             }),

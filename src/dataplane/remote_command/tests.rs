@@ -33,7 +33,7 @@ fn frames(
     for read in cut(outward) {
         decoder.outward(read, &mut collect);
     }
-    assert!(!decoder.is_garbled);
+    assert!(!decoder.is_malformed);
     frames
 }
 
@@ -146,7 +146,7 @@ fn what_cannot_be_decoded_is_noticed_and_given_as_it_came() {
     {
         let mut input = Vec::new();
         decoder.inward(&inward, |piece| input.extend_from_slice(piece.data));
-        assert!(decoder.is_garbled && input.ends_with(b"hidden"));
+        assert!(decoder.is_malformed && input.ends_with(b"hidden"));
     }
 }
 
@@ -212,7 +212,7 @@ proptest! {
                 for read in bytes.chunks(size) {
                     decoder.inward(read, |piece| seen.extend(piece.data.iter().map(|&byte| (piece.channel, byte))));
                 }
-                (seen, decoder.is_garbled)
+                (seen, decoder.is_malformed)
             };
             prop_assert_eq!(read(size), read(usize::MAX));
         }

@@ -18,7 +18,7 @@ const CLOSE_CHANNEL: u8 = 255;
 pub(super) struct WebSocket {
     is_base64: bool,
     header: Vec<u8>,
-    payload: Option<Payload>,
+    payload: Option<FramePayload>,
     /// The channel of the current message, once the message's first byte has arrived.
     channel: Option<u8>,
     is_in_message: bool,
@@ -27,7 +27,7 @@ pub(super) struct WebSocket {
     has_closed: bool,
 }
 
-struct Payload {
+struct FramePayload {
     left: u64,
     mask: Option<[u8; 4]>,
     is_data: bool,
@@ -95,7 +95,7 @@ impl WebSocket {
         2 + length_bytes(*second) + if second & MASKED == 0 { 0 } else { 4 }
     }
 
-    fn read_header(&mut self) -> Option<Payload> {
+    fn read_header(&mut self) -> Option<FramePayload> {
         if self.header.len() < self.header_bytes() {
             return None;
         }
@@ -109,7 +109,8 @@ impl WebSocket {
         let opcode = first & 0x0f;
         // Go's server treats a frame with a reserved opcode as data.
         let is_data = !(CLOSE..=PONG).contains(&opcode);
-        let payload = Payload { left, mask: mask.try_into().ok(), is_data, is_final: first & FINAL != 0 };
+        let payload =
+            FramePayload { left, mask: mask.try_into().ok(), is_data, is_final: first & FINAL != 0 };
         self.header.clear();
         self.has_closed |= opcode == CLOSE;
         if is_data {
@@ -121,7 +122,12 @@ impl WebSocket {
         Some(payload)
     }
 
-    fn read_payload(&mut self, payload: &mut Payload, bytes: &[u8], emit: &mut impl FnMut(u8, &[u8], bool)) {
+    fn read_payload(
+        &mut self,
+        payload: &mut FramePayload,
+        bytes: &[u8],
+        emit: &mut impl FnMut(u8, &[u8], bool),
+    ) {
         payload.left -= bytes.len() as u64;
         if !payload.is_data {
             return;
@@ -155,7 +161,7 @@ impl WebSocket {
         emit(channel, &decoded, false);
     }
 
-    fn end_frame(&mut self, payload: &Payload, emit: &mut impl FnMut(u8, &[u8], bool)) {
+    fn end_frame(&mut self, payload: &FramePayload, emit: &mut impl FnMut(u8, &[u8], bool)) {
         let Some(channel) = self.channel.filter(|_| payload.is_data) else { return };
         if payload.is_final {
             self.channel = None;

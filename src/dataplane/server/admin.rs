@@ -37,7 +37,7 @@ use crate::{
 /// probe is always accepted. Unauthenticated connections may use a quarter of the bytes.
 const CAPACITY: Capacity = Capacity { connections: 768, streams: 0, bytes: 64 << 20 };
 /// How long to wait for a handshake, for a request's headers, and for the next request.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 #[derive(Default)]
@@ -54,7 +54,7 @@ pub struct Admin {
     process: ProcessMetrics,
 }
 
-enum Transport {
+enum AdminTransport {
     Plain,
     Tls(PeerCertificate),
 }
@@ -92,21 +92,21 @@ impl Admin {
     async fn connection(&self, mut stream: TcpStream, peer: SocketAddr, account: Account) -> io::Result<()> {
         let settings = self.settings.load_full();
         if settings.proxy_protocol.is_spoken_by(peer.ip()) {
-            tokio::time::timeout(PATIENCE, skip_proxy_header(&mut stream)).await??;
+            tokio::time::timeout(TIMEOUT, skip_proxy_header(&mut stream)).await??;
         }
-        let (is_tls, _buffers) = await_speech(&stream, &account, PATIENCE).await?;
+        let (is_tls, _buffers) = await_speech(&stream, &account, TIMEOUT).await?;
         let Some(tls) = settings.tls.as_ref().filter(|_| is_tls) else {
-            self.serve(stream, Transport::Plain).await;
+            self.serve(stream, AdminTransport::Plain).await;
             return Ok(());
         };
         let stream =
-            tokio::time::timeout(PATIENCE, TlsAcceptor::from(tls.config.clone()).accept(stream)).await??;
+            tokio::time::timeout(TIMEOUT, TlsAcceptor::from(tls.config.clone()).accept(stream)).await??;
         let certificate = PeerCertificate::new(stream.get_ref().1.peer_certificates(), &tls.clients);
-        self.serve(stream, Transport::Tls(certificate)).await;
+        self.serve(stream, AdminTransport::Tls(certificate)).await;
         Ok(())
     }
 
-    async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin, transport: Transport) {
+    async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin, transport: AdminTransport) {
         let answer = |request| {
             std::future::ready(self.route(&request, &transport).unwrap_or_else(|refusal| {
                 let mut response = refusal.to_response();
@@ -115,10 +115,10 @@ impl Admin {
                 response
             }))
         };
-        answer_requests(stream, PATIENCE, &CancellationToken::new(), answer).await;
+        answer_requests(stream, TIMEOUT, &CancellationToken::new(), answer).await;
     }
 
-    fn route<B>(&self, request: &Request<B>, transport: &Transport) -> Result<Response<Bytes>, Refusal> {
+    fn route<B>(&self, request: &Request<B>, transport: &AdminTransport) -> Result<Response<Bytes>, Refusal> {
         if !matches!(*request.method(), Method::GET | Method::HEAD) {
             return Err(Refusal::new(Reason::MethodNotAllowed, "the admin port takes only GET"));
         }
@@ -139,10 +139,10 @@ impl Admin {
         typed(StatusCode::SERVICE_UNAVAILABLE, "text/plain; charset=utf-8", lines.collect())
     }
 
-    fn may_scrape(&self, transport: &Transport) -> Result<(), Refusal> {
+    fn may_scrape(&self, transport: &AdminTransport) -> Result<(), Refusal> {
         let settings = self.settings.load();
         let (Requirement::Required, Some(tls)) = (settings.mode, &settings.tls) else { return Ok(()) };
-        let Transport::Tls(certificate) = transport else {
+        let AdminTransport::Tls(certificate) = transport else {
             return Err(Refusal::new(Reason::Forbidden, "/metrics needs HTTPS: admin.tls.mode is required"));
         };
         let wants_certificate = tls.clients.requirement != Requirement::None;

@@ -18,20 +18,20 @@ pub(super) const MAX_HTTP2_STREAMS: u32 = 1000;
 const TURN_BYTES: usize = 32 << 10;
 /// The same limit for an unauthenticated connection, whose burst then delays other tasks for about a
 /// millisecond at a time.
-const STRANGERS_TURN_BYTES: usize = 2 << 10;
+const UNAUTHENTICATED_TURN_BYTES: usize = 2 << 10;
 /// The size limit of one read. hyper permanently doubles its buffer whenever a read fills the buffer.
 const READ_BYTES: usize = 15 << 10;
 /// The size of a request head that the base charge of every connection covers.
 const ORDINARY_HEAD_BYTES: usize = 4 << 10;
 
-enum Protocol {
+enum HttpVersion {
     Http1 { longest_head: usize },
     Http2 { framing: Framing, read_this_turn: usize },
 }
 
 /// The estimated state of one connection's buffers, and the charge for them.
-pub(super) struct Intake {
-    protocol: Protocol,
+pub(super) struct BufferAccounting {
+    protocol: HttpVersion,
     peer: Arc<Peer>,
     activity: Arc<Activity>,
     max_head_bytes: usize,
@@ -40,11 +40,11 @@ pub(super) struct Intake {
     charge: Charge,
 }
 
-impl Intake {
+impl BufferAccounting {
     pub fn new(is_http2: bool, peer: Arc<Peer>, activity: Arc<Activity>, max_head_bytes: usize) -> Self {
         let protocol = match is_http2 {
-            true => Protocol::Http2 { framing: Framing::default(), read_this_turn: 0 },
-            false => Protocol::Http1 { longest_head: 0 },
+            true => HttpVersion::Http2 { framing: Framing::default(), read_this_turn: 0 },
+            false => HttpVersion::Http1 { longest_head: 0 },
         };
         Self { protocol, charge: peer.account.charge(0), peer, activity, max_head_bytes, blocked_after: None }
     }
@@ -52,9 +52,13 @@ impl Intake {
     /// Returns how many bytes may be read now.
     pub fn allowance(&self) -> usize {
         match self.protocol {
-            Protocol::Http1 { .. } => READ_BYTES,
-            Protocol::Http2 { read_this_turn, .. } => {
-                let turn = if self.peer.account.is_logged_in() { TURN_BYTES } else { STRANGERS_TURN_BYTES };
+            HttpVersion::Http1 { .. } => READ_BYTES,
+            HttpVersion::Http2 { read_this_turn, .. } => {
+                let turn = if self.peer.account.is_authenticated() {
+                    TURN_BYTES
+                } else {
+                    UNAUTHENTICATED_TURN_BYTES
+                };
                 turn.saturating_sub(read_this_turn)
             }
         }
@@ -62,11 +66,11 @@ impl Intake {
 
     pub fn read(&mut self, bytes: &[u8]) {
         match &mut self.protocol {
-            Protocol::Http1 { longest_head } => {
+            HttpVersion::Http1 { longest_head } => {
                 *longest_head =
                     self.activity.read_http1(bytes.len()).min(self.max_head_bytes).max(*longest_head);
             }
-            Protocol::Http2 { framing, read_this_turn } => {
+            HttpVersion::Http2 { framing, read_this_turn } => {
                 *read_this_turn += bytes.len();
                 self.peer.backlog.arrived(bytes.len() + framing.advance(bytes) * costs::QUEUED_FRAME);
             }
@@ -82,10 +86,10 @@ impl Intake {
     pub fn end_turn(&mut self) {
         let reading = match &mut self.protocol {
             // hyper's buffer never shrinks, and may be twice the size of its content.
-            Protocol::Http1 { longest_head } => {
+            HttpVersion::Http1 { longest_head } => {
                 costs::HTTP1_CONNECTION + 2 * longest_head.saturating_sub(ORDINARY_HEAD_BYTES)
             }
-            Protocol::Http2 { framing, read_this_turn } => {
+            HttpVersion::Http2 { framing, read_this_turn } => {
                 *read_this_turn = 0;
                 // h2 stops at its header limit, which counts 32 bytes for each line plus the line's text.
                 let most = self.max_head_bytes / 32 * costs::HEADER_LINE;

@@ -28,11 +28,11 @@ use tower::Service;
 use tracing::{Instrument, debug, debug_span};
 
 use super::{
-    buffer_accounting::{Intake, MAX_HTTP2_STREAMS},
+    buffer_accounting::{BufferAccounting, MAX_HTTP2_STREAMS},
     cork::Corked,
     handshake::{Handshake, Transport},
     listener::ConnectionErrors,
-    socket::{HalfClosable, Socket},
+    socket::{HalfCloseStream, Socket},
     timeouts::{Activity, Timeouts, supervise},
 };
 use crate::{
@@ -105,8 +105,9 @@ impl Accepted {
             (self.permit, self.admission, chain, self.worker.proxy.metrics.open_connections.open(shown));
         // hyper's own 431 has no body, so hyper's limit is set above the proxy's.
         let max_head = limits.max_header_bytes * 2;
-        let intake = Arc::new(Mutex::new(Intake::new(is_http2, peer.clone(), activity.clone(), max_head)));
-        let socket = Socket::new(tls, intake.clone(), guards);
+        let accounting =
+            Arc::new(Mutex::new(BufferAccounting::new(is_http2, peer.clone(), activity.clone(), max_head)));
+        let socket = Socket::new(tls, accounting.clone(), guards);
         let connection = Arc::new(CallerConnection {
             worker: self.worker,
             peer,
@@ -118,7 +119,7 @@ impl Accepted {
         let pipeline = pipeline(connection.worker.clone(), connection.peer.clone());
         let service = service_fn(|request| connection.call(pipeline.clone(), request));
         let timeouts = || {
-            let idle = if connection.peer.account.is_logged_in() {
+            let idle = if connection.peer.account.is_authenticated() {
                 limits.idle_timeout
             } else {
                 limits.idle_timeout.min(limits.header_timeout)
@@ -138,7 +139,7 @@ impl Accepted {
             let served =
                 supervise(http.as_mut(), http2::Connection::graceful_shutdown, activity, timeouts, draining);
             let Ok(finished) =
-                metered(cork.flushing(served, &connection.peer.continue_signal), &intake).await
+                metered(cork.flushing(served, &connection.peer.continue_signal), &accounting).await
             else {
                 return;
             };
@@ -146,10 +147,10 @@ impl Accepted {
         } else {
             let mut http = http1::Builder::new();
             http.max_headers(MAX_HEADER_LINES).max_buf_size(max_head).header_read_timeout(None);
-            let socket = TokioIo::new(HalfClosable::new(socket, activity.clone()));
+            let socket = TokioIo::new(HalfCloseStream::new(socket, activity.clone()));
             let mut http = Box::pin(http.serve_connection(socket, service).with_upgrades());
             let close = http1::UpgradeableConnection::graceful_shutdown;
-            metered(supervise(http.as_mut(), close, activity, timeouts, draining), &intake).await
+            metered(supervise(http.as_mut(), close, activity, timeouts, draining), &accounting).await
         };
         match finished {
             Ok(Ok(())) => {}
@@ -161,11 +162,11 @@ impl Accepted {
 }
 
 /// Runs `connection`, and updates the charge for its buffers after each poll.
-async fn metered<F: Future>(connection: F, intake: &Mutex<Intake>) -> F::Output {
+async fn metered<F: Future>(connection: F, accounting: &Mutex<BufferAccounting>) -> F::Output {
     let mut connection = pin!(connection);
     poll_fn(|cx| {
         let polled = connection.as_mut().poll(cx);
-        intake.lock().end_turn();
+        accounting.lock().end_turn();
         polled
     })
     .await
@@ -184,7 +185,7 @@ struct CallerConnection {
 
 impl CallerConnection {
     fn has_outstayed(&self) -> bool {
-        if self.peer.account.is_logged_in() {
+        if self.peer.account.is_authenticated() {
             return false;
         }
         let overdue = Instant::now().checked_duration_since(self.login_deadline);
@@ -210,10 +211,10 @@ impl CallerConnection {
         if is_last && !is_http1 {
             self.activity.retire();
         }
-        let stranger = (!self.peer.account.is_logged_in()).then(|| self.peer.account.clone());
+        let unauthenticated = (!self.peer.account.is_authenticated()).then(|| self.peer.account.clone());
         pipeline.call(request).map_ok(move |mut response| {
             busy.answered();
-            let is_unwelcome = stranger.is_some_and(|account| !account.is_logged_in())
+            let is_unwelcome = unauthenticated.is_some_and(|account| !account.is_authenticated())
                 && (has_outstayed || response.extensions().get::<Crowded>().is_some());
             if is_unwelcome && !is_http1 {
                 busy.retire();

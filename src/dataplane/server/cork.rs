@@ -15,21 +15,21 @@ use std::{
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::frame_injector::Interjector;
+use super::frame_injector::FrameInjector;
 use crate::net::request::ContinueSignal;
 
 /// The most that rustls accepts in one write: four full records, less their overhead.
 const BATCH_BYTES: usize = 63 << 10;
 
 /// A stream that buffers h2's writes. They are sent only while [`Corked::flushing`] runs on a clone.
-pub(super) struct Corked<S>(Arc<Mutex<Batch<S>>>);
+pub(super) struct Corked<S>(Arc<Mutex<WriteBatch<S>>>);
 
-struct Batch<S> {
+struct WriteBatch<S> {
     stream: S,
     bytes: Vec<u8>,
     sent: usize,
     needs_flush: bool,
-    interjector: Interjector,
+    injector: FrameInjector,
 }
 
 impl<S> Clone for Corked<S> {
@@ -40,12 +40,12 @@ impl<S> Clone for Corked<S> {
 
 impl<S: AsyncWrite + Unpin> Corked<S> {
     pub(super) fn new(stream: S) -> Self {
-        Self(Arc::new(Mutex::new(Batch {
+        Self(Arc::new(Mutex::new(WriteBatch {
             stream,
             bytes: Vec::new(),
             sent: 0,
             needs_flush: false,
-            interjector: Interjector::default(),
+            injector: FrameInjector::default(),
         })))
     }
 
@@ -56,8 +56,8 @@ impl<S: AsyncWrite + Unpin> Corked<S> {
         poll_fn(|cx| {
             let polled = writer.as_mut().poll(cx);
             let mut batch = self.0.lock();
-            if batch.interjector.may_interject() && due.take(cx) {
-                let frames = batch.interjector.continues();
+            if batch.injector.may_inject() && due.take(cx) {
+                let frames = batch.injector.continues();
                 batch.bytes.extend(frames);
                 batch.needs_flush = true;
             }
@@ -71,7 +71,7 @@ impl<S: AsyncWrite + Unpin> Corked<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> Batch<S> {
+impl<S: AsyncWrite + Unpin> WriteBatch<S> {
     fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         while self.sent < self.bytes.len() {
             match ready!(Pin::new(&mut self.stream).poll_write(cx, &self.bytes[self.sent..]))? {
@@ -105,7 +105,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Corked<S> {
         let mut batch = self.0.lock();
         let before = buffer.filled().len();
         ready!(Pin::new(&mut batch.stream).poll_read(cx, buffer))?;
-        batch.interjector.read(&buffer.filled()[before..]);
+        batch.injector.read(&buffer.filled()[before..]);
         Poll::Ready(Ok(()))
     }
 }
@@ -131,9 +131,9 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Corked<S> {
             batch.bytes.extend_from_slice(&slice[..slice.len().min(room)]);
         }
         batch.needs_flush = true;
-        let Batch { bytes, interjector, .. } = &mut *batch;
+        let WriteBatch { bytes, injector, .. } = &mut *batch;
         let taken = bytes.len() - before;
-        interjector.wrote(bytes, before, BATCH_BYTES);
+        injector.wrote(bytes, before, BATCH_BYTES);
         Poll::Ready(Ok(taken))
     }
 

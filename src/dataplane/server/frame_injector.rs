@@ -23,7 +23,7 @@ const USUAL_TABLE_BYTES: u32 = 4096;
 /// timeout expires.
 const MAX_WAITING: usize = 128;
 
-pub(super) struct Interjector {
+pub(super) struct FrameInjector {
     inbound: FrameCursor,
     outbound: FrameCursor,
     /// The streams that have announced a body, have sent none of it, and have no response yet.
@@ -36,7 +36,7 @@ pub(super) struct Interjector {
     is_muted: bool,
 }
 
-impl Default for Interjector {
+impl Default for FrameInjector {
     fn default() -> Self {
         Self {
             inbound: FrameCursor::at_preface(),
@@ -50,7 +50,7 @@ impl Default for Interjector {
     }
 }
 
-impl Interjector {
+impl FrameInjector {
     /// Tracks the bytes that the client has sent.
     pub fn read(&mut self, bytes: &[u8]) {
         self.inbound.advance(bytes, |mark| {
@@ -99,7 +99,7 @@ impl Interjector {
     }
 
     /// Returns whether a frame may be inserted after what h2 has written so far.
-    pub fn may_interject(&self) -> bool {
+    pub fn may_inject(&self) -> bool {
         self.outbound.is_between_frames() && !self.is_in_header_block
     }
 
@@ -166,16 +166,16 @@ mod tests {
     use super::*;
     use crate::dataplane::server::frames::{CONTINUATION, PREFACE_BYTES};
 
-    fn after_reading(frames: &[Vec<u8>]) -> Interjector {
-        let mut interjector = Interjector::default();
-        interjector.read(&[0; PREFACE_BYTES]);
-        interjector.read(&frames.concat());
-        interjector
+    fn after_reading(frames: &[Vec<u8>]) -> FrameInjector {
+        let mut injector = FrameInjector::default();
+        injector.read(&[0; PREFACE_BYTES]);
+        injector.read(&frames.concat());
+        injector
     }
 
-    fn written(interjector: &mut Interjector, frames: &[Vec<u8>]) -> Vec<u8> {
+    fn written(injector: &mut FrameInjector, frames: &[Vec<u8>]) -> Vec<u8> {
         let mut batch = frames.concat();
-        interjector.wrote(&mut batch, 0, usize::MAX);
+        injector.wrote(&mut batch, 0, usize::MAX);
         batch
     }
 
@@ -183,13 +183,13 @@ mod tests {
     fn only_a_stream_that_still_waits_is_told_to_continue_and_only_once() {
         let open = |stream| frame(HEADERS, END_HEADERS, stream, b"x");
         let whole = frame(HEADERS, END_HEADERS | END_STREAM, 1, b"x");
-        let mut interjector = after_reading(&[whole, open(3), open(5), open(7), frame(DATA, 0, 3, b"x")]);
-        written(&mut interjector, &[frame(HEADERS, 0, 5, b"x")]);
-        assert!(!interjector.may_interject());
-        written(&mut interjector, &[frame(CONTINUATION, END_HEADERS, 5, b"x")]);
-        assert!(interjector.may_interject());
-        assert_eq!(interjector.continues(), frame(HEADERS, END_HEADERS, 7, STATUS_100));
-        assert_eq!(interjector.continues(), b"");
+        let mut injector = after_reading(&[whole, open(3), open(5), open(7), frame(DATA, 0, 3, b"x")]);
+        written(&mut injector, &[frame(HEADERS, 0, 5, b"x")]);
+        assert!(!injector.may_inject());
+        written(&mut injector, &[frame(CONTINUATION, END_HEADERS, 5, b"x")]);
+        assert!(injector.may_inject());
+        assert_eq!(injector.continues(), frame(HEADERS, END_HEADERS, 7, STATUS_100));
+        assert_eq!(injector.continues(), b"");
     }
 
     #[test]
@@ -202,10 +202,10 @@ mod tests {
             reset(7, PROTOCOL_ERROR),
         ];
         let opened = frame(HEADERS, END_HEADERS | END_STREAM, 5, b"x");
-        let mut interjector = after_reading(std::slice::from_ref(&opened));
-        assert_eq!(written(&mut interjector, &untouched), untouched.concat());
+        let mut injector = after_reading(std::slice::from_ref(&opened));
+        assert_eq!(written(&mut injector, &untouched), untouched.concat());
         assert_eq!(
-            written(&mut interjector, &[reset(5, PROTOCOL_ERROR)]),
+            written(&mut injector, &[reset(5, PROTOCOL_ERROR)]),
             [refusal(5), reset(5, NO_ERROR)].concat()
         );
 

@@ -57,9 +57,9 @@ impl Handshake<'_> {
         &mut self,
         stream: TcpStream,
         tls: &ServerTls,
-        patience: Duration,
+        time_limit: Duration,
     ) -> Option<Box<TlsStream<impl Transport + use<>>>> {
-        let accepted = timeout(patience, self.accept(stream, tls)).await;
+        let accepted = timeout(time_limit, self.accept(stream, tls)).await;
         accepted.inspect_err(|_| self.errors.count("handshake_timeout")).ok()?
     }
 
@@ -69,7 +69,7 @@ impl Handshake<'_> {
         tls: &ServerTls,
     ) -> Option<Box<TlsStream<impl Transport + use<>>>> {
         if let Err((reason, message)) = self.read_preamble(&mut stream).await.ok()? {
-            self.turn_away(stream, reason, message).await;
+            self.reject(stream, reason, message).await;
             return None;
         }
         // The charge grows with the bytes received. With a worst-case charge, a few one-byte connections
@@ -128,7 +128,7 @@ impl Handshake<'_> {
     }
 
     /// Refuses the connection in plain HTTP, which `doctor` and curl can read.
-    async fn turn_away(&self, mut stream: TcpStream, reason: &'static str, message: String) {
+    async fn reject(&self, mut stream: TcpStream, reason: &'static str, message: String) {
         self.errors.count(reason);
         let refusal = Refusal::new(
             if reason == PLAINTEXT { Reason::BadRequest } else { Reason::ProxyProtocol },

@@ -57,23 +57,23 @@ pub(super) async fn accept_until<F: Future<Output = ()> + Send + 'static>(
 pub(super) async fn await_speech(
     stream: &TcpStream,
     account: &Account,
-    patience: Duration,
+    time_limit: Duration,
 ) -> io::Result<(bool, Charge)> {
-    let is_tls = timeout(patience, Opening::of(stream)).await?? == Opening::Tls;
+    let is_tls = timeout(time_limit, Opening::of(stream)).await?? == Opening::Tls;
     Ok((is_tls, account.charge(CONNECTION_BYTES)))
 }
 
 /// Serves one connection's requests until the connection has been idle for `patience` or `stop` is cancelled.
 pub(super) async fn answer_requests<F: Future<Output = Response<Bytes>>>(
     stream: impl AsyncRead + AsyncWrite + Unpin,
-    patience: Duration,
+    time_limit: Duration,
     stop: &CancellationToken,
     answer: impl Fn(Request<Incoming>) -> F,
 ) {
     let service =
         service_fn(|request| answer(request).map(|response| Ok::<_, Infallible>(response.map(Full::new))));
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(patience).max_buf_size(MAX_HEAD_BYTES);
+    http.timer(TokioTimer::new()).header_read_timeout(time_limit).max_buf_size(MAX_HEAD_BYTES);
     // Some probes shut down their sending side after the request.
     http.half_close(true);
     let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(stream), service));

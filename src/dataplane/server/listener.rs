@@ -14,7 +14,7 @@ use tracing::{info, warn};
 use crate::common::telemetry::{Counters, LogThrottle, Scrape};
 
 const BACKLOG: i32 = 4096;
-const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
+const DELAY_AFTER_ERROR: Duration = Duration::from_millis(50);
 
 static ACCEPT_ERRORS: LogThrottle = LogThrottle::per_second(1);
 
@@ -123,7 +123,7 @@ impl Listener {
                     if let Some(suppressed) = ACCEPT_ERRORS.admit() {
                         warn!(%error, suppressed, "cannot accept a connection");
                     }
-                    tokio::time::sleep(PAUSE_AFTER_ERROR).await;
+                    tokio::time::sleep(DELAY_AFTER_ERROR).await;
                 }
             }
         }

@@ -15,19 +15,19 @@ use tokio::{
     time::{Sleep, sleep},
 };
 
-use super::{buffer_accounting::Intake, timeouts::Activity};
+use super::{buffer_accounting::BufferAccounting, timeouts::Activity};
 
-/// A connection's stream. It reports its traffic to the [`Intake`], and keeps `guards` alive while the socket
+/// A connection's stream. It reports its traffic to the [`BufferAccounting`], and keeps `guards` alive while the socket
 /// is open, even after an upgrade.
 pub(super) struct Socket<S, G> {
     stream: S,
-    intake: Arc<Mutex<Intake>>,
+    accounting: Arc<Mutex<BufferAccounting>>,
     _guards: G,
 }
 
 impl<S, G> Socket<S, G> {
-    pub(super) fn new(stream: S, intake: Arc<Mutex<Intake>>, guards: G) -> Self {
-        Self { stream, intake, _guards: guards }
+    pub(super) fn new(stream: S, accounting: Arc<Mutex<BufferAccounting>>, guards: G) -> Self {
+        Self { stream, accounting, _guards: guards }
     }
 }
 
@@ -37,9 +37,9 @@ impl<S: AsyncRead + Unpin, G: Unpin> AsyncRead for Socket<S, G> {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { stream, intake, .. } = self.get_mut();
-        let mut intake = intake.lock();
-        let allowance = intake.allowance();
+        let Self { stream, accounting, .. } = self.get_mut();
+        let mut accounting = accounting.lock();
+        let allowance = accounting.allowance();
         if allowance == 0 {
             cx.waker().wake_by_ref();
             return Poll::Pending;
@@ -47,7 +47,7 @@ impl<S: AsyncRead + Unpin, G: Unpin> AsyncRead for Socket<S, G> {
         let before = buffer.filled().len();
         let mut limited = stream.take(allowance as u64);
         ready!(Pin::new(&mut limited).poll_read(cx, buffer))?;
-        intake.read(&buffer.filled()[before..]);
+        accounting.read(&buffer.filled()[before..]);
         Poll::Ready(Ok(()))
     }
 }
@@ -64,7 +64,7 @@ impl<S: AsyncWrite + Unpin, G: Unpin> AsyncWrite for Socket<S, G> {
     ) -> Poll<io::Result<usize>> {
         let polled = Pin::new(&mut self.stream).poll_write_vectored(cx, data);
         if polled.is_pending() {
-            self.intake.lock().wrote(true);
+            self.accounting.lock().wrote(true);
         }
         polled
     }
@@ -75,7 +75,7 @@ impl<S: AsyncWrite + Unpin, G: Unpin> AsyncWrite for Socket<S, G> {
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let polled = Pin::new(&mut self.stream).poll_flush(cx);
-        self.intake.lock().wrote(polled.is_pending());
+        self.accounting.lock().wrote(polled.is_pending());
         polled
     }
 
@@ -88,7 +88,7 @@ impl<S: AsyncWrite + Unpin, G: Unpin> AsyncWrite for Socket<S, G> {
 /// option has no limit, and would keep an idle watch open for a client that is gone.
 const HALF_CLOSE_GRACE: Duration = Duration::from_secs(1);
 
-pub(super) struct HalfClosable<S> {
+pub(super) struct HalfCloseStream<S> {
     stream: S,
     activity: Arc<Activity>,
     /// The timer that starts when the client half-closes with a request unanswered. hyper sees the end of
@@ -96,13 +96,13 @@ pub(super) struct HalfClosable<S> {
     grace: Option<Pin<Box<Sleep>>>,
 }
 
-impl<S> HalfClosable<S> {
+impl<S> HalfCloseStream<S> {
     pub fn new(stream: S, activity: Arc<Activity>) -> Self {
         Self { stream, activity, grace: None }
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for HalfClosable<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for HalfCloseStream<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -123,7 +123,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for HalfClosable<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for HalfClosable<S> {
+impl<S: AsyncWrite + Unpin> AsyncWrite for HalfCloseStream<S> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.stream).poll_write(cx, data)
     }

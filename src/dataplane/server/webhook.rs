@@ -27,7 +27,7 @@ use crate::{
         util::clock::Now,
     },
     dataplane::{authn::Authenticator, proxy::report},
-    net::budget::{Account, Budget, Capacity, Charge, Holder},
+    net::budget::{Account, Budget, Capacity, Charge, Owner},
 };
 
 const VERSIONS: [&str; 2] = ["authentication.k8s.io/v1beta1", "authentication.k8s.io/v1"];
@@ -89,11 +89,11 @@ impl Webhook {
             (&Method::POST, "/v1/authenticate") => {
                 let mut held = account.charge(0);
                 let (version, token) = read_review(request.into_body(), &mut held).await?;
-                let status = self.judge(token.expose_secret(), source).await?;
+                let status = self.validate(token.expose_secret(), source).await?;
                 if status["authenticated"] == true {
                     // A client that has presented a valid token counts as authenticated, so a flood of
                     // connections does not evict it.
-                    account.log_in(|| Holder::Address(source.ip()))?;
+                    account.authenticate(|| Owner::Address(source.ip()))?;
                 }
                 let review = json!({"apiVersion": version, "kind": "TokenReview", "status": status});
                 Ok(typed(StatusCode::OK, "application/json", review.to_string()))
@@ -108,7 +108,7 @@ impl Webhook {
 
     /// Returns the `status` of a review. A bad token is a normal result. Only the webhook's own failure is an
     /// error, because the apiserver treats any status except 200 as an outage.
-    async fn judge(&self, token: &str, source: SocketAddr) -> Result<Value, Refusal> {
+    async fn validate(&self, token: &str, source: SocketAddr) -> Result<Value, Refusal> {
         let now = Now::read();
         let credential = self.authenticator.authenticate(Some(token), None, now).await;
         match credential.and_then(|credential| self.authenticator.let_in(credential, None, now)) {

@@ -6,12 +6,12 @@ use jiff::Timestamp;
 use rustls::{client::verify_server_name, pki_types::CertificateDer, server::ParsedCertificate};
 use x509_parser::prelude::{GeneralName, X509Certificate};
 
-use super::target::{Target, WRITE_CA};
+use super::target::{ClientContext, WRITE_CA};
 use crate::{
     common::util::text::some_of,
     doctor::finding::{Finding, expiry},
     net::tls::{
-        Authorities, Distrust, Purpose,
+        Authorities, Purpose, VerifyError,
         client::Trust,
         pem::{dates, inspect},
     },
@@ -20,27 +20,27 @@ use crate::{
 const CA: &str = "client.ca";
 const REISSUE: &str = "give ace-proxy a new serving certificate; it is reloaded without a restart";
 
-struct Shown<'a> {
+struct PresentedCertificate<'a> {
     chain: &'a [CertificateDer<'a>],
     leaf: ParsedCertificate<'a>,
     fields: X509Certificate<'a>,
 }
 
-pub fn examine(target: &Target, chain: &[CertificateDer<'_>]) -> Vec<Finding> {
+pub fn examine(target: &ClientContext, chain: &[CertificateDer<'_>]) -> Vec<Finding> {
     let Trust::Roots(roots) = &target.endpoint.trust else {
         let message = "insecure-skip-tls-verify is set, so the token goes to whoever answers";
         return vec![Finding::warn(CA, message, WRITE_CA)];
     };
-    let shown = chain
-        .first()
-        .and_then(|leaf| Some(Shown { chain, leaf: leaf.try_into().ok()?, fields: inspect(leaf)? }));
+    let shown = chain.first().and_then(|leaf| {
+        Some(PresentedCertificate { chain, leaf: leaf.try_into().ok()?, fields: inspect(leaf)? })
+    });
     let Some(shown) = shown else {
         return vec![Finding::fail(CA, "the server's certificate is not well-formed X.509 v3", REISSUE)];
     };
     vec![shown.signer(roots), shown.name(target), shown.validity()]
 }
 
-impl Shown<'_> {
+impl PresentedCertificate<'_> {
     fn signer(&self, roots: &Authorities) -> Finding {
         let issuer = self.fields.issuer();
 
@@ -48,19 +48,25 @@ impl Shown<'_> {
             (Ok(()), _) => {
                 return Finding::ok(CA, format!("the certificate is signed by a trusted CA, {issuer}"));
             }
-            (Err(distrust @ Distrust::Signer { .. }), _) => {
+            (Err(verify_error @ VerifyError::Signer { .. }), _) => {
                 return Finding::fail(
                     CA,
-                    distrust.to_string(),
+                    verify_error.to_string(),
                     "have a valid CA sign the serving certificate, and put that CA in the kubeconfig",
                 );
             }
             // A self-signed CA certificate is not wrong; it is only missing from the kubeconfig.
-            (Err(Distrust::MarkedAsCa), _) if issuer != self.fields.subject() => {
-                return Finding::fail(CA, Distrust::MarkedAsCa.to_string(), REISSUE);
+            (Err(VerifyError::MarkedAsCa), _) if issuer != self.fields.subject() => {
+                return Finding::fail(CA, VerifyError::MarkedAsCa.to_string(), REISSUE);
             }
-            (Err(distrust), _) if !matches!(distrust, Distrust::UnknownIssuer | Distrust::MarkedAsCa) => {
-                return Finding::fail(CA, format!("the certificate chain is refused: {distrust}"), REISSUE);
+            (Err(verify_error), _)
+                if !matches!(verify_error, VerifyError::UnknownIssuer | VerifyError::MarkedAsCa) =>
+            {
+                return Finding::fail(
+                    CA,
+                    format!("the certificate chain is refused: {verify_error}"),
+                    REISSUE,
+                );
             }
             (Err(_), []) => {
                 format!(
@@ -79,7 +85,7 @@ impl Shown<'_> {
         Finding::fail(CA, message, WRITE_CA)
     }
 
-    fn verify(&self, roots: &Authorities) -> Result<(), Distrust> {
+    fn verify(&self, roots: &Authorities) -> Result<(), VerifyError> {
         // The leaf's dates have their own finding, and must not hide a wrong CA.
         let (start, end) = dates(&self.fields);
         roots
@@ -87,7 +93,7 @@ impl Shown<'_> {
             .map(drop)
     }
 
-    fn name(&self, target: &Target) -> Finding {
+    fn name(&self, target: &ClientContext) -> Finding {
         const CHECK: &str = "client.name";
         let wanted = target.endpoint.server_name.to_str();
         if verify_server_name(&self.leaf, &target.endpoint.server_name).is_ok() {

@@ -8,13 +8,13 @@ use tokio::net::TcpStream;
 use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 
-use super::target::Target;
+use super::target::ClientContext;
 use crate::{
     common::util::text::chain,
     doctor::{finding::Finding, plaintext},
     net::{
         outbound::{DialError, Dialer},
-        tls::{Authorities, Distrust, Purpose, client::Trust},
+        tls::{Authorities, Purpose, VerifyError, client::Trust},
     },
 };
 
@@ -23,7 +23,7 @@ pub const FIX_PORT: &str = "the server must be the host and port of ace-proxy's 
 
 /// Connects as kubectl would, but accepts any certificate, so that all of the certificate's problems can be
 /// reported.
-pub async fn open(target: &Target) -> Result<TlsStream<TcpStream>, Finding> {
+pub async fn open(target: &ClientContext) -> Result<TlsStream<TcpStream>, Finding> {
     let mut endpoint = target.endpoint.clone();
     endpoint.trust = Trust::Anyone;
     let address = endpoint.address();
@@ -48,7 +48,7 @@ pub async fn open(target: &Target) -> Result<TlsStream<TcpStream>, Finding> {
 
 /// Explains a broken connection. Under TLS 1.3 a refused client certificate shows only at the first request,
 /// so that case is handled here too.
-pub fn broken(target: &Target, error: &(dyn std::error::Error + 'static)) -> Finding {
+pub fn broken(target: &ClientContext, error: &(dyn std::error::Error + 'static)) -> Finding {
     use AlertDescription::*;
     let address = target.endpoint.address();
     let mut causes = std::iter::successors(Some(error), |cause| cause.source());
@@ -72,23 +72,23 @@ pub fn broken(target: &Target, error: &(dyn std::error::Error + 'static)) -> Fin
             | UnknownCA
             | UnsupportedCertificate),
         )) => {
-            let cause =
-                own_fault(target).map_or_else(|| format!(" ({alert:?})"), |distrust| format!(": {distrust}"));
+            let cause = own_problem(target)
+                .map_or_else(|| format!(" ({alert:?})"), |verify_error| format!(": {verify_error}"));
             certificate(&format!("refuses the client certificate{cause}"))
         }
         _ => Finding::fail(CHECK, format!("the connection to {address} broke: {}", chain(error)), FIX_PORT),
     }
 }
 
-pub fn certificate_failure(target: &Target, problem: &str) -> Finding {
+pub fn certificate_failure(target: &ClientContext, problem: &str) -> Finding {
     let remedy = "give the kubeconfig's user a client-certificate and client-key from the CA in the proxy's tls.clientCAFile";
     Finding::fail("client.certificate", format!("{} {problem}", target.endpoint.address()), remedy)
 }
 
 /// Returns a problem with the user's certificate that does not depend on its issuer. A TLS alert does not
 /// name the problem.
-fn own_fault(target: &Target) -> Option<Distrust> {
+fn own_problem(target: &ClientContext) -> Option<VerifyError> {
     let (leaf, intermediates) = target.certificate.as_ref()?.cert.split_first()?;
-    let verdict = Authorities::default().verify(leaf, intermediates, Purpose::Client, Timestamp::now());
-    verdict.err().filter(|distrust| *distrust != Distrust::UnknownIssuer)
+    let result = Authorities::default().verify(leaf, intermediates, Purpose::Client, Timestamp::now());
+    result.err().filter(|verify_error| *verify_error != VerifyError::UnknownIssuer)
 }

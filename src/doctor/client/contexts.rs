@@ -8,13 +8,13 @@ use futures_util::future::join_all;
 
 use super::{
     certificate, connection, login,
-    target::{REMAKE, Target, WRITE_CA},
+    target::{ClientContext, REMAKE, WRITE_CA},
 };
 use crate::{
     apiserver::kubeconfig::{Kubeconfig, KubeconfigError},
     common::util::{files::Files, text::some_of},
     doctor::{
-        finding::{Finding, Outcome},
+        finding::{CheckStatus, Finding},
         token::PastedToken,
     },
     resources::rancher::GET_SCOPED_TOKEN,
@@ -24,7 +24,7 @@ use crate::{
 #[derive(Default)]
 pub struct ClientTrial {
     findings: Vec<Finding>,
-    targets: Vec<Target>,
+    targets: Vec<ClientContext>,
 }
 
 impl ClientTrial {
@@ -45,7 +45,7 @@ impl ClientTrial {
         let (finding, names) = choose(&config, context);
         plan.findings.push(finding);
         for name in names {
-            match Target::new(file, &config, name) {
+            match ClientContext::new(file, &config, name) {
                 Ok(target) => plan.targets.push(target),
                 Err(finding) => plan.findings.push(about(name, finding)),
             }
@@ -68,7 +68,7 @@ impl ClientTrial {
 }
 
 /// Tests one context. The token is sent only to a server that kubectl would send it to.
-async fn attempt(target: &Target) -> Vec<Finding> {
+async fn attempt(target: &ClientContext) -> Vec<Finding> {
     let link = match connection::open(target).await {
         Ok(link) => link,
         Err(finding) => return vec![finding],
@@ -76,7 +76,7 @@ async fn attempt(target: &Target) -> Vec<Finding> {
     let mut findings =
         vec![Finding::ok(connection::CHECK, format!("{} speaks TLS", target.endpoint.address()))];
     findings.extend(certificate::examine(target, link.get_ref().1.peer_certificates().unwrap_or_default()));
-    if findings.iter().all(|finding| finding.status != Outcome::Fail) {
+    if findings.iter().all(|finding| finding.status != CheckStatus::Fail) {
         findings.push(login::examine(target, link).await);
     }
     findings
@@ -139,9 +139,9 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::doctor::finding::Outcome;
+    use crate::doctor::finding::CheckStatus;
 
-    fn chosen(current: &str, asked: Option<&str>) -> (Outcome, Vec<String>) {
+    fn chosen(current: &str, asked: Option<&str>) -> (CheckStatus, Vec<String>) {
         let entries = [
             ("rancher", "https://r", "shared"),
             ("a", "https://r/k8s/clusters/c-1", "shared"),
@@ -167,13 +167,13 @@ mod tests {
         assert_eq!(chosen("a", None).1, ["a-node1", "a-node2"]);
         assert_eq!(chosen("a-node2", None).1, ["a-node2"]);
         assert_eq!(chosen("rancher", None).1, ["a-node1", "a-node2", "b-fqdn"]);
-        assert_eq!(chosen("c", None), (Outcome::Fail, vec![]));
+        assert_eq!(chosen("c", None), (CheckStatus::Fail, vec![]));
     }
 
     #[test]
     fn a_context_that_is_asked_for_is_the_only_one_tried() {
-        assert_eq!(chosen("a", Some("b-fqdn")), (Outcome::Ok, vec!["b-fqdn".into()]));
-        assert_eq!(chosen("a", Some("b")), (Outcome::Warn, vec!["b".into()]));
-        assert_eq!(chosen("a", Some("absent")), (Outcome::Fail, vec![]));
+        assert_eq!(chosen("a", Some("b-fqdn")), (CheckStatus::Ok, vec!["b-fqdn".into()]));
+        assert_eq!(chosen("a", Some("b")), (CheckStatus::Warn, vec!["b".into()]));
+        assert_eq!(chosen("a", Some("absent")), (CheckStatus::Fail, vec![]));
     }
 }

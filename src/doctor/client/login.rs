@@ -15,7 +15,7 @@ use tower::BoxError;
 
 use super::{
     connection::{self, FIX_PORT},
-    target::Target,
+    target::ClientContext,
 };
 use crate::{
     apiserver::{
@@ -23,7 +23,7 @@ use crate::{
         upstream::{
             WHOAMI_PATH,
             credential::{Cluster, ClusterSource},
-            whoami_question,
+            self_subject_review_body,
         },
     },
     common::{
@@ -47,12 +47,12 @@ struct LoginReply {
     refusal: Option<Refusal>,
 }
 
-pub async fn examine(target: &Target, link: TlsStream<TcpStream>) -> Finding {
+pub async fn examine(target: &ClientContext, link: TlsStream<TcpStream>) -> Finding {
     if target.has_plugin {
         return with_plugin(target).await;
     }
     let finding = match timeout(STEP_TIMEOUT, ask(target, link)).await {
-        Ok(Ok(answer)) => judge(target, &answer),
+        Ok(Ok(answer)) => validate(target, &answer),
         Ok(Err(error)) => connection::broken(target, &*error),
         Err(_) => {
             let message =
@@ -68,7 +68,7 @@ pub async fn examine(target: &Target, link: TlsStream<TcpStream>) -> Finding {
     Finding { message: clipped(&message, MAX_QUOTED_BYTES).into(), ..finding }
 }
 
-async fn ask(target: &Target, link: TlsStream<TcpStream>) -> Result<LoginReply, BoxError> {
+async fn ask(target: &ClientContext, link: TlsStream<TcpStream>) -> Result<LoginReply, BoxError> {
     let (mut sender, connection) = http1::handshake(TokioIo::new(link)).await?;
     let asking = async move { send_review(&mut sender, target).await };
     // A TLS alert that arrived before the request was written appears as the connection's error, and not the
@@ -79,7 +79,10 @@ async fn ask(target: &Target, link: TlsStream<TcpStream>) -> Result<LoginReply, 
     }
 }
 
-async fn send_review(sender: &mut SendRequest<Full<Bytes>>, target: &Target) -> Result<LoginReply, BoxError> {
+async fn send_review(
+    sender: &mut SendRequest<Full<Bytes>>,
+    target: &ClientContext,
+) -> Result<LoginReply, BoxError> {
     let mut request = Request::builder()
         .method(Method::POST)
         .uri(format!("{}{WHOAMI_PATH}", target.endpoint.prefix))
@@ -92,14 +95,16 @@ async fn send_review(sender: &mut SendRequest<Full<Bytes>>, target: &Target) -> 
         request = request.header(header::AUTHORIZATION, authorization);
     }
     sender.ready().await?;
-    let (head, body) =
-        sender.send_request(request.body(Full::from(whoami_question().to_string()))?).await?.into_parts();
+    let (head, body) = sender
+        .send_request(request.body(Full::from(self_subject_review_body().to_string()))?)
+        .await?
+        .into_parts();
     let body = Limited::new(body, MAX_BODY_BYTES).collect().await?.to_bytes();
     let body = serde_json::from_slice(&body).unwrap_or_default();
     Ok(LoginReply { status: head.status, refusal: Refusal::from_status(&body), body })
 }
 
-fn judge(target: &Target, LoginReply { status, body, refusal }: &LoginReply) -> Finding {
+fn validate(target: &ClientContext, LoginReply { status, body, refusal }: &LoginReply) -> Finding {
     let address = target.endpoint.address();
     let message = body["message"].as_str().unwrap_or_default();
     let look_up = match target.pasted_token() {
@@ -153,11 +158,11 @@ fn identity(review: &Value) -> Finding {
 
 /// Logs in through the user's exec plugin. Rancher writes `rancher token` as a plugin when it is configured
 /// not to put tokens in kubeconfigs.
-async fn with_plugin(target: &Target) -> Finding {
+async fn with_plugin(target: &ClientContext) -> Finding {
     let asked = async {
         let source = ClusterSource::kubeconfig(Some(target.file.clone()), Some(target.context.clone()));
         let client = Client::connect(Cluster::load(&source)?).await;
-        Ok::<_, BoxError>(client.post(WHOAMI_PATH, &whoami_question()).await?)
+        Ok::<_, BoxError>(client.post(WHOAMI_PATH, &self_subject_review_body()).await?)
     };
     asked.await.map(|review| identity(&review)).unwrap_or_else(|error| {
         let remedy = format!(

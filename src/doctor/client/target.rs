@@ -21,7 +21,7 @@ const SHORTEST_REAL_SECRET: usize = 12;
 pub const REMAKE: &str = "correct the kubeconfig, or get it again from Rancher or `ace-proxy kubeconfig`";
 pub const WRITE_CA: &str = "put the CA that signed the endpoint's certificate in the kubeconfig: Rancher takes it from the cluster's ACE setting \"CA Certificates\", and `ace-proxy kubeconfig` from --ca-file";
 
-pub struct Target {
+pub struct ClientContext {
     pub file: PathBuf,
     pub context: String,
     pub endpoint: Endpoint,
@@ -30,7 +30,7 @@ pub struct Target {
     pub has_plugin: bool,
 }
 
-impl Target {
+impl ClientContext {
     pub fn new(file: &Path, config: &Kubeconfig, context: &str) -> Result<Self, Finding> {
         let files = &mut Files::default();
         let selection = config.select(Some(context)).map_err(broken)?;

@@ -9,22 +9,22 @@ use std::{
 
 use tokio::sync::Semaphore;
 
-use super::{backpressure::Pause, owners::Holder, port::Budget, usage::Balance};
+use super::{backpressure::BackpressurePermit, owners::Owner, port::Budget, usage::ConnectionUsage};
 use crate::common::refusal::Refusal;
 
 /// A size that is more than an ordinary connection needs in order to authenticate.
 const HEAVY_BYTES: usize = 256 << 10;
 /// The number of requests and unread responses that an unauthenticated connection may have. Go's client sends
 /// up to 100 requests at once on a new connection.
-const MAX_STRANGERS_CHARGES: usize = 256;
+const MAX_UNAUTHENTICATED_CHARGES: usize = 256;
 
 /// A handle through which memory is charged to one connection.
 #[derive(Clone)]
-pub struct Account(Arc<Entry>);
+pub struct Account(Arc<AccountState>);
 
-struct Entry {
+struct AccountState {
     budget: Arc<Budget>,
-    balance: Arc<Balance>,
+    balance: Arc<ConnectionUsage>,
 }
 
 /// A guard that keeps a connection counted in the budget. The guard must live as long as the socket.
@@ -36,7 +36,12 @@ impl Admission {
     /// Admits an unauthenticated connection. This never fails, because an older unauthenticated connection is
     /// closed if necessary.
     pub fn new(budget: &Arc<Budget>) -> Self {
-        Self { account: Account(Arc::new(Entry { budget: budget.clone(), balance: budget.add_stranger() })) }
+        Self {
+            account: Account(Arc::new(AccountState {
+                budget: budget.clone(),
+                balance: budget.add_unauthenticated(),
+            })),
+        }
     }
 }
 
@@ -54,8 +59,8 @@ impl Account {
         Charge { account: self.clone(), bytes }
     }
 
-    pub fn is_logged_in(&self) -> bool {
-        self.0.balance.is_logged_in.load(Relaxed)
+    pub fn is_authenticated(&self) -> bool {
+        self.0.balance.is_authenticated.load(Relaxed)
     }
 
     /// Reserves `bytes` of unused memory, if enough is available.
@@ -68,9 +73,9 @@ impl Account {
     }
 
     /// Waits until a request on the connection has authenticated.
-    pub async fn logged_in(&self) {
-        let notified = self.0.balance.logged_in.notified();
-        if !self.is_logged_in() {
+    pub async fn authenticated(&self) {
+        let notified = self.0.balance.authenticated.notified();
+        if !self.is_authenticated() {
             notified.await;
         }
     }
@@ -87,40 +92,40 @@ impl Account {
     /// Returns the semaphore that limits the owner's concurrent list requests. An unauthenticated connection
     /// has none.
     pub fn list_permits(&self) -> Option<Arc<Semaphore>> {
-        Some(self.0.balance.pauses.get()?.lists.clone())
+        Some(self.0.balance.permits.get()?.lists.clone())
     }
 
     /// Returns whether the connection is unauthenticated and has more requests in flight than an ordinary
     /// client sends.
-    pub fn is_crowding(&self) -> bool {
-        !self.is_logged_in() && self.0.balance.charges() > MAX_STRANGERS_CHARGES
+    pub fn is_largest_consumer(&self) -> bool {
+        !self.is_authenticated() && self.0.balance.charges() > MAX_UNAUTHENTICATED_CHARGES
     }
 
     /// Checks that there is enough memory for `holder` to start another request.
-    pub fn check_room(&self, holder: impl FnOnce() -> Holder) -> Result<(), Refusal> {
+    pub fn check_capacity(&self, owner: impl FnOnce() -> Owner) -> Result<(), Refusal> {
         let budget = &self.0.budget;
-        if budget.meter.is_tight() { budget.check_room(&holder()) } else { Ok(()) }
+        if budget.meter.is_tight() { budget.check_capacity(&owner()) } else { Ok(()) }
     }
 
     /// Assigns the connection to `holder`, unless the connection already has an owner.
-    pub fn log_in(&self, holder: impl FnOnce() -> Holder) -> Result<(), Refusal> {
-        if self.is_logged_in() { Ok(()) } else { self.0.budget.log_in(&self.0.balance, &holder()) }
+    pub fn authenticate(&self, owner: impl FnOnce() -> Owner) -> Result<(), Refusal> {
+        if self.is_authenticated() { Ok(()) } else { self.0.budget.authenticate(&self.0.balance, &owner()) }
     }
 
     /// Takes one of the owner's backpressure permits. An unauthenticated connection has none.
-    pub fn pause(&self) -> Option<Pause> {
-        self.0.balance.pauses.get()?.take()
+    pub fn pause(&self) -> Option<BackpressurePermit> {
+        self.0.balance.permits.get()?.take()
     }
 
     /// Evicts the connection: its task closes it at the next poll.
     pub fn evict(&self) {
-        let Entry { budget, balance } = &*self.0;
-        budget.evict(&mut budget.ledger.lock(), balance);
+        let AccountState { budget, balance } = &*self.0;
+        budget.evict(&mut budget.owners.lock(), balance);
     }
 
     /// Runs `work` until it completes or the connection is evicted. Only one task at a time may call this.
     pub async fn unless_evicted<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        let Entry { budget, balance } = &*self.0;
+        let AccountState { budget, balance } = &*self.0;
         let mut work = pin!(work);
         poll_fn(|cx| {
             balance.evicted.register(cx.waker());
@@ -138,10 +143,10 @@ impl Account {
     }
 
     fn add(&self, bytes: usize, charges: usize) {
-        let Entry { budget, balance } = &*self.0;
+        let AccountState { budget, balance } = &*self.0;
         let (before, after) = balance.add(bytes, charges, &budget.meter);
-        if before <= HEAVY_BYTES && after > HEAVY_BYTES && !self.is_logged_in() {
-            budget.ledger.lock().mark_heavy(balance.id);
+        if before <= HEAVY_BYTES && after > HEAVY_BYTES && !self.is_authenticated() {
+            budget.owners.lock().mark_heavy(balance.id);
         }
         if budget.meter.is_overdrawn() {
             budget.reclaim();

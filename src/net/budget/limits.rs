@@ -55,9 +55,9 @@ impl From<&Limits> for Capacity {
 impl Capacity {
     /// Returns how many unauthenticated connections are allowed beside `logged_in` authenticated ones. They
     /// never get more than a quarter of the file descriptors.
-    pub(super) fn strangers(&self, logged_in: usize) -> usize {
+    pub(super) fn unauthenticated(&self, authenticated: usize) -> usize {
         static DESCRIPTORS: LazyLock<Option<u64>> = LazyLock::new(|| getrlimit(Resource::Nofile).current);
-        let room = self.connections.saturating_sub(logged_in) + SURPLUS_CONNECTIONS;
+        let room = self.connections.saturating_sub(authenticated) + SURPLUS_CONNECTIONS;
         DESCRIPTORS.map_or(room, |descriptors| room.min(descriptors as usize / 4))
     }
 

@@ -12,7 +12,7 @@
 //! | Memory | Are closed first | Is refused at 7/8, evicted at 8/8 | Is served if an owner has much more |
 //!
 //! The apiserver's seats (API Priority and Fairness) are limited too, and a seat cannot be taken back. An
-//! owner may therefore hold only a few seats by not reading: see [`Pause`]. The owner's other responses are
+//! owner may therefore hold only a few seats by not reading: see [`BackpressurePermit`]. The owner's other responses are
 //! read ahead into [`SpareMemory`], and further list requests wait.
 //!
 //! Unauthenticated connections are not told apart by address: behind a load balancer they all have the same
@@ -31,8 +31,8 @@ mod usage;
 
 pub use self::{
     account::{Account, Admission, Charge, SpareMemory},
-    backpressure::Pause,
+    backpressure::BackpressurePermit,
     limits::Capacity,
-    owners::{Holder, StreamKey},
+    owners::{Owner, StreamKey},
     port::{Budget, StreamSlot},
 };

@@ -8,21 +8,21 @@ use std::{
 };
 
 use super::{
-    backpressure::Pauses,
+    backpressure::BackpressurePermits,
     limits::{Capacity, Limit},
-    usage::{Balance, Meter, Share},
+    usage::{ConnectionUsage, Meter, Share},
 };
 use crate::common::{identity::Name, util::text::abridged};
 
 /// A user or client that owns connections and streams, and that shares the limits with other owners.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Holder {
+pub enum Owner {
     User(Name),
     /// A client that has no user name, such as an apiserver that calls the webhook.
     Address(IpAddr),
 }
 
-impl fmt::Display for Holder {
+impl fmt::Display for Owner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::User(name) => write!(f, "user {}", abridged(name.as_str())),
@@ -40,14 +40,14 @@ pub struct StreamKey {
     pub id: u64,
 }
 
-struct Holding {
+struct OwnerUsage {
     bytes: Share,
-    pauses: Arc<Pauses>,
-    connections: BTreeMap<u64, Arc<Balance>>,
+    permits: Arc<BackpressurePermits>,
+    connections: BTreeMap<u64, Arc<ConnectionUsage>>,
     streams: BTreeSet<StreamKey>,
 }
 
-impl Holding {
+impl OwnerUsage {
     fn amount(&self, limit: Limit) -> usize {
         match limit {
             Limit::Connections => self.connections.len(),
@@ -57,37 +57,37 @@ impl Holding {
     }
 }
 
-pub(super) struct Ledger {
+pub(super) struct Owners {
     pub capacity: Capacity,
     /// The unauthenticated connections, oldest first.
-    strangers: BTreeMap<u64, Arc<Balance>>,
+    unauthenticated: BTreeMap<u64, Arc<ConnectionUsage>>,
     /// The unauthenticated connections that have used more memory than authentication normally needs.
     heavy: BTreeSet<u64>,
-    holdings: HashMap<Holder, Holding>,
+    usages: HashMap<Owner, OwnerUsage>,
     /// The owner of each authenticated connection.
-    owners: HashMap<u64, Holder>,
+    owners: HashMap<u64, Owner>,
     streams: usize,
     last_id: u64,
 }
 
-impl Ledger {
+impl Owners {
     pub fn new(capacity: Capacity) -> Self {
         Self {
             capacity,
-            strangers: BTreeMap::new(),
+            unauthenticated: BTreeMap::new(),
             heavy: BTreeSet::new(),
-            holdings: HashMap::new(),
+            usages: HashMap::new(),
             owners: HashMap::new(),
             streams: 0,
             last_id: 0,
         }
     }
 
-    pub fn strangers(&self) -> usize {
-        self.strangers.len()
+    pub fn unauthenticated(&self) -> usize {
+        self.unauthenticated.len()
     }
 
-    pub fn logged_in(&self) -> usize {
+    pub fn authenticated(&self) -> usize {
         self.owners.len()
     }
 
@@ -95,99 +95,97 @@ impl Ledger {
         self.streams
     }
 
-    pub fn held_by(&self, holder: &Holder, limit: Limit) -> usize {
-        self.holdings.get(holder).map_or(0, |holding| holding.amount(limit))
+    pub fn held_by(&self, owner: &Owner, limit: Limit) -> usize {
+        self.usages.get(owner).map_or(0, |usage| usage.amount(limit))
     }
 
     /// Returns the owner who uses the most of `limit`, and the amount.
-    pub fn greatest(&self, limit: Limit) -> Option<(Holder, usize)> {
-        let (holder, holding) = self.holdings.iter().max_by_key(|(_, holding)| holding.amount(limit))?;
-        Some((holder.clone(), holding.amount(limit)))
+    pub fn greatest(&self, limit: Limit) -> Option<(Owner, usize)> {
+        let (owner, usage) = self.usages.iter().max_by_key(|(_, usage)| usage.amount(limit))?;
+        Some((owner.clone(), usage.amount(limit)))
     }
 
-    pub fn add_stranger(&mut self, meter: &Meter) -> Arc<Balance> {
+    pub fn add_unauthenticated(&mut self, meter: &Meter) -> Arc<ConnectionUsage> {
         self.last_id += 1;
-        let balance = Arc::new(Balance::new(self.last_id, meter.strangers.clone()));
-        self.strangers.insert(balance.id, balance.clone());
+        let balance = Arc::new(ConnectionUsage::new(self.last_id, meter.unauthenticated.clone()));
+        self.unauthenticated.insert(balance.id, balance.clone());
         balance
     }
 
     pub fn mark_heavy(&mut self, id: u64) {
-        if self.strangers.contains_key(&id) {
+        if self.unauthenticated.contains_key(&id) {
             self.heavy.insert(id);
         }
     }
 
     /// Returns the unauthenticated connection to close first. Those that use much memory come first, because
     /// they could otherwise displace the others before the others authenticate.
-    pub fn first_stranger(&self, limit: Limit) -> Option<Arc<Balance>> {
+    pub fn oldest_unauthenticated(&self, limit: Limit) -> Option<Arc<ConnectionUsage>> {
         let heavy =
-            self.heavy.first().filter(|_| limit == Limit::Bytes).and_then(|id| self.strangers.get(id));
-        heavy.or_else(|| self.strangers.values().next()).cloned()
+            self.heavy.first().filter(|_| limit == Limit::Bytes).and_then(|id| self.unauthenticated.get(id));
+        heavy.or_else(|| self.unauthenticated.values().next()).cloned()
     }
 
     /// Returns the connection of `holder` to evict first: the largest if memory is short, and otherwise the
     /// least busy.
-    pub fn first_connection(&self, holder: &Holder, limit: Limit) -> Option<Arc<Balance>> {
-        let connections = self.holdings.get(holder)?.connections.values();
+    pub fn first_connection(&self, owner: &Owner, limit: Limit) -> Option<Arc<ConnectionUsage>> {
+        let connections = self.usages.get(owner)?.connections.values();
         match limit {
             Limit::Bytes => connections.max_by_key(|balance| balance.bytes()).cloned(),
             _ => connections.min_by_key(|balance| balance.charges()).cloned(),
         }
     }
 
-    pub fn first_stream(&self, holder: &Holder) -> Option<StreamKey> {
-        self.holdings.get(holder)?.streams.last().copied()
+    pub fn first_stream(&self, owner: &Owner) -> Option<StreamKey> {
+        self.usages.get(owner)?.streams.last().copied()
     }
 
     /// Assigns an unauthenticated connection to `holder`.
-    pub fn log_in(&mut self, id: u64, holder: &Holder, meter: &Meter) {
-        let Some(balance) = self.strangers.remove(&id) else { return };
+    pub fn authenticate(&mut self, id: u64, owner: &Owner, meter: &Meter) {
+        let Some(balance) = self.unauthenticated.remove(&id) else { return };
         self.heavy.remove(&id);
-        self.owners.insert(id, holder.clone());
-        let holding = self.holding(holder);
-        balance.move_to(Some(holding.bytes.clone()), meter);
-        balance.pauses.get_or_init(|| holding.pauses.clone());
-        balance.is_logged_in.store(true, Relaxed);
-        balance.logged_in.notify_waiters();
-        holding.connections.insert(id, balance);
+        self.owners.insert(id, owner.clone());
+        let usage = self.usage(owner);
+        balance.move_to(Some(usage.bytes.clone()), meter);
+        balance.permits.get_or_init(|| usage.permits.clone());
+        balance.is_authenticated.store(true, Relaxed);
+        balance.authenticated.notify_waiters();
+        usage.connections.insert(id, balance);
     }
 
     /// Stops counting a connection, and returns whether the connection was still counted.
-    pub fn remove(&mut self, balance: &Balance, meter: &Meter) -> bool {
+    pub fn remove(&mut self, balance: &ConnectionUsage, meter: &Meter) -> bool {
         balance.move_to(None, meter);
         self.heavy.remove(&balance.id);
         match self.owners.remove(&balance.id) {
-            Some(owner) => {
-                self.take_from(&owner, |holding| holding.connections.remove(&balance.id).is_some())
-            }
-            None => self.strangers.remove(&balance.id).is_some(),
+            Some(owner) => self.take_from(&owner, |usage| usage.connections.remove(&balance.id).is_some()),
+            None => self.unauthenticated.remove(&balance.id).is_some(),
         }
     }
 
-    pub fn add_stream(&mut self, holder: &Holder, key: StreamKey) {
-        self.holding(holder).streams.insert(key);
+    pub fn add_stream(&mut self, owner: &Owner, key: StreamKey) {
+        self.usage(owner).streams.insert(key);
         self.streams += 1;
     }
 
-    pub fn remove_stream(&mut self, holder: &Holder, key: StreamKey) {
-        self.streams -= usize::from(self.take_from(holder, |holding| holding.streams.remove(&key)));
+    pub fn remove_stream(&mut self, owner: &Owner, key: StreamKey) {
+        self.streams -= usize::from(self.take_from(owner, |usage| usage.streams.remove(&key)));
     }
 
-    fn holding(&mut self, holder: &Holder) -> &mut Holding {
-        self.holdings.entry(holder.clone()).or_insert_with(|| Holding {
+    fn usage(&mut self, owner: &Owner) -> &mut OwnerUsage {
+        self.usages.entry(owner.clone()).or_insert_with(|| OwnerUsage {
             bytes: Share::default(),
-            pauses: Arc::new(Pauses::new(self.capacity.bytes)),
+            permits: Arc::new(BackpressurePermits::new(self.capacity.bytes)),
             connections: BTreeMap::new(),
             streams: BTreeSet::new(),
         })
     }
 
-    fn take_from(&mut self, holder: &Holder, take: impl FnOnce(&mut Holding) -> bool) -> bool {
-        let Some(holding) = self.holdings.get_mut(holder) else { return false };
-        let was_held = take(holding);
-        if holding.connections.is_empty() && holding.streams.is_empty() {
-            self.holdings.remove(holder);
+    fn take_from(&mut self, owner: &Owner, take: impl FnOnce(&mut OwnerUsage) -> bool) -> bool {
+        let Some(usage) = self.usages.get_mut(owner) else { return false };
+        let was_held = take(usage);
+        if usage.connections.is_empty() && usage.streams.is_empty() {
+            self.usages.remove(owner);
         }
         was_held
     }

@@ -14,8 +14,8 @@ use tracing::warn;
 
 use super::{
     limits::{Capacity, Limit},
-    owners::{Holder, Ledger, StreamKey},
-    usage::{Balance, Meter},
+    owners::{Owner, Owners, StreamKey},
+    usage::{ConnectionUsage, Meter},
 };
 use crate::common::{
     refusal::Refusal,
@@ -33,13 +33,13 @@ const ORDINARY_BYTES: usize = 256 << 10;
 
 /// There are two throttles, so that a flood of unauthenticated connections cannot suppress the line that
 /// names the largest owner.
-static OF_STRANGERS: LogThrottle = LogThrottle::per_second(1);
+static UNAUTHENTICATED: LogThrottle = LogThrottle::per_second(1);
 static OF_USERS: LogThrottle = LogThrottle::per_second(1);
 
 /// The action that is taken when a limit is reached.
 #[derive(Clone, Copy, PartialEq)]
 enum Remedy {
-    ClosedStranger,
+    ClosedUnauthenticated,
     Refused,
     Evicted,
 }
@@ -47,7 +47,7 @@ enum Remedy {
 impl Remedy {
     fn label(self) -> &'static str {
         match self {
-            Self::ClosedStranger => "closed_stranger",
+            Self::ClosedUnauthenticated => "closed_stranger",
             Self::Refused => "refused",
             Self::Evicted => "evicted",
         }
@@ -59,7 +59,7 @@ pub struct Budget {
     /// The name of the port, for the log.
     port: &'static str,
     pub(super) meter: Meter,
-    pub(super) ledger: Mutex<Ledger>,
+    pub(super) owners: Mutex<Owners>,
     closing_bytes: AtomicUsize,
     shortages: Counters<2>,
 }
@@ -67,13 +67,13 @@ pub struct Budget {
 /// A guard that counts as one of `limits.maxStreams`.
 pub struct StreamSlot {
     budget: Arc<Budget>,
-    holder: Holder,
+    owner: Owner,
     key: StreamKey,
 }
 
 impl Drop for StreamSlot {
     fn drop(&mut self) {
-        self.budget.ledger.lock().remove_stream(&self.holder, self.key);
+        self.budget.owners.lock().remove_stream(&self.owner, self.key);
     }
 }
 
@@ -95,14 +95,14 @@ impl Budget {
         Arc::new(Self {
             port,
             meter,
-            ledger: Mutex::new(Ledger::new(capacity)),
+            owners: Mutex::new(Owners::new(capacity)),
             closing_bytes: AtomicUsize::new(0),
             shortages,
         })
     }
 
     pub fn set_capacity(&self, capacity: Capacity) {
-        self.ledger.lock().capacity = capacity;
+        self.owners.lock().capacity = capacity;
         self.meter.limit.store(capacity.bytes, Relaxed);
         self.reclaim();
     }
@@ -123,75 +123,76 @@ impl Budget {
     /// Takes a stream slot for `holder`. If all slots are taken, an owner who has more streams loses one.
     pub fn take_stream(
         self: &Arc<Self>,
-        holder: Holder,
+        owner: Owner,
         key: StreamKey,
     ) -> Result<(StreamSlot, Option<Displaced>), Refusal> {
-        let mut ledger = self.ledger.lock();
+        let mut owners = self.owners.lock();
         let mut displaced = None;
-        if ledger.streams() >= ledger.capacity.streams {
-            let giver = self.giver(&ledger, &holder, Limit::Streams)?;
-            if let Some(lost) = ledger.first_stream(&giver) {
-                ledger.remove_stream(&giver, lost);
-                displaced = Some(Displaced { id: lost.id, why: ledger.capacity.refusal(Limit::Streams) });
+        if owners.streams() >= owners.capacity.streams {
+            let giver = self.giver(&owners, &owner, Limit::Streams)?;
+            if let Some(lost) = owners.first_stream(&giver) {
+                owners.remove_stream(&giver, lost);
+                displaced = Some(Displaced { id: lost.id, why: owners.capacity.refusal(Limit::Streams) });
             }
         }
-        ledger.add_stream(&holder, key);
-        Ok((StreamSlot { budget: self.clone(), holder, key }, displaced))
+        owners.add_stream(&owner, key);
+        Ok((StreamSlot { budget: self.clone(), owner, key }, displaced))
     }
 
-    pub(super) fn add_stranger(&self) -> Arc<Balance> {
-        let mut ledger = self.ledger.lock();
-        if ledger.strangers() >= ledger.capacity.strangers(ledger.logged_in()) {
-            self.close_stranger(&mut ledger, Limit::Connections);
+    pub(super) fn add_unauthenticated(&self) -> Arc<ConnectionUsage> {
+        let mut owners = self.owners.lock();
+        if owners.unauthenticated() >= owners.capacity.unauthenticated(owners.authenticated()) {
+            self.close_unauthenticated(&mut owners, Limit::Connections);
         }
-        ledger.add_stranger(&self.meter)
+        owners.add_unauthenticated(&self.meter)
     }
 
-    pub(super) fn log_in(&self, balance: &Balance, holder: &Holder) -> Result<(), Refusal> {
-        let mut ledger = self.ledger.lock();
-        if ledger.logged_in() >= ledger.capacity.connections {
-            let giver = self.giver(&ledger, holder, Limit::Connections)?;
-            if let Some(lost) = ledger.first_connection(&giver, Limit::Connections) {
-                self.evict(&mut ledger, &lost);
+    pub(super) fn authenticate(&self, balance: &ConnectionUsage, owner: &Owner) -> Result<(), Refusal> {
+        let mut owners = self.owners.lock();
+        if owners.authenticated() >= owners.capacity.connections {
+            let giver = self.giver(&owners, owner, Limit::Connections)?;
+            if let Some(lost) = owners.first_connection(&giver, Limit::Connections) {
+                self.evict(&mut owners, &lost);
             }
         }
-        ledger.log_in(balance.id, holder, &self.meter);
+        owners.authenticate(balance.id, owner, &self.meter);
         Ok(())
     }
 
     /// Refuses `holder` if memory is low and `holder` is the largest owner, or if memory is full and no owner
     /// holds much more.
-    pub(super) fn check_room(&self, holder: &Holder) -> Result<(), Refusal> {
-        let ledger = self.ledger.lock();
-        let held = ledger.held_by(holder, Limit::Bytes);
+    pub(super) fn check_capacity(&self, owner: &Owner) -> Result<(), Refusal> {
+        let owners = self.owners.lock();
+        let held = owners.held_by(owner, Limit::Bytes);
         let is_refused =
-            |(greatest, most)| greatest == *holder || self.meter.is_full() && most <= held + ORDINARY_BYTES;
-        if ledger.greatest(Limit::Bytes).is_some_and(is_refused) {
-            self.report(&ledger, Limit::Bytes, Remedy::Refused);
-            return Err(ledger.capacity.refusal(Limit::Bytes));
+            |(greatest, most)| greatest == *owner || self.meter.is_full() && most <= held + ORDINARY_BYTES;
+        if owners.greatest(Limit::Bytes).is_some_and(is_refused) {
+            self.report(&owners, Limit::Bytes, Remedy::Refused);
+            return Err(owners.capacity.refusal(Limit::Bytes));
         }
         Ok(())
     }
 
     /// Evicts connections until the memory in use is within the limit.
     pub(super) fn reclaim(&self) {
-        let mut ledger = self.ledger.lock();
+        let mut owners = self.owners.lock();
         while self.meter.is_overdrawn() {
-            if self.meter.strangers_can_give_way() && self.close_stranger(&mut ledger, Limit::Bytes) {
+            if self.meter.can_evict_unauthenticated() && self.close_unauthenticated(&mut owners, Limit::Bytes)
+            {
                 continue;
             }
-            let greatest = ledger.greatest(Limit::Bytes);
-            let Some(lost) = greatest.and_then(|(holder, _)| ledger.first_connection(&holder, Limit::Bytes))
+            let greatest = owners.greatest(Limit::Bytes);
+            let Some(lost) = greatest.and_then(|(owner, _)| owners.first_connection(&owner, Limit::Bytes))
             else {
                 return;
             };
-            self.report(&ledger, Limit::Bytes, Remedy::Evicted);
-            self.evict(&mut ledger, &lost);
+            self.report(&owners, Limit::Bytes, Remedy::Evicted);
+            self.evict(&mut owners, &lost);
         }
     }
 
-    pub(super) fn evict(&self, ledger: &mut Ledger, balance: &Balance) {
-        if ledger.remove(balance, &self.meter) {
+    pub(super) fn evict(&self, owners: &mut Owners, balance: &ConnectionUsage) {
+        if owners.remove(balance, &self.meter) {
             let bytes = balance.bytes().max(LEAST_CLOSING_BYTES);
             balance.closing_bytes.store(bytes, Relaxed);
             self.closing_bytes.fetch_add(bytes, Relaxed);
@@ -199,42 +200,42 @@ impl Budget {
         }
     }
 
-    pub(super) fn close(&self, balance: &Balance) {
-        self.ledger.lock().remove(balance, &self.meter);
+    pub(super) fn close(&self, balance: &ConnectionUsage) {
+        self.owners.lock().remove(balance, &self.meter);
         self.closing_bytes.fetch_sub(balance.closing_bytes.load(Relaxed), Relaxed);
     }
 
     /// Returns the owner who must give up a connection or stream to `taker`. That owner is never left with
     /// fewer than `taker` then has.
-    fn giver(&self, ledger: &Ledger, taker: &Holder, limit: Limit) -> Result<Holder, Refusal> {
-        let wanted = ledger.held_by(taker, limit) + 1;
-        let giver = ledger.greatest(limit).filter(|&(_, held)| held > wanted);
-        self.report(ledger, limit, if giver.is_some() { Remedy::Evicted } else { Remedy::Refused });
-        giver.map(|(holder, _)| holder).ok_or_else(|| ledger.capacity.refusal(limit))
+    fn giver(&self, owners: &Owners, taker: &Owner, limit: Limit) -> Result<Owner, Refusal> {
+        let wanted = owners.held_by(taker, limit) + 1;
+        let giver = owners.greatest(limit).filter(|&(_, held)| held > wanted);
+        self.report(owners, limit, if giver.is_some() { Remedy::Evicted } else { Remedy::Refused });
+        giver.map(|(owner, _)| owner).ok_or_else(|| owners.capacity.refusal(limit))
     }
 
-    fn close_stranger(&self, ledger: &mut Ledger, limit: Limit) -> bool {
-        let Some(lost) = ledger.first_stranger(limit) else { return false };
-        self.report(ledger, limit, Remedy::ClosedStranger);
-        self.evict(ledger, &lost);
+    fn close_unauthenticated(&self, owners: &mut Owners, limit: Limit) -> bool {
+        let Some(lost) = owners.oldest_unauthenticated(limit) else { return false };
+        self.report(owners, limit, Remedy::ClosedUnauthenticated);
+        self.evict(owners, &lost);
         true
     }
 
-    fn report(&self, ledger: &Ledger, limit: Limit, remedy: Remedy) {
+    fn report(&self, owners: &Owners, limit: Limit, remedy: Remedy) {
         self.shortages.inc([limit.key(), remedy.label()]);
-        let throttle = if remedy == Remedy::ClosedStranger { &OF_STRANGERS } else { &OF_USERS };
+        let throttle = if remedy == Remedy::ClosedUnauthenticated { &UNAUTHENTICATED } else { &OF_USERS };
         let Some(suppressed) = throttle.admit() else { return };
-        let (holder, held) = match (remedy, ledger.greatest(limit)) {
-            (Remedy::Refused | Remedy::Evicted, Some((holder, held))) => (holder.to_string(), held),
-            _ if limit == Limit::Bytes => ("strangers".into(), self.meter.strangers.load(Relaxed)),
-            _ => ("strangers".into(), ledger.strangers()),
+        let (owner, held) = match (remedy, owners.greatest(limit)) {
+            (Remedy::Refused | Remedy::Evicted, Some((owner, held))) => (owner.to_string(), held),
+            _ if limit == Limit::Bytes => ("strangers".into(), self.meter.unauthenticated.load(Relaxed)),
+            _ => ("strangers".into(), owners.unauthenticated()),
         };
         let held = if limit == Limit::Bytes { held >> 20 } else { held };
         warn!(
             port = self.port,
             limit = limit.key(),
             remedy = remedy.label(),
-            holds_most = holder,
+            holds_most = owner,
             held,
             suppressed,
             "resource limit reached"
@@ -245,9 +246,10 @@ impl Budget {
         scrape.counters("shortages", "Times that a limit was reached, and what was done", &self.shortages);
         let bytes = |count: &AtomicUsize| count.load(Relaxed) as i64;
         scrape.gauge("memory_budget_bytes", "The memory that callers may use", bytes(&self.meter.limit));
-        let strangers = bytes(&self.meter.strangers);
-        let users = (bytes(&self.meter.total) - strangers).max(0);
-        let held = [("strangers", strangers), ("users", users), ("read_ahead", bytes(&self.meter.spare))];
+        let unauthenticated = bytes(&self.meter.unauthenticated);
+        let users = (bytes(&self.meter.total) - unauthenticated).max(0);
+        let held =
+            [("strangers", unauthenticated), ("users", users), ("read_ahead", bytes(&self.meter.spare))];
         scrape.gauges("memory_held_bytes", "The memory that is charged to the budget", "holder", held);
     }
 }

@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use super::{
     account::{Admission, Charge},
     limits::Capacity,
-    owners::Holder,
+    owners::Owner,
     port::Budget,
 };
 use crate::common::identity::Name;
@@ -19,14 +19,14 @@ fn budget() -> Arc<Budget> {
     Budget::new("test", Capacity { connections: 8, streams: 0, bytes: 64 * MIB })
 }
 
-fn user(number: u8) -> Holder {
-    Holder::User(Name::new("user", &format!("u-{number}")).unwrap())
+fn user(number: u8) -> Owner {
+    Owner::User(Name::new("user", &format!("u-{number}")).unwrap())
 }
 
-fn connect(budget: &Arc<Budget>, holder: Option<u8>, bytes: usize) -> (Admission, Charge) {
+fn connect(budget: &Arc<Budget>, owner: Option<u8>, bytes: usize) -> (Admission, Charge) {
     let admission = Admission::new(budget);
-    if let Some(number) = holder {
-        let _ = admission.account.log_in(|| user(number));
+    if let Some(number) = owner {
+        let _ = admission.account.authenticate(|| user(number));
     }
     let charge = admission.account.charge(bytes);
     (admission, charge)
@@ -41,7 +41,7 @@ fn is_open((admission, _): &(Admission, Charge)) -> bool {
 fn strangers_go_first_and_then_the_largest_connection_of_whoever_holds_most() {
     let budget = budget();
     let held = [(None, 10), (None, 1), (Some(1), 20), (Some(2), 10), (Some(2), 15)]
-        .map(|(holder, mib)| connect(&budget, holder, mib * MIB));
+        .map(|(owner, mib)| connect(&budget, owner, mib * MIB));
     let _more = connect(&budget, Some(3), 10 * MIB);
     assert_eq!(held.each_ref().map(is_open), [false, true, true, true, true]);
     let _yet_more = connect(&budget, Some(4), 10 * MIB);
@@ -52,11 +52,11 @@ fn strangers_go_first_and_then_the_largest_connection_of_whoever_holds_most() {
 fn when_memory_is_tight_only_whoever_holds_most_is_refused_and_never_because_of_strangers() {
     let budget = budget();
     let (admission, mut charge) = connect(&budget, Some(1), 50 * MIB);
-    let _stranger = connect(&budget, None, 12 * MIB);
-    let has_room = || [1, 2].map(|number| admission.account.check_room(|| user(number)).is_ok());
-    assert_eq!(has_room(), [true, true]);
+    let _unauthenticated = connect(&budget, None, 12 * MIB);
+    let has_capacity = || [1, 2].map(|number| admission.account.check_capacity(|| user(number)).is_ok());
+    assert_eq!(has_capacity(), [true, true]);
     charge.resize(57 * MIB);
-    assert_eq!(has_room(), [false, true]);
+    assert_eq!(has_capacity(), [false, true]);
 }
 
 #[test]
@@ -65,9 +65,11 @@ fn a_newcomer_is_refused_before_an_equal_is_cut_and_spare_memory_counts_against_
     let slow = connect(&budget, Some(0), 0);
     let spare: Vec<_> = std::iter::from_fn(|| slow.0.account.spare_memory(MIB)).collect();
     assert_eq!(spare.len(), 4);
-    let has_room = |number: &u8| slow.0.account.check_room(|| user(*number)).is_ok();
-    let equals: Vec<_> =
-        (1..=u8::MAX).take_while(has_room).map(|number| connect(&budget, Some(number), 100 << 10)).collect();
+    let has_capacity = |number: &u8| slow.0.account.check_capacity(|| user(*number)).is_ok();
+    let equals: Vec<_> = (1..=u8::MAX)
+        .take_while(has_capacity)
+        .map(|number| connect(&budget, Some(number), 100 << 10))
+        .collect();
     assert!((100..120).contains(&equals.len()) && equals.iter().all(is_open), "{}", equals.len());
     let _greedy = connect(&budget, Some(1), 3 * MIB);
     assert!(is_open(&slow));
@@ -82,16 +84,16 @@ proptest! {
     ) {
         let budget = budget();
         let mut held: Vec<(Admission, Charge)> = Vec::new();
-        for (holder, bytes, index, action) in steps {
+        for (owner, bytes, index, action) in steps {
             match (action, held.len()) {
                 (0, count @ 1..) => drop(held.swap_remove(index.index(count))),
                 (1, count @ 1..) => held[index.index(count)].1.resize(bytes),
-                _ => held.push(connect(&budget, holder, bytes)),
+                _ => held.push(connect(&budget, owner, bytes)),
             }
-            prop_assert!(!budget.meter.is_overdrawn() && budget.ledger.lock().logged_in() <= 8);
+            prop_assert!(!budget.meter.is_overdrawn() && budget.owners.lock().authenticated() <= 8);
         }
         held.clear();
-        prop_assert_eq!(budget.meter.total.load(Relaxed) + budget.meter.strangers.load(Relaxed), 0);
+        prop_assert_eq!(budget.meter.total.load(Relaxed) + budget.meter.unauthenticated.load(Relaxed), 0);
         prop_assert!(budget.keep_pace().now_or_never().is_some());
     }
 }

@@ -10,20 +10,20 @@ use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::backpressure::Pauses;
+use super::backpressure::BackpressurePermits;
 
 /// The size of one slot in h2's tables of streams and frames. Those tables never shrink.
 const SLOT_BYTES: usize = 512;
 
 /// The state of one connection, which its account shares with the ledger.
-pub(super) struct Balance {
+pub(super) struct ConnectionUsage {
     pub id: u64,
-    pub is_logged_in: AtomicBool,
-    pub logged_in: Notify,
+    pub is_authenticated: AtomicBool,
+    pub authenticated: Notify,
     /// The number of response chunks that the connection has accepted.
     pub delivered: AtomicUsize,
     /// The permits of the connection's owner, once the connection has authenticated.
-    pub pauses: OnceLock<Arc<Pauses>>,
+    pub permits: OnceLock<Arc<BackpressurePermits>>,
     pub evicted: AtomicWaker,
     /// The bytes that the connection held when it was evicted, or 0 if it has not been evicted.
     pub closing_bytes: AtomicUsize,
@@ -39,15 +39,15 @@ struct Counts {
     most_charges: usize,
 }
 
-impl Balance {
+impl ConnectionUsage {
     pub fn new(id: u64, share: Share) -> Self {
         let counts = Mutex::new(Counts { share: Some(share), ..Counts::default() });
         Self {
             id,
-            is_logged_in: AtomicBool::new(false),
-            logged_in: Notify::new(),
+            is_authenticated: AtomicBool::new(false),
+            authenticated: Notify::new(),
             delivered: AtomicUsize::new(0),
-            pauses: OnceLock::new(),
+            permits: OnceLock::new(),
             evicted: AtomicWaker::new(),
             closing_bytes: AtomicUsize::new(0),
             counts,
@@ -108,7 +108,7 @@ pub(super) type Share = Arc<AtomicUsize>;
 pub(super) struct Meter {
     pub limit: AtomicUsize,
     pub total: AtomicUsize,
-    pub strangers: Share,
+    pub unauthenticated: Share,
     /// The bytes of [`SpareMemory`](super::SpareMemory). They belong to no owner and are not included in
     /// `total`.
     pub spare: AtomicUsize,
@@ -118,16 +118,16 @@ impl Meter {
     /// Returns whether the largest owner must be refused. The remaining eighth of the limit is for other
     /// users and for the requests in flight.
     pub fn is_tight(&self) -> bool {
-        self.beside_strangers() > self.limit.load(Relaxed) / 8 * 7
+        self.authenticated_bytes() > self.limit.load(Relaxed) / 8 * 7
     }
 
     /// Returns whether serving one more user would require an eviction.
     pub fn is_full(&self) -> bool {
-        self.beside_strangers() > self.limit.load(Relaxed) / 32 * 29
+        self.authenticated_bytes() > self.limit.load(Relaxed) / 32 * 29
     }
 
-    fn beside_strangers(&self) -> usize {
-        self.held().saturating_sub(self.strangers.load(Relaxed))
+    fn authenticated_bytes(&self) -> usize {
+        self.held().saturating_sub(self.unauthenticated.load(Relaxed))
     }
 
     fn held(&self) -> usize {
@@ -136,7 +136,7 @@ impl Meter {
 
     pub fn is_overdrawn(&self) -> bool {
         let limit = self.limit.load(Relaxed);
-        self.held() > limit || self.strangers.load(Relaxed) > limit / 4
+        self.held() > limit || self.unauthenticated.load(Relaxed) > limit / 4
     }
 
     /// Returns whether `bytes` of spare memory are available. Spare memory may use a quarter of the limit, as
@@ -148,7 +148,7 @@ impl Meter {
 
     /// Returns whether unauthenticated connections hold more than their reserved minimum, which ensures that
     /// new clients can always authenticate.
-    pub fn strangers_can_give_way(&self) -> bool {
-        self.strangers.load(Relaxed) > self.limit.load(Relaxed) / 16
+    pub fn can_evict_unauthenticated(&self) -> bool {
+        self.unauthenticated.load(Relaxed) > self.limit.load(Relaxed) / 16
     }
 }

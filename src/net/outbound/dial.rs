@@ -98,7 +98,7 @@ impl Dialer {
         self.endpoint
             .trust
             .check_resumed(stream.get_ref().1)
-            .map_err(|distrust| DialError::Tls(io::Error::other(distrust)))?;
+            .map_err(|verify_error| DialError::Tls(io::Error::other(verify_error)))?;
         Ok(Either::Left(stream))
     }
 }

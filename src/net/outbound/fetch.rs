@@ -28,7 +28,7 @@ impl From<reqwest::Error> for FetchError {
     }
 }
 
-pub struct Answer {
+pub struct FetchedDocument {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
@@ -57,7 +57,7 @@ pub fn is_loopback(url: &Url) -> bool {
     is_loopback_host(url.host_str().unwrap_or_default())
 }
 
-pub async fn send(request: RequestBuilder) -> Result<Answer, FetchError> {
+pub async fn send(request: RequestBuilder) -> Result<FetchedDocument, FetchError> {
     let mut response = request.send().await?;
     let mut body = Vec::new();
     while let Some(chunk) = response.chunk().await? {
@@ -66,5 +66,5 @@ pub async fn send(request: RequestBuilder) -> Result<Answer, FetchError> {
         }
         body.extend_from_slice(&chunk);
     }
-    Ok(Answer { status: response.status(), headers: std::mem::take(response.headers_mut()), body })
+    Ok(FetchedDocument { status: response.status(), headers: std::mem::take(response.headers_mut()), body })
 }

@@ -86,7 +86,7 @@ fn is_hop_by_hop(name: &HeaderName) -> bool {
 }
 
 /// Returns whether the apiserver would read the caller's identity or address from the header.
-fn speaks_for_the_caller(name: &HeaderName) -> bool {
+fn is_identity_header(name: &HeaderName) -> bool {
     let name = name.as_str();
     matches!(name, "authorization" | "x-forwarded-for" | "x-real-ip") || name.starts_with("x-remote-")
 }
@@ -106,10 +106,7 @@ pub fn strip_request(mut headers: HeaderMap) -> (Stripped, CallersImpersonation)
         remove_connection_options(&mut headers);
     }
     remove_where(&mut headers, |name| {
-        is_hop_by_hop(name)
-            || speaks_for_the_caller(name)
-            || frames_the_request(name)
-            || is_impersonation(name)
+        is_hop_by_hop(name) || is_identity_header(name) || frames_the_request(name) || is_impersonation(name)
     });
     if list_items(&headers, header::SEC_WEBSOCKET_PROTOCOL).any(is_token_carrier) {
         let others =

@@ -15,7 +15,7 @@ use x509_parser::{
 };
 
 use super::{
-    error::{Defect, Distrust, Purpose},
+    error::{Defect, Purpose, VerifyError},
     pem::{Certificates, PemError, dates, inspect},
     suites::PROVIDER,
 };
@@ -77,22 +77,23 @@ impl Authorities {
         intermediates: &[CertificateDer<'_>],
         purpose: Purpose,
         now: Timestamp,
-    ) -> Result<Timestamp, Distrust> {
-        let parsed = EndEntityCert::try_from(leaf).map_err(|error| Distrust::from_webpki(error, purpose))?;
-        let fields = inspect(leaf).ok_or_else(|| Distrust::Other(Defect::Damaged.to_string()))?;
+    ) -> Result<Timestamp, VerifyError> {
+        let parsed =
+            EndEntityCert::try_from(leaf).map_err(|error| VerifyError::from_webpki(error, purpose))?;
+        let fields = inspect(leaf).ok_or_else(|| VerifyError::Other(Defect::Damaged.to_string()))?;
         let mut shown = intermediates.iter().filter_map(inspect).chain([fields.clone()]);
         if shown.any(|fields| fields.raw_serial().first().is_some_and(|byte| byte & 0x80 != 0)) {
-            return Err(Distrust::NegativeSerial);
+            return Err(VerifyError::NegativeSerial);
         }
         // Go accepts a certificate that is itself in the trusted set, whether or not it is a CA.
         if self.certificates.contains(leaf) {
-            return is_usable(&fields, purpose, now).map_err(Distrust::Listed);
+            return is_usable(&fields, purpose, now).map_err(VerifyError::Listed);
         }
-        let last_verdict = RefCell::new(None);
+        let last_result = RefCell::new(None);
         let check = |path: &VerifiedPath<'_>| {
-            let verdict = self.check_signers(path, purpose, now);
-            let outcome = if verdict.is_ok() { Ok(()) } else { Err(webpki::Error::UnknownIssuer) };
-            last_verdict.replace(Some(verdict));
+            let result = self.check_signers(path, purpose, now);
+            let outcome = if result.is_ok() { Ok(()) } else { Err(webpki::Error::UnknownIssuer) };
+            last_result.replace(Some(result));
             outcome
         };
         let usage = match purpose {
@@ -111,15 +112,17 @@ impl Authorities {
             None,
             Some(&check),
         );
-        match (found.map(drop), last_verdict.into_inner()) {
+        match (found.map(drop), last_result.into_inner()) {
             (Ok(()), Some(Ok(signers_end))) => match dates(&fields).1 {
                 // webpki compares whole seconds, so it accepts a certificate for up to a second too long.
-                end if end < now => Err(Distrust::Expired(end)),
+                end if end < now => Err(VerifyError::Expired(end)),
                 end => Ok(end.min(signers_end)),
             },
-            (_, Some(Err(distrust))) => Err(distrust),
-            (found, _) => Err(found
-                .map_or_else(|error| Distrust::from_webpki(error, purpose), |()| Distrust::UnknownIssuer)),
+            (_, Some(Err(verify_error))) => Err(verify_error),
+            (found, _) => Err(found.map_or_else(
+                |error| VerifyError::from_webpki(error, purpose),
+                |()| VerifyError::UnknownIssuer,
+            )),
         }
     }
 
@@ -129,17 +132,17 @@ impl Authorities {
         path: &VerifiedPath<'_>,
         purpose: Purpose,
         now: Timestamp,
-    ) -> Result<Timestamp, Distrust> {
+    ) -> Result<Timestamp, VerifyError> {
         // Anchors are compared by address, because a CA that was renewed with the same key has an equal
         // anchor.
         let root = self.anchors.iter().position(|anchor| std::ptr::eq(anchor, path.anchor()));
-        let root = &self.certificates[root.ok_or(Distrust::UnknownIssuer)?];
+        let root = &self.certificates[root.ok_or(VerifyError::UnknownIssuer)?];
         let intermediates = path.intermediate_certificates().map(|certificate| certificate.der());
         let mut end = Timestamp::MAX;
         for (below, signer) in intermediates.chain([root.as_ref().into()]).enumerate() {
-            let fields = inspect(&signer).ok_or_else(|| Distrust::Other(Defect::Damaged.to_string()))?;
+            let fields = inspect(&signer).ok_or_else(|| VerifyError::Other(Defect::Damaged.to_string()))?;
             let expires = may_sign(&fields, below, purpose, now)
-                .map_err(|defect| Distrust::Signer { subject: fields.subject().to_string(), defect })?;
+                .map_err(|defect| VerifyError::Signer { subject: fields.subject().to_string(), defect })?;
             end = end.min(expires);
         }
         Ok(end)

@@ -17,7 +17,7 @@ use rustls::{
 
 use super::{
     authorities::Authorities,
-    error::{Distrust, Purpose},
+    error::{Purpose, VerifyError},
     pem::{Certificates, PemError},
     suites::PROVIDER,
 };
@@ -45,12 +45,12 @@ impl Trust {
 
     /// Verifies the chain of a resumed session. rustls does not verify that chain, which may have expired
     /// since the first handshake.
-    pub fn check_resumed(&self, session: &ClientConnection) -> Result<(), Distrust> {
+    pub fn check_resumed(&self, session: &ClientConnection) -> Result<(), VerifyError> {
         let (Self::Roots(roots), Some(HandshakeKind::Resumed)) = (self, session.handshake_kind()) else {
             return Ok(());
         };
         let (leaf, intermediates) =
-            session.peer_certificates().and_then(<[_]>::split_first).ok_or(Distrust::UnknownIssuer)?;
+            session.peer_certificates().and_then(<[_]>::split_first).ok_or(VerifyError::UnknownIssuer)?;
         roots.verify(leaf, intermediates, Purpose::Server, Timestamp::now()).map(drop)
     }
 
@@ -81,7 +81,7 @@ impl ServerCertVerifier for Trust {
         let Self::Roots(roots) = self else { return Ok(ServerCertVerified::assertion()) };
         roots
             .verify(leaf, intermediates, Purpose::Server, Timestamp::now())
-            .map_err(|distrust| distrust.into_tls_error(Purpose::Server))?;
+            .map_err(|verify_error| verify_error.into_tls_error(Purpose::Server))?;
         verify_server_name(&ParsedCertificate::try_from(leaf)?, name)
             .map(|()| ServerCertVerified::assertion())
     }
@@ -128,11 +128,11 @@ mod tests {
         let trust = Trust::from_pem(&(listed.pem() + &expired.pem())).unwrap();
         let cases =
             [(&listed, "apiserver"), (&listed, "elsewhere"), (&expired, "apiserver"), (&other, "apiserver")];
-        let verdicts = cases.map(|(shown, name)| {
+        let results = cases.map(|(shown, name)| {
             trust
                 .verify_server_cert(shown.der(), &[], &name.try_into().unwrap(), &[], UnixTime::now())
                 .is_ok()
         });
-        assert_eq!(verdicts, [true, false, false, false]);
+        assert_eq!(results, [true, false, false, false]);
     }
 }

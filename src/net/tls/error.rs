@@ -9,7 +9,7 @@ use super::pem::timestamp;
 
 /// The reason why a certificate chain was rejected.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Distrust {
+pub enum VerifyError {
     #[error("no trusted CA signed the certificate")]
     UnknownIssuer,
     #[error("the certificate expired at {0}, or one that signed it did")]
@@ -73,7 +73,7 @@ pub enum Purpose {
     Server,
 }
 
-impl Distrust {
+impl VerifyError {
     pub(super) fn from_webpki(error: webpki::Error, purpose: Purpose) -> Self {
         use webpki::Error;
         let moment = |time: UnixTime| timestamp(time.as_secs().try_into().unwrap_or(i64::MAX));

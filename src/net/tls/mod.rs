@@ -12,7 +12,7 @@ mod suites;
 
 pub use self::{
     authorities::Authorities,
-    error::{Distrust, Purpose, handshake_cause},
+    error::{Purpose, VerifyError, handshake_cause},
     loader::{TlsContents, TlsError, TlsLoader},
     peer::{ClientCertificate, PeerCertificate},
     server::ServerTls,

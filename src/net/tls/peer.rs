@@ -10,7 +10,7 @@ use rustls::pki_types::CertificateDer;
 use x509_parser::{asn1_rs::Tag, prelude::AttributeTypeAndValue};
 
 use super::{
-    error::{Distrust, Purpose},
+    error::{Purpose, VerifyError},
     pem,
     policy::ClientPolicy,
 };
@@ -40,12 +40,12 @@ pub struct ClientCertificate {
     intermediates: Vec<CertificateDer<'static>>,
     /// The cached result. The signatures are verified again only when the policy changes or the result
     /// expires.
-    verified: Mutex<Option<Verified>>,
+    verified: Mutex<Option<VerifiedChain>>,
 }
 
-struct Verified {
+struct VerifiedChain {
     by: Arc<ClientPolicy>,
-    verdict: Result<(), Distrust>,
+    result: Result<(), VerifyError>,
     until: Timestamp,
     was_ever_trusted: bool,
 }
@@ -56,20 +56,21 @@ impl ClientCertificate {
         self.verified.lock().as_ref().map_or(Timestamp::MIN, |verified| verified.until)
     }
 
-    fn verify(&self, policy: &Arc<ClientPolicy>, now: Timestamp) -> Result<(), Distrust> {
+    fn verify(&self, policy: &Arc<ClientPolicy>, now: Timestamp) -> Result<(), VerifyError> {
         let mut verified = self.verified.lock();
         if let Some(last) =
             verified.as_ref().filter(|last| Arc::ptr_eq(&last.by, policy) && now <= last.until)
         {
-            return last.verdict.clone();
+            return last.result.clone();
         }
         let trusted_until = policy.authorities.verify(&self.leaf, &self.intermediates, Purpose::Client, now);
         let was_ever_trusted =
             trusted_until.is_ok() || verified.as_ref().is_some_and(|last| last.was_ever_trusted);
         let until = *trusted_until.as_ref().unwrap_or(&(now + DISTRUST_LASTS));
-        let verdict = trusted_until.map(drop);
-        *verified = Some(Verified { by: policy.clone(), verdict: verdict.clone(), until, was_ever_trusted });
-        verdict
+        let result = trusted_until.map(drop);
+        *verified =
+            Some(VerifiedChain { by: policy.clone(), result: result.clone(), until, was_ever_trusted });
+        result
     }
 
     fn was_ever_trusted(&self) -> bool {
@@ -149,13 +150,13 @@ impl PeerCertificate {
             }
             (_, Some(certificate)) => certificate,
         };
-        certificate.verify(policy, now).map_err(|distrust| {
+        certificate.verify(policy, now).map_err(|verify_error| {
             let not = if certificate.was_ever_trusted() || policy.requirement == Requirement::Required {
                 "no longer"
             } else {
                 "not"
             };
-            refusal(format!("the client certificate is {not} trusted: {distrust}"))
+            refusal(format!("the client certificate is {not} trusted: {verify_error}"))
         })?;
         Ok(Some(certificate))
     }

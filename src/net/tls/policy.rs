@@ -59,7 +59,7 @@ impl ClientCertVerifier for ClientPolicy {
         }
         match self.authorities.verify(leaf, intermediates, Purpose::Client, Timestamp::now()) {
             Ok(_) => Ok(ClientCertVerified::assertion()),
-            Err(distrust) => Err(distrust.into_tls_error(Purpose::Client)),
+            Err(verify_error) => Err(verify_error.into_tls_error(Purpose::Client)),
         }
     }
 

@@ -11,7 +11,7 @@ mod session;
 mod store;
 
 pub use self::{
-    open::{Listed, OpenSessions},
+    open::{OpenSessions, SessionGuard},
     publisher::Publisher,
     session::{SESSIONS, Session},
     store::{SessionListing, end, list},

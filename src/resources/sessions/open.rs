@@ -11,27 +11,27 @@ use crate::common::refusal::{Reason, Refusal};
 
 #[derive(Default)]
 pub struct OpenSessions {
-    open: Mutex<HashMap<String, Arc<Entry>>>,
+    open: Mutex<HashMap<String, Arc<OpenSession>>>,
     pub(super) changed: Notify,
 }
 
-struct Entry {
+struct OpenSession {
     session: Arc<Session>,
     end: SetOnce<Refusal>,
 }
 
 /// A guard that keeps a session in the list until the guard is dropped.
-pub struct Listed {
-    entry: Arc<Entry>,
+pub struct SessionGuard {
+    entry: Arc<OpenSession>,
     sessions: Arc<OpenSessions>,
 }
 
 impl OpenSessions {
-    pub fn list(self: &Arc<Self>, session: Session) -> Listed {
-        let entry = Arc::new(Entry { session: Arc::new(session), end: SetOnce::new() });
+    pub fn list(self: &Arc<Self>, session: Session) -> SessionGuard {
+        let entry = Arc::new(OpenSession { session: Arc::new(session), end: SetOnce::new() });
         self.open.lock().insert(entry.session.id.clone(), entry.clone());
         self.changed.notify_one();
-        Listed { entry, sessions: self.clone() }
+        SessionGuard { entry, sessions: self.clone() }
     }
 
     pub(super) fn all(&self) -> HashMap<String, Arc<Session>> {
@@ -47,14 +47,14 @@ impl OpenSessions {
     }
 }
 
-impl Listed {
+impl SessionGuard {
     /// Waits until an administrator asks for the session to end.
     pub async fn ended(&self) -> Refusal {
         self.entry.end.wait().await.clone()
     }
 }
 
-impl Drop for Listed {
+impl Drop for SessionGuard {
     fn drop(&mut self) {
         self.sessions.open.lock().remove(&self.entry.session.id);
         self.sessions.changed.notify_one();

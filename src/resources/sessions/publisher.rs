@@ -48,7 +48,7 @@ pub struct Publisher {
     heard: Mutex<HashMap<String, (Timestamp, Instant)>>,
 }
 
-enum Write {
+enum SessionWrite {
     Create(Arc<Session>),
     Renew(String),
     Delete(String),
@@ -71,7 +71,7 @@ impl Publisher {
                 _ = follow(SESSIONS.plural, &self.api, &self.table, &self.table.freshness, max_age.clone()) => {}
                 () = self.keep_true(is_over, &stop) => {}
             }
-            let writes = self.written.lock().keys().cloned().map(Write::Delete).collect();
+            let writes = self.written.lock().keys().cloned().map(SessionWrite::Delete).collect();
             self.carry_out(writes, WITHDRAWALS_IN_FLIGHT).await;
         }
     }
@@ -83,7 +83,7 @@ impl Publisher {
             let freshness = &self.table.freshness;
             if freshness.age(Instant::now()).is_some() && freshness.problem().is_none() {
                 let mut writes = self.own_writes();
-                writes.extend(self.abandoned().into_iter().map(Write::Delete));
+                writes.extend(self.abandoned().into_iter().map(SessionWrite::Delete));
                 if writes.len() > MAX_WRITES {
                     writes.truncate(MAX_WRITES);
                     self.table.open.changed.notify_one();
@@ -100,19 +100,21 @@ impl Publisher {
     }
 
     /// Returns the pending writes for this replica's sessions, most urgent first.
-    fn own_writes(&self) -> Vec<Write> {
+    fn own_writes(&self) -> Vec<SessionWrite> {
         let open = self.table.open.all();
         let records = self.table.records.lock();
         let written = self.written.lock();
         let stored =
             written.iter().filter(|(id, _)| open.contains_key(*id) && records.contains_key(id.as_str()));
         let newest = stored.max_by_key(|(_, at)| **at).filter(|(_, at)| at.elapsed() >= RENEWAL_INTERVAL);
-        let renewal = newest.map(|(id, _)| Write::Renew(id.clone()));
+        let renewal = newest.map(|(id, _)| SessionWrite::Renew(id.clone()));
         let is_missing =
             |id: &str| !records.contains_key(id) && written.get(id).is_none_or(|at| at.elapsed() > ECHO);
-        let missing =
-            open.iter().filter(|(id, _)| is_missing(id)).map(|(_, session)| Write::Create(session.clone()));
-        let closed = written.keys().filter(|id| !open.contains_key(*id)).cloned().map(Write::Delete);
+        let missing = open
+            .iter()
+            .filter(|(id, _)| is_missing(id))
+            .map(|(_, session)| SessionWrite::Create(session.clone()));
+        let closed = written.keys().filter(|id| !open.contains_key(*id)).cloned().map(SessionWrite::Delete);
         renewal.into_iter().chain(missing).chain(closed).collect()
     }
 
@@ -135,7 +137,7 @@ impl Publisher {
     }
 
     /// Performs the writes, and returns whether all succeeded.
-    async fn carry_out(&self, writes: Vec<Write>, in_flight: usize) -> bool {
+    async fn carry_out(&self, writes: Vec<SessionWrite>, in_flight: usize) -> bool {
         let outcomes = stream::iter(writes).map(|write| self.write(write)).buffer_unordered(in_flight);
         let failure = outcomes.collect::<Vec<_>>().await.into_iter().find_map(Result::err);
         if let Some(error) = &failure
@@ -146,9 +148,9 @@ impl Publisher {
         failure.is_none()
     }
 
-    async fn write(&self, write: Write) -> Result<(), ApiError> {
+    async fn write(&self, write: SessionWrite) -> Result<(), ApiError> {
         match write {
-            Write::Create(session) => {
+            SessionWrite::Create(session) => {
                 // The write is recorded first, because a write that gets no response may still succeed.
                 self.written.lock().insert(session.id.clone(), Instant::now());
                 match self.api.create(&session.id, Published::encode(&session)).await {
@@ -156,12 +158,12 @@ impl Publisher {
                     created => created,
                 }
             }
-            Write::Renew(id) => {
+            SessionWrite::Renew(id) => {
                 self.api.patch(&id, Published::encode_renewal()).await?;
                 self.written.lock().insert(id, Instant::now());
                 Ok(())
             }
-            Write::Delete(id) => {
+            SessionWrite::Delete(id) => {
                 let deleted = self.api.delete(&id, None).await;
                 // A forbidden deletion is abandoned, because the list of pending deletions would otherwise
                 // grow without bound.

@@ -38,7 +38,7 @@ pub struct Issued {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Write {
+enum CreateStep {
     DryRun,
     Real,
 }
@@ -76,16 +76,16 @@ pub async fn create(ace: &AceApi, request: &TokenRequest) -> Result<Issued, Crea
 
     // A dry run comes first, because a caller who may not write may also be unable to clean up.
     for (resource, fields) in &records {
-        add(ace, *resource, &name, fields, Write::DryRun).await?;
+        add(ace, *resource, &name, fields, CreateStep::DryRun).await?;
     }
-    match apply(ace, request, &planned, Write::DryRun).await {
+    match apply(ace, request, &planned, CreateStep::DryRun).await {
         Err(error) if !is_race(&error) => return Err(error),
         _ => {}
     }
 
     let written = async {
         for (resource, fields) in &records {
-            add(ace, *resource, &name, fields, Write::Real).await?;
+            add(ace, *resource, &name, fields, CreateStep::Real).await?;
         }
         settle_user(ace, request, remembered).await
     };
@@ -141,7 +141,7 @@ async fn settle_user(
     let mut retries = 0..3;
     loop {
         let planned = plan_user(ace, request, remembered).await?;
-        match apply(ace, request, &planned, Write::Real).await {
+        match apply(ace, request, &planned, CreateStep::Real).await {
             Err(error) if is_race(&error) && retries.next().is_some() => {}
             applied => return applied.map(|()| planned),
         }
@@ -157,7 +157,7 @@ async fn apply(
     ace: &AceApi,
     request: &TokenRequest,
     planned: &UserPlan,
-    write: Write,
+    write: CreateStep,
 ) -> Result<(), CreateError> {
     match &planned.change {
         UserChange::None => Ok(()),
@@ -168,8 +168,11 @@ async fn apply(
         }
         UserChange::ReplaceGroups(version) => {
             let merge = json!({"metadata": {"resourceVersion": version}, "groups": planned.groups});
-            let patched =
-                ace.of(USER_ATTRIBUTES).dry_run(write == Write::DryRun).patch(&request.user, merge).await;
+            let patched = ace
+                .of(USER_ATTRIBUTES)
+                .dry_run(write == CreateStep::DryRun)
+                .patch(&request.user, merge)
+                .await;
             patched.map_err(|error| CreateError::Api("change", USER_ATTRIBUTES.kind, error))
         }
     }
@@ -181,9 +184,9 @@ async fn add(
     resource: Resource,
     name: &str,
     fields: &Value,
-    write: Write,
+    write: CreateStep,
 ) -> Result<(), CreateError> {
-    let api = ace.of(resource).dry_run(write == Write::DryRun);
+    let api = ace.of(resource).dry_run(write == CreateStep::DryRun);
     let mut fields = fields.clone();
     fields["metadata"]["labels"][MANAGED_BY] = TOKEN_CREATE.into();
     let created = match api.create(name, fields.clone()).await {

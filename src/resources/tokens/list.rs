@@ -11,7 +11,9 @@ use crate::{
     resources::{
         locks,
         locks::LockIndex,
-        rancher::ace::{AceApi, Ambiguous, Fault, Inventory, People, Stored, Token, UnreadableResource},
+        rancher::ace::{
+            AceApi, Ambiguous, Inventory, People, Stored, Token, TokenProblem, UnreadableResource,
+        },
     },
 };
 
@@ -57,7 +59,7 @@ pub struct Filter {
 /// One row of `token list`.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Summary {
+pub struct TokenSummary {
     pub name: String,
     pub user: Option<String>,
     pub login_name: Option<String>,
@@ -75,9 +77,9 @@ pub struct Summary {
 }
 
 #[derive(Default)]
-pub struct Listing {
+pub struct TokenList {
     /// The tokens, sorted by name.
-    pub tokens: Vec<Summary>,
+    pub tokens: Vec<TokenSummary>,
     /// A message if the filter's user is unknown.
     pub unknown_user: Option<String>,
     /// The error, if Secrets or users could not be read and only the tokens themselves were validated.
@@ -86,8 +88,8 @@ pub struct Listing {
     pub unreadable_locks: Option<ApiError>,
 }
 
-pub async fn list(ace: &AceApi, filter: &Filter, allow_reserved: &[String]) -> Result<Listing, ListError> {
-    let mut listing = Listing::default();
+pub async fn list(ace: &AceApi, filter: &Filter, allow_reserved: &[String]) -> Result<TokenList, ListError> {
+    let mut listing = TokenList::default();
     let mut inventory = all_tokens(ace).await?;
     let people = People::list(ace).await;
     if let Some(typed) = &filter.user {
@@ -103,11 +105,12 @@ pub async fn list(ace: &AceApi, filter: &Filter, allow_reserved: &[String]) -> R
     let now = Timestamp::now();
     for stored in inventory.tokens.values() {
         let (state, problem) = match listing.unreadable {
-            Some(_) => stored.record.faults(now).first().map_or(("unknown", None), state_of),
-            None => judge(&inventory, stored, &locks, &people, allow_reserved, now),
+            Some(_) => stored.record.problems(now).first().map_or(("unknown", None), state_of),
+            None => validate(&inventory, stored, &locks, &people, allow_reserved, now),
         };
         let user = inventory.users.get(&stored.record.user);
-        let summary = Summary::new(stored, user.and_then(|user| user.record.login_name()), state, problem);
+        let summary =
+            TokenSummary::new(stored, user.and_then(|user| user.record.login_name()), state, problem);
         if filter.keeps(&summary, now) {
             listing.tokens.push(summary);
         }
@@ -140,7 +143,7 @@ pub(super) fn keep_users(
 }
 
 /// Returns a token's state and an explanation.
-fn judge(
+fn validate(
     inventory: &Inventory,
     stored: &Stored<Token>,
     locks: &LockIndex,
@@ -148,8 +151,8 @@ fn judge(
     allow_reserved: &[String],
     now: Timestamp,
 ) -> (&'static str, Option<String>) {
-    match inventory.entry(&stored.record).judge(allow_reserved, now) {
-        Err(faults) => state_of(&faults[0]),
+    match inventory.entry(&stored.record).validate(allow_reserved, now) {
+        Err(problems) => state_of(&problems[0]),
         Ok(identity) => match locks.find(
             identity.claims(),
             Some(stored.record.name.as_str()),
@@ -162,13 +165,13 @@ fn judge(
     }
 }
 
-fn state_of(fault: &Fault) -> (&'static str, Option<String>) {
-    let needs_words = !matches!(fault, Fault::TokenDisabled | Fault::Expired(_));
-    (fault.state(), needs_words.then(|| fault.to_string()))
+fn state_of(problem: &TokenProblem) -> (&'static str, Option<String>) {
+    let needs_detail = !matches!(problem, TokenProblem::TokenDisabled | TokenProblem::Expired(_));
+    (problem.state(), needs_detail.then(|| problem.to_string()))
 }
 
 impl Filter {
-    fn keeps(&self, token: &Summary, now: Timestamp) -> bool {
+    fn keeps(&self, token: &TokenSummary, now: Timestamp) -> bool {
         let is_idle = |least: Duration| {
             let since = token.last_used_at.or(token.created_at);
             since.is_none_or(|since| since.checked_add(least).is_ok_and(|due| due <= now))
@@ -178,7 +181,7 @@ impl Filter {
     }
 }
 
-impl Summary {
+impl TokenSummary {
     fn new(
         stored: &Stored<Token>,
         login_name: Option<&str>,

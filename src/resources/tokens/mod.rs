@@ -8,7 +8,7 @@ mod user;
 
 pub use self::{
     create::{create, withdraw},
-    list::{Filter, STATES, Summary, list},
+    list::{Filter, STATES, TokenSummary, list},
     request::{CreateError, Lifetime, TokenRequest, parse_group, parse_user},
     revoke::{expired_local, of_user, revoke},
 };

@@ -12,7 +12,7 @@ use crate::{
         identity::{Claims, Identity, IdentityError, Name},
         util::names::is_dns_subdomain,
     },
-    resources::rancher::ace::Fault,
+    resources::rancher::ace::TokenProblem,
 };
 
 const LONGEST_LIFETIME: Duration = Duration::from_hours(36_500 * 24);
@@ -97,7 +97,7 @@ pub enum CreateError {
     #[error("the user {0} is disabled, so a token would not work; enable its ClusterUserAttribute first")]
     UserDisabled(String),
     #[error("a token for {0} would not work: {1}")]
-    UserUnusable(String, Fault),
+    UserUnusable(String, TokenProblem),
     #[error(
         "the namespace {0} does not exist: run `kubectl create namespace {0}`, or name another with --namespace"
     )]

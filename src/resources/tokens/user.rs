@@ -14,7 +14,7 @@ use crate::{
     common::identity::Claims,
     resources::rancher::{
         MANAGED_BY, SYNC, TOKEN_CREATE,
-        ace::{AceApi, Fault, TOKENS, Token, USER_ATTRIBUTES, User},
+        ace::{AceApi, TOKENS, Token, TokenProblem, USER_ATTRIBUTES, User},
     },
 };
 
@@ -108,10 +108,10 @@ pub(super) async fn plan_user(
 fn usable_groups(object: &Object) -> Result<Vec<String>, CreateError> {
     let name = object.name().to_owned();
     let user = User::decode(object);
-    match user.judge(&[]).err().into_iter().flatten().next() {
-        None | Some(Fault::Reserved(_)) => {}
-        Some(Fault::UserDisabled) => return Err(CreateError::UserDisabled(name)),
-        Some(fault) => return Err(CreateError::UserUnusable(name, fault)),
+    match user.validate(&[]).err().into_iter().flatten().next() {
+        None | Some(TokenProblem::Reserved(_)) => {}
+        Some(TokenProblem::UserDisabled) => return Err(CreateError::UserDisabled(name)),
+        Some(problem) => return Err(CreateError::UserUnusable(name, problem)),
     }
     Ok(user.claims.as_ref().map(group_names).unwrap_or_default())
 }

@@ -9,8 +9,8 @@ use tokio::time::timeout;
 
 use super::{
     rancher::RancherFeed,
-    router::Inbox,
-    watcher::{Followed, Turn, Watcher, keep},
+    router::ClusterWork,
+    watcher::{CollectionEvent, WatchHealth, Watcher, keep},
 };
 use crate::{
     apiserver::client::{Api, ApiError, Presence},
@@ -23,7 +23,7 @@ use crate::{
         collection::Collection,
         key::Key,
         reader::Reader,
-        record::Heading,
+        record::IndexKey,
         registration::Registration,
         view::{Downstream, Sides},
     },
@@ -43,29 +43,29 @@ const RECENT_USE: SignedDuration = SignedDuration::from_mins(5);
 pub struct DownstreamFeed {
     pub clusters: Clusters,
     pub rancher: Arc<RancherFeed>,
-    pub inbox: Arc<Inbox>,
-    pub followed: Followed,
+    pub work_queue: Arc<ClusterWork>,
+    pub watches: WatchHealth,
     pub on: bool,
     period: Duration,
 }
 
 impl DownstreamFeed {
     pub fn new(clusters: Clusters, rancher: Arc<RancherFeed>, on: bool, period: Duration) -> Self {
-        let inbox =
-            Arc::new(Inbox::new(Sides::new(&clusters.id, rancher.view.clone(), Downstream::default())));
-        rancher.subscribe(&inbox);
-        Self { clusters, rancher, inbox, followed: Followed::default(), on, period }
+        let work_queue =
+            Arc::new(ClusterWork::new(Sides::new(&clusters.id, rancher.view.clone(), Downstream::default())));
+        rancher.subscribe(&work_queue);
+        Self { clusters, rancher, work_queue, watches: WatchHealth::default(), on, period }
     }
 
     /// Watches the cluster until the future is dropped. With ACE on, missing CRDs are installed.
     pub async fn follow(&self) {
         let the_rest = async {
             // The memory quota depends on how many objects Rancher has, so Rancher must be listed first.
-            self.inbox
+            self.work_queue
                 .until(|| self.clusters.quota.is_none() || self.rancher.view.read().covers_tokens())
                 .await;
             loop {
-                self.inbox.until(|| self.has_answered()).await;
+                self.work_queue.until(|| self.has_answered()).await;
                 tokio::select! {
                     () = Box::pin(self.follow_the_rest()) => {}
                     () = self.until_away() => {}
@@ -87,22 +87,22 @@ impl DownstreamFeed {
     async fn follow_directory(&self) {
         let people = self.clusters.api(Collection::People);
         while !self.may_install_directory() && people.is_discovered().await == Ok(false) {
-            let _ = timeout(self.period, self.inbox.until(|| self.may_install_directory())).await;
+            let _ = timeout(self.period, self.work_queue.until(|| self.may_install_directory())).await;
         }
         tokio::join!(keep(self, |view| &mut view.people), keep(self, |view| &mut view.access));
     }
 
     /// Returns whether a directory is wanted and its sources have been listed.
     fn may_install_directory(&self) -> bool {
-        let view = self.inbox.sides.view();
+        let view = self.work_queue.sides.view();
         view.wants_directory(self.on) && view.rancher.memberships.is_available()
     }
 
     /// Returns whether the apiserver itself answered the last request for [`SCOUT`], even if it answered with
     /// an error.
     fn has_answered(&self) -> bool {
-        match self.followed.problem(SCOUT) {
-            None => self.inbox.sides.downstream.read().settings.is_listed(),
+        match self.watches.problem(SCOUT) {
+            None => self.work_queue.sides.downstream.read().settings.is_listed(),
             Some(ApiError::Status { code, .. }) => {
                 ![StatusCode::BAD_GATEWAY, StatusCode::SERVICE_UNAVAILABLE, StatusCode::GATEWAY_TIMEOUT]
                     .contains(&code)
@@ -114,22 +114,22 @@ impl DownstreamFeed {
     /// If the token is in use, queues it and its user to be checked against the datastore of Rancher's
     /// cluster.
     fn verify_if_in_use(&self, name: &str) {
-        let Some(copy) = self.inbox.sides.downstream.read().tokens.get(name) else { return };
+        let Some(copy) = self.work_queue.sides.downstream.read().tokens.get(name) else { return };
         if copy.last_used.is_some_and(|used| Timestamp::now().duration_since(used).abs() < RECENT_USE) {
-            let followed = &self.rancher.followed;
+            let watches = &self.rancher.watches;
             for of in [Collection::Tokens, Collection::ExtTokens] {
-                followed.verify_soon(of, name);
+                watches.verify_soon(of, name);
             }
             for of in [Collection::Users, Collection::Attributes] {
-                followed.verify_soon(of, &copy.token.user);
+                watches.verify_soon(of, &copy.token.user);
             }
         }
     }
 
     async fn until_away(&self) {
         loop {
-            self.inbox.until(|| !self.has_answered()).await;
-            if timeout(AWAY_GRACE, self.inbox.until(|| self.has_answered())).await.is_err() {
+            self.work_queue.until(|| !self.has_answered()).await;
+            if timeout(AWAY_GRACE, self.work_queue.until(|| self.has_answered())).await.is_err() {
                 return;
             }
         }
@@ -138,7 +138,7 @@ impl DownstreamFeed {
 
 impl Drop for DownstreamFeed {
     fn drop(&mut self) {
-        self.rancher.unsubscribe(&self.inbox);
+        self.rancher.unsubscribe(&self.work_queue);
     }
 }
 
@@ -150,11 +150,11 @@ impl Watcher for DownstreamFeed {
     }
 
     fn view(&self) -> &RwLock<Downstream> {
-        &self.inbox.sides.downstream
+        &self.work_queue.sides.downstream
     }
 
-    fn followed(&self) -> &Followed {
-        &self.followed
+    fn watches(&self) -> &WatchHealth {
+        &self.watches
     }
 
     fn period(&self) -> Duration {
@@ -174,25 +174,25 @@ impl Watcher for DownstreamFeed {
         Ok(Presence::Required)
     }
 
-    fn changed(&self, of: Collection, name: &str, headings: &[Heading<'_>]) {
-        let queue = &self.inbox.queue;
+    fn changed(&self, of: Collection, name: &str, index_keys: &[IndexKey<'_>]) {
+        let queue = &self.work_queue.queue;
         // The change may add or remove a sign of a wrong cluster id, so waiting tasks must look again.
-        self.inbox.touch();
+        self.work_queue.touch();
         if of == Collection::TokenCopies {
             self.verify_if_in_use(name);
         }
         match of {
             // Whether the tokens may be removed depends on which installations are registered.
-            Collection::Secrets if !self.on && Registration::is_secret(name) => self.inbox.begin_round(),
+            Collection::Secrets if !self.on && Registration::is_secret(name) => self.work_queue.begin_round(),
             Collection::TokenCopies | Collection::Secrets => {
                 queue.push(Key::Token(name.into()));
-                for (_, user) in headings {
+                for (_, user) in index_keys {
                     queue.push(Key::User((*user).into()));
                 }
             }
             Collection::UserCopies => {
                 queue.push(Key::User(name.into()));
-                self.inbox.queue_user(name);
+                self.work_queue.queue_user(name);
             }
             Collection::ConfigMaps => queue.push(Key::Debounce),
             Collection::People => queue.push(Key::Person(name.into())),
@@ -201,11 +201,11 @@ impl Watcher for DownstreamFeed {
         }
     }
 
-    fn turned(&self, of: Collection, turn: Turn) {
-        let has_new_tokens = turn == Turn::Listed && of == Collection::TokenCopies;
-        if has_new_tokens || turn == Turn::Cleared && !of.is_of_directory() {
-            self.inbox.forget_evidence();
+    fn turned(&self, of: Collection, turn: CollectionEvent) {
+        let has_new_tokens = turn == CollectionEvent::Listed && of == Collection::TokenCopies;
+        if has_new_tokens || turn == CollectionEvent::Cleared && !of.is_of_directory() {
+            self.work_queue.reset();
         }
-        if turn == Turn::Listed { self.inbox.begin_round() } else { self.inbox.touch() }
+        if turn == CollectionEvent::Listed { self.work_queue.begin_round() } else { self.work_queue.touch() }
     }
 }

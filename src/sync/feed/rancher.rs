@@ -6,21 +6,21 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
 use super::{
-    router::{Inbox, Inboxes, News},
-    watcher::{Followed, Turn, Watcher, keep},
+    router::{ChangeRouter, ClusterWork, Subscribers},
+    watcher::{CollectionEvent, WatchHealth, Watcher, keep},
 };
 use crate::{
     apiserver::client::{Api, ApiError, Presence, USUAL_WATCH},
     sync::{
-        collection::Collection, management::Management, reader::Reader, record::Heading, view::RancherView,
+        collection::Collection, management::Management, reader::Reader, record::IndexKey, view::RancherView,
     },
 };
 
 pub struct RancherFeed {
     pub management: Management,
     pub view: Arc<RwLock<RancherView>>,
-    pub followed: Followed,
-    inboxes: Mutex<Inboxes>,
+    pub watches: WatchHealth,
+    subscribers: Mutex<Subscribers>,
     /// A channel that is notified after each list or failure, and on any change to a `Cluster`.
     progress: watch::Sender<()>,
 }
@@ -30,8 +30,8 @@ impl RancherFeed {
         Self {
             management,
             view: RancherView { omits_directory, ..RancherView::default() }.into_shared(),
-            followed: Followed::default(),
-            inboxes: Mutex::default(),
+            watches: WatchHealth::default(),
+            subscribers: Mutex::default(),
             progress: watch::Sender::default(),
         }
     }
@@ -65,7 +65,7 @@ impl RancherFeed {
     /// are attempted first. Revocations must not wait for them to succeed.
     async fn follow_tokens_and_users(&self) {
         let optional = [Collection::Version, Collection::Providers];
-        self.until(|| optional.into_iter().all(|of| self.followed.was_attempted(of))).await;
+        self.until(|| optional.into_iter().all(|of| self.watches.was_attempted(of))).await;
         tokio::join!(
             keep(self, |view| &mut view.tokens),
             keep(self, |view| &mut view.ext_tokens),
@@ -99,16 +99,16 @@ impl RancherFeed {
         }
     }
 
-    pub(super) fn subscribe(&self, inbox: &Arc<Inbox>) {
-        self.inboxes.lock().insert(inbox.sides.id.as_str().into(), inbox.clone());
+    pub(super) fn subscribe(&self, work_queue: &Arc<ClusterWork>) {
+        self.subscribers.lock().insert(work_queue.sides.id.as_str().into(), work_queue.clone());
     }
 
-    pub(super) fn unsubscribe(&self, inbox: &Arc<Inbox>) {
-        let mut inboxes = self.inboxes.lock();
-        let id = inbox.sides.id.as_str();
+    pub(super) fn unsubscribe(&self, work_queue: &Arc<ClusterWork>) {
+        let mut subscribers = self.subscribers.lock();
+        let id = work_queue.sides.id.as_str();
         // A newer mirror of the same cluster may have subscribed already.
-        if inboxes.get(id).is_some_and(|current| Arc::ptr_eq(current, inbox)) {
-            inboxes.remove(id);
+        if subscribers.get(id).is_some_and(|current| Arc::ptr_eq(current, work_queue)) {
+            subscribers.remove(id);
         }
     }
 }
@@ -124,8 +124,8 @@ impl Watcher for RancherFeed {
         &self.view
     }
 
-    fn followed(&self) -> &Followed {
-        &self.followed
+    fn watches(&self) -> &WatchHealth {
+        &self.watches
     }
 
     fn period(&self) -> Duration {
@@ -136,23 +136,24 @@ impl Watcher for RancherFeed {
         Ok(Presence::Required)
     }
 
-    fn changed(&self, of: Collection, name: &str, headings: &[Heading<'_>]) {
+    fn changed(&self, of: Collection, name: &str, index_keys: &[IndexKey<'_>]) {
         if matches!(of, Collection::Clusters | Collection::Selected) {
             return self.progress.send_replace(());
         }
-        News { rancher: &self.view.read(), inboxes: &self.inboxes.lock(), name, headings }.spread(of);
+        ChangeRouter { rancher: &self.view.read(), subscribers: &self.subscribers.lock(), name, index_keys }
+            .spread(of);
     }
 
-    fn turned(&self, of: Collection, turn: Turn) {
+    fn turned(&self, of: Collection, turn: CollectionEvent) {
         self.progress.send_replace(());
-        for inbox in self.inboxes.lock().values() {
+        for work_queue in self.subscribers.lock().values() {
             match turn {
-                Turn::Listed => inbox.begin_round(),
-                Turn::Cleared if !of.is_of_directory() && of != Collection::Providers => {
-                    inbox.forget_evidence();
-                    inbox.touch();
+                CollectionEvent::Listed => work_queue.begin_round(),
+                CollectionEvent::Cleared if !of.is_of_directory() && of != Collection::Providers => {
+                    work_queue.reset();
+                    work_queue.touch();
                 }
-                Turn::Cleared | Turn::Failed => {}
+                CollectionEvent::Cleared | CollectionEvent::Failed => {}
             }
         }
     }

@@ -12,24 +12,24 @@ use crate::{
     sync::{
         collection::Collection,
         key::Key,
-        queue::Queue,
-        record::{ANYWHERE, Heading},
+        queue::WorkQueue,
+        record::{ANYWHERE, IndexKey},
         view::{RancherView, Sides},
     },
 };
 
 /// One change, and the clusters that are being mirrored.
-pub struct News<'a> {
+pub struct ChangeRouter<'a> {
     pub rancher: &'a RancherView,
-    pub inboxes: &'a Inboxes,
+    pub subscribers: &'a Subscribers,
     pub name: &'a str,
-    pub headings: &'a [Heading<'a>],
+    pub index_keys: &'a [IndexKey<'a>],
 }
 
 /// The view and queue of each mirrored cluster, by the cluster's id.
-pub type Inboxes = HashMap<Box<str>, Arc<Inbox>>;
+pub type Subscribers = HashMap<Box<str>, Arc<ClusterWork>>;
 
-impl News<'_> {
+impl ChangeRouter<'_> {
     pub fn spread(&self, of: Collection) {
         match of {
             Collection::Tokens | Collection::ExtTokens => self.of_token(),
@@ -42,13 +42,13 @@ impl News<'_> {
                 self.of_rules();
             }
             Collection::Settings | Collection::MaxAge => {
-                for inbox in self.inboxes.values() {
-                    inbox.queue.push(Key::Debounce);
+                for work_queue in self.subscribers.values() {
+                    work_queue.queue.push(Key::Debounce);
                 }
             }
             Collection::Version => {
-                for inbox in self.inboxes.values() {
-                    inbox.begin_round();
+                for work_queue in self.subscribers.values() {
+                    work_queue.begin_round();
                 }
             }
             _ => {}
@@ -56,11 +56,11 @@ impl News<'_> {
     }
 
     fn of_token(&self) {
-        for (cluster, user) in self.headings {
-            let Some(inbox) = self.inboxes.get(*cluster) else { continue };
-            inbox.queue.push(Key::Token(self.name.into()));
+        for (cluster, user) in self.index_keys {
+            let Some(work_queue) = self.subscribers.get(*cluster) else { continue };
+            work_queue.queue.push(Key::Token(self.name.into()));
             if !user.is_empty() {
-                inbox.queue.push(Key::User((*user).into()));
+                work_queue.queue.push(Key::User((*user).into()));
             }
         }
     }
@@ -71,8 +71,8 @@ impl News<'_> {
         let ext_tokens = self.rancher.ext_tokens.iter().map(|(name, token)| (name, &token.0));
         for (name, token) in self.rancher.tokens.iter().chain(ext_tokens) {
             if token.provider.as_deref() == Some(self.name)
-                && let Some(inbox) = self.inboxes.get(&token.cluster)
-                && inbox
+                && let Some(work_queue) = self.subscribers.get(&token.cluster)
+                && work_queue
                     .sides
                     .downstream
                     .read()
@@ -80,7 +80,7 @@ impl News<'_> {
                     .get(name)
                     .is_some_and(|copy| copy.token.enabled == is_disabled)
             {
-                inbox.queue.push(Key::Token(name.into()));
+                work_queue.queue.push(Key::Token(name.into()));
             }
         }
     }
@@ -91,62 +91,64 @@ impl News<'_> {
             attribute.iter().flat_map(|attribute| &attribute.profile).flat_map(|profile| &profile.groups);
         let clusters = self.rancher.memberships.clusters_of(groups.map(String::as_str).chain([self.name]));
         // Another user's principal may have become ambiguous, or stopped being ambiguous.
-        let namesakes = self.headings.iter().flat_map(|principal| self.rancher.users.names_under(*principal));
+        let namesakes =
+            self.index_keys.iter().flat_map(|principal| self.rancher.users.names_under(*principal));
         let users: BTreeSet<_> = namesakes.chain([self.name]).collect();
-        for (id, inbox) in self.inboxes {
-            inbox.queue_user(self.name);
+        for (id, work_queue) in self.subscribers {
+            work_queue.queue_user(self.name);
             let has_role = clusters.as_ref().is_none_or(|clusters| clusters.contains(id));
-            for user in users.iter().filter(|user| has_role && **user == self.name || inbox.has_person(user))
+            for user in
+                users.iter().filter(|user| has_role && **user == self.name || work_queue.has_person(user))
             {
-                inbox.queue.push(Key::Person((*user).into()));
+                work_queue.queue.push(Key::Person((*user).into()));
             }
         }
     }
 
     fn of_binding(&self) {
-        for &(cluster, subject) in self.headings {
-            if let Some(inbox) = self.inboxes.get(cluster) {
-                self.of_subject(subject, [inbox]);
+        for &(cluster, subject) in self.index_keys {
+            if let Some(work_queue) = self.subscribers.get(cluster) {
+                self.of_subject(subject, [work_queue]);
             }
             // A subject's first and last role in any cluster affect the access mode `restricted` in every
             // cluster.
             if cluster == ANYWHERE && !self.rancher.memberships.has_several_bindings(subject) {
                 let people = self.people_of(subject);
-                for inbox in self.inboxes.values() {
-                    let present = people.iter().filter(|user| inbox.has_person(user));
-                    inbox.queue.push_bulk(present.map(|user| Key::Person((*user).into())));
+                for work_queue in self.subscribers.values() {
+                    let present = people.iter().filter(|user| work_queue.has_person(user));
+                    work_queue.queue.push_bulk(present.map(|user| Key::Person((*user).into())));
                 }
             }
         }
     }
 
     fn of_global_binding(&self) {
-        for &(role, subject) in self.headings {
+        for &(role, subject) in self.index_keys {
             if self.rancher.memberships.global_roles.get(role).is_some() {
-                self.of_subject(subject, self.inboxes.values());
+                self.of_subject(subject, self.subscribers.values());
             }
         }
     }
 
     /// Queues the keys that depend on whether a subject has a role in these clusters.
-    fn of_subject<'a>(&self, subject: &str, inboxes: impl IntoIterator<Item = &'a Arc<Inbox>>) {
+    fn of_subject<'a>(&self, subject: &str, subscribers: impl IntoIterator<Item = &'a Arc<ClusterWork>>) {
         let people = self.people_of(subject);
-        for inbox in inboxes {
+        for work_queue in subscribers {
             if is_group(subject) {
                 // The rules are queued as urgent, so that they take effect at once however many members the
                 // group has.
-                inbox.queue.push(Key::Access);
-                inbox.queue.push_bulk(people.iter().map(|user| Key::Person((*user).into())));
+                work_queue.queue.push(Key::Access);
+                work_queue.queue.push_bulk(people.iter().map(|user| Key::Person((*user).into())));
             } else {
-                inbox.queue.push(Key::Person(subject.into()));
+                work_queue.queue.push(Key::Person(subject.into()));
             }
         }
     }
 
     fn of_rules(&self) {
-        for inbox in self.inboxes.values() {
-            inbox.queue.push(Key::Access);
-            inbox.queue.push_bulk(inbox.sides.view().directory_keys(true));
+        for work_queue in self.subscribers.values() {
+            work_queue.queue.push(Key::Access);
+            work_queue.queue.push_bulk(work_queue.sides.view().directory_keys(true));
         }
     }
 
@@ -160,17 +162,17 @@ impl News<'_> {
 }
 
 /// One cluster's view and its queue of keys.
-pub struct Inbox {
+pub struct ClusterWork {
     pub sides: Sides,
-    pub queue: Queue,
+    pub queue: WorkQueue,
     /// The number of times that all keys have been requeued. Any downstream change also notifies this
     /// channel.
     rounds: watch::Sender<u64>,
 }
 
-impl Inbox {
+impl ClusterWork {
     pub fn new(sides: Sides) -> Self {
-        Self { sides, queue: Queue::default(), rounds: watch::Sender::default() }
+        Self { sides, queue: WorkQueue::default(), rounds: watch::Sender::default() }
     }
 
     /// Requeues every key for reconciliation.
@@ -200,8 +202,8 @@ impl Inbox {
         let _ = self.rounds.subscribe().changed().await;
     }
 
-    pub fn forget_evidence(&self) {
-        self.sides.downstream.write().evidence = Default::default();
+    pub fn reset(&self) {
+        self.sides.downstream.write().shared_token = Default::default();
     }
 
     /// Queues a user and the user's tokens, if the cluster has or should have any of them.

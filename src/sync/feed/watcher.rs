@@ -11,7 +11,7 @@ use crate::{
         collection::Collection,
         error::SyncError,
         reader::Reader,
-        record::{Heading, Record},
+        record::{IndexKey, Record},
         view::Table,
     },
 };
@@ -21,7 +21,7 @@ const MAX_AGE: Duration = Duration::from_secs(300);
 
 /// An event that concerns a whole collection.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Turn {
+pub enum CollectionEvent {
     /// The collection was listed.
     Listed,
     /// The collection's records were discarded.
@@ -37,7 +37,7 @@ pub trait Watcher: Sync + Sized {
 
     fn view(&self) -> &RwLock<Self::View>;
 
-    fn followed(&self) -> &Followed;
+    fn watches(&self) -> &WatchHealth;
 
     /// Returns how long each watch lasts.
     fn period(&self) -> Duration;
@@ -45,15 +45,15 @@ pub trait Watcher: Sync + Sized {
     fn prepare(&self, of: Collection, api: &Api) -> impl Future<Output = Result<Presence, ApiError>> + Send;
 
     /// Is called when a record changes, with the index keys of its old and new versions.
-    fn changed(&self, of: Collection, name: &str, headings: &[Heading<'_>]);
+    fn changed(&self, of: Collection, name: &str, index_keys: &[IndexKey<'_>]);
 
-    fn turned(&self, of: Collection, turn: Turn);
+    fn turned(&self, of: Collection, turn: CollectionEvent);
 }
 
 /// Keeps one of `watcher`'s tables current until the future is dropped.
 pub async fn keep<W: Watcher, R: Record>(watcher: &W, table: fn(&mut W::View) -> &mut Table<R>) {
     let freshness = Arc::new(Freshness::default());
-    watcher.followed().0.lock().insert(R::COLLECTION, freshness.clone());
+    watcher.watches().0.lock().insert(R::COLLECTION, freshness.clone());
     let api = watcher.reader().api(R::COLLECTION);
     let what = R::COLLECTION.to_string();
     follow(&what, &api, &Feed { watcher, table }, &freshness, watch::channel(MAX_AGE).1).await
@@ -61,9 +61,9 @@ pub async fn keep<W: Watcher, R: Record>(watcher: &W, table: fn(&mut W::View) ->
 
 /// The freshness and last error of each of one side's watches.
 #[derive(Default)]
-pub struct Followed(Mutex<BTreeMap<Collection, Arc<Freshness>>>);
+pub struct WatchHealth(Mutex<BTreeMap<Collection, Arc<Freshness>>>);
 
-impl Followed {
+impl WatchHealth {
     pub fn problem(&self, of: Collection) -> Option<ApiError> {
         self.0.lock().get(&of)?.problem()
     }
@@ -123,10 +123,10 @@ impl<W: Watcher, R: Record> Feed<'_, W, R> {
 
     fn announce(&self, name: &str, old: Option<&Arc<R>>, new: Option<&Arc<R>>) {
         if old != new {
-            let mut headings: Vec<_> =
-                old.into_iter().chain(new).flat_map(|record| record.headings()).collect();
-            headings.dedup();
-            self.watcher.changed(R::COLLECTION, name, &headings);
+            let mut index_keys: Vec<_> =
+                old.into_iter().chain(new).flat_map(|record| record.index_keys()).collect();
+            index_keys.dedup();
+            self.watcher.changed(R::COLLECTION, name, &index_keys);
         }
     }
 }
@@ -161,7 +161,7 @@ impl<W: Watcher, R: Record> Sink for Feed<'_, W, R> {
                 self.announce(name, old.get(name), all.get(name));
             }
         }
-        self.watcher.turned(R::COLLECTION, Turn::Listed);
+        self.watcher.turned(R::COLLECTION, CollectionEvent::Listed);
     }
 
     fn apply(&self, name: &str, record: Option<R>) {
@@ -172,11 +172,11 @@ impl<W: Watcher, R: Record> Sink for Feed<'_, W, R> {
 
     fn clear(&self) {
         self.with_table(std::mem::take);
-        self.watcher.turned(R::COLLECTION, Turn::Cleared);
+        self.watcher.turned(R::COLLECTION, CollectionEvent::Cleared);
     }
 
     fn failed(&self, error: &ApiError) {
         self.watcher.reader().failed_read(R::COLLECTION, error.clone());
-        self.watcher.turned(R::COLLECTION, Turn::Failed);
+        self.watcher.turned(R::COLLECTION, CollectionEvent::Failed);
     }
 }

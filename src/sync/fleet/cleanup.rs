@@ -4,7 +4,7 @@ use futures_util::{StreamExt, stream};
 
 use super::installation::Installation;
 use crate::sync::{
-    cluster_match::Evidence,
+    cluster_match::SharedTokenSearch,
     cluster_state::ClusterState,
     clusters::Clusters,
     collection::Collection::{Secrets, TokenCopies, UserCopies},
@@ -19,14 +19,14 @@ use crate::sync::{
 };
 
 /// One attempt to clean up a cluster that is off, unselected or gone.
-pub struct Withdrawal<'a> {
+pub struct Cleanup<'a> {
     pub installation: &'a Installation,
     pub clusters: &'a Clusters,
     pub state: ClusterState,
     pub dry_run: bool,
 }
 
-impl Withdrawal<'_> {
+impl Cleanup<'_> {
     /// Returns whether this installation is registered in the cluster, and so has served it.
     pub async fn is_registered(&self) -> Result<bool, SyncError> {
         let registration = self.installation.options.registration(&self.clusters.id);
@@ -70,7 +70,7 @@ impl Withdrawal<'_> {
             }
         };
         let pass = Pass::in_fleet(self.clusters.clone(), options.clone(), self.dry_run);
-        match pass.settle_all(&sides, self.state, &mut note_failure).await {
+        match pass.reconcile_all(&sides, self.state, &mut note_failure).await {
             // In a wrong cluster, the pass has left the other id's objects alone.
             Ok(()) | Err(SyncError::WrongCluster(_)) => failure.map_or(Ok(Outcome::Done(())), Err),
             Err(error) => Err(error),
@@ -99,7 +99,7 @@ impl Withdrawal<'_> {
             }
             sides = self.list().await?;
         }
-        sides.downstream.write().evidence = Evidence::withheld().into();
+        sides.downstream.write().shared_token = SharedTokenSearch::without_match().into();
         Ok(Outcome::Done(sides))
     }
 

@@ -15,12 +15,12 @@ use crate::{
         cluster_state::ClusterState,
         collection::Collection,
         error::SyncError,
-        metrics::{Reading, SyncCounters, labels},
+        metrics::{MirrorMetrics, SyncCounters, labels},
     },
 };
 
 /// How many clusters at a time may use extra workers for a backlog.
-const BACKLOG_TURNS: usize = 8;
+const BACKLOG_PERMITS: usize = 8;
 
 pub struct FleetController {
     installation: Arc<Installation>,
@@ -52,7 +52,7 @@ impl FleetController {
         let rejected = async {
             let mut progress = rancher.progress();
             loop {
-                match rancher.followed.problem(Collection::Selected) {
+                match rancher.watches.problem(Collection::Selected) {
                     Some(error) if error.is(StatusCode::BAD_REQUEST) => return error,
                     _ => drop(progress.changed().await),
                 }
@@ -70,16 +70,16 @@ impl FleetController {
         let mut progress = rancher.progress();
         // A member that started earlier would find no credential, and would wait before looking again.
         if routes.needs_ranchers_credentials() {
-            let has_failed = || rancher.followed.problem(Collection::Provisioned).is_some();
+            let has_failed = || rancher.watches.problem(Collection::Provisioned).is_some();
             rancher.until(|| rancher.view.read().provisioned.is_listed() || has_failed()).await;
         }
-        let backlog_turns = Arc::new(Semaphore::new(BACKLOG_TURNS));
+        let backlog_permits = Arc::new(Semaphore::new(BACKLOG_PERMITS));
         let mut tasks = JoinSet::new();
         loop {
             for id in self.installation.ids() {
                 self.members.lock().entry(id).or_insert_with_key(|id| {
                     let member =
-                        Arc::new(Member::new(id.clone(), self.installation.clone(), backlog_turns.clone()));
+                        Arc::new(Member::new(id.clone(), self.installation.clone(), backlog_permits.clone()));
                     tasks.spawn(look_after(member.clone()).instrument(error_span!("cluster", %id)));
                     member
                 });
@@ -107,7 +107,7 @@ impl Health for FleetController {
     /// clusters.
     fn problems(&self) -> Vec<String> {
         let rancher = &self.installation.rancher;
-        let errors = rancher.followed.problems();
+        let errors = rancher.watches.problems();
         let view = rancher.view.read();
         if errors.is_empty() && !(view.clusters.is_listed() && view.covers_tokens() && view.covers_debounce())
         {
@@ -128,7 +128,7 @@ impl Health for FleetController {
         );
 
         members.retain(|member| member.is_expected_to_work() || member.state() == Some(ClusterState::Off));
-        Reading::export(scrape, &members.iter().map(|member| member.reading()).collect::<Vec<_>>());
+        MirrorMetrics::export(scrape, &members.iter().map(|member| member.metrics()).collect::<Vec<_>>());
         let counters = members.iter().map(|member| (Some(&member.id), &*member.counters));
         let shared = (None, &*self.installation.management().counters);
         SyncCounters::export(scrape, &counters.chain([shared]).collect::<Vec<_>>());

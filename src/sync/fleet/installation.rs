@@ -12,7 +12,7 @@ use crate::{
         clusters::Clusters,
         error::SyncError,
         feed::RancherFeed,
-        management::{Management, Remit},
+        management::{ClusterScope, Management},
         metrics::SyncCounters,
         options::MirrorOptions,
         quota::MemoryQuota,
@@ -39,7 +39,8 @@ pub struct Installation {
 impl Installation {
     pub fn new(client: Client, options: FleetOptions) -> Result<Self, SyncError> {
         let routes = Routes::new(&client, options.routes)?;
-        let management = Management::new(client, Remit::Fleet { selector: options.selector.map(Arc::from) });
+        let management =
+            Management::new(client, ClusterScope::Fleet { selector: options.selector.map(Arc::from) });
         Ok(Self {
             rancher: Arc::new(RancherFeed::new(management, options.mirror.omits_directory)),
             options: options.mirror,

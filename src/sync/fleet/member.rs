@@ -9,7 +9,7 @@ use tokio::{
 };
 use tracing::{debug, info, warn};
 
-use super::{cleanup::Withdrawal, installation::Installation, route::Route};
+use super::{cleanup::Cleanup, installation::Installation, route::Route};
 use crate::{
     apiserver::client::backoff,
     resources::rancher::ClusterId,
@@ -17,7 +17,7 @@ use crate::{
         cluster_state::ClusterState,
         clusters::Clusters,
         error::{Outcome, SyncError},
-        metrics::{Reading, SyncCounters},
+        metrics::{MirrorMetrics, SyncCounters},
         mirror::Mirror,
         once::Event,
         skip::UNPROVEN,
@@ -46,12 +46,12 @@ pub struct Member {
     pub id: ClusterId,
     pub counters: Arc<SyncCounters>,
     installation: Arc<Installation>,
-    backlog_turns: Arc<Semaphore>,
-    status: Mutex<State>,
+    backlog_permits: Arc<Semaphore>,
+    status: Mutex<MemberStatus>,
 }
 
 #[derive(Default)]
-struct State {
+struct MemberStatus {
     clusters: Option<Clusters>,
     mirror: Option<Arc<Mirror>>,
     /// Whether this installation has served the cluster and has not withdrawn from it yet.
@@ -61,8 +61,8 @@ struct State {
 }
 
 impl Member {
-    pub fn new(id: ClusterId, installation: Arc<Installation>, backlog_turns: Arc<Semaphore>) -> Self {
-        Self { id, counters: Arc::default(), installation, backlog_turns, status: Mutex::default() }
+    pub fn new(id: ClusterId, installation: Arc<Installation>, backlog_permits: Arc<Semaphore>) -> Self {
+        Self { id, counters: Arc::default(), installation, backlog_permits, status: Mutex::default() }
     }
 
     pub fn state(&self) -> Option<ClusterState> {
@@ -113,7 +113,7 @@ impl Member {
         let Some(mirror) = mirror.filter(|_| self.state() == Some(ClusterState::Unselected)) else { return };
         let other =
             || mirror.registration.other_installation(&mirror.view().downstream, ClusterState::Unselected);
-        let _ = timeout(HANDOVER_TIMEOUT, mirror.feed.inbox.until(|| other().is_some())).await;
+        let _ = timeout(HANDOVER_TIMEOUT, mirror.feed.work_queue.until(|| other().is_some())).await;
     }
 
     /// Returns the clients for `route`. They are kept when the state changes, because Rancher deletes a
@@ -162,7 +162,7 @@ impl Member {
         self.status.lock().problem = None;
         info!("ACE is on: mirroring");
         let Installation { rancher, options, .. } = &*self.installation;
-        let turns = Some(self.backlog_turns.clone());
+        let turns = Some(self.backlog_permits.clone());
         let mirror =
             Arc::new(Mirror::new(clusters, rancher.clone(), ClusterState::Served, options.clone(), turns));
         self.status.lock().mirror = Some(mirror.clone());
@@ -175,7 +175,7 @@ impl Member {
         rancher.until(|| rancher.view.read().covers_tokens()).await;
         let attempt = async || {
             let clusters = &self.connect(route)?;
-            let withdrawal = Withdrawal { installation: &self.installation, clusters, state, dry_run: false };
+            let withdrawal = Cleanup { installation: &self.installation, clusters, state, dry_run: false };
             let is_known = self.status.lock().is_ours;
             if !is_known && withdrawal.is_registered().await? {
                 self.status.lock().is_ours = true;
@@ -198,7 +198,7 @@ impl Member {
             let longest = if is_ours { LAST_RETRY } else { LAST_IDLE_RETRY };
             sleep(delays.next().unwrap_or(longest).clamp(FIRST_RETRY, longest)).await;
         }
-        *self.status.lock() = State::default();
+        *self.status.lock() = MemberStatus::default();
     }
 
     /// Records a failure. The log level is `warn` only for a new failure in a cluster that is expected to
@@ -229,10 +229,10 @@ impl Member {
         status.problem.is_none() && is_mirroring.unwrap_or(status.is_ours)
     }
 
-    pub fn reading(&self) -> Reading {
+    pub fn metrics(&self) -> MirrorMetrics {
         let mirror = self.status.lock().mirror.clone();
-        let reading = mirror.map(|mirror| mirror.reading());
-        Reading { cluster: Some(self.id.clone()), ..reading.unwrap_or_default() }
+        let metrics = mirror.map(|mirror| mirror.metrics());
+        MirrorMetrics { cluster: Some(self.id.clone()), ..metrics.unwrap_or_default() }
     }
 }
 

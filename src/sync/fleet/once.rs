@@ -6,7 +6,7 @@ use futures_util::{StreamExt, stream};
 use tokio::time::timeout;
 use tracing::{Instrument, error_span};
 
-use super::{cleanup::Withdrawal, installation::Installation, route::Route};
+use super::{cleanup::Cleanup, installation::Installation, route::Route};
 use crate::{
     resources::rancher::{Advertised, ClusterId},
     sync::{
@@ -59,9 +59,9 @@ async fn pass_over(installation: &Installation, id: &ClusterId, dry_run: bool) -
         if state == ClusterState::Served {
             let sides = clusters.list_beside(&installation.rancher.view).await?;
             let pass = Pass::in_fleet(clusters, installation.options.clone(), dry_run);
-            return pass.settle_all(&sides, state, &mut report).await;
+            return pass.reconcile_all(&sides, state, &mut report).await;
         }
-        let withdrawal = Withdrawal { installation, clusters: &clusters, state, dry_run };
+        let withdrawal = Cleanup { installation, clusters: &clusters, state, dry_run };
         is_ours = withdrawal.is_registered().await?;
         match withdrawal.run(is_ours, &mut report).await? {
             Outcome::Done(()) => Ok(()),

@@ -46,7 +46,7 @@ pub struct RouteOptions {
     /// Rancher keeps.
     pub key_file: Option<PathBuf>,
     /// A directory of kubeconfigs, each named after its cluster's id.
-    pub kubeconfig_folder: Option<PathBuf>,
+    pub kubeconfig_dir: Option<PathBuf>,
     /// Whether those kubeconfigs may run credential plugins.
     pub allows_plugins: bool,
 }
@@ -92,7 +92,7 @@ impl Routes {
             ApiKey(file.clone()).read().map_err(|error| SyncError::Route(error.to_string()))?;
         }
         let kubeconfigs =
-            options.kubeconfig_folder.as_deref().map(kubeconfigs_in).transpose()?.unwrap_or_default();
+            options.kubeconfig_dir.as_deref().map(kubeconfigs_in).transpose()?.unwrap_or_default();
         let known = watch::Sender::new(Known { address: None, kubeconfigs });
         Ok(Self { options, management: management.clone(), known, connection_failed: Arc::default() })
     }
@@ -112,15 +112,15 @@ impl Routes {
                 }
             }
         };
-        tokio::join!(address, self.follow_folder());
+        tokio::join!(address, self.watch_dir());
     }
 
-    async fn follow_folder(&self) {
-        let Some(folder) = &self.options.kubeconfig_folder else { return };
+    async fn watch_dir(&self) {
+        let Some(dir) = &self.options.kubeconfig_dir else { return };
         loop {
             sleep(DIRECTORY_POLL).await;
             // While the directory cannot be read, the last known files stay in use.
-            if let Ok(found) = kubeconfigs_in(folder) {
+            if let Ok(found) = kubeconfigs_in(dir) {
                 self.known.send_if_modified(|known| {
                     std::mem::replace(&mut known.kubeconfigs, found) != known.kubeconfigs
                 });
@@ -212,7 +212,7 @@ impl Routes {
 
     fn load_kubeconfig(&self, file: &Path) -> Result<Cluster, SyncError> {
         let restrictions = Restrictions {
-            directory: self.options.kubeconfig_folder.clone().unwrap_or_default(),
+            directory: self.options.kubeconfig_dir.clone().unwrap_or_default(),
             allows_plugins: self.options.allows_plugins,
         };
         let source = ClusterSource {
@@ -226,11 +226,11 @@ impl Routes {
 
 /// Returns the files in `folder` that are named `ID`, `ID.yaml` or `ID.kubeconfig`. Other files may be ones
 /// that these refer to, such as a CA.
-fn kubeconfigs_in(folder: &Path) -> Result<BTreeMap<ClusterId, PathBuf>, SyncError> {
-    let entries = fs::read_dir(folder)
+fn kubeconfigs_in(dir: &Path) -> Result<BTreeMap<ClusterId, PathBuf>, SyncError> {
+    let entries = fs::read_dir(dir)
         .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>());
     let mut paths =
-        entries.map_err(|error| SyncError::Route(format!("cannot read {}: {error}", folder.display())))?;
+        entries.map_err(|error| SyncError::Route(format!("cannot read {}: {error}", dir.display())))?;
     paths.sort();
     let id_of = |path: &Path| {
         let is_kubeconfig = path

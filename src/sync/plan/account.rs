@@ -12,7 +12,7 @@ use crate::{
     },
     sync::{
         clusters::Clusters,
-        copy::{Owner, UserCopy},
+        copy::{Manager, UserCopy},
         error::SyncError,
         reader::Reader,
         record::ANYWHERE,
@@ -26,7 +26,7 @@ static NO_PROFILE: LazyLock<Profile> = LazyLock::new(Profile::default);
 
 /// One user's objects in Rancher and downstream.
 #[derive(Default)]
-pub struct Account {
+pub struct UserObjects {
     pub name: Box<str>,
     user: Option<Arc<RancherUser>>,
     pub attribute: Option<Arc<Attribute>>,
@@ -35,23 +35,24 @@ pub struct Account {
     is_lent: bool,
 }
 
-impl Account {
+impl UserObjects {
     pub fn from_view(view: &View, name: &str, on: bool) -> Self {
         let copy = view.downstream.users.get(name);
-        let is_adoptable =
-            copy.as_ref().is_some_and(|copy| matches!(copy.meta.owner, Owner::Nobody | Owner::TokenCreate));
+        let is_adoptable = copy
+            .as_ref()
+            .is_some_and(|copy| matches!(copy.meta.owner, Manager::Nobody | Manager::TokenCreate));
         Self {
             name: name.into(),
             user: view.rancher.users.get(name).filter(|_| on),
             attribute: view.rancher.attributes.get(name).filter(|_| on),
-            is_lent: is_adoptable && has_token(view, name, Owner::TokenCreate),
+            is_lent: is_adoptable && has_token(view, name, Manager::TokenCreate),
             copy,
         }
     }
 
     pub async fn reread_downstream(&mut self, clusters: &Clusters) -> Result<(), SyncError> {
         let is_local = |copy: &Option<Arc<UserCopy>>| {
-            copy.as_ref().is_some_and(|copy| copy.meta.owner == Owner::TokenCreate)
+            copy.as_ref().is_some_and(|copy| copy.meta.owner == Manager::TokenCreate)
         };
         let copy = clusters.get(&self.name).await?;
         // `token create` writes its token before its user, so a local user that the view lacks already has a
@@ -128,15 +129,15 @@ impl Account {
     /// Returns the copy if `sync` may not write it.
     pub fn untouchable_copy(&self) -> Option<&UserCopy> {
         self.copy.as_deref().filter(|copy| match copy.meta.owner {
-            Owner::Sync => false,
-            Owner::Nobody | Owner::TokenCreate => self.is_lent,
-            Owner::Other => true,
+            Manager::Sync => false,
+            Manager::Nobody | Manager::TokenCreate => self.is_lent,
+            Manager::Other => true,
         })
     }
 }
 
 /// Returns whether the user has a downstream token that `owner` manages.
-pub fn has_token(view: &View, user: &str, owner: Owner) -> bool {
+pub fn has_token(view: &View, user: &str, owner: Manager) -> bool {
     view.downstream
         .tokens
         .records_under((ANYWHERE, user))

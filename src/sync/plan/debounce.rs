@@ -11,7 +11,7 @@ use crate::{
     sync::{
         clusters::Clusters,
         collection::Collection::ConfigMaps,
-        copy::{Owner, SettingCopy},
+        copy::{Manager, SettingCopy},
         error::SyncError,
         reader::Reader,
         record::MaxAge,
@@ -53,7 +53,7 @@ impl DebounceFacts {
             (None, None) => None,
             (None, Some(copy)) => Step::delete(ConfigMaps, DEBOUNCE_NAME, &copy.meta),
             (Some(wanted), None) => Some(Step::create(ConfigMaps, DEBOUNCE_NAME, wanted.encode())),
-            (Some(_), Some(copy)) if !matches!(copy.meta.owner, Owner::Sync | Owner::Nobody) => None,
+            (Some(_), Some(copy)) if !matches!(copy.meta.owner, Manager::Sync | Manager::Nobody) => None,
             (Some(wanted), Some(copy)) => {
                 let fields = (copy.debounce != *wanted).then(|| wanted.encode());
                 Step::amend(ConfigMaps, DEBOUNCE_NAME, &copy.meta, fields)

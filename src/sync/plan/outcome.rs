@@ -9,7 +9,7 @@ use std::{
 use tokio::time::Instant;
 
 use crate::{
-    resources::rancher::{Hash, ace::Entry},
+    resources::rancher::{Hash, ace::TokenEntry},
     sync::{
         skip::Skip,
         step::{Step, Verb},
@@ -24,7 +24,7 @@ pub struct Plan {
     /// The writes, in order. Writes to Rancher come last, so that their failure delays nothing.
     pub steps: Vec<Step>,
     /// For a mirrored token, the objects that the proxy will see after the writes.
-    pub mirrored: Option<Entry>,
+    pub mirrored: Option<TokenEntry>,
     pub skip: Option<Skip>,
     /// Whether the user's copy may not be written and differs from Rancher.
     pub user_differs: bool,

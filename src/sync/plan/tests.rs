@@ -13,7 +13,7 @@ use crate::{
     apiserver::client::{Object, Records},
     resources::rancher::{Hash, MANAGED_BY, SERVER_VERSION, SYNC, TOKEN_CREATE, ace::TokenSecret},
     sync::{
-        cluster_match::Evidence,
+        cluster_match::SharedTokenSearch,
         record::Record,
         skip::Skip,
         step::Step,
@@ -75,7 +75,7 @@ impl World {
     }
 
     fn proven(self) -> Self {
-        self.0.downstream.write().evidence = Arc::new(Evidence::found());
+        self.0.downstream.write().shared_token = Arc::new(SharedTokenSearch::found());
         self
     }
 

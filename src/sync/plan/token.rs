@@ -6,19 +6,19 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use super::{
-    account::Account,
+    account::UserObjects,
     outcome::{Notes, Plan, fingerprint},
 };
 use crate::{
     common::{identity::Name, util::clock::parse_time},
     resources::rancher::{
         Grant, Hash, HashLayout, PlainSecret, RancherToken, Validity,
-        ace::{Entry, Token, TokenSecret},
+        ace::{Token, TokenEntry, TokenSecret},
     },
     sync::{
         clusters::Clusters,
         collection::Collection::{Secrets, TokenCopies, Tokens},
-        copy::{Owner, SecretCopy, TokenCopy},
+        copy::{Manager, SecretCopy, TokenCopy},
         error::{Outcome, SyncError},
         reader::Reader,
         record::ExtToken,
@@ -38,7 +38,7 @@ pub struct TokenFacts {
     is_duplicate: bool,
     /// Whether the token's auth provider is disabled, in which case `source` has been disabled too.
     is_provider_disabled: bool,
-    account: Account,
+    account: UserObjects,
     copy: Option<Arc<TokenCopy>>,
     secret: Option<Arc<SecretCopy>>,
     layout: HashLayout,
@@ -62,7 +62,7 @@ impl TokenFacts {
         let user = source.as_ref().and_then(RancherToken::user);
         Self {
             name: name.into(),
-            account: user.map(|user| Account::from_view(view, user, on)).unwrap_or_default(),
+            account: user.map(|user| UserObjects::from_view(view, user, on)).unwrap_or_default(),
             copy,
             secret: view.downstream.secrets.get(name),
             layout: view.rancher.layout(),
@@ -121,9 +121,9 @@ impl TokenFacts {
             .and_then(|grant| {
                 self.account.admit()?;
                 let is_same_token = |copy: &TokenCopy| match copy.meta.owner {
-                    Owner::Sync => true,
-                    Owner::Nobody => copy.token.user == grant.validity.user || self.may_remove(copy),
-                    Owner::TokenCreate | Owner::Other => false,
+                    Manager::Sync => true,
+                    Manager::Nobody => copy.token.user == grant.validity.user || self.may_remove(copy),
+                    Manager::TokenCreate | Manager::Other => false,
                 };
                 let is_its_secret = |secret| self.is_its_secret(secret);
                 self.copy.as_deref().is_none_or(is_same_token).then_some(()).ok_or(Skip::TokenInTheWay)?;
@@ -136,11 +136,13 @@ impl TokenFacts {
         // A Secret without a valid hash counts as the token's only if a token from Rancher's mirror depends
         // on it.
         let is_relied_on = !self.has_inline_hash()
-            && self.copy.as_ref().is_some_and(|copy| copy.meta.owner == Owner::Nobody);
+            && self.copy.as_ref().is_some_and(|copy| copy.meta.owner == Manager::Nobody);
         match secret.meta.owner {
-            Owner::Sync => true,
-            Owner::Nobody => secret.secret.has_ranchers_shape && (secret.secret.hash.is_ok() || is_relied_on),
-            Owner::TokenCreate | Owner::Other => false,
+            Manager::Sync => true,
+            Manager::Nobody => {
+                secret.secret.has_ranchers_shape && (secret.secret.hash.is_ok() || is_relied_on)
+            }
+            Manager::TokenCreate | Manager::Other => false,
         }
     }
 
@@ -148,7 +150,8 @@ impl TokenFacts {
     fn keepable(&self) -> Option<(&Validity, &TokenCopy)> {
         let validity = self.source.as_ref()?.validity.as_ref()?;
         let copy = self.copy.as_deref()?;
-        let is_ranchers = copy.meta.owner == Owner::Nobody || copy.meta.owner == Owner::Sync && copy.is_kept;
+        let is_ranchers =
+            copy.meta.owner == Manager::Nobody || copy.meta.owner == Manager::Sync && copy.is_kept;
         (is_ranchers && copy.token.user == validity.user).then_some((validity, copy))
     }
 
@@ -185,8 +188,8 @@ impl TokenFacts {
         self.copy.as_ref().is_some_and(|copy| copy.token.inline_hash.is_some())
     }
 
-    fn stored(&self) -> Entry {
-        Entry {
+    fn stored(&self) -> TokenEntry {
+        TokenEntry {
             token: self.copy.as_ref().map(|copy| copy.token.clone()),
             secret: self.secret.as_ref().map(|copy| copy.secret.clone()),
             user: None,
@@ -194,7 +197,7 @@ impl TokenFacts {
     }
 
     /// Returns the objects that the proxy will see after the steps from [`Self::mirror`].
-    fn mirrored(&self, grant: &Grant, hash_is_right: bool) -> Option<Entry> {
+    fn mirrored(&self, grant: &Grant, hash_is_right: bool) -> Option<TokenEntry> {
         let hash = Arc::new(grant.hash.parse::<Hash>().ok()?);
         let token = Token {
             name: Name::new("token name", &self.name).ok()?,
@@ -211,7 +214,7 @@ impl TokenFacts {
         };
         let is_terminating = self.secret.as_ref().is_some_and(|copy| copy.meta.is_terminating);
         let secret = TokenSecret { hash: Ok(hash), has_ranchers_shape: true, is_terminating };
-        Some(Entry {
+        Some(TokenEntry {
             token: Some(Arc::new(token)),
             secret: Some(Arc::new(secret)),
             user: self.account.mirrored(),
@@ -318,7 +321,7 @@ impl TokenFacts {
             // A terminating token is disabled, because kube-api-auth would accept it for as long as a
             // finalizer holds it.
             Some(TokenCopy { meta, token, .. })
-                if meta.is_terminating && token.enabled && (is_leftover || meta.owner == Owner::Sync) =>
+                if meta.is_terminating && token.enabled && (is_leftover || meta.owner == Manager::Sync) =>
             {
                 Step::amend(TokenCopies, &self.name, meta, Some(json!({"enabled": false})))
             }
@@ -339,8 +342,8 @@ impl TokenFacts {
         let used = Timestamp::from_second(copy.last_used?.as_second()).ok()?;
         let is_live =
             grant.validity.enabled && parse_time(&grant.validity.expires_at).is_none_or(|end| now < end);
-        let is_news = Some(used) > source.last_used && used.duration_since(now) < CLOCK_SKEW;
-        (is_live && is_news)
+        let is_changed = Some(used) > source.last_used && used.duration_since(now) < CLOCK_SKEW;
+        (is_live && is_changed)
             .then(|| Step::report(source.kind.into(), &self.name, &source.version, source.encode_use(used)))
     }
 }

@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::json;
 
 use super::{
-    account::{Account, has_token},
+    account::{UserObjects, has_token},
     outcome::{Notes, Plan, fingerprint},
     token::TokenFacts,
 };
@@ -14,7 +14,7 @@ use crate::{
     sync::{
         clusters::Clusters,
         collection::Collection::{Attributes, UserCopies},
-        copy::{Owner, UserCopy},
+        copy::{Manager, UserCopy},
         error::{Outcome, SyncError},
         skip::Skip,
         step::Step,
@@ -26,10 +26,10 @@ use crate::{
 const FIRST_TOKEN_GRACE: SignedDuration = SignedDuration::from_secs(2);
 
 pub struct UserFacts {
-    account: Account,
+    account: UserObjects,
     on: bool,
     /// One of the user's tokens that will be mirrored.
-    witness: Option<TokenFacts>,
+    candidate: Option<TokenFacts>,
     dependents: Dependents,
     has_token_in_rancher: bool,
     has_mirrored_token: bool,
@@ -61,7 +61,7 @@ enum InRancher {
 
 /// The action to take on a user's copy.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Fate {
+enum UserAction {
     /// The copy is made to match Rancher, and is created or adopted if necessary.
     Mirror,
     /// The copy is made to match Rancher, but only if `sync` already manages it.
@@ -71,24 +71,24 @@ enum Fate {
     Delete,
 }
 
-fn fate(known: InRancher, dependents: Dependents) -> Fate {
+fn action(known: InRancher, dependents: Dependents) -> UserAction {
     match (known, dependents) {
-        (InRancher::Known, Dependents::Mirrored) => Fate::Mirror,
-        (_, Dependents::Mirrored | Dependents::None) => Fate::Delete,
-        (InRancher::Known, _) => Fate::Follow,
-        (InRancher::Off, _) => Fate::Leave,
+        (InRancher::Known, Dependents::Mirrored) => UserAction::Mirror,
+        (_, Dependents::Mirrored | Dependents::None) => UserAction::Delete,
+        (InRancher::Known, _) => UserAction::Follow,
+        (InRancher::Off, _) => UserAction::Leave,
         // A local token outlives its user in Rancher. A token from Rancher's mirror must not, even if the
         // user also has a local token.
-        (InRancher::Unknown, Dependents::Local) => Fate::Leave,
-        (InRancher::Unknown, Dependents::Foreign) => Fate::Delete,
-        (InRancher::Unknown, Dependents::LocalAndForeign) => Fate::Disable,
+        (InRancher::Unknown, Dependents::Local) => UserAction::Leave,
+        (InRancher::Unknown, Dependents::Foreign) => UserAction::Delete,
+        (InRancher::Unknown, Dependents::LocalAndForeign) => UserAction::Disable,
     }
 }
 
 impl Dependents {
     fn besides_mirrored(view: &View, user: &str) -> Self {
-        let has_local = has_token(view, user, Owner::TokenCreate);
-        let has_foreign = has_token(view, user, Owner::Nobody) || has_token(view, user, Owner::Other);
+        let has_local = has_token(view, user, Manager::TokenCreate);
+        let has_foreign = has_token(view, user, Manager::Nobody) || has_token(view, user, Manager::Other);
         match (has_local, has_foreign) {
             (false, false) => Self::None,
             (true, false) => Self::Local,
@@ -100,8 +100,8 @@ impl Dependents {
 
 impl UserFacts {
     pub fn from_view(view: &View, name: &str, on: bool) -> Self {
-        let account = Account::from_view(view, name, on);
-        let witness = match account.admit() {
+        let account = UserObjects::from_view(view, name, on);
+        let candidate = match account.admit() {
             Ok(()) => view
                 .tokens_of(name)
                 .map(|token| TokenFacts::from_view(view, token, on))
@@ -109,17 +109,17 @@ impl UserFacts {
             Err(_) => None,
         };
         Self {
-            dependents: if witness.is_some() {
+            dependents: if candidate.is_some() {
                 Dependents::Mirrored
             } else {
                 Dependents::besides_mirrored(view, name)
             },
             has_token_in_rancher: on && view.tokens_of(name).next().is_some(),
-            has_mirrored_token: has_token(view, name, Owner::Sync),
+            has_mirrored_token: has_token(view, name, Manager::Sync),
             is_proven: view.is_proven(),
             account,
             on,
-            witness,
+            candidate,
         }
     }
 
@@ -133,10 +133,10 @@ impl UserFacts {
         let name = self.account.name.clone();
         self.account.reread_management(clusters, &name).await?;
         let exists = self.account.in_rancher().is_ok();
-        let is_sure = match (&mut self.witness, &self.account.copy) {
-            (Some(witness), _) => {
-                witness.reread_management(clusters).await?;
-                exists && witness.is_for(&name)
+        let is_sure = match (&mut self.candidate, &self.account.copy) {
+            (Some(candidate), _) => {
+                candidate.reread_management(clusters).await?;
+                exists && candidate.is_for(&name)
             }
             (None, Some(_)) if exists && self.has_mirrored_token => {
                 self.dependents = Dependents::Mirrored;
@@ -177,24 +177,24 @@ impl UserFacts {
             None if self.on => InRancher::Unknown,
             None => InRancher::Off,
         };
-        match (fate(known, self.dependents), in_rancher, self.account.copy.as_deref()) {
-            (Fate::Mirror, Some((enabled, profile)), None) => {
+        match (action(known, self.dependents), in_rancher, self.account.copy.as_deref()) {
+            (UserAction::Mirror, Some((enabled, profile)), None) => {
                 vec![Step::create(UserCopies, name, profile.encode(enabled))]
             }
-            (Fate::Mirror, Some((enabled, profile)), Some(copy)) => {
+            (UserAction::Mirror, Some((enabled, profile)), Some(copy)) => {
                 self.follow(enabled, profile, copy, notes)
             }
-            (Fate::Delete, _, Some(copy)) if self.is_leftover(copy) => Vec::from_iter(
+            (UserAction::Delete, _, Some(copy)) if self.is_leftover(copy) => Vec::from_iter(
                 Step::delete_leftover(UserCopies, name, &copy.meta).map(|step| step.cosmetic(true)),
             ),
-            (_, _, Some(copy)) if copy.meta.owner != Owner::Sync => Vec::new(),
-            (Fate::Follow, Some((enabled, profile)), Some(copy)) => {
+            (_, _, Some(copy)) if copy.meta.owner != Manager::Sync => Vec::new(),
+            (UserAction::Follow, Some((enabled, profile)), Some(copy)) => {
                 self.follow(enabled, profile, copy, notes)
             }
-            (Fate::Disable, _, Some(copy)) if copy.fields().enabled() != Some(false) => {
+            (UserAction::Disable, _, Some(copy)) if copy.fields().enabled() != Some(false) => {
                 Vec::from_iter(Step::amend(UserCopies, name, &copy.meta, Some(json!({"enabled": false}))))
             }
-            (Fate::Delete, _, Some(copy)) => Vec::from_iter(Step::delete(UserCopies, name, &copy.meta)),
+            (UserAction::Delete, _, Some(copy)) => Vec::from_iter(Step::delete(UserCopies, name, &copy.meta)),
             _ => Vec::new(),
         }
     }

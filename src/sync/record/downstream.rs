@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::kind::{ANYWHERE, Heading, Record, size_of_names};
+use super::kind::{ANYWHERE, IndexKey, Record, size_of_names};
 use crate::{
     apiserver::client::Object,
     resources::rancher::{
@@ -56,7 +56,7 @@ impl Record for TokenCopy {
         Some(&self.meta)
     }
 
-    fn headings(&self) -> Vec<Heading<'_>> {
+    fn index_keys(&self) -> Vec<IndexKey<'_>> {
         vec![(ANYWHERE, &self.token.user)]
     }
 }

@@ -7,7 +7,7 @@ use crate::{
 };
 
 /// A secondary index key: a scope, such as a cluster, and a subject within it, such as a user.
-pub type Heading<'a> = (&'a str, &'a str);
+pub type IndexKey<'a> = (&'a str, &'a str);
 
 /// The scope of an index key that needs no scope.
 pub const ANYWHERE: &str = "";
@@ -31,7 +31,7 @@ pub trait Record: PartialEq + Send + Sync + Sized + 'static {
         None
     }
 
-    fn headings(&self) -> Vec<Heading<'_>> {
+    fn index_keys(&self) -> Vec<IndexKey<'_>> {
         Vec::new()
     }
 }

@@ -5,6 +5,6 @@ mod kind;
 mod rancher;
 
 pub use self::{
-    kind::{ANYWHERE, Heading, Record},
+    kind::{ANYWHERE, IndexKey, Record},
     rancher::{ClusterBinding, ExtToken, GlobalBinding, MaxAge, ProjectBinding, Selected},
 };

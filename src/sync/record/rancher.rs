@@ -1,6 +1,6 @@
 //! The `Record` implementations for Rancher's objects.
 
-use super::kind::{ANYWHERE, Heading, Record, size_of_names};
+use super::kind::{ANYWHERE, IndexKey, Record, size_of_names};
 use crate::{
     apiserver::client::Object,
     resources::rancher::{
@@ -78,7 +78,7 @@ impl Record for Provisioned {
         Self::decode(object)
     }
 
-    fn headings(&self) -> Vec<Heading<'_>> {
+    fn index_keys(&self) -> Vec<IndexKey<'_>> {
         vec![(ANYWHERE, &self.id)]
     }
 }
@@ -90,7 +90,7 @@ impl Record for RancherToken {
         Self::decode(TokenKind::Classic, object, id)
     }
 
-    fn headings(&self) -> Vec<Heading<'_>> {
+    fn index_keys(&self) -> Vec<IndexKey<'_>> {
         vec![(&self.cluster, self.user().unwrap_or_default())]
     }
 }
@@ -102,8 +102,8 @@ impl Record for ExtToken {
         RancherToken::decode(TokenKind::Ext, object, id).map(Self)
     }
 
-    fn headings(&self) -> Vec<Heading<'_>> {
-        self.0.headings()
+    fn index_keys(&self) -> Vec<IndexKey<'_>> {
+        self.0.index_keys()
     }
 }
 
@@ -118,7 +118,7 @@ impl Record for RancherUser {
         size_of::<Self>() + size_of_names(&self.principals)
     }
 
-    fn headings(&self) -> Vec<Heading<'_>> {
+    fn index_keys(&self) -> Vec<IndexKey<'_>> {
         self.principals.iter().map(|principal| (ANYWHERE, &**principal)).collect()
     }
 }
@@ -142,7 +142,7 @@ impl Record for ClusterBinding {
         Binding::of_cluster(object).map(Self)
     }
 
-    fn headings(&self) -> Vec<Heading<'_>> {
+    fn index_keys(&self) -> Vec<IndexKey<'_>> {
         in_its_cluster_and_anywhere(&self.0)
     }
 }
@@ -154,7 +154,7 @@ impl Record for ProjectBinding {
         Binding::of_project(object).map(Self)
     }
 
-    fn headings(&self) -> Vec<Heading<'_>> {
+    fn index_keys(&self) -> Vec<IndexKey<'_>> {
         in_its_cluster_and_anywhere(&self.0)
     }
 }
@@ -166,7 +166,7 @@ impl Record for GlobalBinding {
         Binding::of_global_role(object).map(Self)
     }
 
-    fn headings(&self) -> Vec<Heading<'_>> {
+    fn index_keys(&self) -> Vec<IndexKey<'_>> {
         vec![(&self.0.target, &self.0.subject)]
     }
 }
@@ -187,6 +187,6 @@ impl Record for AuthProvider {
     }
 }
 
-fn in_its_cluster_and_anywhere(binding: &Binding) -> Vec<Heading<'_>> {
+fn in_its_cluster_and_anywhere(binding: &Binding) -> Vec<IndexKey<'_>> {
     vec![(&binding.target, &binding.subject), (ANYWHERE, &binding.subject)]
 }

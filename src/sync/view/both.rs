@@ -8,8 +8,8 @@ use super::{downstream::Downstream, rancher::RancherView};
 use crate::{
     resources::rancher::{ClusterId, RancherToken, is_group},
     sync::{
-        cluster_match::{MAX_WITNESSES, Verdict, Witness},
-        copy::{Owner, TokenCopy},
+        cluster_match::{CandidateToken, MAX_CANDIDATES, SearchResult},
+        copy::{Manager, TokenCopy},
         key::Key,
         record::ExtToken,
     },
@@ -56,8 +56,8 @@ impl View<'_> {
 
     /// Returns the names of a user's tokens for this cluster in Rancher.
     pub fn tokens_of<'a>(&'a self, user: &'a str) -> impl Iterator<Item = &'a str> {
-        let heading = (self.id.as_str(), user);
-        self.rancher.tokens.names_under(heading).chain(self.rancher.ext_tokens.names_under(heading))
+        let index_key = (self.id.as_str(), user);
+        self.rancher.tokens.names_under(index_key).chain(self.rancher.ext_tokens.names_under(index_key))
     }
 
     /// Returns whether a directory is wanted, given whether ACE is `on`.
@@ -68,7 +68,7 @@ impl View<'_> {
     /// Returns whether every collection that `key` depends on has been listed. With ACE off, Rancher's
     /// collections are not needed.
     pub fn covers(&self, key: &Key, on: bool) -> bool {
-        let Downstream { tokens, secrets, users, settings, evidence, .. } = &*self.downstream;
+        let Downstream { tokens, secrets, users, settings, shared_token, .. } = &*self.downstream;
         match key {
             Key::Debounce => settings.is_listed() && (!on || self.rancher.covers_debounce()),
             Key::Access | Key::Person(_) => {
@@ -77,7 +77,7 @@ impl View<'_> {
             // The copies from Rancher's mirror are the candidates for a shared token, so none is changed
             // before the search has run.
             Key::Token(name)
-                if evidence.verdict() == Verdict::NotSearched
+                if shared_token.result() == SearchResult::NotSearched
                     && tokens.get(name).is_some_and(|copy| copy.meta.is_from_rancher) =>
             {
                 false
@@ -136,12 +136,12 @@ impl View<'_> {
     }
 
     pub fn is_proven(&self) -> bool {
-        self.downstream.evidence.verdict() == Verdict::Found
+        self.downstream.shared_token.result() == SearchResult::Found
     }
 
     /// Returns how many tokens from Rancher's mirror would be deleted if a shared token had been found.
     pub fn unproven_leftovers(&self, on: bool) -> usize {
-        if self.downstream.evidence.verdict() != Verdict::NotFound || !self.covers_all(on) {
+        if self.downstream.shared_token.result() != SearchResult::NotFound || !self.covers_all(on) {
             return 0;
         }
         let is_leftover = |(name, copy): &(&str, &TokenCopy)| {
@@ -151,17 +151,17 @@ impl View<'_> {
     }
 
     /// Returns the next candidates for a shared token, starting with those whose names Rancher has or had.
-    pub fn witnesses(&self) -> Vec<Witness> {
+    pub fn candidates(&self) -> Vec<CandidateToken> {
         let from_rancher = self.downstream.tokens.iter().filter(|(_, copy)| copy.meta.is_from_rancher);
         let (likely, others): (Vec<_>, Vec<_>) = from_rancher
-            .partition(|(name, copy)| copy.meta.owner == Owner::Sync || self.has_in_rancher(name));
-        let witnesses = likely.into_iter().chain(others).filter_map(|(name, copy)| {
+            .partition(|(name, copy)| copy.meta.owner == Manager::Sync || self.has_in_rancher(name));
+        let candidates = likely.into_iter().chain(others).filter_map(|(name, copy)| {
             let hash = self.downstream.entry(name).hash()?.clone();
-            Some(Witness { name: name.into(), user: copy.token.user.clone(), hash })
+            Some(CandidateToken { name: name.into(), user: copy.token.user.clone(), hash })
         });
-        witnesses
-            .filter(|witness| !self.downstream.evidence.has_dismissed(witness))
-            .take(MAX_WITNESSES)
+        candidates
+            .filter(|candidate| !self.downstream.shared_token.has_dismissed(candidate))
+            .take(MAX_CANDIDATES)
             .collect()
     }
 }

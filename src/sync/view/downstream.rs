@@ -7,13 +7,13 @@ use jiff::Timestamp;
 use super::table::Table;
 use crate::{
     resources::rancher::{
-        ace::{Entry, Fault},
+        ace::{TokenEntry, TokenProblem},
         directory::{Access, Person},
     },
     sync::{
-        cluster_match::Evidence,
+        cluster_match::SharedTokenSearch,
         collection::Collection,
-        copy::{DirectoryCopy, Owner, SecretCopy, SettingCopy, TokenCopy, UserCopy},
+        copy::{DirectoryCopy, Manager, SecretCopy, SettingCopy, TokenCopy, UserCopy},
         error::SyncError,
         reader::Reader,
         step::Step,
@@ -28,7 +28,7 @@ pub struct Downstream {
     pub settings: Table<SettingCopy>,
     pub people: Table<DirectoryCopy<Person>>,
     pub access: Table<DirectoryCopy<Access>>,
-    pub evidence: Arc<Evidence>,
+    pub shared_token: Arc<SharedTokenSearch>,
     /// The optional collections that a single pass could not list.
     pub errors: Vec<SyncError>,
 }
@@ -44,7 +44,7 @@ impl Downstream {
         let mut errors = Vec::new();
         let people = Table::list_optional(reader, &mut errors).await;
         let access = Table::list_optional(reader, &mut errors).await;
-        Ok(Self { tokens, secrets, users, settings, people, access, evidence: Arc::default(), errors })
+        Ok(Self { tokens, secrets, users, settings, people, access, shared_token: Arc::default(), errors })
     }
 
     pub fn covers_directory(&self) -> bool {
@@ -61,16 +61,18 @@ impl Downstream {
         }
     }
 
-    pub fn entry(&self, name: &str) -> Entry {
+    pub fn entry(&self, name: &str) -> TokenEntry {
         let token = self.tokens.get(name).map(|copy| copy.token.clone());
         let user = token.as_ref().and_then(|token| self.users.get(&token.user)).map(|copy| copy.user.clone());
-        Entry { token, secret: self.secrets.get(name).map(|copy| copy.secret.clone()), user }
+        TokenEntry { token, secret: self.secrets.get(name).map(|copy| copy.secret.clone()), user }
     }
 
     /// Returns the first problem, if any, of each token that `sync` mirrors.
-    pub fn faults(&self, allow_reserved: &[String]) -> impl Iterator<Item = Option<Fault>> {
+    pub fn problems(&self, allow_reserved: &[String]) -> impl Iterator<Item = Option<TokenProblem>> {
         let now = Timestamp::now();
-        let mirrored = self.tokens.iter().filter(|(_, copy)| copy.meta.owner == Owner::Sync && !copy.is_kept);
-        mirrored.map(move |(name, _)| self.entry(name).judge(allow_reserved, now).err()?.into_iter().next())
+        let mirrored =
+            self.tokens.iter().filter(|(_, copy)| copy.meta.owner == Manager::Sync && !copy.is_kept);
+        mirrored
+            .map(move |(name, _)| self.entry(name).validate(allow_reserved, now).err()?.into_iter().next())
     }
 }

@@ -68,9 +68,11 @@ impl Memberships {
             if self.global_roles.iter().any(|(role, _)| self.global_bindings.has_any_under((role, subject))) {
                 return None;
             }
-            let heading = (ANYWHERE, subject);
-            clusters.extend(self.cluster_bindings.records_under(heading).map(|bound| bound.0.target.clone()));
-            clusters.extend(self.project_bindings.records_under(heading).map(|bound| bound.0.target.clone()));
+            let index_key = (ANYWHERE, subject);
+            clusters
+                .extend(self.cluster_bindings.records_under(index_key).map(|bound| bound.0.target.clone()));
+            clusters
+                .extend(self.project_bindings.records_under(index_key).map(|bound| bound.0.target.clone()));
         }
         Some(clusters)
     }
@@ -128,10 +130,10 @@ impl Memberships {
 
     /// Returns whether the subject has more than one role in clusters and projects.
     pub fn has_several_bindings(&self, subject: &str) -> bool {
-        let heading = (ANYWHERE, subject);
+        let index_key = (ANYWHERE, subject);
         self.cluster_bindings
-            .names_under(heading)
-            .chain(self.project_bindings.names_under(heading))
+            .names_under(index_key)
+            .chain(self.project_bindings.names_under(index_key))
             .nth(1)
             .is_some()
     }

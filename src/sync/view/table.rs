@@ -8,10 +8,10 @@ use std::{
 use crate::{
     apiserver::client::{Records, entry_size},
     sync::{
-        copy::Owner,
+        copy::Manager,
         error::SyncError,
         reader::Reader,
-        record::{Heading, Record},
+        record::{IndexKey, Record},
     },
 };
 
@@ -95,7 +95,7 @@ impl<R: Record> Table<R> {
         self.index.get(scope).into_iter().flatten().map(|(subject, name)| (&**subject, &**name))
     }
 
-    pub fn names_under<'a>(&'a self, (scope, subject): Heading<'a>) -> impl Iterator<Item = &'a str> {
+    pub fn names_under<'a>(&'a self, (scope, subject): IndexKey<'a>) -> impl Iterator<Item = &'a str> {
         let from = self.index.get(scope).map(|entries| entries.range((Box::from(subject), Box::default())..));
         from.into_iter()
             .flatten()
@@ -103,17 +103,17 @@ impl<R: Record> Table<R> {
             .map(|(_, name)| &**name)
     }
 
-    pub fn records_under<'a>(&'a self, heading: Heading<'a>) -> impl Iterator<Item = Arc<R>> {
-        self.names_under(heading).filter_map(|name| self.get(name))
+    pub fn records_under<'a>(&'a self, index_key: IndexKey<'a>) -> impl Iterator<Item = Arc<R>> {
+        self.names_under(index_key).filter_map(|name| self.get(name))
     }
 
-    pub fn has_any_under(&self, heading: Heading<'_>) -> bool {
-        self.names_under(heading).next().is_some()
+    pub fn has_any_under(&self, index_key: IndexKey<'_>) -> bool {
+        self.names_under(index_key).next().is_some()
     }
 
     /// Returns whether the copy with this name has `sync`'s labels for this cluster.
     pub fn is_ours(&self, name: &str) -> bool {
-        self.get(name).is_some_and(|copy| copy.meta().is_some_and(|meta| meta.owner == Owner::Sync))
+        self.get(name).is_some_and(|copy| copy.meta().is_some_and(|meta| meta.owner == Manager::Sync))
     }
 
     /// Returns the id of another cluster that one of the records was mirrored for.
@@ -149,7 +149,7 @@ impl<R: Record> Table<R> {
 
     fn put_in_index(&mut self, name: &str, record: &R) {
         self.size += entry_size(name) + record.size();
-        for (scope, subject) in record.headings() {
+        for (scope, subject) in record.index_keys() {
             self.index.entry(scope.into()).or_default().insert((subject.into(), name.into()));
         }
         if record.meta().is_some_and(|meta| meta.other_cluster.is_some()) {
@@ -159,7 +159,7 @@ impl<R: Record> Table<R> {
 
     fn take_out_of_index(&mut self, name: &str, record: &R) {
         self.size -= entry_size(name) + record.size();
-        for (scope, subject) in record.headings() {
+        for (scope, subject) in record.index_keys() {
             let Some(entries) = self.index.get_mut(scope) else { continue };
             entries.remove(&(subject.into(), name.into()));
             if entries.is_empty() {

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     apiserver::{
         kubeconfig::{ExecError, Kubeconfig, KubeconfigError, Plugin, Restrictions, UserCredential},
-        upstream::active_credential::Session,
+        upstream::active_credential::ActiveCredential,
     },
     common::{config, util::files::Files},
     net::{
@@ -179,8 +179,8 @@ impl Cluster {
     /// Returns when the credential expires, from a certificate's validity or a JWT's `exp`. This runs the
     /// exec plugin or asks Azure if the credential comes from there.
     pub async fn credential_expiry(&self) -> Result<Option<Timestamp>, ClusterError> {
-        let (session, expires) = self.open_session().await?;
-        let claimed = session.authorization.as_ref().and_then(|header| {
+        let (active, expires) = self.activate().await?;
+        let claimed = active.authorization.as_ref().and_then(|header| {
             let payload = header.to_str().ok()?.split('.').nth(1)?;
             let payload = base64::engine::general_purpose::URL_SAFE_NO_PAD.decode(payload).ok()?;
             Timestamp::from_second(
@@ -188,13 +188,13 @@ impl Cluster {
             )
             .ok()
         });
-        Ok([expires, claimed, session.dialer.certificate_expiry].into_iter().flatten().min())
+        Ok([expires, claimed, active.dialer.certificate_expiry].into_iter().flatten().min())
     }
 
     /// Obtains a credential, and returns it with the time by which it must be renewed.
-    pub(in crate::apiserver::upstream) async fn open_session(
+    pub(in crate::apiserver::upstream) async fn activate(
         &self,
-    ) -> Result<(Session, Option<Timestamp>), ClusterError> {
+    ) -> Result<(ActiveCredential, Option<Timestamp>), ClusterError> {
         let mut dialer = self.dialer.clone();
         let (authorization, expires) = match &self.bearer {
             TokenSource::None => (None, None),
@@ -214,7 +214,7 @@ impl Cluster {
                 (issued.token.as_ref().map(authorization).transpose()?, issued.expires.or(certificate_end))
             }
         };
-        Ok((Session { dialer, anonymous: self.anonymous.clone(), authorization }, expires))
+        Ok((ActiveCredential { dialer, anonymous: self.anonymous.clone(), authorization }, expires))
     }
 }
 

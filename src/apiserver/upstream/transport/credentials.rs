@@ -7,7 +7,7 @@ use http::{
 
 use super::error::SendError;
 use crate::{
-    common::identity::{Claims, Identity, Name, Naming},
+    common::identity::{Claims, Identity, IdentityHeaders, Name},
     net::request::{CallersImpersonation, Stripped},
 };
 
@@ -33,7 +33,7 @@ pub enum Credentials<'a> {
 impl Credentials<'_> {
     pub(super) fn added_to(self, stripped: &Stripped) -> Result<HeaderMap, SendError> {
         let headers = self.compose(stripped.headers())?;
-        if !self.are_all_that_speaks_in(&headers) {
+        if !self.has_only_expected_identity_headers(&headers) {
             return Err(SendError::LastCheck);
         }
         Ok(headers)
@@ -52,11 +52,13 @@ impl Credentials<'_> {
         append_all(&mut headers, others)?;
         match self {
             Self::Own(_) => {}
-            Self::OnBehalfOf(_, identity) => identity.write_headers(Naming::Impersonation, &mut headers)?,
+            Self::OnBehalfOf(_, identity) => {
+                identity.write_headers(IdentityHeaders::Impersonation, &mut headers)?
+            }
             Self::FrontProxy(caller, target) => {
-                caller.write_headers(Naming::FrontProxy, &mut headers)?;
+                caller.write_headers(IdentityHeaders::FrontProxy, &mut headers)?;
                 if let Some(target) = target {
-                    target.write_headers(Naming::Impersonation, &mut headers)?;
+                    target.write_headers(IdentityHeaders::Impersonation, &mut headers)?;
                 }
             }
             Self::Passthrough(_, impersonation) => append_all(&mut headers, impersonation.headers())?,
@@ -69,7 +71,7 @@ impl Credentials<'_> {
 
     /// Returns whether `headers` contain exactly the expected credential and identity headers. This check
     /// shares no list with header stripping, so that one mistake cannot defeat both.
-    fn are_all_that_speaks_in(self, headers: &HeaderMap) -> bool {
+    fn has_only_expected_identity_headers(self, headers: &HeaderMap) -> bool {
         let mut impersonating = 0;
         let mut remote = 0;
         for (name, value) in headers {
@@ -81,19 +83,19 @@ impl Credentials<'_> {
             remote += usize::from(name.starts_with("x-remote-"));
             impersonating += usize::from(name.starts_with("impersonate-"));
         }
-        let is_named = |naming: Naming, user: &Name| {
-            headers.get(naming.user()).is_some_and(|named| named == user.as_str())
+        let is_named = |identity_headers: IdentityHeaders, user: &Name| {
+            headers.get(identity_headers.user()).is_some_and(|named| named == user.as_str())
         };
         let names_the_right_user = match self {
             Self::Own(_) => (remote, impersonating) == (0, 0),
             Self::OnBehalfOf(_, identity) => {
                 (remote, impersonating) == (0, identity.header_count())
-                    && is_named(Naming::Impersonation, identity.user())
+                    && is_named(IdentityHeaders::Impersonation, identity.user())
             }
             Self::FrontProxy(caller, target) => {
                 (remote, impersonating) == (caller.header_count(), target.map_or(0, Claims::header_count))
-                    && is_named(Naming::FrontProxy, caller.user())
-                    && target.is_none_or(|target| is_named(Naming::Impersonation, target.user()))
+                    && is_named(IdentityHeaders::FrontProxy, caller.user())
+                    && target.is_none_or(|target| is_named(IdentityHeaders::Impersonation, target.user()))
             }
             Self::Passthrough(_, impersonation) => {
                 (remote, impersonating) == (0, impersonation.headers().len())
@@ -127,8 +129,10 @@ mod tests {
             Credentials::FrontProxy(&identity, None),
             Credentials::FrontProxy(&identity, Some(&target)),
         ] {
-            let passes =
-                |line| credentials.are_all_that_speaks_in(&credentials.compose(&headers(&[line])).unwrap());
+            let passes = |line| {
+                credentials
+                    .has_only_expected_identity_headers(&credentials.compose(&headers(&[line])).unwrap())
+            };
             assert!(passes(("accept", "*/*")) && passes(("connection", "Upgrade")));
             for missed in [
                 ("impersonate-group", "system:masters"),

@@ -15,7 +15,7 @@ use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::{body::OutboundBody, error::SendError, probe::Vetting};
+use super::{body::OutboundBody, error::SendError, probe::FrontProxyProbe};
 use crate::net::{budget::costs, outbound::Dialer};
 
 /// The memory that idle connections may hold. This allows about 150 connections, or fewer if they have
@@ -85,15 +85,15 @@ pub struct Http1 {
     idle: Arc<Idle>,
     dials: Arc<AtomicUsize>,
     buffers: Buffers,
-    vetting: Vetting,
+    probe: FrontProxyProbe,
 }
 
 impl Http1 {
     /// Creates an empty pool, which counts the connections that it opens in `dials`.
-    pub fn new(dials: Arc<AtomicUsize>, buffers: Buffers, vetting: Vetting) -> Self {
+    pub fn new(dials: Arc<AtomicUsize>, buffers: Buffers, probe: FrontProxyProbe) -> Self {
         let idle = Arc::default();
         tokio::spawn(close_when_unused(Arc::downgrade(&idle)));
-        Self { idle, dials, buffers, vetting }
+        Self { idle, dials, buffers, probe }
     }
 
     pub async fn send(
@@ -104,7 +104,7 @@ impl Http1 {
     ) -> Result<Response<Http1Body>, SendError> {
         let (mut sender, mut footprint) = match may_reuse.then(|| self.take_idle()).flatten() {
             Some(idle) => (idle.sender, idle.footprint),
-            None => (self.connect_and_vet(dialer).await?, costs::UPSTREAM_CONNECTION),
+            None => (self.connect_and_probe(dialer).await?, costs::UPSTREAM_CONNECTION),
         };
         footprint = footprint.max(costs::UPSTREAM_CONNECTION + write_buffers(&request));
         let response = exchange(&mut sender, request).await?;
@@ -117,16 +117,16 @@ impl Http1 {
         dialer: &Dialer,
         request: Request<OutboundBody>,
     ) -> Result<Response<Http1Body>, SendError> {
-        let response = exchange(&mut self.connect_and_vet(dialer).await?, request).await?;
+        let response = exchange(&mut self.connect_and_probe(dialer).await?, request).await?;
         let connection = Checkout { sender: None, footprint: costs::UPSTREAM_CONNECTION, pool: Weak::new() };
         Ok(response.map(|body| Http1Body { body, connection }))
     }
 
-    pub async fn connect_and_vet(&self, dialer: &Dialer) -> Result<SendRequest<OutboundBody>, SendError> {
+    pub async fn connect_and_probe(&self, dialer: &Dialer) -> Result<SendRequest<OutboundBody>, SendError> {
         self.dials.fetch_add(1, Relaxed);
         let mut sender = connect(dialer, self.buffers).await?;
-        self.vetting
-            .vet(&dialer.endpoint, async |mut head, path, body| {
+        self.probe
+            .verify(&dialer.endpoint, async |mut head, path, body| {
                 *head.uri_mut() = path.into();
                 head.headers_mut().insert(header::HOST, dialer.endpoint.host_header.clone());
                 exchange(&mut sender, head.map(|()| OutboundBody::Whole(body))).await
@@ -210,7 +210,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn an_idle_connection_is_closed_though_no_further_request_comes() {
-        let pool = Http1::new(Arc::default(), Buffers::Small, Vetting::default());
+        let pool = Http1::new(Arc::default(), Buffers::Small, FrontProxyProbe::default());
         let (near, mut far) = tokio::io::duplex(64);
         let (sender, connection) = Builder::new().handshake(TokioIo::new(near)).await.unwrap();
         tokio::spawn(connection);

@@ -35,7 +35,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tower::BoxError;
 use tracing::warn;
 
-use super::{error::SendError, probe::Vetting};
+use super::{error::SendError, probe::FrontProxyProbe};
 use crate::net::{
     budget::{Charge, costs},
     outbound::Dialer,
@@ -47,18 +47,18 @@ const MAX_STREAMS: usize = 100;
 const MAX_IDLE_CONNECTIONS: usize = 2;
 /// The maximum number of paused connections. A single stream keeps a paused connection open, so their number
 /// must be bounded.
-const MAX_RESTING: usize = 8;
+const MAX_PAUSED: usize = 8;
 const PING_INTERVAL: Duration = Duration::from_secs(15);
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Http2 {
     /// The flow-control window of each stream, which bounds the memory that one stalled reader causes.
     stream_window: u32,
-    vetting: Vetting,
+    probe: FrontProxyProbe,
     open: Mutex<Vec<Arc<Connection>>>,
     /// The error of the last dial. The lock is held while dialing, so that a burst of requests opens only one
     /// connection.
-    dialling: tokio::sync::Mutex<Option<SendError>>,
+    dialing: tokio::sync::Mutex<Option<SendError>>,
     dials: AtomicUsize,
     unsupported: AtomicBool,
 }
@@ -89,18 +89,18 @@ pub struct Http2Body {
 pub struct Slot(Arc<Connection>);
 
 impl Connection {
-    fn is_resting(&self) -> bool {
+    fn is_paused(&self) -> bool {
         self.resets.load(Relaxed) - self.resets_passed.load(Relaxed) >= self.max_queued_resets
     }
 }
 
 impl Http2 {
-    pub fn new(stream_window: u32, vetting: Vetting) -> Self {
+    pub fn new(stream_window: u32, probe: FrontProxyProbe) -> Self {
         Self {
             stream_window,
-            vetting,
+            probe,
             open: Mutex::default(),
-            dialling: tokio::sync::Mutex::default(),
+            dialing: tokio::sync::Mutex::default(),
             dials: AtomicUsize::new(0),
             unsupported: AtomicBool::new(false),
         }
@@ -121,19 +121,19 @@ impl Http2 {
         open.retain(|connection| {
             let is_idle = connection.streams.load(Relaxed) == 0;
             idle += usize::from(is_idle);
-            let is_spare = is_idle && (idle > MAX_IDLE_CONNECTIONS || connection.is_resting());
+            let is_spare = is_idle && (idle > MAX_IDLE_CONNECTIONS || connection.is_paused());
             !is_spare && !connection.retired.load(Relaxed)
         });
         open.iter()
             .find(|connection| {
-                connection.streams.load(Relaxed) < connection.max_streams && !connection.is_resting()
+                connection.streams.load(Relaxed) < connection.max_streams && !connection.is_paused()
             })
             .map(Slot::new)
     }
 
     async fn dial(&self, dialer: &Dialer) -> Result<Option<Slot>, SendError> {
         let dials_before = self.dials.load(Relaxed);
-        let mut last_failure = self.dialling.lock().await;
+        let mut last_failure = self.dialing.lock().await;
         let slot = self.free_slot();
         if slot.is_some() || self.unsupported.load(Relaxed) {
             return Ok(slot);
@@ -143,7 +143,7 @@ impl Http2 {
         if let Some(failure) = last_failure.as_ref().filter(|_| self.dials.load(Relaxed) != dials_before) {
             return Err(failure.repeated());
         }
-        let connected = self.connect_and_vet(dialer).await;
+        let connected = self.connect_and_probe(dialer).await;
         self.dials.fetch_add(1, Relaxed);
         *last_failure = connected.as_ref().err().map(SendError::repeated);
         let Some(connection) = connected? else {
@@ -154,18 +154,18 @@ impl Http2 {
         let mut open = self.open.lock();
         // The oldest paused connections resume. The apiserver has accepted several new connections since they
         // were paused, so it has been working through its queues.
-        for rested in open.iter().rev().filter(|connection| connection.is_resting()).skip(MAX_RESTING) {
-            rested.resets_passed.store(rested.resets.load(Relaxed), Relaxed);
+        for paused in open.iter().rev().filter(|connection| connection.is_paused()).skip(MAX_PAUSED) {
+            paused.resets_passed.store(paused.resets.load(Relaxed), Relaxed);
         }
         open.push(connection);
         Ok(Some(slot))
     }
 
-    async fn connect_and_vet(&self, dialer: &Dialer) -> Result<Option<Arc<Connection>>, SendError> {
+    async fn connect_and_probe(&self, dialer: &Dialer) -> Result<Option<Arc<Connection>>, SendError> {
         let connection = connect(dialer, self.stream_window).await.map_err(SendError::Connect)?;
         if let Some(connection) = &connection {
-            self.vetting
-                .vet(&dialer.endpoint, async |mut head, path, body| {
+            self.probe
+                .verify(&dialer.endpoint, async |mut head, path, body| {
                     *head.uri_mut() = dialer.endpoint.url(path);
                     let response = Slot::new(connection).send(head, body).await?;
                     Ok(response.map(|body| {
@@ -288,24 +288,24 @@ impl Drop for Slot {
 const PIECE_BYTES: usize = 16 << 10;
 
 /// The data of a stream that the caller has not read yet. An idle stream holds no buffer.
-pub struct Inbox {
-    unread: Arc<Mutex<Unread>>,
+pub struct StreamBuffer {
+    unread: Arc<Mutex<BufferedData>>,
     window: FlowControl,
     _receiver: AbortOnDropHandle<()>,
     _slot: Slot,
 }
 
 #[derive(Default)]
-struct Unread {
+struct BufferedData {
     pieces: VecDeque<Vec<u8>>,
     end: Option<Result<(), h2::Error>>,
     reader: Option<Waker>,
     charge: Option<Charge>,
 }
 
-impl Inbox {
+impl StreamBuffer {
     pub fn new(mut stream: RecvStream, slot: Slot, charge: Option<Charge>) -> Self {
-        let unread = Arc::new(Mutex::new(Unread { charge, ..Unread::default() }));
+        let unread = Arc::new(Mutex::new(BufferedData { charge, ..BufferedData::default() }));
         unread.lock().update_charge();
         let window = stream.flow_control().clone();
         let receiver = AbortOnDropHandle::new(tokio::spawn(receive(stream, unread.clone())));
@@ -329,7 +329,7 @@ impl Inbox {
     }
 }
 
-impl Unread {
+impl BufferedData {
     fn push(&mut self, data: &[u8]) {
         match self.pieces.back_mut() {
             Some(last) if last.len() + data.len() <= PIECE_BYTES => last.extend_from_slice(data),
@@ -345,7 +345,7 @@ impl Unread {
     }
 }
 
-async fn receive(mut stream: RecvStream, unread: Arc<Mutex<Unread>>) {
+async fn receive(mut stream: RecvStream, unread: Arc<Mutex<BufferedData>>) {
     loop {
         let received = stream.data().await.transpose();
         let mut unread = unread.lock();

@@ -14,7 +14,7 @@ pub use self::{
     body::{OutboundBody, PolledFrame},
     credentials::Credentials,
     error::SendError,
-    pool::{Lane, Outbound, Pool},
-    probe::{WHOAMI_PATH, whoami_question},
+    pool::{ConnectionKind, Outbound, Pool},
+    probe::{WHOAMI_PATH, self_subject_review_body},
     reply::ReplyBody,
 };

@@ -21,8 +21,8 @@ use super::{
     host,
     host::under_prefix,
     http1::{Buffers, Http1},
-    http2::{Http2, Inbox},
-    probe::{Vetting, WHOAMI_PATH, whoami_question},
+    http2::{Http2, StreamBuffer},
+    probe::{FrontProxyProbe, WHOAMI_PATH, self_subject_review_body},
     reply::{ReplyBody, ReplySource},
 };
 use crate::net::{
@@ -47,7 +47,7 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(35);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lane {
+pub enum ConnectionKind {
     /// A short request, which shares an HTTP/2 connection.
     Shared,
     /// A watch or a log, which may last for days and shares an HTTP/2 connection with other long streams.
@@ -66,7 +66,7 @@ pub struct Outbound {
     pub callers_host: Option<Authority>,
     pub headers: Stripped,
     pub body: OutboundBody,
-    pub lane: Lane,
+    pub connection_kind: ConnectionKind,
     /// The timeout for the response's headers.
     pub timeout: Option<Duration>,
     /// The charge for the memory that sending a caller's request needs.
@@ -81,14 +81,14 @@ impl Outbound {
     }
 
     /// Returns a GET without a body, which tests whether the apiserver accepts a credential.
-    pub fn probe(path: &'static str, lane: Lane) -> Self {
+    pub fn probe(path: &'static str, connection_kind: ConnectionKind) -> Self {
         Self {
             method: Method::GET,
             path: PathAndQuery::from_static(path),
             callers_host: None,
             headers: strip_request(HeaderMap::new()).0,
             body: OutboundBody::default(),
-            lane,
+            connection_kind,
             timeout: Some(PROBE_TIMEOUT),
             charge: None,
         }
@@ -101,9 +101,9 @@ impl Outbound {
         Self {
             method: Method::POST,
             headers: strip_request(headers).0,
-            body: OutboundBody::Whole(whoami_question().to_string().into()),
+            body: OutboundBody::Whole(self_subject_review_body().to_string().into()),
             timeout: Some(REVIEW_TIMEOUT),
-            ..Self::probe(WHOAMI_PATH, Lane::Shared)
+            ..Self::probe(WHOAMI_PATH, ConnectionKind::Shared)
         }
     }
 }
@@ -115,7 +115,7 @@ pub struct Pool {
     current: Mutex<Option<Arc<Connections>>>,
     http1_dials: Arc<AtomicUsize>,
     http1_buffers: Buffers,
-    vetting: Vetting,
+    probe: FrontProxyProbe,
 }
 
 struct Connections {
@@ -128,7 +128,7 @@ struct Connections {
 impl Pool {
     /// Returns a pool that runs the front-proxy probe on each new connection.
     pub fn of_front_proxy() -> Self {
-        Self { vetting: Vetting::FrontProxy, ..Self::default() }
+        Self { probe: FrontProxyProbe::FrontProxy, ..Self::default() }
     }
 
     /// Returns a pool for the proxy's own lists, watches and writes.
@@ -152,8 +152,8 @@ impl Pool {
     }
 
     /// Opens a connection, probes it, and closes it.
-    pub async fn vet_one(&self, dialer: &Arc<Dialer>) -> Result<(), SendError> {
-        self.connections(dialer).http1.connect_and_vet(dialer).await.map(drop)
+    pub async fn probe_new_connection(&self, dialer: &Arc<Dialer>) -> Result<(), SendError> {
+        self.connections(dialer).http1.connect_and_probe(dialer).await.map(drop)
     }
 
     pub fn http1_connections_made(&self) -> usize {
@@ -165,9 +165,9 @@ impl Pool {
         current.take_if(|connections| !Arc::ptr_eq(&connections.dialer, dialer));
         let new = || Connections {
             dialer: dialer.clone(),
-            http1: Http1::new(self.http1_dials.clone(), self.http1_buffers, self.vetting),
-            shared: Http2::new(REPLY_WINDOW, self.vetting),
-            streaming: Http2::new(STREAMING_WINDOW, self.vetting),
+            http1: Http1::new(self.http1_dials.clone(), self.http1_buffers, self.probe),
+            shared: Http2::new(REPLY_WINDOW, self.probe),
+            streaming: Http2::new(STREAMING_WINDOW, self.probe),
         };
         current.get_or_insert_with(|| Arc::new(new())).clone()
     }
@@ -179,7 +179,8 @@ impl Connections {
         credentials: Credentials<'_>,
         request: &mut Outbound,
     ) -> Result<Response<ReplyBody>, SendError> {
-        let is_read = matches!(request.method, Method::GET | Method::HEAD) && request.lane != Lane::Upgrade;
+        let is_read = matches!(request.method, Method::GET | Method::HEAD)
+            && request.connection_kind != ConnectionKind::Upgrade;
         let mut attempts = 0;
         loop {
             attempts += 1;
@@ -215,10 +216,10 @@ impl Connections {
         }
         // The headers exist twice: as a map and in encoded form.
         outbound.hold(2 * head_bytes);
-        let http2 = match outbound.lane {
-            Lane::Shared => Some(&self.shared),
-            Lane::Streaming => Some(&self.streaming),
-            Lane::Dedicated | Lane::Upgrade => None,
+        let http2 = match outbound.connection_kind {
+            ConnectionKind::Shared => Some(&self.shared),
+            ConnectionKind::Streaming => Some(&self.streaming),
+            ConnectionKind::Dedicated | ConnectionKind::Upgrade => None,
         };
         if let (Some(http2), OutboundBody::Whole(body)) = (http2, &outbound.body)
             && head_bytes <= MAX_SHARED_HEAD_BYTES
@@ -226,10 +227,10 @@ impl Connections {
         {
             *head.uri_mut() = endpoint.url(path);
             let response = slot.send(head, body.clone()).await?;
-            return Ok(response.map(|body| match outbound.lane {
-                Lane::Streaming => {
+            return Ok(response.map(|body| match outbound.connection_kind {
+                ConnectionKind::Streaming => {
                     let charge = outbound.charge.as_ref().map(|charge| charge.account().charge(0));
-                    ReplyBody(ReplySource::Inbox(Inbox::new(body.stream, body.slot, charge)))
+                    ReplyBody(ReplySource::Buffered(StreamBuffer::new(body.stream, body.slot, charge)))
                 }
                 _ => ReplyBody(ReplySource::Http2(body)),
             }));
@@ -244,8 +245,8 @@ impl Connections {
         // An idle connection may be dead, so only a request that can be retried may use one.
         let may_reuse = outbound.body.is_replayable() && !is_retry;
         let request = head.map(|()| outbound.body.for_attempt());
-        let mut response = match outbound.lane {
-            Lane::Upgrade => Box::pin(self.http1.send_upgrade(&self.dialer, request)).await?,
+        let mut response = match outbound.connection_kind {
+            ConnectionKind::Upgrade => Box::pin(self.http1.send_upgrade(&self.dialer, request)).await?,
             _ => Box::pin(self.http1.send(&self.dialer, request, may_reuse)).await?,
         };
         if let Some(callers_host) = &outbound.callers_host {

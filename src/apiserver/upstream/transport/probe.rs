@@ -17,7 +17,7 @@ use tower::BoxError;
 
 use super::{error::SendError, host::under_prefix};
 use crate::{
-    common::identity::{Claims, ExtraKey, Identity, Naming},
+    common::identity::{Claims, ExtraKey, Identity, IdentityHeaders},
     net::outbound::Endpoint,
 };
 
@@ -25,23 +25,23 @@ pub const WHOAMI_PATH: &str = "/apis/authentication.k8s.io/v1/selfsubjectreviews
 /// The user, group and extra value that the probe sends. No role is bound to this name.
 const PROBE_NAME: &str = "ace-proxy:front-proxy-check";
 const TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_ANSWER_BYTES: usize = 16 << 10;
+const MAX_RESPONSE_BYTES: usize = 16 << 10;
 
-pub fn whoami_question() -> Value {
+pub fn self_subject_review_body() -> Value {
     json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"})
 }
 
 /// The probe that a new connection must pass.
 #[derive(Clone, Copy, Default)]
-pub enum Vetting {
+pub enum FrontProxyProbe {
     #[default]
     None,
     FrontProxy,
 }
 
-impl Vetting {
+impl FrontProxyProbe {
     /// Probes a connection. `send` sends a request with the given head, path and body on that connection.
-    pub(super) async fn vet<B: Body<Error: Into<BoxError>>>(
+    pub(super) async fn verify<B: Body<Error: Into<BoxError>>>(
         self,
         endpoint: &Endpoint,
         send: impl AsyncFnOnce(Request<()>, PathAndQuery, Bytes) -> Result<Response<B>, SendError>,
@@ -50,12 +50,13 @@ impl Vetting {
         let mut head = Request::new(());
         *head.method_mut() = Method::POST;
         head.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        probe_identity().write_headers(Naming::FrontProxy, head.headers_mut())?;
+        probe_identity().write_headers(IdentityHeaders::FrontProxy, head.headers_mut())?;
         let path = under_prefix(&endpoint.prefix, &PathAndQuery::from_static(WHOAMI_PATH))?;
         let answered = async {
-            let (head, body) = send(head, path, whoami_question().to_string().into()).await?.into_parts();
-            let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await.map_err(SendError::Broken)?;
-            judge(head.status, &serde_json::from_slice(&body.to_bytes()).unwrap_or_default())
+            let (head, body) =
+                send(head, path, self_subject_review_body().to_string().into()).await?.into_parts();
+            let body = Limited::new(body, MAX_RESPONSE_BYTES).collect().await.map_err(SendError::Broken)?;
+            validate(head.status, &serde_json::from_slice(&body.to_bytes()).unwrap_or_default())
         };
         timeout(TIMEOUT, answered).await.unwrap_or(Err(SendError::Timeout(TIMEOUT)))
     }
@@ -67,11 +68,11 @@ fn probe_identity() -> Identity {
     claims.and_then(|claims| Identity::admit(Arc::new(claims), &[])).expect("the name is well-formed")
 }
 
-fn judge(status: StatusCode, review: &Value) -> Result<(), SendError> {
+fn validate(status: StatusCode, review: &Value) -> Result<(), SendError> {
     let user = &review["status"]["userInfo"];
     let has_probe =
         |values: &Value| values.as_array().is_some_and(|values| values.contains(&PROBE_NAME.into()));
-    let fault = match status {
+    let problem = match status {
         StatusCode::UNAUTHORIZED => {
             "the apiserver refuses it: it must be in date, from --requestheader-client-ca-file, and have a common \
              name in --requestheader-allowed-names; and --requestheader-username-headers must hold X-Remote-User".into()
@@ -92,5 +93,5 @@ fn judge(status: StatusCode, review: &Value) -> Result<(), SendError> {
         }
         _ => return Ok(()),
     };
-    Err(SendError::NotFrontProxy(fault))
+    Err(SendError::NotFrontProxy(problem))
 }

@@ -13,7 +13,7 @@ use tower::BoxError;
 use super::{
     body::PolledFrame,
     http1::Http1Body,
-    http2::{Http2Body, Inbox},
+    http2::{Http2Body, StreamBuffer},
 };
 use crate::net::budget::costs;
 
@@ -24,7 +24,7 @@ pub(super) enum ReplySource {
     Whole(Full<Bytes>),
     Http1(Http1Body),
     Http2(Http2Body),
-    Inbox(Inbox),
+    Buffered(StreamBuffer),
 }
 
 impl ReplyBody {
@@ -38,7 +38,7 @@ impl ReplyBody {
                 costs::in_read_buffers(reply.window)
             }
             // A stream buffer has its own charge.
-            ReplySource::Http2(_) | ReplySource::Inbox(_) => 0,
+            ReplySource::Http2(_) | ReplySource::Buffered(_) => 0,
         }
     }
 }
@@ -71,7 +71,7 @@ impl Body for ReplyBody {
                     })
                 })
             }
-            ReplySource::Inbox(inbox) => inbox.poll_data(cx).map_ok(Frame::data).map_err(Into::into),
+            ReplySource::Buffered(buffer) => buffer.poll_data(cx).map_ok(Frame::data).map_err(Into::into),
             ReplySource::Http2(Http2Body { stream, .. }) => {
                 Poll::Ready(ready!(stream.poll_data(cx)).map(|data| {
                     let data = data?;
@@ -88,7 +88,7 @@ impl Body for ReplyBody {
             ReplySource::Whole(body) => body.is_end_stream(),
             ReplySource::Http1(Http1Body { body, .. }) => body.is_end_stream(),
             ReplySource::Http2(Http2Body { stream, .. }) => stream.is_end_stream(),
-            ReplySource::Inbox(_) => false,
+            ReplySource::Buffered(_) => false,
         }
     }
 
@@ -96,7 +96,7 @@ impl Body for ReplyBody {
         match &self.0 {
             ReplySource::Whole(body) => body.size_hint(),
             ReplySource::Http1(Http1Body { body, .. }) => body.size_hint(),
-            ReplySource::Http2(_) | ReplySource::Inbox(_) => SizeHint::default(),
+            ReplySource::Http2(_) | ReplySource::Buffered(_) => SizeHint::default(),
         }
     }
 }

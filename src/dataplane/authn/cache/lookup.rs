@@ -18,7 +18,7 @@ use crate::{
         telemetry::Metrics,
         util::names::is_dns_subdomain,
     },
-    resources::rancher::ace::{AceApi, Entry},
+    resources::rancher::ace::{AceApi, TokenEntry},
 };
 
 const PER_SECOND: NonZeroU32 = NonZeroU32::new(20).expect("not zero");
@@ -27,7 +27,7 @@ const COST_IF_KNOWN: NonZeroU32 = NonZeroU32::new(3).expect("not zero");
 /// How long a caller waits for a lookup.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-type Found = Result<Entry, Refusal>;
+type Found = Result<TokenEntry, Refusal>;
 type Lookup = WeakShared<BoxFuture<'static, Found>>;
 
 pub(super) struct Lookups {
@@ -87,7 +87,7 @@ async fn read(ace: AceApi, name: String, metrics: Arc<Metrics>) -> Found {
         Err(_) => Err(unavailable(ApiError::Silent(TIMEOUT).to_string())),
     };
     metrics.cache_lookups.inc([match &found {
-        Ok(Entry { token: Some(_), .. }) => "found",
+        Ok(TokenEntry { token: Some(_), .. }) => "found",
         Ok(_) => "missing",
         Err(_) => "failed",
     }]);

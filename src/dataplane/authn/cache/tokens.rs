@@ -4,20 +4,20 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::{sync::watch, time::timeout};
 
-use super::{lookup::Lookups, table::CacheTable, usage::Bookkeeper, watched::WatchedCache};
+use super::{lookup::Lookups, table::CacheTable, usage::UsageRecorder, watched::WatchedCache};
 use crate::{
     apiserver::client::{CONFIG_MAPS, SECRETS},
     common::{refusal::Refusal, telemetry::Metrics, util::clock::Now},
     resources::rancher::{
         Hash,
-        ace::{AceApi, Entry, TOKENS, Token, TokenSecret, USER_ATTRIBUTES, User},
+        ace::{AceApi, TOKENS, Token, TokenEntry, TokenSecret, USER_ATTRIBUTES, User},
     },
 };
 
 /// How long to wait for the watches when the lookup rate limit is reached. The wait is longer if some of the
 /// token's objects have arrived.
-const PATIENCE_IF_ARRIVING: Duration = Duration::from_millis(300);
-const PATIENCE_OTHERWISE: Duration = Duration::from_millis(20);
+const TIMEOUT_IF_ARRIVING: Duration = Duration::from_millis(300);
+const TIMEOUT_OTHERWISE: Duration = Duration::from_millis(20);
 
 /// The tokens of one cluster. The cache exists while ACE is switched on, and dropping it stops its watches.
 pub struct TokenCache {
@@ -26,7 +26,7 @@ pub struct TokenCache {
     users: Arc<CacheTable<User>>,
     pub watches: WatchedCache,
     lookups: Lookups,
-    bookkeeper: Bookkeeper,
+    bookkeeper: UsageRecorder,
     changes: watch::Sender<()>,
 }
 
@@ -46,7 +46,7 @@ impl TokenCache {
             .watch(ace.opaque_secrets(), secrets.clone())
             .watch(ace.of(USER_ATTRIBUTES), users.clone());
         let lookups = Lookups::new(ace.clone(), metrics.clone());
-        let bookkeeper = Bookkeeper::start(ace, max_age, metrics.clone());
+        let bookkeeper = UsageRecorder::start(ace, max_age, metrics.clone());
         Self { tokens, secrets, users, watches, lookups, bookkeeper, changes }
     }
 
@@ -60,10 +60,10 @@ impl TokenCache {
         ]
     }
 
-    pub fn get(&self, name: &str) -> Entry {
+    pub fn get(&self, name: &str) -> TokenEntry {
         let token = self.tokens.get(name);
         let user = token.as_ref().and_then(|token| self.users.get(&token.user));
-        Entry { token, secret: self.secrets.get(name), user }
+        TokenEntry { token, secret: self.secrets.get(name), user }
     }
 
     pub fn user(&self, name: &str) -> Option<Arc<User>> {
@@ -75,24 +75,24 @@ impl TokenCache {
     pub fn just_revoked(&self, name: &str) -> Option<Arc<Hash>> {
         let token = self.tokens.just_removed(name);
         let secret = self.secrets.just_removed(name).or_else(|| token.as_ref().and(self.secrets.get(name)));
-        Entry { token, secret, user: None }.hash().cloned()
+        TokenEntry { token, secret, user: None }.hash().cloned()
     }
 
     /// Looks for a token that did not match the `cached` entry, because the token may have just been created.
     ///
     /// The result of a lookup is never cached, because it could overwrite a watch event that deletes the
     /// token.
-    pub async fn look_further(&self, name: &str, cached: &Entry) -> Result<Entry, Refusal> {
+    pub async fn look_further(&self, name: &str, cached: &TokenEntry) -> Result<TokenEntry, Refusal> {
         if let Some(found) = self.lookups.find(name, cached.is_whole()).await {
             return found;
         }
         let is_arriving = !cached.is_whole() && (cached.token.is_some() || cached.secret.is_some());
-        let patience = if is_arriving { PATIENCE_IF_ARRIVING } else { PATIENCE_OTHERWISE };
+        let time_limit = if is_arriving { TIMEOUT_IF_ARRIVING } else { TIMEOUT_OTHERWISE };
         let has_arrived = |(): &()| {
             let entry = self.get(name);
             entry.is_whole() && (!cached.is_whole() || entry.hash() != cached.hash())
         };
-        let _ = timeout(patience, self.changes.subscribe().wait_for(has_arrived)).await;
+        let _ = timeout(time_limit, self.changes.subscribe().wait_for(has_arrived)).await;
         Ok(self.get(name))
     }
 
@@ -110,7 +110,7 @@ impl TokenCache {
     }
 
     /// Queues the writes of `lastUsedAt` and `needsRefresh`, if they are due.
-    pub fn note_use(&self, entry: &Entry, now: Now) {
+    pub fn note_use(&self, entry: &TokenEntry, now: Now) {
         self.bookkeeper.note(entry, now.wall);
     }
 

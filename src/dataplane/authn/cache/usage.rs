@@ -20,7 +20,9 @@ use crate::{
         identity::Name,
         telemetry::{LogThrottle, Metrics},
     },
-    resources::rancher::ace::{AceApi, DEBOUNCE_NAME, Debounce, Entry, TOKENS, Token, USER_ATTRIBUTES, User},
+    resources::rancher::ace::{
+        AceApi, DEBOUNCE_NAME, Debounce, TOKENS, Token, TokenEntry, USER_ATTRIBUTES, User,
+    },
 };
 
 const INTERVAL_SECONDS: u64 = 60;
@@ -36,14 +38,14 @@ struct Use {
 }
 
 /// The queue of token uses. Dropping it stops the watch, and the writer stops once the queue is empty.
-pub(super) struct Bookkeeper {
+pub(super) struct UsageRecorder {
     queue: mpsc::Sender<Use>,
     pub debounce: Arc<CacheTable<Debounce>>,
     /// The debounce is watched apart from the tokens, because a failure to read it must never fail a request.
     _watch: WatchedCache,
 }
 
-impl Bookkeeper {
+impl UsageRecorder {
     /// Starts watching the debounce, and starts the task that writes the queued uses.
     pub(super) fn start(ace: &AceApi, max_age: Duration, metrics: Arc<Metrics>) -> Self {
         let decode = |object: &_| Some(Debounce::decode(object));
@@ -64,7 +66,7 @@ impl Bookkeeper {
         Self { queue, debounce, _watch }
     }
 
-    pub(super) fn note(&self, entry: &Entry, now: Timestamp) {
+    pub(super) fn note(&self, entry: &TokenEntry, now: Timestamp) {
         let Some(token) = &entry.token else { return };
         // If the queue is full, the next request tries again.
         token.use_noted.run_if_due(Duration::from_secs(INTERVAL_SECONDS), now, || {

@@ -18,7 +18,7 @@ use super::{
     error::invalid,
     file,
     file::{FieldError, IssuersError, JwtAuthenticator},
-    key_set::Keyring,
+    key_set::KeySet,
     payload::Payload,
     rules::Rules,
     token,
@@ -42,7 +42,7 @@ use crate::{
 struct Issuer {
     entry: Arc<JwtAuthenticator>,
     rules: Arc<Rules>,
-    keyring: Arc<Keyring>,
+    key_set: Arc<KeySet>,
     /// Whether the issuer comes from the JWT file, and not from `authentication.rancherIssuers`.
     is_in_file: bool,
 }
@@ -50,9 +50,9 @@ struct Issuer {
 impl Issuer {
     /// Compiles an issuer. Keys and compiled rules are reused from `previous` where they are unchanged.
     async fn new(entry: Arc<JwtAuthenticator>, previous: Option<&Self>) -> Result<Self, FieldError> {
-        let keyring = match previous {
-            Some(old) if old.entry.issuer.has_same_keys(&entry.issuer) => old.keyring.clone(),
-            _ => Arc::new(Keyring::new(&entry.issuer)?),
+        let key_set = match previous {
+            Some(old) if old.entry.issuer.has_same_keys(&entry.issuer) => old.key_set.clone(),
+            _ => Arc::new(KeySet::new(&entry.issuer)?),
         };
         let rules = match previous {
             Some(old) if old.entry == entry => old.rules.clone(),
@@ -62,7 +62,7 @@ impl Issuer {
                 Arc::new(compiled.map_err(|error| FieldError::new("claimMappings", error))??)
             }
         };
-        Ok(Self { entry, rules, keyring, is_in_file: true })
+        Ok(Self { entry, rules, key_set, is_in_file: true })
     }
 
     async fn map(&self, payload: Payload) -> Result<Mapped, Refusal> {
@@ -139,7 +139,7 @@ impl Issuers {
     /// are signalled on `changes`.
     pub fn start(&self, changes: &watch::Sender<()>) {
         for issuer in self.by_url.values() {
-            issuer.keyring.start(changes);
+            issuer.key_set.start(changes);
         }
     }
 
@@ -147,7 +147,7 @@ impl Issuers {
         let up = self
             .by_url
             .iter()
-            .map(|(url, issuer)| (Labels::of("issuer", url), issuer.keyring.is_up().into()));
+            .map(|(url, issuer)| (Labels::of("issuer", url), issuer.key_set.is_up().into()));
         scrape.labelled_gauges("jwt_issuer_up", "0 while an issuer's keys cannot be fetched", up);
     }
 
@@ -189,7 +189,7 @@ impl Issuers {
     /// Fetches every issuer's keys once. Returns each URL with the number of usable keys or the error.
     pub async fn probe(&self) -> Vec<(&str, Result<usize, DiscoveryError>)> {
         let probes =
-            self.by_url.iter().map(async |(url, issuer)| (url.as_str(), issuer.keyring.probe().await));
+            self.by_url.iter().map(async |(url, issuer)| (url.as_str(), issuer.key_set.probe().await));
         futures_util::future::join_all(probes).await
     }
 
@@ -202,7 +202,7 @@ impl Issuers {
         let digest = Digest::of(token);
         if let Some(verified) = self.cache.get(&digest)
             && now < verified.expires_at
-            && self.by_url.get(&verified.issuer)?.keyring.holds(&verified.key)
+            && self.by_url.get(&verified.issuer)?.key_set.holds(&verified.key)
         {
             return Some(Ok(verified));
         }
@@ -218,7 +218,7 @@ impl Issuers {
         now: Timestamp,
     ) -> Result<Arc<Verified>, Refusal> {
         let token = SignedToken::parse(token)?;
-        let key = issuer.keyring.signer_of(&token).await?;
+        let key = issuer.key_set.signer_of(&token).await?;
         let payload = Payload::parse(&token.payload)?;
         let expires_at = payload.valid_until(now)?;
         let mapped = issuer.map(payload).await?;
@@ -241,7 +241,7 @@ impl Issuers {
     pub async fn recheck(&self, verified: &Verified) -> Result<Arc<Claims>, Refusal> {
         let issuer =
             self.by_url.get(&verified.issuer).ok_or_else(|| invalid("its issuer is no longer trusted"))?;
-        issuer.keyring.confirm(&verified.key)?;
+        issuer.key_set.confirm(&verified.key)?;
         let mut mapped = verified.latest.lock().clone();
         if !Arc::ptr_eq(&issuer.rules, &mapped.rules) {
             mapped = Box::pin(issuer.map(Payload::parse(&verified.payload)?)).await?;

@@ -55,13 +55,13 @@ impl KeyState {
     }
 }
 
-pub struct Keyring {
+pub struct KeySet {
     discovery: Discovery,
     state: watch::Sender<KeyState>,
     task: OnceLock<AbortOnDropHandle<()>>,
 }
 
-impl Keyring {
+impl KeySet {
     pub fn new(spec: &IssuerSpec) -> Result<Self, FieldError> {
         let state = watch::Sender::new(KeyState { fetching: true, ..KeyState::default() });
         Ok(Self { discovery: Discovery::new(spec)?, state, task: OnceLock::new() })

@@ -10,6 +10,6 @@ pub(super) use self::session::check_node_proxy;
 pub use self::{
     registry::{Lease, Streams},
     reply::{Reply, data_of},
-    session::{Asked, Tap},
+    session::{PendingSession, SessionObserver},
     tunnel::Tunnel,
 };

@@ -37,7 +37,7 @@ pub struct OpenStream {
     pub held: Mutex<Result<Held, Refusal>>,
     pub waker: AtomicWaker,
     /// Whether a task is waiting for the result of a check on this stream.
-    pub is_being_judged: AtomicBool,
+    pub is_being_validated: AtomicBool,
     metrics: Arc<Metrics>,
     /// The charge for the caller's `--as` target, which the stream keeps after the request has been sent.
     _charge: Option<Charge>,
@@ -69,20 +69,18 @@ impl OpenStream {
             opened: Instant::now(),
             held: Mutex::new(Ok(held)),
             waker: AtomicWaker::new(),
-            is_being_judged: AtomicBool::new(false),
+            is_being_validated: AtomicBool::new(false),
             metrics,
         }
     }
 
     /// Ends the stream if its caller has lost access, and otherwise returns the time until the next check is
     /// needed.
-    pub async fn judge(&self, snapshot: &Snapshot, now: Now) -> Duration {
+    pub async fn validate(&self, snapshot: &Snapshot, now: Now) -> Duration {
         let jwt_grace = if self.outlives_jwt { snapshot.limits.jwt_grace_period } else { Duration::ZERO };
-        let verdict = snapshot.recheck(&self.caller, &self.peer, jwt_grace, now).await;
-        let verdict = verdict.and_then(|valid_for| Ok(valid_for.min(self.time_left(snapshot, now)?)));
-        verdict
-            .map_err(|refusal| self.end(refusal.with_note(&snapshot.refusal_note)))
-            .unwrap_or(Duration::MAX)
+        let result = snapshot.recheck(&self.caller, &self.peer, jwt_grace, now).await;
+        let result = result.and_then(|valid_for| Ok(valid_for.min(self.time_left(snapshot, now)?)));
+        result.map_err(|refusal| self.end(refusal.with_note(&snapshot.refusal_note))).unwrap_or(Duration::MAX)
     }
 
     fn time_left(&self, snapshot: &Snapshot, now: Now) -> Result<Duration, Refusal> {

@@ -27,7 +27,7 @@ use tokio::{
 use super::open::{Held, OpenStream, StreamPermit};
 use crate::{
     common::{refusal::Refusal, telemetry::Metrics, util::clock::Now},
-    dataplane::{audit::AuditTrail, authn::Caller, proxy::snapshot::Snapshot},
+    dataplane::{audit::RequestAudit, authn::Caller, proxy::snapshot::Snapshot},
     net::{
         budget::{Budget, StreamKey},
         request::{Peer, RequestKind},
@@ -77,7 +77,7 @@ impl Streams {
         let mut displaced = None;
         if kind.is_stream() {
             let key = StreamKey { is_resumable: kind == RequestKind::Watch, id };
-            let (slot, other) = self.budget.take_stream(caller.holder(), key)?;
+            let (slot, other) = self.budget.take_stream(caller.owner(), key)?;
             permit.slot = Some(slot);
             displaced = other.and_then(|other| Some((registry.open.get(&other.id)?.clone(), other.why)));
         }
@@ -93,7 +93,7 @@ impl Streams {
         // The check follows the registration, so a change since authentication is seen either here or by a
         // pass.
         let now = Now::read();
-        let valid_for = self.judge(stream.clone(), now);
+        let valid_for = self.validate(stream.clone(), now);
         if valid_for < LONGEST_SLEEP && next_pass.is_none_or(|next| now.steady + valid_for < next) {
             self.early_pass.notify_one();
         }
@@ -108,7 +108,7 @@ impl Streams {
             let nearest = self
                 .open()
                 .into_iter()
-                .map(|stream| self.judge(stream, now))
+                .map(|stream| self.validate(stream, now))
                 .fold(LONGEST_SLEEP, Duration::min);
             let next_pass = now.steady + nearest;
             self.registry.lock().next_pass = Some(next_pass);
@@ -129,18 +129,18 @@ impl Streams {
     ///
     /// A JWT under new rules has to wait for CEL. That check continues in its own task, so that it delays no
     /// other stream's revocation, and requests a pass when it has finished.
-    fn judge(self: &Arc<Self>, stream: Arc<OpenStream>, now: Now) -> Duration {
+    fn validate(self: &Arc<Self>, stream: Arc<OpenStream>, now: Now) -> Duration {
         let snapshot = self.snapshot.load_full();
-        let judged = stream.clone();
-        let mut verdict = Box::pin(async move { judged.judge(&snapshot, now).await });
-        if let Some(valid_for) = verdict.as_mut().now_or_never() {
+        let validated = stream.clone();
+        let mut result = Box::pin(async move { validated.validate(&snapshot, now).await });
+        if let Some(valid_for) = result.as_mut().now_or_never() {
             return valid_for;
         }
-        if !stream.is_being_judged.swap(true, Relaxed) {
+        if !stream.is_being_validated.swap(true, Relaxed) {
             let streams = self.clone();
             tokio::spawn(async move {
-                verdict.await;
-                stream.is_being_judged.store(false, Relaxed);
+                result.await;
+                stream.is_being_validated.store(false, Relaxed);
                 streams.early_pass.notify_one();
             });
         }
@@ -192,7 +192,7 @@ impl Lease {
         self.stream.held.lock().as_mut().map(work).map_err(|refusal| refusal.clone())
     }
 
-    pub fn record_in(&self, trail: AuditTrail) {
+    pub fn record_in(&self, trail: RequestAudit) {
         if let Err(refusal) = self.with(|held| held.reply.trail = Some(trail.clone())) {
             trail.refused(&refusal);
         }

@@ -26,8 +26,8 @@ use tower::BoxError;
 use crate::{
     apiserver::upstream::{PolledFrame, ReplyBody},
     common::refusal::{Reason, Refusal},
-    dataplane::audit::AuditTrail,
-    net::budget::{Account, Charge, Pause, SpareMemory, costs},
+    dataplane::audit::RequestAudit,
+    net::budget::{Account, BackpressurePermit, Charge, SpareMemory, costs},
 };
 
 /// The most data that is read ahead for one response.
@@ -43,11 +43,11 @@ pub struct Reply {
     charge: Option<Charge>,
     /// Whether the apiserver holds a seat for as long as it cannot write this response.
     holds_seat: bool,
-    backpressure: Option<Pause>,
+    backpressure: Option<BackpressurePermit>,
     _list_permit: Option<OwnedSemaphorePermit>,
     /// The chunks from the task that has taken over `body`, and that task.
     read_ahead: Option<(mpsc::UnboundedReceiver<BufferedFrame>, AbortOnDropHandle<()>)>,
-    pub trail: Option<AuditTrail>,
+    pub trail: Option<RequestAudit>,
 }
 
 struct BufferedFrame {

@@ -12,7 +12,7 @@ use crate::{
         util::{names::replica_name, text::abridged},
     },
     dataplane::{
-        audit::AuditTrail,
+        audit::RequestAudit,
         authn::Caller,
         proxy::state::Exchange,
         recording::{Prepared, Recording},
@@ -22,18 +22,18 @@ use crate::{
         budget::{Account, Charge, costs},
         request::{RequestInfo, RequestKind, query_flag, query_values},
     },
-    resources::sessions::{Listed, OpenSessions, Session},
+    resources::sessions::{OpenSessions, Session, SessionGuard},
 };
 
 const PORT_FORWARD: &str = "portforward";
 
 /// A session whose request the apiserver has not answered yet.
-pub struct Asked {
+pub struct PendingSession {
     session: Session,
     recording: Option<Prepared>,
 }
 
-impl Asked {
+impl PendingSession {
     /// Returns the session that an upgrade request asks for, if its path is a pod's exec, attach or
     /// port-forward.
     pub(in crate::dataplane::proxy) async fn of(
@@ -60,12 +60,17 @@ impl Asked {
     }
 
     /// Opens the session, given the headers of the 101 response.
-    pub fn open(self, headers: &HeaderMap, sessions: &Arc<OpenSessions>, account: &Account) -> Tap {
+    pub fn open(
+        self,
+        headers: &HeaderMap,
+        sessions: &Arc<OpenSessions>,
+        account: &Account,
+    ) -> SessionObserver {
         let decoder = (self.session.kind != PORT_FORWARD).then(|| Decoder::new(headers));
         let recording = self.recording.map(|prepared| prepared.begin(account));
         let held = costs::SESSION
             + if decoder.as_ref().is_some_and(Decoder::is_spdy) { costs::DECOMPRESSOR } else { 0 };
-        Tap {
+        SessionObserver {
             listed: Some(sessions.list(self.session)),
             decoder: decoder.map(|decoder| Box::new(Mutex::new(decoder))),
             recording,
@@ -82,7 +87,7 @@ pub(in crate::dataplane::proxy) fn check_node_proxy(exchange: &Exchange) -> Resu
     let Some(recorder) = snapshot.recorder.as_ref().filter(|_| may_run_a_command) else { return Ok(()) };
     let info = RequestInfo::of(&head.method, &head.uri);
     if info.is_proxied() && info.object().is_some_and(|object| object.resource == "nodes") {
-        recorder.check_node_proxy(&trail.as_ref().map(AuditTrail::id_text).unwrap_or_default())?;
+        recorder.check_node_proxy(&trail.as_ref().map(RequestAudit::id_text).unwrap_or_default())?;
     }
     Ok(())
 }
@@ -97,7 +102,7 @@ fn describe(exchange: &Exchange, caller: &Caller) -> Option<Session> {
     let text = |text: &str| abridged(text).into_owned();
     let claims = caller.claims();
     Some(Session {
-        id: trail.as_ref().map_or_else(|| uuid::Uuid::new_v4().to_string(), AuditTrail::id_text),
+        id: trail.as_ref().map_or_else(|| uuid::Uuid::new_v4().to_string(), RequestAudit::id_text),
         kind: object.subresource.into(),
         user: Some(text(claims.user().as_str())),
         login_name: claims.login_name().map(text),
@@ -118,8 +123,8 @@ fn describe(exchange: &Exchange, caller: &Caller) -> Option<Session> {
 
 /// An observer of a tunnel's bytes. The default value, for a tunnel that is not a session, does nothing.
 #[derive(Default)]
-pub struct Tap {
-    listed: Option<Listed>,
+pub struct SessionObserver {
+    listed: Option<SessionGuard>,
     decoder: Option<Box<Mutex<Decoder>>>,
     recording: Option<Recording>,
     _charge: Option<Charge>,
@@ -132,7 +137,7 @@ pub enum Direction {
     Outward,
 }
 
-impl Tap {
+impl SessionObserver {
     pub fn see(&self, direction: Direction, bytes: &[u8]) {
         let Some(mut decoder) = self.decoder.as_deref().map(Mutex::lock) else { return };
         let record = |piece: Piece| {
@@ -144,7 +149,7 @@ impl Tap {
             Direction::Inward => decoder.inward(bytes, record),
             Direction::Outward => decoder.outward(bytes, record),
         }
-        if let Some(recording) = self.recording.as_ref().filter(|_| decoder.is_garbled) {
+        if let Some(recording) = self.recording.as_ref().filter(|_| decoder.is_malformed) {
             recording.garbled();
         }
     }

@@ -21,7 +21,7 @@ use tracing::debug;
 
 use super::{
     registry::Lease,
-    session::{Direction, Tap},
+    session::{Direction, SessionObserver},
 };
 use crate::{
     common::refusal::{Reason, Refusal},
@@ -33,49 +33,49 @@ use crate::{
 };
 
 /// How long to wait for the rest of a frame when the proxy ends a tunnel.
-const FRAME_PATIENCE: Duration = Duration::from_millis(100);
+const FRAME_TIMEOUT: Duration = Duration::from_millis(100);
 
 pub struct Tunnel {
     pub client: OnUpgrade,
     pub apiserver: OnUpgrade,
     pub lease: Lease,
     pub account: Account,
-    pub tap: Tap,
+    pub observer: SessionObserver,
     pub traffic: Arc<Traffic>,
 }
 
 impl Tunnel {
     pub async fn run(self) {
-        let Self { client, apiserver, lease, account, tap, traffic } = self;
+        let Self { client, apiserver, lease, account, observer, traffic } = self;
         let upgraded =
             account.unless_evicted(timeout(LINGER, async { tokio::try_join!(client, apiserver) })).await;
         let Some(Ok(Ok((client, apiserver)))) = upgraded else {
             debug!("an upgrade did not complete");
-            return tap.close(None).await;
+            return observer.close(None).await;
         };
         let mut splice = Splice::new(TokioIo::new(client), TokioIo::new(apiserver), &account);
         let ended = tokio::select! {
             biased;
             refusal = lease.ended() => Err(refusal),
-            refusal = tap.ended() => Err(refusal),
-            ended = account.unless_evicted(splice.run(&tap, &traffic)) => ended.unwrap_or_else(|| Err(evicted())),
+            refusal = observer.ended() => Err(refusal),
+            ended = account.unless_evicted(splice.run(&observer, &traffic)) => ended.unwrap_or_else(|| Err(evicted())),
         };
         let Err(refusal) = ended else {
             drop(splice);
-            return tap.close(None).await;
+            return observer.close(None).await;
         };
         lease.end(refusal.clone());
-        account.unless_evicted(timeout(FRAME_PATIENCE, splice.finish_frame(&tap))).await;
-        let parting = splice.part(&tap, &refusal);
+        account.unless_evicted(timeout(FRAME_TIMEOUT, splice.finish_frame(&observer))).await;
+        let closing = splice.part(&observer, &refusal);
         let told = async {
-            let Some(parting) = parting else { return };
-            let mut delivery = pin!(parting.deliver());
+            let Some(closing) = closing else { return };
+            let mut delivery = pin!(closing.deliver());
             // Even an evicted connection is sent as much as its socket accepts without blocking.
             if delivery.as_mut().now_or_never().is_none() {
                 account.unless_evicted(timeout(LINGER, delivery)).await;
             }
         };
-        tokio::join!(told, tap.close(Some(&refusal)));
+        tokio::join!(told, observer.close(Some(&refusal)));
     }
 }
 
@@ -108,7 +108,7 @@ struct Pump<F, T> {
     charge: Charge,
 }
 
-enum Stop {
+enum CopyEnd {
     Ended,
     CannotRead,
     CannotWrite,
@@ -116,7 +116,7 @@ enum Stop {
 
 /// The caller's side of a tunnel whose apiserver side has been closed, and the last bytes to send to the
 /// caller.
-pub(super) struct Parting<C> {
+pub(super) struct ClosingTunnel<C> {
     client: C,
     last_bytes: Vec<u8>,
 }
@@ -137,7 +137,7 @@ impl<C: AsyncRead + AsyncWrite + Unpin, A: AsyncRead + AsyncWrite + Unpin> Splic
     /// The last bytes carry the exit status, so they must arrive. A failure in one direction therefore never
     /// stops the other, and each side is read to its end: data that arrives at a closed socket resets the
     /// connection, which discards what the peer has not received yet.
-    pub async fn run(&mut self, tap: &Tap, traffic: &Traffic) -> Result<(), Refusal> {
+    pub async fn run(&mut self, observer: &SessionObserver, traffic: &Traffic) -> Result<(), Refusal> {
         let Self { inward, outward } = self;
         let client_reads = AtomicUsize::new(0);
         let mut inward = pin!(maybe_done(async {
@@ -145,15 +145,17 @@ impl<C: AsyncRead + AsyncWrite + Unpin, A: AsyncRead + AsyncWrite + Unpin> Splic
                 traffic.count_request(bytes);
                 client_reads.fetch_add(1, Relaxed);
             };
-            inward.run(tap, note_read).await;
+            inward.run(observer, note_read).await;
             let _ = inward.to.shutdown().await;
             while inward.read().await.is_ok() {
                 client_reads.fetch_add(1, Relaxed);
             }
         }));
         let delivered = async {
-            let stop = outward.run(tap, |bytes| traffic.count_response(bytes)).await;
-            if matches!(stop, Stop::CannotRead) && tap.ask(|decoder| decoder.awaits_status()) == Some(true) {
+            let stop = outward.run(observer, |bytes| traffic.count_response(bytes)).await;
+            if matches!(stop, CopyEnd::CannotRead)
+                && observer.ask(|decoder| decoder.awaits_status()) == Some(true)
+            {
                 return Err(Refusal::new(
                     Reason::UpstreamUnreachable,
                     "the connection to the apiserver broke",
@@ -170,11 +172,11 @@ impl<C: AsyncRead + AsyncWrite + Unpin, A: AsyncRead + AsyncWrite + Unpin> Splic
             }
         };
         let mut client_done = pin!(maybe_done(until_done_or_silent(inward, &client_reads)));
-        if matches!(stop, Stop::CannotWrite) {
+        if matches!(stop, CopyEnd::CannotWrite) {
             // The caller has disconnected, but their last input and a short command's output are still in
             // flight and must be recorded.
             tokio::select! {
-                () = outward.drain(tap) => {}
+                () = outward.drain(observer) => {}
                 () = async { client_done.as_mut().await; sleep(LINGER).await } => {}
             }
         }
@@ -184,26 +186,26 @@ impl<C: AsyncRead + AsyncWrite + Unpin, A: AsyncRead + AsyncWrite + Unpin> Splic
 
     /// Reads the rest of the frame that the caller has started to receive, so that the frame needs no
     /// padding.
-    pub async fn finish_frame(&mut self, tap: &Tap) {
+    pub async fn finish_frame(&mut self, observer: &SessionObserver) {
         let Pump { from, buffer, .. } = &mut self.outward;
         while let Some(missing @ 1..) =
-            tap.ask(|decoder| if decoder.can_say_why() { decoder.missing() } else { 0 })
+            observer.ask(|decoder| if decoder.can_say_why() { decoder.missing() } else { 0 })
             && buffer.len().saturating_add(missing) <= MAX_FRAME_REST
         {
             let before = buffer.len();
             if !from.take(missing as u64).read_buf(buffer).await.is_ok_and(|read| read > 0) {
                 return;
             }
-            tap.see(Direction::Outward, &buffer[before..]);
+            observer.see(Direction::Outward, &buffer[before..]);
         }
     }
 
     /// Closes the apiserver's side. If no error can be sent to the caller, closes both sides and returns
     /// `None`.
-    pub fn part(self, tap: &Tap, refusal: &Refusal) -> Option<Parting<C>> {
-        let farewell = tap.ask(|decoder: &mut Decoder| decoder.farewell(refusal))??;
+    pub fn part(self, observer: &SessionObserver, refusal: &Refusal) -> Option<ClosingTunnel<C>> {
+        let farewell = observer.ask(|decoder: &mut Decoder| decoder.farewell(refusal))??;
         let last_bytes = [&self.outward.buffer[self.outward.written..], &farewell].concat();
-        Some(Parting { client: self.inward.from.unsplit(self.outward.to), last_bytes })
+        Some(ClosingTunnel { client: self.inward.from.unsplit(self.outward.to), last_bytes })
     }
 }
 
@@ -221,7 +223,7 @@ async fn until_done_or_silent(mut work: impl Future<Output = ()> + Unpin, progre
     }
 }
 
-impl<C: AsyncRead + AsyncWrite> Parting<C> {
+impl<C: AsyncRead + AsyncWrite> ClosingTunnel<C> {
     /// Sends the last bytes and waits for the caller to close. Any further input is discarded.
     pub async fn deliver(self) {
         let (mut from, mut to) = split(self.client);
@@ -240,26 +242,26 @@ impl<F: AsyncRead, T: AsyncWrite> Pump<F, T> {
         Self { from, to, direction, charge: account.charge(buffer.capacity()), buffer, written: 0 }
     }
 
-    async fn run(&mut self, tap: &Tap, note_read: impl Fn(usize)) -> Stop {
+    async fn run(&mut self, observer: &SessionObserver, note_read: impl Fn(usize)) -> CopyEnd {
         loop {
             if let Err(stop) = self.read().await {
                 return stop;
             }
-            self.show(tap).await;
+            self.show(observer).await;
             note_read(self.buffer.len());
             if self.write().await.is_err() {
-                return Stop::CannotWrite;
+                return CopyEnd::CannotWrite;
             }
         }
     }
 
-    async fn drain(&mut self, tap: &Tap) {
+    async fn drain(&mut self, observer: &SessionObserver) {
         while self.read().await.is_ok() {
-            self.show(tap).await;
+            self.show(observer).await;
         }
     }
 
-    async fn read(&mut self) -> Result<(), Stop> {
+    async fn read(&mut self) -> Result<(), CopyEnd> {
         if self.buffer.len() == FIRST_BUFFER_BYTES && self.buffer.capacity() < BUFFER_BYTES {
             self.buffer = Vec::with_capacity(BUFFER_BYTES);
             self.charge.resize(BUFFER_BYTES);
@@ -267,15 +269,15 @@ impl<F: AsyncRead, T: AsyncWrite> Pump<F, T> {
         self.buffer.clear();
         self.written = 0;
         match self.from.read_buf(&mut self.buffer).await {
-            Ok(0) => Err(Stop::Ended),
+            Ok(0) => Err(CopyEnd::Ended),
             Ok(_) => Ok(()),
-            Err(_) => Err(Stop::CannotRead),
+            Err(_) => Err(CopyEnd::CannotRead),
         }
     }
 
-    async fn show(&mut self, tap: &Tap) {
-        tap.see(self.direction, &self.buffer);
-        tap.keep_pace().await;
+    async fn show(&mut self, observer: &SessionObserver) {
+        observer.see(self.direction, &self.buffer);
+        observer.keep_pace().await;
     }
 
     async fn write(&mut self) -> std::io::Result<()> {
@@ -317,7 +319,9 @@ mod tests {
         apiserver: impl AsyncRead + AsyncWrite + Unpin,
     ) -> Result<(), Refusal> {
         let admission = Admission::new(&Budget::new("test", Capacity::from(&Limits::default())));
-        Splice::new(client, apiserver, &admission.account).run(&Tap::default(), &Traffic::default()).await
+        Splice::new(client, apiserver, &admission.account)
+            .run(&SessionObserver::default(), &Traffic::default())
+            .await
     }
 
     /// One end sends and closes. The other is a real socket that reads in small pieces, and answers each one.

@@ -6,7 +6,7 @@ use super::{
     debounce::DEBOUNCE_NAME,
     token::{Token, TokenSecret},
     user::User,
-    validation::Entry,
+    validation::TokenEntry,
 };
 use crate::{
     apiserver::client::{Api, ApiError, CONFIG_MAPS, Client, Object, Records, Resource, SECRETS},
@@ -52,9 +52,9 @@ impl AceApi {
     }
 
     /// Reads one token, its Secret and its user.
-    pub async fn read_entry(&self, name: &str) -> Result<Entry, UnreadableResource> {
+    pub async fn read_entry(&self, name: &str) -> Result<TokenEntry, UnreadableResource> {
         let Some(token) = self.get(TOKENS, name).await?.as_ref().and_then(Token::decode) else {
-            return Ok(Entry::default());
+            return Ok(TokenEntry::default());
         };
         let secret = async {
             match token.inline_hash {
@@ -63,7 +63,7 @@ impl AceApi {
             }
         };
         let (secret, user) = tokio::try_join!(secret, self.get(USER_ATTRIBUTES, &token.user))?;
-        Ok(Entry {
+        Ok(TokenEntry {
             token: Some(Arc::new(token)),
             secret: secret.map(|secret| Arc::new(TokenSecret::decode(&secret))),
             user: user.map(|user| Arc::new(User::decode(&user))),

@@ -8,7 +8,7 @@ use super::{
     api::{AceApi, TOKENS, USER_ATTRIBUTES, UnreadableResource},
     token::{DESCRIPTION, Token, TokenSecret},
     user::User,
-    validation::Entry,
+    validation::TokenEntry,
 };
 use crate::{
     apiserver::client::{Api, Object, Records},
@@ -62,8 +62,8 @@ impl Inventory {
         Ok(())
     }
 
-    pub fn entry(&self, token: &Arc<Token>) -> Entry {
-        Entry {
+    pub fn entry(&self, token: &Arc<Token>) -> TokenEntry {
+        TokenEntry {
             token: Some(token.clone()),
             secret: self.secrets.get(token.name.as_str()).cloned(),
             user: self.users.get(&token.user).map(|user| user.record.clone()),

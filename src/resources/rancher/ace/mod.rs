@@ -20,5 +20,5 @@ pub use self::{
     token::{DESCRIPTION, Token, TokenSecret},
     user::{Extras, Profile, User, UserFields},
     user_names::{Ambiguous, People, UserRecords},
-    validation::{Entry, Fault},
+    validation::{TokenEntry, TokenProblem},
 };

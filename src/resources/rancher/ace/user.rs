@@ -259,7 +259,7 @@ mod tests {
         fn no_extra_costs_access(odd in any_json(), login in "(?s).{0,40}") {
             for extras in [odd.clone(), json!({"a": odd, "b": {"username": [login, odd], "principalid": odd}})] {
                 let user = decode(json!({"enabled": true, "extraByProvider": extras}));
-                prop_assert!(user.judge(&[]).is_ok());
+                prop_assert!(user.validate(&[]).is_ok());
             }
         }
 

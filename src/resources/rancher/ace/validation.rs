@@ -18,7 +18,7 @@ use crate::{
 
 /// A token together with its Secret and its user. Any of the three may be missing.
 #[derive(Clone, Default)]
-pub struct Entry {
+pub struct TokenEntry {
     pub token: Option<Arc<Token>>,
     pub secret: Option<Arc<TokenSecret>>,
     pub user: Option<Arc<User>>,
@@ -26,7 +26,7 @@ pub struct Entry {
 
 /// A reason why a token is refused even when the caller has the right secret.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Fault {
+pub enum TokenProblem {
     #[error("it does not exist")]
     NoToken,
     /// A finalizer can keep a deleted object indefinitely, and the token must not keep working meanwhile.
@@ -58,7 +58,7 @@ pub enum Fault {
     Reserved(IdentityError),
 }
 
-impl Fault {
+impl TokenProblem {
     /// Returns the state that `token list` and the metrics show for a token whose first problem this is.
     pub fn state(&self) -> &'static str {
         match self {
@@ -75,21 +75,20 @@ impl Fault {
     }
 }
 
-impl Entry {
+impl TokenEntry {
     /// Returns the identity that the token authenticates as, or else all of its problems. The list is never
     /// empty, and the token's own problems come before the user's.
-    pub fn judge(&self, allow_reserved: &[String], now: Timestamp) -> Result<Identity, Vec<Fault>> {
-        let Some(token) = &self.token else { return Err(vec![Fault::NoToken]) };
-        let mut faults = token.faults(now);
+    pub fn validate(&self, allow_reserved: &[String], now: Timestamp) -> Result<Identity, Vec<TokenProblem>> {
+        let Some(token) = &self.token else { return Err(vec![TokenProblem::NoToken]) };
+        let mut problems = token.problems(now);
         if token.inline_hash.is_none() {
-            faults.extend(secret_fault(self.secret.as_deref()));
+            problems.extend(secret_problem(self.secret.as_deref()));
         }
         let identity = match (self.own_claims(), &self.user) {
-            (Some(_), Some(user)) if !user.enabled => Err(vec![Fault::UserDisabled]),
-            (Some(claims), _) => {
-                Identity::admit(claims.clone(), allow_reserved).map_err(|error| vec![Fault::Reserved(error)])
-            }
-            (None, Some(user)) => user.judge(allow_reserved),
+            (Some(_), Some(user)) if !user.enabled => Err(vec![TokenProblem::UserDisabled]),
+            (Some(claims), _) => Identity::admit(claims.clone(), allow_reserved)
+                .map_err(|error| vec![TokenProblem::Reserved(error)]),
+            (None, Some(user)) => user.validate(allow_reserved),
             // The token's own defect already explains why there is no user.
             (None, None)
                 if matches!(
@@ -99,12 +98,12 @@ impl Entry {
             {
                 Err(Vec::new())
             }
-            (None, None) => Err(vec![Fault::NoUser]),
+            (None, None) => Err(vec![TokenProblem::NoUser]),
         };
         match identity {
-            Ok(identity) if faults.is_empty() => Ok(identity.with_token_name(token.name.clone())),
-            Ok(_) => Err(faults),
-            Err(users_faults) => Err([faults, users_faults].concat()),
+            Ok(identity) if problems.is_empty() => Ok(identity.with_token_name(token.name.clone())),
+            Ok(_) => Err(problems),
+            Err(user_problems) => Err([problems, user_problems].concat()),
         }
     }
 
@@ -139,55 +138,55 @@ impl Entry {
 
 impl Token {
     /// Returns the problems that can be found without reading any other object.
-    pub fn faults(&self, now: Timestamp) -> Vec<Fault> {
-        let mut faults = Vec::new();
+    pub fn problems(&self, now: Timestamp) -> Vec<TokenProblem> {
+        let mut problems = Vec::new();
         if self.is_terminating {
-            faults.push(Fault::TokenTerminating);
+            problems.push(TokenProblem::TokenTerminating);
         }
-        faults.extend(self.defect.map(Fault::MalformedToken));
+        problems.extend(self.defect.map(TokenProblem::MalformedToken));
         if let Some(Err(error)) = self.inline_hash {
-            faults.push(Fault::MalformedInlineHash(error));
+            problems.push(TokenProblem::MalformedInlineHash(error));
         }
         if !self.enabled && self.defect.is_none() {
-            faults.push(Fault::TokenDisabled);
+            problems.push(TokenProblem::TokenDisabled);
         }
-        faults.extend(self.expires_at.filter(|&end| end <= now).map(Fault::Expired));
-        faults
+        problems.extend(self.expires_at.filter(|&end| end <= now).map(TokenProblem::Expired));
+        problems
     }
 }
 
-fn secret_fault(secret: Option<&TokenSecret>) -> Option<Fault> {
+fn secret_problem(secret: Option<&TokenSecret>) -> Option<TokenProblem> {
     match secret {
-        None => Some(Fault::NoSecret),
-        Some(secret) if secret.is_terminating => Some(Fault::SecretTerminating),
-        Some(secret) => secret.hash.as_ref().err().copied().map(Fault::MalformedSecret),
+        None => Some(TokenProblem::NoSecret),
+        Some(secret) if secret.is_terminating => Some(TokenProblem::SecretTerminating),
+        Some(secret) => secret.hash.as_ref().err().copied().map(TokenProblem::MalformedSecret),
     }
 }
 
 impl User {
     /// Returns the identity that this user's valid tokens authenticate as, or else the problems that affect
     /// all of the user's tokens.
-    pub fn judge(&self, allow_reserved: &[String]) -> Result<Identity, Vec<Fault>> {
-        let mut faults = Vec::new();
+    pub fn validate(&self, allow_reserved: &[String]) -> Result<Identity, Vec<TokenProblem>> {
+        let mut problems = Vec::new();
         if self.is_terminating {
-            faults.push(Fault::UserTerminating);
+            problems.push(TokenProblem::UserTerminating);
         }
         let claims = match &self.claims {
             Ok(claims) => claims,
             Err(defect) => {
-                faults.push(Fault::MalformedUser(defect.clone()));
-                return Err(faults);
+                problems.push(TokenProblem::MalformedUser(defect.clone()));
+                return Err(problems);
             }
         };
         if !self.enabled {
-            faults.push(Fault::UserDisabled);
+            problems.push(TokenProblem::UserDisabled);
         }
         match Identity::admit(claims.clone(), allow_reserved) {
-            Ok(identity) if faults.is_empty() => return Ok(identity),
+            Ok(identity) if problems.is_empty() => return Ok(identity),
             Ok(_) => {}
-            Err(error) => faults.push(Fault::Reserved(error)),
+            Err(error) => problems.push(TokenProblem::Reserved(error)),
         }
-        Err(faults)
+        Err(problems)
     }
 }
 
@@ -203,8 +202,8 @@ mod tests {
         resources::rancher::labels::{MANAGED_BY, TOKEN_CREATE},
     };
 
-    fn entry(token: Value, secret: Option<Value>, user: Option<Value>) -> Entry {
-        Entry {
+    fn entry(token: Value, secret: Option<Value>, user: Option<Value>) -> TokenEntry {
+        TokenEntry {
             token: Token::decode(&Object::named("t", token)).map(Arc::new),
             secret: secret.map(|fields| Arc::new(TokenSecret::decode(&Object::named("t", fields)))),
             user: user.map(|fields| Arc::new(User::decode(&Object::named("u", fields)))),
@@ -215,8 +214,8 @@ mod tests {
     fn every_fault_is_found_and_the_tokens_own_come_first() {
         let user = json!({"enabled": false, "groups": ["system:masters"]});
         let entry = entry(Token::encode("u", false, "2001-01-01T00:00:00Z"), None, Some(user));
-        let faults = entry.judge(&[], Timestamp::now()).unwrap_err();
-        let states: Vec<_> = faults.iter().map(Fault::state).collect();
+        let problems = entry.validate(&[], Timestamp::now()).unwrap_err();
+        let states: Vec<_> = problems.iter().map(TokenProblem::state).collect();
         assert_eq!(states, ["disabled", "expired", "no-hash", "user-disabled", "reserved"]);
     }
 
@@ -229,9 +228,9 @@ mod tests {
             if let Some(json) = own {
                 token["metadata"]["annotations"]["ace-proxy/groups"] = json.into();
             }
-            match entry(token, None, user).judge(&[], Timestamp::now()) {
+            match entry(token, None, user).validate(&[], Timestamp::now()) {
                 Ok(identity) => format!("{:?}", identity.claims().groups()),
-                Err(faults) => faults[0].state().into(),
+                Err(problems) => problems[0].state().into(),
             }
         };
         let own = Some(r#"["own"]"#);
@@ -256,8 +255,8 @@ mod tests {
         let secret = TokenSecret::encode(&Hash::encode_sha3("secret"));
         let entry =
             entry(Token::encode("u", true, &end.to_string()), Some(secret), Some(json!({"enabled": true})));
-        assert!(entry.judge(&[], end - Duration::from_nanos(1)).is_ok());
-        assert_eq!(entry.judge(&[], end).unwrap_err(), [Fault::Expired(end)]);
+        assert!(entry.validate(&[], end - Duration::from_nanos(1)).is_ok());
+        assert_eq!(entry.validate(&[], end).unwrap_err(), [TokenProblem::Expired(end)]);
     }
 
     #[test]
@@ -265,6 +264,6 @@ mod tests {
         let secret = TokenSecret::encode(&Hash::encode_sha3("secret"));
         let token = json!({"userName": "u", "enabled": true, "hash": "$9"});
         let entry = entry(token, Some(secret), Some(json!({"enabled": true})));
-        assert!(entry.hash().is_none() && entry.judge(&[], Timestamp::now()).is_err());
+        assert!(entry.hash().is_none() && entry.validate(&[], Timestamp::now()).is_err());
     }
 }

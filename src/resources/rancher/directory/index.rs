@@ -111,7 +111,7 @@ impl Directory {
         if !person.enabled {
             return Err(Denial::Disabled(described()));
         }
-        if !may_log_in(access, provider, user, person, &groups)? {
+        if !may_authenticate(access, provider, user, person, &groups)? {
             return Err(Denial::AccessMode { user: described(), provider: provider.into() });
         }
         if !person.member && !groups.iter().any(|group| access.groups.contains(*group)) {
@@ -156,7 +156,7 @@ fn check_provider(provider: &str, asserted: &Claims) -> Result<(), Denial> {
 
 /// Returns whether Rancher would let the person log in through `provider`. Only the `groups` of that provider
 /// count, because Rancher would learn no others at that login.
-fn may_log_in(
+fn may_authenticate(
     access: &Access,
     provider: &str,
     user: &str,

@@ -85,8 +85,8 @@ fn an_issuer_speaks_only_for_its_own_provider() {
         );
     }
     for group in ["github_team://1", "genericoidc_group://ops", "ops", "system:masters", ALICE] {
-        let verdict = sign_in(&directory, ALICE, Some(&[OPS, group]));
-        assert!(matches!(verdict, Err(Denial::Foreign { kind: "group", .. })), "{group}");
+        let result = sign_in(&directory, ALICE, Some(&[OPS, group]));
+        assert!(matches!(result, Err(Denial::Foreign { kind: "group", .. })), "{group}");
     }
 }
 
@@ -135,7 +135,7 @@ proptest! {
 
     #[test]
     fn only_true_enables_a_person(enabled in any_json()) {
-        let verdict = sign_in(&open(json!({"enabled": enabled})), ALICE, None);
-        prop_assert_eq!(verdict.is_ok(), enabled == true);
+        let result = sign_in(&open(json!({"enabled": enabled})), ALICE, None);
+        prop_assert_eq!(result.is_ok(), enabled == true);
     }
 }

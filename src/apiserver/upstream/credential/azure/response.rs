@@ -15,7 +15,7 @@ use crate::{
             text::{clipped, printable},
         },
     },
-    net::outbound::fetch::{Answer, FetchError},
+    net::outbound::fetch::{FetchError, FetchedDocument},
 };
 
 const MAX_ERROR_BYTES: usize = 600;
@@ -28,7 +28,7 @@ pub struct AzureToken {
 /// Parses a token endpoint's response. `assertion` is the secret that was sent, which must not appear in an
 /// error.
 pub(super) fn read(
-    answer: &Answer,
+    answer: &FetchedDocument,
     asked_at: Timestamp,
     assertion: Option<&str>,
 ) -> Result<AzureToken, Problem> {
@@ -143,7 +143,7 @@ mod tests {
     fn outcome(status: u16, body: impl ToString) -> Result<i64, String> {
         let status = status.try_into().unwrap();
         let body = body.to_string().into();
-        let answer = Answer { status, headers: Default::default(), body };
+        let answer = FetchedDocument { status, headers: Default::default(), body };
         let token = read(&answer, Timestamp::from_second(1000).unwrap(), Some("s3cret"));
         token.map(|token| token.expires_at.as_second()).map_err(|problem| problem.to_string())
     }

@@ -131,14 +131,14 @@ fn is_among(names: &str, name: &str) -> bool {
     names.split(' ').any(|listed| listed == name)
 }
 
-type Outcome<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
+type FunctionResult<'b, 'v> = Result<CowVal<'b, 'v>, ExecutionError>;
 
 /// Calls a function that takes plain values and returns `None` for invalid arguments.
 fn plain<'b, 'v>(
     name: &str,
     args: Vec<CowVal<'b, 'v>>,
     function: fn(&[Value]) -> Option<Value>,
-) -> Outcome<'b, 'v> {
+) -> FunctionResult<'b, 'v> {
     sandbox::spend(args.iter().map(|arg| if is_list(arg.as_ref()) { size(arg.as_ref()) } else { 1 }).sum())?;
     let values = args.iter().map(|arg| Value::try_from(arg.as_ref())).collect::<Result<Vec<_>, _>>()?;
     let result = function(&values).ok_or_else(|| ExecutionError::function_error(name, "bad arguments"))?;
@@ -149,19 +149,19 @@ fn plain<'b, 'v>(
 fn guard<'b, 'v>(
     mut args: Vec<CowVal<'b, 'v>>,
     check: fn(&dyn Val) -> Result<(), ExecutionError>,
-) -> Outcome<'b, 'v> {
+) -> FunctionResult<'b, 'v> {
     let value = args.pop().ok_or(ExecutionError::MissingArgumentOrTarget)?;
     check(value.as_ref()).map(|()| value)
 }
 
-fn double_as_in_go<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
+fn double_as_in_go<'b, 'v>(args: Vec<CowVal<'b, 'v>>) -> FunctionResult<'b, 'v> {
     let value = guard(args, |_| Ok(()))?;
     let text = value.downcast_ref::<CelDouble>().map(|double| functions::double_text(*double.inner()));
     Ok(text.map_or(value, |text| CowVal::owned(CelString::from(text))))
 }
 
 /// Returns the first argument unchanged, unless it is a list and the second argument is not a number.
-fn indexable<'b, 'v>(mut args: Vec<CowVal<'b, 'v>>) -> Outcome<'b, 'v> {
+fn indexable<'b, 'v>(mut args: Vec<CowVal<'b, 'v>>) -> FunctionResult<'b, 'v> {
     let key = args.pop().ok_or(ExecutionError::MissingArgumentOrTarget)?;
     if matches!(key.get_type().kind(), Kind::Int | Kind::UInt | Kind::Double) {
         return guard(args, |_| Ok(()));
