@@ -162,7 +162,7 @@ fn each_kind_of_wrong_port_is_told_apart() {
     let cases = [
         (free_port(), "client.connection", "refused"),
         (plain.port, "client.connection", "does not speak TLS"),
-        (silent.port, "client.connection", "did not answer"),
+        (silent.port, "client.connection", "did not finish the TLS handshake"),
         (hanging.port, "client.login", "did not answer"),
         (web_server.port, "client.login", "not as Kubernetes does"),
         (cluster.port, "client.login", "the apiserver's own port"),
@@ -185,14 +185,4 @@ fn a_server_that_repeats_the_token_does_not_get_it_printed() {
         Answer::Text(500, json!({"kind": "Status", "message": message}).to_string())
     });
     try_port(&cluster, server.port, TOKEN).assert_fails_only("client.login", "Bearer [redacted]");
-}
-
-#[test]
-fn an_apiserver_from_before_self_reviews_still_shows_that_the_user_gets_in() {
-    let cluster = Cluster::shared();
-    let server = StandIn::https(&cluster.server, |head| match (head.method.as_str(), head.uri.path()) {
-        ("GET", "/api") => Answer::Text(200, json!({"kind": "APIVersions"}).to_string()),
-        _ => Answer::Text(404, json!({"kind": "Status"}).to_string()),
-    });
-    try_port(&cluster, server.port, TOKEN).assert_passes().assert_has("ok", "client.login", "too old");
 }

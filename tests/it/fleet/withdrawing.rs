@@ -108,16 +108,29 @@ fn what_a_single_sync_serves_is_never_removed() {
     Sync::once(&cluster, space, &["--once", "--always"]).ok();
     let before = space.versions();
     let sync = fleet.sync(&[]);
-    sync.process.await_log("another sync has mirrored here");
+    sync.process.await_log("another sync is registered");
     assert_eq!(space.versions(), before);
 
-    // Once the fleet has served it too, only the other's being at work keeps it.
-    let single = Sync::spawn(Sync::command(&cluster, space).arg("--always"), space);
-    single.await_rest();
+    // The single sync is not running, and the fleet serves the cluster for a while.
     cluster.switch(true);
-    await_registrations(space, 1);
+    await_registrations(space, 2);
     cluster.switch(false);
-    sync.process.await_log("another sync looks after this cluster");
+    await_registrations(space, 1);
+    assert!(space.has_token(&login.name) && space.versions() == before);
+}
+
+#[test]
+fn a_single_sync_keeps_the_tokens_of_one_that_runs_with_always() {
+    let fleet = Fleet::start();
+    let space = &fleet.space;
+    let cluster = fleet.import_shared();
+    cluster.switch(false);
+    let login = cluster.login();
+    Sync::once(&cluster, space, &["--once", "--always", "--installation", "hosted"]).ok();
+    let before = space.versions();
+    Sync::once(&cluster, space, &["--once"]).ok();
+    let other = Sync::start(&cluster, space);
+    other.process.await_log("another sync is registered");
     assert!(space.has_token(&login.name) && space.versions() == before);
 }
 
@@ -135,14 +148,14 @@ fn what_a_second_selector_serves_stays_even_while_that_is_down() {
     drop(second);
     cluster.label(json!({"a": null}));
     await_registrations(space, 1);
-    first.process.await_log("another sync looks after this cluster");
+    first.process.await_log("another sync is registered");
 
     // It moves from one to the other in one step.
     let second = fleet.sync(&["--selector", "b=yes"]);
     space.await_token(&cluster.login().name);
     cluster.label(json!({"a": "yes", "b": null}));
     first.await_of(&cluster, "tokens_mirrored", 2);
-    eventually("the second has withdrawn", || second.process.log().contains("another sync looks after"));
+    eventually("the second has withdrawn", || second.process.log().contains("another sync is registered"));
     await_registrations(space, 1);
     assert_eq!(space.cluster.get(&space.token_path(&login.name)), stored);
 }

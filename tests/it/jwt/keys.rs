@@ -79,7 +79,7 @@ fn an_issuer_that_never_answers_holds_up_nobody_else() {
     let (proxy, _) = start(&space, &[silent.entry(by_subject()), sound.entry(by_subject())]);
     assert_eq!(proxy.whoami(&sound.sign(json!({}))).status, 201);
     proxy.whoami(&silent.sign(json!({}))).assert_refusal(503, &silent.url);
-    proxy.process.await_log("no whole answer came within 10s");
+    proxy.process.await_log("no complete response arrived within 10s");
     assert_eq!(proxy.readiness(), "ok\n");
 }
 

@@ -145,7 +145,7 @@ fn nobody_gets_in_whom_the_apiserver_refuses_and_every_other_refusal_says_how_to
     let space = cluster.space();
     let settings = json!({"tls": {"clientAuth": "optional", "clientCAFile": file}, "authentication": {"clientCertificates": true}});
     let proxy = Proxy::start(&space, settings.clone());
-    proxy.process.await_log("is not marked as a CA (basicConstraints), so it vouches for nobody else");
+    proxy.process.await_log("is not marked as a CA (basicConstraints)");
     let who = |port, pair: &Pair| {
         let kubeconfig = cluster.kubeconfig(port, pair.as_user());
         let done = run(cluster.kubectl(&kubeconfig).args(["auth", "whoami", "-ojson"]), "");

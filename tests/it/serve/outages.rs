@@ -89,7 +89,7 @@ fn an_expired_resource_version_relists_and_the_old_list_serves_until_the_new_is_
     });
     let proxy = Proxy::start(&space, front.as_upstream(&space.cluster));
     cutting.store(true, SeqCst);
-    proxy.process.await_log("cut short");
+    proxy.process.await_log("the response is truncated");
     space.cluster.delete(&space.token_path(&revoked.name));
     assert_eq!(proxy.admin.metric(r#"ace_proxy_cache_objects{resource="clusterauthtokens"}"#), Some(2.0));
     cutting.store(false, SeqCst);

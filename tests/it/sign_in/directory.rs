@@ -87,9 +87,9 @@ fn with_its_sources_forbidden_tokens_go_on_and_entries_still_follow_their_users(
         json!({"clusterId": rancher.id, "directory": false, "downstream": {"kubeconfigSecret": "theirs"}});
     rancher.kubeconfig = account(&install(rancher.cluster.space(), values)).1;
     let pass = Sync::once(&rancher, &space, &["--once"]);
-    assert!(pass.stderr.contains("globalrolebindings") && pass.ok().ends_with("writes: 0 made\n"));
+    assert!(pass.code == Some(1) && pass.stdout.contains("cannot read globalrolebindings"), "{pass:?}");
     let sync = Sync::start(&rancher, &space);
-    sync.process.await_log("may not read globalroles in the management cluster");
+    sync.process.await_log("cannot read globalroles in the management cluster");
     let newcomer = rancher.person("d", &[OPS]);
     rancher.patch("users", &disabled, json!({"enabled": false}));
     rancher.delete("users", &deleted);
@@ -100,13 +100,8 @@ fn with_its_sources_forbidden_tokens_go_on_and_entries_still_follow_their_users(
     eventually_eq("the entries follow", now, json!([false, null, [DEV]]));
     sync.catch_up(&rancher, &space);
     assert!(entry(&space, &newcomer).is_null() && space.cluster.exists(&own(&space, "aceaccesses/rancher")));
-    assert_eq!(
-        [
-            sync.metric("directory_followed"),
-            sync.metric(r#"errors_total{side="management",operation="read"}"#)
-        ],
-        [Some(0.0); 2]
-    );
+    assert_eq!(sync.metric("directory_followed"), Some(0.0));
+    assert!(sync.metric(r#"errors_total{side="management",operation="read"}"#) > Some(0.0));
     drop(sync);
 
     rancher.kubeconfig = administrator;
@@ -115,7 +110,7 @@ fn with_its_sources_forbidden_tokens_go_on_and_entries_still_follow_their_users(
 }
 
 #[test]
-fn where_the_directory_may_not_be_written_tokens_readiness_and_the_exit_status_are_untouched() {
+fn a_forbidden_directory_fails_a_single_pass_and_tokens_are_still_mirrored() {
     let Company { rancher, space, .. } = Company::start();
     rancher.cluster_member(&rancher.person("a", &[]));
     let (account, token) = space.service_account();
@@ -131,14 +126,11 @@ fn where_the_directory_may_not_be_written_tokens_readiness_and_the_exit_status_a
     };
     let login = rancher.login();
     let pass = run(command().arg("--once"), "");
-    assert!(
-        pass.code == Some(0) && pass.stderr.contains("directory for sign-in is not mirrored"),
-        "{pass:?}"
-    );
+    assert!(pass.code == Some(1) && pass.stdout.contains("cannot read aceusers"), "{pass:?}");
     assert!(space.has_token(&login.name));
     let sync = Sync::spawn(&mut command(), &space);
-    sync.process.await_log("may not read aceusers in the downstream cluster");
-    sync.catch_up(&rancher, &space);
+    sync.process.await_log("cannot read aceusers in the downstream cluster");
+    space.await_token(&rancher.login().name);
 }
 
 #[test]

@@ -183,5 +183,5 @@ fn a_directory_that_may_not_be_read_stops_sign_in_and_not_tokens() {
     proxy.await_status(&space.login().token, 201);
     proxy
         .whoami(&issuer.sign(json!({})))
-        .assert_refusal(503, "the directory of Rancher's users cannot be read");
+        .assert_refusal(503, "the directory of Rancher's users is not loaded");
 }

@@ -201,7 +201,7 @@ fn use_asks_for_a_refresh_by_the_age_that_ranchers_own_proxy_goes_by() {
 }
 
 #[test]
-fn without_the_right_to_the_newer_settings_sync_works_and_says_what_it_cannot_do() {
+fn forbidden_settings_are_reported_as_failures_and_revocations_still_arrive() {
     let (mut rancher, space) = Rancher::release(VERSIONS[0]);
     let (account, bearer) = space.service_account();
     let rule = |group, resources: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": ["get", "list", "watch", "patch"]});
@@ -212,17 +212,19 @@ fn without_the_right_to_the_newer_settings_sync_works_and_says_what_it_cannot_do
     rancher.kubeconfig = rancher.cluster.kubeconfig(rancher.cluster.port, json!({"token": bearer}));
 
     let login = rancher.login();
+    let pass = Sync::once(&rancher, &space, &["--dry-run"]);
     assert!(
-        Sync::once(&rancher, &space, &["--dry-run"]).ok().contains("may not read the Setting server-version")
+        pass.code == Some(1) && pass.stdout.contains("cannot read the Setting server-version"),
+        "{pass:?}"
     );
-    let sync = Sync::start(&rancher, &space);
+    let sync = Sync::spawn(&mut Sync::command(&rancher, &space), &space);
     space.await_token(&login.name);
     assert!(space.cluster.get(&space.token_path(&login.name))["hash"].as_str().unwrap().starts_with("$3:"));
     assert!(space.takes(&login.name, &login.secret));
     for setting in ["server-version", MAX_AGE] {
-        sync.process.await_log(&format!("may not read the Setting {setting}"));
+        sync.process.await_log(&format!("cannot read the Setting {setting}"));
     }
-    assert_eq!(sync.metric(r#"errors_total{side="management",operation="read"}"#), Some(0.0));
+    assert!(sync.metric(r#"errors_total{side="management",operation="read"}"#) > Some(0.0));
 
     rancher.delete("tokens", &login.name);
     space.await_removal(&login.name);

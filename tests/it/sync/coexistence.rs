@@ -34,13 +34,14 @@ fn each_object_is_written_once_and_then_nothing_at_rest_or_after_a_restart() {
         rancher.ext_token(&user, json!({"ttl": "90000500"}));
     }
     let sync = Sync::start(&rancher, &space);
-    assert_eq!(attempted_writes(&space.cluster), 1 + 60 * 2);
+    // The first two writes are the registration and the user.
+    eventually_eq("everything is written", || attempted_writes(&space.cluster), 2 + 60 * 2);
 
     rancher.patch("users", &user, json!({"displayName": "nothing that is mirrored"}));
     sync.catch_up(&rancher, &space);
     drop(sync);
     Sync::start(&rancher, &space).await_metric("tokens_mirrored", 61);
-    assert_eq!(attempted_writes(&space.cluster), 2 + 61 * 2);
+    assert_eq!(attempted_writes(&space.cluster), 3 + 61 * 2);
 }
 
 #[test]
@@ -62,8 +63,9 @@ fn what_rancher_wrote_is_only_labelled_and_from_then_on_is_revoked_too() {
     space.add_token_object(&older.name, &user, json!({"hash": sha3_hash(&older.secret)}));
 
     let sync = Sync::start(&rancher, &space);
+    eventually_eq("the registration is created", || sync.writes("downstream", "create"), 1.0);
     let writes = ["create", "update", "adopt"].map(|verb| sync.writes("downstream", verb));
-    assert_eq!((writes, space.stored_hash(&newer.name)), ([0.0, 0.0, 5.0], hash));
+    assert_eq!((writes, space.stored_hash(&newer.name)), ([1.0, 0.0, 5.0], hash));
     drop(sync);
     let before = space.versions();
     let _sync = Sync::start(&rancher, &space);
@@ -194,14 +196,18 @@ fn an_unrelated_secret_or_token_of_the_same_name_is_never_touched() {
         rancher.delete("tokens", name);
     }
     sync.await_skipped("name_taken", 4);
-    assert_eq!(without_debounce(&space), before);
+    assert_eq!(tokens_and_users(&space), before);
 
     space.cluster.delete(&space.secret_path(&blocked[0].name));
     space.await_token(&blocked[0].name);
 }
 
-fn without_debounce(space: &Space) -> Vec<String> {
-    space.versions().into_iter().filter(|line| !line.contains("ConfigMap")).collect()
+fn tokens_and_users(space: &Space) -> Vec<String> {
+    space
+        .versions()
+        .into_iter()
+        .filter(|line| !line.contains("ConfigMap") && !line.contains("ace-proxy-sync."))
+        .collect()
 }
 
 #[test]
@@ -240,5 +246,5 @@ fn a_user_from_token_create_is_never_written_and_lends_ranchers_tokens_no_more_t
     rancher.patch("userattributes", &made, json!({"GroupPrincipals": principals(&["dev"])}));
     rancher.patch("users", &borrowed, json!({"enabled": false}));
     sync.await_skipped("user_taken", 2);
-    assert_eq!(without_debounce(&space), before);
+    assert_eq!(tokens_and_users(&space), before);
 }
