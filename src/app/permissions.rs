@@ -194,7 +194,7 @@ impl PermissionMonitor {
     }
 
     pub fn export(&self, scrape: &mut Scrape) {
-        let help = "Rights that the proxy needs to serve callers, and that its credential lacks";
+        let help = "RBAC permissions that the proxy needs to serve callers, and that its credential lacks";
         scrape.gauge("upstream_rights_missing", help, self.missing.lock().len() as i64);
     }
 
@@ -218,13 +218,13 @@ impl PermissionMonitor {
             return;
         }
         if missing.is_empty() {
-            info!("the proxy's credential has the rights that it needs again");
+            info!("the proxy's credential has the permissions that it needs again");
         } else {
             let permissions: Vec<_> =
                 missing.iter().map(|permission| permission.description.as_str()).collect();
             error!(
                 permissions = permissions.join(", "),
-                "the proxy's credential lacks rights that it needs; grant them in RBAC"
+                "the proxy's credential lacks permissions that it needs; grant them in RBAC"
             );
         }
         *recorded = missing;

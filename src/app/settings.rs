@@ -202,7 +202,7 @@ pub async fn check(inputs: &Inputs) -> Result<Vec<String>, ConfigError> {
         && !dir.as_os_str().is_empty()
         && !dir.is_dir()
     {
-        warnings.push(format!("audit.path: the folder {} does not exist here", dir.display()));
+        warnings.push(format!("audit.path: the directory {} does not exist here", dir.display()));
     }
     Ok(warnings)
 }

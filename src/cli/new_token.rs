@@ -78,7 +78,7 @@ pub async fn issue(
     }
     if let Some(error) = issued.stale_tokens {
         eprintln!(
-            "warning: the user's other tokens go back to their old groups if Rancher deletes the attribute; revoke them, or run this with the rights to list and patch tokens: {error}"
+            "warning: the user's other tokens go back to their old groups if Rancher deletes the attribute; revoke them, or run this with permission to list and patch tokens: {error}"
         );
     }
     Ok(())

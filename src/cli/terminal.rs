@@ -61,7 +61,7 @@ impl<T: Clone + Send + Sync + 'static> TypedValueParser for SecretParser<T> {
         arg: Option<&clap::Arg>,
         value: &OsStr,
     ) -> Result<T, clap::Error> {
-        value.to_str().ok_or("it is not UTF-8").and_then(self.0).map_err(|problem| {
+        value.to_str().ok_or("the value is not UTF-8").and_then(self.0).map_err(|problem| {
             let arg = arg.map(ToString::to_string).unwrap_or_default();
             command.clone().error(ErrorKind::ValueValidation, format!("invalid value for '{arg}': {problem}"))
         })
@@ -87,7 +87,7 @@ pub fn parse_user(text: &str) -> Result<String, &'static str> {
 /// Parses a reason or a description.
 pub fn parse_note(text: &str) -> Result<String, String> {
     if text.len() > MAX_REASON_BYTES {
-        return Err(format!("it may be at most {MAX_REASON_BYTES} bytes"));
+        return Err(format!("the value may be at most {MAX_REASON_BYTES} bytes"));
     }
     Ok(text.trim().into())
 }

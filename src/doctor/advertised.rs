@@ -51,7 +51,7 @@ pub async fn examine(Advertised { fqdn, ca_certs, .. }: &Advertised) -> Finding 
 async fn ask(fqdn: &str, ca_certs: &str) -> Result<FetchedDocument, Finding> {
     let fail = |problem: &dyn Display| Finding::fail(CHECK, format!("{fqdn}: {problem}"), CORRECT);
     let server =
-        parse_server(&format!("https://{fqdn}")).map_err(|_| fail(&"it is not HOST or HOST:PORT"))?;
+        parse_server(&format!("https://{fqdn}")).map_err(|_| fail(&"the FQDN is not HOST or HOST:PORT"))?;
     let trust = match ca_certs {
         "" => Trust::system(),
         pem => Trust::from_pem(pem)
@@ -64,7 +64,7 @@ async fn ask(fqdn: &str, ca_certs: &str) -> Result<FetchedDocument, Finding> {
         .await
         .is_ok_and(|mut found| found.any(|address| is_link_local(address.ip())))
     {
-        return Err(fail(&"it is a link-local address, which is not contacted"));
+        return Err(fail(&"the FQDN is a link-local address, which is not contacted"));
     }
     let client = fetch::client(&endpoint.trust).build().map_err(|error| fail(&error))?;
     match fetch::send(client.get(format!("{server}/api")).bearer_auth(NOBODYS_TOKEN)).await {

@@ -68,7 +68,7 @@ pub async fn examine(
         ));
     } else if let Err(error) = examined {
         let remedy =
-            "check the kubeconfigs, and that they have the rights to read what `ace-proxy sync` reads";
+            "check the kubeconfigs, and that they have permission to read what `ace-proxy sync` reads";
         findings.push(Finding::fail("management.access", error.to_string(), remedy));
     }
     findings
@@ -142,7 +142,7 @@ async fn examine_token(
     let id = id.or_else(|| {
         let assumed = claimed.as_ref()?;
         findings.push(unknown_id(format!(
-            "it is taken to be the token's, {assumed}; if it is not, the token is for another cluster"
+            "the token's cluster id, {assumed}, is assumed; if this cluster has another id, the token is for another cluster"
         )));
         Some(assumed.clone())
     });

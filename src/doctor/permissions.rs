@@ -71,7 +71,7 @@ pub async fn examine(ace: &AceApi, config: &Config, issuers: Option<&Issuers>) -
         missing.entry(permission.loss).or_default().push(permission.description);
     }
     if missing.is_empty() {
-        return vec![Finding::ok(CHECK, "the credential has every right that the proxy uses")];
+        return vec![Finding::ok(CHECK, "the credential has every permission that the proxy uses")];
     }
     missing.into_iter().map(|(loss, permissions)| finding(loss, &permissions)).collect()
 }

@@ -116,7 +116,7 @@ async fn of_jwt(
         let remedy = "its `iss` must equal an issuer's url exactly, also in a slash at the end";
         Finding::fail(
             JWT,
-            "it is not a JWT from any issuer in authentication.configFile or rancherIssuers",
+            "the token is not a JWT from any issuer in authentication.configFile or rancherIssuers",
             remedy,
         )
     })?;

@@ -87,7 +87,7 @@ impl MirrorMetrics {
         };
         gauge("sync_enabled", "1 while tokens are being mirrored", |metrics| metrics.is_on.into());
         gauge("sync_tokens_mirrored", "Mirrored tokens that the proxy takes", |metrics| metrics.active);
-        let help = "Copies that Rancher can no longer revoke, left for want of evidence";
+        let help = "Copies that Rancher can no longer revoke, and that are kept because the cluster could not be verified";
         gauge("sync_tokens_unproven", help, |metrics| metrics.unproven);
         gauge("sync_directory_people", "People in the downstream directory", |metrics| metrics.people);
         let help = "1 while the directory follows roles and access modes";

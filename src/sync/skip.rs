@@ -3,7 +3,7 @@
 use crate::resources::rancher::{GET_SCOPED_TOKEN, Unusable};
 
 /// The message about tokens from Rancher's mirror that are kept because no shared token was found.
-pub const UNPROVEN: &str = "no token in common shows that this is that Rancher's cluster of that id. Check both; if they are right, remove each with `ace-proxy token revoke NAME`";
+pub const UNPROVEN: &str = "cannot verify that this is the cluster that Rancher knows under this id, because the two have no token in common. Check the management kubeconfig and the cluster id; if both are correct, remove each copy with `ace-proxy token revoke NAME`";
 
 /// The message about a user whose tokens may be mirrored, but authenticate with the downstream copy's groups.
 pub const USER_DIFFERS: &str = "the ClusterUserAttribute differs from Rancher, and is not written because a token \
@@ -31,7 +31,7 @@ pub enum Skip {
     #[error("a Token and an ext/ token share the name, and only the older one is mirrored")]
     Duplicate,
     #[error(
-        "Rancher's mirror wrote a token of this name with another secret, and no token in common shows that this is the right cluster"
+        "Rancher's mirror wrote a token of this name with another secret, and the cluster cannot be verified because it has no token in common with Rancher"
     )]
     Unproven,
     #[error("Rancher has no UserAttribute for the user, and its own mirror keeps no copy of such a user")]

@@ -67,7 +67,7 @@ impl Source {
 
 impl Visit<'_> for Source {
     fn visit_item_use(&mut self, item: &syn::ItemUse) {
-        for path in leaves(&item.tree) {
+        for path in leaves(&item.tree).into_iter().filter(|path| !path.contains(&"testing".into())) {
             match (self.absolute(&path), &item.vis) {
                 (Some(name), syn::Visibility::Inherited) => drop(self.uses.insert(name)),
                 (Some(name), _) => drop(self.exports.insert(name.last().unwrap().clone(), name)),
@@ -105,7 +105,7 @@ fn read(folder: &Path, parent: &[String], sources: &mut BTreeMap<Name, Source>) 
         let module = if stem == "mod" { parent.to_vec() } else { [parent, &[stem.into()]].concat() };
         if path.is_dir() {
             read(&path, &module, sources);
-        } else if !["lib", "tests"].contains(&stem) {
+        } else if !["lib", "testing", "tests"].contains(&stem) {
             let mut source = Source { module: module.clone(), ..Source::default() };
             source.visit_file(&syn::parse_file(&fs::read_to_string(&path).unwrap()).unwrap());
             sources.insert(module, source);

@@ -54,7 +54,7 @@ class Ciphers(unittest.TestCase):
     def test_both_know_the_same_names(self) -> None:
         charts = names_in((CHART / "templates/_validate-ciphers.tpl").read_text())
         # The source spells out only the suites that it lacks. OpenSSL knows all that rustls has.
-        others = (ROOT / "src/tls/suites.rs").read_text() + output_of(["openssl", "ciphers", "-stdname", "ALL"])
+        others = (ROOT / "src/net/tls/suites.rs").read_text() + output_of(["openssl", "ciphers", "-stdname", "ALL"])
         known = {name for name in charts | names_in(others) if self.binary_takes(f"{GOOD},{name}")}
         self.assertLessEqual(charts, known)
         self.assertTrue(chart_takes(sorted(known)))

@@ -1,4 +1,4 @@
-{{/* Takes the names that src/tls/suites.rs takes. checks/test_ciphers.py holds the two against each other. */}}
+{{/* Takes the names that src/net/tls/suites.rs takes. checks/test_ciphers.py holds the two against each other. */}}
 {{- define "ace-proxy.validateCiphers" -}}
 {{- $supported := list
   "TLS_AES_128_GCM_SHA256"

@@ -354,3 +354,130 @@ impl<S: Sink> Rounds<'_, S> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        apiserver::client::{SECRETS, testing::Apiserver},
+        common::util::testing::within,
+    };
+
+    const MAX_AGE: Duration = Duration::from_secs(60);
+
+    /// A cache that holds only the names of its objects.
+    #[derive(Default)]
+    struct Names {
+        records: Mutex<Records<()>>,
+        freshness: Freshness,
+    }
+
+    impl Sink for Names {
+        type Record = ();
+
+        fn decoder(&self) -> Arc<Decode<()>> {
+            Arc::new(|_| Some(()))
+        }
+
+        async fn prepare(&self, _: &Api) -> Result<Presence, ApiError> {
+            Ok(Presence::Required)
+        }
+
+        fn replace(&self, all: Records<()>) {
+            *self.records.lock() = all;
+        }
+
+        fn apply(&self, name: &str, record: Option<()>) {
+            match record {
+                Some(()) => self.records.lock().insert(name.into(), Arc::new(())),
+                None => self.records.lock().remove(name),
+            };
+        }
+    }
+
+    impl Names {
+        fn has(&self, name: &str) -> bool {
+            self.records.lock().contains_key(name)
+        }
+
+        fn is_fresh(&self) -> bool {
+            self.freshness.age(Instant::now()).is_some_and(|age| age <= MAX_AGE)
+        }
+    }
+
+    /// Starts an apiserver that has the Secret `a`, and a cache that has loaded that Secret.
+    async fn start() -> (Apiserver, Arc<Names>) {
+        let apiserver = Apiserver::start();
+        apiserver.store().put("secrets", "a", &json!({}));
+        let api = Api::new(&apiserver.client().await, SECRETS, Some("default"));
+        let names = Arc::new(Names::default());
+        let sink = names.clone();
+        tokio::spawn(async move {
+            let (_sender, max_age) = watch::channel(MAX_AGE);
+            follow("secrets", &api, &*sink, &sink.freshness, max_age).await
+        });
+        within(1, "the cache loads", || names.has("a") && names.is_fresh()).await;
+        (apiserver, names)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn changes_arrive_and_an_idle_cache_stays_fresh_with_few_requests() {
+        let (apiserver, names) = start().await;
+        apiserver.store().put("secrets", "b", &json!({}));
+        apiserver.store().delete("secrets", "a");
+        within(1, "both changes arrive", || names.has("b") && !names.has("a")).await;
+        apiserver.store().requests = 0;
+        for _ in 0..600 {
+            sleep(Duration::from_secs(1)).await;
+            assert!(names.is_fresh());
+        }
+        assert!(apiserver.store().requests <= 100, "each period of 15 s needs about two requests");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_cache_whose_apiserver_is_down_keeps_its_records_becomes_stale_and_recovers() {
+        let (apiserver, names) = start().await;
+        apiserver.server.refuses_connections.store(true, Relaxed);
+        apiserver.server.close_connections();
+        apiserver.store().delete("secrets", "a");
+        sleep(MAX_AGE + Duration::from_secs(1)).await;
+        assert!(names.has("a") && !names.is_fresh() && names.freshness.problem().is_some());
+
+        apiserver.server.refuses_connections.store(false, Relaxed);
+        within(3, "the cache recovers", || !names.has("a") && names.is_fresh()).await;
+        assert!(names.freshness.problem().is_none());
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_silent_watch_is_replaced_by_a_new_list() {
+        let (apiserver, names) = start().await;
+        apiserver.store().are_watches_stuck = true;
+        apiserver.store().delete("secrets", "a");
+        within(30, "the deletion arrives", || !names.has("a")).await;
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_lost_event_is_noticed_within_the_maximum_age() {
+        let (apiserver, names) = start().await;
+        apiserver.store().delete_without_event("secrets", "a");
+        within(MAX_AGE.as_secs(), "the deletion is noticed", || !names.has("a")).await;
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_forbidden_collection_is_retried_with_backoff_and_a_missing_one_is_unloaded() {
+        let (apiserver, names) = start().await;
+        apiserver.store().failures.insert("secrets", 403);
+        let is_forbidden = || names.freshness.problem().is_some_and(|error| error.is(StatusCode::FORBIDDEN));
+        within(16, "the failure is recorded", is_forbidden).await;
+        apiserver.store().requests = 0;
+        sleep(Duration::from_secs(60)).await;
+        assert!(names.has("a") && (20..=70).contains(&apiserver.store().requests));
+
+        apiserver.store().failures.insert("secrets", 404);
+        within(3, "the cache is unloaded", || !names.has("a") && !names.is_fresh()).await;
+    }
+}

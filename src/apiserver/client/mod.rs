@@ -19,6 +19,8 @@ mod object;
 mod resource;
 mod rest;
 mod sink;
+#[cfg(test)]
+pub mod testing;
 mod tracker;
 mod verify;
 

@@ -347,7 +347,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_later_census_ends_a_doubt() {
+    fn only_a_later_metadata_list_ends_a_doubt() {
         let start = Instant::now();
         let mut tracker = listed(metadata_list(10, [("a", 5)]));
         tracker.doubt(start + Duration::from_secs(1));
@@ -361,7 +361,7 @@ mod tests {
     }
 
     #[test]
-    fn a_large_census_waits_unless_the_count_is_off_or_progress_has_stopped() {
+    fn a_large_metadata_list_waits_unless_the_count_is_off_or_progress_has_stopped() {
         let is_due_after = |reached: u32, count, age| {
             let mut tracker = large();
             for _ in 0..reached {
@@ -394,7 +394,7 @@ mod tests {
     }
 
     #[test]
-    fn checkpoints_count_only_until_a_census_is_due() {
+    fn checkpoints_count_only_until_a_metadata_list_is_due() {
         for (count, interval) in [(1, MAX_AGE / 3), (SMALL_COLLECTION + 1, LARGE_LIST_INTERVAL)] {
             let list = || metadata_list(10, (0..count).map(|name| (name, 1)));
             let start = Instant::now();

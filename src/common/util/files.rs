@@ -39,7 +39,10 @@ impl Files {
     /// Reads a text file in UTF-8, with or without a byte order mark, or in UTF-16 with a byte order mark.
     pub fn read(&mut self, path: &Path) -> Result<String, ReadError> {
         let text = decode(self.read_bytes(path)?);
-        text.map_err(|_| ReadError { path: path.to_owned(), cause: io::Error::other("it is not UTF-8 text") })
+        text.map_err(|_| ReadError {
+            path: path.to_owned(),
+            cause: io::Error::other("the file is not UTF-8 text"),
+        })
     }
 
     /// Reads a file like [`Self::read`], but accepts any encoding in the comments between PEM blocks.
@@ -88,7 +91,7 @@ fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_BYTES {
-        return Err(io::Error::other(format!("it is larger than {} MiB", MAX_BYTES >> 20)));
+        return Err(io::Error::other(format!("the file is larger than {} MiB", MAX_BYTES >> 20)));
     }
     Ok(bytes)
 }
@@ -143,6 +146,6 @@ mod tests {
     #[test]
     fn an_endless_file_is_refused() {
         let error = Files::default().read(Path::new("/dev/zero")).unwrap_err();
-        assert_eq!(error.to_string(), "cannot read /dev/zero: it is larger than 8 MiB");
+        assert_eq!(error.to_string(), "cannot read /dev/zero: the file is larger than 8 MiB");
     }
 }

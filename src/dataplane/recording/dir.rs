@@ -216,7 +216,7 @@ impl RecordingDir {
             if let Some(Err(error)) = disk.run(move || dir.survey()).await
                 && error.kind() != io::ErrorKind::NotFound
             {
-                warn!(%error, "cannot measure the folder of recordings");
+                warn!(%error, "cannot measure the directory of recordings");
             }
             sleep(SHORTEST_SURVEY_INTERVAL.max(began.elapsed() * REST_FACTOR)).await;
             let _ = timeout(SURVEY_INTERVAL, self.wants_survey.notified()).await;

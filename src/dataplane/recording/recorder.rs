@@ -113,7 +113,7 @@ impl Recorder {
     /// Refuses a request that could run a command through the kubelet's own API, unless recording is optional.
     pub fn check_node_proxy(&self, request_id: &str) -> Result<(), Refusal> {
         if !self.is_required {
-            self.gaps(request_id).report(Gap::NodeProxy, "it goes through nodes/proxy");
+            self.gaps(request_id).report(Gap::NodeProxy, "the session goes through nodes/proxy");
             return Ok(());
         }
         let message =
@@ -124,7 +124,7 @@ impl Recorder {
     pub fn export(&self, scrape: &mut Scrape) {
         let (young, limit) = self.dir.usage();
         scrape.gauge("recordings_kept_bytes", "Recordings that are too young to be deleted", young as i64);
-        scrape.gauge("recordings_limit_bytes", "What the folder of recordings may hold", limit as i64);
+        scrape.gauge("recordings_limit_bytes", "The size limit of the directory of recordings", limit as i64);
     }
 
     fn gaps(&self, session: &str) -> Gaps {

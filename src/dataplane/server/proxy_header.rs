@@ -14,7 +14,7 @@ const FIXED_BYTES: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
 pub enum HeaderError {
-    #[error("it is cut short")]
+    #[error("the header is cut short")]
     CutShort(#[from] io::Error),
     #[error("{0}")]
     Malformed(String),

@@ -4,7 +4,6 @@ use std::{io, sync::Arc};
 
 use jiff::Timestamp;
 use rustls::AlertDescription;
-use tokio::net::TcpStream;
 use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 
@@ -13,7 +12,7 @@ use crate::{
     common::util::text::chain,
     doctor::{finding::Finding, plaintext},
     net::{
-        outbound::{DialError, Dialer},
+        outbound::{DialError, Dialer, Socket},
         tls::{Authorities, Purpose, VerifyError, client::Trust},
     },
 };
@@ -23,7 +22,7 @@ pub const FIX_PORT: &str = "the server must be the host and port of ace-proxy's 
 
 /// Connects as kubectl would, but accepts any certificate, so that all of the certificate's problems can be
 /// reported.
-pub async fn open(target: &ClientContext) -> Result<TlsStream<TcpStream>, Finding> {
+pub async fn open(target: &ClientContext) -> Result<TlsStream<Socket>, Finding> {
     let mut endpoint = target.endpoint.clone();
     endpoint.trust = Trust::Anyone;
     let address = endpoint.address();

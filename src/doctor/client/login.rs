@@ -9,7 +9,7 @@ use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 use secrecy::ExposeSecret;
 use serde_json::Value;
-use tokio::{net::TcpStream, time::timeout};
+use tokio::time::timeout;
 use tokio_rustls::client::TlsStream;
 use tower::BoxError;
 
@@ -31,6 +31,7 @@ use crate::{
         util::text::{clipped, some_of},
     },
     doctor::finding::Finding,
+    net::outbound::Socket,
     resources::rancher::{CLEAR_PLUGIN_CACHE, describe_user},
 };
 
@@ -47,7 +48,7 @@ struct LoginReply {
     refusal: Option<Refusal>,
 }
 
-pub async fn examine(target: &ClientContext, link: TlsStream<TcpStream>) -> Finding {
+pub async fn examine(target: &ClientContext, link: TlsStream<Socket>) -> Finding {
     if target.has_plugin {
         return with_plugin(target).await;
     }
@@ -68,7 +69,7 @@ pub async fn examine(target: &ClientContext, link: TlsStream<TcpStream>) -> Find
     Finding { message: clipped(&message, MAX_QUOTED_BYTES).into(), ..finding }
 }
 
-async fn ask(target: &ClientContext, link: TlsStream<TcpStream>) -> Result<LoginReply, BoxError> {
+async fn ask(target: &ClientContext, link: TlsStream<Socket>) -> Result<LoginReply, BoxError> {
     let (mut sender, connection) = http1::handshake(TokioIo::new(link)).await?;
     let asking = async move { send_review(&mut sender, target).await };
     // A TLS alert that arrived before the request was written appears as the connection's error, and not the

@@ -38,7 +38,7 @@ fn is_open((admission, _): &(Admission, Charge)) -> bool {
 }
 
 #[test]
-fn strangers_go_first_and_then_the_largest_connection_of_whoever_holds_most() {
+fn unauthenticated_clients_go_first_and_then_the_largest_connection_of_whoever_holds_most() {
     let budget = budget();
     let held = [(None, 10), (None, 1), (Some(1), 20), (Some(2), 10), (Some(2), 15)]
         .map(|(owner, mib)| connect(&budget, owner, mib * MIB));
@@ -49,7 +49,7 @@ fn strangers_go_first_and_then_the_largest_connection_of_whoever_holds_most() {
 }
 
 #[test]
-fn when_memory_is_tight_only_whoever_holds_most_is_refused_and_never_because_of_strangers() {
+fn when_memory_is_tight_only_whoever_holds_most_is_refused_and_never_because_of_unauthenticated_clients() {
     let budget = budget();
     let (admission, mut charge) = connect(&budget, Some(1), 50 * MIB);
     let _unauthenticated = connect(&budget, None, 12 * MIB);

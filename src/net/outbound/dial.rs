@@ -18,7 +18,11 @@ use tokio_rustls::{TlsConnector, client::TlsStream};
 use tokio_util::either::Either;
 use tower::{BoxError, ServiceExt};
 
+#[cfg(not(test))]
+use self::connect_tcp as open_socket;
 use super::endpoint::Endpoint;
+#[cfg(test)]
+use super::testing::open_socket;
 use crate::net::tls::{ALPN_HTTP1, ALPN_HTTP2, pem::earliest_expiry};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -29,7 +33,12 @@ const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
 
 const SHARED_READ_BYTES: usize = 64 << 10;
 
-pub type Link<S = TcpStream> = Either<TlsStream<S>, S>;
+#[cfg(not(test))]
+pub type Socket = TcpStream;
+#[cfg(test)]
+pub type Socket = tokio::io::DuplexStream;
+
+pub type Link<S = Socket> = Either<TlsStream<S>, S>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DialError {
@@ -72,7 +81,7 @@ impl Dialer {
     }
 
     /// Opens a connection for HTTP/2, or returns `None` if the server does not negotiate HTTP/2.
-    pub async fn http2(&self) -> Result<Option<TlsStream<BufReader<TcpStream>>>, DialError> {
+    pub async fn http2(&self) -> Result<Option<TlsStream<BufReader<Socket>>>, DialError> {
         // Without this buffer, rustls reads 4 KiB at a time.
         Ok(match self.connect(&self.http2, |tcp| BufReader::with_capacity(SHARED_READ_BYTES, tcp)).await? {
             Either::Left(tls) if tls.get_ref().1.alpn_protocol() == Some(ALPN_HTTP2) => Some(tls),
@@ -83,11 +92,11 @@ impl Dialer {
     async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
         &self,
         tls: &TlsConnector,
-        wrap: fn(TcpStream) -> S,
+        wrap: fn(Socket) -> S,
     ) -> Result<Link<S>, DialError> {
         let deadline = tokio::time::Instant::now() + CONNECT_TIMEOUT;
         let tcp =
-            timeout_at(deadline, connect_tcp(&self.endpoint)).await.map_err(|_| DialError::TcpTimeout)?;
+            timeout_at(deadline, open_socket(&self.endpoint)).await.map_err(|_| DialError::TcpTimeout)?;
         let tcp = wrap(tcp.map_err(DialError::Tcp)?);
         if !self.endpoint.is_tls() {
             return Ok(Either::Right(tcp));

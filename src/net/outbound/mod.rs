@@ -4,8 +4,10 @@ mod dial;
 mod endpoint;
 pub mod fetch;
 mod proxy_env;
+#[cfg(test)]
+pub mod testing;
 
 pub use self::{
-    dial::{DialError, Dialer, connect_tcp},
+    dial::{DialError, Dialer, Socket, connect_tcp},
     endpoint::{AddressError, Endpoint, is_host_and_port},
 };

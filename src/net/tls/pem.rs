@@ -13,11 +13,11 @@ use super::suites::PROVIDER;
 
 #[derive(Debug, thiserror::Error)]
 pub enum PemError {
-    #[error("it holds no PEM certificate")]
+    #[error("the text holds no PEM certificate")]
     NoCertificate,
     #[error("a certificate in it is damaged or cut short")]
     DamagedCertificate,
-    #[error("it holds no whole, unencrypted PEM private key (PKCS#8, PKCS#1 or SEC1)")]
+    #[error("the text holds no whole, unencrypted PEM private key (PKCS#8, PKCS#1 or SEC1)")]
     NoKey,
     #[error("the key is not RSA of 2048 bits or more, ECDSA P-256, P-384 or P-521, or Ed25519")]
     UnsupportedKey,

@@ -13,7 +13,7 @@ const MAX_SCRYPT_WORK: u128 = 1 << 19;
 /// The reason why a hash is unusable. The message never quotes the hash.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum HashError {
-    #[error("it is not a Rancher hash of kind $1, $2 or $3")]
+    #[error("the value is not a Rancher hash of kind $1, $2 or $3")]
     UnknownKind,
     #[error("its salt or digest is damaged")]
     Damaged,

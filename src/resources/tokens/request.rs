@@ -76,7 +76,9 @@ impl FromStr for Lifetime {
         }
         let duration = parse_duration(text).map_err(|_| "write it like 30m, 8h, 90d or never")?;
         if !(Duration::from_secs(1)..=LONGEST_LIFETIME).contains(&duration) {
-            return Err("it must be from 1s to 36500d; for a token that does not expire, write never");
+            return Err(
+                "the lifetime must be from 1s to 36500d; for a token that does not expire, write never",
+            );
         }
         Ok(Self::For(duration))
     }

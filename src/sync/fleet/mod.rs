@@ -11,6 +11,8 @@ mod installation;
 mod member;
 mod once;
 mod route;
+#[cfg(test)]
+mod tests;
 
 pub use self::{
     address::GivenAddress,

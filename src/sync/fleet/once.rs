@@ -106,8 +106,9 @@ pub async fn survey_fleet(installation: &Installation) -> Result<Vec<ClusterSurv
     let states = installation.ids().into_iter().filter_map(|id| Some((installation.state(&id)?, id)));
     let selected = states.filter(|(state, _)| *state != ClusterState::Unselected);
     let surveys = stream::iter(selected).map(async |(state, id)| {
-        let too_slow =
-            |_| Err(SyncError::Route(format!("it did not finish answering within {CLUSTER_TIMEOUT:?}")));
+        let too_slow = |_| {
+            Err(SyncError::Route(format!("the cluster did not finish answering within {CLUSTER_TIMEOUT:?}")))
+        };
         let survey = timeout(CLUSTER_TIMEOUT, survey(installation, &id)).await.unwrap_or_else(too_slow);
         ClusterSurvey {
             advertised: advertised.get(id.as_str()).cloned().unwrap_or_default(),

@@ -110,7 +110,7 @@ fn malformed_and_orphaned_records_are_named_and_fail_no_other_token() {
 }
 
 #[test]
-fn missing_rights_are_named_with_what_they_cost() {
+fn missing_permissions_are_named_with_what_they_cost() {
     let space = Space::new();
     let (account, token) = space.service_account();
     let examine = |config| with_config(&space, &token, config, &[]);

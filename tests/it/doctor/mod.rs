@@ -1,6 +1,6 @@
 //! `ace-proxy doctor`, given each fault for real.
 
-mod client;
+pub mod client;
 mod cluster;
 mod memory;
 mod settings;

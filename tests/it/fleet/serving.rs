@@ -13,7 +13,7 @@ use crate::{
 };
 
 #[test]
-fn under_the_charts_rights_two_replicas_serve_a_cluster_that_is_imported_while_they_run() {
+fn under_the_charts_permissions_two_replicas_serve_a_cluster_that_is_imported_while_they_run() {
     let fleet = Fleet::start();
     let first = fleet.import_shared();
     let early = first.login();

@@ -58,7 +58,7 @@ impl Records {
     /// Notes a change that has begun, and does not bind until it is [finished](Self::finish).
     fn begin(&mut self, token: usize, works: bool) {
         let began = Instant::now();
-        self.history.changes[token].push(Change { works, began, binds: began + PATIENCE * 100 });
+        self.history.changes[token].push(Change { works, began, binds: began + *TIMEOUT * 100 });
     }
 
     fn finish(&mut self, token: usize) {

@@ -32,12 +32,12 @@ fn pages_listed(cluster: &Arc<Cluster>, max_age: &str, rounds: usize) -> usize {
 }
 
 #[test]
-fn with_progress_from_etcd_a_quiet_collection_stays_fresh_and_has_only_the_census_after_its_list() {
+fn with_progress_from_etcd_a_quiet_collection_stays_fresh_and_has_only_the_metadata_list_after_its_list() {
     assert_eq!(pages_listed(&Cluster::start_with_etcd(&[report_progress()], &[]), "20s", 5), 2);
 }
 
 #[test]
-fn without_progress_it_stays_fresh_by_a_census_now_and_then() {
+fn without_progress_it_stays_fresh_by_a_metadata_list_now_and_then() {
     // A watch cache would ask a current etcd for its progress.
     let pages = pages_listed(&Cluster::start(&["--watch-cache=false"]), "20s", 5);
     assert!((4..=6).contains(&pages), "{pages}");

@@ -53,7 +53,7 @@ fn mistakes() -> Value {
         ["issuer.discoveryURL", "https://127.0.0.1:1/", "discoveryURL: must differ"],
         ["issuer.discoveryURL", "http://127.0.0.1:2", "discoveryURL: must be an https URL"],
         ["issuer.discoveryUrl", "https://127.0.0.1:2", "discoveryUrl"],
-        ["issuer.certificateAuthority", "ca.crt", "certificateAuthority: it holds no PEM"],
+        ["issuer.certificateAuthority", "ca.crt", "certificateAuthority: the text holds no PEM"],
         ["issuer.audiences", [], "audiences: needs at least one"],
         ["issuer.audiences", [""], "empty audience"],
         ["issuer.audiences", ["a", "a"], "audiences[1]: is a duplicate"],

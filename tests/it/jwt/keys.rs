@@ -59,7 +59,7 @@ fn an_issuer_that_goes_down_loses_only_its_new_keys() {
     issuer.published().fault = Some(Answer::Text(500, String::new()));
     let new = issuer.add_key("ES256").sign(issuer.claims(json!({})));
     proxy.whoami(&new).assert_refusal(503, "cannot be fetched");
-    proxy.process.await_log("it answered 500");
+    proxy.process.await_log("the server answered 500");
     proxy.configure(json!({"authentication": {"passthrough": true}}));
     assert_eq!(proxy.whoami(&issuer.sign(json!({"sub": "not cached"}))).status, 201);
     assert_eq!(proxy.readiness(), "ok\n");

@@ -93,7 +93,7 @@ fn a_lock_stops_a_certificate_and_whoever_acts_as_the_locked_until_it_expires() 
 }
 
 #[test]
-fn without_the_right_to_read_locks_the_proxy_fails_closed_unless_they_are_not_required() {
+fn without_the_permission_to_read_locks_the_proxy_fails_closed_unless_they_are_not_required() {
     let space = Space::new();
     let login = space.login();
     let older_rights =
@@ -177,7 +177,7 @@ fn each_new_lock_ends_a_watch_without_waiting_for_the_sweep() {
     for (login, watch) in logins.iter().zip(watches) {
         lock(&space, &["--user", &login.user]);
         assert!(watch.await_end().contains("is locked out"));
-        assert!(began.elapsed() < PATIENCE, "out of patience: is it left to the sweep?");
+        assert!(began.elapsed() < *TIMEOUT, "timed out: is it left to the sweep?");
     }
 }
 

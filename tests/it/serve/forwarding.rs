@@ -31,7 +31,7 @@ fn the_apiserver_sees_the_user_with_all_groups_and_extras() {
 }
 
 #[test]
-fn kubectl_has_the_callers_rights_and_large_bodies_pass_both_ways() {
+fn kubectl_has_the_callers_permissions_and_large_bodies_pass_both_ways() {
     let space = Space::new();
     let login = space.login();
     let proxy = Proxy::start(&space, json!({}));
@@ -223,7 +223,7 @@ fn a_profile_is_not_cut_at_the_response_timeout() {
 
 also_as_front_proxy!(
     the_apiserver_sees_the_user_with_all_groups_and_extras,
-    kubectl_has_the_callers_rights_and_large_bodies_pass_both_ways,
+    kubectl_has_the_callers_permissions_and_large_bodies_pass_both_ways,
     quiet_watches_outlast_every_timeout_over_every_protocol,
     kubectl_follows_a_log_until_its_token_is_revoked,
     a_spdy_tunnel_keeps_its_protocol_list_and_delivers_its_last_bytes,

@@ -73,7 +73,7 @@ fn the_charts_service_account_is_enough_for_all_that_the_proxy_does() {
 }
 
 #[test]
-fn the_charts_rights_for_a_front_proxy_are_enough_and_hold_no_impersonation() {
+fn the_charts_permissions_for_a_front_proxy_are_enough_and_hold_no_impersonation() {
     let space = Space::new();
     let cluster = &space.cluster;
     helm_install(&space, NAME, json!({"upstream": {"frontProxy": {"certFile": "a", "keyFile": "b"}}})).ok();

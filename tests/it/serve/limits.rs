@@ -95,7 +95,7 @@ fn a_users_rate_covers_all_their_tokens_and_nobody_elses() {
 }
 
 #[test]
-fn strangers_cannot_use_up_the_file_descriptors_and_running_out_does_not_end_the_process() {
+fn unauthenticated_clients_cannot_use_up_the_file_descriptors_and_running_out_does_not_end_the_process() {
     let space = Space::new();
     let mut limited = Command::new("sh");
     limited

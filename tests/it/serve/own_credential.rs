@@ -136,7 +136,7 @@ fn a_401_from_behind_the_apiserver_is_passed_on_and_leaves_the_proxy_ready() {
 }
 
 #[test]
-fn missing_impersonation_rights_are_the_proxys_fault_and_are_named() {
+fn missing_impersonation_permissions_are_the_proxys_fault_and_are_named() {
     let space = Space::new();
     let (account, token) = space.service_account();
     space.cluster.grant(

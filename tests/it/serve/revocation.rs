@@ -122,7 +122,7 @@ fn each_revocation_ends_a_watch_without_waiting_for_the_sweep() {
         let watch = proxy.open(&space.watch(), &login.token);
         revoke(&space, login);
         assert!(watch.await_end().contains(cause), "no {cause:?}");
-        assert!(began.elapsed() < PATIENCE, "out of patience at {cause:?}: is it left to the sweep?");
+        assert!(began.elapsed() < *TIMEOUT, "timed out at {cause:?}: is it left to the sweep?");
     }
 }
 
@@ -137,7 +137,7 @@ fn a_change_of_settings_ends_a_watch_without_waiting_for_the_sweep() {
         let watch = proxy.open(&space.watch(), &login.token);
         proxy.configure(json!({"authentication": {"allowReserved": []}}));
         assert!(watch.await_end().contains("is reserved"));
-        assert!(began.elapsed() < PATIENCE, "out of patience: is it left to the sweep?");
+        assert!(began.elapsed() < *TIMEOUT, "timed out: is it left to the sweep?");
     }
 }
 

@@ -58,7 +58,7 @@ fn deleted_crds_come_back_without_their_tokens() {
 }
 
 #[test]
-fn a_start_with_no_apiserver_and_then_no_rights_says_why_and_recovers() {
+fn a_start_with_no_apiserver_and_then_no_permissions_says_why_and_recovers() {
     let cluster = Cluster::start(&[]);
     let space = cluster.space();
     let (account, token) = space.service_account();

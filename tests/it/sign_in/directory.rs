@@ -18,7 +18,7 @@ fn entry(space: &Space, user: &str) -> Value {
 }
 
 #[test]
-fn under_the_charts_rights_edits_are_undone_and_a_restart_or_a_second_copy_writes_nothing() {
+fn under_the_charts_permissions_edits_are_undone_and_a_restart_or_a_second_copy_writes_nothing() {
     let rancher = Rancher::start().with_roles();
     let space = Space::new();
     let guest = install(space.cluster.space(), json!({"side": "downstream", "tokenNamespace": space.name}));

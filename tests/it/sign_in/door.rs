@@ -10,7 +10,7 @@ use crate::{
 };
 
 #[test]
-fn with_rancher_down_and_no_token_members_have_their_usual_rights_and_others_are_told_why() {
+fn with_rancher_down_and_no_token_members_have_their_usual_permissions_and_others_are_told_why() {
     let company = Company::start();
     let Company { rancher, space, .. } = &company;
     let mirror = Mirror::start(rancher, space);
@@ -68,7 +68,10 @@ fn with_rancher_down_and_no_token_members_have_their_usual_rights_and_others_are
             "{refused:?}"
         );
     }
-    proxy.whoami(&company.jwt("f", &["dev"])).assert_refusal(403, "no longer in any group that has a role");
+    let jwt = company.jwt("f", &["dev"]);
+    proxy.whoami(&jwt).assert_refusal(403, "no longer in any group that has a role");
+    let report = crate::doctor::client::try_port(&company.space.cluster, proxy.port, &jwt);
+    assert!(!report.assert_fails_only("client.login", "no longer in any group").mentions("lock list"));
 }
 
 #[test]

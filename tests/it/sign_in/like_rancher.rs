@@ -169,7 +169,7 @@ fn each_change_to_the_directory_ends_a_watch_without_waiting_for_the_sweep() {
             let watch = proxy.open(&space.watch(), &jwt);
             space.cluster.patch(&own(&space, object), json!({"spec": shut}));
             assert!(watch.await_end().contains("ace-proxy: "));
-            assert!(began.elapsed() < PATIENCE, "out of patience at {object}: is it left to the sweep?");
+            assert!(began.elapsed() < *TIMEOUT, "timed out at {object}: is it left to the sweep?");
             space.cluster.patch(&own(&space, object), json!({"spec": open}));
         }
     }

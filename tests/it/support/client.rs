@@ -8,7 +8,7 @@ use reqwest::{
 use rustls::ClientConfig;
 use serde_json::{Value, json};
 
-use super::wait::PATIENCE;
+use super::wait::TIMEOUT;
 
 pub const WHOAMI: &str = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
 
@@ -81,7 +81,7 @@ impl Endpoint {
     }
 
     fn builder() -> reqwest::blocking::ClientBuilder {
-        Client::builder().no_proxy().timeout(PATIENCE).redirect(reqwest::redirect::Policy::none())
+        Client::builder().no_proxy().timeout(*TIMEOUT).redirect(reqwest::redirect::Policy::none())
     }
 
     /// Begins a request. An empty `token` sends no `Authorization`.

@@ -45,5 +45,5 @@ pub use self::{
     stand_in::{Answer, Apiserver, Seen, StandIn, TUNNEL_TAIL_BYTES, is_watch},
     stream::{Raw, Stream, bearer, trickle},
     version::{comparable, compressible_watch, report_progress},
-    wait::{PATIENCE, ROUNDS, eventually, eventually_eq},
+    wait::{ROUNDS, TIMEOUT, eventually, eventually_eq},
 };

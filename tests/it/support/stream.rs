@@ -8,7 +8,7 @@ use std::{
 
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
-use super::{client::Endpoint, wait::PATIENCE};
+use super::{client::Endpoint, wait::TIMEOUT};
 
 /// The body of a response that goes on.
 pub struct Stream(BufReader<Box<dyn Read + Send>>);
@@ -51,7 +51,7 @@ pub struct Raw(pub StreamOwned<ClientConnection, TcpStream>);
 impl Raw {
     pub fn connect(port: u16, tls: &ClientConfig) -> std::io::Result<Self> {
         let mut tcp = TcpStream::connect(("127.0.0.1", port))?;
-        tcp.set_read_timeout(Some(PATIENCE))?;
+        tcp.set_read_timeout(Some(*TIMEOUT))?;
         let mut tls = ClientConnection::new(Arc::new(tls.clone()), "127.0.0.1".try_into().unwrap()).unwrap();
         tls.complete_io(&mut tcp)?;
         Ok(Self(StreamOwned::new(tls, tcp)))

@@ -11,7 +11,7 @@ use super::{
 use crate::support::{CRDS, Cluster, Space, eventually, eventually_eq, helm_install, stamp};
 
 #[test]
-fn sync_does_all_its_work_with_the_charts_arguments_and_rights_and_has_no_others() {
+fn sync_does_all_its_work_with_the_charts_arguments_and_permissions_and_has_no_others() {
     let rancher = Rancher::shared();
     let downstream = Cluster::start(&[]);
     let space = downstream.space_named("cattle-system");

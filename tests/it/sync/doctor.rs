@@ -103,3 +103,15 @@ fn an_unknown_cluster_id_is_asked_for_and_a_wrong_one_fails() {
         "Rancher has no cluster c-m-typo",
     );
 }
+
+#[test]
+fn a_cluster_that_is_marked_always_counts_as_served() {
+    let (rancher, space) = pair();
+    rancher.switch(false);
+    rancher.patch("clusters", &rancher.id, json!({"metadata": {"labels": {"ace-proxy/always": "true"}}}));
+    let login = rancher.login();
+    Sync::once(&rancher, &space, &["--once"]).ok();
+    let found = doctor(&rancher, &space, &["--cluster-id", &rancher.id, "--token-name", &login.name]);
+    assert_says(&found, 0, "marked ace-proxy/always");
+    assert!(!found.stdout.contains("ACE is off"), "{found:#?}");
+}

@@ -68,7 +68,9 @@ pub fn parse_server(text: &str) -> Result<String, &'static str> {
 }
 
 pub fn parse_server_name(text: &str) -> Result<String, &'static str> {
-    ServerName::try_from(text).map(|_| text.to_owned()).map_err(|_| "it is not a DNS name or an IP address")
+    ServerName::try_from(text)
+        .map(|_| text.to_owned())
+        .map_err(|_| "the name is not a DNS name or an IP address")
 }
 
 /// Reads the certificates in `file` and encodes them again, so that a key or other text in the same file is

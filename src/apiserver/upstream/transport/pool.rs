@@ -259,3 +259,140 @@ impl Connections {
 fn http1_bytes(headers: &HeaderMap) -> usize {
     headers.iter().map(|(name, value)| name.as_str().len() + value.len() + ": \r\n".len()).sum()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+
+    use futures_util::future::join_all;
+    use http_body_util::{BodyExt, Full};
+    use tokio::time::sleep;
+
+    use super::*;
+    use crate::{
+        common::util::testing::within,
+        net::{
+            outbound::testing::Server,
+            tls::{ALPN_HTTP1, ALPN_HTTP2},
+        },
+    };
+
+    struct Fixture {
+        server: Arc<Server>,
+        dialer: Arc<Dialer>,
+        pool: Pool,
+        requests: Arc<AtomicUsize>,
+    }
+
+    impl Fixture {
+        /// Starts a server that answers after a second, and that breaks the connection for the path `/break`.
+        fn start(protocol: &[u8]) -> Self {
+            let requests = Arc::<AtomicUsize>::default();
+            let counter = requests.clone();
+            let server = Server::start(&[protocol], move |request| {
+                counter.fetch_add(1, Relaxed);
+                async move {
+                    sleep(Duration::from_secs(1)).await;
+                    match request.uri().path() {
+                        "/break" => Err(io::ErrorKind::ConnectionReset.into()),
+                        _ => Ok(Response::new(Full::from("ok").boxed_unsync())),
+                    }
+                }
+            });
+            let dialer = Dialer::new(&Arc::new(server.endpoint()), None);
+            Self { server, dialer, pool: Pool::default(), requests }
+        }
+
+        async fn send(&self, mut request: Outbound) -> Result<(), SendError> {
+            let response = self.pool.send(&self.dialer, Credentials::Own(None), &mut request).await?;
+            assert_eq!(response.into_body().collect().await.unwrap().to_bytes(), "ok");
+            Ok(())
+        }
+
+        async fn get(&self, kind: ConnectionKind) {
+            self.send(Outbound::probe("/", kind)).await.unwrap();
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_burst_shares_connections_of_100_streams_and_spare_connections_close() {
+        let fixture = Fixture::start(ALPN_HTTP2);
+        join_all((0..350).map(|_| fixture.get(ConnectionKind::Shared))).await;
+        assert_eq!(fixture.server.accepted(), 4);
+        fixture.get(ConnectionKind::Shared).await;
+        within(1, "only two idle connections stay", || fixture.server.open_connections() == 2).await;
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn long_streams_do_not_share_a_connection_with_short_requests() {
+        let fixture = Fixture::start(ALPN_HTTP2);
+        for kind in [ConnectionKind::Shared, ConnectionKind::Streaming].repeat(2) {
+            fixture.get(kind).await;
+        }
+        assert_eq!(fixture.server.accepted(), 2);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_server_without_http2_is_asked_for_it_once_and_idle_connections_expire() {
+        let fixture = Fixture::start(ALPN_HTTP1);
+        for _ in 0..3 {
+            fixture.get(ConnectionKind::Shared).await;
+        }
+        assert_eq!((fixture.server.accepted(), fixture.pool.http1_connections_made()), (2, 1));
+        within(45, "the idle connection closes", || fixture.server.open_connections() == 0).await;
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_connection_of_a_refused_upgrade_is_never_reused() {
+        let fixture = Fixture::start(ALPN_HTTP1);
+        for kind in [ConnectionKind::Dedicated, ConnectionKind::Upgrade, ConnectionKind::Upgrade] {
+            fixture.get(kind).await;
+        }
+        assert_eq!(fixture.server.accepted(), 3);
+        within(1, "both connections close", || fixture.server.open_connections() == 1).await;
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_read_is_retried_after_a_broken_connection_and_a_write_is_not() {
+        for protocol in [ALPN_HTTP1, ALPN_HTTP2] {
+            for (method, attempts) in [(Method::GET, MAX_READ_ATTEMPTS as usize), (Method::POST, 1)] {
+                let fixture = Fixture::start(protocol);
+                let request = Outbound { method, ..Outbound::probe("/break", ConnectionKind::Shared) };
+                assert!(matches!(fixture.send(request).await, Err(SendError::Broken(_))));
+                assert_eq!(fixture.requests.load(Relaxed), attempts);
+            }
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_closed_connection_is_replaced_without_failing_a_request() {
+        for protocol in [ALPN_HTTP1, ALPN_HTTP2] {
+            let fixture = Fixture::start(protocol);
+            fixture.get(ConnectionKind::Shared).await;
+            fixture.server.close_connections();
+            fixture.get(ConnectionKind::Shared).await;
+            assert_eq!(fixture.requests.load(Relaxed), 2);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_new_credential_gets_new_connections() {
+        let mut fixture = Fixture::start(ALPN_HTTP2);
+        fixture.get(ConnectionKind::Shared).await;
+        fixture.dialer = Dialer::new(&fixture.dialer.endpoint, None);
+        fixture.get(ConnectionKind::Shared).await;
+        assert_eq!(fixture.server.accepted(), 2);
+        within(1, "the old connection closes", || fixture.server.open_connections() == 1).await;
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_response_times_out_and_a_refused_connection_fails() {
+        let fixture = Fixture::start(ALPN_HTTP2);
+        let timeout = Some(Duration::from_millis(500));
+        let hasty = Outbound { timeout, ..Outbound::probe("/", ConnectionKind::Shared) };
+        assert!(matches!(fixture.send(hasty).await, Err(SendError::Timeout(_))));
+        fixture.server.refuses_connections.store(true, Relaxed);
+        let dedicated = Outbound::probe("/", ConnectionKind::Dedicated);
+        assert!(matches!(fixture.send(dedicated).await, Err(SendError::Connect(_))));
+    }
+}

@@ -33,17 +33,17 @@ pub struct DiscoveryError {
 enum DiscoveryProblem {
     #[error(transparent)]
     Fetch(#[from] FetchError),
-    #[error("it answered {0}")]
+    #[error("the server answered {0}")]
     Status(StatusCode),
-    #[error("it did not answer with JSON")]
+    #[error("the server did not answer with JSON")]
     NotJson,
-    #[error("it calls the issuer {0}, which issuer.url must equal exactly")]
+    #[error("the server calls the issuer {0}, which issuer.url must equal exactly")]
     OtherIssuer(String),
-    #[error("it gives no https jwks_uri")]
+    #[error("the server gives no https jwks_uri")]
     NoKeysUrl,
-    #[error("it gives no list of keys")]
+    #[error("the server gives no list of keys")]
     NoKeys,
-    #[error("it gives more than {MAX_KEYS} keys")]
+    #[error("the server gives more than {MAX_KEYS} keys")]
     TooManyKeys,
 }
 

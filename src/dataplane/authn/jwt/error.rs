@@ -13,7 +13,7 @@ pub fn invalid(why: impl std::fmt::Display) -> Refusal {
 /// The reason why a validly signed token's claims cannot be mapped to a user.
 #[derive(Debug, thiserror::Error)]
 pub enum ClaimsError {
-    #[error("it has no claim {0:?}")]
+    #[error("the token has no claim {0:?}")]
     Missing(String),
     #[error("its claim {0:?} is not {1}")]
     WrongType(String, &'static str),

@@ -139,7 +139,7 @@ impl KeySet {
     fn unavailable(&self, state: &KeyState) -> Refusal {
         let message = format!("the keys of the JWT's issuer, {}, cannot be fetched", self.discovery.issuer);
         Refusal::new(Reason::IssuerUnavailable, message)
-            .with_detail(state.problem.as_deref().unwrap_or("it has not answered yet"))
+            .with_detail(state.problem.as_deref().unwrap_or("the issuer has not answered yet"))
     }
 }
 

@@ -37,7 +37,7 @@ impl Rules {
         let mapped = cel::isolated(map).await;
         mapped
             .map_err(|error| {
-                Refusal::new(Reason::Overloaded, format!("the JWT could not be judged: {error}"))
+                Refusal::new(Reason::Overloaded, format!("the JWT could not be evaluated: {error}"))
             })?
             .map_err(invalid)
     }
@@ -138,7 +138,9 @@ impl Condition {
         match (self.expression.holds(input), &self.message) {
             (Ok(true), _) => Ok(()),
             (Ok(false), Some(message)) => Err(ClaimsError::Rule(message.clone())),
-            (Ok(false), None) => Err(ClaimsError::Rule(format!("it breaks the rule {}", self.expression))),
+            (Ok(false), None) => {
+                Err(ClaimsError::Rule(format!("the token breaks the rule {}", self.expression)))
+            }
             (Err(error), Some(message)) => Err(ClaimsError::Rule(format!("{message} ({error})"))),
             (Err(error), None) => Err(error.into()),
         }

@@ -44,7 +44,7 @@ impl Payload {
         let sources = payload.standard("_claim_sources");
         let has_source = |source: &Value| source.as_str().and_then(|source| sources.get(source)).is_some();
         if !entries(payload.standard("_claim_names")).all(|(_, source)| has_source(source)) {
-            return Err(invalid("it names a source of distributed claims that it does not describe"));
+            return Err(invalid("the token names a source of distributed claims that it does not describe"));
         }
         Ok(payload)
     }
@@ -58,13 +58,13 @@ impl Payload {
     }
 
     pub fn valid_until(&self, now: Timestamp) -> Result<Timestamp, Refusal> {
-        let end = as_seconds(self.standard("exp")).ok_or_else(|| invalid("it has no expiry (exp)"))?;
+        let end = as_seconds(self.standard("exp")).ok_or_else(|| invalid("the token has no expiry (exp)"))?;
         if to_time(end) <= now {
             return Err(Refusal::new(Reason::Expired, format!("the JWT expired at {}", to_time(end))));
         }
         match as_seconds(self.standard("nbf")) {
             Some(start) if start > now.as_second() + NOT_BEFORE_LEEWAY_SECONDS => {
-                Err(invalid(format!("it is not valid before {}", to_time(start))))
+                Err(invalid(format!("the token is not valid before {}", to_time(start))))
             }
             _ => Ok(to_time(end)),
         }

@@ -41,7 +41,7 @@ impl SignedToken {
         let parts = text.splitn(4, '.').map(|part| BASE64.decode(part).ok()).collect::<Option<Vec<_>>>();
         let Some([header, payload, signature]) = parts.and_then(|parts| <[_; 3]>::try_from(parts).ok())
         else {
-            return Err(invalid("it is not three parts of unpadded base64url"));
+            return Err(invalid("the token is not three parts of unpadded base64url"));
         };
         let message = format!("{}.{}", BASE64.encode(&header), BASE64.encode(&payload));
         // The first character is checked because serde would also accept a list for a struct.

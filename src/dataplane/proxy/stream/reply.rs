@@ -158,3 +158,67 @@ async fn unless_stalled<T>(work: impl Future<Output = T>, account: &Account) -> 
 pub fn data_of(frame: &Option<Result<Frame<Bytes>, BoxError>>) -> Option<&Bytes> {
     frame.as_ref()?.as_ref().ok()?.data_ref()
 }
+
+#[cfg(test)]
+mod tests {
+    use http::{Request, Response};
+    use http_body_util::{BodyExt, Full};
+    use tokio::time::sleep;
+
+    use super::*;
+    use crate::{
+        apiserver::{client::testing::client_of, upstream::OwnConnections},
+        common::identity::Name,
+        net::{
+            budget::{Admission, Budget, Capacity, Owner},
+            outbound::testing::Server,
+            tls::ALPN_HTTP1,
+        },
+    };
+
+    const BODY_BYTES: usize = MAX_AHEAD_BYTES + (1 << 20);
+
+    /// Opens five large responses for one user, which is one more than the user has backpressure permits.
+    async fn five_replies() -> (Arc<Server>, Admission, Vec<Reply>) {
+        let body = Bytes::from(vec![0; BODY_BYTES]);
+        let server = Server::start(&[ALPN_HTTP1], move |_| {
+            std::future::ready(Ok(Response::new(Full::new(body.clone()).boxed_unsync())))
+        });
+        let connections = OwnConnections::new(client_of(&server).await.upstream());
+        let admission =
+            Admission::new(&Budget::new("test", Capacity { connections: 8, streams: 8, bytes: 256 << 20 }));
+        admission.account.authenticate(|| Owner::User(Name::new("user", "ann").unwrap())).unwrap();
+        let mut replies = Vec::new();
+        for _ in 0..5 {
+            let response = connections.send(Request::default()).await.unwrap();
+            replies.push(Reply::seated(response.into_body(), &admission.account, None));
+        }
+        (server, admission, replies)
+    }
+
+    async fn read(reply: &mut Reply) -> Result<usize, BoxError> {
+        let mut bytes = 0;
+        while let Some(frame) = poll_fn(|cx| reply.poll_frame(cx)).await {
+            bytes += frame?.data_ref().map_or(0, Bytes::len);
+        }
+        Ok(bytes)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_caller_who_stops_reading_loses_only_the_response_that_has_no_permit() {
+        let (_server, _admission, mut replies) = five_replies().await;
+        sleep(STALL * 3).await;
+        assert!(read(&mut replies[4]).await.unwrap_err().to_string().contains("stopped reading"));
+        assert_eq!(read(&mut replies[0]).await.unwrap(), BODY_BYTES);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_response_waits_while_the_caller_reads_another_one() {
+        let (_server, admission, mut replies) = five_replies().await;
+        for _ in 0..20 {
+            sleep(STALL / 2).await;
+            admission.account.note_delivery();
+        }
+        assert_eq!(read(&mut replies[4]).await.unwrap(), BODY_BYTES);
+    }
+}

@@ -52,7 +52,7 @@ pub struct Token {
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum TokenDefect {
-    #[error("it cannot be read")]
+    #[error("the object cannot be read")]
     Unreadable,
     #[error("its userName is missing or not text")]
     UserName,

@@ -31,7 +31,7 @@ pub struct User {
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum UserDefect {
-    #[error("it cannot be read")]
+    #[error("the object cannot be read")]
     Unreadable,
     #[error("its field `enabled` is not true or false")]
     Enabled,

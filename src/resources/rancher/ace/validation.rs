@@ -27,24 +27,24 @@ pub struct TokenEntry {
 /// A reason why a token is refused even when the caller has the right secret.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum TokenProblem {
-    #[error("it does not exist")]
+    #[error("the token does not exist")]
     NoToken,
     /// A finalizer can keep a deleted object indefinitely, and the token must not keep working meanwhile.
-    #[error("it is being deleted")]
+    #[error("the token is being deleted")]
     TokenTerminating,
     #[error(transparent)]
     MalformedToken(TokenDefect),
     #[error("its hash is unusable: {0}")]
     MalformedInlineHash(HashError),
-    #[error("it is disabled")]
+    #[error("the token is disabled")]
     TokenDisabled,
-    #[error("it expired at {0}")]
+    #[error("the token expired at {0}")]
     Expired(Timestamp),
-    #[error("it has no Secret with a usable hash")]
+    #[error("the token has no Secret with a usable hash")]
     NoSecret,
     #[error("its Secret is being deleted")]
     SecretTerminating,
-    #[error("it has no Secret with a usable hash: {0}")]
+    #[error("the token has no Secret with a usable hash: {0}")]
     MalformedSecret(SecretDefect),
     #[error("its user has no ClusterUserAttribute")]
     NoUser,

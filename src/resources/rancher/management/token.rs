@@ -83,7 +83,7 @@ pub struct Grant {
 pub enum Unusable {
     #[error("Rancher keeps only an old kind of hash for it ($1 or $2), and only $3 is mirrored")]
     OldHash,
-    #[error("it is damaged in Rancher: {0}")]
+    #[error("the token is damaged in Rancher: {0}")]
     Damaged(&'static str),
 }
 
@@ -267,7 +267,7 @@ fn copied_hash(hash: Option<&str>) -> Result<Box<str>, Unusable> {
     match hash.unwrap_or_default() {
         hash if hash.starts_with("$1:") || hash.starts_with("$2:") => Err(Unusable::OldHash),
         hash if hash.parse::<Hash>().is_ok() => Ok(hash.into()),
-        _ => Err(Unusable::Damaged("it has neither a secret nor a valid hash")),
+        _ => Err(Unusable::Damaged("the token has neither a secret nor a valid hash")),
     }
 }
 
@@ -286,12 +286,12 @@ fn earlier(stated: &str, by_ttl: Option<Timestamp>) -> Result<Box<str>, Unusable
 fn user_name(name: Option<&str>) -> Result<Box<str>, Unusable> {
     name.filter(|name| is_dns_subdomain(name))
         .map(Box::from)
-        .ok_or(Unusable::Damaged("it names no valid user"))
+        .ok_or(Unusable::Damaged("the token names no valid user"))
 }
 
 /// Returns the expiry that a ttl implies, in whole seconds, as Rancher writes it.
 fn end_of(created: Option<Timestamp>, ttl_millis: i64) -> Result<Timestamp, Unusable> {
-    let created = created.ok_or(Unusable::Damaged("it has a ttl but no creation time"))?;
+    let created = created.ok_or(Unusable::Damaged("the token has a ttl but no creation time"))?;
     let second = created.as_second().saturating_add(ttl_millis.div_euclid(1000));
     Ok(Timestamp::from_second(second.clamp(0, Timestamp::MAX.as_second())).unwrap_or(Timestamp::UNIX_EPOCH))
 }
