@@ -38,7 +38,7 @@ point_haproxy_at() {
   fi
 }
 
-# That of docs/how-to/load-balancer.md, but with no retries, which would hide a failure.
+# That of docs/tasks/load-balancer.md, but with no retries, which would hide a failure.
 haproxy_config() {
   local backend
   cat <<EOF

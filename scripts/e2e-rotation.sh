@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The check of scripts/e2e for docs/how-to/rotate-ca.md.
+# The check of scripts/e2e for docs/tasks/rotate-ca.md.
 
 # The caller trusts $WORK/ca.crt, and takes the new bundle only where that page says to.
 a_rotation_of_the_ca_fails_no_request() {

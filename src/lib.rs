@@ -1,7 +1,7 @@
 //! A TLS reverse proxy that serves Rancher's Authorized Cluster Endpoint.
 //!
 //! The product is the `ace-proxy` command; this library exists to be that command.
-//! `docs/architecture.md` maps the modules.
+//! `docs/design/architecture.md` maps the modules.
 
 #![forbid(unsafe_code)]
 

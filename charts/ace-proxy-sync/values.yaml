@@ -1,6 +1,6 @@
-# For every cluster, install this chart once, in Rancher's own cluster, with `all: true`: see docs/sync.md.
+# For every cluster, install this chart once, in Rancher's own cluster, with `all: true`: see docs/tasks/sync.md.
 #   management: in Rancher's own cluster. Runs `ace-proxy sync`.
-#   downstream: only for a cluster that is reached by a kubeconfig of its own. An account and its rights; no pod.
+#   downstream: only for a cluster that is reached by a kubeconfig of its own. An account and its RBAC; no pod.
 side: management
 
 # Serve every cluster, through Rancher's tunnel. The management side needs this, or else `clusterId`.
@@ -13,7 +13,7 @@ fleet:
   # The namespaces in which Rancher keeps its clusters' kubeconfigs: their Fleet workspaces. Each must exist.
   # The pod may get any Secret there.
   workspaces: [fleet-default]
-  # For fewer rights: a Secret in the release's namespace with one Rancher API key, under the key `token`.
+  # For fewer permissions: a Secret in the release's namespace with one Rancher API key, under the key `token`.
   # `workspaces` is then unused.
   apiKeySecret: ""
   # A Secret in the release's namespace with a kubeconfig under each cluster id that is to be reached directly.
@@ -33,7 +33,7 @@ clusterId: ""
 # The label or annotation ace-proxy/always=true on a Cluster does the same for that one.
 always: false
 
-# Mirror the directory by which people sign in as their Rancher user: see docs/sign-in.md.
+# Mirror the directory by which people sign in as their Rancher user: see docs/tasks/sign-in.md.
 directory: true
 
 # Where the tokens go in the downstream cluster. Give both sides the same.

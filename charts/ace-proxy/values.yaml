@@ -1,6 +1,6 @@
 # ---- Live settings ----
 # Running pods pick these up with no restart, once kubelet has refreshed their volume (about a minute).
-# Most are the config file's own keys: see docs/configuration.md. A value that names a file is a key
+# Most are the config file's own keys: see docs/reference/configuration.md. A value that names a file is a key
 # of the Secret in `filesSecret`.
 
 # The ACE switch. Off, the proxy is up and ready, installs nothing and answers 503.
@@ -21,7 +21,7 @@ tls:
     duration: 2160h
     # Also cover the Service's names and localhost. A public issuer refuses those.
     internalNames: true
-  # Replaces the generated CA with an overlap: see docs/how-to/rotate-ca.md. Unset, the CA stays as it is.
+  # Replaces the generated CA with an overlap: see docs/tasks/rotate-ca.md. Unset, the CA stays as it is.
   caRotation:
     # The number of the CA to move to. The first is 1.
     generation: 0
@@ -39,7 +39,7 @@ tls:
 
 proxyProtocol:
   # Networks of the load balancers that send a PROXY header, such as 10.0.0.0/24. These peers must send one,
-  # and no other is believed: see docs/how-to/load-balancer.md.
+  # and no other is believed: see docs/tasks/load-balancer.md.
   from: []
 
 admin:
@@ -56,7 +56,7 @@ admin:
 authentication:
   # The `jwt` list of a Kubernetes AuthenticationConfiguration. RBAC follows the extra keys that it maps.
   jwt: []
-  # The issuers whose users are Rancher's: see docs/sign-in.md. One without audiences must be in `jwt` too. For example:
+  # The issuers whose users are Rancher's: see docs/tasks/sign-in.md. One without audiences must be in `jwt` too. For example:
   #   - {url: https://login.example.com, provider: genericoidc, audiences: [ace-c-m-abc123]}
   rancherIssuers: []
   # Take a verified client certificate's CN as the user and each O as a group.
@@ -67,7 +67,7 @@ authentication:
   allowReserved: []
 
 refusals:
-  # One line that ends every refusal, such as a runbook's address. Strangers see it too.
+  # One line that ends every refusal, such as a runbook's address. Unauthenticated callers see it too.
   note: ""
 
 upstream:
@@ -75,7 +75,7 @@ upstream:
   kubeconfig: ""
   # Empty: that file's current context.
   context: ""
-  # Name callers as a front proxy, in place of impersonating them: see docs/front-proxy.md. Two files.
+  # Name callers as a front proxy, in place of impersonating them: see docs/tasks/front-proxy.md. Two files.
   # The chart then grants no impersonation.
   frontProxy:
     certFile: ""
@@ -114,7 +114,7 @@ recording:
   # Refuse or end a session that cannot be recorded.
   required: true
   maxMiB: 4096
-  # No recording is deleted to make room until it is this old.
+  # No recording is deleted to free space until it is this old.
   minAge: 7d
 
 # Any key of the config file's `limits`, such as {requestsPerSecondPerUser: 50, maxCacheAge: 10m}.

@@ -1,4 +1,4 @@
-# Apply this in Rancher's own cluster: see docs/how-to/gitops.md.
+# Apply this in Rancher's own cluster: see docs/tasks/gitops.md.
 apiVersion: fleet.cattle.io/v1alpha1
 kind: GitRepo
 metadata:

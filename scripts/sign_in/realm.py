@@ -1,4 +1,4 @@
-"""The Keycloak realm, set up as docs/sign-in.md says and no further."""
+"""The Keycloak realm, set up as docs/tasks/sign-in.md says and no further."""
 
 from lab.client import Json
 

@@ -1,4 +1,4 @@
-"""The Keycloak recipe of docs/sign-in.md, as a proxy's settings. It is handled as text, so it arrives as written."""
+"""The Keycloak recipe of docs/tasks/sign-in.md, as a proxy's settings. It is handled as text, so it arrives as written."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from lab.programs import ROOT
 from .keycloak import Issuer
 from .realm import CLIENT_ID
 
-PAGE = ROOT / "docs/sign-in.md"
+PAGE = ROOT / "docs/tasks/sign-in.md"
 EXAMPLE_URL = "https://keycloak.example.com/realms/REALM"
 EXAMPLE_CLIENT_ID = "ace-CLUSTER_ID"
 RECIPE = re.compile(r"^### Keycloak\n[^#]*?^```yaml\nrancherIssuers:\n  - \{([^\n]*)\}\n```", re.MULTILINE)

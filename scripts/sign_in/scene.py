@@ -61,7 +61,7 @@ def start(binary: str, distribution: Path, kubelogin: Path) -> Iterator[Scene]:
         apiserver = servers.enter_context(downstream.start(console))
         mirror.run_and_stop(console, apiserver, management_folder)
 
-        print("== sync and Rancher's cluster are stopped. Starting the proxy, with the recipe in docs/sign-in.md")
+        print("== sync and Rancher's cluster are stopped. Starting the proxy, with the recipe in docs/tasks/sign-in.md")
         sections = recipe.settings(issuer) + f"audit:\n  path: {AUDIT_LOG}\n"
         config = proxy.Config(folder / "config.yaml", sections=sections)
         process = servers.enter_context(proxy.start(binary, config, apiserver.port, folder / "ace-proxy.log"))

@@ -1,4 +1,4 @@
-//! The dependencies between the areas of the source, as `docs/architecture.md` shows them.
+//! The dependencies between the areas of the source, as `docs/design/architecture.md` shows them.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

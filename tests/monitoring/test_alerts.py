@@ -31,7 +31,7 @@ class Alerts(unittest.TestCase):
         self.assertEqual(templates.count("- alert:"), len(all_alerts()))
 
     def test_each_is_in_the_manual(self) -> None:
-        manual = (ROOT / "docs/monitoring.md").read_text()
+        manual = (ROOT / "docs/tasks/monitoring.md").read_text()
         self.assertEqual([alert for alert in all_alerts() if f"`{alert}`" not in manual], [])
 
     def check(self, rules: Json, target: Labels, cases: list[Case]) -> None:

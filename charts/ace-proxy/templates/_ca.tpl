@@ -1,4 +1,4 @@
-{{/* The generated CA. Users' kubeconfigs hold it, so it changes only by a rotation: see docs/how-to/rotate-ca.md.
+{{/* The generated CA. Users' kubeconfigs hold it, so it changes only by a rotation: see docs/tasks/rotate-ca.md.
 
      Its Secret has the CA that signs as tls.crt and tls.key, and during a rotation the other one as standby.crt and
      standby.key. Two annotations say which step was taken last. The values name a state, not an action, so an

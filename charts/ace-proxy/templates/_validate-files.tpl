@@ -28,7 +28,7 @@
 {{- $problem := include "ace-proxy.storageProblem" (dict "root" . "volume" $volume) }}
 {{- if not (include "ace-proxy.isWritable" $volume) }}{{ $problem = "is read-only" }}{{ end }}
 {{- with $problem }}
-  {{- fail (printf "recording.enabled needs a recordingVolume such as {persistentVolumeClaim: {claimName: recordings}}, and this one %s: see docs/recording.md" .) }}
+  {{- fail (printf "recording.enabled needs a recordingVolume such as {persistentVolumeClaim: {claimName: recordings}}, and this one %s: see docs/tasks/recording.md" .) }}
 {{- end }}
 {{- end }}
 

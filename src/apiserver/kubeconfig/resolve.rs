@@ -1,7 +1,7 @@
 //! Resolving a context to an endpoint and a credential, by kubectl's rules.
 //!
 //! Only the entries that the context uses are validated. `tests/it/commands/kubectl.rs` compares this module
-//! with kubectl, and `docs/configuration.md` lists the deliberate differences.
+//! with kubectl, and `docs/reference/configuration.md` lists the deliberate differences.
 
 use std::{path::PathBuf, sync::Arc};
 

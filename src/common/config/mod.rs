@@ -1,4 +1,4 @@
-//! The types of the config file. `docs/configuration.md` describes every key.
+//! The types of the config file. `docs/reference/configuration.md` describes every key.
 
 mod groups;
 mod limits;

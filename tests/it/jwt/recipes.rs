@@ -1,4 +1,4 @@
-//! The recipes in `docs/authentication.md`, as they stand there.
+//! The recipes in `docs/tasks/jwt-issuers.md`, as they stand there.
 
 use serde_json::{Value, json};
 
@@ -9,11 +9,11 @@ use super::{
 };
 use crate::support::{Authority, Space};
 
-const PAGE: &str = include_str!("../../../docs/authentication.md");
+const PAGE: &str = include_str!("../../../docs/tasks/jwt-issuers.md");
 
 /// The one entry in the first YAML block under `heading`.
 pub fn entry(heading: &str) -> Value {
-    let (_, section) = PAGE.split_once(&format!("#### {heading}\n")).unwrap();
+    let (_, section) = PAGE.split_once(&format!("## {heading}\n")).unwrap();
     let yaml = section.split_once("```yaml\n").unwrap().1.split_once("```").unwrap().0;
     serde_saphyr::from_str::<Value>(yaml).unwrap()["jwt"][0].take()
 }

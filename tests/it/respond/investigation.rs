@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::pod::*;
 use crate::support::{invoke::*, *};
 
-const PAGE: &str = include_str!("../../../docs/incident.md");
+const PAGE: &str = include_str!("../../../docs/tasks/block-a-user.md");
 const EXAMPLE_ID: &str = "7c9e6679-7425-40de-944b-e07fc1f90ae7";
 
 /// The arguments of the page's line that begins with `start`.

@@ -1,4 +1,4 @@
-//! The ten rules of `docs/security.md`, in order.
+//! The ten rules of `docs/design/security.md`, in order.
 
 use base64::{
     Engine,

@@ -11,7 +11,7 @@ use crate::{
     sync::running::Sync,
 };
 
-const PAGE: &str = include_str!("../../../docs/sign-in.md");
+const PAGE: &str = include_str!("../../../docs/tasks/sign-in.md");
 
 #[test]
 fn doctor_says_why_a_principal_or_a_jwt_does_not_get_in() {

@@ -1,4 +1,4 @@
-//! The commands of `docs/migration.md`, run as they are written.
+//! The commands of `docs/tasks/migration.md`, run as they are written.
 
 use std::{fs, path::Path, process::Command};
 
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::rancher::Rancher;
 use crate::support::{Authority, Cluster, Proxy, Space, helm_install, run};
 
-const GUIDE: &str = include_str!("../../../docs/migration.md");
+const GUIDE: &str = include_str!("../../../docs/tasks/migration.md");
 const DAEMON_SET: &str = "/apis/apps/v1/namespaces/cattle-system/daemonsets/kube-api-auth";
 const RANCHERS_IMAGE: &str = "rancher/kube-api-auth:v0.2.4";
 

@@ -1,7 +1,7 @@
 //! Verifying JWTs according to a Kubernetes `AuthenticationConfiguration`.
 //!
 //! The same file and token should give the same result here as in kube-apiserver, including its quirks.
-//! `docs/authentication.md` lists the differences, and `tests/it/jwt` compares the two.
+//! `docs/reference/authentication.md` lists the differences, and `tests/it/jwt` compares the two.
 //!
 //! Nothing in a token is trusted, or repeated to the caller, before the token's signature has been verified.
 
