@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// How long one list of the memberships is reused, so that many repairs do not each need their own list.
-const MEMBERSHIPS_SERVE: Duration = Duration::from_secs(1);
+const MEMBERSHIPS_MAX_AGE: Duration = Duration::from_secs(1);
 
 /// The clusters that a process is responsible for.
 #[derive(Clone)]
@@ -62,7 +62,7 @@ impl Management {
         let began = Instant::now();
         let memberships = Arc::new(Memberships::list(self).await?);
         // A slow list is reused for longer, so that these lists never keep Rancher's apiserver busy.
-        *recent = Some((memberships.clone(), Instant::now() + MEMBERSHIPS_SERVE.max(began.elapsed() * 4)));
+        *recent = Some((memberships.clone(), Instant::now() + MEMBERSHIPS_MAX_AGE.max(began.elapsed() * 4)));
         Ok(memberships)
     }
 

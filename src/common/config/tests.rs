@@ -1,3 +1,5 @@
+//! Tests of loading and validating the config file.
+
 use std::{path::Path, time::Duration};
 
 use proptest::prelude::*;

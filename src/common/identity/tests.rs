@@ -1,3 +1,5 @@
+//! Tests of identities and of `--as`.
+
 use std::sync::Arc;
 
 use proptest::prelude::*;

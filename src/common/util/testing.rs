@@ -1,4 +1,4 @@
-//! Shared by the unit tests.
+//! Helpers that the unit tests share.
 
 use proptest::{
     prelude::*,

@@ -34,7 +34,7 @@ impl Authenticated {
 }
 
 pub(super) async fn authenticate(exchange: Box<Exchange>) -> Result<Authenticated, Refusal> {
-    let Exchange { head, snapshot, peer, now, trail, .. } = &*exchange;
+    let Exchange { head, snapshot, peer, now, audit, .. } = &*exchange;
     if peer.account.is_largest_consumer() && head.headers.contains_key(AUTHORIZATION) {
         // A controller opens all its watches at once, and the first of them is about to authenticate.
         let _ = Box::pin(timeout(LOGIN_TIMEOUT, peer.account.authenticated())).await;
@@ -44,12 +44,12 @@ pub(super) async fn authenticate(exchange: Box<Exchange>) -> Result<Authenticate
     let token = bearer_token(&head.headers)?;
     let certificate = peer.certificate.beside(token.is_some(), &snapshot.tls.clients, now.wall)?;
     let credential = authenticator.authenticate(token.as_deref(), certificate, *now).await?;
-    if let Some(trail) = trail {
-        trail.authenticated(&credential);
+    if let Some(audit) = audit {
+        audit.authenticated(&credential);
     }
     let acting_as = acting_as(&head.headers)?;
-    if let (Some(trail), Some(target)) = (trail, &acting_as) {
-        trail.impersonating(target);
+    if let (Some(audit), Some(target)) = (audit, &acting_as) {
+        audit.impersonating(target);
     }
     let caller = authenticator.let_in(credential, acting_as, *now)?;
     exchange.worker.proxy.metrics.authenticated(caller.credential().counted_kind());

@@ -47,7 +47,7 @@ pub(super) async fn forward(request: Authorized) -> Result<Response<ResponseBody
     let lease = lease(&exchange, caller)?;
     Ok(response.map(|body| {
         ResponseBody::leased(
-            Reply::seated(body, &exchange.peer.account, list_permit),
+            Reply::with_seat(body, &exchange.peer.account, list_permit),
             &exchange.peer,
             lease,
             None,
@@ -103,10 +103,10 @@ async fn open_stream(
     if let Some(client) = client_upgrade.filter(|_| response.status() == StatusCode::SWITCHING_PROTOCOLS) {
         let apiserver = hyper::upgrade::on(&mut response);
         let account = exchange.peer.account.clone();
-        let traffic = exchange.trail.as_ref().map(RequestAudit::traffic).unwrap_or_default();
-        if let Some(trail) = exchange.trail.take() {
-            trail.recorded_in(session.as_ref().and_then(|session| session.recording()));
-            lease.record_in(trail);
+        let traffic = exchange.audit.as_ref().map(RequestAudit::traffic).unwrap_or_default();
+        if let Some(audit) = exchange.audit.take() {
+            audit.recorded_in(session.as_ref().and_then(|session| session.recording()));
+            lease.record_in(audit);
         }
         let sessions = &exchange.worker.proxy.sessions;
         let observer = session.map_or_else(SessionObserver::default, |session| {
@@ -119,8 +119,11 @@ async fn open_stream(
     let watch = is_watch.then(|| WatchFraming::new(response.headers()));
     let account = &exchange.peer.account;
     Ok(response.map(|body| {
-        let reply =
-            if kind.takes_a_seat() { Reply::seated(body, account, None) } else { Reply::new(body, account) };
+        let reply = if kind.takes_a_seat() {
+            Reply::with_seat(body, account, None)
+        } else {
+            Reply::new(body, account)
+        };
         ResponseBody::leased(reply, &exchange.peer, lease, watch)
     }))
 }
@@ -131,8 +134,8 @@ async fn send(
     route: &Forwarding,
 ) -> Result<Response<ReplyBody>, Refusal> {
     let (mut outbound, impersonation) = outbound(exchange, caller).await?;
-    if let Some(trail) = &exchange.trail
-        && trail.reserve(caller.owner(), outbound.body.held()).await?
+    if let Some(audit) = &exchange.audit
+        && audit.reserve(caller.owner(), outbound.body.held()).await?
     {
         // The caller may have lost access while they waited.
         Box::pin(exchange.worker.proxy.recheck(caller, &exchange.peer)).await?;
@@ -181,7 +184,7 @@ async fn outbound(
     let content_length =
         exchange.body.length().filter(|_| exchange.head.headers.contains_key(header::CONTENT_LENGTH));
     let body = outbound_body(exchange, caller).await?;
-    let Exchange { head, kind, peer, snapshot, trail, .. } = exchange;
+    let Exchange { head, kind, peer, snapshot, audit, .. } = exchange;
     let upgrade = head.headers.get(header::UPGRADE).filter(|_| *kind == RequestKind::Tunnel).cloned();
     let connection_kind = match kind {
         RequestKind::Plain => ConnectionKind::Shared,
@@ -198,7 +201,7 @@ async fn outbound(
     let headers = stripped.with(NextHop {
         forwarded_for: peer.forwarded_for.clone(),
         content_length,
-        audit_id: trail.as_ref().map(RequestAudit::id),
+        audit_id: audit.as_ref().map(RequestAudit::id),
         upgrade,
     });
     let outbound = Outbound {

@@ -53,7 +53,7 @@ where
 {
     let exchange = Box::new(Exchange::new(request, &worker, &peer));
     let started = exchange.now.steady;
-    let trail = exchange.trail.clone();
+    let audit = exchange.audit.clone();
     let is_watch = exchange.kind == RequestKind::Watch;
     let metrics = &worker.proxy.metrics;
     let answer = match probe::answer(&exchange) {
@@ -62,8 +62,8 @@ where
     };
     let mut response = answer.unwrap_or_else(|refusal| {
         report(&refusal, peer.address, metrics);
-        if let Some(trail) = &trail {
-            trail.refused(&refusal);
+        if let Some(audit) = &audit {
+            audit.refused(&refusal);
         }
         let refusal = if is_watch { refusal.for_a_watch() } else { refusal };
         let refusal = refusal.with_note(&worker.proxy.snapshot().refusal_note);
@@ -74,9 +74,9 @@ where
         response
     });
     metrics.requests.observe(response.status(), started.elapsed());
-    if let Some(trail) = trail {
-        trail.responded(&mut response);
-        response.body_mut().record_in(trail);
+    if let Some(audit) = audit {
+        audit.responded(&mut response);
+        response.body_mut().record_in(audit);
     }
     Ok(response)
 }

@@ -49,10 +49,10 @@ impl ResponseBody {
         Self { delivery, account: peer.account.clone() }
     }
 
-    pub fn record_in(&mut self, trail: RequestAudit) {
+    pub fn record_in(&mut self, audit: RequestAudit) {
         match &mut self.delivery {
-            Delivery::Small(reply) => reply.trail = Some(trail),
-            Delivery::Leased { lease, .. } => lease.record_in(trail),
+            Delivery::Small(reply) => reply.audit = Some(audit),
+            Delivery::Leased { lease, .. } => lease.record_in(audit),
         }
     }
 
@@ -142,6 +142,6 @@ impl Buf for Chunk {
 
     fn advance(&mut self, count: usize) {
         self.data.advance(count);
-        self.charge.account().note_delivery();
+        self.charge.account().record_delivery();
     }
 }

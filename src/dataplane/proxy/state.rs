@@ -133,7 +133,7 @@ pub(super) struct Exchange {
     pub peer: Arc<Peer>,
     pub worker: Arc<Worker>,
     pub snapshot: Arc<Snapshot>,
-    pub trail: Option<RequestAudit>,
+    pub audit: Option<RequestAudit>,
     pub charge: Charge,
 }
 
@@ -149,7 +149,7 @@ impl Exchange {
             kind: RequestKind::of(&head, &info),
             is_list: info.verb == "list",
             is_for_a_container: info.is_for_a_container(),
-            trail: snapshot.auditor.as_ref().map(|auditor| auditor.begin(&head, &info, peer, now)),
+            audit: snapshot.auditor.as_ref().map(|auditor| auditor.begin(&head, &info, peer, now)),
             body: RequestBody::new(body, peer),
             head,
             now,

@@ -47,7 +47,7 @@ pub(super) async fn outbound_body(exchange: &mut Exchange, caller: &Caller) -> R
         caller: caller.clone(),
         peer: exchange.peer.clone(),
         proxy: exchange.worker.proxy.clone(),
-        trail: exchange.trail.clone(),
+        audit: exchange.audit.clone(),
     };
     let account = &exchange.peer.account;
     let mut start = Start { data: Vec::new(), charge: account.charge(0) };
@@ -86,7 +86,7 @@ struct Upload {
     caller: Caller,
     peer: Arc<Peer>,
     proxy: Arc<Proxy>,
-    trail: Option<RequestAudit>,
+    audit: Option<RequestAudit>,
 }
 
 impl Upload {
@@ -94,8 +94,8 @@ impl Upload {
     async fn next(&mut self) -> Result<Option<Bytes>, Refusal> {
         let data = self.body.next().await.map_err(|_| Refusal::cut_short())?;
         self.proxy.recheck(&self.caller, &self.peer).await?;
-        if let (Some(trail), Some(data)) = (&self.trail, &data) {
-            trail.request_data(data);
+        if let (Some(audit), Some(data)) = (&self.audit, &data) {
+            audit.request_data(data);
         }
         Ok(data)
     }

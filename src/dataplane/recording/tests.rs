@@ -1,3 +1,5 @@
+//! Tests of converting sessions to recordings, and of the disk quota.
+
 use std::{
     fs,
     path::Path,

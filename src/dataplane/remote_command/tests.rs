@@ -1,3 +1,5 @@
+//! Tests of the WebSocket and SPDY decoders.
+
 use proptest::prelude::*;
 
 use super::{

@@ -80,7 +80,7 @@ impl Account {
         }
     }
 
-    pub fn note_delivery(&self) {
+    pub fn record_delivery(&self) {
         self.0.balance.delivered.fetch_add(1, Relaxed);
     }
 
@@ -113,7 +113,7 @@ impl Account {
     }
 
     /// Takes one of the owner's backpressure permits. An unauthenticated connection has none.
-    pub fn pause(&self) -> Option<BackpressurePermit> {
+    pub fn take_backpressure_permit(&self) -> Option<BackpressurePermit> {
         self.0.balance.permits.get()?.take()
     }
 

@@ -10,7 +10,7 @@ use std::{
 use super::{
     backpressure::BackpressurePermits,
     limits::{Capacity, Limit},
-    usage::{ConnectionUsage, Meter, Share},
+    usage::{ConnectionUsage, PortUsage, Share},
 };
 use crate::common::{identity::Name, util::text::abridged};
 
@@ -105,7 +105,7 @@ impl Owners {
         Some((owner.clone(), usage.amount(limit)))
     }
 
-    pub fn add_unauthenticated(&mut self, meter: &Meter) -> Arc<ConnectionUsage> {
+    pub fn add_unauthenticated(&mut self, meter: &PortUsage) -> Arc<ConnectionUsage> {
         self.last_id += 1;
         let balance = Arc::new(ConnectionUsage::new(self.last_id, meter.unauthenticated.clone()));
         self.unauthenticated.insert(balance.id, balance.clone());
@@ -141,7 +141,7 @@ impl Owners {
     }
 
     /// Assigns an unauthenticated connection to `holder`.
-    pub fn authenticate(&mut self, id: u64, owner: &Owner, meter: &Meter) {
+    pub fn authenticate(&mut self, id: u64, owner: &Owner, meter: &PortUsage) {
         let Some(balance) = self.unauthenticated.remove(&id) else { return };
         self.heavy.remove(&id);
         self.owners.insert(id, owner.clone());
@@ -154,7 +154,7 @@ impl Owners {
     }
 
     /// Stops counting a connection, and returns whether the connection was still counted.
-    pub fn remove(&mut self, balance: &ConnectionUsage, meter: &Meter) -> bool {
+    pub fn remove(&mut self, balance: &ConnectionUsage, meter: &PortUsage) -> bool {
         balance.move_to(None, meter);
         self.heavy.remove(&balance.id);
         match self.owners.remove(&balance.id) {

@@ -15,7 +15,7 @@ use tracing::warn;
 use super::{
     limits::{Capacity, Limit},
     owners::{Owner, Owners, StreamKey},
-    usage::{ConnectionUsage, Meter},
+    usage::{ConnectionUsage, PortUsage},
 };
 use crate::common::{
     refusal::Refusal,
@@ -58,7 +58,7 @@ impl Remedy {
 pub struct Budget {
     /// The name of the port, for the log.
     port: &'static str,
-    pub(super) meter: Meter,
+    pub(super) meter: PortUsage,
     pub(super) owners: Mutex<Owners>,
     closing_bytes: AtomicUsize,
     shortages: Counters<2>,
@@ -91,7 +91,7 @@ impl Budget {
                 shortages.start_at_zero([limit.key(), remedy.label()]);
             }
         }
-        let meter = Meter { limit: capacity.bytes.into(), ..Meter::default() };
+        let meter = PortUsage { limit: capacity.bytes.into(), ..PortUsage::default() };
         Arc::new(Self {
             port,
             meter,

@@ -1,4 +1,4 @@
-//! The rule, with no sockets.
+//! Tests of the eviction rules, without sockets.
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 

@@ -63,7 +63,7 @@ impl ConnectionUsage {
     }
 
     /// Adds `bytes` and `charges`, and returns the byte count before and after.
-    pub fn add(&self, mut bytes: usize, charges: usize, meter: &Meter) -> (usize, usize) {
+    pub fn add(&self, mut bytes: usize, charges: usize, meter: &PortUsage) -> (usize, usize) {
         let mut counts = self.counts.lock();
         counts.charges += charges;
         if counts.charges > counts.most_charges {
@@ -78,7 +78,7 @@ impl ConnectionUsage {
         (counts.bytes - bytes, counts.bytes)
     }
 
-    pub fn subtract(&self, bytes: usize, charges: usize, meter: &Meter) {
+    pub fn subtract(&self, bytes: usize, charges: usize, meter: &PortUsage) {
         let mut counts = self.counts.lock();
         counts.charges -= charges;
         counts.bytes -= bytes;
@@ -89,7 +89,7 @@ impl ConnectionUsage {
     }
 
     /// Moves the connection's bytes to the counter `share`, or stops counting them if `share` is `None`.
-    pub fn move_to(&self, share: Option<Share>, meter: &Meter) {
+    pub fn move_to(&self, share: Option<Share>, meter: &PortUsage) {
         let mut counts = self.counts.lock();
         let Some(old) = &counts.share else { return };
         old.fetch_sub(counts.bytes, Relaxed);
@@ -105,7 +105,7 @@ impl ConnectionUsage {
 pub(super) type Share = Arc<AtomicUsize>;
 
 #[derive(Default)]
-pub(super) struct Meter {
+pub(super) struct PortUsage {
     pub limit: AtomicUsize,
     pub total: AtomicUsize,
     pub unauthenticated: Share,
@@ -114,7 +114,7 @@ pub(super) struct Meter {
     pub spare: AtomicUsize,
 }
 
-impl Meter {
+impl PortUsage {
     /// Returns whether the largest owner must be refused. The remaining eighth of the limit is for other
     /// users and for the requests in flight.
     pub fn is_tight(&self) -> bool {

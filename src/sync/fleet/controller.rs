@@ -46,7 +46,7 @@ impl FleetController {
                 rancher.follow_sources(),
                 credentials,
                 routes.follow(),
-                self.enrol()
+                self.start_members()
             )
         };
         let rejected = async {
@@ -65,7 +65,7 @@ impl FleetController {
     }
 
     /// Starts a task for each of Rancher's clusters.
-    async fn enrol(&self) {
+    async fn start_members(&self) {
         let Installation { rancher, routes, .. } = &*self.installation;
         let mut progress = rancher.progress();
         // A member that started earlier would find no credential, and would wait before looking again.
@@ -80,7 +80,7 @@ impl FleetController {
                 self.members.lock().entry(id).or_insert_with_key(|id| {
                     let member =
                         Arc::new(Member::new(id.clone(), self.installation.clone(), backlog_permits.clone()));
-                    tasks.spawn(look_after(member.clone()).instrument(error_span!("cluster", %id)));
+                    tasks.spawn(run_member(member.clone()).instrument(error_span!("cluster", %id)));
                     member
                 });
             }
@@ -97,7 +97,7 @@ impl FleetController {
     }
 }
 
-async fn look_after(member: Arc<Member>) -> ClusterId {
+async fn run_member(member: Arc<Member>) -> ClusterId {
     member.run().await;
     member.id.clone()
 }

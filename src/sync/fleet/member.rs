@@ -35,7 +35,7 @@ const LAST_IDLE_RETRY: Duration = Duration::from_mins(1);
 /// How often a cluster with ACE off is searched for tokens that were left behind.
 const SEARCH_INTERVAL: Duration = Duration::from_hours(1);
 /// How long cleanup is retried for a cluster that Rancher has deleted.
-const FAREWELL: Duration = Duration::from_mins(10);
+const DELETED_CLUSTER_TIMEOUT: Duration = Duration::from_mins(10);
 
 /// How long a cluster that has left the selector is still served while no other installation has registered there.
 /// A label can move a cluster between two installations in one step, and the new one needs time to connect.
@@ -141,7 +141,9 @@ impl Member {
             }
             ClusterState::Gone => {
                 let is_late =
-                    timeout(FAREWELL, Box::pin(self.withdraw(route, ClusterState::Gone))).await.is_err();
+                    timeout(DELETED_CLUSTER_TIMEOUT, Box::pin(self.withdraw(route, ClusterState::Gone)))
+                        .await
+                        .is_err();
                 if is_late && self.status.lock().is_ours {
                     warn!(
                         "Rancher has deleted the cluster, and it cannot be reached: its tokens stay until they expire"

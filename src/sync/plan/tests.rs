@@ -1,4 +1,4 @@
-//! What is planned for each state of the two clusters.
+//! Tests of what is planned for each state of the two clusters.
 
 use std::sync::Arc;
 

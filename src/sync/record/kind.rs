@@ -1,4 +1,4 @@
-//! What the records of all collections have in common.
+//! The `Record` trait, which the cached records of all collections implement.
 
 use crate::{
     apiserver::client::Object,

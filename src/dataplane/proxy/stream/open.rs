@@ -107,8 +107,8 @@ impl OpenStream {
     pub fn end(&self, refusal: Refusal) {
         let mut state = self.held.lock();
         let Ok(held) = &*state else { return };
-        if let Some(trail) = &held.reply.trail {
-            trail.refused(&refusal);
+        if let Some(audit) = &held.reply.audit {
+            audit.refused(&refusal);
         }
         let reason = refusal.reason.label();
         let cause = refusal.message.clone();

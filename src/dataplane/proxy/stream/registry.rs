@@ -192,9 +192,9 @@ impl Lease {
         self.stream.held.lock().as_mut().map(work).map_err(|refusal| refusal.clone())
     }
 
-    pub fn record_in(&self, trail: RequestAudit) {
-        if let Err(refusal) = self.with(|held| held.reply.trail = Some(trail.clone())) {
-            trail.refused(&refusal);
+    pub fn record_in(&self, audit: RequestAudit) {
+        if let Err(refusal) = self.with(|held| held.reply.audit = Some(audit.clone())) {
+            audit.refused(&refusal);
         }
     }
 

@@ -47,7 +47,7 @@ pub struct Reply {
     _list_permit: Option<OwnedSemaphorePermit>,
     /// The chunks from the task that has taken over `body`, and that task.
     read_ahead: Option<(mpsc::UnboundedReceiver<BufferedFrame>, AbortOnDropHandle<()>)>,
-    pub trail: Option<RequestAudit>,
+    pub audit: Option<RequestAudit>,
 }
 
 struct BufferedFrame {
@@ -62,9 +62,9 @@ impl Reply {
     }
 
     /// Wraps a response for which the apiserver holds a seat while it cannot write.
-    pub fn seated(body: ReplyBody, account: &Account, list_permit: Option<OwnedSemaphorePermit>) -> Self {
+    pub fn with_seat(body: ReplyBody, account: &Account, list_permit: Option<OwnedSemaphorePermit>) -> Self {
         let mut response = Self { holds_seat: true, _list_permit: list_permit, ..Self::new(body, account) };
-        response.wait_for_caller();
+        response.apply_backpressure();
         response
     }
 
@@ -73,8 +73,8 @@ impl Reply {
             Some((frames, _)) => ready!(frames.poll_recv(cx)).map(|buffered| buffered.frame),
             None => ready!(self.poll_body(cx)),
         };
-        if let (Some(trail), Some(data)) = (&self.trail, data_of(&frame)) {
-            trail.response_data(data);
+        if let (Some(audit), Some(data)) = (&self.audit, data_of(&frame)) {
+            audit.response_data(data);
         }
         Poll::Ready(frame)
     }
@@ -94,27 +94,27 @@ impl Reply {
             charge.resize(costs::REPLY + self.body.footprint(polled.is_ready()));
         }
         match polled {
-            Poll::Ready(Some(Ok(_))) => self.wait_for_caller(),
+            Poll::Ready(Some(Ok(_))) => self.apply_backpressure(),
             _ => self.backpressure = None,
         }
         polled
     }
 
     /// Takes a backpressure permit until the next poll, or starts reading ahead if the caller has no permit left.
-    fn wait_for_caller(&mut self) {
+    fn apply_backpressure(&mut self) {
         let needs_permit = self.holds_seat && self.backpressure.is_none() && !self.body.is_end_stream();
         let Some(account) = self.charge.as_ref().filter(|_| needs_permit).map(Charge::account) else {
             return;
         };
-        self.backpressure = account.pause();
+        self.backpressure = account.take_backpressure_permit();
         if self.backpressure.is_none() {
             let account = account.clone();
             let (sender, frames) = mpsc::unbounded_channel();
-            let trail = self.trail.take();
+            let audit = self.audit.take();
             let task =
                 tokio::spawn(Self { holds_seat: false, ..std::mem::take(self) }.read_into(sender, account));
             *self =
-                Self { read_ahead: Some((frames, AbortOnDropHandle::new(task))), trail, ..Self::default() };
+                Self { read_ahead: Some((frames, AbortOnDropHandle::new(task))), audit, ..Self::default() };
         }
     }
 
@@ -191,7 +191,7 @@ mod tests {
         let mut replies = Vec::new();
         for _ in 0..5 {
             let response = connections.send(Request::default()).await.unwrap();
-            replies.push(Reply::seated(response.into_body(), &admission.account, None));
+            replies.push(Reply::with_seat(response.into_body(), &admission.account, None));
         }
         (server, admission, replies)
     }
@@ -217,7 +217,7 @@ mod tests {
         let (_server, admission, mut replies) = five_replies().await;
         for _ in 0..20 {
             sleep(STALL / 2).await;
-            admission.account.note_delivery();
+            admission.account.record_delivery();
         }
         assert_eq!(read(&mut replies[4]).await.unwrap(), BODY_BYTES);
     }

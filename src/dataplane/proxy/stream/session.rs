@@ -82,18 +82,18 @@ impl PendingSession {
 /// Refuses a command through the kubelet's own API while recording is required. Such a command is an upgrade
 /// or a POST. The path below `proxy` is not examined, because the kubelet parses it differently.
 pub(in crate::dataplane::proxy) fn check_node_proxy(exchange: &Exchange) -> Result<(), Refusal> {
-    let Exchange { head, kind, snapshot, trail, .. } = exchange;
+    let Exchange { head, kind, snapshot, audit, .. } = exchange;
     let may_run_a_command = *kind == RequestKind::Tunnel || head.method == Method::POST;
     let Some(recorder) = snapshot.recorder.as_ref().filter(|_| may_run_a_command) else { return Ok(()) };
     let info = RequestInfo::of(&head.method, &head.uri);
     if info.is_proxied() && info.object().is_some_and(|object| object.resource == "nodes") {
-        recorder.check_node_proxy(&trail.as_ref().map(RequestAudit::id_text).unwrap_or_default())?;
+        recorder.check_node_proxy(&audit.as_ref().map(RequestAudit::id_text).unwrap_or_default())?;
     }
     Ok(())
 }
 
 fn describe(exchange: &Exchange, caller: &Caller) -> Option<Session> {
-    let Exchange { head, peer, trail, now, .. } = exchange;
+    let Exchange { head, peer, audit, now, .. } = exchange;
     let info = RequestInfo::of(&head.method, &head.uri);
     let object = info.object().filter(|object| object.api_group.is_empty() && object.resource == "pods")?;
     if !["exec", "attach", PORT_FORWARD].contains(&object.subresource) {
@@ -102,7 +102,7 @@ fn describe(exchange: &Exchange, caller: &Caller) -> Option<Session> {
     let text = |text: &str| abridged(text).into_owned();
     let claims = caller.claims();
     Some(Session {
-        id: trail.as_ref().map_or_else(|| uuid::Uuid::new_v4().to_string(), RequestAudit::id_text),
+        id: audit.as_ref().map_or_else(|| uuid::Uuid::new_v4().to_string(), RequestAudit::id_text),
         kind: object.subresource.into(),
         user: Some(text(claims.user().as_str())),
         login_name: claims.login_name().map(text),

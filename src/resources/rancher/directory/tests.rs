@@ -1,4 +1,4 @@
-//! Who gets in, for each state of the directory.
+//! Tests of who may sign in, for each state of the directory.
 
 use std::sync::Arc;
 

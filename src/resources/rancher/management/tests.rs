@@ -1,3 +1,5 @@
+//! Tests of decoding Rancher's objects.
+
 use base64::{Engine, engine::general_purpose::STANDARD};
 use proptest::prelude::*;
 use serde_json::{Value, json};
