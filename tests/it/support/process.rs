@@ -107,9 +107,9 @@ impl Process {
         self.child.id()
     }
 
-    /// The memory that it has resident, in KiB.
+    /// Returns the resident heap and stack in KiB. The code is left out, because the kernel may page it out at any time.
     pub fn resident_kib(&self) -> usize {
-        self.status_kib("VmRSS:")
+        self.status_kib("RssAnon:")
     }
 
     /// The most memory that it has had resident, in KiB.
