@@ -101,9 +101,10 @@ pub(super) async fn supervise<C: Future>(
             if let Poll::Ready(output) = connection.as_mut().poll(cx) {
                 return Poll::Ready(Ok(output));
             }
-            if !is_closing
-                && (has_idled_out || activity.is_retired.load(Relaxed) || drain.as_mut().poll(cx).is_ready())
-            {
+            // A request that is on its way would fail if the drain closed the connection now.
+            let mut is_drained =
+                || activity.phase() != Phase::AwaitingHead && drain.as_mut().poll(cx).is_ready();
+            if !is_closing && (has_idled_out || activity.is_retired.load(Relaxed) || is_drained()) {
                 is_closing = true;
                 since = Instant::now();
                 close_gracefully(connection.as_mut());

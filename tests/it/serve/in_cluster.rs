@@ -64,7 +64,7 @@ fn the_charts_service_account_is_enough_for_all_that_the_proxy_does() {
 
     let arguments = ["--config", proxy.file.to_str().unwrap(), "--token-name", &login.token];
     let report = doctor(in_a_pod(&cluster, &volume), &arguments);
-    report.assert_has("ok", "cluster.rights", "every right");
+    report.assert_has("ok", "cluster.rights", "every permission");
     report.assert_passes().assert_has(
         "ok",
         "cluster.credential",
@@ -85,6 +85,6 @@ fn the_charts_permissions_for_a_front_proxy_are_enough_and_hold_no_impersonation
     let proxy = Proxy::start(&space, settings);
     assert_eq!(proxy.whoami(&login.token).user()["username"], login.user);
     let report = doctor(ace_proxy(), &["--config", proxy.file.to_str().unwrap()]);
-    report.assert_passes().assert_has("ok", "cluster.rights", "every right");
+    report.assert_passes().assert_has("ok", "cluster.rights", "every permission");
     assert_eq!(cluster.api.whoami_with(&token, &[("Impersonate-User", &login.user)]).status, 403);
 }

@@ -47,6 +47,19 @@ fn open_tunnels_and_watches_drain_and_idle_connections_do_not_hold_it_up() {
 }
 
 #[test]
+fn a_connection_that_was_accepted_before_the_drain_gets_its_first_request_answered() {
+    let space = Space::new();
+    let login = space.administrator();
+    let mut proxy = Proxy::start(&space, json!({"limits": {"shutdownDelay": "0", "headerTimeout": "1h"}}));
+    let mut connection = proxy.raw();
+    proxy.process.signal(Signal::TERM);
+    eventually("the proxy stops accepting", || TcpStream::connect(("127.0.0.1", proxy.port)).is_err());
+    connection.exchange("GET /version", &[&bearer(&login.token)]);
+    connection.into_stream().await_text("gitVersion");
+    assert_eq!(proxy.process.await_exit(), Some(0));
+}
+
+#[test]
 fn at_the_drain_timeout_watches_end_cleanly_and_are_recorded() {
     let space = Space::new();
     let settings = json!({"limits": {"shutdownDelay": "0", "drainTimeout": "100ms"}, "audit": {}});
