@@ -1,7 +1,7 @@
 //! `sync --all`, in which one process serves every cluster that Rancher has.
 //!
 //! Rancher is watched once. Each cluster is a [`member`] with its own task, which finds a [`route`] to the
-//! cluster and then either mirrors or [`withdraw`]s.
+//! cluster and then either mirrors or runs the [`cleanup`].
 
 mod address;
 mod cleanup;
