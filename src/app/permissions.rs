@@ -60,7 +60,7 @@ pub struct Permission {
     pub description: String,
 }
 
-/// Returns those of `rights` that the client's credential lacks.
+/// Returns those of `permissions` that the client's credential lacks.
 pub async fn missing_permissions(
     client: &Client,
     permissions: Vec<Permission>,

@@ -56,7 +56,7 @@ impl Identified {
     }
 }
 
-/// Determines what is asserted about `applicant`, without contacting the cluster. `issuers` is `None` if they
+/// Determines what is asserted about `subject`, without contacting the cluster. `issuers` is `None` if they
 /// could not be loaded.
 pub async fn identify(
     subject: &SignInSubject,
@@ -153,7 +153,7 @@ async fn of_jwt(
     })
 }
 
-/// Checks the directory if anything uses it, and whether the `applicant` would be admitted.
+/// Checks the directory if anything uses it, and whether the `subject` would be admitted.
 pub async fn examine(
     ace: &AceApi,
     config: &Config,

@@ -418,7 +418,7 @@ mod tests {
     proptest! {
         #![proptest_config(crate::common::util::testing::seeded())]
 
-        /// The watch may be anywhere in the history when the census comes back.
+        /// The watch may be anywhere in the history when the metadata list comes back.
         #[test]
         fn a_census_agrees_exactly_when_the_copy_lacks_nothing_that_it_holds(
             history in prop::collection::vec((0..4u8, any::<bool>()), 1..12),

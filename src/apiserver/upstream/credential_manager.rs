@@ -207,7 +207,7 @@ fn after_failure(state: &CredentialState, why: &str, after_refusal: bool) -> Cre
     }
 }
 
-/// Returns the cause for a request that received a 401. `verdict` is `None` if the request's credential had
+/// Returns the cause for a request that received a 401. `result` is `None` if the request's credential had
 /// already been replaced.
 fn cause(result: Option<Probe>) -> Result<Cause, UpstreamError> {
     match result {

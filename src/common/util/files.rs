@@ -59,7 +59,7 @@ impl Files {
         bytes.map_err(|cause| ReadError { path: path.to_owned(), cause })
     }
 
-    /// Reports a change from now on whenever `folder` is created or removed.
+    /// Reports a change from now on whenever `dir` is created or removed.
     pub fn watch_dir(&mut self, dir: &Path) {
         let _ = self.read(dir);
     }

@@ -271,6 +271,7 @@ impl LogWriter {
 /// The size of one write to a pipe, which is small so that a slow reader's progress is noticed.
 const PIPE_WRITE_BYTES: usize = 16 << 10;
 
+/// The file, pipe or standard output that audit records are written to. Its methods block.
 pub(super) struct Destination {
     /// The path, or `None` for standard output.
     path: Option<PathBuf>,

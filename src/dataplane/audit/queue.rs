@@ -82,7 +82,7 @@ impl RecordQueue {
         self.has_lines.notify_one();
     }
 
-    /// Blocks until there are lines or `patience` has passed, and takes a batch.
+    /// Blocks until there are lines or `time_limit` has passed, and takes a batch.
     pub fn next_batch(&self, time_limit: Duration) -> RecordBatch {
         let mut state = self.state.lock();
         if state.lines.is_empty() {

@@ -229,7 +229,7 @@ pub(super) const FILE_OVERHEAD: u64 = 4 << 10;
 /// How many of the deletable files a scan remembers.
 const MAX_REMEMBERED: usize = 16_384;
 
-/// The result of scanning the directory.
+/// The result of scanning the directory. A scan blocks, and its memory does not grow with the number of files.
 #[derive(Default)]
 pub(super) struct Contents {
     /// Each owner's bytes that are too young to be deleted.

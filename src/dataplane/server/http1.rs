@@ -63,7 +63,7 @@ pub(super) async fn await_speech(
     Ok((is_tls, account.charge(CONNECTION_BYTES)))
 }
 
-/// Serves one connection's requests until the connection has been idle for `patience` or `stop` is cancelled.
+/// Serves one connection's requests until the connection has been idle for `time_limit` or `stop` is cancelled.
 pub(super) async fn answer_requests<F: Future<Output = Response<Bytes>>>(
     stream: impl AsyncRead + AsyncWrite + Unpin,
     time_limit: Duration,

@@ -101,13 +101,13 @@ impl Account {
         !self.is_authenticated() && self.0.balance.charges() > MAX_UNAUTHENTICATED_CHARGES
     }
 
-    /// Checks that there is enough memory for `holder` to start another request.
+    /// Checks that there is enough memory for `owner` to start another request.
     pub fn check_capacity(&self, owner: impl FnOnce() -> Owner) -> Result<(), Refusal> {
         let budget = &self.0.budget;
         if budget.meter.is_tight() { budget.check_capacity(&owner()) } else { Ok(()) }
     }
 
-    /// Assigns the connection to `holder`, unless the connection already has an owner.
+    /// Assigns the connection to `owner`, unless the connection already has an owner.
     pub fn authenticate(&self, owner: impl FnOnce() -> Owner) -> Result<(), Refusal> {
         if self.is_authenticated() { Ok(()) } else { self.0.budget.authenticate(&self.0.balance, &owner()) }
     }

@@ -53,7 +53,7 @@ impl From<&Limits> for Capacity {
 }
 
 impl Capacity {
-    /// Returns how many unauthenticated connections are allowed beside `logged_in` authenticated ones. They
+    /// Returns how many unauthenticated connections are allowed beside `authenticated` authenticated ones. They
     /// never get more than a quarter of the file descriptors.
     pub(super) fn unauthenticated(&self, authenticated: usize) -> usize {
         static DESCRIPTORS: LazyLock<Option<u64>> = LazyLock::new(|| getrlimit(Resource::Nofile).current);

@@ -126,7 +126,7 @@ impl Owners {
         heavy.or_else(|| self.unauthenticated.values().next()).cloned()
     }
 
-    /// Returns the connection of `holder` to evict first: the largest if memory is short, and otherwise the
+    /// Returns the connection of `owner` to evict first: the largest if memory is short, and otherwise the
     /// least busy.
     pub fn first_connection(&self, owner: &Owner, limit: Limit) -> Option<Arc<ConnectionUsage>> {
         let connections = self.usages.get(owner)?.connections.values();
@@ -140,7 +140,7 @@ impl Owners {
         self.usages.get(owner)?.streams.last().copied()
     }
 
-    /// Assigns an unauthenticated connection to `holder`.
+    /// Assigns an unauthenticated connection to `owner`.
     pub fn authenticate(&mut self, id: u64, owner: &Owner, meter: &PortUsage) {
         let Some(balance) = self.unauthenticated.remove(&id) else { return };
         self.heavy.remove(&id);

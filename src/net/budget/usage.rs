@@ -15,7 +15,7 @@ use super::backpressure::BackpressurePermits;
 /// The size of one slot in h2's tables of streams and frames. Those tables never shrink.
 const SLOT_BYTES: usize = 512;
 
-/// The state of one connection, which its account shares with the ledger.
+/// The state of one connection, which its account shares with the table of owners.
 pub(super) struct ConnectionUsage {
     pub id: u64,
     pub is_authenticated: AtomicBool,

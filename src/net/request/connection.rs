@@ -73,7 +73,8 @@ impl Backlog {
     }
 }
 
-/// The signal with which a request asks its connection to send `100 Continue`.
+/// The signal with which a request asks its connection to send `100 Continue`. Only HTTP/2 needs the signal,
+/// because hyper sends that response itself over HTTP/1.
 #[derive(Default)]
 pub struct ContinueSignal {
     is_due: AtomicBool,

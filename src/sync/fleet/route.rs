@@ -224,7 +224,7 @@ impl Routes {
     }
 }
 
-/// Returns the files in `folder` that are named `ID`, `ID.yaml` or `ID.kubeconfig`. Other files may be ones
+/// Returns the files in `dir` that are named `ID`, `ID.yaml` or `ID.kubeconfig`. Other files may be ones
 /// that these refer to, such as a CA.
 fn kubeconfigs_in(dir: &Path) -> Result<BTreeMap<ClusterId, PathBuf>, SyncError> {
     let entries = fs::read_dir(dir)
