@@ -35,7 +35,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tower::BoxError;
 use tracing::warn;
 
-use super::{error::SendError, probe::FrontProxyProbe};
+use super::{error::SendError, probe::FrontProxyProbe, yielding::Yielding};
 use crate::net::{
     budget::{Charge, costs},
     outbound::Dialer,
@@ -186,7 +186,7 @@ async fn connect(dialer: &Dialer, stream_window: u32) -> Result<Option<Arc<Conne
         .initial_window_size(stream_window)
         .initial_connection_window_size(stream_window * (MAX_STREAMS as u32 + 1) * 2)
         .enable_push(false)
-        .handshake(link)
+        .handshake(Yielding::new(link))
         .await?;
     let mut pings = driver.ping_pong().ok_or("a new connection has no pings")?;
     // The server's settings, which include its stream limit, arrive before the answer to a ping.

@@ -9,6 +9,7 @@ mod http2;
 mod pool;
 mod probe;
 mod reply;
+mod yielding;
 
 pub use self::{
     body::{OutboundBody, PolledFrame},
