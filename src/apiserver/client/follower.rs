@@ -364,7 +364,7 @@ mod tests {
     use super::*;
     use crate::{
         apiserver::client::{SECRETS, testing::Apiserver},
-        common::util::testing::within,
+        common::util::testing::eventually,
     };
 
     const MAX_AGE: Duration = Duration::from_secs(60);
@@ -420,7 +420,7 @@ mod tests {
             let (_sender, max_age) = watch::channel(MAX_AGE);
             follow("secrets", &api, &*sink, &sink.freshness, max_age).await
         });
-        within(1, "the cache loads", || names.has("a") && names.is_fresh()).await;
+        eventually(1, "the cache loads", || names.has("a") && names.is_fresh()).await;
         (apiserver, names)
     }
 
@@ -429,7 +429,7 @@ mod tests {
         let (apiserver, names) = start().await;
         apiserver.store().put("secrets", "b", &json!({}));
         apiserver.store().delete("secrets", "a");
-        within(1, "both changes arrive", || names.has("b") && !names.has("a")).await;
+        eventually(1, "both changes arrive", || names.has("b") && !names.has("a")).await;
         apiserver.store().requests = 0;
         for _ in 0..600 {
             sleep(Duration::from_secs(1)).await;
@@ -448,7 +448,7 @@ mod tests {
         assert!(names.has("a") && !names.is_fresh() && names.freshness.problem().is_some());
 
         apiserver.server.refuses_connections.store(false, Relaxed);
-        within(3, "the cache recovers", || !names.has("a") && names.is_fresh()).await;
+        eventually(3, "the cache recovers", || !names.has("a") && names.is_fresh()).await;
         assert!(names.freshness.problem().is_none());
     }
 
@@ -457,14 +457,14 @@ mod tests {
         let (apiserver, names) = start().await;
         apiserver.store().are_watches_stuck = true;
         apiserver.store().delete("secrets", "a");
-        within(30, "the deletion arrives", || !names.has("a")).await;
+        eventually(30, "the deletion arrives", || !names.has("a")).await;
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_lost_event_is_noticed_within_the_maximum_age() {
         let (apiserver, names) = start().await;
         apiserver.store().delete_without_event("secrets", "a");
-        within(MAX_AGE.as_secs(), "the deletion is noticed", || !names.has("a")).await;
+        eventually(MAX_AGE.as_secs(), "the deletion is noticed", || !names.has("a")).await;
     }
 
     #[tokio::test(start_paused = true)]
@@ -472,12 +472,12 @@ mod tests {
         let (apiserver, names) = start().await;
         apiserver.store().failures.insert("secrets", 403);
         let is_forbidden = || names.freshness.problem().is_some_and(|error| error.is(StatusCode::FORBIDDEN));
-        within(16, "the failure is recorded", is_forbidden).await;
+        eventually(16, "the failure is recorded", is_forbidden).await;
         apiserver.store().requests = 0;
         sleep(Duration::from_secs(60)).await;
         assert!(names.has("a") && (20..=70).contains(&apiserver.store().requests));
 
         apiserver.store().failures.insert("secrets", 404);
-        within(3, "the cache is unloaded", || !names.has("a") && !names.is_fresh()).await;
+        eventually(3, "the cache is unloaded", || !names.has("a") && !names.is_fresh()).await;
     }
 }

@@ -20,7 +20,7 @@ use super::rest::Client;
 use crate::{
     apiserver::upstream::credential::{Cluster, NoToken, TokenSupplier},
     net::{
-        outbound::testing::{ResponseBody, Server},
+        outbound::testing::{InMemoryBody, InMemoryServer},
         tls::ALPN_HTTP1,
     },
 };
@@ -29,7 +29,7 @@ use crate::{
 const WATCH_POLL: Duration = Duration::from_millis(100);
 
 pub struct Apiserver {
-    pub server: Arc<Server>,
+    pub server: Arc<InMemoryServer>,
     store: Arc<Mutex<Store>>,
 }
 
@@ -50,7 +50,10 @@ impl Apiserver {
     pub fn start() -> Self {
         let store = Arc::<Mutex<Store>>::default();
         let served = store.clone();
-        Self { server: Server::start(&[ALPN_HTTP1], move |request| respond(served.clone(), request)), store }
+        Self {
+            server: InMemoryServer::start(&[ALPN_HTTP1], move |request| respond(served.clone(), request)),
+            store,
+        }
     }
 
     pub async fn client(&self) -> Client {
@@ -62,7 +65,7 @@ impl Apiserver {
     }
 }
 
-pub async fn client_of(server: &Server) -> Client {
+pub async fn client_of(server: &InMemoryServer) -> Client {
     Client::connect(Cluster::with_supplier(server.endpoint(), FixedToken)).await
 }
 
@@ -115,7 +118,7 @@ fn merge(object: &mut Value, patch: &Value) {
     }
 }
 
-async fn respond(store: Arc<Mutex<Store>>, request: Request<Incoming>) -> io::Result<Response<ResponseBody>> {
+async fn respond(store: Arc<Mutex<Store>>, request: Request<Incoming>) -> io::Result<Response<InMemoryBody>> {
     let (head, body) = request.into_parts();
     let body = body.collect().await.map_err(io::Error::other)?.to_bytes();
     let body: Value = serde_json::from_slice(&body).unwrap_or_default();
@@ -160,7 +163,7 @@ fn watch(
     resource: String,
     revision: usize,
     duration: Duration,
-) -> Response<ResponseBody> {
+) -> Response<InMemoryBody> {
     let end = Instant::now() + duration;
     let chunks = stream::unfold(Some(revision), move |revision| {
         let (store, resource) = (store.clone(), resource.clone());
@@ -184,11 +187,11 @@ fn watch(
     Response::new(StreamBody::new(frames).boxed_unsync())
 }
 
-fn status(code: u16) -> Response<ResponseBody> {
+fn status(code: u16) -> Response<InMemoryBody> {
     json_response(code, &json!({"kind": "Status", "code": code, "message": "the request failed"}))
 }
 
-fn json_response(code: u16, body: &Value) -> Response<ResponseBody> {
+fn json_response(code: u16, body: &Value) -> Response<InMemoryBody> {
     Response::builder().status(code).body(Full::from(body.to_string()).boxed_unsync()).unwrap()
 }
 

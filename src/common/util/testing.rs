@@ -33,7 +33,7 @@ pub fn any_json() -> impl Strategy<Value = Value> {
 }
 
 /// Waits until `condition` holds, and fails after `seconds` of a paused clock.
-pub async fn within(seconds: u64, what: &str, condition: impl Fn() -> bool) {
+pub async fn eventually(seconds: u64, what: &str, condition: impl Fn() -> bool) {
     let deadline = tokio::time::Instant::now() + std::time::Duration::from_secs(seconds);
     while !condition() {
         assert!(tokio::time::Instant::now() < deadline, "this did not happen within {seconds} s: {what}");

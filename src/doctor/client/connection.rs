@@ -12,7 +12,7 @@ use crate::{
     common::util::text::chain,
     doctor::{finding::Finding, plaintext},
     net::{
-        outbound::{DialError, Dialer, Socket},
+        outbound::{DialError, Dialer, OutboundSocket},
         tls::{Authorities, Purpose, VerifyError, client::Trust},
     },
 };
@@ -22,7 +22,7 @@ pub const FIX_PORT: &str = "the server must be the host and port of ace-proxy's 
 
 /// Connects as kubectl would, but accepts any certificate, so that all of the certificate's problems can be
 /// reported.
-pub async fn open(target: &ClientContext) -> Result<TlsStream<Socket>, Finding> {
+pub async fn open(target: &ClientContext) -> Result<TlsStream<OutboundSocket>, Finding> {
     let mut endpoint = target.endpoint.clone();
     endpoint.trust = Trust::Anyone;
     let address = endpoint.address();

@@ -31,7 +31,7 @@ use crate::{
         util::text::{clipped, some_of},
     },
     doctor::finding::Finding,
-    net::outbound::Socket,
+    net::outbound::OutboundSocket,
     resources::rancher::{CLEAR_PLUGIN_CACHE, describe_user},
 };
 
@@ -48,7 +48,7 @@ struct LoginReply {
     refusal: Option<Refusal>,
 }
 
-pub async fn examine(target: &ClientContext, link: TlsStream<Socket>) -> Finding {
+pub async fn examine(target: &ClientContext, link: TlsStream<OutboundSocket>) -> Finding {
     if target.has_plugin {
         return with_plugin(target).await;
     }
@@ -69,7 +69,7 @@ pub async fn examine(target: &ClientContext, link: TlsStream<Socket>) -> Finding
     Finding { message: clipped(&message, MAX_QUOTED_BYTES).into(), ..finding }
 }
 
-async fn ask(target: &ClientContext, link: TlsStream<Socket>) -> Result<LoginReply, BoxError> {
+async fn ask(target: &ClientContext, link: TlsStream<OutboundSocket>) -> Result<LoginReply, BoxError> {
     let (mut sender, connection) = http1::handshake(TokioIo::new(link)).await?;
     let asking = async move { send_review(&mut sender, target).await };
     // A TLS alert that arrived before the request was written appears as the connection's error, and not the

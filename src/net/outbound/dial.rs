@@ -34,11 +34,11 @@ const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
 const SHARED_READ_BYTES: usize = 64 << 10;
 
 #[cfg(not(test))]
-pub type Socket = TcpStream;
+pub type OutboundSocket = TcpStream;
 #[cfg(test)]
-pub type Socket = tokio::io::DuplexStream;
+pub type OutboundSocket = tokio::io::DuplexStream;
 
-pub type Link<S = Socket> = Either<TlsStream<S>, S>;
+pub type Link<S = OutboundSocket> = Either<TlsStream<S>, S>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DialError {
@@ -81,7 +81,7 @@ impl Dialer {
     }
 
     /// Opens a connection for HTTP/2, or returns `None` if the server does not negotiate HTTP/2.
-    pub async fn http2(&self) -> Result<Option<TlsStream<BufReader<Socket>>>, DialError> {
+    pub async fn http2(&self) -> Result<Option<TlsStream<BufReader<OutboundSocket>>>, DialError> {
         // Without this buffer, rustls reads 4 KiB at a time.
         Ok(match self.connect(&self.http2, |tcp| BufReader::with_capacity(SHARED_READ_BYTES, tcp)).await? {
             Either::Left(tls) if tls.get_ref().1.alpn_protocol() == Some(ALPN_HTTP2) => Some(tls),
@@ -92,7 +92,7 @@ impl Dialer {
     async fn connect<S: AsyncRead + AsyncWrite + Unpin>(
         &self,
         tls: &TlsConnector,
-        wrap: fn(Socket) -> S,
+        wrap: fn(OutboundSocket) -> S,
     ) -> Result<Link<S>, DialError> {
         let deadline = tokio::time::Instant::now() + CONNECT_TIMEOUT;
         let tcp =

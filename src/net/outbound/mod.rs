@@ -8,6 +8,6 @@ mod proxy_env;
 pub mod testing;
 
 pub use self::{
-    dial::{DialError, Dialer, Socket, connect_tcp},
+    dial::{DialError, Dialer, OutboundSocket, connect_tcp},
     endpoint::{AddressError, Endpoint, is_host_and_port},
 };

@@ -29,17 +29,17 @@ use tower::BoxError;
 use super::endpoint::Endpoint;
 use crate::net::tls::{ALPN_HTTP2, client::Trust};
 
-pub type ResponseBody = UnsyncBoxBody<Bytes, Infallible>;
+pub type InMemoryBody = UnsyncBoxBody<Bytes, Infallible>;
 /// A function that answers a request. Returning an error closes the connection or resets the stream.
 type Handler =
-    dyn Fn(Request<Incoming>) -> BoxFuture<'static, io::Result<Response<ResponseBody>>> + Send + Sync;
+    dyn Fn(Request<Incoming>) -> BoxFuture<'static, io::Result<Response<InMemoryBody>>> + Send + Sync;
 
 thread_local! {
     /// The servers of the test that runs on this thread, by host name.
-    static SERVERS: RefCell<HashMap<String, Weak<Server>>> = RefCell::default();
+    static SERVERS: RefCell<HashMap<String, Weak<InMemoryServer>>> = RefCell::default();
 }
 
-pub struct Server {
+pub struct InMemoryServer {
     pub url: String,
     pub refuses_connections: AtomicBool,
     tls: TlsAcceptor,
@@ -47,14 +47,14 @@ pub struct Server {
     connections: Mutex<Vec<AbortOnDropHandle<()>>>,
 }
 
-impl Server {
+impl InMemoryServer {
     /// Starts a server that offers the ALPN `protocols`. The server stops when the result is dropped.
     pub fn start<F>(
         protocols: &[&[u8]],
         handler: impl Fn(Request<Incoming>) -> F + Send + Sync + 'static,
     ) -> Arc<Self>
     where
-        F: Future<Output = io::Result<Response<ResponseBody>>> + Send + 'static,
+        F: Future<Output = io::Result<Response<InMemoryBody>>> + Send + 'static,
     {
         let host = format!("server-{}.test", SERVERS.with_borrow(HashMap::len));
         let pair = rcgen::generate_simple_self_signed([host.clone()]).unwrap();

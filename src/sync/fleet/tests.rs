@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::{FleetController, FleetOptions, Installation, RouteOptions};
 use crate::{
     apiserver::client::testing::Apiserver,
-    common::{telemetry::Health, util::testing::within},
+    common::{telemetry::Health, util::testing::eventually},
     sync::options::MirrorOptions,
 };
 
@@ -74,7 +74,7 @@ impl Fleet {
             let secret = format!("ace-proxy-sync.{name}.{}", IDS[number]);
             self.clusters[number].store().get("secrets", &secret).is_some()
         };
-        within(5, "both clusters are served", || {
+        eventually(5, "both clusters are served", || {
             (0..2).all(|number| self.has_token(number) && is_registered(number))
         })
         .await;
@@ -100,10 +100,10 @@ async fn each_cluster_gets_only_its_own_token_and_follows_its_own_switch() {
     let _sync = fleet.sync("all", false).await;
     assert_eq!(fleet.clusters[0].store().get("clusterauthtokens", &token_name(1)), None);
     fleet.switch(0, false);
-    within(2, "the token is removed", || !fleet.has_token(0)).await;
+    eventually(2, "the token is removed", || !fleet.has_token(0)).await;
     assert!(fleet.has_token(1));
     fleet.switch(0, true);
-    within(2, "the token is mirrored again", || fleet.has_token(0)).await;
+    eventually(2, "the token is mirrored again", || fleet.has_token(0)).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -113,12 +113,12 @@ async fn a_failing_cluster_delays_no_other_cluster_and_catches_up_when_it_recove
     fleet.clusters[0].store().failures.insert("clusterauthtokens", 500);
     fleet.revoke(0);
     fleet.revoke(1);
-    within(1, "the other cluster's token is revoked", || !fleet.has_token(1)).await;
+    eventually(1, "the other cluster's token is revoked", || !fleet.has_token(1)).await;
     sleep(Duration::from_mins(2)).await;
     assert!(fleet.has_token(0));
     assert_eq!(controller.problems(), [""; 0]);
     fleet.clusters[0].store().failures.clear();
-    within(10, "the first cluster catches up", || !fleet.has_token(0)).await;
+    eventually(10, "the first cluster catches up", || !fleet.has_token(0)).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -127,7 +127,7 @@ async fn revocations_arrive_while_the_optional_sources_are_forbidden() {
     fleet.rancher.store().failures.extend([("settings", 403), ("authconfigs", 403)]);
     let _sync = fleet.sync("all", false).await;
     fleet.revoke(0);
-    within(1, "the token is revoked", || !fleet.has_token(0)).await;
+    eventually(1, "the token is revoked", || !fleet.has_token(0)).await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -270,15 +270,15 @@ mod tests {
 
     use super::*;
     use crate::{
-        common::util::testing::within,
+        common::util::testing::eventually,
         net::{
-            outbound::testing::Server,
+            outbound::testing::InMemoryServer,
             tls::{ALPN_HTTP1, ALPN_HTTP2},
         },
     };
 
     struct Fixture {
-        server: Arc<Server>,
+        server: Arc<InMemoryServer>,
         dialer: Arc<Dialer>,
         pool: Pool,
         requests: Arc<AtomicUsize>,
@@ -289,7 +289,7 @@ mod tests {
         fn start(protocol: &[u8]) -> Self {
             let requests = Arc::<AtomicUsize>::default();
             let counter = requests.clone();
-            let server = Server::start(&[protocol], move |request| {
+            let server = InMemoryServer::start(&[protocol], move |request| {
                 counter.fetch_add(1, Relaxed);
                 async move {
                     sleep(Duration::from_secs(1)).await;
@@ -320,7 +320,7 @@ mod tests {
         join_all((0..350).map(|_| fixture.get(ConnectionKind::Shared))).await;
         assert_eq!(fixture.server.accepted(), 4);
         fixture.get(ConnectionKind::Shared).await;
-        within(1, "only two idle connections stay", || fixture.server.open_connections() == 2).await;
+        eventually(1, "only two idle connections stay", || fixture.server.open_connections() == 2).await;
     }
 
     #[tokio::test(start_paused = true)]
@@ -339,7 +339,7 @@ mod tests {
             fixture.get(ConnectionKind::Shared).await;
         }
         assert_eq!((fixture.server.accepted(), fixture.pool.http1_connections_made()), (2, 1));
-        within(45, "the idle connection closes", || fixture.server.open_connections() == 0).await;
+        eventually(45, "the idle connection closes", || fixture.server.open_connections() == 0).await;
     }
 
     #[tokio::test(start_paused = true)]
@@ -349,7 +349,7 @@ mod tests {
             fixture.get(kind).await;
         }
         assert_eq!(fixture.server.accepted(), 3);
-        within(1, "both connections close", || fixture.server.open_connections() == 1).await;
+        eventually(1, "both connections close", || fixture.server.open_connections() == 1).await;
     }
 
     #[tokio::test(start_paused = true)]
@@ -382,7 +382,7 @@ mod tests {
         fixture.dialer = Dialer::new(&fixture.dialer.endpoint, None);
         fixture.get(ConnectionKind::Shared).await;
         assert_eq!(fixture.server.accepted(), 2);
-        within(1, "the old connection closes", || fixture.server.open_connections() == 1).await;
+        eventually(1, "the old connection closes", || fixture.server.open_connections() == 1).await;
     }
 
     #[tokio::test(start_paused = true)]

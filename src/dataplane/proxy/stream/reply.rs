@@ -171,7 +171,7 @@ mod tests {
         common::identity::Name,
         net::{
             budget::{Admission, Budget, Capacity, Owner},
-            outbound::testing::Server,
+            outbound::testing::InMemoryServer,
             tls::ALPN_HTTP1,
         },
     };
@@ -179,9 +179,9 @@ mod tests {
     const BODY_BYTES: usize = MAX_AHEAD_BYTES + (1 << 20);
 
     /// Opens five large responses for one user, which is one more than the user has backpressure permits.
-    async fn five_replies() -> (Arc<Server>, Admission, Vec<Reply>) {
+    async fn five_replies() -> (Arc<InMemoryServer>, Admission, Vec<Reply>) {
         let body = Bytes::from(vec![0; BODY_BYTES]);
-        let server = Server::start(&[ALPN_HTTP1], move |_| {
+        let server = InMemoryServer::start(&[ALPN_HTTP1], move |_| {
             std::future::ready(Ok(Response::new(Full::new(body.clone()).boxed_unsync())))
         });
         let connections = OwnConnections::new(client_of(&server).await.upstream());
