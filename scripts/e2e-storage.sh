@@ -44,6 +44,7 @@ kind: Pod
 metadata: {name: folder}
 spec:
   restartPolicy: Never
+  securityContext: {runAsUser: 0}
   containers:
     - name: folder
       image: "$POD_IMAGE"

@@ -16,7 +16,7 @@ use super::{
 
 /// How many files of the maximum size fit in the directory. A session continues in a new file, so that its
 /// start can be deleted or shipped while the session is open.
-const MAX_KUBECONFIG_BYTES: u64 = 8;
+const FILES_PER_DIRECTORY: u64 = 8;
 /// How many bytes a session writes between checks of the volume's free space.
 const VOLUME_CHECK_BYTES: u64 = 256 << 10;
 
@@ -43,7 +43,7 @@ impl SessionFiles {
             let _ = self.dir.measure_volume();
         }
         self.dir.free_space();
-        if !is_last && self.length >= self.dir.max_bytes() / MAX_KUBECONFIG_BYTES {
+        if !is_last && self.length >= self.dir.max_bytes() / FILES_PER_DIRECTORY {
             self.sync()?;
             self.go_to_next_file();
         }
