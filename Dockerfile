@@ -1,5 +1,5 @@
 # scripts/pack-image makes the same image with no container engine: keep the two alike.
-# A release's image, from scripts/release, differs only in holding a static binary and no glibc.
+# A release's image, from scripts/release, differs only in that its binary is profile-guided.
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .

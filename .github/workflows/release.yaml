@@ -26,7 +26,7 @@ jobs:
           - {architecture: amd64, runner: ubuntu-24.04}
           - {architecture: arm64, runner: ubuntu-24.04-arm}
     runs-on: ${{ matrix.runner }}
-    timeout-minutes: 45
+    timeout-minutes: 90
     container: rust:1.95-bookworm
     steps:
       - uses: actions/checkout@v5
@@ -35,16 +35,16 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
-      - name: Install musl
+      - name: Install what the profile-guided build needs
         run: |
           apt-get update -qq
-          apt-get install -qq --no-install-recommends musl-dev
-          rustup target add "$(uname -m)-unknown-linux-musl"
-      - run: scripts/release dist
+          apt-get install -qq --no-install-recommends nghttp2-client
+          rustup component add llvm-tools
+      - run: scripts/release --repository "ghcr.io/${GITHUB_REPOSITORY,,}" dist
       - uses: actions/upload-artifact@v4
         with:
-          name: binary-${{ matrix.architecture }}
-          path: dist/ace-proxy-*-linux-${{ matrix.architecture }}
+          name: release-${{ matrix.architecture }}
+          path: dist
           if-no-files-found: error
 
   assemble:
@@ -63,14 +63,12 @@ jobs:
           init-shell: none
       - uses: actions/download-artifact@v5
         with:
-          pattern: binary-*
-          merge-multiple: true
-          path: binaries
+          pattern: release-*
       - name: Make one release of both binaries
         # A tag that is not the crate's version fails here, since the binaries have other names.
         run: |
-          binary=binaries/ace-proxy-${GITHUB_REF_NAME#v}-linux
-          scripts/release --repository "ghcr.io/${GITHUB_REPOSITORY,,}" dist "amd64=$binary-amd64" "arm64=$binary-arm64"
+          ACE_PROXY=release-amd64/ace-proxy-${GITHUB_REF_NAME#v}-linux-amd64 \
+            scripts/release --repository "ghcr.io/${GITHUB_REPOSITORY,,}" dist release-arm64
       - uses: actions/upload-artifact@v4
         with:
           name: release

@@ -12,7 +12,7 @@ from pathlib import Path
 from lab import programs, signals, workspace
 from lab.errors import Failure
 
-from . import control_plane, directory, fleet, hostile, latency, memory, recording, report, throughput
+from . import control_plane, directory, fleet, hostile, instructions, latency, memory, recording, report, throughput
 from .bench import Bench, Options
 from .peers import PEERS
 from .results import Result
@@ -20,6 +20,7 @@ from .results import Result
 # In running order: the last five leave the apiserver heavier than they found it.
 SCENARIOS: dict[str, Callable[[Bench], Result]] = {
     **{name: partial(throughput.beside_peers, work) for name, work in throughput.WORK.items()},
+    "instructions": instructions.per_request,
     "scaling": throughput.scaling,
     "apiserver": latency.real_get,
     "revocation": latency.revocation,

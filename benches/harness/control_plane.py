@@ -1,7 +1,11 @@
 """What a request costs the apiserver and the proxy together, beside as many bindings as Rancher makes."""
 
 import contextlib
+import dataclasses
+import itertools
+import re
 import time
+import urllib.request
 from collections.abc import Iterator
 
 from lab.client import Json
@@ -12,15 +16,17 @@ from .abuse import QUIET_WATCH
 from .bench import Bench, Proxy
 from .load import Contender, Work, alternate
 from .memory import open_watches
-from .records import create_all, new_namespace, set_groups, small_config_map
+from .records import create_all, new_namespace, set_groups, small_config_map, small_config_maps
 from .results import Figure, Result, Turn, compare, median
 
 BINDINGS = 2000
+# More than one contender asks for within the 10 s for which the apiserver caches an impersonation.
+DISTINCT_PATHS = 6000
 WATCHES = 1000
 WATCHES_A_CONNECTION = 50
 MODES: dict[str, Json] = {
+    "default": None,
     "front proxy": AS_FRONT_PROXY,
-    "impersonating": None,
     "onlyGroups": {"onlyGroups": rancher.GROUPS},
 }
 
@@ -32,18 +38,41 @@ def requests_and_watches(bench: Bench) -> Result:
         set_groups(bench.cluster, namespace, user, count)
     work = Work("control-plane", "GET", small_config_map(bench.cluster, namespace), connections=1, streams=4)
     result = Result(f"GET beside {BINDINGS:,} bindings; CPU of the apiserver and the proxy")
+    distinct = small_config_maps(bench.cluster, namespace, [f"small-{number:05}" for number in range(DISTINCT_PATHS)])
     with in_each_mode(bench, namespace) as proxies:
+        mode = impersonation_mode(proxies["default"])
+        result.title += f"; the default is {mode} impersonation"
+        with_target = ["front proxy", "default"] if mode == "constrained" else ["front proxy"]
         for user, count in enumerate(rancher.GROUP_COUNTS):
-            turns = alternate(bench, work, contenders(bench, proxies, user))
-            result.figures += against_direct(f"GET with {count} groups", turns, 2)
+            repeating = contenders(bench, proxies, user)
+            turns = alternate(bench, work, repeating)
+            targets = dict.fromkeys(with_target, 2 if count == 300 else 1.5)
+            result.figures += against_direct(f"Repeated GET with {count} groups", turns, targets)
             result.turns |= {f"{count} groups, {name}": each for name, each in turns.items()}
+            varying = {
+                name: dataclasses.replace(repeating[name], replies=itertools.cycle(distinct)) for name in ("default", "direct")
+            }
+            turns = alternate(bench, work, varying)
+            result.figures += against_direct(f"GET of a new path with {count} groups", turns, dict.fromkeys(with_target, 3))
         opening = contenders(bench, proxies, 0)
         turns = {name: [] for name in opening}
         for _ in range(bench.options.rounds):
             for name, contender in opening.items():
                 turns[name].append(open_many(bench, contender))
-        result.figures += against_direct(f"Opening {WATCHES:,} watches", turns, 1.5)
+        result.figures += against_direct(f"Opening {WATCHES:,} watches", turns, {"front proxy": 1.5})
     return result
+
+
+def impersonation_mode(proxy: Proxy) -> str:
+    """The mode that the proxy's own metric reports."""
+
+    def reported() -> list[str]:
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"http://127.0.0.1:{proxy.admin_port}/metrics", timeout=5) as metrics:
+            return re.findall(r'ace_proxy_upstream_mode{mode="(\w+)"} 1', metrics.read().decode())
+
+    proxy.process.wait_until("the proxy to report its mode", lambda: bool(reported()))
+    return reported()[0]
 
 
 def binding(number: int) -> tuple[str, Json]:
@@ -75,13 +104,13 @@ def contenders(bench: Bench, proxies: dict[str, Proxy], user: int) -> dict[str, 
     return {**proxied, "direct": contender(bench.cluster.port, None, rancher.static_token(rancher.GROUP_COUNTS[user]))}
 
 
-def against_direct(what: str, turns: dict[str, list[Turn]], target: float) -> list[Figure]:
-    """One figure for each mode. Only the front proxy has a target."""
+def against_direct(what: str, turns: dict[str, list[Turn]], targets: dict[str, float]) -> list[Figure]:
+    """One figure for each mode that has turns."""
     direct_ms = median(turns["direct"], "cpu_us") / 1000
     figures = []
-    for mode in MODES:
+    for mode in (mode for mode in MODES if mode in turns):
         title = f"{what}, {mode}: CPU against direct ({direct_ms:.2f} ms)"
-        figures.append(compare(title, turns[mode], turns["direct"], "cpu_us", target if mode == "front proxy" else None))
+        figures.append(compare(title, turns[mode], turns["direct"], "cpu_us", targets.get(mode)))
     return figures
 
 

@@ -1,6 +1,7 @@
 """Load from h2load, in turns of a set length, with every reply checked."""
 
 import contextlib
+import itertools
 import re
 import signal
 import statistics
@@ -44,6 +45,7 @@ class Contender:
     process: Process | None
     headers: Sequence[tuple[str, str]] = AS_FIRST_USER
     apiserver: Process | None = None  # Set if its CPU time counts too.
+    replies: Iterator[origin.Reply] | None = None  # Set if each request is for the next of these, on one connection.
 
     def cpu_seconds(self) -> float | None:
         counted = [process for process in (self.process, self.apiserver) if process]
@@ -121,6 +123,13 @@ def send(bench: Bench, work: Work, contender: Contender, requests: int, latencie
     log = bench.folder / "requests.tsv"
     log.unlink(missing_ok=True)
     argv = [*h2load(contender.port, work.reply.path, work, requests, contender.headers), f"--log-file={log}"]
+    size = requests * work.reply.size
+    if contender.replies:
+        replies = list(itertools.islice(contender.replies, requests))
+        urls = bench.folder / "urls.txt"
+        urls.write_text("".join(f"https://127.0.0.1:{contender.port}{reply.path}\n" for reply in replies))
+        argv.append(f"--input-file={urls}")
+        size = sum(reply.size for reply in replies)
     summary = output_of(argv, bench.load_cores, seconds=60 + 10 * bench.options.duration)
     statuses = []
     for line in log.read_text().splitlines():
@@ -130,7 +139,7 @@ def send(bench: Bench, work: Work, contender: Contender, requests: int, latencie
     expected = [
         f"{requests} done",
         " 0 errored, 0 timeout",
-        f"({requests * work.reply.size}) data",
+        f"({size}) data",
         f"Cipher: {origin.CIPHER}",
         f"Application protocol: {'http/1.1' if work.http1 else 'h2'}",
     ]

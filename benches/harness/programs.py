@@ -8,7 +8,7 @@ from lab.errors import Failure
 from lab.process import output_of
 from lab.programs import kubernetes_folder
 
-DEBIAN_PACKAGES = {"h2load": "nghttp2-client", "haproxy": "haproxy", "perf": "linux-perf"}
+DEBIAN_PACKAGES = {"h2load": "nghttp2-client", "haproxy": "haproxy", "perf": "linux-perf", "valgrind": "valgrind"}
 CONDA_VERSIONS = {"nginx": "1.31", "traefik": "3.7"}
 VERSION_ARGUMENTS = {"haproxy": "-v", "nginx": "-v", "traefik": "version"}
 

@@ -66,7 +66,12 @@ def naming(token: int, front_proxy: bool = False) -> list[tuple[str, str]]:
 
 
 def groups(count: int) -> list[str]:
-    return [*GROUPS, *(f"github_team://{number}" for number in range(count - len(GROUPS)))]
+    return [*GROUPS, *(ldap_group(number) for number in range(count - len(GROUPS)))]
+
+
+def ldap_group(number: int) -> str:
+    """A group principal of 55 bytes, without the commas that the apiserver's token file cannot hold."""
+    return f"openldap_group://cn=team-{number:03};ou=groups;dc=example;dc=io"
 
 
 def static_token(group_count: int) -> str:

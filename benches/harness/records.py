@@ -60,11 +60,15 @@ def set_groups(cluster: Cluster, namespace: str, user: int, count: int) -> None:
 
 def small_config_map(cluster: Cluster, namespace: str) -> Reply:
     """Creates a ConfigMap of about 2 KiB."""
+    return small_config_maps(cluster, namespace, ["small"])[0]
+
+
+def small_config_maps(cluster: Cluster, namespace: str, names: Sequence[str]) -> list[Reply]:
     collection = rancher.path_of("ConfigMap", namespace)
+    create_all(cluster, [(collection, {"metadata": {"name": name}, "data": {"text": "x" * 1600}}) for name in names])
     with cluster.admin() as admin:
-        admin.call("POST", collection, {"metadata": {"name": "small"}, "data": {"text": "x" * 1600}})
         # h2load is not one of the clients that the apiserver indents its JSON for, and nor is this one.
-        return Reply(f"{collection}/small", len(admin.call("GET", f"{collection}/small")))
+        return [Reply(f"{collection}/{name}", len(admin.call("GET", f"{collection}/{name}"))) for name in names]
 
 
 def _define(cluster: Cluster, kind: str) -> None:

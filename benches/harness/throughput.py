@@ -16,9 +16,9 @@ WORK = {
     for work in (
         Work("front-h2", "2 KiB, HTTP/2, front proxy", SMALL, connections=8, streams=8, front_proxy=True, target=1),
         Work("front-h1", "2 KiB, HTTP/1.1, front proxy", SMALL, connections=32, http1=True, front_proxy=True, target=1),
-        Work("small-h2", "2 KiB, HTTP/2, impersonating", SMALL, connections=8, streams=8),
-        Work("small-h1", "2 KiB, HTTP/1.1, impersonating", SMALL, connections=32, http1=True),
-        Work("large", "1 MiB replies, HTTP/2", LARGE, connections=4, streams=2, target=1.1),
+        Work("small-h2", "2 KiB, HTTP/2, impersonating", SMALL, connections=8, streams=8, target=1),
+        Work("small-h1", "2 KiB, HTTP/1.1, impersonating", SMALL, connections=32, http1=True, target=1),
+        Work("large", "1 MiB replies, HTTP/2", LARGE, connections=4, streams=2, target=1),
         Work("connections", "New TLS connections", SMALL, connections=32, reconnect=True, target=1),
     )
 }

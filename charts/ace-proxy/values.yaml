@@ -238,6 +238,9 @@ serviceAccount:
 
 rbac:
   create: true
+  # Also grant constrained impersonation, which the proxy uses wherever the apiserver has it. With false, the proxy
+  # stays in the legacy mode and its extras keep their names: see docs/reference/authentication.md.
+  constrainedImpersonation: true
   # Further extra keys that the proxy may impersonate, for callers who send them with --as.
   extraKeys: []
   # Go on granting impersonation beside upstream.frontProxy. Set it while you change mode: RBAC changes

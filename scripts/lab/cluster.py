@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .client import Client, connect
+from .permissions import PROXY_RULES
 from .ports import free_port
 from .process import Process, output_of, running
 from .programs import kubernetes_folder
@@ -30,9 +31,12 @@ class Cluster:
         return connect(self.port, self.ca, ADMIN_TOKEN)
 
     def grant_everything(self, binding_name: str, subject_kind: str, subject_name: str) -> None:
+        self.bind("cluster-admin", binding_name, subject_kind, subject_name)
+
+    def bind(self, role: str, binding_name: str, subject_kind: str, subject_name: str) -> None:
         binding = {
             "metadata": {"name": binding_name},
-            "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
+            "roleRef": {"kind": "ClusterRole", "name": role},
             "subjects": [{"kind": subject_kind, "name": subject_name}],
         }
         with self.admin() as admin:
@@ -52,8 +56,9 @@ def start(folder: Path, users: Sequence[str] = (), flags: Sequence[str] = ()) ->
         with cluster.admin() as admin:
             process.wait_until("kube-apiserver", lambda: admin.status("/readyz") == 200, seconds=120)
             process.wait_until("the default namespace", lambda: admin.status("/api/v1/namespaces/default") == 200)
-        # The chart grants the proxy much less: see charts/ace-proxy/templates/rbac.yaml.
-        cluster.grant_everything("ace-proxy", "User", "ace-proxy")
+            role = {"metadata": {"name": "ace-proxy"}, "rules": PROXY_RULES}
+            admin.call("POST", "/apis/rbac.authorization.k8s.io/v1/clusterroles", role)
+        cluster.bind("ace-proxy", "ace-proxy", "User", "ace-proxy")
         yield cluster
 
 

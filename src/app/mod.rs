@@ -2,6 +2,7 @@
 
 mod error;
 mod front_proxy_monitor;
+mod impersonation_monitor;
 mod permissions;
 mod process;
 mod reload;

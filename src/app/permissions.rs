@@ -12,8 +12,12 @@ use tracing::{debug, error, info};
 
 use crate::{
     apiserver::client::{ApiError, CONFIG_MAPS, Client, Resource, Reviewer, SECRETS},
-    common::{config::Config, identity::service_account, telemetry::Scrape},
-    dataplane::authn::jwt::Issuers,
+    common::{
+        config::Config,
+        identity::{ExtraKey, ImpersonationMode, service_account},
+        telemetry::Scrape,
+    },
+    dataplane::{authn::jwt::Issuers, proxy::CurrentImpersonation},
     net::request::REQUEST_HEADER_SETTINGS,
     resources::{
         locks::LOCKS,
@@ -57,18 +61,29 @@ pub struct Permission {
     pub loss: Feature,
     /// The `resourceAttributes` of the access review.
     attributes: Value,
+    /// The `resourceAttributes` that are sufficient instead while the proxy uses constrained impersonation.
+    constrained: Option<Value>,
     pub description: String,
 }
 
-/// Returns those of `permissions` that the client's credential lacks.
+/// Returns those of `permissions` that the client's credential lacks while it impersonates in `mode`.
 pub async fn missing_permissions(
     client: &Client,
     permissions: Vec<Permission>,
+    mode: ImpersonationMode,
 ) -> Result<Vec<Permission>, ApiError> {
     let reviewer = &Reviewer::new(client.clone());
-    let reviews = stream::iter(permissions).map(|permission| async move {
-        let is_allowed = reviewer.allows_self(&permission.attributes).await?;
-        Ok::<_, ApiError>((!is_allowed).then_some(permission))
+    let reviews = stream::iter(permissions).map(|mut permission| async move {
+        if reviewer.allows_self(&permission.attributes).await? {
+            return Ok::<_, ApiError>(None);
+        }
+        if let (ImpersonationMode::Constrained, Some(constrained)) = (mode, &permission.constrained)
+            && reviewer.allows_self(constrained).await?
+        {
+            // Only the identities that cannot be constrained still need the legacy verb.
+            permission.loss = Feature::As;
+        }
+        Ok(Some(permission))
     });
     let results: Vec<_> = reviews.buffered(REVIEWS_IN_FLIGHT).try_collect().await?;
     Ok(results.into_iter().flatten().collect())
@@ -87,6 +102,7 @@ impl Permission {
         Self {
             loss,
             attributes: json!({"verb": verb, "group": group, "resource": plural, "namespace": namespace, "name": name}),
+            constrained: None,
             description: format!("{verb} {plural}{named} in {namespace}"),
         }
     }
@@ -95,7 +111,18 @@ impl Permission {
         let (resource, subresource) = path.split_once('/').unwrap_or((path, ""));
         let attributes =
             json!({"verb": verb, "group": group, "resource": resource, "subresource": subresource});
-        Self { loss, attributes, description: format!("{verb} {path}") }
+        Self { loss, attributes, constrained: None, description: format!("{verb} {path}") }
+    }
+
+    /// Returns the permission to impersonate the resource `path`, which the constrained mode calls
+    /// `constrained_path`.
+    fn to_impersonate(loss: Feature, group: &str, path: &str, constrained_path: &str) -> Self {
+        let constrained =
+            Self::global(loss, ImpersonationMode::Constrained.verb(), AUTHENTICATION, constrained_path);
+        Self {
+            constrained: Some(constrained.attributes),
+            ..Self::global(loss, ImpersonationMode::Legacy.verb(), group, path)
+        }
     }
 }
 
@@ -144,8 +171,17 @@ pub fn permissions(config: &Config, issuers: &Issuers) -> Vec<Permission> {
 }
 
 fn impersonation_permissions(config: &Config, issuers: &Issuers) -> Vec<Permission> {
-    let impersonate = |loss, group, path: &str| Permission::global(loss, "impersonate", group, path);
-    let extra = |loss, key: &str| impersonate(loss, AUTHENTICATION, &format!("userextras/{key}"));
+    let impersonate = |loss, group, path: &str| Permission::to_impersonate(loss, group, path, path);
+    let extra = |loss, key: &str| {
+        let renamed =
+            ExtraKey::new(key).ok().and_then(|key| key.with_domain()).map_or(key.into(), |key| key.key());
+        Permission::to_impersonate(
+            loss,
+            AUTHENTICATION,
+            &format!("userextras/{key}"),
+            &format!("userextras/{renamed}"),
+        )
+    };
     let needed_if = |needed| if needed { Feature::Forwarding } else { Feature::As };
     let has_credential_ids = config.authentication.client_certificates || !issuers.is_empty();
     let admits_accounts =
@@ -177,9 +213,9 @@ pub(super) struct PermissionMonitor {
 }
 
 impl PermissionMonitor {
-    pub fn start(client: Client) -> Arc<Self> {
+    pub fn start(client: Client, impersonation: Arc<CurrentImpersonation>) -> Arc<Self> {
         let monitor = Arc::new(Self { needed: watch::Sender::default(), missing: Mutex::default() });
-        tokio::spawn(monitor.clone().run(client));
+        tokio::spawn(monitor.clone().run(client, impersonation));
         monitor
     }
 
@@ -198,11 +234,17 @@ impl PermissionMonitor {
         scrape.gauge("upstream_rights_missing", help, self.missing.lock().len() as i64);
     }
 
-    async fn run(self: Arc<Self>, client: Client) {
+    async fn run(self: Arc<Self>, client: Client, impersonation: Arc<CurrentImpersonation>) {
         let mut needed = self.needed.subscribe();
         loop {
             let permissions = needed.borrow_and_update().clone();
-            let checked = missing_permissions(&client, permissions).await;
+            let mode = impersonation
+                .checked_support()
+                .await
+                .map_or(ImpersonationMode::Legacy, |support| support.mode());
+            let checked = missing_permissions(&client, permissions, mode).await.map(|missing| {
+                missing.into_iter().filter(|permission| permission.loss != Feature::As).collect::<Vec<_>>()
+            });
             let pause = if checked.as_ref().is_ok_and(Vec::is_empty) { INTERVAL } else { SHORT_INTERVAL };
             match checked {
                 Ok(missing) => self.record(missing),

@@ -20,12 +20,15 @@ use tracing::{info, warn};
 use super::{
     error::AppError,
     front_proxy_monitor::monitor_front_proxy,
+    impersonation_monitor::monitor_impersonation,
     permissions::PermissionMonitor,
     process::{StopSignal, StopSignals, raise_open_file_limit},
     reload::Reloader,
     services::Services,
     settings::{Inputs, Settings},
-    status::{ConfigStatus, authentication_problems, export_authentication, export_sources},
+    status::{
+        ConfigStatus, authentication_problems, export_authentication, export_identity_mode, export_sources,
+    },
 };
 use crate::{
     apiserver::{
@@ -75,8 +78,13 @@ pub async fn serve(inputs: Inputs, workers: NonZeroUsize) -> Result<(), AppError
     let server = Server::start(config.listen, workers, proxy.clone(), errors)?;
     let is_stopping = Arc::new(AtomicBool::new(false));
     let status = Arc::new(Mutex::default());
-    let permissions = PermissionMonitor::start(Client::new(&upstream));
-    let (front_proxy, monitored) = watch::channel(None);
+    let permissions = PermissionMonitor::start(Client::new(&upstream), proxy.impersonation.clone());
+    let (front_proxy, monitored) = watch::channel(proxy.snapshot().front_proxy.clone());
+    tokio::spawn(monitor_impersonation(
+        Client::new(&upstream),
+        proxy.impersonation.clone(),
+        monitored.clone(),
+    ));
     tokio::spawn(monitor_front_proxy(upstream.clone(), monitored));
     let publisher = Publisher::new(&services.ace(&config.namespace), proxy.sessions.clone());
     let (is_enabled, switch) = watch::channel(false);
@@ -173,6 +181,7 @@ impl Health for ServeHealth {
             snapshot.front_proxy.as_ref().is_some_and(|front| front.problem().is_some());
         export_sources(scrape, &[upstream], Some(self.config.lock().clone()));
         self.permissions.export(scrape);
+        export_identity_mode(scrape, &self.proxy);
         self.proxy.budget.export(scrape);
         let is_stalled = snapshot.auditor.as_ref().is_some_and(|auditor| auditor.log.is_stalled());
         scrape.gauge(

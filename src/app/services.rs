@@ -12,6 +12,7 @@ use crate::{
     },
     common::{
         config::{Limits, Namespace},
+        identity::GroupSelector,
         telemetry::Metrics,
         util::yaml::YamlError,
     },
@@ -110,7 +111,7 @@ impl Services {
         let running = previous.and_then(|previous| previous.front_proxy.as_ref());
         Ok(Snapshot {
             front_proxy: settings.front_proxy.as_ref().map(|pair| FrontProxy::new(pair, running)),
-            only_groups: config.upstream.only_groups.clone(),
+            only_groups: config.upstream.only_groups.clone().map(GroupSelector::new),
             refusal_note: config.refusals.note.clone(),
             authenticator,
             tls: settings.tls.clone(),

@@ -8,8 +8,14 @@ use tokio::time::Instant;
 use super::settings::CertificateInUse;
 use crate::{
     apiserver::upstream::{Upstream, UpstreamStatus},
-    common::telemetry::{Counters, Metrics, Reloads, Scrape},
-    dataplane::authn::{Authenticator, LockCache, SignIn, TokenCache},
+    common::{
+        identity::ImpersonationMode,
+        telemetry::{Counters, Labels, Metrics, Reloads, Scrape},
+    },
+    dataplane::{
+        authn::{Authenticator, LockCache, SignIn, TokenCache},
+        proxy::Proxy,
+    },
 };
 
 /// The state of the config file that the metrics report.
@@ -88,6 +94,27 @@ pub(super) fn export_authentication(
     scrape.gauges("cache_objects", "Objects in the token cache", "resource", sizes);
     let age = cache.and_then(|cache| cache.watches.age(Instant::now())).unwrap_or_default();
     scrape.seconds("cache_age_seconds", "Time since the cache was confirmed fresh", age);
+}
+
+/// Exports the mode in which the proxy tells the apiserver who a caller is. No mode is 1 until the apiserver has
+/// answered the first check.
+pub(super) fn export_identity_mode(scrape: &mut Scrape, proxy: &Proxy) {
+    const FRONT_PROXY: &str = "front_proxy";
+    let impersonation = [ImpersonationMode::Legacy, ImpersonationMode::Constrained];
+    let current = match proxy.snapshot().front_proxy {
+        Some(_) => Some(FRONT_PROXY),
+        None => proxy.impersonation.support().map(|support| support.mode().label()),
+    };
+    let modes = impersonation.map(ImpersonationMode::label).into_iter().chain([FRONT_PROXY]);
+    let help = "1 for the mode in which the proxy identifies callers to the apiserver";
+    scrape.gauges("upstream_mode", help, "mode", modes.map(|mode| (mode, (current == Some(mode)).into())));
+    let counts = impersonation
+        .map(|mode| (Labels::of("mode", mode.label()), proxy.metrics.impersonated[mode as usize].get()));
+    scrape.labelled_counters(
+        "impersonated_requests",
+        "Impersonated requests that the apiserver answered",
+        counts,
+    );
 }
 
 /// Returns the reasons why tokens cannot be checked.

@@ -130,9 +130,11 @@ async fn examine_cluster(
         );
         [crds, lock_findings, all, one, sign_in].concat()
     };
+    let (mode, of_mode) = identity_mode::examine(&ace, config).await;
+    findings.extend(of_mode);
     let (permissions, naming, stored, mirror) = tokio::join!(
-        permissions::examine(&ace, config, issuers),
-        bounded("cluster.cost", identity_mode::examine(&ace, config)),
+        permissions::examine(&ace, config, issuers, mode),
+        bounded("cluster.cost", identity_mode::examine_cost(&ace, config, mode)),
         stored,
         examine_mirror(case, config, &ace, token, subject.and_then(Identified::principal))
     );

@@ -1,14 +1,15 @@
-//! Checking the mode in which the proxy identifies callers: whether a front proxy's certificate works, or
-//! what impersonation costs.
+//! Checking the mode in which the proxy identifies callers: whether a front proxy's certificate works, or which
+//! kind of impersonation is used and what it costs.
 
 use super::finding::Finding;
 use crate::{
     apiserver::{
-        client::{Api, CLUSTER_ROLE_BINDINGS},
+        client::{Api, CLUSTER_ROLE_BINDINGS, Client, ImpersonationSupport},
         upstream::FrontProxy,
     },
     common::{
         config::{Config, FrontProxyConfig, GroupFilter},
+        identity::ImpersonationMode,
         util::files::Files,
     },
     net::tls::TlsLoader,
@@ -16,6 +17,7 @@ use crate::{
 };
 
 const COST: &str = "cluster.cost";
+const IMPERSONATION: &str = "cluster.impersonation";
 const FRONT_PROXY: &str = "cluster.frontProxy";
 /// The apiserver's time for one binding in one authorization check, as `benches/run --scenarios
 /// control-plane` measures it.
@@ -23,11 +25,57 @@ const MILLISECONDS_A_BINDING: f64 = 0.0002;
 /// The approximate cost of a GET at the apiserver, above which impersonation is reported.
 const COSTLY_MILLISECONDS: f64 = 1.5;
 
-pub async fn examine(ace: &AceApi, config: &Config) -> Vec<Finding> {
-    Vec::from_iter(match &config.upstream.front_proxy {
-        Some(files) => front_proxy(ace, files).await,
-        None => impersonation_cost(ace, config.upstream.only_groups.clone()).await,
-    })
+/// The first minor version of Kubernetes that enables constrained impersonation by default.
+const CONSTRAINED_SINCE: u32 = 36;
+
+/// Checks the mode, and returns the one in which the proxy would impersonate callers.
+pub async fn examine(ace: &AceApi, config: &Config) -> (ImpersonationMode, Option<Finding>) {
+    if let Some(files) = &config.upstream.front_proxy {
+        return (ImpersonationMode::Legacy, front_proxy(ace, files).await);
+    }
+    let client = &ace.client;
+    match async { client.impersonation_support(client.constrained_grant().await?).await }.await {
+        Ok(support) => (support.mode(), Some(impersonation(client, support).await)),
+        Err(error) => {
+            let message = format!("cannot check for constrained impersonation: {error}");
+            (ImpersonationMode::Legacy, Some(Finding::warn(IMPERSONATION, message, "run doctor again")))
+        }
+    }
+}
+
+/// Estimates the cost of the legacy mode. In the other modes, the number of groups hardly matters.
+pub async fn examine_cost(ace: &AceApi, config: &Config, mode: ImpersonationMode) -> Vec<Finding> {
+    if config.upstream.front_proxy.is_some() || mode == ImpersonationMode::Constrained {
+        return Vec::new();
+    }
+    Vec::from_iter(impersonation_cost(ace, config.upstream.only_groups.clone()).await)
+}
+
+async fn impersonation(client: &Client, support: ImpersonationSupport) -> Finding {
+    let remedy = match support {
+        ImpersonationSupport::NotGranted => "grant it, as the chart does with rbac.constrainedImpersonation",
+        ImpersonationSupport::TooBroad => "give the proxy an account with only the chart's roles",
+        ImpersonationSupport::Constrained { .. } | ImpersonationSupport::Refused => {
+            return Finding::ok(IMPERSONATION, support.explanation());
+        }
+    };
+    // A request cannot show whether the apiserver has the mode while RBAC is wrong, so the version decides.
+    if minor_version(client).await.is_none_or(|minor| minor < CONSTRAINED_SINCE) {
+        return Finding::ok(IMPERSONATION, support.explanation());
+    }
+    let message =
+        format!("{}; the constrained mode would cost this apiserver much less", support.explanation());
+    Finding::warn(
+        IMPERSONATION,
+        message,
+        format!("{remedy}; if this is not the proxy's credential, run doctor with --config"),
+    )
+}
+
+async fn minor_version(client: &Client) -> Option<u32> {
+    let version = client.get("/version").await.ok()?;
+    // Hosted clusters report versions such as "36+".
+    version["minor"].as_str()?.trim_end_matches('+').parse().ok()
 }
 
 /// Checks the front proxy's certificate. Returns `None` if the files cannot be loaded, which the settings
@@ -74,7 +122,7 @@ async fn impersonation_cost(ace: &AceApi, filter: Option<GroupFilter>) -> Option
     let message = format!(
         "{groups}; with {bindings} ClusterRoleBindings, impersonating adds up to about {milliseconds:.1} ms of the apiserver's CPU to a request"
     );
-    let remedy = "set upstream.frontProxy, which costs none of that; on a hosted cluster, name the groups that matter in upstream.onlyGroups";
+    let remedy = "use Kubernetes 1.36 or later, or set upstream.frontProxy; on an older hosted cluster, name the groups that matter in upstream.onlyGroups";
     Some(if milliseconds > COSTLY_MILLISECONDS {
         Finding::warn(COST, message, remedy)
     } else {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::finding::Finding;
 use crate::{
     app::{Feature, missing_permissions, permissions},
-    common::config::Config,
+    common::{config::Config, identity::ImpersonationMode},
     dataplane::authn::jwt::Issuers,
     resources::rancher::ace::AceApi,
 };
@@ -53,9 +53,14 @@ fn finding(loss: Feature, permissions: &[String]) -> Finding {
     }
 }
 
-pub async fn examine(ace: &AceApi, config: &Config, issuers: Option<&Issuers>) -> Vec<Finding> {
+pub async fn examine(
+    ace: &AceApi,
+    config: &Config,
+    issuers: Option<&Issuers>,
+    mode: ImpersonationMode,
+) -> Vec<Finding> {
     let needed = permissions(config, issuers.unwrap_or(&Issuers::default()));
-    let lacking = match missing_permissions(&ace.client, needed).await {
+    let lacking = match missing_permissions(&ace.client, needed, mode).await {
         Ok(lacking) => lacking,
         Err(error) => {
             let remedy = "let the credential create selfsubjectaccessreviews, as every user may by default";

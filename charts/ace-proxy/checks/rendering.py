@@ -84,7 +84,7 @@ class Release:
             namespace = binding["metadata"].get("namespace", "*")
             (role,) = (role for role in self.all(binding["roleRef"]["kind"]) if is_bound(role, binding))
             for rule in role["rules"]:
-                rights.update(itertools.product([namespace], rule["verbs"], rule["resources"]))
+                rights.update(itertools.product([namespace], rule["verbs"], rule.get("resources") or rule["nonResourceURLs"]))
         return rights
 
     def project(self, folder: Path, own_secrets: dict[str, dict[str, str]]) -> None:

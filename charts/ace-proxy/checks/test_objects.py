@@ -52,8 +52,16 @@ class Objects(unittest.TestCase):
         subjects = ["users", "groups", "serviceaccounts", "uids", *(f"userextras/{key}" for key in EXTRAS)]
         acting = {("*", "impersonate", subject) for subject in subjects} | {("*", "create", "subjectaccessreviews")}
         publishing = {("tokens", *right) for right in SESSION_RIGHTS}
-        self.assertEqual(release.rights("ace-proxy"), reading | acting | publishing)
+        rights = release.rights("ace-proxy")
+        constrained = {right for right in rights if ":user-info" in right[1]}
+        self.assertEqual(rights - constrained, reading | acting | publishing)
+        self.assertIn(("*", "impersonate:user-info", "userextras/ace-proxy.internal/constrained"), constrained)
         self.assertEqual(release.rights("ace-proxy-webhook"), reading)
+
+    def test_the_legacy_verb_never_covers_the_extras_of_the_constrained_mode(self) -> None:
+        values = {"rbac": {"constrainedImpersonation": False, "extraKeys": ["ace-proxy.internal/constrained"]}}
+        rights = Release.render(values).rights("ace-proxy")
+        self.assertEqual([right for right in rights if "user-info" in right[1] or "ace-proxy.internal" in right[2]], [])
 
     def test_a_front_proxy_may_impersonate_only_while_the_mode_is_being_changed(self) -> None:
         values = {"upstream": {"frontProxy": {"certFile": "front.crt", "keyFile": "front.key"}}}

@@ -30,10 +30,12 @@ rules:
 {{- if or (not $isFrontProxy) .Values.rbac.keepImpersonation }}
 {{- $bindings = prepend $bindings (dict "kind" "ClusterRole" "role" "impersonate" "subjects" $proxy) }}
 {{- /* RBAC has no wildcard for extras, so each key that the proxy can send is listed. */}}
-{{- $extraKeys := list "principalid" "username" "requesttokenid" "impersonator" "authentication.kubernetes.io/credential-id" }}
+{{- $ownKeys := list "principalid" "username" "requesttokenid" "impersonator" }}
+{{- $extraKeys := list "authentication.kubernetes.io/credential-id" }}
 {{- range .Values.authentication.jwt }}
   {{- range .claimMappings.extra }}{{ $extraKeys = append $extraKeys .key }}{{ end }}
 {{- end }}
+{{- $extraKeys = concat $extraKeys .Values.rbac.extraKeys }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -45,10 +47,42 @@ rules:
   - apiGroups: [authentication.k8s.io]
     resources:
       - uids
-      {{- range concat $extraKeys .Values.rbac.extraKeys | uniq }}
+      {{- range concat $ownKeys $extraKeys | uniq }}
+      {{- /* With one of these keys, the apiserver could stay in the legacy mode for constrained requests. */}}
+      {{- if not (hasPrefix "ace-proxy.internal/" .) }}
       - {{ printf "userextras/%s" . | toJson }}
       {{- end }}
+      {{- end }}
     verbs: [impersonate]
+  {{- if ne (toString .Values.rbac.constrainedImpersonation) "false" }}
+  # Constrained impersonation, which Kubernetes enables from 1.36.
+  - apiGroups: [authentication.k8s.io]
+    resources:
+      - users
+      - groups
+      - uids
+      # The apiserver asks for this name when a user has four or more extra values.
+      - userextras/*
+      {{- range append $ownKeys "constrained" }}
+      - userextras/ace-proxy.internal/{{ . }}
+      {{- end }}
+      {{- range uniq $extraKeys }}
+      - {{ printf "userextras/%s" . | toJson }}
+      {{- end }}
+    verbs: ["impersonate:user-info"]
+  - apiGroups: ["*"]
+    resources: ["*"]
+    verbs:
+      {{- /* The verb is empty for an HTTP method such as OPTIONS. */}}
+      {{- range list "get" "list" "watch" "create" "update" "patch" "delete" "deletecollection" "proxy" "" }}
+      - "impersonate-on:user-info:{{ . }}"
+      {{- end }}
+  - nonResourceURLs: ["*"]
+    verbs:
+      {{- range list "get" "head" "post" "put" "patch" "delete" "options" }}
+      - "impersonate-on:user-info:{{ . }}"
+      {{- end }}
+  {{- end }}
   # To ask whether a caller may use --as.
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]

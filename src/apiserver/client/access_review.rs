@@ -21,7 +21,16 @@ impl Reviewer {
 
     /// Returns whether the client's own credential may do what the `resourceAttributes` describe.
     pub async fn allows_self(&self, attributes: impl Serialize) -> Result<bool, ApiError> {
-        let review = json!({"spec": {"resourceAttributes": attributes}});
+        self.review_self(json!({"resourceAttributes": attributes})).await
+    }
+
+    /// Returns whether the client's own credential may use `verb` on a non-resource `path`.
+    pub async fn allows_self_on_path(&self, verb: &str, path: &str) -> Result<bool, ApiError> {
+        self.review_self(json!({"nonResourceAttributes": {"verb": verb, "path": path}})).await
+    }
+
+    async fn review_self(&self, spec: Value) -> Result<bool, ApiError> {
+        let review = json!({"spec": spec});
         Ok(self.0.post::<Value>(SELF_REVIEWS_PATH, &review).await?["status"]["allowed"] == true)
     }
 }

@@ -14,6 +14,7 @@ mod follower;
 mod freshness;
 #[cfg(feature = "fuzz")]
 pub mod fuzz;
+mod impersonation;
 mod list;
 mod object;
 mod resource;
@@ -32,6 +33,7 @@ pub use self::{
     error::ApiError,
     follower::follow,
     freshness::Freshness,
+    impersonation::{ConstrainedGrant, ImpersonationSupport},
     list::{Decode, Records, SizeLimit, entry_size},
     object::{Object, field, secret_text},
     resource::{CLUSTER_ROLE_BINDINGS, CONFIG_MAPS, Resource, SECRETS, SERVICE_ACCOUNTS},

@@ -47,7 +47,7 @@ fn doubling(longest: Duration) -> ExponentialBuilder {
 /// A client that acts as the kubeconfig's own user. It must never send a caller's request.
 #[derive(Clone)]
 pub struct Client {
-    connections: OwnConnections,
+    pub(super) connections: OwnConnections,
     breaker: Option<Arc<CircuitBreaker>>,
 }
 
@@ -66,7 +66,7 @@ impl Client {
         Self { connections: OwnConnections::new(self.upstream()), breaker: self.breaker.clone() }
     }
 
-    pub(super) fn connections_made(&self) -> usize {
+    pub fn connections_made(&self) -> usize {
         self.connections.connections_made()
     }
 

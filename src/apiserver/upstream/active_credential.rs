@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, atomic::AtomicU64};
 
+use arc_swap::ArcSwapOption;
 use http::HeaderValue;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -24,6 +25,9 @@ pub enum UpstreamError {
     TooLarge,
     #[error("the proxy's certificate in upstream.frontProxy is at fault, not your credential: {0}")]
     FrontProxy(String),
+    /// The request has not been sent, and can be sent in the legacy mode.
+    #[error("the apiserver refuses constrained impersonation")]
+    NotConstrained,
 }
 
 impl From<SendError> for UpstreamError {
@@ -31,6 +35,7 @@ impl From<SendError> for UpstreamError {
         match error {
             SendError::TooLarge => Self::TooLarge,
             SendError::NotFrontProxy(why) => Self::FrontProxy(why),
+            SendError::NotConstrained => Self::NotConstrained,
             error => Self::Unreachable(chain(&error)),
         }
     }
@@ -76,9 +81,19 @@ impl CredentialState {
 #[derive(Default)]
 pub(super) struct CurrentCredential {
     pub state: watch::Sender<CredentialState>,
+    /// The credential in `state`, which every request reads without taking the channel's lock.
+    pub active: ArcSwapOption<ActiveCredential>,
     /// A channel that is notified when the route to the apiserver changes.
     pub route_changes: watch::Sender<()>,
     /// The number of times that the bearer token has been replaced by a different one.
     pub credential_version: AtomicU64,
     pub reloads: Mutex<Reloads>,
+}
+
+impl CurrentCredential {
+    /// Publishes a new state, and returns the previous one.
+    pub fn replace(&self, state: CredentialState) -> CredentialState {
+        self.active.store(state.active().cloned());
+        self.state.send_replace(state)
+    }
 }

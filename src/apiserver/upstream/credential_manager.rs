@@ -111,7 +111,7 @@ impl CredentialManager {
             self.renew(self.was_refused()).await;
         }
         drop(waiting_for_read);
-        let current = self.published.state.borrow().active().cloned();
+        let current = self.published.active.load_full();
         let is_current = |active: &Arc<ActiveCredential>| {
             current.as_ref().is_some_and(|current| Arc::ptr_eq(current, active))
         };
@@ -177,7 +177,7 @@ impl CredentialManager {
             self.published.route_changes.send_replace(());
         }
         let authorization = active.authorization.clone();
-        let before = self.published.state.send_replace(CredentialState::Ready(Arc::new(active)));
+        let before = self.published.replace(CredentialState::Ready(Arc::new(active)));
         if before.active().is_some_and(|before| before.authorization != authorization) {
             self.published.credential_version.fetch_add(1, Ordering::Release);
         }
@@ -194,7 +194,8 @@ impl CredentialManager {
         self.failures = self.failures.saturating_add(1);
         let backoff = Duration::from_secs(self.failures.into()).min(LONGEST_RETRY);
         self.renew_at = Some(Instant::now() + delay.unwrap_or(backoff));
-        self.published.state.send_modify(|state| *state = after_failure(state, why, after_refusal));
+        let state = after_failure(&self.published.state.borrow(), why, after_refusal);
+        self.published.replace(state);
     }
 }
 

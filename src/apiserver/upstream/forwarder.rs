@@ -1,7 +1,5 @@
 //! Forwarding callers' requests. This module is the only way for such a request to reach the apiserver.
 
-use std::sync::Arc;
-
 use http::{HeaderValue, Response};
 
 use super::{
@@ -12,27 +10,18 @@ use super::{
 };
 use crate::{
     common::{
-        identity::{Claims, Identity},
+        identity::{Claims, Identity, ImpersonationMode},
         refusal::{Reason, Refusal},
     },
     net::request::CallersImpersonation,
 };
 
-/// The user on whose behalf a request is sent, and the way in which the apiserver learns who that user is.
-pub enum Delegation {
-    /// The proxy impersonates the identity with its own credential. If the caller used `--as`, this is the
-    /// authorized target.
-    Impersonating(Identity),
-    /// The proxy acts as a front proxy. The apiserver authorizes `acting_as` with the caller's own
-    /// permissions.
-    FrontProxy { front: Arc<FrontProxy>, caller: Identity, acting_as: Option<Box<Claims>> },
-}
-
 /// The connection pools for callers' requests. Each worker thread has its own, so that a request and its
 /// connection stay on one thread.
 pub struct Forwarder {
     upstream: Upstream,
-    credentialed: Pool,
+    legacy: Pool,
+    constrained: Pool,
     front_proxy: Pool,
     /// The pool for passthrough. Its connections never present the proxy's certificate, because the apiserver
     /// would authenticate a request with a bad token by that certificate.
@@ -43,7 +32,8 @@ impl Forwarder {
     pub fn new(upstream: Upstream) -> Self {
         Self {
             upstream,
-            credentialed: Pool::default(),
+            legacy: Pool::default(),
+            constrained: Pool::for_constrained_impersonation(),
             front_proxy: Pool::of_front_proxy(),
             anonymous: Pool::default(),
         }
@@ -54,21 +44,29 @@ impl Forwarder {
         Self::new(self.upstream.clone())
     }
 
-    /// Sends a request with the proxy's credential, on behalf of a user.
-    pub async fn forward(
+    /// Sends a request with the proxy's credential, and impersonates `identity`.
+    pub async fn impersonating(
         &self,
-        delegation: &Delegation,
+        identity: &Identity,
+        mode: ImpersonationMode,
+        request: &mut Outbound,
+    ) -> Result<Response<ReplyBody>, UpstreamError> {
+        let pool = match mode {
+            ImpersonationMode::Legacy => &self.legacy,
+            ImpersonationMode::Constrained => &self.constrained,
+        };
+        self.upstream.send(pool, Some((identity, mode)), request).await
+    }
+
+    /// Sends a request as a front proxy. The apiserver authorizes `acting_as` with the caller's own permissions.
+    pub async fn as_front_proxy(
+        &self,
+        front: &FrontProxy,
+        caller: &Identity,
+        acting_as: Option<&Claims>,
         request: &mut Outbound,
     ) -> Result<Response<ReplyBody>, Refusal> {
-        let sent = match delegation {
-            Delegation::Impersonating(identity) => {
-                self.upstream.send(&self.credentialed, Some(identity), request).await
-            }
-            Delegation::FrontProxy { front, caller, acting_as } => {
-                front.send(&self.upstream, &self.front_proxy, caller, acting_as.as_deref(), request).await
-            }
-        };
-        Ok(sent?)
+        Ok(front.send(&self.upstream, &self.front_proxy, caller, acting_as, request).await?)
     }
 
     /// Sends a request with the caller's own `Authorization`, and without any credential of the proxy.
@@ -90,13 +88,14 @@ impl From<UpstreamError> for Refusal {
         match error {
             UpstreamError::Unreachable(_) => Self::new(Reason::UpstreamUnreachable, error.to_string()),
             UpstreamError::FrontProxy(_) => Self::new(Reason::ProxyCredential, error.to_string()),
-UpstreamError::TooLarge => Self::new(Reason::HeadersTooLarge, error.to_string()),
-// The error text of a plugin or of Azure is logged for the operator, and is not sent to the caller.
-            UpstreamError::Credential(why) => Self::new(
-                Reason::ProxyCredential,
-                "the proxy's own credential for the apiserver is at fault, not yours; its log and /readyz say more",
-            )
-            .with_detail(&*why),
+            UpstreamError::NotConstrained => Self::new(Reason::ProxyRights, error.to_string()),
+            UpstreamError::TooLarge => Self::new(Reason::HeadersTooLarge, error.to_string()),
+            // The error text of a plugin or of Azure is logged for the operator, and is not sent to the caller.
+            UpstreamError::Credential(why) => {
+                let message = "the proxy's own credential for the apiserver is at fault, not yours; its log and \
+                               /readyz say more";
+                Self::new(Reason::ProxyCredential, message).with_detail(&*why)
+            }
         }
     }
 }

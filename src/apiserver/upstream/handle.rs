@@ -17,9 +17,12 @@ use super::{
     active_credential::{ActiveCredential, CredentialState, CurrentCredential, UpstreamError},
     credential::Cluster,
     credential_manager::{Cause, CredentialManager, Message},
-    transport::{ConnectionKind, Credentials, Outbound, Pool, ReplyBody},
+    transport::{ConnectionKind, Credentials, Outbound, Pool, ReplyBody, SendError},
 };
-use crate::common::{identity::Identity, telemetry::Reloads};
+use crate::common::{
+    identity::{Identity, ImpersonationMode},
+    telemetry::Reloads,
+};
 
 /// How long a request waits for the credential to be fetched or checked.
 const CREDENTIAL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -102,8 +105,8 @@ impl Upstream {
     }
 
     pub(super) async fn active(&self) -> Result<Arc<ActiveCredential>, UpstreamError> {
-        if let Some(active) = self.published.state.borrow().active() {
-            return Ok(active.clone());
+        if let Some(active) = self.published.active.load_full() {
+            return Ok(active);
         }
         let _ = Box::pin(timeout(CREDENTIAL_TIMEOUT, self.started())).await;
         let state = self.published.state.borrow();
@@ -117,7 +120,7 @@ impl Upstream {
     pub(super) async fn send(
         &self,
         pool: &Pool,
-        on_behalf_of: Option<&Identity>,
+        on_behalf_of: Option<(&Identity, ImpersonationMode)>,
         request: &mut Outbound,
     ) -> Result<Response<ReplyBody>, UpstreamError> {
         // A pod behind the apiserver can answer 401 to a write that it has carried out.
@@ -127,10 +130,19 @@ impl Upstream {
         for _ in 0..MAX_CREDENTIALS_TRIED {
             let active = self.active().await?;
             let credentials = match on_behalf_of {
-                Some(identity) => Credentials::OnBehalfOf(active.authorization.as_ref(), identity),
+                Some((identity, mode)) => {
+                    Credentials::OnBehalfOf(active.authorization.as_ref(), identity, mode)
+                }
                 None => Credentials::Own(active.authorization.as_ref()),
             };
-            let response = pool.send(&active.dialer, credentials, request).await?;
+            let response = match pool.send(&active.dialer, credentials, request).await {
+                // Only the probe of a new connection has been sent.
+                Err(SendError::Unauthorized) => {
+                    Box::pin(self.investigate(active)).await?;
+                    continue;
+                }
+                sent => sent?,
+            };
             if response.status() != StatusCode::UNAUTHORIZED {
                 return Ok(response);
             }

@@ -1,8 +1,7 @@
 //! Connections to the apiserver, and the proxy's own credential.
 //!
 //! The credential never leaves this module, and can be used in only two ways: through [`OwnConnections`], for
-//! the proxy's own requests, and through [`Forwarder::forward`], which requires a [`Delegation`] and
-//! therefore an `Identity`.
+//! the proxy's own requests, and through a [`Forwarder`], which requires an `Identity`.
 
 mod active_credential;
 pub mod credential;
@@ -15,11 +14,12 @@ mod transport;
 
 pub use self::{
     active_credential::UpstreamError,
-    forwarder::{Delegation, Forwarder},
+    forwarder::Forwarder,
     front_proxy::FrontProxy,
     handle::{Upstream, UpstreamStatus},
     own_connections::OwnConnections,
     transport::{
-        ConnectionKind, Outbound, OutboundBody, PolledFrame, ReplyBody, WHOAMI_PATH, self_subject_review_body,
+        ConnectionKind, Outbound, OutboundBody, PolledFrame, ReplyBody, VERSION_PATH, WHOAMI_PATH,
+        has_passed_flow_control, self_subject_review_body,
     },
 };

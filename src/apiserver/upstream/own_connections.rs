@@ -2,15 +2,20 @@
 
 use std::sync::Arc;
 
-use http::{HeaderValue, Request, Response, header, uri::PathAndQuery};
+use http::{HeaderMap, HeaderValue, Request, Response, header, uri::PathAndQuery};
+use http_body_util::{BodyExt, Limited};
 
 use super::{
     active_credential::UpstreamError,
     handle::Upstream,
-    transport::{ConnectionKind, Outbound, OutboundBody, Pool, ReplyBody},
+    transport::{
+        ConnectionKind, Outbound, OutboundBody, Pool, ReplyBody, VERSION_PATH, impersonation_probe_identity,
+        validate_impersonation,
+    },
 };
-use crate::net::request::strip_request;
+use crate::{common::identity::ImpersonationMode, net::request::strip_request};
 
+const MAX_PROBE_BYTES: usize = 16 << 10;
 const USER_AGENT: &str = concat!("ace-proxy/", env!("CARGO_PKG_VERSION"));
 
 /// A connection pool on which requests run with the proxy's own permissions. It must never carry a caller's
@@ -41,6 +46,18 @@ impl OwnConnections {
         };
         // The future is boxed so that it does not enlarge the future of every watch.
         Box::pin(self.upstream.send(&self.pool, None, &mut outbound)).await
+    }
+
+    /// Sends a constrained request as a user who has no permissions, and returns the response's headers.
+    pub async fn probe_constrained_impersonation(&self) -> Result<HeaderMap, UpstreamError> {
+        let identity = impersonation_probe_identity();
+        let on_behalf_of = Some((&identity, ImpersonationMode::Constrained));
+        let mut request = Outbound::probe(VERSION_PATH, ConnectionKind::Dedicated);
+        let (head, body) = self.upstream.send(&self.pool, on_behalf_of, &mut request).await?.into_parts();
+        // The connection is reused only if the body has been read.
+        let _ = Limited::new(body, MAX_PROBE_BYTES).collect().await;
+        validate_impersonation(head.status, &head.headers)?;
+        Ok(head.headers)
     }
 
     /// Returns the number of connections opened so far. While the number is unchanged, requests reach the same

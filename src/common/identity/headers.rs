@@ -4,6 +4,7 @@ use http::{HeaderMap, HeaderName, header::MaxSizeReached};
 
 use super::{
     claims::Claims,
+    constrained::ImpersonationMode,
     name::{ExtraKey, IMPERSONATE_GROUP, IMPERSONATE_UID, IMPERSONATE_USER, Name},
 };
 
@@ -11,7 +12,7 @@ use super::{
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum IdentityHeaders {
     /// The `Impersonate-*` headers, which the apiserver authorizes with RBAC.
-    Impersonation,
+    Impersonation(ImpersonationMode),
     /// The `X-Remote-*` headers, which the apiserver trusts on a connection with a front proxy's certificate.
     FrontProxy,
 }
@@ -19,21 +20,21 @@ pub enum IdentityHeaders {
 impl IdentityHeaders {
     pub const fn user(self) -> HeaderName {
         match self {
-            Self::Impersonation => IMPERSONATE_USER,
+            Self::Impersonation(_) => IMPERSONATE_USER,
             Self::FrontProxy => const { HeaderName::from_static("x-remote-user") },
         }
     }
 
     pub(super) const fn group(self) -> HeaderName {
         match self {
-            Self::Impersonation => IMPERSONATE_GROUP,
+            Self::Impersonation(_) => IMPERSONATE_GROUP,
             Self::FrontProxy => const { HeaderName::from_static("x-remote-group") },
         }
     }
 
     const fn uid(self) -> HeaderName {
         match self {
-            Self::Impersonation => IMPERSONATE_UID,
+            Self::Impersonation(_) => IMPERSONATE_UID,
             Self::FrontProxy => const { HeaderName::from_static("x-remote-uid") },
         }
     }
@@ -43,7 +44,13 @@ impl IdentityHeaders {
         (key, value): &(ExtraKey, Name),
         headers: &mut HeaderMap,
     ) -> Result<(), MaxSizeReached> {
-        let name = if self == Self::FrontProxy { key.remote_header() } else { key.0.clone() };
+        let name = match self {
+            Self::Impersonation(ImpersonationMode::Legacy) => key.0.clone(),
+            Self::Impersonation(ImpersonationMode::Constrained) => {
+                key.with_domain().unwrap_or_else(|| key.clone()).0
+            }
+            Self::FrontProxy => key.remote_header(),
+        };
         headers.try_append(name, value.0.clone()).map(drop)
     }
 }

@@ -10,6 +10,7 @@ use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessRevie
 
 use super::{
     claims::Claims,
+    constrained::{CONSTRAINED_VALUE, ImpersonationMode},
     name::{
         AUTHENTICATED_GROUP, ExtraKey, IMPERSONATE_GROUP, IMPERSONATE_UID, IMPERSONATE_USER, IdentityError,
         Name, is_impersonation, service_account,
@@ -77,7 +78,10 @@ impl Claims {
         }
         for (name, value) in asked() {
             match ExtraKey::from_header(name).transpose()? {
-                Some(key) if key == ExtraKey::IMPERSONATOR => {
+                Some(key)
+                    if key == ExtraKey::IMPERSONATOR
+                        || Some(&key) == ExtraKey::IMPERSONATOR.with_domain().as_ref() =>
+                {
                     return Err(BadImpersonation::ForgedImpersonator);
                 }
                 Some(key) => claims = claims.with_extra(key, str::from_utf8(value.as_bytes())?)?,
@@ -101,7 +105,7 @@ impl Identity {
             extra: Some(self.extra_by_key()),
             ..Default::default()
         };
-        let mut questions = questions(&target, target.extra()).into_iter();
+        let mut questions = questions(ImpersonationMode::Legacy, &target, target.extra()).into_iter();
         let ask = |question| review(authorizer, &subject, question);
         // The user is reviewed first, so that a caller with no permissions causes one review and not a
         // thousand.
@@ -112,10 +116,19 @@ impl Identity {
         Ok(self.acting_as(target))
     }
 
-    /// Returns the permissions that are needed to impersonate this identity, each with its resource as RBAC
-    /// spells it.
-    pub fn permissions_to_impersonate(&self) -> Vec<(String, ResourceAttributes)> {
-        let permissions = questions(self.claims(), self.extra()).into_iter();
+    /// Returns the permissions that are needed to impersonate this identity in `mode`, each with its resource as
+    /// RBAC spells it.
+    pub fn permissions_to_impersonate(&self, mode: ImpersonationMode) -> Vec<(String, ResourceAttributes)> {
+        let mut extra: Vec<_> = self.extra().cloned().collect();
+        if mode == ImpersonationMode::Constrained {
+            for (key, _) in &mut extra {
+                *key = key.with_domain().unwrap_or_else(|| key.clone());
+            }
+            if self.needs_constrained_extra() {
+                extra.push((ExtraKey::CONSTRAINED, Name(CONSTRAINED_VALUE)));
+            }
+        }
+        let permissions = questions(mode, self.claims(), &extra).into_iter();
         permissions.map(|attributes| (resource_of(&attributes), attributes)).collect()
     }
 }
@@ -126,23 +139,25 @@ fn resource_of(attributes: &ResourceAttributes) -> String {
 }
 
 fn questions<'a>(
+    mode: ImpersonationMode,
     target: &Claims,
     extra: impl IntoIterator<Item = &'a (ExtraKey, Name)>,
 ) -> Vec<ResourceAttributes> {
     let question = |group: &str, resource: &str, name: &str| ResourceAttributes {
-        verb: Some("impersonate".into()),
+        verb: Some(mode.verb().into()),
         group: Some(group.into()),
         resource: Some(resource.into()),
         name: Some(name.into()),
         ..Default::default()
     };
+    let api_group = if mode == ImpersonationMode::Constrained { AUTHENTICATION_GROUP } else { "" };
     let user = match service_account(target.user().as_str()) {
         Some((namespace, name)) => {
             ResourceAttributes { namespace: Some(namespace.into()), ..question("", "serviceaccounts", name) }
         }
-        None => question("", "users", target.user().as_str()),
+        None => question(api_group, "users", target.user().as_str()),
     };
-    let groups = target.groups().iter().map(|group| question("", "groups", group.as_str()));
+    let groups = target.groups().iter().map(|group| question(api_group, "groups", group.as_str()));
     let uid = target.uid().map(|uid| question(AUTHENTICATION_GROUP, "uids", uid.as_str()));
     let extra = extra.into_iter().map(|(key, value)| ResourceAttributes {
         subresource: Some(key.key()),
@@ -190,6 +205,7 @@ mod tests {
             &[user, ("impersonate-role", "admin")],
             &[user, ("impersonate-extra-", "x")],
             &[user, ("impersonate-extra-%69mpersonator", "someone else")],
+            &[user, ("impersonate-extra-ace-proxy.internal%2Fimpersonator", "someone else")],
         ] {
             assert!(Claims::to_impersonate(&headers(lines)).is_err(), "{lines:?}");
         }

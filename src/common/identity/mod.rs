@@ -8,6 +8,8 @@
 //! - An [`Identity`] contains claims that have been authenticated or authorized.
 
 mod claims;
+mod constrained;
+mod group_selector;
 mod headers;
 mod impersonation;
 mod name;
@@ -17,6 +19,8 @@ mod user;
 
 pub use self::{
     claims::Claims,
+    constrained::ImpersonationMode,
+    group_selector::GroupSelector,
     headers::IdentityHeaders,
     impersonation::{Authorizer, REVIEWS_IN_FLIGHT},
     name::{

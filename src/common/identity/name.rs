@@ -114,7 +114,7 @@ impl ExtraKey {
 
     /// Returns the name of the header that a front proxy uses for this key.
     pub(super) fn remote_header(&self) -> HeaderName {
-        match &self.0.as_str()[EXTRA_PREFIX.len()..] {
+        match self.escaped() {
             // Nearly every request has these keys, so their headers are constants.
             "principalid" => const { HeaderName::from_static("x-remote-extra-principalid") },
             "username" => const { HeaderName::from_static("x-remote-extra-username") },
@@ -126,7 +126,12 @@ impl ExtraKey {
     }
 
     pub fn key(&self) -> String {
-        percent_decode_str(&self.0.as_str()[EXTRA_PREFIX.len()..]).decode_utf8_lossy().into_owned()
+        percent_decode_str(self.escaped()).decode_utf8_lossy().into_owned()
+    }
+
+    /// Returns the key as the header's name spells it.
+    pub(super) fn escaped(&self) -> &str {
+        &self.0.as_str()[EXTRA_PREFIX.len()..]
     }
 }
 

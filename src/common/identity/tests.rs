@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use http::HeaderMap;
 use proptest::prelude::*;
 
 use super::{
+    GroupSelector, IdentityHeaders, ImpersonationMode,
     claims::Claims,
-    name::{ALWAYS_ALLOWED, ExtraKey, IdentityError},
+    name::{ALWAYS_ALLOWED, ExtraKey, IdentityError, Name},
     user::Identity,
 };
 use crate::common::util::testing::seeded;
@@ -56,4 +58,51 @@ proptest! {
         prop_assert_eq!(escaped.key(), key);
         prop_assert_eq!(ExtraKey::from_header(&escaped.0), Some(Ok(escaped)));
     }
+}
+
+fn constrained_extras(identity: &Identity) -> Vec<String> {
+    let kind = IdentityHeaders::Impersonation(ImpersonationMode::Constrained);
+    let mut headers = HeaderMap::new();
+    identity.write_headers(kind, &mut headers).unwrap();
+    assert_eq!(headers.len(), identity.header_count(kind));
+    headers.keys().filter_map(ExtraKey::from_header).map(|key| key.unwrap().key()).collect()
+}
+
+#[test]
+fn every_constrained_request_has_an_extra_that_only_the_new_verb_grants() {
+    let plain = admit("u", &["a"], &[]).unwrap();
+    assert_eq!(constrained_extras(&plain), ["ace-proxy.internal/constrained"]);
+    let with_token = plain.clone().with_token_name(Name::new("name", "t").unwrap());
+    assert_eq!(constrained_extras(&with_token), ["ace-proxy.internal/requesttokenid"]);
+    let acting = plain.acting_as(Claims::new("other", ["b"]).unwrap());
+    assert_eq!(constrained_extras(&acting), ["ace-proxy.internal/impersonator"]);
+}
+
+#[test]
+fn identities_that_the_apiserver_refuses_to_constrain_are_recognized() {
+    let caller = admit("u", &["a"], &[]).unwrap();
+    let acting_as = |user, groups: &[&str], key| {
+        let claims = Claims::new(user, groups).unwrap().with_extra(ExtraKey::new(key).unwrap(), "v");
+        caller.acting_as(claims.unwrap()).can_be_constrained()
+    };
+    assert!(caller.can_be_constrained() && acting_as("system:admin", &["system:nodes"], "example.com/a"));
+    assert!(!acting_as("other", &["system:masters"], "example.com/a"));
+    for user in ["system:serviceaccount:a:b", "system:node:a"] {
+        assert!(!acting_as(user, &[], "example.com/a"), "{user}");
+    }
+    for key in ["scopes", "principalid", "example.com/A"] {
+        assert!(!acting_as("other", &[], key), "{key}");
+    }
+}
+
+#[test]
+fn selected_groups_are_remembered_for_the_same_claims_only() {
+    let selector = GroupSelector::new(vec!["a*".to_owned()].try_into().unwrap());
+    let groups = |identity: &Identity| format!("{:?}", identity.claims().groups());
+    let identity = admit("u", &["a1", "b"], &[]).unwrap();
+    let first = selector.apply(&identity);
+    assert_eq!(groups(&first), r#"["a1"]"#);
+    assert!(Arc::ptr_eq(first.claims(), selector.apply(&identity).claims()));
+    drop(identity);
+    assert_eq!(groups(&selector.apply(&admit("u", &["a2", "b"], &[]).unwrap())), r#"["a2"]"#);
 }

@@ -7,10 +7,11 @@ use serde::{Serialize, Serializer, ser::SerializeMap};
 
 use super::{
     claims::Claims,
+    constrained::{CONSTRAINED_VALUE, ImpersonationMode},
     headers::IdentityHeaders,
     name::{AUTHENTICATED_GROUP, ExtraKey, IdentityError, Name, service_account},
 };
-use crate::common::config::GroupFilter;
+use crate::common::util::names::is_domain_prefixed_path;
 
 /// A user on whose behalf the proxy may send requests. No request is forwarded with the proxy's credential
 /// without an `Identity`.
@@ -46,12 +47,9 @@ impl Identity {
         Self { claims, own_extra, names_a_default_group }
     }
 
-    /// Returns the same identity with only the groups that match `filter`.
-    pub fn narrowed(&self, filter: &GroupFilter) -> Self {
-        Self::of(
-            Arc::new(self.claims.keeping_groups(|group| filter.keeps(group.as_str()))),
-            self.own_extra.clone(),
-        )
+    /// Returns the identity that has the same credential and other claims.
+    pub(super) fn with_claims(&self, claims: Arc<Claims>) -> Self {
+        Self::of(claims, self.own_extra.clone())
     }
 
     pub fn with_token_name(mut self, name: Name) -> Self {
@@ -67,6 +65,25 @@ impl Identity {
             own_extra: Some((ExtraKey::IMPERSONATOR, self.user().clone())),
             names_a_default_group: false,
         }
+    }
+
+    /// Returns whether the apiserver accepts this identity in a constrained request.
+    pub fn can_be_constrained(&self) -> bool {
+        let claims = self.claims();
+        let user = || claims.user().as_str();
+        let is_excluded = claims.has_reserved_name
+            && (service_account(user()).is_some()
+                || user().starts_with("system:node:")
+                || claims.groups().iter().any(|group| group.as_str() == "system:masters"));
+        // The caller's own keys for `--as` have been authorized by name, so they are never renamed.
+        let has_valid_keys = self.own_extra.as_ref().is_none_or(|(key, _)| *key != ExtraKey::IMPERSONATOR)
+            || claims.extra().iter().all(|(key, _)| is_domain_prefixed_path(&key.key()));
+        !is_excluded && has_valid_keys
+    }
+
+    /// Returns whether a constrained request for this identity needs [`ExtraKey::CONSTRAINED`].
+    pub(super) fn needs_constrained_extra(&self) -> bool {
+        self.extra().all(|(key, _)| key.with_domain().is_none())
     }
 
     pub fn claims(&self) -> &Arc<Claims> {
@@ -90,10 +107,16 @@ impl Identity {
     }
 
     /// Returns the number of header lines that [`Self::write_headers`] adds.
-    pub fn header_count(&self) -> usize {
+    pub fn header_count(&self, identity_headers: IdentityHeaders) -> usize {
         self.claims.header_count()
             + usize::from(self.names_a_default_group)
             + usize::from(self.own_extra.is_some())
+            + usize::from(self.adds_constrained_extra(identity_headers))
+    }
+
+    fn adds_constrained_extra(&self, identity_headers: IdentityHeaders) -> bool {
+        identity_headers == IdentityHeaders::Impersonation(ImpersonationMode::Constrained)
+            && self.needs_constrained_extra()
     }
 
     /// Adds the identity's headers to `headers`. This fails only if the map is full.
@@ -105,6 +128,9 @@ impl Identity {
         self.claims.write_headers(identity_headers, headers)?;
         if self.names_a_default_group {
             headers.try_append(identity_headers.group(), HeaderValue::from_static(AUTHENTICATED_GROUP))?;
+        }
+        if self.adds_constrained_extra(identity_headers) {
+            headers.try_append(ExtraKey::CONSTRAINED.0, CONSTRAINED_VALUE)?;
         }
         self.own_extra.iter().try_for_each(|extra| identity_headers.write_extra(extra, headers))
     }

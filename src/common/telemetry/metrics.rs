@@ -3,9 +3,10 @@
 use std::{sync::OnceLock, time::Duration};
 
 use http::StatusCode;
-use prometheus_client::metrics::{counter::Counter, family::Family, histogram::Histogram};
+use prometheus_client::metrics::{counter::Counter, family::Family};
 
 use super::{
+    histogram::DurationHistogram,
     scrape::Scrape,
     series::{Counters, Labels, OpenCounts},
 };
@@ -27,6 +28,8 @@ pub struct Metrics {
     pub requests: Requests,
     /// The counters are indexed by [`CredentialKind`].
     authentications: [Counter; CREDENTIAL_KINDS.len()],
+    /// The counters of the legacy and the constrained mode, in that order.
+    pub impersonated: [Counter; 2],
     pub refusals: Counters,
     pub open_streams: OpenCounts,
     pub streams_ended: Counters,
@@ -43,6 +46,7 @@ impl Default for Metrics {
         Self {
             requests: Requests::default(),
             authentications: Default::default(),
+            impersonated: Default::default(),
             refusals: Counters::new(["reason"]),
             open_streams: OpenCounts::new("kind"),
             streams_ended: Counters::new(["reason"]),
@@ -110,16 +114,15 @@ pub struct Requests {
     /// The counters of `by_code`, cached for each code because a lookup in the family takes a lock and a
     /// hash.
     resolved: Box<[OnceLock<Counter>]>,
-    duration: Histogram,
+    duration: DurationHistogram,
 }
 
 impl Default for Requests {
     fn default() -> Self {
-        let buckets = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0];
         Self {
             by_code: Family::default(),
             resolved: (0..1000).map(|_| OnceLock::new()).collect(),
-            duration: Histogram::new(buckets),
+            duration: DurationHistogram::default(),
         }
     }
 }
@@ -130,6 +133,6 @@ impl Requests {
         self.resolved[usize::from(code)]
             .get_or_init(|| self.by_code.get_or_create_owned(&[("code", code)]))
             .inc();
-        self.duration.observe(took.as_secs_f64());
+        self.duration.observe(took);
     }
 }

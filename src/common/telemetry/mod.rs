@@ -1,6 +1,7 @@
 //! Metrics, readiness, and rate limiting of log lines.
 
 mod health;
+mod histogram;
 mod metrics;
 mod reloads;
 mod scrape;

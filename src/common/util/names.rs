@@ -12,6 +12,13 @@ pub fn is_dns_subdomain(name: &str) -> bool {
     name.len() <= 253 && name.split('.').all(is_label)
 }
 
+/// Returns whether `key` is a lower-case domain and path, such as `example.com/team`.
+pub fn is_domain_prefixed_path(key: &str) -> bool {
+    let (domain, path) = key.split_once('/').unwrap_or_default();
+    let in_path = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "/-._~%!$&'()*+,;=:".contains(c);
+    is_dns_subdomain(domain) && !path.is_empty() && path.chars().all(in_path)
+}
+
 fn is_label(label: &str) -> bool {
     !label.is_empty()
         && !label.starts_with('-')

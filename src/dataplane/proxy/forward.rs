@@ -7,8 +7,8 @@ use hyper::upgrade::OnUpgrade;
 use tokio::{sync::OwnedSemaphorePermit, time::timeout};
 
 use super::{
-    forbidden::check_own_permissions,
     impersonate::{Authorized, Forwarding},
+    impersonated::send_impersonated,
     response_body::ResponseBody,
     state::Exchange,
     stream::{Lease, PendingSession, Reply, SessionObserver, Tunnel, check_node_proxy},
@@ -16,7 +16,7 @@ use super::{
     watch_end::WatchFraming,
 };
 use crate::{
-    apiserver::upstream::{ConnectionKind, Delegation, Outbound, ReplyBody},
+    apiserver::upstream::{ConnectionKind, Outbound, ReplyBody},
     common::refusal::{Reason, Refusal},
     dataplane::{
         audit::RequestAudit,
@@ -142,7 +142,10 @@ async fn send(
     }
     let forwarder = &exchange.worker.forwarder;
     let sent = match route {
-        Forwarding::Delegated(delegation) => forwarder.forward(delegation, &mut outbound).await,
+        Forwarding::Impersonating(identity) => send_impersonated(exchange, identity, &mut outbound).await,
+        Forwarding::FrontProxy { front, caller, acting_as } => {
+            forwarder.as_front_proxy(front, caller, acting_as.as_deref(), &mut outbound).await
+        }
         Forwarding::PassedThrough(token) => {
             Box::pin(forwarder.pass_through(token, &impersonation, &mut outbound)).await
         }
@@ -163,10 +166,6 @@ async fn send(
                 Reason::UpstreamUnreachable,
                 "the apiserver switched protocols unasked",
             ));
-        }
-        (StatusCode::FORBIDDEN, Forwarding::Delegated(Delegation::Impersonating(identity))) => {
-            let reviewer = &exchange.worker.proxy.reviewer;
-            Box::pin(check_own_permissions(response.headers(), forwarder, reviewer, identity)).await?;
         }
         (StatusCode::UNAUTHORIZED, Forwarding::PassedThrough(_)) => {
             response.headers_mut().append(header::WARNING, refused_by_apiserver().to_warning());

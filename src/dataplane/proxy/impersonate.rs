@@ -1,10 +1,12 @@
 //! The stage that decides which identity the apiserver receives, and that authorizes `--as`.
 
+use std::sync::Arc;
+
 use http::HeaderValue;
 
 use super::{authenticate::Authenticated, state::Exchange};
 use crate::{
-    apiserver::upstream::Delegation,
+    apiserver::upstream::FrontProxy,
     common::{
         identity::{Claims, Identity, REVIEWS_IN_FLIGHT},
         refusal::Refusal,
@@ -22,7 +24,11 @@ pub(super) struct Authorized {
 
 /// The credential with which a request is forwarded.
 pub(super) enum Forwarding {
-    Delegated(Delegation),
+    /// The proxy impersonates the identity with its own credential. If the caller used `--as`, this is the
+    /// authorized target.
+    Impersonating(Identity),
+    /// The proxy acts as a front proxy. The apiserver authorizes `acting_as` with the caller's own permissions.
+    FrontProxy { front: Arc<FrontProxy>, caller: Identity, acting_as: Option<Box<Claims>> },
     /// The request is sent with the caller's own `Authorization`.
     PassedThrough(HeaderValue),
 }
@@ -40,9 +46,7 @@ pub(super) async fn impersonate(request: Authenticated) -> Result<Authorized, Re
         exchange.charge.grow(3 * costs::headers(&exchange.head.headers));
     }
     let route = match caller.credential() {
-        Credential::Known { identity, .. } => {
-            Forwarding::Delegated(delegate(&exchange, identity, target).await?)
-        }
+        Credential::Known { identity, .. } => delegate(&exchange, identity, target).await?,
         Credential::Passthrough(token) => Forwarding::PassedThrough(token.authorization.clone()),
     };
     Ok(Authorized { exchange, caller, route })
@@ -52,19 +56,19 @@ async fn delegate(
     exchange: &Exchange,
     identity: &Identity,
     target: Option<Box<Claims>>,
-) -> Result<Delegation, Refusal> {
+) -> Result<Forwarding, Refusal> {
     let snapshot = &exchange.snapshot;
     let caller =
-        snapshot.only_groups.as_ref().map_or_else(|| identity.clone(), |filter| identity.narrowed(filter));
+        snapshot.only_groups.as_ref().map_or_else(|| identity.clone(), |selector| selector.apply(identity));
     Ok(match (&snapshot.front_proxy, target) {
-        (Some(front), acting_as) => Delegation::FrontProxy { front: front.clone(), caller, acting_as },
-        (None, None) => Delegation::Impersonating(caller),
+        (Some(front), acting_as) => Forwarding::FrontProxy { front: front.clone(), caller, acting_as },
+        (None, None) => Forwarding::Impersonating(caller),
         (None, Some(target)) => {
             // Each review needs a connection and several copies of the caller's groups.
-            let review = costs::UPSTREAM_CONNECTION + 4 * caller.header_count() * costs::HEADER_LINE;
+            let review = costs::UPSTREAM_CONNECTION + 4 * caller.claims().header_count() * costs::HEADER_LINE;
             let _reviews =
                 exchange.peer.account.charge(review * target.header_count().min(REVIEWS_IN_FLIGHT));
-            Delegation::Impersonating(
+            Forwarding::Impersonating(
                 Box::pin(caller.impersonate(*target, &exchange.worker.proxy.reviewer)).await?,
             )
         }

@@ -4,6 +4,8 @@ mod authenticate;
 mod forbidden;
 mod forward;
 mod impersonate;
+mod impersonated;
+mod impersonation_mode;
 mod pipeline;
 mod probe;
 mod rate;
@@ -21,4 +23,4 @@ pub(in crate::dataplane) use self::{
     response_body::ResponseBody,
     state::Worker,
 };
-pub use self::{rate::RateLimit, snapshot::Snapshot, state::Proxy};
+pub use self::{impersonation_mode::CurrentImpersonation, rate::RateLimit, snapshot::Snapshot, state::Proxy};

@@ -6,7 +6,8 @@ use super::rate::RateLimit;
 use crate::{
     apiserver::upstream::FrontProxy,
     common::{
-        config::{GroupFilter, Limits, ProxyProtocol},
+        config::{Limits, ProxyProtocol},
+        identity::GroupSelector,
         refusal::{Reason, Refusal},
         util::clock::Now,
     },
@@ -30,7 +31,7 @@ pub struct Snapshot {
     pub recorder: Option<Recorder>,
     /// The front proxy, or `None` while callers are impersonated.
     pub front_proxy: Option<Arc<FrontProxy>>,
-    pub only_groups: Option<GroupFilter>,
+    pub only_groups: Option<GroupSelector>,
     /// The operator's note for refusals, which may be empty.
     pub refusal_note: String,
 }

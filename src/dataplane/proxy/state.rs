@@ -11,7 +11,9 @@ use hyper::body::Incoming;
 use jiff::Timestamp;
 use tokio::sync::watch;
 
-use super::{request_body::RequestBody, snapshot::Snapshot, stream::Streams};
+use super::{
+    impersonation_mode::CurrentImpersonation, request_body::RequestBody, snapshot::Snapshot, stream::Streams,
+};
 use crate::{
     apiserver::{client::Reviewer, upstream::Forwarder},
     common::{
@@ -34,6 +36,7 @@ pub struct Proxy {
     pub metrics: Arc<Metrics>,
     pub budget: Arc<Budget>,
     pub sessions: Arc<OpenSessions>,
+    pub impersonation: Arc<CurrentImpersonation>,
     pub(super) streams: Arc<Streams>,
     pub(super) reviewer: Reviewer,
     /// The forwarder from which each worker creates its own.
@@ -62,6 +65,7 @@ impl Proxy {
             metrics,
             budget,
             sessions: Arc::default(),
+            impersonation: Arc::default(),
             streams,
             reviewer,
             forwarder,

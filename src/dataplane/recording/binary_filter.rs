@@ -90,7 +90,7 @@ pub(super) struct FilteredFrame<'a> {
 
 pub(super) fn filter_binary(data: &[u8]) -> FilteredFrame<'_> {
     if let Ok(text) = str::from_utf8(data)
-        && !text.contains('\0')
+        && memchr::memchr(0, data).is_none()
     {
         return FilteredFrame { text: text.into(), omitted: 0 };
     }

@@ -1,7 +1,8 @@
 //! Converting a session's channels to the lines of an asciicast 2 file.
 
-use std::time::Duration;
+use std::{io::Write, time::Duration};
 
+use memchr::memchr3_iter;
 use serde_json::{Value, json};
 
 use super::binary_filter::Track;
@@ -12,6 +13,7 @@ use crate::{
 
 /// The terminal size that applies until the first resize.
 const FIRST_SIZE: (u16, u16) = (80, 24);
+const ESCAPE_BLOCK_BYTES: usize = 1 << 10;
 const MAX_STATUS_BYTES: usize = 16 << 10;
 
 /// Returns the first line of the file.
@@ -121,7 +123,7 @@ impl Cast {
             _ if self.has_tty => self.event(time, "o", &text),
             // The caller's terminal added the carriage returns. A player's terminal is in raw mode and does
             // not.
-            _ => self.event(time, "o", &text.replace('\n', "\r\n")),
+            _ => self.event_with_newline(time, "o", &text, br"\r\n"),
         }
         if let Some(summary) = self.track(channel).summary(time, is_last) {
             self.mark(time, &summary);
@@ -129,8 +131,62 @@ impl Cast {
     }
 
     fn event(&mut self, time: Duration, code: &str, text: &str) {
-        let seconds = time.as_micros() as f64 / 1e6;
-        serde_json::to_writer(&mut self.lines, &(seconds, code, text)).expect("a Vec takes any write");
-        self.lines.push(b'\n');
+        self.event_with_newline(time, code, text, br"\n");
+    }
+
+    /// Encodes an event, and writes each line feed of `text` as the JSON escapes in `newline`.
+    fn event_with_newline(&mut self, time: Duration, code: &str, text: &str, newline: &[u8]) {
+        let lines = &mut self.lines;
+        lines.reserve(text.len() + text.len() / 8);
+        write!(lines, "[{}.{:06},\"{code}\",\"", time.as_secs(), time.subsec_micros())
+            .expect("a Vec takes any write");
+        escape(text.as_bytes(), newline, lines);
+        lines.extend_from_slice(b"\"]\n");
+    }
+}
+
+/// Appends `text` as the content of a JSON string. serde_json examines one byte at a time, which would halve the
+/// speed of a recorded `kubectl cp`.
+fn escape(text: &[u8], newline: &[u8], json: &mut Vec<u8>) {
+    let push_escaped = |byte: u8, json: &mut Vec<u8>| match byte {
+        b'\n' => json.extend_from_slice(newline),
+        b'\r' => json.extend_from_slice(br"\r"),
+        b'\t' => json.extend_from_slice(br"\t"),
+        b'"' | b'\\' => json.extend_from_slice(&[b'\\', byte]),
+        ..b' ' => write!(json, "\\u{byte:04x}").expect("a Vec takes any write"),
+        _ => json.push(byte),
+    };
+    for block in text.chunks(ESCAPE_BLOCK_BYTES) {
+        // The fold has no branches, so that it is vectorized.
+        if block.iter().fold(false, |found, &byte| found | ((byte < b' ') & (byte != b'\n'))) {
+            block.iter().for_each(|&byte| push_escaped(byte, json));
+            continue;
+        }
+        let mut copied = 0;
+        for position in memchr3_iter(b'\n', b'"', b'\\', block) {
+            json.extend_from_slice(&block[copied..position]);
+            push_escaped(block[position], json);
+            copied = position + 1;
+        }
+        json.extend_from_slice(&block[copied..]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::common::util::testing::seeded())]
+
+        #[test]
+        fn an_event_is_json_that_holds_its_text(text in "([ -~\n]{0,700}[\\x00-\\x1fé研]?){0,4}") {
+            let mut cast = Cast::new(false, false);
+            cast.event_with_newline(Duration::from_micros(1_000_020), "o", &text, br"\r\n");
+            let event: (f64, String, String) = serde_json::from_slice(&cast.lines).unwrap();
+            prop_assert_eq!(event, (1.00002, "o".into(), text.replace('\n', "\r\n")));
+        }
     }
 }

@@ -27,6 +27,7 @@ use crate::{
         },
     },
     common::{
+        identity::ExtraKey,
         refusal::{Reason, Refusal},
         util::text::{clipped, some_of},
     },
@@ -152,8 +153,9 @@ fn validate(target: &ClientContext, LoginReply { status, body, refusal }: &Login
 fn identity(review: &Value) -> Finding {
     let info = &review["status"]["userInfo"];
     let groups: Vec<_> = info["groups"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
-    let user =
-        describe_user(info["username"].as_str().unwrap_or_default(), info["extra"]["username"][0].as_str());
+    let mut keys = [ExtraKey::USERNAME].into_iter().chain(ExtraKey::USERNAME.with_domain());
+    let login_name = keys.find_map(|key| info["extra"][key.key()][0].as_str());
+    let user = describe_user(info["username"].as_str().unwrap_or_default(), login_name);
     Finding::ok(CHECK, format!("the apiserver knows the user as {user}, in the groups {}", some_of(&groups)))
 }
 

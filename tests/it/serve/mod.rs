@@ -5,6 +5,7 @@ mod audit_backlog;
 mod cache;
 mod callers;
 mod certificates;
+mod constrained;
 mod forwarding;
 mod front_proxy;
 mod impersonation;

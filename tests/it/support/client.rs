@@ -8,7 +8,7 @@ use reqwest::{
 use rustls::ClientConfig;
 use serde_json::{Value, json};
 
-use super::wait::TIMEOUT;
+use super::{constrained::with_plain_keys, wait::TIMEOUT};
 
 pub const WHOAMI: &str = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
 
@@ -46,11 +46,11 @@ impl Reply {
         serde_json::from_str(&self.text).unwrap_or_else(|_| panic!("not JSON: {self:?}"))
     }
 
-    /// The `userInfo` in the answer to [`Endpoint::whoami`].
+    /// The `userInfo` in the answer to [`Endpoint::whoami`], with the extra keys of the legacy mode.
     #[track_caller]
     pub fn user(&self) -> Value {
         assert_eq!(self.status, 201, "{self:?}");
-        self.json()["status"]["userInfo"].take()
+        with_plain_keys(self.json()["status"]["userInfo"].take())
     }
 
     /// Checks that this is a `Status` with `cause` in its message and in a `Warning`.

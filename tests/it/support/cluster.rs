@@ -12,11 +12,12 @@ use tempfile::TempDir;
 
 use super::{
     client::Endpoint,
+    constrained::rules_of_the_proxy,
     etcd::Etcd,
     pki::{Authority, Pair},
     process::{Process, free_port, tool, when_the_tests_end},
     scratch::{replace_file, unique},
-    version::flags_of_version,
+    version::{flags_of_version, has_constrained_impersonation},
     wait::eventually_eq,
 };
 
@@ -40,7 +41,8 @@ pub struct Cluster {
 
 impl Cluster {
     pub const ADMIN: &str = "test-admin-token";
-    /// The proxy's own token. It is all-powerful on purpose, so that acting as the proxy is easy to see.
+    /// The proxy's own token. It is powerful on purpose, so that acting as the proxy is easy to see. Where the
+    /// apiserver has constrained impersonation, the token lacks only what would keep the proxy from using that.
     pub const PROXY: &str = "test-proxy-token";
 
     /// The name that a front proxy's certificate must have.
@@ -65,11 +67,9 @@ impl Cluster {
     pub fn start_with_etcd(etcd_flags: &[&str], flags: &[&str]) -> Arc<Self> {
         let folder = tempfile::Builder::new().prefix("ace-test-").tempdir().unwrap();
         let path = folder.path();
-        let users = format!(
-            "{},admin,admin,system:masters\n{},the-proxy,proxy,system:masters\n",
-            Self::ADMIN,
-            Self::PROXY
-        );
+        let group = if has_constrained_impersonation() { "proxies" } else { "system:masters" };
+        let users =
+            format!("{},admin,admin,system:masters\n{},the-proxy,proxy,{group}\n", Self::ADMIN, Self::PROXY);
         fs::write(path.join("tokens.csv"), users).unwrap();
         let ca = Authority::new(path);
         let front_ca = Authority::new(path);
@@ -88,6 +88,9 @@ impl Cluster {
         };
         cluster.admin_kubeconfig = cluster.kubeconfig(port, json!({"token": Self::ADMIN}));
         cluster.restart_apiserver(flags);
+        if has_constrained_impersonation() {
+            cluster.grant("the-proxy", rules_of_the_proxy());
+        }
         Arc::new(cluster)
     }
 
@@ -105,7 +108,7 @@ impl Cluster {
     }
 
     /// Starts an apiserver on `port`, and waits until it is ready.
-    pub(super) fn start_apiserver(&self, port: u16, etcd_port: u16, flags: &[&str]) -> Process {
+    pub fn start_apiserver(&self, port: u16, etcd_port: u16, flags: &[&str]) -> Process {
         let mut command = tool("kube-apiserver");
         command.args([
             &format!("--etcd-servers=http://127.0.0.1:{etcd_port}"),

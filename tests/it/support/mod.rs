@@ -4,6 +4,7 @@ mod audit_log;
 mod balanced;
 mod client;
 mod cluster;
+mod constrained;
 mod dice;
 mod doctor;
 mod etcd;
@@ -44,6 +45,9 @@ pub use self::{
     space::{Login, Space, sha3_hash},
     stand_in::{Answer, Apiserver, Seen, StandIn, TUNNEL_TAIL_BYTES, is_watch},
     stream::{Raw, Stream, bearer, trickle},
-    version::{comparable, compressible_watch, report_progress},
+    version::{
+        comparable, compressible_watch, has_constrained_impersonation, report_progress,
+        without_constrained_impersonation,
+    },
     wait::{ROUNDS, TIMEOUT, eventually, eventually_eq},
 };

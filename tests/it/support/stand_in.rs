@@ -33,6 +33,8 @@ pub const TUNNEL_TAIL_BYTES: usize = 3 << 20;
 pub enum Answer {
     /// Hands the request on to the real apiserver.
     Real,
+    /// Hands the request on to this apiserver, unchanged.
+    Other(Arc<Apiserver>),
     /// Hands the request on to this apiserver, as its administrator and with this target.
     Forward(Arc<Apiserver>, String),
     /// Sends this status and body.
@@ -293,6 +295,7 @@ async fn answer(mut request: Request<Incoming>, shared: Arc<Shared>) -> io::Resu
             let apiserver = shared.apiserver.as_ref().expect("no apiserver is behind this stand-in");
             return apiserver.forward(head, body).await;
         }
+        Answer::Other(apiserver) => return apiserver.forward(head, body).await,
         Answer::Forward(apiserver, target) => {
             let mut head = head;
             head.uri = target.parse().unwrap();

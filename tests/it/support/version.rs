@@ -52,3 +52,13 @@ pub fn comparable(mut user: Value) -> Value {
     }
     user
 }
+
+/// Returns whether this version enables constrained impersonation.
+pub fn has_constrained_impersonation() -> bool {
+    *KUBERNETES_MINOR >= 36
+}
+
+/// Returns the flags with which an apiserver of this version impersonates as 1.35 does.
+pub fn without_constrained_impersonation() -> &'static [&'static str] {
+    if has_constrained_impersonation() { &["--feature-gates=ConstrainedImpersonation=false"] } else { &[] }
+}

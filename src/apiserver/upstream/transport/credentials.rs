@@ -7,13 +7,15 @@ use http::{
 
 use super::error::SendError;
 use crate::{
-    common::identity::{Claims, Identity, IdentityHeaders, Name},
+    common::identity::{Claims, Identity, IdentityHeaders, ImpersonationMode, Name},
     net::request::{CallersImpersonation, Stripped},
 };
 
 /// The number of header names that a Rancher user, the credential and `Host` add. The map is allocated with
 /// this extra capacity.
 const ADDED_NAMES: usize = 7;
+/// The headers for a `--as` that the apiserver authorizes for the caller. They keep the caller's extra keys.
+const CALLERS_OWN: IdentityHeaders = IdentityHeaders::Impersonation(ImpersonationMode::Legacy);
 
 /// The credential of a request and the user that the request is for. These headers are added after all
 /// others, so that nothing can remove them.
@@ -22,7 +24,7 @@ pub enum Credentials<'a> {
     /// The proxy's own request, with the proxy's `Authorization` if there is one.
     Own(Option<&'a HeaderValue>),
     /// A caller's request, with the proxy's `Authorization` and impersonation headers.
-    OnBehalfOf(Option<&'a HeaderValue>, &'a Identity),
+    OnBehalfOf(Option<&'a HeaderValue>, &'a Identity, ImpersonationMode),
     /// A caller's request on a front proxy's connection, with the caller's `--as` target, which the apiserver
     /// authorizes.
     FrontProxy(&'a Identity, Option<&'a Claims>),
@@ -39,9 +41,9 @@ impl Credentials<'_> {
         Ok(headers)
     }
 
-    fn authorization(&self) -> Option<&HeaderValue> {
+    pub(super) fn authorization(&self) -> Option<&HeaderValue> {
         match *self {
-            Self::Own(authorization) | Self::OnBehalfOf(authorization, _) => authorization,
+            Self::Own(authorization) | Self::OnBehalfOf(authorization, ..) => authorization,
             Self::Passthrough(authorization, _) => Some(authorization),
             Self::FrontProxy(..) => None,
         }
@@ -52,13 +54,13 @@ impl Credentials<'_> {
         append_all(&mut headers, others)?;
         match self {
             Self::Own(_) => {}
-            Self::OnBehalfOf(_, identity) => {
-                identity.write_headers(IdentityHeaders::Impersonation, &mut headers)?
+            Self::OnBehalfOf(_, identity, mode) => {
+                identity.write_headers(IdentityHeaders::Impersonation(mode), &mut headers)?
             }
             Self::FrontProxy(caller, target) => {
                 caller.write_headers(IdentityHeaders::FrontProxy, &mut headers)?;
                 if let Some(target) = target {
-                    target.write_headers(IdentityHeaders::Impersonation, &mut headers)?;
+                    target.write_headers(CALLERS_OWN, &mut headers)?;
                 }
             }
             Self::Passthrough(_, impersonation) => append_all(&mut headers, impersonation.headers())?,
@@ -88,14 +90,19 @@ impl Credentials<'_> {
         };
         let names_the_right_user = match self {
             Self::Own(_) => (remote, impersonating) == (0, 0),
-            Self::OnBehalfOf(_, identity) => {
-                (remote, impersonating) == (0, identity.header_count())
-                    && is_named(IdentityHeaders::Impersonation, identity.user())
+            Self::OnBehalfOf(_, identity, mode) => {
+                let identity_headers = IdentityHeaders::Impersonation(mode);
+                (remote, impersonating) == (0, identity.header_count(identity_headers))
+                    && is_named(identity_headers, identity.user())
             }
             Self::FrontProxy(caller, target) => {
-                (remote, impersonating) == (caller.header_count(), target.map_or(0, Claims::header_count))
+                (remote, impersonating)
+                    == (
+                        caller.header_count(IdentityHeaders::FrontProxy),
+                        target.map_or(0, Claims::header_count),
+                    )
                     && is_named(IdentityHeaders::FrontProxy, caller.user())
-                    && target.is_none_or(|target| is_named(IdentityHeaders::Impersonation, target.user()))
+                    && target.is_none_or(|target| is_named(CALLERS_OWN, target.user()))
             }
             Self::Passthrough(_, impersonation) => {
                 (remote, impersonating) == (0, impersonation.headers().len())
@@ -125,7 +132,8 @@ mod tests {
         let target = Claims::new("other", ["c"]).unwrap();
         for credentials in [
             Credentials::Own(None),
-            Credentials::OnBehalfOf(None, &identity),
+            Credentials::OnBehalfOf(None, &identity, ImpersonationMode::Legacy),
+            Credentials::OnBehalfOf(None, &identity, ImpersonationMode::Constrained),
             Credentials::FrontProxy(&identity, None),
             Credentials::FrontProxy(&identity, Some(&target)),
         ] {

@@ -26,6 +26,12 @@ pub enum SendError {
     TooLarge,
     #[error("{0}")]
     NotFrontProxy(String),
+    /// The probe of a new connection showed that its apiserver does not allow constrained impersonation.
+    #[error("the apiserver refuses constrained impersonation")]
+    NotConstrained,
+    /// The probe of a new connection received a 401.
+    #[error("the apiserver refuses the proxy's credential")]
+    Unauthorized,
 }
 
 impl SendError {
@@ -33,6 +39,8 @@ impl SendError {
     pub(super) fn repeated(&self) -> Self {
         match self {
             Self::NotFrontProxy(why) => Self::NotFrontProxy(why.clone()),
+            Self::NotConstrained => Self::NotConstrained,
+            Self::Unauthorized => Self::Unauthorized,
             Self::Connect(cause) => Self::Connect(chain(&**cause).into()),
             other => Self::Connect(chain(other).into()),
         }

@@ -9,13 +9,13 @@ use std::{
     time::Duration,
 };
 
-use http::{Request, Response, header};
+use http::{HeaderValue, Request, Response, header};
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::{body::OutboundBody, error::SendError, probe::FrontProxyProbe};
+use super::{body::OutboundBody, error::SendError, probe::ConnectionProbe};
 use crate::net::{budget::costs, outbound::Dialer};
 
 /// The memory that idle connections may hold. This allows about 150 connections, or fewer if they have
@@ -85,29 +85,32 @@ pub struct Http1 {
     idle: Arc<Idle>,
     dials: Arc<AtomicUsize>,
     buffers: Buffers,
-    probe: FrontProxyProbe,
+    probe: ConnectionProbe,
 }
 
 impl Http1 {
     /// Creates an empty pool, which counts the connections that it opens in `dials`.
-    pub fn new(dials: Arc<AtomicUsize>, buffers: Buffers, probe: FrontProxyProbe) -> Self {
+    pub fn new(dials: Arc<AtomicUsize>, buffers: Buffers, probe: ConnectionProbe) -> Self {
         let idle = Arc::default();
         tokio::spawn(close_when_unused(Arc::downgrade(&idle)));
         Self { idle, dials, buffers, probe }
     }
 
+    /// Sends `head` with `body`. A streamed body is taken only once there is a connection, so that the request
+    /// can still be sent in another way if the connection fails its probe.
     pub async fn send(
         &self,
         dialer: &Dialer,
-        request: Request<OutboundBody>,
+        head: Request<()>,
+        body: &mut OutboundBody,
         may_reuse: bool,
     ) -> Result<Response<Http1Body>, SendError> {
         let (mut sender, mut footprint) = match may_reuse.then(|| self.take_idle()).flatten() {
             Some(idle) => (idle.sender, idle.footprint),
-            None => (self.connect_and_probe(dialer).await?, costs::UPSTREAM_CONNECTION),
+            None => (self.connect_for(dialer, &head).await?, costs::UPSTREAM_CONNECTION),
         };
-        footprint = footprint.max(costs::UPSTREAM_CONNECTION + write_buffers(&request));
-        let response = exchange(&mut sender, request).await?;
+        footprint = footprint.max(costs::UPSTREAM_CONNECTION + write_buffers(&head));
+        let response = exchange(&mut sender, head.map(|()| body.for_attempt())).await?;
         let connection = Checkout { sender: Some(sender), footprint, pool: Arc::downgrade(&self.idle) };
         Ok(response.map(|body| Http1Body { body, connection }))
     }
@@ -115,18 +118,32 @@ impl Http1 {
     pub async fn send_upgrade(
         &self,
         dialer: &Dialer,
-        request: Request<OutboundBody>,
+        head: Request<()>,
+        body: &mut OutboundBody,
     ) -> Result<Response<Http1Body>, SendError> {
-        let response = exchange(&mut self.connect_and_probe(dialer).await?, request).await?;
+        let mut sender = self.connect_for(dialer, &head).await?;
+        let response = exchange(&mut sender, head.map(|()| body.for_attempt())).await?;
         let connection = Checkout { sender: None, footprint: costs::UPSTREAM_CONNECTION, pool: Weak::new() };
         Ok(response.map(|body| Http1Body { body, connection }))
     }
 
-    pub async fn connect_and_probe(&self, dialer: &Dialer) -> Result<SendRequest<OutboundBody>, SendError> {
+    async fn connect_for(
+        &self,
+        dialer: &Dialer,
+        head: &Request<()>,
+    ) -> Result<SendRequest<OutboundBody>, SendError> {
+        self.connect_and_probe(dialer, head.headers().get(header::AUTHORIZATION)).await
+    }
+
+    pub async fn connect_and_probe(
+        &self,
+        dialer: &Dialer,
+        authorization: Option<&HeaderValue>,
+    ) -> Result<SendRequest<OutboundBody>, SendError> {
         self.dials.fetch_add(1, Relaxed);
         let mut sender = connect(dialer, self.buffers).await?;
         self.probe
-            .verify(&dialer.endpoint, async |mut head, path, body| {
+            .verify(&dialer.endpoint, authorization, async |mut head, path, body| {
                 *head.uri_mut() = path.into();
                 head.headers_mut().insert(header::HOST, dialer.endpoint.host_header.clone());
                 exchange(&mut sender, head.map(|()| OutboundBody::Whole(body))).await
@@ -157,7 +174,7 @@ async fn close_when_unused(pool: Weak<Idle>) {
 }
 
 /// Returns how much writing `request` grows hyper's buffer beyond its initial size.
-fn write_buffers(request: &Request<OutboundBody>) -> usize {
+fn write_buffers(request: &Request<()>) -> usize {
     const FIRST_SIZE: usize = 8 << 10;
     (2 * (costs::headers(request.headers())
         + request.uri().path_and_query().map_or(0, |target| target.as_str().len())))
@@ -210,7 +227,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn an_idle_connection_is_closed_though_no_further_request_comes() {
-        let pool = Http1::new(Arc::default(), Buffers::Small, FrontProxyProbe::default());
+        let pool = Http1::new(Arc::default(), Buffers::Small, ConnectionProbe::default());
         let (near, mut far) = tokio::io::duplex(64);
         let (sender, connection) = Builder::new().handshake(TokioIo::new(near)).await.unwrap();
         tokio::spawn(connection);

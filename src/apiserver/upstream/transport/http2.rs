@@ -26,7 +26,7 @@ use std::{
 use bytes::Bytes;
 use futures_util::stream;
 use h2::{FlowControl, Ping, PingPong, Reason, RecvStream, client::SendRequest};
-use http::{Request, Response};
+use http::{HeaderValue, Request, Response};
 use http_body::Frame;
 use http_body_util::StreamBody;
 use parking_lot::Mutex;
@@ -35,7 +35,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tower::BoxError;
 use tracing::warn;
 
-use super::{error::SendError, probe::FrontProxyProbe, yielding::Yielding};
+use super::{error::SendError, probe::ConnectionProbe, yielding::Yielding};
 use crate::net::{
     budget::{Charge, costs},
     outbound::Dialer,
@@ -54,7 +54,7 @@ const PING_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Http2 {
     /// The flow-control window of each stream, which bounds the memory that one stalled reader causes.
     stream_window: u32,
-    probe: FrontProxyProbe,
+    probe: ConnectionProbe,
     open: Mutex<Vec<Arc<Connection>>>,
     /// The error of the last dial. The lock is held while dialing, so that a burst of requests opens only one
     /// connection.
@@ -95,7 +95,7 @@ impl Connection {
 }
 
 impl Http2 {
-    pub fn new(stream_window: u32, probe: FrontProxyProbe) -> Self {
+    pub fn new(stream_window: u32, probe: ConnectionProbe) -> Self {
         Self {
             stream_window,
             probe,
@@ -107,10 +107,14 @@ impl Http2 {
     }
 
     /// Reserves a stream on a connection. Returns `None` if the apiserver, or a load balancer in front of it,
-    /// supports only HTTP/1.1.
-    pub async fn slot(&self, dialer: &Dialer) -> Result<Option<Slot>, SendError> {
+    /// supports only HTTP/1.1. `authorization` is for the probe of a new connection.
+    pub async fn slot(
+        &self,
+        dialer: &Dialer,
+        authorization: Option<&HeaderValue>,
+    ) -> Result<Option<Slot>, SendError> {
         match self.free_slot() {
-            None if !self.unsupported.load(Relaxed) => Box::pin(self.dial(dialer)).await,
+            None if !self.unsupported.load(Relaxed) => Box::pin(self.dial(dialer, authorization)).await,
             slot => Ok(slot),
         }
     }
@@ -131,7 +135,11 @@ impl Http2 {
             .map(Slot::new)
     }
 
-    async fn dial(&self, dialer: &Dialer) -> Result<Option<Slot>, SendError> {
+    async fn dial(
+        &self,
+        dialer: &Dialer,
+        authorization: Option<&HeaderValue>,
+    ) -> Result<Option<Slot>, SendError> {
         let dials_before = self.dials.load(Relaxed);
         let mut last_failure = self.dialing.lock().await;
         let slot = self.free_slot();
@@ -143,7 +151,7 @@ impl Http2 {
         if let Some(failure) = last_failure.as_ref().filter(|_| self.dials.load(Relaxed) != dials_before) {
             return Err(failure.repeated());
         }
-        let connected = self.connect_and_probe(dialer).await;
+        let connected = self.connect_and_probe(dialer, authorization).await;
         self.dials.fetch_add(1, Relaxed);
         *last_failure = connected.as_ref().err().map(SendError::repeated);
         let Some(connection) = connected? else {
@@ -161,11 +169,15 @@ impl Http2 {
         Ok(Some(slot))
     }
 
-    async fn connect_and_probe(&self, dialer: &Dialer) -> Result<Option<Arc<Connection>>, SendError> {
+    async fn connect_and_probe(
+        &self,
+        dialer: &Dialer,
+        authorization: Option<&HeaderValue>,
+    ) -> Result<Option<Arc<Connection>>, SendError> {
         let connection = connect(dialer, self.stream_window).await.map_err(SendError::Connect)?;
         if let Some(connection) = &connection {
             self.probe
-                .verify(&dialer.endpoint, async |mut head, path, body| {
+                .verify(&dialer.endpoint, authorization, async |mut head, path, body| {
                     *head.uri_mut() = dialer.endpoint.url(path);
                     let response = Slot::new(connection).send(head, body).await?;
                     Ok(response.map(|body| {

@@ -11,11 +11,15 @@ mod probe;
 mod reply;
 mod yielding;
 
+pub(super) use self::probe::validate_impersonation;
 pub use self::{
     body::{OutboundBody, PolledFrame},
     credentials::Credentials,
     error::SendError,
     pool::{ConnectionKind, Outbound, Pool},
-    probe::{WHOAMI_PATH, self_subject_review_body},
+    probe::{
+        VERSION_PATH, WHOAMI_PATH, has_passed_flow_control, impersonation_probe_identity,
+        self_subject_review_body,
+    },
     reply::ReplyBody,
 };

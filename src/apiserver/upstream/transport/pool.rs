@@ -13,6 +13,7 @@ use http::{
     uri::{Authority, PathAndQuery},
 };
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 
 use super::{
     body::OutboundBody,
@@ -22,7 +23,7 @@ use super::{
     host::under_prefix,
     http1::{Buffers, Http1},
     http2::{Http2, StreamBuffer},
-    probe::{FrontProxyProbe, WHOAMI_PATH, self_subject_review_body},
+    probe::{ConnectionProbe, WHOAMI_PATH, self_subject_review_body},
     reply::{ReplyBody, ReplySource},
 };
 use crate::net::{
@@ -40,6 +41,12 @@ const STREAMING_WINDOW: u32 = 256 << 10;
 /// The largest request head that is sent on a shared connection, which is about 700 groups. If headers far
 /// exceed its limit, the apiserver closes the HTTP/2 connection with all of its requests.
 const MAX_SHARED_HEAD_BYTES: usize = 160 << 10;
+/// The size from which a read prefers HTTP/1.1, which is about 80 groups. Such a head does not fit in the HPACK
+/// table, so HTTP/2 would Huffman-code all of it each time, which costs the apiserver more than the read itself.
+const LARGE_HEAD_BYTES: usize = 16 << 10;
+/// How many of those reads may wait for their response at once. A larger burst uses HTTP/2, so that it does not
+/// open a connection for each request.
+const MAX_LARGE_HEADS: usize = 8;
 /// The apiserver's limit on the size of a request head.
 const MAX_HEAD_BYTES: usize = 1 << 20;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -74,6 +81,11 @@ pub struct Outbound {
 }
 
 impl Outbound {
+    /// Returns whether the request changes nothing, so that it may be repeated after a broken connection.
+    fn is_read(&self) -> bool {
+        matches!(self.method, Method::GET | Method::HEAD) && self.connection_kind != ConnectionKind::Upgrade
+    }
+
     fn hold(&mut self, bytes: usize) {
         if let Some(charge) = &mut self.charge {
             charge.resize(bytes);
@@ -115,7 +127,7 @@ pub struct Pool {
     current: Mutex<Option<Arc<Connections>>>,
     http1_dials: Arc<AtomicUsize>,
     http1_buffers: Buffers,
-    probe: FrontProxyProbe,
+    probe: ConnectionProbe,
 }
 
 struct Connections {
@@ -123,12 +135,18 @@ struct Connections {
     http1: Http1,
     shared: Http2,
     streaming: Http2,
+    large_heads: Semaphore,
 }
 
 impl Pool {
     /// Returns a pool that runs the front-proxy probe on each new connection.
     pub fn of_front_proxy() -> Self {
-        Self { probe: FrontProxyProbe::FrontProxy, ..Self::default() }
+        Self { probe: ConnectionProbe::FrontProxy, ..Self::default() }
+    }
+
+    /// Returns a pool that tests constrained impersonation on each new connection.
+    pub fn for_constrained_impersonation() -> Self {
+        Self { probe: ConnectionProbe::ConstrainedImpersonation, ..Self::default() }
     }
 
     /// Returns a pool for the proxy's own lists, watches and writes.
@@ -153,7 +171,7 @@ impl Pool {
 
     /// Opens a connection, probes it, and closes it.
     pub async fn probe_new_connection(&self, dialer: &Arc<Dialer>) -> Result<(), SendError> {
-        self.connections(dialer).http1.connect_and_probe(dialer).await.map(drop)
+        self.connections(dialer).http1.connect_and_probe(dialer, None).await.map(drop)
     }
 
     pub fn http1_connections_made(&self) -> usize {
@@ -168,6 +186,7 @@ impl Pool {
             http1: Http1::new(self.http1_dials.clone(), self.http1_buffers, self.probe),
             shared: Http2::new(REPLY_WINDOW, self.probe),
             streaming: Http2::new(STREAMING_WINDOW, self.probe),
+            large_heads: Semaphore::new(MAX_LARGE_HEADS),
         };
         current.get_or_insert_with(|| Arc::new(new())).clone()
     }
@@ -179,8 +198,6 @@ impl Connections {
         credentials: Credentials<'_>,
         request: &mut Outbound,
     ) -> Result<Response<ReplyBody>, SendError> {
-        let is_read = matches!(request.method, Method::GET | Method::HEAD)
-            && request.connection_kind != ConnectionKind::Upgrade;
         let mut attempts = 0;
         loop {
             attempts += 1;
@@ -190,7 +207,7 @@ impl Connections {
             };
             let allowed = match error {
                 SendError::Unsent(_) => MAX_UNSENT_ATTEMPTS,
-                SendError::Broken(_) if is_read => MAX_READ_ATTEMPTS,
+                SendError::Broken(_) if request.is_read() => MAX_READ_ATTEMPTS,
                 _ => 1,
             };
             if attempts >= allowed || !request.body.is_replayable() {
@@ -216,14 +233,19 @@ impl Connections {
         }
         // The headers exist twice: as a map and in encoded form.
         outbound.hold(2 * head_bytes);
+        let prefers_http1 = head_bytes > LARGE_HEAD_BYTES
+            && outbound.connection_kind == ConnectionKind::Shared
+            && outbound.is_read();
+        let large_head = prefers_http1.then(|| self.large_heads.try_acquire().ok()).flatten();
         let http2 = match outbound.connection_kind {
+            _ if large_head.is_some() => None,
             ConnectionKind::Shared => Some(&self.shared),
             ConnectionKind::Streaming => Some(&self.streaming),
             ConnectionKind::Dedicated | ConnectionKind::Upgrade => None,
         };
         if let (Some(http2), OutboundBody::Whole(body)) = (http2, &outbound.body)
             && head_bytes <= MAX_SHARED_HEAD_BYTES
-            && let Some(slot) = http2.slot(&self.dialer).await?
+            && let Some(slot) = http2.slot(&self.dialer, credentials.authorization()).await?
         {
             *head.uri_mut() = endpoint.url(path);
             let response = slot.send(head, body.clone()).await?;
@@ -244,10 +266,10 @@ impl Connections {
         }
         // An idle connection may be dead, so only a request that can be retried may use one.
         let may_reuse = outbound.body.is_replayable() && !is_retry;
-        let request = head.map(|()| outbound.body.for_attempt());
+        let body = &mut outbound.body;
         let mut response = match outbound.connection_kind {
-            ConnectionKind::Upgrade => Box::pin(self.http1.send_upgrade(&self.dialer, request)).await?,
-            _ => Box::pin(self.http1.send(&self.dialer, request, may_reuse)).await?,
+            ConnectionKind::Upgrade => Box::pin(self.http1.send_upgrade(&self.dialer, head, body)).await?,
+            _ => Box::pin(self.http1.send(&self.dialer, head, body, may_reuse)).await?,
         };
         if let Some(callers_host) = &outbound.callers_host {
             host::keep_redirect_here(endpoint, callers_host, response.headers_mut());

@@ -6,6 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use h2::RecvStream;
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::Full;
 use tower::BoxError;
@@ -16,6 +17,10 @@ use super::{
     http2::{Http2Body, StreamBuffer},
 };
 use crate::net::budget::costs;
+
+/// A frame below this size is usually a whole response, so no further frame is looked for.
+const MIN_GATHERED_BYTES: usize = 4 << 10;
+const MAX_GATHERED_BYTES: usize = 48 << 10;
 
 /// The body of a response from the apiserver. The body keeps its stream or connection until it is dropped.
 pub struct ReplyBody(pub(super) ReplySource);
@@ -73,12 +78,7 @@ impl Body for ReplyBody {
             }
             ReplySource::Buffered(buffer) => buffer.poll_data(cx).map_ok(Frame::data).map_err(Into::into),
             ReplySource::Http2(Http2Body { stream, .. }) => {
-                Poll::Ready(ready!(stream.poll_data(cx)).map(|data| {
-                    let data = data?;
-                    // The window opens only as the caller reads, which provides the backpressure.
-                    stream.flow_control().release_capacity(data.len())?;
-                    Ok(Frame::data(detached(&data)))
-                }))
+                poll_gathered(stream, cx).map_ok(Frame::data).map_err(Into::into)
             }
         }
     }
@@ -99,6 +99,28 @@ impl Body for ReplyBody {
             ReplySource::Http2(_) | ReplySource::Buffered(_) => SizeHint::default(),
         }
     }
+}
+
+/// Returns a copy of the frames that have arrived on `stream`, as one chunk. Each chunk costs an allocation, a
+/// charge and several locks on its way to the caller, so a large response should have few of them.
+fn poll_gathered(stream: &mut RecvStream, cx: &mut Context<'_>) -> Poll<Option<Result<Bytes, h2::Error>>> {
+    let Some(first) = ready!(stream.poll_data(cx)?) else { return Poll::Ready(None) };
+    let mut length = first.len();
+    let mut others = Vec::new();
+    // An error is not lost here, because h2 returns it again at the next poll.
+    while (MIN_GATHERED_BYTES..MAX_GATHERED_BYTES).contains(&length)
+        && let Poll::Ready(Some(Ok(data))) = stream.poll_data(cx)
+    {
+        length += data.len();
+        others.push(data);
+    }
+    // The window opens only as the caller reads, which provides the backpressure.
+    stream.flow_control().release_capacity(length)?;
+    let mut chunk = Vec::with_capacity(length);
+    for data in [&first].into_iter().chain(&others) {
+        chunk.extend_from_slice(data);
+    }
+    Poll::Ready(Some(Ok(chunk.into())))
 }
 
 /// Copies a chunk. The original would keep its whole read buffer allocated for as long as the reader stalls.

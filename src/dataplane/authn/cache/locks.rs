@@ -10,11 +10,11 @@ use std::{
 
 use http::StatusCode;
 use jiff::Timestamp;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
 use tracing::{error, warn};
 
-use super::watched::WatchedCache;
+use super::{read_mostly::ReadMostly, watched::WatchedCache};
 use crate::{
     apiserver::client::{Api, ApiError, Decode, Presence, Records, Sink},
     common::{identity::Claims, refusal::Refusal, telemetry::Scrape, util::clock::Now},
@@ -91,7 +91,7 @@ impl LockCache {
 
 #[derive(Default)]
 struct LockTable {
-    index: RwLock<LockIndex>,
+    index: ReadMostly<LockIndex>,
     was_loaded: AtomicBool,
     /// Whether a 403 has occurred since the last successful list, regardless of any other errors in between.
     is_forbidden: AtomicBool,

@@ -3,6 +3,7 @@
 mod directory;
 mod locks;
 mod lookup;
+mod read_mostly;
 mod table;
 mod tokens;
 mod usage;

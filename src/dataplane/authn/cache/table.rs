@@ -2,10 +2,11 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
 use tracing::info;
 
+use super::read_mostly::ReadMostly;
 use crate::{
     apiserver::client::{Api, ApiError, Decode, Object, Presence, Records, Resource, Sink},
     resources::rancher::ace::crds,
@@ -23,7 +24,7 @@ struct Removed<R> {
 pub(super) struct CacheTable<R> {
     resource: Resource,
     decode: fn(&Object) -> Option<R>,
-    records: RwLock<Records<R>>,
+    records: ReadMostly<Records<R>>,
     /// The most recent deletions, oldest first.
     removed: Mutex<VecDeque<Removed<R>>>,
     changes: watch::Sender<()>,
@@ -34,7 +35,7 @@ impl<R> CacheTable<R> {
         Self {
             resource,
             decode,
-            records: RwLock::default(),
+            records: ReadMostly::default(),
             removed: Mutex::default(),
             changes: changes.clone(),
         }

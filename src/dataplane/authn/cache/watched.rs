@@ -1,6 +1,12 @@
 //! The part that all watched caches share: their tasks, their maximum age, and the refusal while they are stale.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use tokio::{sync::watch, task::JoinSet, time::Instant};
 
@@ -15,13 +21,21 @@ pub struct WatchedCache {
     /// The name of the cache in refusals, such as "the token cache".
     name: &'static str,
     max_age: watch::Sender<Duration>,
+    /// A copy of `max_age` in milliseconds, which requests read without taking the channel's lock.
+    max_age_millis: AtomicU64,
     collections: Vec<(Resource, Arc<Freshness>)>,
     tasks: JoinSet<()>,
 }
 
 impl WatchedCache {
     pub(super) fn new(name: &'static str, max_age: Duration) -> Self {
-        Self { name, max_age: watch::Sender::new(max_age), collections: Vec::new(), tasks: JoinSet::new() }
+        Self {
+            name,
+            max_age: watch::Sender::new(max_age),
+            max_age_millis: AtomicU64::new(max_age.as_millis() as u64),
+            collections: Vec::new(),
+            tasks: JoinSet::new(),
+        }
     }
 
     /// Starts a task that keeps `sink` current with the collection `api`.
@@ -35,6 +49,11 @@ impl WatchedCache {
 
     pub fn set_max_age(&self, max_age: Duration) {
         self.max_age.send_if_modified(|current| std::mem::replace(current, max_age) != max_age);
+        self.max_age_millis.store(max_age.as_millis() as u64, Relaxed);
+    }
+
+    fn max_age(&self) -> Duration {
+        Duration::from_millis(self.max_age_millis.load(Relaxed))
     }
 
     /// Returns the age of the oldest collection, or `None` until all collections are loaded.
@@ -46,7 +65,7 @@ impl WatchedCache {
     /// Returns how much longer the cache may be trusted if the apiserver does not confirm it again.
     pub fn trusted_for(&self, now: Instant) -> Result<Duration, Refusal> {
         let age = self.age(now);
-        age.and_then(|age| self.max_age.borrow().checked_sub(age)).ok_or_else(|| self.unavailable(age))
+        age.and_then(|age| self.max_age().checked_sub(age)).ok_or_else(|| self.unavailable(age))
     }
 
     /// Returns whether the first lists are still running and none has failed.
@@ -56,7 +75,7 @@ impl WatchedCache {
 
     /// Returns one line for each collection that is not loaded or is stale.
     pub fn problems(&self) -> Vec<String> {
-        let max_age = *self.max_age.borrow();
+        let max_age = self.max_age();
         let collections = self.collections.iter();
         collections
             .filter_map(|(resource, freshness)| freshness.shortfall(resource.plural, max_age))
@@ -71,7 +90,7 @@ impl WatchedCache {
     /// Returns how often an object that is in use is checked against the datastore. Two checks can fail within
     /// the maximum age.
     pub fn verification_interval(&self) -> Duration {
-        *self.max_age.borrow() / 3
+        self.max_age() / 3
     }
 
     /// Queues one object to be checked against the datastore. Returns false if the queue is full.

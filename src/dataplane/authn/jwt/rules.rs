@@ -4,7 +4,7 @@ use super::{
     cel::{Expression, Variable},
     file::{ClaimRuleSpec, ExtraSpec, FieldError, JwtAuthenticator, SourceSpec, distinct, given},
 };
-use crate::common::{identity::ExtraKey, util::names::is_dns_subdomain};
+use crate::common::{identity::ExtraKey, util::names::is_domain_prefixed_path};
 
 const BOTH: &str = "takes claim or expression, not both";
 const NEITHER: &str = "needs claim or expression";
@@ -145,10 +145,9 @@ fn prefixed(key: &str, spec: &SourceSpec) -> Result<Option<Mapping>, FieldError>
 
 fn extra(key: &str, spec: &ExtraSpec) -> Result<(ExtraKey, Expression), FieldError> {
     let at = format!("{key}.key");
-    let (domain, path) = spec.key.split_once('/').unwrap_or_default();
-    let in_path = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "/-._~%!$&'()*+,;=:".contains(c);
-    let is_sound = is_dns_subdomain(domain) && !path.is_empty() && path.chars().all(in_path);
+    let is_sound = is_domain_prefixed_path(&spec.key);
     FieldError::unless(is_sound, &at, "must be a lower-case domain and path, such as example.com/team")?;
+    let (domain, _) = spec.key.split_once('/').unwrap_or_default();
     let is_reserved = [".k8s.io", ".kubernetes.io"].iter().any(|end| format!(".{domain}").ends_with(end));
     FieldError::unless(!is_reserved, &at, "is under k8s.io or kubernetes.io, which are reserved")?;
     Ok((
