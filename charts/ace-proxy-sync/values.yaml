@@ -8,6 +8,11 @@ all: false
 # With `all`: only the clusters whose labels match, as for kubectl. For example "env=prod,region!=eu".
 selector: ""
 
+# With `all`: log in to each cluster through the address and CA that its users are given. See docs/tasks/monitoring.md.
+probe:
+  enabled: true
+  interval: 1m
+
 # How `all` reaches the clusters.
 fleet:
   # The namespaces in which Rancher keeps its clusters' kubeconfigs: their Fleet workspaces. Each must exist.

@@ -12,7 +12,7 @@ fqdn: ""
 tls:
   # Further DNS names and IP addresses for a generated or cert-manager certificate.
   extraNames: []
-  # The certificate is generated, and kept across upgrades, unless one of the next two is set.
+  # A Job generates the certificate in the cluster, and keeps it across upgrades, unless one of the next two is set.
   # A kubernetes.io/tls Secret of yours. Its contents are live; naming another Secret restarts the pods.
   existingSecret: ""
   certManager:
@@ -127,6 +127,8 @@ limits: {}
 kind: Deployment
 # A port on each pod's node that leads to the proxy. 0: none. The baseline and restricted Pod Security levels forbid one.
 hostPort: 0
+# Use the node's network, and its ports 8443 and 9090: see examples/control-plane.yaml. Those levels forbid this too.
+hostNetwork: false
 
 image:
   repository: ace-proxy
@@ -181,7 +183,12 @@ securityContext:
 terminationGracePeriodSeconds: 60
 podLabels: {}
 podAnnotations: {}
+# Empty: the chart's own class, which has the highest priority that is not reserved for the system.
 priorityClassName: ""
+priorityClass:
+  create: true
+# Also let the pods run on control-plane nodes, so that they outlive the worker nodes.
+tolerateControlPlane: true
 nodeSelector:
   kubernetes.io/os: linux
 tolerations: []

@@ -110,6 +110,7 @@ pub async fn serve(inputs: Inputs, workers: NonZeroUsize) -> Result<(), AppError
         permissions,
         front_proxy,
         is_enabled,
+        has_untested_certificate: false,
     };
     reloader.announce(None);
     tokio::spawn(reloader.run());

@@ -18,6 +18,8 @@ use crate::{
     net::tls::{ServerTls, TlsContents, TlsError, TlsLoader, pem::earliest_expiry},
 };
 
+const RANCHER_ISSUERS: &str = "authentication.rancherIssuers";
+
 pub struct Inputs {
     pub file: Option<PathBuf>,
     pub overrides: Overrides,
@@ -96,6 +98,10 @@ impl Settings {
         };
 
         warnings.extend(check_rancher_issuers(&config, &document, &issuers, previous)?);
+        // This is only a warning, because the other credentials still work.
+        warnings.extend(
+            contradicting_prefixes(&config, &issuers).map(|problem| format!("{RANCHER_ISSUERS}: {problem}")),
+        );
 
         // This is only a warning, because a broken volume must not prevent all access.
         if let Some(recording) = &config.recording
@@ -166,7 +172,6 @@ fn check_rancher_issuers(
     issuers: &Issuers,
     previous: Option<&Settings>,
 ) -> Result<Vec<String>, YamlError> {
-    const KEY: &str = "authentication.rancherIssuers";
     let mut warnings = Vec::new();
     for listed in config.authentication.rancher_issuers.iter().filter(|listed| !issuers.has(&listed.url)) {
         let problem = format!(
@@ -174,11 +179,22 @@ fn check_rancher_issuers(
             listed.url
         );
         if previous.is_none_or(|previous| !previous.config.authentication.rancher_issuers.contains(listed)) {
-            return Err(document.error(KEY, problem));
+            return Err(document.error(RANCHER_ISSUERS, problem));
         }
-        warnings.push(format!("{KEY}: {problem}, so the next start would fail"));
+        warnings.push(format!("{RANCHER_ISSUERS}: {problem}, so the next start would fail"));
     }
     Ok(warnings)
+}
+
+/// Describes each Rancher issuer whose JWTs would all be refused, because a prefix names another provider.
+fn contradicting_prefixes(config: &Config, issuers: &Issuers) -> impl Iterator<Item = String> {
+    config.authentication.rancher_issuers.iter().filter_map(|listed| {
+        let (mapping, prefix) = issuers.contradicting_prefix(listed)?;
+        Some(format!(
+            "the provider of {:?} is {}, but its claimMappings.{mapping}.prefix {prefix:?} names no principal of that provider",
+            listed.url, listed.provider
+        ))
+    })
 }
 
 /// Validates the settings as `serve` would, except for what depends on the proxy's own host. Returns the
@@ -186,6 +202,9 @@ fn check_rancher_issuers(
 pub async fn check(inputs: &Inputs) -> Result<Vec<String>, ConfigError> {
     let files = &mut Files::default();
     let settings = Settings::load(inputs, None, files).await?;
+    if let Some(problem) = contradicting_prefixes(&settings.config, &settings.issuers).next() {
+        return Err(settings.document.error(RANCHER_ISSUERS, problem).into());
+    }
     let Config { upstream, audit, .. } = &settings.config;
     let needs_the_pod =
         upstream.azure.as_ref().is_some_and(|azure| azure.identity == AzureIdentity::Workload);

@@ -18,6 +18,9 @@ use crate::{
     },
 };
 
+/// The maximum number of tokens whose expiry is exported.
+const MAX_TOKEN_SERIES: usize = 100;
+
 /// The state of the config file that the metrics report.
 #[derive(Clone, Default)]
 pub(super) struct ConfigStatus {
@@ -92,6 +95,11 @@ pub(super) fn export_authentication(
     scrape.gauge("enabled", "1 if ACE is switched on", cache.is_some());
     let sizes = cache.into_iter().flat_map(TokenCache::sizes).map(|(resource, size)| (resource, size as i64));
     scrape.gauges("cache_objects", "Objects in the token cache", "resource", sizes);
+    let break_glass = cache.into_iter().flat_map(TokenCache::break_glass_tokens).take(MAX_TOKEN_SERIES);
+    let ends = break_glass
+        .filter_map(|token| Some((Labels::of("token", token.name.as_str()), token.expires_at?.as_second())));
+    let help = "When a local token that was made for 14 days or more expires";
+    scrape.labelled_gauges("local_token_expiry_timestamp_seconds", help, ends);
     let age = cache.and_then(|cache| cache.watches.age(Instant::now())).unwrap_or_default();
     scrape.seconds("cache_age_seconds", "Time since the cache was confirmed fresh", age);
 }

@@ -73,7 +73,9 @@ pub async fn sync_fleet(
     let management = Upstream::start(management);
     let controller = Arc::new(FleetController::new(Installation::new(Client::new(&management), options)?));
     let health = SyncHealth { controller: controller.clone(), upstreams: vec![management] };
-    until_stopped(health, admin_listen, async { Err(controller.run().await.into()) }).await
+    until_stopped(health, admin_listen, async { Err(controller.run().await.into()) }).await?;
+    controller.remove_probe_tokens().await;
+    Ok(())
 }
 
 async fn until_stopped(

@@ -19,11 +19,11 @@ use crate::{
     },
     common::{config::Overrides, util::text::printable},
     doctor,
-    doctor::{Case, CheckStatus, ClusterReport, Finding, PastedToken, SignInSubject},
+    doctor::{Case, CheckStatus, ClusterReport, Finding, FleetCase, FleetReport, PastedToken, SignInSubject},
     sync::{Installation, InstallationName, MirrorOptions},
 };
 
-/// Explain why a caller is refused; this command changes nothing and needs no running proxy
+/// Explain why a caller is refused; only --probe writes anything
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -31,7 +31,7 @@ Examples:
   ace-proxy doctor --token-name kubeconfig-u-ops   one token, with admin access
   ace-proxy doctor --client-kubeconfig prod.yaml   one user's kubeconfig, without
   ace-proxy doctor --config ace-proxy.yaml --jwt - one JWT, from standard input
-  ace-proxy doctor --management-kubeconfig rancher.yaml --all
+  ace-proxy doctor --management-kubeconfig rancher.yaml --all --probe --user ann@example.com
 
 Exits 1 if any finding is a failure.")]
 pub struct Args {
@@ -41,9 +41,12 @@ pub struct Args {
     /// Check one token: NAME, ext/NAME, or NAME:SECRET to check the secret too
     #[arg(long, value_name = "NAME", value_parser = SecretParser(str::parse::<PastedToken>), conflicts_with = "all")]
     token_name: Option<PastedToken>,
-    /// Check a user who signs in, given as a Rancher principal such as genericoidc_user://SUBJECT
+    /// Check a user who signs in, given as a login name or as a Rancher principal such as genericoidc_user://SUBJECT
     #[arg(long, conflicts_with_all = ["jwt", "all"])]
     principal: Option<String>,
+    /// Say whether a person would get in, and by what; give a login name, a user name or a principal
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
     /// Check one JWT against the issuers in --config; - reads the JWT from standard input
     #[arg(long, value_parser = SecretParser(parse_token), conflicts_with = "all")]
     jwt: Option<SecretString>,
@@ -79,6 +82,7 @@ impl Args {
         let jwt = self.jwt.map(token_or_stdin).transpose()?;
         let findings = doctor::diagnose(Case {
             subject: self.principal.map(SignInSubject::Principal).or(jwt.map(SignInSubject::Jwt)),
+            user: self.user,
             config_file: self.config,
             overrides: self.overrides,
             token: self.token_name,
@@ -107,17 +111,33 @@ impl Args {
             omits_directory: true,
             allow_reserved: Vec::new(),
         };
-        let options = self.fleet.into_options(self.overrides.namespace(), mirror);
-        let clusters =
-            doctor::diagnose_fleet(&Installation::new(Client::connect(management).await, options)?).await?;
-        let ok = clusters.iter().all(|cluster| cluster.status != CheckStatus::Fail);
-        let header = ["STATUS", "CLUSTER", "NAME", "SWITCH", "ROUTE", "LAG", "SKIPPED", "MIRROR", "ENDPOINT"];
+        let case = FleetCase { logs_in: self.fleet.probe, user: self.user };
+        let options = self.fleet.into_options(self.overrides.namespace(), mirror, None);
+        let installation = Installation::new(Client::connect(management).await, options)?;
+        let report = doctor::diagnose_fleet(&installation, &case).await?;
         print(&match self.output {
-            Format::Text => terminal::table(header, clusters.iter().map(cells)),
-            Format::Json => terminal::json(&json!({"ok": ok, "clusters": clusters}))?,
+            Format::Text => fleet_text(&report),
+            Format::Json => terminal::json(&json!(report))?,
         })?;
-        Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        Ok(if report.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
+}
+
+/// Returns the table of clusters, followed by the findings that need more than a cell.
+fn fleet_text(FleetReport { rancher, clusters, .. }: &FleetReport) -> String {
+    let header = ["STATUS", "CLUSTER", "NAME", "SWITCH", "ROUTE", "LAG", "SKIPPED", "MIRROR", "ENDPOINT"];
+    let mut details: String = rancher.iter().map(line).collect();
+    for cluster in clusters {
+        let endpoint = cluster.endpoint.iter().filter(|finding| finding.status != CheckStatus::Ok);
+        for finding in endpoint.chain(&cluster.bypass).chain(&cluster.user) {
+            details += &line(&Finding {
+                message: format!("[{}] {}", cluster.id, finding.message),
+                ..finding.clone()
+            });
+        }
+    }
+    let table = terminal::table(header, clusters.iter().map(cells));
+    if details.is_empty() { table } else { format!("{table}\n{details}") }
 }
 
 fn cells(cluster: &ClusterReport) -> [String; 9] {

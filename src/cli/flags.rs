@@ -1,6 +1,6 @@
 //! The groups of flags that several commands share.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use jiff::{Timestamp, civil::Date, tz::TimeZone};
 
@@ -68,6 +68,9 @@ pub struct FleetArgs {
     /// Allow the kubeconfigs in --kubeconfig-dir to run credential plugins, which can be any program
     #[arg(long, requires = "kubeconfig_dir")]
     allow_kubeconfig_plugins: bool,
+    /// Log in to each cluster through its advertised address, with a short-lived token that has no permissions
+    #[arg(long, requires = "all")]
+    pub probe: bool,
 }
 
 impl FleetArgs {
@@ -75,7 +78,12 @@ impl FleetArgs {
         self.selector.as_deref().map(str::trim).filter(|selector| !selector.is_empty())
     }
 
-    pub fn into_options(self, namespace: Namespace, mirror: MirrorOptions) -> FleetOptions {
+    pub fn into_options(
+        self,
+        namespace: Namespace,
+        mirror: MirrorOptions,
+        probe_interval: Option<Duration>,
+    ) -> FleetOptions {
         let selector = self.selector().map(String::from);
         let routes = RouteOptions {
             address: self.rancher_url.map(|url| GivenAddress { url, ca_file: self.rancher_ca_file }),
@@ -83,7 +91,7 @@ impl FleetArgs {
             kubeconfig_dir: self.kubeconfig_dir,
             allows_plugins: self.allow_kubeconfig_plugins,
         };
-        FleetOptions { selector, routes, namespace, mirror }
+        FleetOptions { selector, routes, namespace, mirror, probe_interval }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The command line, with one file for each subcommand.
 
 mod audit;
+mod certificate;
 mod check_config;
 pub mod crds;
 mod doctor;
@@ -53,6 +54,7 @@ enum Command {
     Serve(serve::Args),
     CheckConfig(check_config::Args),
     Crds(crds::Args),
+    Certificate(certificate::Args),
     Token(token::Args),
     Lock(lock::Args),
     Session(session::Args),
@@ -105,6 +107,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
             Command::CheckConfig(args) => args.run().await,
             Command::Webhook(args) => args.run().await,
             Command::Crds(args) => args.run(),
+            Command::Certificate(args) => args.run().await,
             Command::Token(args) => args.run().await,
             Command::Lock(args) => args.run().await,
             Command::Session(args) => args.run().await,

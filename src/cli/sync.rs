@@ -1,6 +1,6 @@
 //! `ace-proxy sync`, and printing the result of one pass.
 
-use std::{net::SocketAddr, path::PathBuf, process::ExitCode};
+use std::{net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::Context;
 
@@ -15,7 +15,7 @@ use crate::{
     },
     app,
     app::SyncOptions,
-    common::config::parse_address,
+    common::config::{parse_address, parse_duration},
     resources::rancher::ClusterId,
     sync::{Event, Installation, InstallationName, MirrorOptions, UNPROVEN, pass_over_fleet},
 };
@@ -47,10 +47,10 @@ pub struct Args {
     #[arg(long)]
     no_directory: bool,
     /// Bring the mirror up to date, print what was written, and exit
-    #[arg(long)]
+    #[arg(long, conflicts_with = "probe")]
     once: bool,
     /// Print what --once would write, and write nothing
-    #[arg(long)]
+    #[arg(long, conflicts_with = "probe")]
     dry_run: bool,
     /// The address at which to serve /healthz, /readyz and /metrics
     #[arg(long, env = "ACE_PROXY_ADMIN_LISTEN", value_name = "ADDRESS", value_parser = parse_address)]
@@ -59,6 +59,9 @@ pub struct Args {
     reserved: ReservedArgs,
     #[command(flatten)]
     fleet: FleetArgs,
+    /// How often --probe logs in to each cluster [default: 1m]
+    #[arg(long, value_name = "DURATION", requires = "probe", value_parser = parse_probe_interval)]
+    probe_interval: Option<Duration>,
     /// The name under which this installation registers in the clusters that it serves [default: "single", "all", or a hash of the selector]
     #[arg(long, env = "ACE_PROXY_INSTALLATION", value_name = "NAME")]
     installation: Option<InstallationName>,
@@ -71,6 +74,16 @@ Examples:
   ace-proxy sync --management-kubeconfig rancher.yaml --all --selector env=prod
   ace-proxy sync --management-kubeconfig rancher.yaml --kubeconfig prod.yaml --cluster-id c-m-abc123 --dry-run
   ace-proxy sync --management-kubeconfig rancher.yaml --kubeconfig aks.yaml --cluster-id c-x7k2p --always";
+
+const PROBE_INTERVAL: Duration = Duration::from_mins(1);
+
+fn parse_probe_interval(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_secs(1)..=Duration::from_hours(1);
+    parse_duration(text)
+        .ok()
+        .filter(|interval| allowed.contains(interval))
+        .ok_or("write a duration from 1s to 1h")
+}
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
@@ -107,7 +120,8 @@ impl Args {
                 app::sync(options, self.admin_listen).await?;
             }
         } else {
-            let options = self.fleet.into_options(self.downstream.namespace, mirror);
+            let probe_interval = self.fleet.probe.then(|| self.probe_interval.unwrap_or(PROBE_INTERVAL));
+            let options = self.fleet.into_options(self.downstream.namespace, mirror, probe_interval);
             if is_one_pass {
                 let installation = Installation::new(Client::connect(management).await, options)?;
                 pass_over_fleet(&installation, self.dry_run, |cluster, event| summary.record(cluster, event))

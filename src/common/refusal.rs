@@ -116,6 +116,14 @@ pub struct Refusal {
     is_retriable: bool,
 }
 
+/// Returns a `Warning` header (RFC 7234, section 5.5). Many kubectl commands drop the message of a `Status`, but
+/// all of them print warnings.
+pub fn warning(message: &str) -> HeaderValue {
+    let quoted = printable(message).replace('\\', "\\\\").replace('"', "\\\"");
+    HeaderValue::from_bytes(format!("299 - \"{REFUSAL_PREFIX}{quoted}\"").as_bytes())
+        .expect("the line is printable")
+}
+
 impl Refusal {
     pub fn new(reason: Reason, message: impl Into<Cow<'static, str>>) -> Self {
         let mut message = message.into();
@@ -195,11 +203,8 @@ impl Refusal {
         })
     }
 
-    /// Returns the `Warning` header (RFC 7234, section 5.5). Many kubectl commands drop the message of a
-    /// `Status`, but all of them print warnings.
     pub fn to_warning(&self) -> HeaderValue {
-        let quoted = self.line().replace('\\', "\\\\").replace('"', "\\\"");
-        HeaderValue::from_bytes(format!("299 - \"{quoted}\"").as_bytes()).expect("the line is printable")
+        warning(&self.message)
     }
 
     pub fn to_response(&self) -> Response<Bytes> {

@@ -3,14 +3,17 @@
 use std::{path::PathBuf, time::Duration};
 
 use super::{
-    authentication, client, cluster,
+    authentication, bypass,
+    bypass::Protections,
+    client, cluster,
     finding::{CheckStatus, Finding},
     identity_mode,
     locks::ClusterLocks,
-    management, permissions, principal, rancher_login, records, settings, sign_in,
+    login_name, management, permissions, principal, rancher_login, records, settings, sign_in,
     sign_in::{Identified, SignInSubject},
     token,
     token::PastedToken,
+    user_access,
 };
 use crate::{
     apiserver::upstream::credential::ClusterSource,
@@ -32,6 +35,8 @@ pub struct Case {
     pub overrides: Overrides,
     pub token: Option<PastedToken>,
     pub subject: Option<SignInSubject>,
+    /// The person of `--user`.
+    pub user: Option<String>,
     pub client_kubeconfig: Option<PathBuf>,
     pub client_context: Option<String>,
     pub management: Option<ClusterSource>,
@@ -46,6 +51,7 @@ impl Case {
             || self.config_file.is_some()
             || self.token.is_some()
             || self.subject.is_some()
+            || self.user.is_some()
             || self.management.is_some()
             || config.upstream != Default::default()
     }
@@ -86,6 +92,18 @@ async fn examine_proxy_side(case: &Case, token: Option<&PastedToken>) -> Vec<Fin
     let loaded = issuers.as_ref().ok();
     let mut of_subject = Vec::new();
     let subject = match &case.subject {
+        Some(SignInSubject::Principal(typed)) => {
+            match login_name::principal_of(typed, &config, case.management.as_ref()).await {
+                Ok(principal) => {
+                    sign_in::identify(&SignInSubject::Principal(principal), &config, loaded, &mut of_subject)
+                        .await
+                }
+                Err(finding) => {
+                    of_subject.push(finding);
+                    None
+                }
+            }
+        }
         Some(subject) => sign_in::identify(subject, &config, loaded, &mut of_subject).await,
         None => None,
     };
@@ -94,7 +112,11 @@ async fn examine_proxy_side(case: &Case, token: Option<&PastedToken>) -> Vec<Fin
         bounded("authentication", authentication::examine(&config, &issuers)),
         examine_cluster(case, &config, loaded, token, subject.as_ref())
     );
-    [settings, of_issuers, of_subject, cluster].concat()
+    let mut findings = [settings, of_issuers, of_subject, cluster].concat();
+    if case.client_kubeconfig.is_none() {
+        findings.push(settings::running_proxy(case.config_file.as_ref().map(|_| &config)).await);
+    }
+    findings
 }
 
 async fn examine_cluster(
@@ -128,7 +150,15 @@ async fn examine_cluster(
             one,
             bounded("sign-in", sign_in::examine(&ace, config, issuers, subject, &locks))
         );
-        [crds, lock_findings, all, one, sign_in].concat()
+        let mut findings = [crds, lock_findings, all, one, sign_in].concat();
+        let protections = Protections { has_locks: locks.has_any(), records: config.recording.is_some() };
+        findings.extend(bypass::examine(&ace.client, protections).await);
+        if let Some(user) = &case.user {
+            let access = user_access::examine(&ace, user, &locks, allow_reserved).await;
+            let status = if access.status == CheckStatus::Ok { CheckStatus::Ok } else { CheckStatus::Fail };
+            findings.push(Finding { status, ..access });
+        }
+        findings
     };
     let (mode, of_mode) = identity_mode::examine(&ace, config).await;
     findings.extend(of_mode);

@@ -64,6 +64,10 @@ impl ClusterLocks {
         (Self { index, people: known.people }, findings)
     }
 
+    pub fn has_any(&self) -> bool {
+        self.index.in_force(Timestamp::now()).next().is_some()
+    }
+
     /// Returns the lock that applies to the user with these `claims`, or to this `token`.
     pub fn find(&self, claims: &Claims, token: Option<&str>) -> Option<&Lock> {
         self.index.find(claims, token, |user| self.people.records(user), Timestamp::now()).map(AsRef::as_ref)

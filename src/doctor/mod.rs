@@ -1,9 +1,11 @@
-//! The `doctor` command's checks, which explain why a caller is refused. They change nothing.
+//! The `doctor` command's checks, which explain why a caller is refused. They change nothing, except that
+//! `--probe` writes and deletes a token.
 //!
 //! Every problem is a [`Finding`] and never an error, so that one run reports everything that it can.
 
 mod advertised;
 pub mod authentication;
+mod bypass;
 mod checks;
 mod client;
 mod cluster;
@@ -11,6 +13,7 @@ mod finding;
 mod fleet;
 mod identity_mode;
 mod locks;
+mod login_name;
 pub mod management;
 mod permissions;
 mod plaintext;
@@ -20,11 +23,12 @@ mod records;
 mod settings;
 mod sign_in;
 mod token;
+mod user_access;
 
 pub use self::{
     checks::{Case, diagnose},
     finding::{CheckStatus, Finding},
-    fleet::{ClusterReport, diagnose_fleet},
+    fleet::{ClusterReport, FleetCase, FleetReport, diagnose_fleet},
     sign_in::SignInSubject,
     token::PastedToken,
 };

@@ -71,6 +71,21 @@ async fn loaded(config: &Config, document: &Document) -> Vec<Finding> {
     ends.chain(warnings).collect()
 }
 
+/// Reports whether a proxy is running at the address in `config`, which is `None` without a config file.
+pub async fn running_proxy(config: Option<&Config>) -> Finding {
+    const CHECK: &str = "proxy.running";
+    match config.map(|config| config.listen) {
+        Some(address) if is_ace_proxy(address).await => {
+            Finding::ok(CHECK, format!("an ace-proxy listens on {address}; no login was tried"))
+        }
+        _ => Finding::warn(
+            CHECK,
+            "no running proxy was looked at, so the other findings do not show that anybody gets in",
+            "log in with `ace-proxy doctor --client-kubeconfig FILE`, or with `--all --probe`",
+        ),
+    }
+}
+
 async fn listener(key: &str, address: SocketAddr) -> Option<Finding> {
     let error = Listener::probe(address).err()?;
     if error.is_in_use() && is_ace_proxy(address).await {

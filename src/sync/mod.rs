@@ -9,7 +9,7 @@
 //!
 //! A [`mirror`] does this continuously for one cluster, [`once`] does it one time, and [`survey`] only
 //! compares. [`controller`] runs the mirror of a single cluster, and [`fleet`] runs the mirrors of all
-//! clusters.
+//! clusters, and a [`probe`] of each cluster's endpoint.
 
 mod cluster_guard;
 mod cluster_match;
@@ -29,6 +29,7 @@ mod mirror;
 mod once;
 mod options;
 mod plan;
+mod probe;
 mod queue;
 mod quota;
 mod reader;
@@ -55,6 +56,7 @@ pub use self::{
     management::{ClusterScope, Management},
     once::{Event, Pass},
     options::MirrorOptions,
+    probe::{AdvertisedEndpoint, ProbeFailure, ProbeStep, log_in_once},
     registration::InstallationName,
     skip::{UNPROVEN, USER_DIFFERS, USER_DIFFERS_REMEDY},
     survey::{PrincipalInRancher, Survey},

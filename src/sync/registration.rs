@@ -38,6 +38,11 @@ impl InstallationName {
     pub fn of_single_cluster() -> Self {
         Self("single".into())
     }
+
+    /// Returns the name with which `doctor --probe` labels its tokens.
+    pub fn of_doctor() -> Self {
+        Self("doctor".into())
+    }
 }
 
 impl FromStr for InstallationName {

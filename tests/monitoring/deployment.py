@@ -15,7 +15,7 @@ from harness.stand_in.server import LOCAL
 from lab import cluster, kubeconfig, proxy
 from lab.client import Json
 from lab.ports import free_port
-from lab.process import Process, running
+from lab.process import Process, output_of, running
 from rendered import CLUSTER_ID, FLEET_TARGET, PROXY_TARGET, SINGLE_TARGET
 
 TOKENS = range(rancher.TOKENS_PER_USER)
@@ -37,7 +37,7 @@ def start(folder: Path, servers: contextlib.ExitStack) -> Deployment:
     """`folder` and `servers` are a workspace."""
     downstream = _start_downstream(folder, servers)
     stand_in = _start_rancher(folder, servers)
-    fleet_port = _start_sync(folder, servers, "fleet", ["--all", f"--kubeconfig-dir={folder}/clusters"])
+    fleet_port = _start_sync(folder, servers, "fleet", ["--all", "--probe", f"--kubeconfig-dir={folder}/clusters"])
     single = [f"--cluster-id={CLUSTER_ID}", f"--kubeconfig={folder}/clusters/{CLUSTER_ID}", "--namespace=default"]
     single_port = _start_sync(folder, servers, "single", single)
 
@@ -47,6 +47,8 @@ def start(folder: Path, servers: contextlib.ExitStack) -> Deployment:
     config = proxy.Config(folder / "config.yaml", recording=recording, sections=sections)
     log = folder / "ace-proxy.log"
     process = servers.enter_context(proxy.start(os.environ["ACE_PROXY"], config, downstream.port, log))
+    break_glass = ["token", "create", "--user=break-glass", "--ttl=30d", f"--kubeconfig={folder}/clusters/{CLUSTER_ID}"]
+    output_of([os.environ["ACE_PROXY"], *break_glass])
     targets = {
         config.admin_port: {**PROXY_TARGET, "pod": "proxy"},
         fleet_port: {**FLEET_TARGET, "pod": "fleet"},
@@ -74,6 +76,8 @@ def _start_rancher(folder: Path, servers: contextlib.ExitStack) -> control.Stand
     stand_in.fill(management.everything([management.Downstream(CLUSTER_ID, TOKENS)], stand_in.port, ca))
     orphan = {"metadata": {"name": "token-orphan"}, "userId": "u-gone", "clusterName": CLUSTER_ID, "token": "example"}
     stand_in.fill([(f"{management.API}/tokens", orphan)])
+    unreachable = {"spec": {"localClusterAuthEndpoint": {"enabled": True, "fqdn": f"127.0.0.1:{free_port()}"}}}
+    stand_in.client.call("PATCH", f"{management.API}/clusters/{CLUSTER_ID}", unreachable)
     kubeconfig.write(folder / "rancher.kubeconfig", stand_in.port, ca, cluster.ADMIN_TOKEN)
     return stand_in
 

@@ -34,6 +34,7 @@ def cases() -> list[Case]:
         *_audit_stalled(),
         *_recordings_filling(),
         *_recording_gaps(),
+        *_local_tokens(),
     ]
 
 
@@ -205,3 +206,18 @@ def _recording_gaps() -> Iterator[Case]:
     gaps = Series("recording_gaps_total", "0 0 1x20", cause)
     yield Case(alert, "one gap", [gaps], 2, Firing("warning", summary, POD | cause))
     yield Case(alert, "that was long ago", [gaps], 15)
+
+
+def _local_tokens() -> Iterator[Case]:
+    alert = "AceProxyLocalTokenUsed"
+    summary = "A token from `ace-proxy token create` is in use. The log names the token and its user."
+    used = Series("local_token_uses_total", "0 0 1x20")
+    yield Case(alert, "one is used", [used], 2, Firing("warning", summary, {}))
+    yield Case(alert, "that was long ago", [used], 15)
+
+    alert = "AceProxyLocalTokenExpiring"
+    token = {"token": "ace-1"}
+    summary = "The break-glass token ace-1 expires within 7 days, or has expired. Make a new one, and revoke this one."
+    soon, later = (Series("local_token_expiry_timestamp_seconds", f"{days * DAY}x9", token) for days in (6, 8))
+    yield Case(alert, "in 6 days", [soon], 5, Firing("warning", summary, token))
+    yield Case(alert, "in 8 days", [later], 9)

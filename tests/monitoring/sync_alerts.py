@@ -22,6 +22,7 @@ def fleet_cases() -> list[Case]:
     return [
         *_down(down),
         *_cluster_unreachable(),
+        *_endpoint_failing(),
         *_lagging(CLUSTER),
         *_switched_off(CLUSTER),
         Case("AceProxySyncSwitchedOff", "a cluster does not use ACE", always_off, 9),
@@ -60,6 +61,18 @@ def _cluster_unreachable() -> Iterator[Case]:
     neighbour = Series("sync_cluster_ready", "1x9", NEIGHBOUR)
     yield Case(alert, "one of two is cut off", [cut_off, neighbour], 5, Firing("critical", summary, CLUSTER))
     yield Case(alert, "another replica reaches it", [cut_off, Series("sync_cluster_ready", "1x9", CLUSTER, "b")], 9)
+
+
+def _endpoint_failing() -> Iterator[Case]:
+    alert = "AceProxyEndpointFailing"
+    for step, up in [("dns", "0x9"), ("certificate", "0x9"), ("impersonation", "0x9"), ("write", "1x9")]:
+        labels = CLUSTER | {"step": step}
+        summary = f"The login to cluster {CLUSTER_ID} fails at the step {step}. `ace-proxy doctor --all --probe` says more."
+        failed = [Series("sync_endpoint_failed", "1x9", labels), Series("sync_endpoint_up", up, CLUSTER)]
+        yield Case(alert, f"{step} fails", failed, 5, Firing("critical", summary, labels))
+        yield Case(alert, "another replica logs in", [*failed, Series("sync_endpoint_up", "1x9", CLUSTER, "b")], 9)
+    briefly = Series("sync_endpoint_failed", "1 1 stale", CLUSTER | {"step": "connection"})
+    yield Case(alert, "it recovers", [briefly, Series("sync_endpoint_up", "0 0 1x9", CLUSTER)], 6)
 
 
 def _lagging(labels: Labels) -> Iterator[Case]:

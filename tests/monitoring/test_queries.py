@@ -16,7 +16,7 @@ from lab import workspace
 from lab.errors import NotYet
 
 SELECTOR = re.compile(r"\w+\{[^}]*\}")
-ONLY_WITH_ALL = re.compile(r"ace_proxy_sync_(clusters|cluster_ready)\b")
+ONLY_WITH_ALL = re.compile(r"ace_proxy_sync_(clusters|cluster_ready|endpoint_up|endpoint_failed)\b")
 
 
 class Queries(unittest.TestCase):

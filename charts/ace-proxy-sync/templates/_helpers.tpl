@@ -71,11 +71,9 @@ kind: {{ $kind }}
 {{ $metadata }}
 {{- end }}
 
-{{/* `fleet`, or nothing without `all`. An upgrade with --reuse-values lacks the values that its release did not have. */}}
+{{/* `fleet`, or nothing without `all`. */}}
 {{- define "ace-proxy-sync.fleet" -}}
-{{- if .Values.all }}
-{{- merge (deepCopy (.Values.fleet | default dict)) (hasKey (.Values.fleet | default dict) "workspaces" | ternary dict (dict "workspaces" (list "fleet-default"))) | toYaml }}
-{{- end }}
+{{- if .Values.all }}{{ toYaml .Values.fleet }}{{ end }}
 {{- end }}
 
 {{/* Not empty if the directory is mirrored. */}}

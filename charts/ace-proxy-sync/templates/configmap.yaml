@@ -1,3 +1,4 @@
+{{- include "ace-proxy-sync.defaults" . -}}
 {{- $fleet := include "ace-proxy-sync.fleet" . | fromYaml }}
 {{- if and (eq .Values.side "management") $fleet.rancherCA }}
 apiVersion: v1

@@ -1,3 +1,7 @@
+{{- include "ace-proxy-sync.defaults" . -}}
+{{- if eq (toString .Values.enabled) "false" }}
+  {{- fail "`enabled` is only for a parent chart's condition: to switch sync off, uninstall it or set replicaCount to 0" }}
+{{- end }}
 {{- if eq .Values.side "management" }}
 {{- $selector := include "ace-proxy-sync.selector" . | fromYaml }}
 {{- $fleet := include "ace-proxy-sync.fleet" . | fromYaml }}
@@ -32,7 +36,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge dict $selector .Values.podLabels (.Values.commonLabels | default dict) | toYaml | nindent 8 }}
+        {{- merge dict $selector .Values.podLabels .Values.commonLabels | toYaml | nindent 8 }}
       {{- with .Values.podAnnotations }}
       annotations:
         {{- toYaml . | nindent 8 }}
@@ -59,6 +63,10 @@ spec:
             - --installation={{ include "ace-proxy-sync.installation" . }}
             {{- if .Values.all }}
             - --all
+            {{- if .Values.probe.enabled }}
+            - --probe
+            - --probe-interval={{ .Values.probe.interval }}
+            {{- end }}
             {{- with .Values.selector }}
             - {{ printf "--selector=%s" . | toJson }}
             {{- end }}

@@ -1,3 +1,4 @@
+{{- include "ace-proxy-sync.defaults" . -}}
 {{- if and .Values.podMonitor.enabled (eq .Values.side "management") }}
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor

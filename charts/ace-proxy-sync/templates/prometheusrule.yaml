@@ -1,9 +1,10 @@
+{{- include "ace-proxy-sync.defaults" . -}}
 {{- if and .Values.prometheusRule.enabled (eq .Values.side "management") }}
 {{- $ours := printf "job=\"%s/%s\"" .Release.Namespace (include "ace-proxy-sync.fullname" .) }}
-{{- $cluster := .Values.all | default false | ternary "{{ $labels.cluster }}" .Values.clusterId }}
-{{- $whom := .Values.all | default false | ternary "any cluster" (printf "cluster %s" .Values.clusterId) }}
+{{- $cluster := .Values.all | ternary "{{ $labels.cluster }}" .Values.clusterId }}
+{{- $whom := .Values.all | ternary "any cluster" (printf "cluster %s" .Values.clusterId) }}
 {{- /* A sync for one cluster has no such label on its series. Without it, Alertmanager takes two releases' alerts for one. */}}
-{{- $clusterLabel := .Values.all | default false | ternary "" (printf ", cluster: %q" .Values.clusterId) }}
+{{- $clusterLabel := .Values.all | ternary "" (printf ", cluster: %q" .Values.clusterId) }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 {{ include "ace-proxy-sync.metadata" (dict "root" . "labels" .Values.prometheusRule.labels) }}
@@ -24,6 +25,20 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: Revocations are not reaching cluster {{ $cluster }}. `ace-proxy doctor --all` says why.
+        {{- if .Values.probe.enabled }}
+        # A replica for which the probe works is proof enough. Another one may be cut off itself.
+        - alert: AceProxyEndpointFailing
+          expr: >-
+            max by (cluster, step) (ace_proxy_sync_endpoint_failed{ {{- $ours -}} })
+            unless on (cluster) (
+            ace_proxy_sync_endpoint_up{ {{- $ours -}} } == 1
+            unless on (cluster, pod) ace_proxy_sync_endpoint_failed{ {{- $ours -}} }
+            )
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: The login to cluster {{ $cluster }} fails at the step {{ "{{ $labels.step }}" }}. `ace-proxy doctor --all --probe` says more.
+        {{- end }}
         {{- end }}
         - alert: AceProxySyncLagging
           expr: min by (cluster) (ace_proxy_sync_lag_seconds{ {{- $ours -}} }) > 60

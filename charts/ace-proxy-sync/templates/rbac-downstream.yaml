@@ -1,3 +1,4 @@
+{{- include "ace-proxy-sync.defaults" . -}}
 {{- if and .Values.rbac.create (eq .Values.side "downstream") }}
 {{ include "ace-proxy-sync.boundRole" (dict "root" . "namespace" nil) }}
 rules:

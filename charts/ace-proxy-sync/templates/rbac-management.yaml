@@ -1,3 +1,4 @@
+{{- include "ace-proxy-sync.defaults" . -}}
 {{- if and .Values.rbac.create (eq .Values.side "management") }}
 {{- $fleet := include "ace-proxy-sync.fleet" . | fromYaml }}
 {{- $usesRanchersCredentials := and .Values.all (not $fleet.apiKeySecret) }}

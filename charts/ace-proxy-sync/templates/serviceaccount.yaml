@@ -1,3 +1,4 @@
+{{- include "ace-proxy-sync.defaults" . -}}
 {{- $account := include "ace-proxy-sync.serviceAccountName" . }}
 {{- if .Values.serviceAccount.create }}
 apiVersion: v1

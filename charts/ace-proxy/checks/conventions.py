@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 import operator
 import re
 import shutil
@@ -15,6 +16,19 @@ from lab.client import Json
 from rendering import Release, read_yaml
 
 DIGEST = "sha256:" + "0a" * 32
+REMOVABLE = {"resources", "podSecurityContext", "securityContext", "nodeSelector", "tolerations", "labels", "priorityClassName"}
+
+
+def defaults_of(chart: Path) -> Json:
+    """What the chart's defaults.json must hold."""
+
+    def emptied(values: Json) -> Json:
+        return {
+            key: type(value)() if key in REMOVABLE else emptied(value) if isinstance(value, dict) else value
+            for key, value in values.items()
+        }
+
+    return emptied(read_yaml(chart / "values.yaml"))
 
 
 class Conventions(unittest.TestCase):
@@ -84,6 +98,20 @@ class Conventions(unittest.TestCase):
         self.assertEqual(annotations["catalog.cattle.io/release-name"], chart["name"])
         self.assertEqual(annotations["catalog.cattle.io/kube-version"].replace(" ", ""), chart["kubeVersion"])
         self.assertIn(annotations["catalog.cattle.io/display-name"], (self.chart / "app-readme.md").read_text())
+
+    def test_the_templates_defaults_are_those_of_values_yaml(self) -> None:
+        self.assertEqual(json.loads((self.chart / "defaults.json").read_text()), defaults_of(self.chart))
+
+    def test_a_key_that_is_left_empty_gets_its_default(self) -> None:
+        clean = {self.monitor_value: {"enabled": True}, "prometheusRule": {"enabled": True}}
+        expected = self.render(clean).objects
+        values = read_yaml(self.chart / "values.yaml")
+        kept = {*clean, *self.required, *REMOVABLE}
+        sections = {key: None for key in values if key not in kept}
+        fields = {key: dict.fromkeys(values[key].keys() - REMOVABLE) for key in sections if isinstance(values[key], dict)}
+        for empty in (sections, fields):
+            self.assertEqual(self.render({**clean, **empty}).objects, expected)
+        self.assertEqual(self.render({"resources": None}).container["resources"], {})
 
     def test_a_releases_own_defaults_still_render(self) -> None:
         """`helm upgrade --reuse-values` puts them in the place of values.yaml, so every newer value is absent."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import itertools
 import json
 import os
@@ -87,12 +86,8 @@ class Release:
                 rights.update(itertools.product([namespace], rule["verbs"], rule.get("resources") or rule["nonResourceURLs"]))
         return rights
 
-    def project(self, folder: Path, own_secrets: dict[str, dict[str, str]]) -> None:
+    def project(self, folder: Path, secrets: dict[str, dict[str, str]]) -> None:
         """Fills a folder as kubelet fills the pod's config volume."""
-        secrets = dict(own_secrets)
-        for secret in self.all("Secret"):
-            decoded = {key: base64.b64decode(value).decode() for key, value in secret["data"].items()}
-            secrets[secret["metadata"]["name"]] = decoded
         for source in self.pod["spec"]["volumes"][0]["projected"]["sources"]:
             if "configMap" in source:
                 files = self.one("ConfigMap", source["configMap"]["name"])["data"]

@@ -133,11 +133,12 @@ class LiveSettings(unittest.TestCase):
         file = release.one("ConfigMap")["data"][release.config["authentication"]["configFile"]]
         self.assertEqual(json.loads(file)["jwt"], [ISSUER])
         gained = release.rights("ace-proxy") - self.default.rights("ace-proxy")
-        self.assertEqual(gained, {("*", "impersonate", "userextras/example.com/tenant")})
+        self.assertEqual(gained, {("*", verb, "userextras/example.com/tenant") for verb in ("impersonate", "impersonate:user-info")})
 
     def test_issuers_of_ranchers_users(self) -> None:
         issuers = {"rancherIssuers": [{"url": "https://127.0.0.1:1", "provider": "genericoidc"}]}
-        self.assert_live({"authentication": {"jwt": [ISSUER], **issuers}}, {"authentication": issuers})
+        issuer = {**ISSUER, "claimMappings": {"username": {"claim": "sub", "prefix": "genericoidc_user://"}}}
+        self.assert_live({"authentication": {"jwt": [issuer], **issuers}}, {"authentication": issuers})
 
     def test_the_note_on_refusals(self) -> None:
         self.assertNotIn("refusals", self.default.config)

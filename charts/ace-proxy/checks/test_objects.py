@@ -30,7 +30,7 @@ class Objects(unittest.TestCase):
         release = Release.render({})
         kinds = {item["kind"] for item in release.objects if "Role" not in item["kind"]}
         self.assertEqual(
-            kinds, {"ConfigMap", "Deployment", "PodDisruptionBudget", "Secret", "Service", "ServiceAccount"}
+            kinds, {"ConfigMap", "Deployment", "Job", "PodDisruptionBudget", "PriorityClass", "Service", "ServiceAccount"}
         )
         self.assertEqual(release.one("Deployment")["spec"]["replicas"], 3)
         pod = release.pod["spec"]

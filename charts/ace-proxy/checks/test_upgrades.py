@@ -15,7 +15,26 @@ from lab.client import Json
 from lab.errors import Failure
 from lab.process import output_of
 
-from rendering import CHART
+from rendering import CHART, Release, manifests
+
+# The two Secrets, as the chart 0.1.0 made them.
+RELEASED_SECRETS = """
+{{- $ca := genCAWithKey "ace-proxy CA 1 abcdefghij" 3650 (genPrivateKey "ecdsa") }}
+{{- $service := printf "ace-proxy.%s" .Release.Namespace }}
+{{- $names := list $service (printf "%s.svc" $service) "localhost" }}
+{{- $made := genSignedCertWithKey "ace-proxy" (list "127.0.0.1") $names 3650 $ca (genPrivateKey "ecdsa") }}
+apiVersion: v1
+kind: Secret
+metadata: {name: ace-proxy-ca, annotations: {helm.sh/resource-policy: keep, ace-proxy/generation: "1", ace-proxy/step: drop}}
+type: kubernetes.io/tls
+data: {tls.crt: {{ b64enc $ca.Cert }}, tls.key: {{ b64enc $ca.Key }} }
+---
+apiVersion: v1
+kind: Secret
+metadata: {name: ace-proxy-tls, annotations: {ace-proxy/issued-for: abc}}
+type: kubernetes.io/tls
+data: {tls.crt: {{ b64enc $made.Cert }}, tls.key: {{ b64enc $made.Key }}, ca.crt: {{ b64enc $ca.Cert }} }
+"""
 
 
 def at(generation: int, step: str) -> Json:
@@ -29,6 +48,7 @@ def subject_of(certificate: str) -> str:
 class Upgrades(unittest.TestCase):
     folder: Path
     kubeconfig: Path
+    port: int
 
     @classmethod
     def setUpClass(cls) -> None:
@@ -36,6 +56,7 @@ class Upgrades(unittest.TestCase):
         cls.addClassCleanup(stack.close)
         cls.folder, servers = stack.enter_context(workspace.create("ace-proxy-chart."))
         running = servers.enter_context(cluster.start(cls.folder))
+        cls.port = running.port
         cls.kubeconfig = cls.folder / "admin.kubeconfig"
         kubeconfig.write(cls.kubeconfig, running.port, running.ca, cluster.ADMIN_TOKEN)
 
@@ -48,9 +69,20 @@ class Upgrades(unittest.TestCase):
         return output_of(["env", f"KUBECACHEDIR={self.folder}", os.environ[program], *place, *arguments], stdin=stdin)
 
     def upgrade(self, values: Json) -> str:
-        """Returns the notes."""
-        argv = ["upgrade", "--install", "--reset-values", "ace-proxy", str(CHART), "--values=-"]
-        return self.call("HELM", *argv, stdin=json.dumps({"rbac": {"create": False}, **values}))
+        """Returns the notes. No kubelet runs here, so this runs the Job's command itself, as the Job's account."""
+        argv = ["upgrade", "--install", "--reset-values", "--no-hooks", "ace-proxy", str(CHART), "--values=-"]
+        notes = self.call("HELM", *argv, stdin=json.dumps({"rbac": {"create": False}, **values}))
+        self.run_job(values)
+        return notes
+
+    def run_job(self, values: Json) -> None:
+        release = Release.render(values, namespace=self.namespace)
+        hooks = [release.one(kind, "-ca") for kind in ("ServiceAccount", "Role", "RoleBinding")]
+        self.call("KUBECTL", "apply", "--filename=-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": hooks}))
+        account = self.folder / "job.kubeconfig"
+        kubeconfig.write(account, self.port, self.folder / "ca.crt", self.call("KUBECTL", "create", "token", "ace-proxy-ca").strip())
+        (container,) = release.one("Job")["spec"]["template"]["spec"]["containers"]
+        output_of([os.environ["ACE_PROXY"], *container["args"], f"--kubeconfig={account}"])
 
     def secret(self, suffix: str) -> dict[str, str]:
         data = json.loads(self.call("KUBECTL", "get", "secret", f"ace-proxy-{suffix}", "--output=json"))["data"]
@@ -77,8 +109,35 @@ class Upgrades(unittest.TestCase):
 
     def assert_stays(self, next_step: str, *refused: tuple[int, str]) -> None:
         for generation, step in refused:
-            with self.assertRaisesRegex(Failure, f"next step is .*{next_step}"):
-                self.upgrade(at(generation, step))
+            for attempt in (self.upgrade, self.run_job):
+                with self.assertRaisesRegex(Failure, f"next step is .*{next_step}"):
+                    attempt(at(generation, step))
+
+    def test_every_rendering_is_the_same_and_holds_no_key(self) -> None:
+        self.assertEqual(manifests({}), manifests({}))
+        self.assertEqual(Release.render({}).all("Secret"), [])
+
+    def test_the_secrets_that_a_released_chart_rendered_are_kept_and_can_sign(self) -> None:
+        templates = self.folder / "released/templates"
+        templates.mkdir(parents=True)
+        (templates.parent / "Chart.yaml").write_text("{apiVersion: v2, name: ace-proxy, version: 0.1.0}")
+        (templates / "secrets.yaml").write_text(RELEASED_SECRETS)
+        self.call("HELM", "install", "ace-proxy", str(templates.parent))
+        before = [self.secret("ca"), self.secret("tls")]
+        self.run_job({})  # Helm runs it before it deletes what the new manifest lacks.
+        self.upgrade({})
+        self.assertEqual([self.secret("ca"), self.secret("tls")], before)
+        self.upgrade({"fqdn": "ace.example.com"})
+        self.assertNotEqual(self.secret("tls")["tls.crt"], before[1]["tls.crt"])
+        self.assertTrue(self.trusts(before[1], self.secret("tls")))
+
+    def test_a_rollback_does_not_bring_back_a_dropped_ca(self) -> None:
+        self.upgrade({})
+        for step in ("publish", "sign", "drop"):
+            self.upgrade(at(2, step))
+        dropped = [self.secret("ca"), self.secret("tls")]
+        self.call("HELM", "rollback", "ace-proxy", "1")
+        self.assertEqual([self.secret("ca"), self.secret("tls")], dropped)
 
     def test_each_step_of_a_rotation_overlaps_the_next_and_none_can_be_skipped(self) -> None:
         self.upgrade({})
@@ -127,8 +186,9 @@ class Upgrades(unittest.TestCase):
         self.upgrade({})
         first = self.secret("ca")
         self.call("KUBECTL", "delete", "secret", "ace-proxy-ca")
-        with self.assertRaisesRegex(Failure, "would break every kubeconfig"):
-            self.upgrade({})
+        for attempt in (self.upgrade, self.run_job):
+            with self.assertRaisesRegex(Failure, "would break every kubeconfig"):
+                attempt({})
         self.call("KUBECTL", "delete", "secret", "ace-proxy-tls")
         self.upgrade({})
         self.assertNotEqual(subject_of(self.secret("ca")["tls.crt"]), subject_of(first["tls.crt"]))

@@ -1,18 +1,10 @@
-{{/* The generated CA. Users' kubeconfigs hold it, so it changes only by a rotation: see docs/tasks/rotate-ca.md.
+{{/* The generated CA, which the Job in certificate-job.yaml makes and rotates: see docs/tasks/rotate-ca.md.
 
-     Its Secret has the CA that signs as tls.crt and tls.key, and during a rotation the other one as standby.crt and
-     standby.key. Two annotations say which step was taken last. The values name a state, not an action, so an
-     upgrade can be repeated. */}}
+     The Job enforces the rules below itself. They are repeated here because Helm does not show a failed Job's
+     message. They change no manifest. */}}
 
 {{- define "ace-proxy.caSecretName" -}}
 {{ include "ace-proxy.fullname" . }}-ca
-{{- end }}
-
-{{/* A new CA, as YAML: {crt, key}, in base64. Takes its generation.
-     Clients choose among CAs by subject, so no two may share one, in this cluster or any other. */}}
-{{- define "ace-proxy.newCA" -}}
-{{- $made := genCAWithKey (printf "ace-proxy CA %d %s" . (randAlphaNum 10)) 3650 (genPrivateKey "ecdsa") }}
-{{- dict "crt" (b64enc $made.Cert) "key" (b64enc $made.Key) | toYaml }}
 {{- end }}
 
 {{/* The step after the given one, as YAML: {generation, step}. */}}
@@ -37,45 +29,23 @@ tls.caRotation.generation={{ int .generation }},tls.caRotation.step={{ .step }}
 {{- end }}
 {{- end }}
 
-{{/* The CAs after this install or upgrade, as YAML: {generation, step, signer, standby}. The last two are {crt, key}. */}}
-{{- define "ace-proxy.ca" -}}
-{{- $stored := lookup "v1" "Secret" .Release.Namespace (include "ace-proxy.caSecretName" .) }}
-{{- $annotations := dig "metadata" "annotations" dict $stored }}
-{{- $taken := dict "generation" (dig "ace-proxy/generation" "1" $annotations | int) "step" (dig "ace-proxy/step" "drop" $annotations) }}
-{{- $wanted := $taken }}
-{{- if (.Values.tls.caRotation | default dict).step }}
-  {{- $wanted = .Values.tls.caRotation }}
+{{/* Fails if the Job would refuse the values, as far as Helm can read the cluster. */}}
+{{- define "ace-proxy.validateCA" -}}
+{{- $caName := include "ace-proxy.caSecretName" . }}
+{{- $tlsName := include "ace-proxy.tlsSecretName" . }}
+{{- $stored := lookup "v1" "Secret" .Release.Namespace $caName }}
+{{- if and $stored .Values.tls.caRotation.step }}
+  {{- $annotations := dig "metadata" "annotations" dict $stored }}
+  {{- $taken := dict "generation" (dig "ace-proxy/generation" "1" $annotations | int) "step" (dig "ace-proxy/step" "drop" $annotations) }}
+  {{- include "ace-proxy.checkRotationStep" (dict "taken" $taken "wanted" .Values.tls.caRotation) }}
+{{- else if and (not $stored) (dig "metadata" "annotations" "ace-proxy/issued-for" "" (lookup "v1" "Secret" .Release.Namespace $tlsName)) }}
+  {{- fail (printf "the Secret %s is gone, and a new CA would break every kubeconfig. Restore it, or delete the Secret %s too to start again" $caName $tlsName) }}
 {{- end }}
-{{- $generation := int $wanted.generation }}
-{{- $step := $wanted.step }}
-
-{{- $old := dict }}
-{{- $new := dict }}
-{{- if $stored.data }}
-  {{- include "ace-proxy.checkRotationStep" (dict "taken" $taken "wanted" $wanted) }}
-  {{- $signer := dict "crt" (get $stored.data "tls.crt") "key" (get $stored.data "tls.key") }}
-  {{- $standby := dict "crt" (get $stored.data "standby.crt") "key" (get $stored.data "standby.key") }}
-  {{- if lt $generation $taken.generation }}
-    {{- /* The rotation is called off. */}}
-    {{- $new = $signer }}
-  {{- else if gt $generation $taken.generation }}
-    {{- $old = $signer }}
-  {{- else }}
-    {{- $old = eq $taken.step "publish" | ternary $signer $standby }}
-    {{- $new = eq $taken.step "publish" | ternary $standby $signer }}
-  {{- end }}
-{{- end }}
-{{- if not $new }}
-  {{- $new = include "ace-proxy.newCA" $generation | fromYaml }}
-{{- end }}
-{{- /* A cluster that joins a fleet in the middle of a rotation starts with both. */}}
-{{- if and (not $old) (ne $step "drop") }}
-  {{- $old = include "ace-proxy.newCA" (sub $generation 1) | fromYaml }}
 {{- end }}
 
-{{- $roles := dict
-  "publish" (dict "signer" $old "standby" $new)
-  "sign" (dict "signer" $new "standby" $old)
-  "drop" (dict "signer" $new) }}
-{{- merge (dict "generation" $generation "step" $step) (get $roles $step) | toYaml }}
+{{/* The annotations of an object that exists only while an install or an upgrade begins. Takes its order. */}}
+{{- define "ace-proxy.hook" -}}
+helm.sh/hook: pre-install,pre-upgrade
+helm.sh/hook-weight: {{ toString . | quote }}
+helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end }}

@@ -124,5 +124,21 @@ metadata:
 
 {{/* Whether nobody is to get in while the locks cannot be read. Only an explicit false switches that off. */}}
 {{- define "ace-proxy.locksRequired" -}}
-{{- ne (toString (.Values.locks | default dict).required) "false" }}
+{{- ne (toString .Values.locks.required) "false" }}
+{{- end }}
+
+{{/* The pods' priority class, or nothing. */}}
+{{- define "ace-proxy.priorityClassName" -}}
+{{- .Values.priorityClassName | default (.Values.priorityClass.create | ternary (include "ace-proxy.clusterName" . | replace ":" ".") "") }}
+{{- end }}
+
+{{/* The fields of a pod's spec that the proxy and the certificate's Job share. */}}
+{{- define "ace-proxy.placement" -}}
+{{- $tolerations := .Values.tolerations }}
+{{- if .Values.tolerateControlPlane }}
+  {{- range list "node-role.kubernetes.io/control-plane" "node-role.kubernetes.io/etcd" "CriticalAddonsOnly" }}
+    {{- $tolerations = append $tolerations (dict "key" . "operator" "Exists") }}
+  {{- end }}
+{{- end }}
+{{- include "ace-proxy.present" (pick .Values "imagePullSecrets" "nodeSelector" "hostNetwork" | merge (dict "tolerations" $tolerations)) }}
 {{- end }}

@@ -24,7 +24,7 @@
 {{- end }}
 
 {{- define "ace-proxy.validateRecordingVolume" -}}
-{{- $volume := .Values.recordingVolume | default dict }}
+{{- $volume := .Values.recordingVolume }}
 {{- $problem := include "ace-proxy.storageProblem" (dict "root" . "volume" $volume) }}
 {{- if not (include "ace-proxy.isWritable" $volume) }}{{ $problem = "is read-only" }}{{ end }}
 {{- with $problem }}
@@ -71,7 +71,7 @@
 
 {{/* Judges only a Secret that Helm can see and that this release cannot be about to change: it may be made later. */}}
 {{- define "ace-proxy.validateFilesSecret" -}}
-{{- $front := .Values.upstream.frontProxy | default dict }}
+{{- $front := .Values.upstream.frontProxy }}
 {{- $files := dict "upstream.kubeconfig" .Values.upstream.kubeconfig "upstream.frontProxy.certFile" $front.certFile "upstream.frontProxy.keyFile" $front.keyFile }}
 {{- if ne .Values.tls.clientAuth "none" }}
   {{- $_ := set $files "tls.clientCAFile" .Values.tls.clientCAFile }}

@@ -35,7 +35,7 @@
   {{- fail "/metrics will ask for a client certificate: give Prometheus one in serviceMonitor.tlsConfig" }}
 {{- end }}
 
-{{- $front := .Values.upstream.frontProxy | default dict }}
+{{- $front := .Values.upstream.frontProxy }}
 {{- if ne (empty $front.certFile) (empty $front.keyFile) }}
   {{- fail "set upstream.frontProxy.certFile and upstream.frontProxy.keyFile together" }}
 {{- end }}
@@ -56,7 +56,7 @@
   {{- fail "a TLSRoute needs route.parentRefs" }}
 {{- end }}
 
-{{- $rotation := $tls.caRotation | default dict }}
+{{- $rotation := $tls.caRotation }}
 {{- if ne (empty $rotation.generation) (empty $rotation.step) }}
   {{- fail "set tls.caRotation.generation and tls.caRotation.step together" }}
 {{- end }}
@@ -64,10 +64,13 @@
   {{- fail "the first CA is generation 1: to rotate it, set tls.caRotation.generation to 2" }}
 {{- end }}
 
-{{- if gt ((.Values.refusals | default dict).note | default "" | trim | len) 300 }}
+{{- if gt (.Values.refusals.note | default "" | trim | len) 300 }}
   {{- fail "refusals.note must be at most 300 bytes" }}
 {{- end }}
 
+{{- if and .Values.hostNetwork .Values.hostPort }}
+  {{- fail "with hostNetwork the proxy listens on the node's port 8443, so leave hostPort at 0" }}
+{{- end }}
 {{- if .Values.webhook.enabled }}
   {{- $ports := list (int .Values.webhook.port) (regexFind "[0-9]*$" .Values.webhook.adminListen | int) (int .Values.hostPort) | compact }}
   {{- if ne (len $ports) (len (uniq $ports)) }}
@@ -78,7 +81,7 @@
 {{- if and .Values.audit.enabled (ne (.Values.audit.path | default "-") "-") }}
   {{- include "ace-proxy.validateAuditPath" . }}
 {{- end }}
-{{- if (.Values.recording | default dict).enabled }}
+{{- if .Values.recording.enabled }}
   {{- include "ace-proxy.validateRecordingVolume" . }}
 {{- end }}
 {{- include "ace-proxy.validateFilesSecret" . }}

@@ -1,3 +1,4 @@
+{{- include "ace-proxy.defaults" . -}}
 {{- include "ace-proxy.validate" . }}
 
 {{- /* The config and the files that it names share one ConfigMap, so that pods see them change together. */}}
@@ -33,7 +34,7 @@
 
 {{- $config := dict "enabled" .Values.enabled "namespace" (include "ace-proxy.tokenNamespace" .) "listen" "[::]:8443" }}
 {{- $_ := set $config "admin" (dict "listen" "[::]:9090" "tls" (include "ace-proxy.present" $admin | fromYaml)) }}
-{{- range $key, $section := dict "tls" $tls "authentication" $authentication "upstream" $upstream "refusals" (.Values.refusals | default dict) "proxyProtocol" (.Values.proxyProtocol | default dict) }}
+{{- range $key, $section := dict "tls" $tls "authentication" $authentication "upstream" $upstream "refusals" .Values.refusals "proxyProtocol" .Values.proxyProtocol }}
   {{- with include "ace-proxy.present" $section }}{{ $_ := set $config $key (fromYaml .) }}{{ end }}
 {{- end }}
 {{- with .Values.limits }}{{ $_ := set $config "limits" . }}{{ end }}
@@ -46,7 +47,7 @@
   {{- $_ := set $config "audit" $audit }}
 {{- end }}
 {{- $_ := set $config "locks" (dict "required" (eq (include "ace-proxy.locksRequired" .) "true")) }}
-{{- if (.Values.recording | default dict).enabled }}
+{{- if .Values.recording.enabled }}
   {{- $_ := set $config "recording" (merge (dict "path" "/var/lib/ace-proxy/recordings") (omit .Values.recording "enabled")) }}
 {{- end }}
 

@@ -1,5 +1,5 @@
-{{- /* The value is absent after an upgrade with --reuse-values from a chart that lacked it. */}}
-{{- $dashboard := .Values.dashboard | default dict }}
+{{- include "ace-proxy.defaults" . -}}
+{{- $dashboard := .Values.dashboard }}
 {{- if $dashboard.enabled }}
 {{- $name := printf "%s-dashboard" (include "ace-proxy.fullname" .) }}
 {{- $namespace := $dashboard.namespace | default .Release.Namespace }}

@@ -1,7 +1,8 @@
+{{- include "ace-proxy.defaults" . -}}
 {{- /* Nothing in the pod template may depend on a live setting: changing one must restart no pod. */}}
 {{- $fullname := include "ace-proxy.fullname" . }}
 {{- $selector := include "ace-proxy.proxySelector" . | fromYaml }}
-{{- $labels := merge dict $selector .Values.podLabels (.Values.commonLabels | default dict) }}
+{{- $labels := merge dict $selector .Values.podLabels .Values.commonLabels }}
 {{- $kind := include "ace-proxy.kind" . }}
 {{- if eq .Values.upstream.azure.identity "workload" }}
   {{- $_ := set $labels "azure.workload.identity/use" "true" }}
@@ -17,7 +18,7 @@ spec:
   updateStrategy:
   {{- end }}
     rollingUpdate:
-      {{- if .Values.hostPort }}
+      {{- if or .Values.hostPort .Values.hostNetwork }}
       {{- /* A new pod cannot start on a node until the old one gives up the port. */}}
       maxSurge: 0
       maxUnavailable: 1
@@ -43,8 +44,9 @@ spec:
       terminationGracePeriodSeconds: {{ int .Values.terminationGracePeriodSeconds }}
       securityContext:
         {{- /* Without this policy, the kubelet would go through every recording before each start. */}}
-        {{- toYaml (mergeOverwrite (dict "fsGroupChangePolicy" "OnRootMismatch") (.Values.podSecurityContext | default dict)) | nindent 8 }}
-      {{- with include "ace-proxy.present" (pick .Values "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "topologySpreadConstraints" "hostAliases") }}
+        {{- toYaml (mergeOverwrite (dict "fsGroupChangePolicy" "OnRootMismatch") .Values.podSecurityContext) | nindent 8 }}
+      {{- include "ace-proxy.placement" . | nindent 6 }}
+      {{- with include "ace-proxy.present" (pick .Values "topologySpreadConstraints" "hostAliases" | merge (dict "priorityClassName" (include "ace-proxy.priorityClassName" .))) }}
       {{- . | nindent 6 }}
       {{- end }}
       {{- if .Values.affinity }}

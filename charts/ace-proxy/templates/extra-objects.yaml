@@ -1,3 +1,4 @@
+{{- include "ace-proxy.defaults" . -}}
 {{- range .Values.extraObjects }}
 ---
 {{ if kindIs "string" . }}{{ tpl . $ }}{{ else }}{{ toYaml . }}{{ end }}

@@ -1,3 +1,4 @@
+{{- include "ace-proxy.defaults" . -}}
 {{- /* A drain evicts no pod of a DaemonSet. */}}
 {{- if and .Values.podDisruptionBudget.enabled (eq (include "ace-proxy.kind" .) "Deployment") }}
 apiVersion: policy/v1

@@ -1,3 +1,4 @@
+{{- include "ace-proxy.defaults" . -}}
 {{- if .Values.prometheusRule.enabled }}
 {{- $ours := printf "namespace=%q,job=\"%s-metrics\"" .Release.Namespace (include "ace-proxy.fullname" .) }}
 apiVersion: monitoring.coreos.com/v1
@@ -123,4 +124,15 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: ace-proxy could not record a session in full ({{ "{{ $labels.cause }}" }}). The log names it.
+        - alert: AceProxyLocalTokenUsed
+          expr: sum(increase(ace_proxy_local_token_uses_total{ {{- $ours -}} }[10m])) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: A token from `ace-proxy token create` is in use. The log names the token and its user.
+        - alert: AceProxyLocalTokenExpiring
+          expr: min by (token) (ace_proxy_local_token_expiry_timestamp_seconds{ {{- $ours -}} }) - time() < 7 * 86400
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: The break-glass token {{ "{{ $labels.token }}" }} expires within 7 days, or has expired. Make a new one, and revoke this one.
 {{- end }}

@@ -1,3 +1,4 @@
+{{- include "ace-proxy.defaults" . -}}
 {{- if .Values.rbac.create }}
 {{- $name := include "ace-proxy.clusterName" . }}
 {{- $tokenNamespace := include "ace-proxy.tokenNamespace" . }}
@@ -11,7 +12,7 @@
   (dict "kind" "ClusterRole" "role" "create-crds" "subjects" $readers)
   (dict "kind" "Role" "role" "tokens" "subjects" $readers "namespace" $tokenNamespace)
   (dict "kind" "Role" "role" "sessions" "subjects" $proxy "namespace" $tokenNamespace) }}
-{{- $isFrontProxy := (.Values.upstream.frontProxy | default dict).certFile }}
+{{- $isFrontProxy := .Values.upstream.frontProxy.certFile }}
 
 {{- if $isFrontProxy }}
 {{- $bindings = append $bindings (dict "kind" "Role" "role" "request-headers" "subjects" $proxy "namespace" "kube-system") }}
@@ -54,7 +55,7 @@ rules:
       {{- end }}
       {{- end }}
     verbs: [impersonate]
-  {{- if ne (toString .Values.rbac.constrainedImpersonation) "false" }}
+  {{- if .Values.rbac.constrainedImpersonation }}
   # Constrained impersonation, which Kubernetes enables from 1.36.
   - apiGroups: [authentication.k8s.io]
     resources:

@@ -1,3 +1,4 @@
+{{- include "ace-proxy.defaults" . -}}
 {{- if .Values.route.enabled }}
 {{- $route := .Values.route }}
 {{- $service := include "ace-proxy.fullname" . | quote }}

@@ -1,3 +1,4 @@
+{{- include "ace-proxy.defaults" . -}}
 {{- $service := .Values.service }}
 apiVersion: v1
 kind: Service

@@ -1,3 +1,4 @@
+{{- include "ace-proxy.defaults" . -}}
 {{- if .Values.serviceAccount.create }}
 {{- $annotations := deepCopy .Values.serviceAccount.annotations }}
 {{- if and (eq .Values.upstream.azure.identity "workload") .Values.upstream.azure.clientId }}

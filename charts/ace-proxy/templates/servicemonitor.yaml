@@ -1,3 +1,4 @@
+{{- include "ace-proxy.defaults" . -}}
 {{- if .Values.serviceMonitor.enabled }}
 {{- $tlsConfig := .Values.serviceMonitor.tlsConfig }}
 {{- if and (not $tlsConfig) (eq .Values.admin.tls.mode "required") }}

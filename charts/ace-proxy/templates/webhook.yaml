@@ -1,3 +1,4 @@
+{{- include "ace-proxy.defaults" . -}}
 {{- if .Values.webhook.enabled }}
 {{- $webhook := .Values.webhook }}
 {{- $host := $webhook.host | default "127.0.0.1" }}
@@ -19,7 +20,7 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge dict $selector (.Values.commonLabels | default dict) | toYaml | nindent 8 }}
+        {{- merge dict $selector .Values.commonLabels | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ quote $name }}
       automountServiceAccountToken: true

@@ -14,7 +14,10 @@ use super::{
     schema::{ClusterEntry, InlinePem, Kubeconfig, UserEntry},
 };
 use crate::{
-    common::util::files::{Files, ReadError},
+    common::{
+        identity::{Claims, IdentityError},
+        util::files::{Files, ReadError},
+    },
     net::{
         outbound::Endpoint,
         tls::{client::Trust, pem::Certificates},
@@ -80,6 +83,10 @@ impl Selection<'_> {
 
     pub fn impersonates(&self) -> bool {
         self.user.is_some_and(UserEntry::impersonates)
+    }
+
+    pub fn acting_as(&self) -> Result<Option<Claims>, IdentityError> {
+        self.user.map_or(Ok(None), UserEntry::acting_as)
     }
 
     /// Reads the user's credential files. No plugin is run.

@@ -19,9 +19,12 @@ use serde::{
 };
 use serde_json::Value;
 
-use crate::common::util::{
-    files::lossy_text,
-    yaml::{Document, YamlError},
+use crate::common::{
+    identity::{Claims, ExtraKey, IdentityError},
+    util::{
+        files::lossy_text,
+        yaml::{Document, YamlError},
+    },
 };
 
 #[derive(Default, Deserialize)]
@@ -155,6 +158,23 @@ impl Kubeconfig {
 }
 
 impl UserEntry {
+    /// Returns the user whom kubectl would impersonate, if any.
+    pub fn acting_as(&self) -> Result<Option<Claims>, IdentityError> {
+        if !self.impersonates() {
+            return Ok(None);
+        }
+        let mut claims = Claims::new(self.r#as.as_deref().unwrap_or_default(), &self.as_groups)?;
+        if let Some(uid) = &self.as_uid {
+            claims = claims.with_uid(uid)?;
+        }
+        for (key, values) in &self.as_user_extra {
+            for value in values {
+                claims = claims.with_extra(ExtraKey::new(key)?, value)?;
+            }
+        }
+        Ok(Some(claims))
+    }
+
     /// Returns whether kubectl would add `Impersonate-*` headers to every request.
     pub fn impersonates(&self) -> bool {
         self.r#as.is_some()

@@ -4,14 +4,14 @@ use regex::Regex;
 use serde::Deserialize;
 
 /// A list of patterns that match whole group names. In a pattern, `*` matches any text and no other character
-/// is special.
+/// is special. An empty list keeps every group, as no list does.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "Vec<String>")]
 pub struct GroupFilter(Option<Regex>);
 
 impl GroupFilter {
     pub fn keeps(&self, group: &str) -> bool {
-        self.0.as_ref().is_some_and(|patterns| patterns.is_match(group))
+        self.0.as_ref().is_none_or(|patterns| patterns.is_match(group))
     }
 }
 
@@ -50,12 +50,12 @@ mod tests {
     }
 
     #[test]
-    fn a_pattern_covers_a_whole_name_and_no_patterns_cover_none() {
+    fn a_pattern_covers_a_whole_name_and_an_empty_list_keeps_every_group() {
         let groups =
             ["oidc_group://k8s-a", "oidc_group://k8s-", "oidc_group://not-k8s-a", "ops", "devops", "ops2"];
         let some = filter(&["*_group://k8s-*", "ops"]);
         assert_eq!(groups.map(|group| some.keeps(group)), [true, true, false, true, false, false]);
-        assert!(!groups.iter().any(|group| filter(&[]).keeps(group)));
+        assert!(groups.iter().all(|group| filter(&[]).keeps(group)));
     }
 
     proptest! {

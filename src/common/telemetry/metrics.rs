@@ -30,6 +30,7 @@ pub struct Metrics {
     authentications: [Counter; CREDENTIAL_KINDS.len()],
     /// The counters of the legacy and the constrained mode, in that order.
     pub impersonated: [Counter; 2],
+    pub local_token_uses: Counter,
     pub refusals: Counters,
     pub open_streams: OpenCounts,
     pub streams_ended: Counters,
@@ -47,6 +48,7 @@ impl Default for Metrics {
             requests: Requests::default(),
             authentications: Default::default(),
             impersonated: Default::default(),
+            local_token_uses: Counter::default(),
             refusals: Counters::new(["reason"]),
             open_streams: OpenCounts::new("kind"),
             streams_ended: Counters::new(["reason"]),
@@ -77,6 +79,8 @@ impl Metrics {
             .zip(&self.authentications)
             .map(|(kind, count)| (Labels::of("kind", kind), count.get()));
         scrape.labelled_counters("authentications", "Requests whose credential was accepted", by_kind);
+        let help = "Requests that were authenticated by a token from `token create`";
+        scrape.add("local_token_uses", help, self.local_token_uses.clone());
         scrape.counters("refusals", "Requests that the proxy itself refused", &self.refusals);
         scrape.add(
             "open_streams",

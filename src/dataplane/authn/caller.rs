@@ -95,8 +95,13 @@ impl Credential {
     }
 
     pub fn token_name(&self) -> Option<&Name> {
+        self.token().map(VerifiedToken::name)
+    }
+
+    /// Returns the credential if it is a token in Rancher's format.
+    pub fn token(&self) -> Option<&VerifiedToken> {
         match self {
-            Self::Known { verification: Verification::Token(verification), .. } => Some(verification.name()),
+            Self::Known { verification: Verification::Token(verification), .. } => Some(verification),
             _ => None,
         }
     }

@@ -8,13 +8,14 @@ use std::{
     time::Duration,
 };
 
+use http::HeaderValue;
 use tokio::time::Instant;
 
 use super::{cache::TokenCache, slow_hash::SlowHashes};
 use crate::{
     common::{
         identity::{Identity, Name},
-        refusal::{Reason, Refusal},
+        refusal::{Reason, Refusal, warning},
         util::{clock::Now, names::is_dns_subdomain},
     },
     resources::rancher::{
@@ -31,12 +32,18 @@ const INVALID: &str = "the token is not known here, or its secret is wrong. \
 /// How long a stream may rely on a direct lookup before the watches must have delivered its token.
 const LOOKUP_GRACE: Duration = Duration::from_millis(900);
 
+/// How long before a token's expiry its holder is warned, and how often.
+const EXPIRY_NOTICE: Duration = Duration::from_hours(3 * 24);
+const EXPIRY_WARNING_INTERVAL: Duration = Duration::from_hours(1);
+
 /// A record that the caller knew the token's secret when the token had this hash.
 #[derive(Clone)]
 pub struct VerifiedToken {
     name: Name,
     hash: Arc<Hash>,
     lookup: Option<Arc<EarlyRead>>,
+    /// The token, if it is from Rancher and expires soon.
+    expiring: Option<Arc<Token>>,
 }
 
 /// A direct read from the apiserver that authenticated a caller before the token was cached.
@@ -49,6 +56,21 @@ struct EarlyRead {
 impl VerifiedToken {
     pub fn name(&self) -> &Name {
         &self.name
+    }
+
+    /// Returns a `Warning` header if the token expires soon and its holder has not been warned recently.
+    pub fn take_expiry_warning(&self, now: Now) -> Option<HeaderValue> {
+        let token = self.expiring.as_ref()?;
+        let end = token.expires_at?;
+        let mut header = None;
+        token.expiry_warned.run_if_due(EXPIRY_WARNING_INTERVAL, now.wall, || {
+            let name = &token.name;
+            header = Some(warning(&format!(
+                "the token {name:?} expires at {end:.0}; get a new one while Rancher is up"
+            )));
+            true
+        });
+        header
     }
 }
 
@@ -83,9 +105,12 @@ impl RancherTokens {
         };
         let identity =
             entry.validate(allow_reserved, now.wall).map_err(|problems| refusal(token, &problems[0]))?;
-        self.cache.note_use(&entry, now);
+        self.cache.note_use(&entry, &identity, now);
         self.cache.verify(token, now);
-        Ok((identity, VerifiedToken { name: token.name.clone(), hash: hash.clone(), lookup }))
+        let expires_soon =
+            !token.is_local && token.expires_at.is_some_and(|end| now.until(end) < EXPIRY_NOTICE);
+        let expiring = expires_soon.then(|| token.clone());
+        Ok((identity, VerifiedToken { name: token.name.clone(), hash: hash.clone(), lookup, expiring }))
     }
 
     /// Returns the token's current identity, and how long the result is valid if the cache does not change.

@@ -173,6 +173,11 @@ async fn send(
         _ => {}
     }
     strip_response(response.headers_mut());
+    if let Some(warning) =
+        caller.credential().token().and_then(|token| token.take_expiry_warning(exchange.now))
+    {
+        response.headers_mut().append(header::WARNING, warning);
+    }
     Ok(response)
 }
 

@@ -1,6 +1,6 @@
 //! Connecting to the endpoint, and explaining the ways in which an address can be wrong.
 
-use std::{io, sync::Arc};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use rustls::AlertDescription;
@@ -12,7 +12,7 @@ use crate::{
     common::util::text::chain,
     doctor::{finding::Finding, plaintext},
     net::{
-        outbound::{DialError, Dialer, OutboundSocket},
+        outbound::{DialError, Dialer, OutboundSocket, fetch::tls_error},
         tls::{Authorities, Purpose, VerifyError, client::Trust},
     },
 };
@@ -50,10 +50,8 @@ pub async fn open(target: &ClientContext) -> Result<TlsStream<OutboundSocket>, F
 pub fn broken(target: &ClientContext, error: &(dyn std::error::Error + 'static)) -> Finding {
     use AlertDescription::*;
     let address = target.endpoint.address();
-    let mut causes = std::iter::successors(Some(error), |cause| cause.source());
-    let tls = causes.find_map(|cause| cause.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref());
     let certificate = |problem: &str| certificate_failure(target, problem);
-    match tls {
+    match tls_error(error) {
         Some(rustls::Error::InvalidMessage(_)) => {
             let message = format!(
                 "{address} does not speak TLS, so the port is wrong: it may be ace-proxy's admin port"

@@ -5,6 +5,7 @@
 use std::path::Path;
 
 use futures_util::future::join_all;
+use tokio_rustls::client::TlsStream;
 
 use super::{
     certificate, connection, login,
@@ -17,6 +18,7 @@ use crate::{
         finding::{CheckStatus, Finding},
         token::PastedToken,
     },
+    net::outbound::OutboundSocket,
     resources::rancher::GET_SCOPED_TOKEN,
 };
 
@@ -45,7 +47,7 @@ impl ClientTrial {
         let (finding, names) = choose(&config, context);
         plan.findings.push(finding);
         for name in names {
-            match ClientContext::new(file, &config, name) {
+            match ClientContext::new(&config, name) {
                 Ok(target) => plan.targets.push(target),
                 Err(finding) => plan.findings.push(about(name, finding)),
             }
@@ -59,8 +61,8 @@ impl ClientTrial {
     }
 
     pub async fn carry_out(self) -> Vec<Finding> {
-        let tried = join_all(self.targets.iter().map(|target| async move {
-            let findings = attempt(target).await.into_iter();
+        let tried = join_all(self.targets.into_iter().map(|mut target| async move {
+            let findings = attempt(&mut target).await.into_iter();
             findings.map(|finding| about(&target.context, finding)).collect::<Vec<_>>()
         }));
         [self.findings, tried.await.concat()].concat()
@@ -68,7 +70,7 @@ impl ClientTrial {
 }
 
 /// Tests one context. The token is sent only to a server that kubectl would send it to.
-async fn attempt(target: &ClientContext) -> Vec<Finding> {
+async fn attempt(target: &mut ClientContext) -> Vec<Finding> {
     let link = match connection::open(target).await {
         Ok(link) => link,
         Err(finding) => return vec![finding],
@@ -77,9 +79,24 @@ async fn attempt(target: &ClientContext) -> Vec<Finding> {
         vec![Finding::ok(connection::CHECK, format!("{} speaks TLS", target.endpoint.address()))];
     findings.extend(certificate::examine(target, link.get_ref().1.peer_certificates().unwrap_or_default()));
     if findings.iter().all(|finding| finding.status != CheckStatus::Fail) {
-        findings.push(login::examine(target, link).await);
+        findings.push(log_in(target, link).await.unwrap_or_else(|finding| finding));
     }
     findings
+}
+
+async fn log_in(target: &mut ClientContext, mut link: TlsStream<OutboundSocket>) -> Result<Finding, Finding> {
+    if target.plugin.is_some() {
+        target.run_plugin().await?;
+        // The plugin may have supplied a client certificate, or have outlasted the connection.
+        link = connection::open(target).await?;
+        let of_certificate =
+            certificate::examine(target, link.get_ref().1.peer_certificates().unwrap_or_default());
+        if let Some(failure) = of_certificate.into_iter().find(|finding| finding.status == CheckStatus::Fail)
+        {
+            return Err(failure);
+        }
+    }
+    Ok(login::examine(target, link).await)
 }
 
 fn about(context: &str, finding: Finding) -> Finding {

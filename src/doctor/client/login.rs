@@ -18,22 +18,15 @@ use super::{
     target::ClientContext,
 };
 use crate::{
-    apiserver::{
-        client::Client,
-        upstream::{
-            WHOAMI_PATH,
-            credential::{Cluster, ClusterSource},
-            self_subject_review_body,
-        },
-    },
+    apiserver::upstream::{WHOAMI_PATH, self_subject_review_body},
     common::{
-        identity::ExtraKey,
+        identity::{ExtraKey, IdentityHeaders, ImpersonationMode},
         refusal::{Reason, Refusal},
         util::text::{clipped, some_of},
     },
     doctor::finding::Finding,
     net::outbound::OutboundSocket,
-    resources::rancher::{CLEAR_PLUGIN_CACHE, describe_user},
+    resources::rancher::describe_user,
 };
 
 const CHECK: &str = "client.login";
@@ -50,9 +43,6 @@ struct LoginReply {
 }
 
 pub async fn examine(target: &ClientContext, link: TlsStream<OutboundSocket>) -> Finding {
-    if target.has_plugin {
-        return with_plugin(target).await;
-    }
     let finding = match timeout(STEP_TIMEOUT, ask(target, link)).await {
         Ok(Ok(answer)) => validate(target, &answer),
         Ok(Err(error)) => connection::broken(target, &*error),
@@ -96,6 +86,9 @@ async fn send_review(
         authorization.set_sensitive(true);
         request = request.header(header::AUTHORIZATION, authorization);
     }
+    if let Some((claims, headers)) = target.acting_as.as_ref().zip(request.headers_mut()) {
+        claims.write_headers(IdentityHeaders::Impersonation(ImpersonationMode::Legacy), headers)?;
+    }
     sender.ready().await?;
     let (head, body) = sender
         .send_request(request.body(Full::from(self_subject_review_body().to_string()))?)
@@ -110,6 +103,7 @@ fn validate(target: &ClientContext, LoginReply { status, body, refusal }: &Login
     let address = target.endpoint.address();
     let message = body["message"].as_str().unwrap_or_default();
     let look_up = match target.pasted_token() {
+        _ if target.plugin.is_some() => target.plugin_remedy(),
         Some(token) => format!(
             "the token must be current, scoped to this cluster and mirrored here: an administrator learns which it is not from `ace-proxy doctor --token-name {}`",
             token.name
@@ -120,6 +114,10 @@ fn validate(target: &ClientContext, LoginReply { status, body, refusal }: &Login
     let (problem, remedy) = match (body["kind"].as_str(), status.as_u16(), refusal) {
         (Some("Status"), 401 | 403, _) if is_anonymous => ("the kubeconfig's user has no token".into(), look_up),
         (Some("SelfSubjectReview"), ..) => return identity(body),
+        (Some("Status"), 403, _) if target.acting_as.is_some() && message.contains("cannot impersonate") => (
+            format!("the kubeconfig's `as` is refused: {message}"),
+            "remove the `as` fields from the kubeconfig's user, or grant that user the verb impersonate".into(),
+        ),
         (_, _, Some(cause @ Refusal { reason: Reason::InvalidCertificate, .. })) => {
             return connection::certificate_failure(target, &format!("says that {cause}"));
         }
@@ -157,21 +155,4 @@ fn identity(review: &Value) -> Finding {
     let login_name = keys.find_map(|key| info["extra"][key.key()][0].as_str());
     let user = describe_user(info["username"].as_str().unwrap_or_default(), login_name);
     Finding::ok(CHECK, format!("the apiserver knows the user as {user}, in the groups {}", some_of(&groups)))
-}
-
-/// Logs in through the user's exec plugin. Rancher writes `rancher token` as a plugin when it is configured
-/// not to put tokens in kubeconfigs.
-async fn with_plugin(target: &ClientContext) -> Finding {
-    let asked = async {
-        let source = ClusterSource::kubeconfig(Some(target.file.clone()), Some(target.context.clone()));
-        let client = Client::connect(Cluster::load(&source)?).await;
-        Ok::<_, BoxError>(client.post(WHOAMI_PATH, &self_subject_review_body()).await?)
-    };
-    asked.await.map(|review| identity(&review)).unwrap_or_else(|error| {
-        let remedy = format!(
-            "run `kubectl --context {} auth whoami`, which lets the plugin ask you to log in; {CLEAR_PLUGIN_CACHE}",
-            target.context
-        );
-        Finding::fail(CHECK, error.to_string(), remedy)
-    })
 }

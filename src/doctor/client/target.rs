@@ -1,20 +1,16 @@
 //! One context of a user's kubeconfig, with its files loaded.
 
-use std::{
-    fmt,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{fmt, sync::Arc};
 
 use rustls::sign::CertifiedKey;
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::{
-    apiserver::kubeconfig::{Kubeconfig, UserCredential, write::parse_token},
-    common::util::files::Files,
+    apiserver::kubeconfig::{Kubeconfig, Plugin, UserCredential, write::parse_token},
+    common::{config::Limits, identity::Claims, util::files::Files},
     doctor::{finding::Finding, token::PastedToken},
     net::outbound::Endpoint,
-    resources::rancher::Bearer,
+    resources::rancher::{Bearer, CLEAR_PLUGIN_CACHE},
 };
 
 const SHORTEST_REAL_SECRET: usize = 12;
@@ -22,16 +18,18 @@ pub const REMAKE: &str = "correct the kubeconfig, or get it again from Rancher o
 pub const WRITE_CA: &str = "put the CA that signed the endpoint's certificate in the kubeconfig: Rancher takes it from the cluster's ACE setting \"CA Certificates\", and `ace-proxy kubeconfig` from --ca-file";
 
 pub struct ClientContext {
-    pub file: PathBuf,
     pub context: String,
     pub endpoint: Endpoint,
     pub certificate: Option<Arc<CertifiedKey>>,
     pub token: Option<SecretString>,
-    pub has_plugin: bool,
+    /// The exec plugin, which supplies the token or the certificate.
+    pub plugin: Option<Plugin>,
+    /// The user of the kubeconfig's `as` fields.
+    pub acting_as: Option<Claims>,
 }
 
 impl ClientContext {
-    pub fn new(file: &Path, config: &Kubeconfig, context: &str) -> Result<Self, Finding> {
+    pub fn new(config: &Kubeconfig, context: &str) -> Result<Self, Finding> {
         let files = &mut Files::default();
         let selection = config.select(Some(context)).map_err(broken)?;
         selection.trust(files).map_err(|error| Finding::fail("client.ca", error.to_string(), WRITE_CA))?;
@@ -44,13 +42,35 @@ impl ClientContext {
         let UserCredential { certificate, token, plugin } = selection.credential(files).map_err(broken)?;
         let token = token.map(|token| parse_token(token.expose_secret())).transpose().map_err(broken)?;
         Ok(Self {
-            file: file.into(),
             context: context.into(),
             endpoint,
             certificate,
             token,
-            has_plugin: plugin.is_some(),
+            plugin,
+            acting_as: selection
+                .acting_as()
+                .map_err(|error| broken(format!("its `as` fields cannot be used: {error}")))?,
         })
+    }
+
+    /// Runs the exec plugin, if there is one, and keeps its credential. Rancher writes `rancher token` as a plugin
+    /// when it is configured not to put tokens in kubeconfigs.
+    pub async fn run_plugin(&mut self) -> Result<(), Finding> {
+        let Some(plugin) = &self.plugin else { return Ok(()) };
+        let ran =
+            async { plugin.check_unattended().map(|()| plugin.run(Limits::default().exec_timeout))?.await };
+        let credential = ran
+            .await
+            .map_err(|error| Finding::fail("client.login", error.to_string(), self.plugin_remedy()))?;
+        (self.token, self.certificate) = (credential.token, credential.identity);
+        Ok(())
+    }
+
+    pub fn plugin_remedy(&self) -> String {
+        format!(
+            "run `kubectl --context {} auth whoami`, which lets the plugin ask you to log in; {CLEAR_PLUGIN_CACHE}",
+            self.context
+        )
     }
 
     /// Returns the credential if it is a token in Rancher's format.

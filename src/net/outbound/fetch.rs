@@ -1,10 +1,10 @@
 //! Fetching small documents from external servers, with limits on time and size.
 
-use std::time::Duration;
+use std::{error::Error, io, iter, time::Duration};
 
 use http::{HeaderMap, StatusCode};
 use reqwest::{Client, ClientBuilder, RequestBuilder, Url, redirect::Policy};
-use rustls::client::Resumption;
+use rustls::{AlertDescription, client::Resumption};
 
 use super::proxy_env::{https_proxy_for, is_loopback_host};
 use crate::{common::util::text::chain, net::tls::client::Trust};
@@ -18,14 +18,36 @@ pub enum FetchError {
     Timeout,
     #[error("the response is larger than {} MiB", MAX_BYTES >> 20)]
     TooLarge,
+    /// The TLS handshake failed over the server's certificate.
+    #[error("{0}")]
+    Certificate(String),
+    #[error("the server requires a client certificate")]
+    ClientCertificateRequired,
     #[error("{0}")]
     Failed(String),
 }
 
 impl From<reqwest::Error> for FetchError {
     fn from(error: reqwest::Error) -> Self {
-        if error.is_timeout() { Self::Timeout } else { Self::Failed(chain(&error.without_url())) }
+        let error = error.without_url();
+        match tls_error(&error) {
+            _ if error.is_timeout() => Self::Timeout,
+            Some(rustls::Error::AlertReceived(AlertDescription::CertificateRequired)) => {
+                Self::ClientCertificateRequired
+            }
+            Some(rustls::Error::InvalidCertificate(_)) => Self::Certificate(chain(&error)),
+            _ => Self::Failed(chain(&error)),
+        }
     }
+}
+
+/// Returns the TLS error among the causes of `error`. An `io::Error` does not list what it wraps as a cause.
+pub fn tls_error<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a rustls::Error> {
+    let cause_of = |error: &&'a (dyn Error + 'static)| match (*error).downcast_ref::<io::Error>() {
+        Some(error) => error.get_ref().map(|wrapped| wrapped as _),
+        None => Error::source(*error),
+    };
+    iter::successors(Some(error), cause_of).find_map(|cause| cause.downcast_ref())
 }
 
 pub struct FetchedDocument {

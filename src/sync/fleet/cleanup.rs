@@ -11,6 +11,7 @@ use crate::sync::{
     copy::{SecretCopy, TokenCopy},
     error::{Outcome, SyncError},
     once::{Event, Pass},
+    probe::remove_probe_tokens,
     reader::Reader,
     record::ANYWHERE,
     step::Step,
@@ -50,6 +51,10 @@ impl Cleanup<'_> {
         // Another replica may have acted on a change that this replica has not seen yet.
         if self.clusters.state(options.always).await? != self.state {
             return Ok(Outcome::Stale);
+        }
+        if !self.dry_run && sides.view().downstream.tokens.iter().any(|(_, copy)| copy.token.is_probe()) {
+            let removed = remove_probe_tokens(&self.clusters.downstream, Some(&options.installation)).await;
+            removed.map_err(|error| SyncError::Write("delete the probe's tokens".into(), error))?;
         }
         let registration = options.registration(&self.clusters.id);
         let is_alone = registration.other_installation(&sides.view().downstream, self.state).is_none();

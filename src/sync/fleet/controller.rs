@@ -1,10 +1,11 @@
 //! The long-running `sync --all`, which starts a task for each cluster and reports on all of them.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use futures_util::future::join_all;
 use http::StatusCode;
 use parking_lot::Mutex;
-use tokio::{sync::Semaphore, task::JoinSet};
+use tokio::{sync::Semaphore, task::JoinSet, time::timeout};
 use tracing::{Instrument, error_span};
 
 use super::{installation::Installation, member::Member};
@@ -16,11 +17,13 @@ use crate::{
         collection::Collection,
         error::SyncError,
         metrics::{MirrorMetrics, SyncCounters, labels},
+        probe::Prober,
     },
 };
 
 /// How many clusters at a time may use extra workers for a backlog.
 const BACKLOG_PERMITS: usize = 8;
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct FleetController {
     installation: Arc<Installation>,
@@ -62,6 +65,13 @@ impl FleetController {
             _ = serving => unreachable!("the watches never end"),
             error = rejected => SyncError::Read(Collection::Selected, error),
         }
+    }
+
+    /// Deletes this process's probe tokens from all clusters, as far as that is possible in a few seconds.
+    pub async fn remove_probe_tokens(&self) {
+        let members: Vec<_> = self.members.lock().values().cloned().collect();
+        let removals = join_all(members.iter().map(|member| member.remove_probe_tokens()));
+        let _ = timeout(REMOVAL_TIMEOUT, removals).await;
     }
 
     /// Starts a task for each of Rancher's clusters.
@@ -132,6 +142,8 @@ impl Health for FleetController {
         let counters = members.iter().map(|member| (Some(&member.id), &*member.counters));
         let shared = (None, &*self.installation.management().counters);
         SyncCounters::export(scrape, &counters.chain([shared]).collect::<Vec<_>>());
+
+        Prober::export(scrape, members.iter().map(|member| (&member.id, &member.prober)));
 
         let expected = members.iter().filter(|member| member.is_expected_to_work());
         let ready = expected.map(|member| (labels(Some(&member.id)), member.is_ready().into()));

@@ -19,7 +19,7 @@ use crate::{
     },
     common::util::files::Files,
     resources::rancher::{ClusterId, Provisioned},
-    sync::{record::ANYWHERE, view::RancherView},
+    sync::view::RancherView,
 };
 
 /// How soon to look again for a `Cluster` whose status Rancher has not filled in yet.
@@ -63,16 +63,10 @@ pub struct KeptByRancher {
 }
 
 impl KeptByRancher {
-    /// Returns the `Cluster` that names the Secret. If several claim this id, the oldest is the one that
-    /// Rancher created.
-    fn provisioned(&self) -> Option<Arc<Provisioned>> {
-        let rancher = self.rancher.read();
-        rancher.provisioned.records_under((ANYWHERE, self.id.as_str())).min_by_key(|cluster| cluster.created)
-    }
-
     async fn read(&self) -> Result<SecretString, NoToken> {
         let not_yet = |delay, cause| NoToken { cause, retry_delay: Some(delay) };
-        let provisioned = self.provisioned().ok_or_else(|| {
+        let provisioned = self.rancher.read().provisioned(&self.id);
+        let provisioned = provisioned.ok_or_else(|| {
             not_yet(
                 NO_CLUSTER_YET,
                 format!("no Cluster of provisioning.cattle.io names a kubeconfig Secret for {}", self.id),

@@ -1,12 +1,12 @@
 //! The state that all clusters of one `sync --all` share.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use super::route::{Route, RouteOptions, Routes};
 use crate::{
     apiserver::client::Client,
     common::config::Namespace,
-    resources::rancher::{ClusterId, ace::AceApi},
+    resources::rancher::{Advertised, ClusterId, ace::AceApi},
     sync::{
         cluster_state::ClusterState,
         clusters::Clusters,
@@ -15,6 +15,7 @@ use crate::{
         management::{ClusterScope, Management},
         metrics::SyncCounters,
         options::MirrorOptions,
+        probe::ProbeSettings,
         quota::MemoryQuota,
         view::{RancherView, Table},
     },
@@ -26,6 +27,8 @@ pub struct FleetOptions {
     pub routes: RouteOptions,
     pub namespace: Namespace,
     pub mirror: MirrorOptions,
+    /// How often each cluster's endpoint is probed, if it is.
+    pub probe_interval: Option<Duration>,
 }
 
 /// One `sync --all`: its options, its watches on Rancher, and its routes to the clusters.
@@ -33,6 +36,7 @@ pub struct Installation {
     pub(super) options: MirrorOptions,
     pub(super) rancher: Arc<RancherFeed>,
     pub(super) routes: Routes,
+    pub(super) probe: Option<ProbeSettings>,
     namespace: Namespace,
 }
 
@@ -45,6 +49,7 @@ impl Installation {
             rancher: Arc::new(RancherFeed::new(management, options.mirror.omits_directory)),
             options: options.mirror,
             routes,
+            probe: options.probe_interval.map(ProbeSettings::new),
             namespace: options.namespace,
         })
     }
@@ -79,6 +84,16 @@ impl Installation {
 
     pub(super) fn state(&self, id: &ClusterId) -> Option<ClusterState> {
         ClusterState::in_view(self.management(), &self.rancher.view.read(), id, self.options.always)
+    }
+
+    pub(super) fn advertised(&self, id: &ClusterId) -> Arc<Advertised> {
+        self.rancher
+            .view
+            .read()
+            .clusters
+            .get(id.as_str())
+            .map(|switch| switch.advertised.clone())
+            .unwrap_or_default()
     }
 
     /// Creates the clients for a cluster. The credential is kept current until the result is dropped.

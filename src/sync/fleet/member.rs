@@ -20,6 +20,7 @@ use crate::{
         metrics::{MirrorMetrics, SyncCounters},
         mirror::Mirror,
         once::Event,
+        probe::Prober,
         skip::UNPROVEN,
     },
 };
@@ -34,6 +35,8 @@ const LAST_RETRY: Duration = Duration::from_secs(5);
 const LAST_IDLE_RETRY: Duration = Duration::from_mins(1);
 /// How often a cluster with ACE off is searched for tokens that were left behind.
 const SEARCH_INTERVAL: Duration = Duration::from_hours(1);
+/// How long the first probe waits for the mirror to have listed the cluster.
+const FIRST_PROBE_DELAY: Duration = Duration::from_secs(30);
 /// How long cleanup is retried for a cluster that Rancher has deleted.
 const DELETED_CLUSTER_TIMEOUT: Duration = Duration::from_mins(10);
 
@@ -45,6 +48,7 @@ const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Member {
     pub id: ClusterId,
     pub counters: Arc<SyncCounters>,
+    pub prober: Prober,
     installation: Arc<Installation>,
     backlog_permits: Arc<Semaphore>,
     status: Mutex<MemberStatus>,
@@ -62,7 +66,14 @@ struct MemberStatus {
 
 impl Member {
     pub fn new(id: ClusterId, installation: Arc<Installation>, backlog_permits: Arc<Semaphore>) -> Self {
-        Self { id, counters: Arc::default(), installation, backlog_permits, status: Mutex::default() }
+        Self {
+            id,
+            counters: Arc::default(),
+            prober: Prober::default(),
+            installation,
+            backlog_permits,
+            status: Mutex::default(),
+        }
     }
 
     pub fn state(&self) -> Option<ClusterState> {
@@ -163,16 +174,33 @@ impl Member {
         };
         self.status.lock().problem = None;
         info!("ACE is on: mirroring");
-        let Installation { rancher, options, .. } = &*self.installation;
+        let Installation { rancher, options, probe, .. } = &*self.installation;
+        let downstream = clusters.downstream.clone();
         let turns = Some(self.backlog_permits.clone());
         let mirror =
             Arc::new(Mirror::new(clusters, rancher.clone(), ClusterState::Served, options.clone(), turns));
         self.status.lock().mirror = Some(mirror.clone());
-        mirror.run().await;
+        let probing = async {
+            let Some(settings) = probe else { return };
+            // The mirror installs the CRDs. If it cannot, the probe must still report that it cannot write.
+            let _ = timeout(FIRST_PROBE_DELAY, mirror.feed.work_queue.until(|| mirror.is_listed())).await;
+            let advertised = || self.installation.advertised(&self.id);
+            self.prober.run(&downstream, &options.installation, settings, advertised).await;
+        };
+        tokio::join!(mirror.run(), probing);
+    }
+
+    /// Deletes the token with which this process probes the cluster.
+    pub async fn remove_probe_tokens(&self) {
+        let clusters = self.status.lock().clusters.clone();
+        if let Some(clusters) = clusters {
+            self.prober.remove_tokens(&clusters.downstream).await;
+        }
     }
 
     /// Withdraws from the cluster, retrying until that succeeds.
     async fn withdraw(&self, route: &Route, state: ClusterState) {
+        self.prober.reset();
         let rancher = &self.installation.rancher;
         rancher.until(|| rancher.view.read().covers_tokens()).await;
         let attempt = async || {

@@ -8,13 +8,11 @@ use tracing::{Instrument, error_span};
 
 use super::{cleanup::Cleanup, installation::Installation, route::Route};
 use crate::{
-    resources::rancher::{Advertised, ClusterId},
+    resources::rancher::{Advertised, ClusterId, Provisioned, ace::AceApi},
     sync::{
         cluster_state::ClusterState,
-        collection::Collection,
         error::{Outcome, SyncError},
         once::{Event, Pass},
-        reader::Reader,
         survey::Survey,
     },
 };
@@ -89,6 +87,9 @@ const CLUSTER_TIMEOUT: Duration = Duration::from_mins(2);
 pub struct ClusterSurvey {
     pub id: ClusterId,
     pub advertised: Arc<Advertised>,
+    pub provisioned: Option<Arc<Provisioned>>,
+    /// The client for the cluster, if there is a route to it.
+    pub downstream: Option<AceApi>,
     pub is_switched_on: bool,
     pub state: ClusterState,
     pub is_direct: bool,
@@ -101,17 +102,23 @@ pub async fn survey_fleet(installation: &Installation) -> Result<Vec<ClusterSurv
     if let Some(error) = installation.rancher.view.write().errors.pop() {
         return Err(error);
     }
-    let advertised = installation.management().api(Collection::Clusters).list(Advertised::decode).await;
-    let advertised = advertised.map_err(|error| SyncError::Read(Collection::Clusters, error))?.records;
     let states = installation.ids().into_iter().filter_map(|id| Some((installation.state(&id)?, id)));
     let selected = states.filter(|(state, _)| *state != ClusterState::Unselected);
     let surveys = stream::iter(selected).map(async |(state, id)| {
         let too_slow = |_| {
             Err(SyncError::Route(format!("the cluster did not finish answering within {CLUSTER_TIMEOUT:?}")))
         };
-        let survey = timeout(CLUSTER_TIMEOUT, survey(installation, &id)).await.unwrap_or_else(too_slow);
+        let mut downstream = None;
+        let survey = async {
+            let clusters = installation.connect_once(&id).await?;
+            downstream = Some(clusters.downstream.clone());
+            Survey::of_all(&clusters, clusters.list_beside(&installation.rancher.view).await?).await
+        };
+        let survey = timeout(CLUSTER_TIMEOUT, survey).await.unwrap_or_else(too_slow);
         ClusterSurvey {
-            advertised: advertised.get(id.as_str()).cloned().unwrap_or_default(),
+            advertised: installation.advertised(&id),
+            provisioned: installation.rancher.view.read().provisioned(&id),
+            downstream,
             is_switched_on: installation
                 .rancher
                 .view
@@ -128,9 +135,4 @@ pub async fn survey_fleet(installation: &Installation) -> Result<Vec<ClusterSurv
     let mut surveys: Vec<_> = surveys.buffer_unordered(SURVEYS_AT_ONCE).collect().await;
     surveys.sort_by(|a, b| a.id.cmp(&b.id));
     Ok(surveys)
-}
-
-async fn survey(installation: &Installation, id: &ClusterId) -> Result<Survey, SyncError> {
-    let clusters = installation.connect_once(id).await?;
-    Survey::of_all(&clusters, clusters.list_beside(&installation.rancher.view).await?).await
 }

@@ -58,6 +58,7 @@ impl Fleet {
     async fn sync(&self, name: &str, always: bool) -> (Arc<FleetController>, AbortOnDropHandle<()>) {
         let installation = name.parse().unwrap();
         let options = FleetOptions {
+            probe_interval: None,
             selector: None,
             routes: RouteOptions {
                 kubeconfig_dir: Some(self.kubeconfigs.path().into()),

@@ -208,6 +208,8 @@ impl TokenFacts {
             defect: None,
             is_terminating: self.copy.as_ref().is_some_and(|copy| copy.meta.is_terminating),
             is_local: false,
+            is_break_glass: false,
+            expiry_warned: Default::default(),
             own_claims: None,
             use_noted: Default::default(),
             verified: Default::default(),

@@ -7,8 +7,8 @@ use parking_lot::RwLock;
 use super::{memberships::Memberships, table::Table};
 use crate::{
     resources::rancher::{
-        Attribute, HashLayout, Provisioned, RancherToken, RancherUser, RancherVersion, SERVER_VERSION,
-        Setting, Switch,
+        Attribute, ClusterId, HashLayout, Provisioned, RancherToken, RancherUser, RancherVersion,
+        SERVER_VERSION, Setting, Switch,
     },
     sync::{
         error::SyncError,
@@ -38,6 +38,12 @@ pub struct RancherView {
 }
 
 impl RancherView {
+    /// Returns a cluster's `Cluster` of `provisioning.cattle.io`. If several claim this id, the oldest is the one
+    /// that Rancher created.
+    pub fn provisioned(&self, id: &ClusterId) -> Option<Arc<Provisioned>> {
+        self.provisioned.records_under((ANYWHERE, id.as_str())).min_by_key(|cluster| cluster.created)
+    }
+
     /// Lists only the tokens, once.
     pub async fn list_tokens(reader: &impl Reader) -> Result<Self, SyncError> {
         let (tokens, ext_tokens) = tokio::try_join!(Table::list(reader), Table::list(reader))?;

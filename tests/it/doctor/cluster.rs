@@ -40,7 +40,8 @@ fn a_healthy_cluster_passes_with_one_line_a_finding() {
     let report = doctor(space.ace_proxy(), &["--token-name", &login.name]);
     report.assert_has("ok", "records.tokens", "usable: 1").assert_has("ok", "cluster.credential", "admin");
     let text = run(space.ace_proxy().args(["doctor", "--token-name", &login.name]), "").ok();
-    assert_eq!(text.lines().filter(|line| line.starts_with("ok ")).count(), report.0.len(), "{text}");
+    report.assert_has("warn", "proxy.running", "no running proxy");
+    assert_eq!(text.lines().filter(|line| line.starts_with("ok ")).count(), report.0.len() - 1, "{text}");
     assert!(text.is_ascii() && text.lines().count() == report.0.len(), "{text}");
 }
 
@@ -229,4 +230,31 @@ fn a_management_cluster_that_cannot_be_reached_hides_no_other_finding() {
     )
     .assert_fails_only("management.reachable", "refused")
     .assert_has("ok", "token.record", "exists");
+}
+
+#[test]
+fn a_way_around_a_lock_is_named() {
+    let space = Cluster::start(&[]).space_named("cattle-system");
+    space.cluster.define_ace();
+    let login = space.login();
+    let labels = json!({"app": "auth"});
+    let pod = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "auth", "image": "kube-api-auth"}]}});
+    let daemon_set = json!({"metadata": {"name": "kube-api-auth"}, "spec": {"selector": {"matchLabels": labels}, "template": pod}});
+    space.cluster.post("/apis/apps/v1/namespaces/cattle-system/daemonsets", daemon_set);
+    assert!(!doctor(space.ace_proxy(), NO_ARGS).mentions("cluster.bypass"));
+    run(space.ace_proxy().args(["lock", "create", "--user", &login.user, "--reason", "test"]), "").ok();
+    doctor(space.ace_proxy(), NO_ARGS).assert_has("warn", "cluster.bypass", "kube-api-auth takes");
+}
+
+#[test]
+fn a_login_name_stands_for_its_principal_and_its_user() {
+    let space = Space::new();
+    let extras = json!({"okta": {"principalid": ["okta_user://7"], "username": ["ann@example.com"]}});
+    space.login_with(json!({"extraByProvider": extras}), json!({}));
+    doctor(space.ace_proxy(), &["--principal", "Ann@example.com"]).assert_has(
+        "fail",
+        "sign-in.person",
+        "okta_user://7",
+    );
+    doctor(space.ace_proxy(), &["--user", "ann@example.com"]).assert_has("ok", "user.access", "by a token");
 }

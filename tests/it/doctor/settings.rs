@@ -4,7 +4,7 @@ use std::net::TcpListener;
 
 use serde_json::json;
 
-use crate::support::{Proxy, Space, ace_proxy, doctor, unique};
+use crate::support::{Proxy, Space, ace_proxy, doctor, run, unique};
 
 #[test]
 fn settings_that_stop_serve_fail() {
@@ -44,6 +44,31 @@ fn a_running_proxy_may_hold_its_ports_and_doctor_leaves_no_file() {
     let log = space.cluster.folder().join(unique("audit"));
     let proxy = Proxy::start(&space, json!({"audit": {"path": log}}));
     std::fs::remove_file(&log).unwrap();
-    doctor(ace_proxy(), &["--config", proxy.file.to_str().unwrap()]).assert_passes();
+    doctor(ace_proxy(), &["--config", proxy.file.to_str().unwrap()]).assert_passes().assert_has(
+        "ok",
+        "proxy.running",
+        "listens",
+    );
     assert!(!log.exists());
+}
+
+#[test]
+fn a_provider_that_contradicts_its_issuers_prefix_fails_check_config_and_does_not_stop_serve() {
+    let space = Space::new();
+    let url = "https://127.0.0.1:1";
+    let file = space.cluster.folder().join(unique("jwt"));
+    let issuer = json!({"issuer": {"url": url, "audiences": ["a"]}, "claimMappings": {"username": {"claim": "sub", "prefix": "okta_user://"}}});
+    let jwt = json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AuthenticationConfiguration", "jwt": [issuer]});
+    std::fs::write(&file, jwt.to_string()).unwrap();
+    for (provider, code) in [("okta", 0), ("azuread", 1)] {
+        let authentication =
+            json!({"configFile": file, "rancherIssuers": [{"url": url, "provider": provider}]});
+        let proxy = Proxy::start(&space, json!({"authentication": authentication}));
+        let checked = run(ace_proxy().arg("check-config").arg(&proxy.file), "");
+        assert_eq!(
+            (checked.code, checked.stderr.contains("okta_user://")),
+            (Some(code), code == 1),
+            "{checked:?}"
+        );
+    }
 }

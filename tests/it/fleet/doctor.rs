@@ -56,8 +56,12 @@ fn one_line_for_each_cluster_says_how_its_mirror_and_its_endpoint_stand() {
         let found = table.stdout.lines().find(|line| line.contains(&format!("{id} "))).unwrap();
         found.split_whitespace().collect::<Vec<_>>().join(" ")
     };
-    assert_eq!((table.code, table.stdout.lines().count()), (Some(1), 4), "{table:?}");
-    let works = format!("127.0.0.1:{}: ace-proxy works", proxy.port);
+    assert_eq!(
+        (table.code, table.stdout.lines().take_while(|line| !line.is_empty()).count()),
+        (Some(1), 4),
+        "{table:?}"
+    );
+    let works = format!("127.0.0.1:{}: an ace-proxy answers; no login was tried (see --probe)", proxy.port);
     assert_eq!(
         line(&cluster.id),
         format!("warn {} prod\\n1 on tunnel 0s 1 up to date; tokens: 1 {works}", cluster.id)
@@ -71,4 +75,40 @@ fn one_line_for_each_cluster_says_how_its_mirror_and_its_endpoint_stand() {
     assert!(examine()["endpoint"]["message"].to_string().contains("is switched off"));
     proxy.configure(json!({"proxyProtocol": {"from": ["127.0.0.1"]}}));
     assert!(examine()["endpoint"]["message"].to_string().contains("sent no PROXY protocol header"));
+}
+
+#[test]
+fn it_says_how_to_set_an_address_who_gets_in_and_what_bypasses_a_lock() {
+    let fleet = Fleet::start();
+    let cluster = fleet.import_shared();
+    let login = cluster.login();
+    run(&mut fleet.command("sync", &["--once"]), "").ok();
+    let doctor = |user: &str| run(&mut fleet.command("doctor", &["--user", user]), "");
+    let found = doctor(&login.user).stdout;
+    assert!(
+        found.contains("not checked: no FQDN") && found.contains("localClusterAuthEndpoint: {fqdn: $fqdn"),
+        "{found}"
+    );
+    assert!(found.contains("gets in by a token (1 valid)"), "{found}");
+    let unknown = doctor("nobody@example.com");
+    assert!(unknown.code == Some(1) && unknown.stdout.contains("is not known here"), "{unknown:?}");
+
+    invoke::ace(&fleet.space, &["lock", "create", "--user", &login.user, "--reason", "a stolen laptop"]).ok();
+    let locked = doctor(&login.user).stdout;
+    assert!(locked.contains("a stolen laptop") && !locked.contains("gets in"), "{locked}");
+}
+
+#[test]
+fn an_outage_of_rancher_is_reported_once() {
+    let fleet = Fleet::start();
+    for _ in 0..3 {
+        fleet.import(Agent::Away);
+    }
+    fleet.connect(&fleet.rancher, Agent::Away);
+    let found = run(&mut fleet.command("doctor", &[]), "");
+    assert_eq!(
+        (found.code, found.stdout.matches("cluster agent disconnected").count()),
+        (Some(1), 1),
+        "{found:?}"
+    );
 }

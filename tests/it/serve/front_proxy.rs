@@ -86,6 +86,27 @@ fn a_certificate_that_is_no_front_proxys_serves_nobody_until_it_is_replaced() {
 }
 
 #[test]
+fn a_wrong_certificate_replaces_no_mode_that_works_and_blocks_no_other_change() {
+    let space = Space::new();
+    let cluster = &space.cluster;
+    let login = space.login();
+    let wrong = cluster.front_ca.issue("not-an-allowed-name");
+    for working in [json!({}), showing(&cluster.front_proxy)] {
+        let mut proxy = Proxy::start(&space, working);
+        merge(&mut proxy.config, showing(&wrong));
+        merge(&mut proxy.config, json!({"refusals": {"note": "Ask the platform team"}}));
+        replace_file(&proxy.file, proxy.config.to_string());
+        proxy.await_metric("last_reload_successful{source=\"config\"}", 0.0);
+        proxy.process.await_log("the certificate does not work");
+        assert_eq!((proxy.whoami(&login.token).status, proxy.readiness()), (201, "ok\n".into()));
+        proxy.whoami("").assert_refusal(401, "Ask the platform team");
+
+        proxy.configure(showing(&cluster.front_ca.issue(Cluster::FRONT_PROXY)));
+        assert_eq!(proxy.whoami(&login.token).status, 201);
+    }
+}
+
+#[test]
 fn no_request_runs_as_the_certificate_when_the_apiserver_comes_back_with_other_flags() {
     let space = Cluster::start(&[]).space();
     let cluster = &space.cluster;

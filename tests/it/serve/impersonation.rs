@@ -73,7 +73,21 @@ fn kubectl_as_is_allowed_explained_or_refused_but_never_ignored() {
     assert_eq!(proxy.http1().whoami_with(&login.token, &hidden).status, 403);
 }
 
+#[test]
+fn doctor_agrees_with_kubectl_about_a_kubeconfigs_as() {
+    let space = Space::new();
+    let proxy = Proxy::start(&space, json!({}));
+    for (login, is_allowed) in [(space.administrator(), true), (space.login(), false)] {
+        let kubeconfig = space.cluster.kubeconfig(proxy.port, json!({"token": login.token, "as": "u-other"}));
+        let by_kubectl = run(space.cluster.kubectl(&kubeconfig).args(["auth", "whoami"]), "").code == Some(0);
+        let report = doctor(ace_proxy(), &["--client-kubeconfig".into(), kubeconfig]);
+        assert_eq!((by_kubectl, report.failures().is_empty()), (is_allowed, is_allowed), "{report:?}");
+        assert!(report.mentions(if is_allowed { "as u-other" } else { "`as` is refused" }), "{report:?}");
+    }
+}
+
 also_as_front_proxy!(
+    doctor_agrees_with_kubectl_about_a_kubeconfigs_as,
     every_impersonation_gets_the_verdict_that_the_apiserver_gives_directly,
     kubectl_as_is_allowed_explained_or_refused_but_never_ignored,
 );

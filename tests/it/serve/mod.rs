@@ -12,6 +12,7 @@ mod impersonation;
 mod in_cluster;
 mod limits;
 mod load_balancer;
+mod notices;
 mod oddities;
 mod outages;
 mod own_credential;

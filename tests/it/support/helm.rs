@@ -15,7 +15,7 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub fn helm_install(space: &Space, chart: &str, values: Value) -> Finished {
     let helm = run(Command::new(format!("{ROOT}/scripts/tools")).arg("helm"), "").ok();
     let mut command = Command::new(helm.trim());
-    command.args(["install", chart, &format!("{ROOT}/charts/{chart}"), "--values=-"]);
+    command.args(["install", chart, &format!("{ROOT}/charts/{chart}"), "--no-hooks", "--values=-"]);
     command.args(["--namespace", &space.name, "--kubeconfig"]).arg(&space.cluster.admin_kubeconfig);
     command.env("KUBECACHEDIR", space.cluster.folder().join("helm"));
     run(&mut command, &values.to_string())

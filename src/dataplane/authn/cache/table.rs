@@ -45,6 +45,11 @@ impl<R> CacheTable<R> {
         self.records.read().get(name).cloned()
     }
 
+    /// Returns the records for which `is_wanted` is true.
+    pub fn select(&self, is_wanted: impl Fn(&R) -> bool) -> Vec<Arc<R>> {
+        self.records.read().values().filter(|record| is_wanted(record)).cloned().collect()
+    }
+
     pub fn len(&self) -> usize {
         self.records.read().len()
     }

@@ -7,7 +7,7 @@ use tokio::{sync::watch, time::timeout};
 use super::{lookup::Lookups, table::CacheTable, usage::UsageRecorder, watched::WatchedCache};
 use crate::{
     apiserver::client::{CONFIG_MAPS, SECRETS},
-    common::{refusal::Refusal, telemetry::Metrics, util::clock::Now},
+    common::{identity::Identity, refusal::Refusal, telemetry::Metrics, util::clock::Now},
     resources::rancher::{
         Hash,
         ace::{AceApi, TOKENS, Token, TokenEntry, TokenSecret, USER_ATTRIBUTES, User},
@@ -50,14 +50,23 @@ impl TokenCache {
         Self { tokens, secrets, users, watches, lookups, bookkeeper, changes }
     }
 
-    /// Returns the number of cached objects of each resource.
+    /// Returns the number of cached objects of each resource. Probe tokens are left out, because they would hide
+    /// that all other tokens have vanished.
     pub fn sizes(&self) -> [(&'static str, usize); 4] {
+        let probes = self.tokens.select(Token::is_probe).len();
         [
-            (TOKENS.plural, self.tokens.len()),
-            (SECRETS.plural, self.secrets.len()),
+            (TOKENS.plural, self.tokens.len().saturating_sub(probes)),
+            (SECRETS.plural, self.secrets.len().saturating_sub(probes)),
             (USER_ATTRIBUTES.plural, self.users.len()),
             (CONFIG_MAPS.plural, self.bookkeeper.debounce.len()),
         ]
+    }
+
+    /// Returns the enabled break-glass tokens, the one that expires first at the start.
+    pub fn break_glass_tokens(&self) -> Vec<Arc<Token>> {
+        let mut tokens = self.tokens.select(|token| token.is_break_glass && token.enabled);
+        tokens.sort_by_key(|token| token.expires_at);
+        tokens
     }
 
     pub fn get(&self, name: &str) -> TokenEntry {
@@ -109,9 +118,9 @@ impl TokenCache {
         interval
     }
 
-    /// Queues the writes of `lastUsedAt` and `needsRefresh`, if they are due.
-    pub fn note_use(&self, entry: &TokenEntry, now: Now) {
-        self.bookkeeper.note(entry, now.wall);
+    /// Records that a token has authenticated a request as `identity`.
+    pub fn note_use(&self, entry: &TokenEntry, identity: &Identity, now: Now) {
+        self.bookkeeper.note(entry, identity, now.wall);
     }
 
     /// Adds a token, its Secret and its user, as the watches would.

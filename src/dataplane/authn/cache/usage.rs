@@ -11,13 +11,13 @@ use jiff::Timestamp;
 use moka::sync::Cache;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
-use tracing::warn;
+use tracing::{info, warn};
 
 use super::{table::CacheTable, watched::WatchedCache};
 use crate::{
     apiserver::client::{Api, CONFIG_MAPS},
     common::{
-        identity::Name,
+        identity::{Identity, Name},
         telemetry::{LogThrottle, Metrics},
     },
     resources::rancher::ace::{
@@ -40,6 +40,7 @@ struct Use {
 /// The queue of token uses. Dropping it stops the watch, and the writer stops once the queue is empty.
 pub(super) struct UsageRecorder {
     queue: mpsc::Sender<Use>,
+    metrics: Arc<Metrics>,
     pub debounce: Arc<CacheTable<Debounce>>,
     /// The debounce is watched apart from the tokens, because a failure to read it must never fail a request.
     _watch: WatchedCache,
@@ -54,7 +55,7 @@ impl UsageRecorder {
         let writer = UsageWriter {
             tokens: ace.of(TOKENS),
             users: ace.of(USER_ATTRIBUTES),
-            metrics,
+            metrics: metrics.clone(),
             debounce: debounce.clone(),
             written: Cache::builder().time_to_live(Duration::from_secs(INTERVAL_SECONDS - 1)).build(),
         };
@@ -63,11 +64,18 @@ impl UsageRecorder {
             uses.for_each_concurrent(WRITES_IN_FLIGHT, |used| writer.write(used)).await;
         });
         let _watch = WatchedCache::new("the debounce", max_age).watch(ace.debounce(), debounce.clone());
-        Self { queue, debounce, _watch }
+        Self { queue, metrics, debounce, _watch }
     }
 
-    pub(super) fn note(&self, entry: &TokenEntry, now: Timestamp) {
+    pub(super) fn note(&self, entry: &TokenEntry, identity: &Identity, now: Timestamp) {
         let Some(token) = &entry.token else { return };
+        // A token of the probe's user that has groups is counted, so that the name cannot be used to hide one.
+        if token.is_probe() && identity.claims().groups().is_empty() {
+            return;
+        }
+        if token.is_local {
+            self.metrics.local_token_uses.inc();
+        }
         // If the queue is full, the next request tries again.
         token.use_noted.run_if_due(Duration::from_secs(INTERVAL_SECONDS), now, || {
             self.queue.try_send(Use { token: token.clone(), user: entry.user.clone(), at: now }).is_ok()
@@ -89,6 +97,9 @@ impl UsageWriter {
     async fn write(&self, Use { token, user, at }: Use) {
         if !self.written.entry_by_ref(&token.name).or_insert(()).is_fresh() {
             return;
+        }
+        if token.is_local {
+            info!(token = token.name.as_str(), user = &*token.user, "a local token is in use");
         }
         self.patch(&self.tokens, token.name.as_str(), Token::encode_use(at)).await;
         let Some(user) = user else { return };

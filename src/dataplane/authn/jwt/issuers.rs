@@ -20,7 +20,7 @@ use super::{
     file::{FieldError, IssuersError, JwtAuthenticator},
     key_set::KeySet,
     payload::Payload,
-    rules::Rules,
+    rules::{Mapping, Rules},
     token,
     token::SignedToken,
 };
@@ -35,7 +35,7 @@ use crate::{
             yaml::{Document, YamlError},
         },
     },
-    resources::rancher::directory::GroupSource,
+    resources::rancher::directory::{GroupSource, provider_of_group, provider_of_user},
 };
 
 #[derive(Clone)]
@@ -176,6 +176,23 @@ impl Issuers {
             Some(issuer) if issuer.rules.groups.is_some() => GroupSource::Mapping,
             _ => GroupSource::Directory,
         }
+    }
+
+    /// Returns the mapping and the prefix that keep the issuer's JWTs from ever naming a principal of its provider.
+    pub fn contradicting_prefix(&self, listed: &RancherIssuer) -> Option<(&'static str, &str)> {
+        let rules = &self.by_url.get(&listed.url)?.rules;
+        let contradicts = |prefix: &str, provider_of: fn(&str) -> Option<&str>| match prefix.contains("://") {
+            true => provider_of(&format!("{prefix}ID")) != Some(&listed.provider),
+            // The claim itself may hold the rest of the principal.
+            false => !prefix.starts_with(&listed.provider) && !listed.provider.starts_with(prefix),
+        };
+        let username = rules.username.prefix().filter(|prefix| contradicts(prefix, provider_of_user));
+        let groups = rules
+            .groups
+            .as_ref()
+            .and_then(Mapping::prefix)
+            .filter(|prefix| contradicts(prefix, provider_of_group));
+        username.map(|prefix| ("username", prefix)).or(groups.map(|prefix| ("groups", prefix)))
     }
 
     /// Applies the issuer's mappings to `claims`, without the validation rules, and returns the user name and

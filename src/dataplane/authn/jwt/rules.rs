@@ -23,6 +23,15 @@ pub enum Mapping {
     Expression(Expression),
 }
 
+impl Mapping {
+    pub fn prefix(&self) -> Option<&str> {
+        match self {
+            Self::Claim { prefix, .. } => Some(prefix),
+            Self::Expression(_) => None,
+        }
+    }
+}
+
 pub enum ClaimRule {
     Equals { claim: String, value: String },
     Holds(Condition),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -28,6 +28,12 @@ const OWN_GROUPS: &str = "ace-proxy/groups";
 /// The annotation that describes the purpose of a local token.
 pub const DESCRIPTION: &str = "ace-proxy/description";
 
+/// The user of the tokens with which `sync` and `doctor` test an endpoint. No role is bound to this name.
+pub const PROBE_USER: &str = "ace-proxy-probe";
+
+/// The lifetime from which a local token counts as a break-glass token, whose expiry is reported.
+const BREAK_GLASS_LIFETIME: SignedDuration = SignedDuration::from_hours(14 * 24);
+
 /// The cached form of a `ClusterAuthToken`.
 #[derive(Debug, PartialEq)]
 pub struct Token {
@@ -42,12 +48,16 @@ pub struct Token {
     pub is_terminating: bool,
     /// Whether `token create` made the token.
     pub is_local: bool,
+    /// Whether the token is a local one that was made to be kept for an emergency.
+    pub is_break_glass: bool,
     /// The claims that apply when the user has no attribute. Only a local user's token has them.
     pub own_claims: Option<Arc<Claims>>,
     /// When this replica last recorded the token's use.
     pub use_noted: LastRun,
     /// When this replica last queued the token to be checked against the datastore.
     pub verified: LastRun,
+    /// When this replica last warned a caller that the token will expire.
+    pub expiry_warned: LastRun,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
@@ -96,7 +106,11 @@ impl Token {
             (expires_at.is_none(), TokenDefect::ExpiresAt),
             (own_groups.is_some() && own_claims.is_none(), TokenDefect::OwnGroups),
         ];
+        let lifetime = expires_at.flatten().zip(object.metadata.creation_timestamp);
         Some(Self {
+            is_break_glass: is_local
+                && lifetime.is_some_and(|(end, start)| end.duration_since(start) >= BREAK_GLASS_LIFETIME),
+            expiry_warned: LastRun::default(),
             name: Name::new("token name", object.name()).ok()?,
             user,
             enabled: enabled.unwrap_or_default(),
@@ -113,6 +127,11 @@ impl Token {
             use_noted: LastRun::default(),
             verified: LastRun::default(),
         })
+    }
+
+    /// Returns whether the token is one with which `sync` or `doctor` tests the endpoint.
+    pub fn is_probe(&self) -> bool {
+        self.is_local && *self.user == *PROBE_USER
     }
 
     /// Reads a token's `lastUsedAt`. The field is not part of the cached record, which would otherwise change

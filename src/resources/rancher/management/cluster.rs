@@ -8,7 +8,10 @@ use serde_json::Value;
 use super::api::live_fields;
 use crate::{
     apiserver::client::Object,
-    common::{config::InvalidValue, util::names::is_dns_label},
+    common::{
+        config::InvalidValue,
+        util::{names::is_dns_label, text::clipped},
+    },
 };
 
 /// The name of a `Cluster` in Rancher, such as `c-m-abc123`.
@@ -44,25 +47,34 @@ impl fmt::Display for ClusterId {
 /// The label or annotation on a `Cluster` that has the effect of `sync --always`.
 pub const ALWAYS: &str = "ace-proxy/always";
 
-/// A `Cluster`'s ACE switch.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// The annotations that give the address and the CA of a `Cluster` that has no ACE settings.
+pub const FQDN_ANNOTATION: &str = "ace-proxy/fqdn";
+pub const CA_ANNOTATION: &str = "ace-proxy/ca";
+/// The limit for each text that a cluster's owner chooses.
+const MAX_TEXT_BYTES: usize = 32 << 10;
+
+/// A `Cluster`'s ACE settings.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Switch {
     pub on: bool,
     /// Whether the cluster is marked with [`ALWAYS`].
     pub is_overridden: bool,
+    pub advertised: Arc<Advertised>,
 }
 
 impl Switch {
     pub fn decode(object: &Object) -> Option<Self> {
+        let spec = live_fields(object)?["spec"].take();
         Some(Self {
-            on: live_fields(object)?["spec"]["localClusterAuthEndpoint"]["enabled"] == true,
+            on: spec["localClusterAuthEndpoint"]["enabled"] == true,
+            advertised: Arc::new(Advertised::decode(object, &spec)),
             is_overridden: [object.label(ALWAYS), object.annotation(ALWAYS)].contains(&Some("true")),
         })
     }
 }
 
-/// A cluster's display name, and the address and CA that Rancher writes into the cluster's kubeconfigs.
-#[derive(Clone, Default)]
+/// A cluster's display name, and the address and CA that its users are given.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Advertised {
     pub display_name: String,
     /// The host name, possibly with a port. It is empty if the kubeconfigs name the nodes.
@@ -72,15 +84,17 @@ pub struct Advertised {
 }
 
 impl Advertised {
-    pub fn decode(object: &Object) -> Option<Self> {
-        let spec = live_fields(object)?["spec"].take();
-        let text = |value: &Value| value.as_str().unwrap_or_default().trim().to_owned();
-        let endpoint = &spec["localClusterAuthEndpoint"];
-        Some(Self {
-            display_name: text(&spec["displayName"]),
-            fqdn: text(&endpoint["fqdn"]),
-            ca_certs: text(&endpoint["caCerts"]),
-        })
+    fn decode(object: &Object, spec: &Value) -> Self {
+        let text = |text: Option<&str>| clipped(text.unwrap_or_default().trim(), MAX_TEXT_BYTES).to_owned();
+        let setting = |field: &str, annotation| {
+            let in_spec = text(spec["localClusterAuthEndpoint"][field].as_str());
+            if in_spec.is_empty() { text(object.annotation(annotation)) } else { in_spec }
+        };
+        Self {
+            display_name: text(spec["displayName"].as_str()),
+            fqdn: setting("fqdn", FQDN_ANNOTATION),
+            ca_certs: setting("caCerts", CA_ANNOTATION),
+        }
     }
 }
 
@@ -89,6 +103,7 @@ impl Advertised {
 pub struct Provisioned {
     pub id: Box<str>,
     pub created: Option<Timestamp>,
+    pub name: Box<str>,
     pub namespace: Box<str>,
     pub secret: Box<str>,
 }
@@ -101,6 +116,7 @@ impl Provisioned {
         Some(Self {
             id: name("clusterName")?,
             created: object.metadata.creation_timestamp,
+            name: object.name().into(),
             namespace: object.metadata.namespace.as_str().into(),
             secret: name("clientSecretName")?,
         })
