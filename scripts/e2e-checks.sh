@@ -6,7 +6,7 @@ installs_with_ace_off() {
   if [ "$REACH" = pod-ip ]; then
     service=ClusterIP
   fi
-  helm install ace-proxy "$ROOT/charts/ace-proxy" --values "$WORK/values.yaml" --set enabled=false \
+  install_chart --values "$WORK/values.yaml" --set enabled=false \
     --set-string "image.repository=${IMAGE%:*},image.tag=${IMAGE##*:}" \
     --set "service.type=$service,service.nodePort=$NODE_PORT" >"$WORK/install" 2>&1 || die "$(cat "$WORK/install")"
   ! grep PodSecurity "$WORK/install" || die "the chart is not restricted"
@@ -164,9 +164,10 @@ a_new_name_keeps_the_ca() {
   [ "$before" != "$(certificate tls)" ] || die "the certificate was not issued again"
 }
 
-uninstalling_keeps_crds_and_tokens() {
-  helm uninstall ace-proxy >/dev/null
-  admin get "clusterauthtoken/${TOKEN%%:*}" "secret/${TOKEN%%:*}" clusteruserattribute/e2e-user >/dev/null
+uninstalling_keeps_crds_tokens_and_the_ca() {
+  uninstall
+  admin get "clusterauthtoken/${TOKEN%%:*}" "secret/${TOKEN%%:*}" clusteruserattribute/e2e-user \
+    secret/ace-proxy-{ca,tls} >/dev/null
 }
 
 # ---- What the checks are made of ----

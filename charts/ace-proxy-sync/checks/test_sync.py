@@ -42,7 +42,7 @@ class SyncConventions(conventions.Conventions):
 class Sync(unittest.TestCase):
     def test_all_needs_no_file_and_listens_on_both_families(self) -> None:
         release = render({"all": True})
-        expected = {"--in-cluster", "--all", "--installation", "--namespace", "--admin-listen"}
+        expected = {"--in-cluster", "--all", "--installation", "--namespace", "--admin-listen", "--probe", "--probe-interval"}
         self.assertEqual(flags(release).keys(), expected)
         self.assertEqual(flags(release)["--admin-listen"], "[::]:9090")
         self.assertFalse(release.pod["spec"].get("volumes"))

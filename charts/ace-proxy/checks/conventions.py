@@ -106,7 +106,8 @@ class Conventions(unittest.TestCase):
         clean = {self.monitor_value: {"enabled": True}, "prometheusRule": {"enabled": True}}
         expected = self.render(clean).objects
         values = read_yaml(self.chart / "values.yaml")
-        kept = {*clean, *self.required, *REMOVABLE}
+        # An empty switch could mean on or off, so the schema refuses it.
+        kept = {*clean, *self.required, *REMOVABLE, "enabled"}
         sections = {key: None for key in values if key not in kept}
         fields = {key: dict.fromkeys(values[key].keys() - REMOVABLE) for key in sections if isinstance(values[key], dict)}
         for empty in (sections, fields):

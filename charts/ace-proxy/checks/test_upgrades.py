@@ -117,6 +117,16 @@ class Upgrades(unittest.TestCase):
         self.assertEqual(manifests({}), manifests({}))
         self.assertEqual(Release.render({}).all("Secret"), [])
 
+    def test_the_certificate_chains_to_its_ca_and_covers_every_name(self) -> None:
+        self.upgrade({"fqdn": "ace.example.com", "tls": {"extraNames": ["*.nodes.test", "10.0.0.7", "fd00::7"]}})
+        served = self.secret("tls")
+        self.assertTrue(self.trusts(served, served))
+        text = output_of(["openssl", "x509", "-noout", "-text"], stdin=served["tls.crt"])
+        for name in ("ace.example.com", "*.nodes.test", f"ace-proxy.{self.namespace}.svc"):
+            self.assertIn(f"DNS:{name}", text)
+        for address in ("10.0.0.7", "FD00:"):
+            self.assertIn(f"Address:{address}", text)
+
     def test_the_secrets_that_a_released_chart_rendered_are_kept_and_can_sign(self) -> None:
         templates = self.folder / "released/templates"
         templates.mkdir(parents=True)
