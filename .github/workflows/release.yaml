@@ -47,8 +47,46 @@ jobs:
           path: dist
           if-no-files-found: error
 
+  # The command line for responders' own machines. These builds are not profile-guided, and cannot serve.
+  command-line:
+    permissions:
+      contents: read
+    strategy:
+      matrix:
+        include:
+          - {platform: darwin-arm64, target: aarch64-apple-darwin, runner: macos-15, suffix: ""}
+          - {platform: darwin-amd64, target: x86_64-apple-darwin, runner: macos-15, suffix: ""}
+          - {platform: windows-amd64, target: x86_64-pc-windows-msvc, runner: windows-2025, suffix: .exe}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 60
+    env:
+      PLATFORM: ${{ matrix.platform }}
+      TARGET: ${{ matrix.target }}
+      SUFFIX: ${{ matrix.suffix }}
+      AWS_LC_SYS_PREBUILT_NASM: "1"
+      # Without this, the Windows binary would need Visual C++'s runtime.
+      CARGO_TARGET_X86_64_PC_WINDOWS_MSVC_RUSTFLAGS: -C target-feature=+crt-static
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - name: Build the binary, and run it
+        run: |
+          rustup toolchain install 1.95 --profile minimal --target "$TARGET"
+          cargo +1.95 build --locked --profile dist --target "$TARGET"
+          binary=out/ace-proxy-${GITHUB_REF_NAME#v}-$PLATFORM$SUFFIX
+          mkdir out
+          cp "target/$TARGET/dist/ace-proxy$SUFFIX" "$binary"
+          "$binary" lock create --help
+          echo "$(openssl dgst -sha256 -r "$binary" | cut -c 1-64)  ${binary#out/}" >out/SHA256SUMS
+      - uses: actions/upload-artifact@v4
+        with:
+          name: release-${{ matrix.platform }}
+          path: out
+          if-no-files-found: error
+
   assemble:
-    needs: build
+    needs: [build, command-line]
     permissions:
       contents: read
     runs-on: ubuntu-24.04
@@ -64,11 +102,11 @@ jobs:
       - uses: actions/download-artifact@v5
         with:
           pattern: release-*
-      - name: Make one release of both binaries
+      - name: Make one release of all binaries
         # A tag that is not the crate's version fails here, since the binaries have other names.
         run: |
           ACE_PROXY=release-amd64/ace-proxy-${GITHUB_REF_NAME#v}-linux-amd64 \
-            scripts/release --repository "ghcr.io/${GITHUB_REPOSITORY,,}" dist release-arm64
+            scripts/release --repository "ghcr.io/${GITHUB_REPOSITORY,,}" dist release-arm64 release-darwin-* release-windows-*
       - uses: actions/upload-artifact@v4
         with:
           name: release

@@ -12,7 +12,7 @@ from pathlib import Path
 from lab import programs, signals, workspace
 from lab.errors import Failure
 
-from . import control_plane, directory, fleet, hostile, instructions, latency, memory, recording, report, throughput
+from . import contexts, control_plane, directory, fleet, hostile, instructions, latency, memory, recording, report, throughput
 from .bench import Bench, Options
 from .peers import PEERS
 from .results import Result
@@ -30,6 +30,7 @@ SCENARIOS: dict[str, Callable[[Bench], Result]] = {
     "many-tokens": memory.many_tokens,
     "fleet": fleet.cost,
     "fleet-revocation": fleet.revocation,
+    "all-contexts": contexts.lock_everywhere,
     "watches": memory.idle_watches,
     "busy-watches": memory.busy_watches,
     "crowded": memory.crowded_namespace,

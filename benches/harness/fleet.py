@@ -53,8 +53,9 @@ def cost_of(bench: Bench, clusters: int) -> Cost:
     fleet = management.clusters(clusters, TOKENS_A_CLUSTER)
     title = f"{clusters} clusters, {tokens_in(fleet):,} tokens"
     with mirror.stand_ins(bench, fleet) as sides:
-        with mirror.start(bench, sides) as sync:
+        with mirror.start(bench, sides, "--probe") as sync:
             seconds, cpu = first_pass(sync, fleet, title)
+            sync.process.wait_until("a login to each cluster", lambda: sync.endpoints_up() == clusters, seconds=180)
             resting_cpu, requests, writes = at_rest(sync, bench.options.scaled(REST_SECONDS), title)
             resting = memory(f"{title}: memory at rest", resident_bytes(sync.process), contents(sides))
             peak = memory(f"{title}: peak memory", peak_bytes(sync.process))

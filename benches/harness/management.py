@@ -67,7 +67,8 @@ def everything(fleet: Sequence[Downstream], port: int, ca: Path) -> Iterator[Pla
     yield from _settings(port, ca)
     yield from _roles()
     for cluster in fleet:
-        yield _placed("Cluster", cluster.id, switch(cluster.has_ace))
+        endpoint = {"enabled": cluster.has_ace, "fqdn": f"127.0.0.1:{port}", "caCerts": ca.read_text()}
+        yield _placed("Cluster", cluster.id, {"spec": {"localClusterAuthEndpoint": endpoint}})
         yield from _credential(cluster, port, ca)
         yield from _bindings(cluster)
         for user in cluster.users:

@@ -87,6 +87,10 @@ class Sync:
         self.process.wait_until("sync to catch up", is_done, PATIENCE_SECONDS)
         time.sleep(QUIET_SECONDS)
 
+    def endpoints_up(self) -> int:
+        """Returns the number of clusters whose last login worked."""
+        return int(_sum_of("endpoint_up", self._scrape()))
+
     def complaints(self) -> list[str]:
         """The warnings and errors in its log."""
         return re.findall(r"\b(?:WARN|ERROR)\b.*", self.process.log.read_text(errors="replace"))
@@ -111,12 +115,12 @@ def stand_ins(bench: Bench, fleet: Sequence[Downstream]) -> Iterator[Sides]:
 
 
 @contextlib.contextmanager
-def start(bench: Bench, sides: Sides) -> Iterator[Sync]:
+def start(bench: Bench, sides: Sides, *more_flags: str) -> Iterator[Sync]:
     """Yields a `sync` that has only just started."""
     config = bench.folder / "management.kubeconfig"
     kubeconfig.write(config, sides.management.port, bench.ca, ADMIN_TOKEN)
     port = free_port()
-    flags = [f"--management-kubeconfig={config}", "--all", f"--admin-listen=127.0.0.1:{port}"]
+    flags = [f"--management-kubeconfig={config}", "--all", f"--admin-listen=127.0.0.1:{port}", *more_flags]
     with running([bench.options.binary, "sync", *flags], bench.folder / "sync.log") as process:
         yield Sync(process, port, sides)
 

@@ -11,7 +11,11 @@ _OWN_KEYS = ["principalid", "username", "requesttokenid", "impersonator"]
 _COMMON = ["users", "groups", "uids", "userextras/authentication.kubernetes.io/credential-id"]
 
 PROXY_RULES: list[Json] = [
-    {"apiGroups": ["*"], "resources": ["*"], "verbs": [*_VERBS, *(f"impersonate-on:user-info:{verb}" for verb in _VERBS)]},
+    {
+        "apiGroups": ["*"],
+        "resources": ["*"],
+        "verbs": [*_VERBS, *(f"impersonate-on:user-info:{verb}" for verb in _VERBS)],
+    },
     {"nonResourceURLs": ["*"], "verbs": ["get", "impersonate-on:user-info:get"]},
     {
         "apiGroups": ["", "authentication.k8s.io"],

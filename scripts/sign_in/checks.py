@@ -63,11 +63,11 @@ class Checks:
         return f"{len(own)} rules in their namespace, with pods by name and configmaps by group; {len(other)} elsewhere"
 
     def _own_pods(self) -> str:
-        return _expect(self._member.kubectl(OWN_PODS), 0, "No resources found")
+        return expect(self._member.kubectl(OWN_PODS), 0, "No resources found")
 
     def _other_pods(self) -> str:
         outcome = self._member.kubectl(f"get pods --namespace={OTHER_NAMESPACE}")
-        return _expect(outcome, 1, f'User "{MEMBER.rancher_name}" cannot list')
+        return expect(outcome, 1, f'User "{MEMBER.rancher_name}" cannot list')
 
     def _proxy_audit(self) -> str:
         return self._expect_audited(AUDIT_LOG, uri_key="uri", user_key="user")
@@ -76,10 +76,10 @@ class Checks:
         return self._expect_audited(downstream.AUDIT_LOG, uri_key="requestURI", user_key="impersonatedUser")
 
     def _disabled_refused(self) -> str:
-        return _expect(self._disabled.kubectl(OWN_PODS), 1, DISABLED_CAUSE)
+        return expect(self._disabled.kubectl(OWN_PODS), 1, DISABLED_CAUSE)
 
     def _outsider_refused(self) -> str:
-        return _expect(self._outsider.kubectl(OWN_PODS), 1, OUTSIDER_CAUSE)
+        return expect(self._outsider.kubectl(OWN_PODS), 1, OUTSIDER_CAUSE)
 
     def _device_sign_in(self) -> str:
         kubeconfig = self._scene.write_kubeconfig("device", "--oidc-device-code")
@@ -87,20 +87,20 @@ class Checks:
         return _expect_member(desk.kubectl_with_device_code(WHOAMI))
 
     def _doctor_passes(self) -> str:
-        return _without_verdict(_expect(self._doctor(self._member), 0, MEMBER.rancher_name))
+        return _without_verdict(expect(self._doctor(self._member), 0, MEMBER.rancher_name))
 
     def _doctor_explains(self) -> str:
-        return _without_verdict(_expect(self._doctor(self._disabled), 1, DISABLED_CAUSE))
+        return _without_verdict(expect(self._doctor(self._disabled), 1, DISABLED_CAUSE))
 
     def _groups_scope(self) -> str:
         kubeconfig = self._scene.write_kubeconfig("scoped", "--oidc-scope=groups")
         desk = self._scene.new_desk(MEMBER, kubeconfig)
-        return _expect(desk.kubectl(WHOAMI), 1, "invalid_scope")
+        return expect(desk.kubectl(WHOAMI), 1, "invalid_scope")
 
     def _no_tokens(self) -> str:
         command = self._scene.console.kubectl("admin", "get clusterauthtokens,secrets --all-namespaces")
         done = command.attempt()
-        return _expect(Outcome(done.returncode, done.stdout), 0, "No resources found")
+        return expect(Outcome(done.returncode, done.stdout), 0, "No resources found")
 
     def _compare_rights(self, namespace: str) -> list[str]:
         """The member's rules in a namespace, which must be the same by both ways in."""
@@ -131,13 +131,13 @@ class Checks:
         """Gives doctor the JWT that kubelogin prints on this machine."""
         issuer = self._scene.issuer
         flags = f"--oidc-issuer-url={issuer.url} --oidc-client-id={realm.CLIENT_ID}"
-        credential = _json_in(desk.kubectl(f"oidc-login get-token {flags} --certificate-authority='{issuer.ca}'"))
+        credential = json_in(desk.kubectl(f"oidc-login get-token {flags} --certificate-authority='{issuer.ca}'"))
         doctor = self._scene.console.ace_proxy("doctor", f"--config={self._scene.config.path}", "--jwt", "-")
         done = doctor.attempt(stdin=credential["status"]["token"] + "\n")
         return Outcome(done.returncode, done.stdout)
 
 
-def _expect(outcome: Outcome, status: int, text: str) -> str:
+def expect(outcome: Outcome, status: int, text: str) -> str:
     """The last line that holds `text`, from a command that must have ended with `status`."""
     lines = [line.strip() for line in outcome.output.splitlines() if text in line]
     if outcome.status != status or not lines:
@@ -146,14 +146,14 @@ def _expect(outcome: Outcome, status: int, text: str) -> str:
 
 
 def _expect_member(whoami: Outcome) -> str:
-    user = _json_in(whoami)["status"]["userInfo"]
+    user = json_in(whoami)["status"]["userInfo"]
     groups = sorted(user["groups"])
     if user["username"] != MEMBER.rancher_name or groups != [*MEMBER.rancher_groups, "system:authenticated"]:
         raise Failure(f"the apiserver took them for {user}")
     return f"{user['username']} in {', '.join(groups)}"
 
 
-def _json_in(outcome: Outcome) -> Json:
+def json_in(outcome: Outcome) -> Json:
     """The object that a command printed after any prompt of kubelogin's. The command must have succeeded."""
     start = outcome.output.find("{")
     if outcome.status != 0 or start < 0:

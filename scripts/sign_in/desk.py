@@ -51,6 +51,11 @@ class Desk:
         with self._start(arguments) as process:
             return _outcome(process)
 
+    def run(self, program: str, arguments: str) -> Outcome:
+        """Runs another program, which may start kubectl and kubelogin."""
+        with self._start(arguments, program) as process:
+            return _outcome(process)
+
     def kubectl_with_device_code(self, arguments: str) -> Outcome:
         """Runs kubectl, and opens the address that it prints, as one would on another device."""
         with self._start(arguments) as process:
@@ -58,8 +63,8 @@ class Desk:
             output_of([self._browser, _addresses(process)[0]])
             return _outcome(process)
 
-    def _start(self, arguments: str) -> contextlib.AbstractContextManager[Process]:
-        argv = [f"{kubernetes_folder()}/kubectl", *shlex.split(arguments)]
+    def _start(self, arguments: str, program: str = "") -> contextlib.AbstractContextManager[Process]:
+        argv = [program or f"{kubernetes_folder()}/kubectl", *shlex.split(arguments)]
         return running(argv, self._home / "kubectl.log", env=self._env, with_children=True)
 
 

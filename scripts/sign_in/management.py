@@ -5,7 +5,7 @@ import json
 from lab.client import Client, Json
 from lab.cluster import Cluster
 
-from .people import DISABLED, EVERYBODY, MEMBER, OUTSIDER, PROVIDER, Person
+from .people import DISABLED, EVERYBODY, MEMBER, OUTSIDER, PROVIDER, RESPONDER, Person
 
 CLUSTER_ID = "c-m-4x7k2p9q"
 OTHER_CLUSTER_ID = "c-m-8d3n6w5t"
@@ -44,7 +44,17 @@ def populate(cluster: Cluster) -> None:
             _log_in(admin, person)
         _add_to_project(admin, MEMBER, CLUSTER_ID)
         _add_to_project(admin, DISABLED, CLUSTER_ID)
-        _add_to_project(admin, OUTSIDER, OTHER_CLUSTER_ID)
+        _add_to_project(admin, RESPONDER, CLUSTER_ID)
+        for person in (OUTSIDER, MEMBER, RESPONDER):
+            _add_to_project(admin, person, OTHER_CLUSTER_ID)
+
+
+def advertise(cluster: Cluster, cluster_id: str, name: str, fqdn: str, ca: str) -> None:
+    """Gives a cluster its display name, and the address and CA of its endpoint."""
+    path = f"{API}/clusters/{cluster_id}"
+    spec = {"displayName": name, "localClusterAuthEndpoint": {"enabled": True, "fqdn": fqdn, "caCerts": ca}}
+    with cluster.admin() as admin:
+        admin.call("PUT", path, {**json.loads(admin.call("GET", path)), "spec": spec})
 
 
 def disable(cluster: Cluster, person: Person) -> None:

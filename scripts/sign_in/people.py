@@ -39,5 +39,6 @@ MEMBER = Person(
 DISABLED = Person("disabled", "u-mo773yttt4", keycloak_groups=("/staff",), rancher_groups=(group_principal("staff"),))
 # Keycloak leaves both claims out of the JWT of somebody who has no group.
 OUTSIDER = Person("outsider", "u-x2rfw6dp5e")
+RESPONDER = Person("responder", "u-k7c2vq9sde")
 
-EVERYBODY = (MEMBER, DISABLED, OUTSIDER)
+EVERYBODY = (MEMBER, DISABLED, OUTSIDER, RESPONDER)

@@ -2,10 +2,12 @@
 
 from lab.client import Json
 
+from .management import CLUSTER_ID, OTHER_CLUSTER_ID
 from .people import EVERYBODY, Person
 
 NAME = "company"
-CLIENT_ID = "ace-c-m-signin"
+CLIENT_ID = f"ace-{CLUSTER_ID}"
+OTHER_CLIENT_ID = f"ace-{OTHER_CLUSTER_ID}"
 # Where kubelogin waits for the browser.
 REDIRECT_PORT = 8000
 
@@ -18,14 +20,14 @@ def representation() -> Json:
         "enabled": True,
         "accessTokenLifespan": 3600,
         "groups": [engineering, {"name": "staff"}],
-        "clients": [_client()],
+        "clients": [_client(CLIENT_ID), _client(OTHER_CLIENT_ID)],
         "users": [_user(person) for person in EVERYBODY],
     }
 
 
-def _client() -> Json:
+def _client(client_id: str) -> Json:
     return {
-        "clientId": CLIENT_ID,
+        "clientId": client_id,
         "publicClient": True,
         "standardFlowEnabled": True,
         "directAccessGrantsEnabled": False,

@@ -7,7 +7,6 @@ from lab.errors import Failure
 from lab.programs import ROOT
 
 from .keycloak import Issuer
-from .realm import CLIENT_ID
 
 PAGE = ROOT / "docs/tasks/sign-in.md"
 EXAMPLE_URL = "https://keycloak.example.com/realms/REALM"
@@ -15,9 +14,9 @@ EXAMPLE_CLIENT_ID = "ace-CLUSTER_ID"
 RECIPE = re.compile(r"^### Keycloak\n[^#]*?^```yaml\nrancherIssuers:\n  - \{([^\n]*)\}\n```", re.MULTILINE)
 
 
-def settings(issuer: Issuer) -> str:
+def settings(issuer: Issuer, client_id: str) -> str:
     """The `authentication` section with the recipe's one line, and the issuer's CA."""
-    found = RECIPE.search(PAGE.read_text().replace(EXAMPLE_URL, issuer.url).replace(EXAMPLE_CLIENT_ID, CLIENT_ID))
+    found = RECIPE.search(PAGE.read_text().replace(EXAMPLE_URL, issuer.url).replace(EXAMPLE_CLIENT_ID, client_id))
     if not found:
         raise Failure(f"{PAGE} has no Keycloak recipe that is one entry of `rancherIssuers`")
     authority = json.dumps(issuer.ca.read_text())

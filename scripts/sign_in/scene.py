@@ -1,4 +1,4 @@
-"""What is running when people sign in: Keycloak, the downstream cluster and a fresh proxy, and nothing of Rancher's."""
+"""What is running when people sign in: Keycloak, two downstream clusters with fresh proxies, and nothing of Rancher's."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from lab import proxy, workspace
 from lab.console import Console
 from lab.process import Process
 
-from . import downstream, keycloak, mirror, realm, recipe
+from . import downstream, keycloak, management, mirror, realm, recipe
 from .desk import Desk
 from .people import Person
 
@@ -27,6 +27,7 @@ class Scene:
     config: proxy.Config
     proxy_process: Process
     kubelogin: Path
+    fleet_kubeconfig: Path
 
     def write_kubeconfig(self, name: str, *flags: str) -> Path:
         """Saves what `ace-proxy kubeconfig` prints, as it is."""
@@ -52,17 +53,24 @@ def start(binary: str, distribution: Path, kubelogin: Path) -> Iterator[Scene]:
     with (
         workspace.create("ace-proxy-sign-in-rancher.") as (management_folder, _),
         workspace.create("ace-proxy-sign-in.") as (folder, servers),
+        workspace.create("ace-proxy-sign-in-other.") as (other_folder, other_servers),
     ):
         console = Console(folder, binary)
         print("== Starting Keycloak")
         issuer = servers.enter_context(keycloak.start(distribution, folder))
 
-        print("== Starting both clusters, and mirroring Rancher's people with sync")
-        apiserver = servers.enter_context(downstream.start(console))
-        mirror.run_and_stop(console, apiserver, management_folder)
+        print("== Starting Rancher's cluster and two others, and mirroring Rancher's people with sync")
 
-        print("== sync and Rancher's cluster are stopped. Starting the proxy, with the recipe in docs/tasks/sign-in.md")
-        sections = recipe.settings(issuer) + f"audit:\n  path: {AUDIT_LOG}\n"
-        config = proxy.Config(folder / "config.yaml", sections=sections)
-        process = servers.enter_context(proxy.start(binary, config, apiserver.port, folder / "ace-proxy.log"))
-        yield Scene(console, issuer, config, process, kubelogin)
+        def site(cluster_id: str, name: str, console: Console, stack: contextlib.ExitStack) -> downstream.Site:
+            sections = recipe.settings(issuer, f"ace-{cluster_id}") + f"audit:\n  path: {AUDIT_LOG}\n"
+            config = proxy.Config(console.folder / "config.yaml", sections=sections)
+            return downstream.Site(cluster_id, name, console, stack.enter_context(downstream.start(console)), config)
+
+        prod = site(management.CLUSTER_ID, "prod", console, servers)
+        test = site(management.OTHER_CLUSTER_ID, "test", Console(other_folder, binary), other_servers)
+        fleet_kubeconfig = mirror.run_and_stop(prod, test, issuer, management_folder)
+
+        print("== sync and Rancher's cluster are stopped. Starting the proxies, with the recipe in docs/tasks/sign-in.md")
+        process = servers.enter_context(proxy.start(binary, prod.config, prod.apiserver.port, folder / "ace-proxy.log"))
+        other_servers.enter_context(proxy.start(binary, test.config, test.apiserver.port, other_folder / "ace-proxy.log"))
+        yield Scene(console, issuer, prod.config, process, kubelogin, fleet_kubeconfig)

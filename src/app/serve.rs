@@ -22,10 +22,10 @@ use super::{
     front_proxy_monitor::monitor_front_proxy,
     impersonation_monitor::monitor_impersonation,
     permissions::PermissionMonitor,
-    process::{StopSignal, StopSignals, raise_open_file_limit},
     reload::Reloader,
     services::Services,
     settings::{Inputs, Settings},
+    signals::{StopSignal, StopSignals},
     status::{
         ConfigStatus, authentication_problems, export_authentication, export_identity_mode, export_sources,
     },
@@ -38,7 +38,7 @@ use crate::{
     common::{
         config::ConfigError,
         telemetry::{Health, Scrape},
-        util::files::Files,
+        util::{files::Files, os::raise_open_file_limit},
     },
     dataplane::{
         proxy::Proxy,

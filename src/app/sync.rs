@@ -4,11 +4,7 @@ use std::{net::SocketAddr, sync::Arc};
 
 use tracing::info;
 
-use super::{
-    error::AppError,
-    process::{StopSignals, raise_open_file_limit},
-    status::export_sources,
-};
+use super::{error::AppError, signals::StopSignals, status::export_sources};
 use crate::{
     apiserver::{
         client::Client,
@@ -17,6 +13,7 @@ use crate::{
     common::{
         config::Namespace,
         telemetry::{Health, Scrape},
+        util::os::raise_open_file_limit,
     },
     dataplane::server::{ConnectionErrors, Listener, admin::Admin},
     resources::rancher::{ClusterId, ace::AceApi},

@@ -7,8 +7,8 @@ use tracing::info;
 
 use super::{
     error::AppError,
-    process::StopSignals,
     services::Services,
+    signals::StopSignals,
     status::{authentication_problems, export_authentication, export_sources},
 };
 use crate::{

@@ -7,6 +7,7 @@ use secrecy::SecretString;
 use serde_json::json;
 
 use super::{
+    contexts::{ContextsArgs, Done},
     flags::FleetArgs,
     terminal,
     terminal::{Format, SecretParser, or_dash, print, token_or_stdin},
@@ -34,6 +35,9 @@ Examples:
   ace-proxy doctor --management-kubeconfig rancher.yaml --all --probe --user ann@example.com
 
 Exits 1 if any finding is a failure.")]
+#[command(mut_group("several_contexts", |group| group.requires("client_kubeconfig").conflicts_with_all([
+    "client_context", "token_name", "principal", "user", "jwt", "management_kubeconfig",
+])))]
 pub struct Args {
     /// Check the proxy's config file, and check the cluster with that file's credential and namespace
     #[arg(long, short, env = "ACE_PROXY_CONFIG", value_name = "FILE")]
@@ -69,6 +73,8 @@ pub struct Args {
     #[arg(long, short, default_value = "text", value_name = "FORMAT")]
     output: Format,
     #[command(flatten)]
+    contexts: ContextsArgs,
+    #[command(flatten)]
     fleet: FleetArgs,
     #[command(flatten)]
     overrides: Overrides,
@@ -78,6 +84,9 @@ impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         if self.fleet.all {
             return self.run_for_fleet().await;
+        }
+        if self.contexts.is_given() {
+            return self.run_in_each_context().await;
         }
         let jwt = self.jwt.map(token_or_stdin).transpose()?;
         let findings = doctor::diagnose(Case {
@@ -100,6 +109,22 @@ impl Args {
             Format::Json => terminal::json(&json!({"ok": ok, "findings": findings}))?,
         })?;
         Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+
+    async fn run_in_each_context(self) -> anyhow::Result<ExitCode> {
+        let contexts =
+            self.contexts.select_in(self.client_kubeconfig.as_deref(), self.overrides.namespace())?;
+        let in_context = async |name: &str| {
+            let credential = contexts.credential(name).await?;
+            let examine = async { Ok(doctor::examine_context(&contexts.config, name, credential).await) };
+            let findings = contexts.in_time(examine).await?;
+            // The login comes last, so it is the one that is shown if nothing is worse.
+            let worst =
+                findings.iter().max_by_key(|finding| finding.status).context("nothing was checked")?;
+            let done = Done::saying(describe(worst)).missed_if(worst.status == CheckStatus::Fail);
+            Ok(done.with_items(&findings))
+        };
+        contexts.for_each(in_context).await.finish(self.output)
     }
 
     async fn run_for_fleet(self) -> anyhow::Result<ExitCode> {
@@ -163,7 +188,10 @@ fn status(outcome: CheckStatus) -> &'static str {
 }
 
 fn line(finding: &Finding) -> String {
-    let status = status(finding.status);
+    printable(&format!("{:4}  {}", status(finding.status), describe(finding))) + "\n"
+}
+
+fn describe(finding: &Finding) -> String {
     let remedy = finding.remedy.as_ref().map(|remedy| format!(" -> {remedy}")).unwrap_or_default();
-    printable(&format!("{status:4}  {}: {}{remedy}", finding.check, finding.message)) + "\n"
+    format!("{}: {}{remedy}", finding.check, finding.message)
 }

@@ -112,7 +112,7 @@ impl Period {
     }
 }
 
-fn parse_moment(text: &str) -> Result<Timestamp, &'static str> {
+pub fn parse_moment(text: &str) -> Result<Timestamp, &'static str> {
     let age = || Timestamp::now().checked_sub(parse_duration(text).ok()?).ok();
     // The date parser would also accept a time without an offset, and would discard the time.
     let date = || Some(Date::strptime("%F", text).ok()?.to_zoned(TimeZone::UTC).ok()?.timestamp());

@@ -7,6 +7,7 @@ use secrecy::SecretString;
 
 use super::{
     flags::ClusterArgs,
+    fleet_kubeconfig::FleetFlags,
     new_token::{TokenFlags, issue},
     terminal::{SecretParser, print, token_or_stdin},
 };
@@ -20,7 +21,7 @@ use crate::{
 
 const DEFAULT_NAME: &str = "ace";
 
-/// Print a kubeconfig with an ACE context, or add one to a kubeconfig from Rancher
+/// Print a kubeconfig with an ACE context for one cluster or for all, or add one to a kubeconfig from Rancher
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("credential").required(true))]
 #[command(after_help = "\
@@ -28,11 +29,13 @@ Examples:
   ace-proxy kubeconfig --server https://ace.example.com --ca-file ca.crt --user u-ops > ops.yaml
   ace-proxy kubeconfig --server https://ace.example.com --token - < token.txt > ace.yaml
   ace-proxy kubeconfig --server https://ace.example.com --merge prod.yaml > prod-ace.yaml
-  ace-proxy kubeconfig --server https://ace.example.com --oidc-issuer https://login.example.com --oidc-client-id ace-c-m-abc123")]
+  ace-proxy kubeconfig --server https://ace.example.com --oidc-issuer https://login.example.com --oidc-client-id ace-c-m-abc123
+  ace-proxy kubeconfig --management-kubeconfig rancher.yaml --all --oidc-issuer https://login.example.com --oidc-client-id 'ace-{id}'")]
 pub struct Args {
     /// The address at which clients reach ace-proxy
     #[arg(long, value_name = "URL", value_parser = SecretParser(write::parse_server))]
-    server: String,
+    #[arg(required_unless_present = "all")]
+    server: Option<String>,
     /// The CA of ace-proxy's certificate; only its certificates are embedded [default: the client's trust store]
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
@@ -70,6 +73,8 @@ pub struct Args {
     #[command(flatten)]
     token_flags: TokenFlags,
     #[command(flatten)]
+    fleet: FleetFlags,
+    #[command(flatten)]
     cluster: ClusterArgs,
 }
 
@@ -105,8 +110,16 @@ impl OidcFlags {
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
+        if self.fleet.all {
+            let login = self.oidc_flags.into_login(self.oidc_issuer.unwrap_or_default())?;
+            return print(&to_yaml(&self.fleet.write(&login).await?)?).map(|()| ExitCode::SUCCESS);
+        }
         let authorities = self.ca_file.as_deref().map(write::read_authorities).transpose()?;
-        let endpoint = AceEndpoint { server: self.server, authorities, server_name: self.tls_server_name };
+        let endpoint = AceEndpoint {
+            server: self.server.unwrap_or_default(),
+            authorities,
+            server_name: self.tls_server_name,
+        };
         let name = self.name.as_deref();
         let standalone =
             |user| anyhow::Ok(to_yaml(&write::standalone(name.unwrap_or(DEFAULT_NAME), &endpoint, user))?);

@@ -1,9 +1,15 @@
 //! `ace-proxy lock check`, which fails unless it has observed that a user is blocked.
 
+use std::process::ExitCode;
+
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 
-use super::terminal::{SecretParser, parse_user, print};
+use super::{
+    contexts::{ContextsOutput, Done},
+    flags::ClusterArgs,
+    terminal::{SecretParser, parse_user, print},
+};
 use crate::{
     common::{
         identity::Claims,
@@ -11,7 +17,7 @@ use crate::{
     },
     resources::{
         locks,
-        locks::KnownNames,
+        locks::{CredentialFacts, KnownNames},
         rancher::ace::{AceApi, People},
         sessions, tokens,
         tokens::Filter,
@@ -29,32 +35,56 @@ pub struct Check {
     /// Check that the user stays blocked when the locks are deleted: no token works, and sign-in is refused
     #[arg(long)]
     without_locks: bool,
+    #[command(flatten)]
+    several: ContextsOutput,
 }
 
 impl Check {
-    pub async fn run(self, ace: &AceApi) -> anyhow::Result<()> {
+    pub async fn run(self, cluster: &ClusterArgs) -> anyhow::Result<ExitCode> {
+        let Some(contexts) = self.several.contexts.select(cluster)? else {
+            return self.run_in(&cluster.connect().await?).await.map(|()| ExitCode::SUCCESS);
+        };
+        let in_cluster = async |ace: &AceApi, user: &str| {
+            self.check(ace, &People::list(ace).await, user).await.map(Done::saying)
+        };
+        let report = match self.exact {
+            true => contexts.run(async |ace| in_cluster(ace, &self.user).await).await,
+            false => contexts.run_for_user(&self.user, in_cluster).await,
+        };
+        report.finish(self.several.output)
+    }
+
+    async fn run_in(&self, ace: &AceApi) -> anyhow::Result<()> {
         let known = KnownNames::read(ace).await;
         let user = if self.exact { Some(self.user.clone()) } else { known.resolve_user(&self.user).await? };
         let Some(user) = user else {
             bail!("{}. If that is a user name, pass --exact", known.people.explain_not_found(&self.user));
         };
-        let described = known.people.describe(&user);
+        print(&format!("{}\n", printable(&self.check(ace, &known.people, &user).await?)))
+    }
+
+    /// Returns a sentence that says why the user is out.
+    async fn check(&self, ace: &AceApi, people: &People, user: &str) -> anyhow::Result<String> {
+        let described = people.describe(user);
         let why_out = if self.without_locks {
-            check_no_way_in(ace, &known.people, &user).await
+            check_no_way_in(ace, people, user).await
         } else {
-            check_locked(ace, &known.people, &user).await
+            check_locked(ace, people, user).await
         };
         let why_out = why_out.with_context(|| format!("{described} may still get in"))?;
-        check_no_sessions(ace, &user).await.with_context(|| format!("{described} may still be connected"))?;
-        print(&format!("{}\n", printable(&format!("{described} is out: {why_out}, and no session is open"))))
+        check_no_sessions(ace, user).await.with_context(|| format!("{described} may still be connected"))?;
+        Ok(format!("{described} is out: {why_out}, and no session is open"))
     }
 }
 
 async fn check_locked(ace: &AceApi, people: &People, user: &str) -> anyhow::Result<String> {
     let locks = locks::list(ace).await.context("cannot list the locks")?;
     let claims = Claims::new(user, [""; 0])?;
-    let lock = locks.find(&claims, None, |user| people.records(user), Timestamp::now());
-    let lock = lock.context("no lock in force is on them, or on a group of theirs")?;
+    let find = |credential| locks.find(&claims, credential, |user| people.records(user), Timestamp::now());
+    let lock = find(CredentialFacts::FUTURE).with_context(|| match find(CredentialFacts::default()) {
+        Some(lock) => format!("the lock {} stops only their older credentials", lock.name),
+        None => "no lock in force is on them, or on a group of theirs".into(),
+    })?;
     let end = lock.expires_at.map(|end| format!(" until {end:.0}")).unwrap_or_default();
     Ok(format!("the lock {} stops them{end}", lock.name))
 }

@@ -3,13 +3,16 @@
 mod audit;
 mod certificate;
 mod check_config;
+mod contexts;
 pub mod crds;
 mod doctor;
 mod flags;
+mod fleet_kubeconfig;
 mod kube_api_auth;
 mod kubeconfig;
 mod lock;
 mod lock_check;
+mod lock_create;
 mod logging;
 mod manual;
 mod new_token;
@@ -100,6 +103,8 @@ fn exit_for_usage(error: &clap::Error) -> ! {
 }
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
+    let serves = matches!(command, Command::Serve(_) | Command::Webhook(_));
+    anyhow::ensure!(cfg!(target_os = "linux") || !serves, "serve and webhook run only on Linux");
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let finished = runtime.block_on(async {
         match command {

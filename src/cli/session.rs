@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use super::{
+    contexts::{Contexts, ContextsArgs, ContextsOutput, Done, Listed},
     flags::ClusterArgs,
     terminal,
     terminal::{Format, note, or_dash, print, time},
@@ -12,9 +13,11 @@ use crate::{
     resources::{
         rancher::ace::{AceApi, People},
         sessions,
-        sessions::{Session, SessionListing},
+        sessions::{Session, SessionError, SessionListing},
     },
 };
+
+const ABANDONED: &str = "not shown, since by this machine's clock their replica has stopped answering";
 
 /// List and end the open execs, attaches and port-forwards of every replica
 #[derive(clap::Args)]
@@ -40,6 +43,8 @@ enum Action {
         /// Print a table, or JSON for scripts
         #[arg(long, short, default_value = "text", value_name = "FORMAT")]
         output: Format,
+        #[command(flatten)]
+        contexts: ContextsArgs,
     },
     /// End a session; only a lock prevents its user from opening another
     #[command(
@@ -50,21 +55,54 @@ enum Action {
         /// The reason, which the user's kubectl prints
         #[arg(long, value_name = "TEXT", value_parser = terminal::parse_note)]
         reason: Option<String>,
+        #[command(flatten)]
+        several: ContextsOutput,
     },
 }
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let ace = self.cluster.connect().await?;
+        let cluster = &self.cluster;
         match self.action {
-            Action::List { user, output } => list(&ace, user.as_deref(), output).await?,
-            Action::End { id, reason } => {
-                let session = sessions::end(&ace, &id, &reason.unwrap_or_default()).await?;
-                print(&format!("ended {id} of {}\n", printable(&session.who())))?;
+            Action::List { user, output, contexts } => match contexts.select(cluster)? {
+                Some(contexts) => return list_in_each(&contexts, user.as_deref(), output).await,
+                None => list(&cluster.connect().await?, user.as_deref(), output).await?,
+            },
+            Action::End { id, reason, several } => {
+                let end = async |ace: &AceApi| {
+                    let session = sessions::end(ace, &id, reason.as_deref().unwrap_or_default()).await?;
+                    Ok(format!("ended {id} of {}", printable(&session.who())))
+                };
+                if let Some(contexts) = several.contexts.select(cluster)? {
+                    let in_cluster = async |ace: &AceApi| match end(ace).await {
+                        Err(SessionError::Unknown(..)) => {
+                            Ok(Done::saying("has no such session").absent_if(true))
+                        }
+                        ended => Ok(Done::saying(ended?)),
+                    };
+                    return contexts.run(in_cluster).await.expecting("that session").finish(several.output);
+                }
+                print(&format!("{}\n", end(&cluster.connect().await?).await?))?;
             }
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+async fn list_in_each(contexts: &Contexts, typed: Option<&str>, output: Format) -> anyhow::Result<ExitCode> {
+    let in_cluster = async |ace: &AceApi, user: Option<&str>| {
+        let SessionListing { mut open, abandoned } = sessions::list(ace).await?;
+        open.retain(|session| user.is_none() || session.user.as_deref() == user);
+        let hidden = (abandoned > 0).then(|| format!("; {ABANDONED}: {abandoned}")).unwrap_or_default();
+        Ok(Done::saying(format!("sessions: {}{hidden}", open.len())).with_rows(&open))
+    };
+    let report = match typed {
+        Some(typed) => {
+            contexts.run_for_user(typed, async |ace, user| in_cluster(ace, Some(user)).await).await
+        }
+        None => contexts.run(async |ace| in_cluster(ace, None).await).await,
+    };
+    report.finish(output)
 }
 
 async fn list(ace: &AceApi, typed: Option<&str>, output: Format) -> anyhow::Result<()> {
@@ -78,28 +116,26 @@ async fn list(ace: &AceApi, typed: Option<&str>, output: Format) -> anyhow::Resu
         open.retain(|session| user.is_some() && session.user == user);
     }
     if abandoned > 0 {
-        note(&format!(
-            "not shown, since by this machine's clock their replica has stopped answering: {abandoned}"
-        ));
+        note(&format!("{ABANDONED}: {abandoned}"));
     }
-    let header = ["ID", "USER", "LOGIN", "SOURCE", "KIND", "POD", "STARTED", "REPLICA"];
-    print(&match output {
-        Format::Json => terminal::json(&open)?,
-        Format::Text => terminal::table(header, open.into_iter().map(row)),
-    })?;
+    Session::print_all(&open, output)?;
     // An empty list for a misspelled name must not suggest that the user has no sessions.
     not_found.map_or(Ok(()), |why| Err(anyhow::anyhow!(why)))
 }
 
-fn row(session: Session) -> [String; 8] {
-    [
-        session.id,
-        or_dash(session.user),
-        or_dash(session.login_name),
-        session.source,
-        session.kind,
-        format!("{}/{}", session.namespace, session.pod),
-        time(Some(session.started_at)),
-        session.replica,
-    ]
+impl Listed<8> for Session {
+    const HEADER: [&str; 8] = ["ID", "USER", "LOGIN", "SOURCE", "KIND", "POD", "STARTED", "REPLICA"];
+
+    fn cells(&self) -> [String; 8] {
+        [
+            self.id.clone(),
+            or_dash(self.user.as_ref()),
+            or_dash(self.login_name.as_ref()),
+            self.source.clone(),
+            self.kind.clone(),
+            format!("{}/{}", self.namespace, self.pod),
+            time(Some(self.started_at)),
+            self.replica.clone(),
+        ]
+    }
 }

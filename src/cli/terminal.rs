@@ -35,15 +35,21 @@ pub fn inert_json(text: &str) -> String {
     text.lines().map(|line| escaped(line, |active| format!("\\u{:04x}", u32::from(active))) + "\n").collect()
 }
 
-/// Formats rows as aligned columns, with one line for each row.
+/// Formats a header and rows as aligned columns, with one line for each row.
 pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
-    let cell = |text: String| printable(&text).chars().take(MAX_CELL_CHARS).collect::<String>();
-    let rows: Vec<_> = [header.map(String::from)].into_iter().chain(rows.map(|row| row.map(cell))).collect();
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default() + COLUMN_GAP
-    });
-    let line = |row: &[String; N]| -> String {
-        row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect()
+    columns([header.map(String::from)].into_iter().chain(rows).map(Vec::from).collect())
+}
+
+/// Formats rows of equal length as aligned columns.
+pub fn columns(mut rows: Vec<Vec<String>>) -> String {
+    for cell in rows.iter_mut().flatten() {
+        *cell = printable(cell).chars().take(MAX_CELL_CHARS).collect();
+    }
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default();
+    let widths: Vec<_> =
+        (0..rows.first().map_or(0, Vec::len)).map(|column| width(column) + COLUMN_GAP).collect();
+    let line = |row: &Vec<String>| -> String {
+        row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect()
     };
     rows.iter().map(|row| format!("{}\n", line(row).trim_end())).collect()
 }

@@ -7,9 +7,9 @@ use clap::ArgGroup;
 use secrecy::ExposeSecret;
 
 use super::{
+    contexts::{Contexts, ContextsArgs, ContextsOutput, Done, Listed},
     flags::{ClusterArgs, ReservedArgs},
     new_token::{TokenFlags, issue},
-    terminal,
     terminal::{Format, SecretParser, note, or_dash, print, time},
 };
 use crate::{
@@ -17,9 +17,11 @@ use crate::{
     resources::{
         rancher::{TokenName, ace::AceApi},
         tokens,
-        tokens::{Filter, TokenSummary},
+        tokens::{Filter, RevokeError, TokenList, TokenSummary},
     },
 };
+
+const MAY_RETURN: &str = "if a token came from Rancher, delete it there too, or it may be mirrored again; `ace-proxy lock create` holds either way";
 
 /// Create, list and revoke tokens, with or without Rancher
 #[derive(clap::Args)]
@@ -65,6 +67,8 @@ enum Action {
         /// Print a table, or JSON for scripts
         #[arg(long, short, default_value = "text", value_name = "FORMAT")]
         output: Format,
+        #[command(flatten)]
+        contexts: ContextsArgs,
     },
     /// Delete a token and its Secret, which also ends its open streams
     #[command(
@@ -78,6 +82,8 @@ enum Action {
         /// Revoke all of this user's tokens: a user name, a login name or a principal
         #[arg(long, group = "which")]
         user: Option<String>,
+        #[command(flatten)]
+        several: ContextsOutput,
     },
     /// Delete the expired tokens that `token create` made
     #[command(after_help = "Example:\n  ace-proxy token prune --dry-run")]
@@ -95,15 +101,22 @@ impl Args {
                 issue(&self.cluster, user, token_flags, |token| Ok(format!("{}\n", token.expose_secret())))
                     .await?;
             }
-            Action::List { user, states, unused_for, reserved, output } => {
+            Action::List { user, states, unused_for, reserved, output, contexts } => {
                 let filter = Filter { user, states, unused_for };
+                if let Some(contexts) = contexts.select(&self.cluster)? {
+                    return list_in_each(&contexts, &filter, &reserved.allow_reserved, output).await;
+                }
                 list(&self.cluster.connect().await?, &filter, &reserved.allow_reserved, output).await?;
             }
-            Action::Revoke { name: Some(name), .. } => {
-                revoke(&self.cluster.connect().await?, &[name]).await?
-            }
-            Action::Revoke { user, .. } => {
-                revoke_users(&self.cluster.connect().await?, &user.unwrap_or_default()).await?
+            Action::Revoke { name, user, several } => {
+                let user = user.unwrap_or_default();
+                match (several.contexts.select(&self.cluster)?, name) {
+                    (Some(contexts), name) => {
+                        return revoke_in_each(&contexts, name, &user, several.output).await;
+                    }
+                    (None, Some(name)) => revoke(&self.cluster.connect().await?, &[name]).await?,
+                    (None, None) => revoke_users(&self.cluster.connect().await?, &user).await?,
+                }
             }
             Action::Prune { dry_run } => prune(&self.cluster.connect().await?, dry_run).await?,
         }
@@ -118,34 +131,97 @@ async fn list(
     output: Format,
 ) -> anyhow::Result<()> {
     let listing = tokens::list(ace, filter, allow_reserved).await.context("cannot list the tokens")?;
-    if let Some(error) = listing.unreadable {
-        note(&format!("no token can be said to be active: {error}"));
-    } else if let Some(error) = listing.unreadable_locks {
-        note(&format!("an active token may be locked, since the locks cannot be read: {error}"));
-    }
-    let header =
-        ["NAME", "USER", "STATE", "EXPIRES", "LAST-USED", "MANAGED-BY", "LOGIN", "CREATED-BY", "DESCRIPTION"];
-    print(&match output {
-        Format::Json => terminal::json(&listing.tokens)?,
-        Format::Text => terminal::table(header, listing.tokens.into_iter().map(row)),
-    })?;
+    doubt(&listing).iter().for_each(|doubt| note(doubt));
+    TokenSummary::print_all(&listing.tokens, output)?;
     // An empty list for a misspelled name must not suggest that the user has no tokens.
     listing.unknown_user.map_or(Ok(()), |why| Err(anyhow::anyhow!(why)))
 }
 
-fn row(token: TokenSummary) -> [String; 9] {
-    let is_endless = token.expires_at.is_none() && token.state != "malformed";
-    [
-        token.name,
-        or_dash(token.user),
-        token.state.into(),
-        if is_endless { "never".into() } else { time(token.expires_at) },
-        time(token.last_used_at),
-        or_dash(token.managed_by),
-        or_dash(token.login_name),
-        or_dash(token.created_by),
-        or_dash(token.description),
-    ]
+async fn list_in_each(
+    contexts: &Contexts,
+    filter: &Filter,
+    allow_reserved: &[String],
+    output: Format,
+) -> anyhow::Result<ExitCode> {
+    let in_cluster = async |ace: &AceApi, user: Option<&str>| {
+        let filter = Filter { user: user.map(String::from), states: filter.states.clone(), ..*filter };
+        let listing = tokens::list(ace, &filter, allow_reserved).await.context("cannot list the tokens")?;
+        let doubt = doubt(&listing).map(|doubt| format!("; {doubt}")).unwrap_or_default();
+        Ok(Done::saying(format!("tokens: {}{doubt}", listing.tokens.len())).with_rows(&listing.tokens))
+    };
+    let report = match &filter.user {
+        Some(typed) => {
+            contexts.run_for_user(typed, async |ace, user| in_cluster(ace, Some(user)).await).await
+        }
+        None => contexts.run(async |ace| in_cluster(ace, None).await).await,
+    };
+    report.finish(output)
+}
+
+/// Returns what could not be read to determine the tokens' states.
+fn doubt(listing: &TokenList) -> Option<String> {
+    let of_locks = |error| format!("an active token may be locked, since the locks cannot be read: {error}");
+    let of_all = |error| format!("no token can be said to be active: {error}");
+    listing.unreadable.as_ref().map(of_all).or_else(|| listing.unreadable_locks.as_ref().map(of_locks))
+}
+
+impl Listed<9> for TokenSummary {
+    const HEADER: [&str; 9] =
+        ["NAME", "USER", "STATE", "EXPIRES", "LAST-USED", "MANAGED-BY", "LOGIN", "CREATED-BY", "DESCRIPTION"];
+
+    fn cells(&self) -> [String; 9] {
+        let is_endless = self.expires_at.is_none() && self.state != "malformed";
+        [
+            self.name.clone(),
+            or_dash(self.user.as_ref()),
+            self.state.into(),
+            if is_endless { "never".into() } else { time(self.expires_at) },
+            time(self.last_used_at),
+            or_dash(self.managed_by.as_ref()),
+            or_dash(self.login_name.as_ref()),
+            or_dash(self.created_by.as_ref()),
+            or_dash(self.description.as_ref()),
+        ]
+    }
+}
+
+/// Revokes the token `name` in every cluster, or without a name all tokens of the user `typed`.
+async fn revoke_in_each(
+    contexts: &Contexts,
+    name: Option<TokenName>,
+    typed: &str,
+    output: Format,
+) -> anyhow::Result<ExitCode> {
+    let in_cluster = async |ace: &AceApi, names: &[TokenName]| {
+        let (mut revoked, mut failures) = (Vec::new(), Vec::new());
+        for name in names {
+            match tokens::revoke(ace, name).await {
+                Ok(_) => revoked.push(name.as_str()),
+                Err(RevokeError::Unknown(..)) => {}
+                Err(error) => failures.push(error.to_string()),
+            }
+        }
+        let done = Done::saying(match (&failures[..], &revoked[..]) {
+            ([], []) => "has nothing to revoke".into(),
+            ([], _) => format!("revoked {}", some_of(&revoked)),
+            _ => some_of(&failures),
+        });
+        Ok(done.with_items(&revoked).absent_if(revoked.is_empty()).missed_if(!failures.is_empty()))
+    };
+    let report = match name {
+        Some(name) => {
+            let names = [name];
+            contexts.run(async |ace| in_cluster(ace, &names).await).await.expecting("that token")
+        }
+        None => {
+            let of_user = async |ace: &AceApi, user: &str| {
+                in_cluster(ace, &tokens::of_user_name(ace, user).await?).await
+            };
+            contexts.run_for_user(typed, of_user).await
+        }
+    };
+    note(MAY_RETURN);
+    report.finish(output)
 }
 
 /// Revokes each token, and continues with the remaining tokens if one fails.
@@ -167,9 +243,7 @@ async fn revoke(ace: &AceApi, names: &[TokenName]) -> anyhow::Result<()> {
         }
     }
     if was_mirrored {
-        note(
-            "if a token came from Rancher, delete it there too, or it may be mirrored again; `ace-proxy lock create` holds either way",
-        );
+        note(MAY_RETURN);
     }
     anyhow::ensure!(failures.is_empty(), "{}", some_of(&failures));
     Ok(())

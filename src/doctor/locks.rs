@@ -7,7 +7,7 @@ use crate::{
     common::{identity::Claims, util::text::some_of},
     resources::{
         locks,
-        locks::{KnownNames, Lock, LockIndex},
+        locks::{CredentialFacts, KnownNames, Lock, LockIndex},
         rancher::ace::{AceApi, People},
     },
 };
@@ -68,14 +68,21 @@ impl ClusterLocks {
         self.index.in_force(Timestamp::now()).next().is_some()
     }
 
-    /// Returns the lock that applies to the user with these `claims`, or to this `token`.
-    pub fn find(&self, claims: &Claims, token: Option<&str>) -> Option<&Lock> {
-        self.index.find(claims, token, |user| self.people.records(user), Timestamp::now()).map(AsRef::as_ref)
+    /// Returns the lock that applies to the user with these `claims`, or to this `credential`.
+    pub fn find(&self, claims: &Claims, credential: CredentialFacts<'_>) -> Option<&Lock> {
+        self.index
+            .find(claims, credential, |user| self.people.records(user), Timestamp::now())
+            .map(AsRef::as_ref)
     }
 
     /// Returns the failure for a user whom only a lock keeps out.
-    pub fn stopping(&self, check: &'static str, claims: &Claims, token: Option<&str>) -> Option<Finding> {
-        let lock = self.find(claims, token)?;
+    pub fn stopping(
+        &self,
+        check: &'static str,
+        claims: &Claims,
+        credential: CredentialFacts<'_>,
+    ) -> Option<Finding> {
+        let lock = self.find(claims, credential)?;
         let remedy = format!("if that no longer holds, run `ace-proxy lock delete {}`", lock.name);
         Some(Finding::fail(check, lock.to_string(), remedy))
     }

@@ -27,6 +27,7 @@ mod user_access;
 
 pub use self::{
     checks::{Case, diagnose},
+    client::examine_context,
     finding::{CheckStatus, Finding},
     fleet::{ClusterReport, FleetCase, FleetReport, diagnose_fleet},
     sign_in::SignInSubject,

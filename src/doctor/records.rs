@@ -10,10 +10,13 @@ use jiff::Timestamp;
 use super::{cluster::namespace_is_missing, finding::Finding, locks::ClusterLocks};
 use crate::{
     common::util::text::some_of,
-    resources::rancher::{
-        GET_SCOPED_TOKEN, TOKEN_CREATE,
-        ace::{AceApi, Inventory, TokenProblem, UnreadableResource},
-        describe_user,
+    resources::{
+        locks::CredentialFacts,
+        rancher::{
+            GET_SCOPED_TOKEN, TOKEN_CREATE,
+            ace::{AceApi, Inventory, TokenProblem, UnreadableResource},
+            describe_user,
+        },
     },
 };
 
@@ -151,7 +154,9 @@ impl TokenCounts {
                 && entry.user.as_ref().is_some_and(|user| user.is_local);
             match entry.validate(allow_reserved, now) {
                 Ok(identity) => {
-                    counts.usable += usize::from(locks.find(identity.claims(), Some(name)).is_none());
+                    counts.usable += usize::from(
+                        locks.find(identity.claims(), CredentialFacts::of_token(&token.record)).is_none(),
+                    );
                     counts.note(name, is_fragile.then_some(Damage::Fragile));
                 }
                 Err(problems) => counts

@@ -16,12 +16,15 @@ use crate::{
         util::text::some_of,
     },
     dataplane::authn::jwt::Issuers,
-    resources::rancher::{
-        ace::{AceApi, USER_ATTRIBUTES, User},
-        describe_user,
-        directory::{
-            ACCESS, ACCESS_NAME, Access, Assertion, Denial, Directory, GroupSource, PEOPLE, Person,
-            provider_of_user,
+    resources::{
+        locks::CredentialFacts,
+        rancher::{
+            ace::{AceApi, USER_ATTRIBUTES, User},
+            describe_user,
+            directory::{
+                ACCESS, ACCESS_NAME, Access, Assertion, Denial, Directory, GroupSource, PEOPLE, Person,
+                provider_of_user,
+            },
         },
     },
 };
@@ -40,7 +43,12 @@ pub enum SignInSubject {
 }
 
 /// What an issuer asserts, or would assert, about an applicant.
-pub enum Identified {
+pub struct Identified {
+    asserted: Asserted,
+    credential: CredentialFacts<'static>,
+}
+
+enum Asserted {
     InRancher(Assertion),
     /// The issuer belongs to none of Rancher's providers.
     Elsewhere(Arc<Claims>),
@@ -49,9 +57,9 @@ pub enum Identified {
 impl Identified {
     /// Returns the applicant's principal in Rancher, if there is one.
     pub fn principal(&self) -> Option<&str> {
-        match self {
-            Self::InRancher(assertion) => Some(assertion.claims.user().as_str()),
-            Self::Elsewhere(_) => None,
+        match &self.asserted {
+            Asserted::InRancher(assertion) => Some(assertion.claims.user().as_str()),
+            Asserted::Elsewhere(_) => None,
         }
     }
 }
@@ -93,12 +101,8 @@ fn of_principal(
         findings.push(Finding::fail(JWT, message, "list its issuer in authentication.rancherIssuers"));
     }
     let group_source = GroupSource::Directory;
-    Ok(Identified::InRancher(Assertion {
-        provider: provider.into(),
-        claims: claims.into(),
-        group_source,
-        jwt: None,
-    }))
+    let assertion = Assertion { provider: provider.into(), claims: claims.into(), group_source, jwt: None };
+    Ok(Identified { asserted: Asserted::InRancher(assertion), credential: CredentialFacts::FUTURE })
 }
 
 async fn of_jwt(
@@ -142,14 +146,18 @@ async fn of_jwt(
         ),
     });
     let claims = verified.claims.clone();
-    Ok(match listed {
-        None => Identified::Elsewhere(claims),
-        Some(listed) => Identified::InRancher(Assertion {
+    let asserted = match listed {
+        None => Asserted::Elsewhere(claims),
+        Some(listed) => Asserted::InRancher(Assertion {
             provider: listed.provider.clone(),
             claims,
             group_source: issuers.group_source(&verified.issuer),
             jwt: Some(verified.raw_claims()),
         }),
+    };
+    Ok(Identified {
+        asserted,
+        credential: CredentialFacts { token: None, issued_at: verified.authenticated_at },
     })
 }
 
@@ -185,17 +193,21 @@ pub async fn examine(
     }
     match subject {
         None => {}
-        Some(Identified::Elsewhere(claims)) => findings.push(result(config, locks, claims, claims)),
-        Some(Identified::InRancher(assertion)) => match sign_in(ace, &directory, assertion).await {
-            Ok(claims) => {
-                findings.push(result(config, locks, &claims, &assertion.claims));
-                let person = directory.person(claims.user().as_str());
-                findings.extend(
-                    person.and_then(|person| rancher_login::examine_groups(assertion, person, &claims)),
-                );
+        Some(Identified { asserted: Asserted::Elsewhere(claims), credential }) => {
+            findings.push(result(config, locks, claims, claims, *credential))
+        }
+        Some(Identified { asserted: Asserted::InRancher(assertion), credential }) => {
+            match sign_in(ace, &directory, assertion).await {
+                Ok(claims) => {
+                    findings.push(result(config, locks, &claims, &assertion.claims, *credential));
+                    let person = directory.person(claims.user().as_str());
+                    findings.extend(
+                        person.and_then(|person| rancher_login::examine_groups(assertion, person, &claims)),
+                    );
+                }
+                Err(finding) => findings.push(finding),
             }
-            Err(finding) => findings.push(finding),
-        },
+        }
     }
     findings
 }
@@ -267,11 +279,17 @@ async fn sign_in(ace: &AceApi, directory: &Directory, assertion: &Assertion) -> 
 
 /// Reports whether the user with these `claims` would be admitted, given the claims that the issuer
 /// `asserted`.
-fn result(config: &Config, locks: &ClusterLocks, claims: &Arc<Claims>, asserted: &Claims) -> Finding {
+fn result(
+    config: &Config,
+    locks: &ClusterLocks,
+    claims: &Arc<Claims>,
+    asserted: &Claims,
+    credential: CredentialFacts<'_>,
+) -> Finding {
     if let Err(error) = Identity::admit(claims.clone(), &config.authentication.allow_reserved) {
         return Finding::fail(PERSON, error.to_string(), "take the user out of that group, or list it there");
     }
-    let stopping = |claims: &Claims| locks.stopping("sign-in.lock", claims, None);
+    let stopping = |claims: &Claims| locks.stopping("sign-in.lock", claims, credential);
     stopping(claims).or_else(|| stopping(asserted)).unwrap_or_else(|| {
         let groups: Vec<_> = claims.groups().iter().map(Name::as_str).collect();
         let user = describe_user(claims.user().as_str(), claims.login_name());

@@ -12,10 +12,13 @@ use super::{
 use crate::{
     apiserver::client::SECRETS,
     common::{identity::Name, util::text::some_of},
-    resources::rancher::{
-        Bearer, GET_SCOPED_TOKEN, TokenName,
-        ace::{AceApi, TOKENS, TokenEntry, TokenProblem, UnreadableResource, User},
-        describe_user, missing_user,
+    resources::{
+        locks::CredentialFacts,
+        rancher::{
+            Bearer, GET_SCOPED_TOKEN, TokenName,
+            ace::{AceApi, TOKENS, TokenEntry, TokenProblem, UnreadableResource, User},
+            describe_user, missing_user,
+        },
     },
 };
 
@@ -55,7 +58,8 @@ pub async fn examine(
 
     let mut findings = match entry.validate(allow_reserved, Timestamp::now()) {
         Ok(identity) => {
-            Vec::from_iter(locks.stopping("token.lock", identity.claims(), Some(pasted.name.as_str())))
+            let facts = entry.token.as_deref().map(CredentialFacts::of_token).unwrap_or_default();
+            Vec::from_iter(locks.stopping("token.lock", identity.claims(), facts))
         }
         Err(problems) => problems.iter().map(|problem| failure(problem, ace, &pasted.name, &entry)).collect(),
     };

@@ -5,9 +5,12 @@ use jiff::Timestamp;
 use super::{finding::Finding, locks::ClusterLocks, sign_in};
 use crate::{
     common::{identity::Claims, util::text::some_of},
-    resources::rancher::{
-        ace::{AceApi, Inventory, People},
-        directory::{Assertion, GroupSource, LOCAL_PROVIDER, provider_of_user},
+    resources::{
+        locks::CredentialFacts,
+        rancher::{
+            ace::{AceApi, Inventory, People},
+            directory::{Assertion, GroupSource, LOCAL_PROVIDER, provider_of_user},
+        },
     },
 };
 
@@ -43,7 +46,7 @@ async fn credentials(
     let mut obstacles = Vec::new();
     for token in inventory.tokens.values().map(|token| &token.record).filter(|token| *token.user == *user) {
         match inventory.entry(token).validate(allow_reserved, now) {
-            Ok(identity) => match locks.find(identity.claims(), Some(token.name.as_str())) {
+            Ok(identity) => match locks.find(identity.claims(), CredentialFacts::of_token(token)) {
                 Some(lock) => obstacles.push(lock.to_string()),
                 None => valid_tokens += 1,
             },
@@ -60,7 +63,7 @@ async fn credentials(
         let assertion =
             Assertion { provider: provider.into(), claims: claims.into(), group_source, jwt: None };
         match directory.sign_in(&assertion, now) {
-            Ok(claims) => match locks.find(&claims, None) {
+            Ok(claims) => match locks.find(&claims, CredentialFacts::FUTURE) {
                 Some(lock) => obstacles.push(lock.to_string()),
                 None => ways.push(format!("signing in with {provider}, if the proxy has that issuer")),
             },

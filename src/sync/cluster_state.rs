@@ -1,9 +1,15 @@
 //! Deciding whether a cluster is served. No other module makes this decision.
 
+use std::sync::Arc;
+
 use super::{
-    collection::Collection, error::SyncError, management::Management, reader::Reader, view::RancherView,
+    collection::Collection,
+    error::SyncError,
+    management::Management,
+    reader::Reader,
+    view::{RancherView, Table},
 };
-use crate::resources::rancher::{ClusterId, Switch};
+use crate::resources::rancher::{Advertised, ClusterId, Switch};
 
 /// What `sync` must do about one cluster, according to the cluster's object in Rancher.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -72,4 +78,29 @@ impl ClusterState {
             Some(_) => Self::Off,
         }
     }
+}
+
+/// One of Rancher's clusters.
+pub struct ListedCluster {
+    pub id: ClusterId,
+    pub advertised: Arc<Advertised>,
+    /// Whether `sync --all` serves the cluster.
+    pub is_served: bool,
+}
+
+/// Lists all of Rancher's clusters, sorted by id. Nothing else is read from Rancher.
+pub async fn list_clusters(management: &Management) -> Result<Vec<ListedCluster>, SyncError> {
+    let mut view = RancherView::default();
+    view.clusters = Table::list(management).await?;
+    if management.selector().is_some() {
+        view.selected = Table::list(management).await?;
+    }
+    let listed = view.clusters.iter().filter_map(|(id, switch)| {
+        let id = id.parse().ok()?;
+        let is_served = ClusterState::in_view(management, &view, &id, false)? == ClusterState::Served;
+        Some(ListedCluster { id, advertised: switch.advertised.clone(), is_served })
+    });
+    let mut clusters: Vec<_> = listed.collect();
+    clusters.sort_by(|a, b| a.id.cmp(&b.id));
+    Ok(clusters)
 }

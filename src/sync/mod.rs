@@ -44,7 +44,7 @@ mod writer;
 mod wrong_cluster;
 
 pub use self::{
-    cluster_state::ClusterState,
+    cluster_state::{ClusterState, ListedCluster, list_clusters},
     clusters::Clusters,
     controller::Controller,
     error::SyncError,

@@ -3,6 +3,7 @@
 
 use std::fmt;
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
@@ -11,7 +12,7 @@ use super::{
 };
 use crate::{
     apiserver::client::{Api, ApiError},
-    resources::rancher::{CLUSTER_LABEL, ClusterId, MANAGED_BY, SYNC},
+    resources::rancher::{CLUSTER_LABEL, ClusterId, MANAGED_BY, SYNC, ace::ISSUED_AT},
 };
 
 /// A planned write. The type does not implement `Debug`, because its fields can contain a hash.
@@ -105,6 +106,14 @@ impl Step {
     /// Makes the step also set or remove [`KEPT`].
     pub(super) fn marking_kept(mut self, is_kept: bool) -> Self {
         self.fields["metadata"]["annotations"][KEPT] = json!(is_kept.then_some("true"));
+        self
+    }
+
+    /// Makes the step also record when Rancher made the token.
+    pub(super) fn marking_issued_at(mut self, time: Option<Timestamp>) -> Self {
+        if let Some(time) = time {
+            self.fields["metadata"]["annotations"][ISSUED_AT] = json!(time);
+        }
         self
     }
 

@@ -26,6 +26,7 @@ const ALLOWED: &[(&str, &[&str])] = &[
     ("common/config", &["common/util"]),
     ("common/identity", &["common/config", "common/refusal", "common/util"]),
     ("common/refusal", &["common/util"]),
+    ("common/telemetry", &["common/util"]),
     ("dataplane/audit", &["dataplane/authn"]),
     (
         "dataplane/proxy",

@@ -38,11 +38,11 @@ class StandIn:
     port: int
     client: Client  # It is also the administrator of the cluster `local`.
 
-    def fill(self, objects: Iterable[tuple[str, Json]]) -> None:
-        """Creates each object at its path, in the cluster `local`."""
+    def fill(self, objects: Iterable[tuple[str, Json]], cluster_id: str = server.LOCAL) -> None:
+        """Creates each object at its path, in one cluster."""
         rest = iter(objects)
         while batch := list(itertools.islice(rest, OBJECTS_A_REQUEST)):
-            self._command("fill", objects=batch)
+            self._command("fill", objects=batch, cluster_id=cluster_id)
 
     def hang(self, ids: Sequence[str]) -> None:
         """Has these clusters take requests and never answer, nor end their open watches."""

@@ -52,6 +52,10 @@ class Server:
                 raise Refusal(401, "Unauthorized")
             connection.reply(200, encode(self.commands[request.path](**request.json())))
             return
+        if request.headers.get("authorization", "").startswith("Bearer ace-probe-"):
+            # This stands in for every cluster's proxy, which a probe logs in to.
+            connection.reply(201, encode({"status": {"userInfo": {"username": "ace-proxy-probe"}}}))
+            return
         cluster_id = LOCAL
         if parts := CLUSTER_PATH.fullmatch(request.path):
             cluster_id, request.path = parts["id"], parts["rest"]
@@ -62,8 +66,8 @@ class Server:
     def add_clusters(self, tokens: dict[str, str]) -> None:
         self.clusters |= {cluster_id: Cluster(token) for cluster_id, token in tokens.items()}
 
-    def fill(self, objects: list[tuple[str, Json]]) -> None:
-        store = self.clusters[LOCAL].store
+    def fill(self, objects: list[tuple[str, Json]], cluster_id: str) -> None:
+        store = self.clusters[cluster_id].store
         for path, item in objects:
             target = target_of(path)
             store.create(target.resource, target.namespace, item)

@@ -1,15 +1,14 @@
 //! Running exec credential plugins, such as `aws eks get-token`.
 
-use std::{io, path::PathBuf, process::Stdio, sync::Arc, time::Duration};
+use std::{io, io::IsTerminal, path::PathBuf, process::Stdio, sync::Arc, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use futures_util::StreamExt;
 use jiff::Timestamp;
-use rustix::process::{Pid, Signal, kill_process_group};
 use rustls::sign::CertifiedKey;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, de::IgnoredAny};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     process::{Child, Command},
@@ -20,7 +19,10 @@ use tokio_util::io::ReaderStream;
 
 use super::schema::{ClusterEntry, EnvVar, ExecEntry};
 use crate::{
-    common::util::text::{clipped, printable},
+    common::util::{
+        os,
+        text::{clipped, printable},
+    },
     net::tls::pem::{Certificates, PemError},
 };
 
@@ -35,6 +37,12 @@ const CLUSTER_EXTENSION: &str = "client.authentication.k8s.io/exec";
 pub struct ExecError {
     command: PathBuf,
     problem: ExecProblem,
+}
+
+impl ExecError {
+    pub fn is_timeout(&self) -> bool {
+        matches!(self.problem, ExecProblem::Timeout(_))
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -54,6 +62,7 @@ enum ExecProblem {
 }
 
 /// The credential that a plugin issued.
+#[derive(Clone)]
 pub struct PluginCredential {
     pub token: Option<SecretString>,
     pub identity: Option<Arc<CertifiedKey>>,
@@ -61,10 +70,13 @@ pub struct PluginCredential {
 }
 
 /// The command line and environment of an exec plugin.
+#[derive(PartialEq)]
 pub struct Plugin {
     command: PathBuf,
     args: Vec<String>,
     env: Vec<EnvVar>,
+    /// The `ExecCredential` that the plugin is given.
+    info: Value,
     needs_terminal: bool,
 }
 
@@ -83,10 +95,14 @@ impl Plugin {
                 "config": extension.map(|named| &named.entry),
             });
         }
-        let mut env = exec.env.clone();
-        env.push(EnvVar { name: "KUBERNETES_EXEC_INFO".into(), value: info.to_string() });
         let needs_terminal = exec.interactive_mode.as_deref() == Some("Always");
-        Self { command: exec.command.clone(), args: exec.args.clone(), env, needs_terminal }
+        Self {
+            command: exec.command.clone(),
+            args: exec.args.clone(),
+            env: exec.env.clone(),
+            info,
+            needs_terminal,
+        }
     }
 
     /// Fails if the plugin requires a terminal, which a server does not have.
@@ -97,27 +113,44 @@ impl Plugin {
         Ok(())
     }
 
+    /// Runs the plugin with no terminal.
     pub async fn run(&self, limit: Duration) -> Result<PluginCredential, ExecError> {
-        let mut child = Command::new(&self.command)
-            .args(&self.args)
-            .envs(self.env.iter().map(|variable| (&variable.name, &variable.value)))
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .process_group(0)
-            .kill_on_drop(true)
-            .spawn()
-            .map_err(|error| self.error(error.into()))?;
-        let group = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
+        let mut command = self.command(false);
+        os::start_process_group(command.stderr(Stdio::piped()));
+        let mut child = command.spawn().map_err(|error| self.error(error.into()))?;
+        let leader = child.id();
         let issued = timeout(limit, credential_from(&mut child)).await.unwrap_or_else(|_| {
             // The whole process group is killed, because a plugin is often a shell script whose child is
             // hanging.
-            if let Some(group) = group {
-                let _ = kill_process_group(group, Signal::KILL);
-            }
+            leader.into_iter().for_each(os::kill_process_group);
             Err(ExecProblem::Timeout(limit))
         });
         issued.map_err(|problem| self.error(problem))
+    }
+
+    /// Runs the plugin as kubectl does: a person sees its messages, and can answer them at the terminal.
+    pub async fn run_attended(&self, limit: Duration) -> Result<PluginCredential, ExecError> {
+        let is_interactive = io::stdin().is_terminal();
+        if !is_interactive {
+            self.check_unattended()?;
+        }
+        let mut child = self.command(is_interactive).spawn().map_err(|error| self.error(error.into()))?;
+        let issued = timeout(limit, credential_from(&mut child)).await;
+        issued.unwrap_or(Err(ExecProblem::Timeout(limit))).map_err(|problem| self.error(problem))
+    }
+
+    fn command(&self, is_interactive: bool) -> Command {
+        let mut info = self.info.clone();
+        info["spec"]["interactive"] = is_interactive.into();
+        let mut command = Command::new(&self.command);
+        command
+            .args(&self.args)
+            .envs(self.env.iter().map(|variable| (&variable.name, &variable.value)))
+            .env("KUBERNETES_EXEC_INFO", info.to_string())
+            .stdin(if is_interactive { Stdio::inherit() } else { Stdio::null() })
+            .stdout(Stdio::piped())
+            .kill_on_drop(true);
+        command
     }
 
     fn error(&self, problem: ExecProblem) -> ExecError {
@@ -129,9 +162,12 @@ impl Plugin {
 /// leave an agent running that inherits them.
 async fn credential_from(child: &mut Child) -> Result<PluginCredential, ExecProblem> {
     let mut stdout = collect(child.stdout.take().expect("it is piped"));
-    let mut stderr = collect(child.stderr.take().expect("it is piped"));
+    let stderr = child.stderr.take().map(collect);
     let status = child.wait().await?;
     if !status.success() {
+        let Some(mut stderr) = stderr else {
+            return Err(ExecProblem::Failed(status, "its own message is on standard error".into()));
+        };
         let _ = timeout(STDERR_GRACE, stderr.wait_for(|_| false)).await;
         let words = printable(clipped(String::from_utf8_lossy(&stderr.borrow()).trim(), 500));
         return Err(ExecProblem::Failed(status, words));

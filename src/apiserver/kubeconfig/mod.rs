@@ -3,6 +3,7 @@
 mod error;
 mod exec;
 pub mod file;
+mod plugin_queue;
 mod resolve;
 mod restrictions;
 mod schema;
@@ -11,6 +12,7 @@ pub mod write;
 pub use self::{
     error::KubeconfigError,
     exec::{ExecError, Plugin},
+    plugin_queue::PluginQueue,
     resolve::UserCredential,
     restrictions::Restrictions,
     schema::Kubeconfig,

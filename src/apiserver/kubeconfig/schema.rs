@@ -95,7 +95,7 @@ pub struct ExecEntry {
     pub interactive_mode: Option<String>,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, PartialEq)]
 #[serde(default)]
 pub struct EnvVar {
     pub name: String,
@@ -231,11 +231,26 @@ impl Kubeconfig {
         let Some(cluster) = self.context(context).and_then(|context| self.cluster(&context.cluster)) else {
             return false;
         };
-        // A kubeconfig for several clusters also has a context for Rancher's own address.
-        let below = format!("{}{RANCHERS_PROXY}", cluster.server.trim_end_matches('/'));
-        let is_ranchers_own =
-            context == "rancher" && self.clusters.iter().any(|other| other.entry.server.starts_with(&below));
-        is_ranchers_own || cluster.server.contains(RANCHERS_PROXY)
+        self.is_ranchers_own(context) || cluster.server.contains(RANCHERS_PROXY)
+    }
+
+    /// Returns whether the context is the one for Rancher's own address, which a kubeconfig for several clusters has.
+    fn is_ranchers_own(&self, context: &str) -> bool {
+        let entry = Some(context).filter(|name| *name == "rancher").and_then(|name| self.context(name));
+        entry.and_then(|context| self.cluster(&context.cluster)).is_some_and(|cluster| {
+            let below = format!("{}{RANCHERS_PROXY}", cluster.server.trim_end_matches('/'));
+            self.clusters.iter().any(|other| other.entry.server.starts_with(&below))
+        })
+    }
+
+    /// Returns the contexts among `names` that lead to Rancher itself, or through Rancher to a cluster that has an
+    /// ACE context among `names` too.
+    pub fn replaced_by_ace<'a>(&self, names: &'a [String]) -> Vec<&'a str> {
+        let origins: HashSet<_> = names.iter().filter_map(|name| self.origin_of(name)).collect();
+        let is_replaced = |name: &&str| {
+            self.is_ranchers_own(name) || origins.contains(name) && self.goes_through_rancher(name)
+        };
+        names.iter().map(String::as_str).filter(is_replaced).collect()
     }
 
     /// Returns the context that the ACE context `context` is named after, if there is one.

@@ -3,6 +3,8 @@
 use regex::Regex;
 use serde::Deserialize;
 
+use crate::common::util::text::wildcards;
+
 /// A list of patterns that match whole group names. In a pattern, `*` matches any text and no other character
 /// is special. An empty list keeps every group, as no list does.
 #[derive(Clone, Debug, Deserialize)]
@@ -25,11 +27,7 @@ impl TryFrom<Vec<String>> for GroupFilter {
         if patterns.is_empty() {
             return Ok(Self(None));
         }
-        let translate =
-            |pattern: &String| pattern.split('*').map(regex::escape).collect::<Vec<_>>().join(".*");
-        let alternatives: Vec<_> = patterns.iter().map(translate).collect();
-        let regex = Regex::new(&format!("^(?s:{})$", alternatives.join("|")));
-        Ok(Self(Some(regex.map_err(|_| "there are too many patterns")?)))
+        wildcards(&patterns).map(Some).map(Self)
     }
 }
 

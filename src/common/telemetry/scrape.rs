@@ -16,12 +16,9 @@ use prometheus_client::{
     },
     registry::{Metric, Registry},
 };
-use rustix::{
-    process::{Resource, getrlimit},
-    time::{ClockId, clock_gettime},
-};
 
 use super::series::{Counters, Labels};
+use crate::common::util::os;
 
 #[derive(Default)]
 pub struct Scrape(Registry);
@@ -135,9 +132,13 @@ impl ProcessMetrics {
         let version = Labels::of("version", env!("CARGO_PKG_VERSION"));
         scrape.labelled_gauges("build_info", "Always 1; the label is the version", [(version, 1)]);
 
-        let cpu = clock_gettime(ClockId::ProcessCPUTime);
-        let seconds = cpu.tv_sec as f64 + cpu.tv_nsec as f64 / 1e9;
-        scrape.add_unprefixed("process_cpu_seconds", "User and system CPU time", ConstCounter::new(seconds));
+        if let Some(seconds) = os::cpu_seconds() {
+            scrape.add_unprefixed(
+                "process_cpu_seconds",
+                "User and system CPU time",
+                ConstCounter::new(seconds),
+            );
+        }
 
         let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
         let number = |key: &str| {
@@ -158,7 +159,7 @@ impl ProcessMetrics {
             (
                 "process_max_fds",
                 "The limit on open file descriptors",
-                getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok()),
+                os::open_file_limit().and_then(|limit| limit.try_into().ok()),
             ),
         ];
         for (name, help, value) in gauges {

@@ -3,6 +3,7 @@
 pub mod clock;
 pub mod files;
 pub mod names;
+pub mod os;
 #[cfg(test)]
 pub mod testing;
 pub mod text;

@@ -36,9 +36,8 @@ pub fn random_hex<const BYTES: usize>() -> String {
 /// Returns the name of this replica: the hostname, which in a pod is the pod's name, and a random suffix that
 /// changes at each restart.
 pub fn replica_name() -> &'static str {
-    static NAME: LazyLock<String> = LazyLock::new(|| {
-        format!("{}/{}", rustix::system::uname().nodename().to_string_lossy(), random_hex::<4>())
-    });
+    static NAME: LazyLock<String> =
+        LazyLock::new(|| format!("{}/{}", super::os::hostname(), random_hex::<4>()));
     &NAME
 }
 

@@ -90,3 +90,12 @@ pub fn first_of(items: impl ExactSizeIterator<Item = impl Display>, most: usize,
         more => format!("{shown} and {more} more"),
     }
 }
+
+/// Returns an expression that matches a whole text against any of `patterns`. In a pattern, `*` matches any text and
+/// no other character is special.
+pub fn wildcards(patterns: &[String]) -> Result<regex::Regex, &'static str> {
+    let translate = |pattern: &String| pattern.split('*').map(regex::escape).collect::<Vec<_>>().join(".*");
+    let alternatives: Vec<_> = patterns.iter().map(translate).collect();
+    regex::Regex::new(&format!("^(?s:{})$", alternatives.join("|")))
+        .map_err(|_| "there are too many patterns")
+}

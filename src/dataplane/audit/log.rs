@@ -6,10 +6,6 @@ use std::{
     io,
     io::{ErrorKind, Write},
     num::NonZeroU32,
-    os::{
-        fd::AsFd,
-        unix::fs::{MetadataExt, OpenOptionsExt},
-    },
     path::{Path, PathBuf},
     sync::Arc,
     thread,
@@ -34,6 +30,7 @@ use crate::{
         config::{Audit, AuditFormat},
         refusal::{Reason, Refusal},
         telemetry::LogThrottle,
+        util::os,
     },
     net::budget::Owner,
 };
@@ -281,7 +278,7 @@ pub(super) struct Destination {
 impl Destination {
     pub fn open(settings: &Audit) -> io::Result<Self> {
         if settings.is_stdout() {
-            return Ok(Self { path: None, file: Some(io::stdout().as_fd().try_clone_to_owned()?.into()) });
+            return Ok(Self { path: None, file: Some(os::stdout_file()?) });
         }
         // Opening a named pipe blocks until it has a reader, so the first write opens it.
         let is_pipe = fs::metadata(&settings.path).is_ok_and(|found| !found.is_file() && !found.is_dir());
@@ -307,8 +304,8 @@ impl Destination {
     pub fn write(&mut self, lines: &[u8]) -> io::Result<usize> {
         if let Some(path) = &self.path {
             // After rotation by renaming, the path is missing or refers to another file.
-            let id = |found: fs::Metadata| (found.dev(), found.ino());
-            self.file.take_if(|file| file.metadata().map(id).ok() != fs::metadata(path).map(id).ok());
+            let id = |found: io::Result<fs::Metadata>| found.and_then(os::file_id).ok();
+            self.file.take_if(|file| id(file.metadata()) != id(fs::metadata(path)));
             if self.file.is_none() {
                 self.file = Some(append_to(path)?);
             }
@@ -327,7 +324,7 @@ impl Destination {
 }
 
 fn append_to(path: &Path) -> io::Result<File> {
-    File::options().create(true).append(true).mode(0o600).open(path)
+    os::open_with_mode(File::options().create(true).append(true), path, 0o600)
 }
 
 fn append_whole(mut file: &File, lines: &[u8]) -> io::Result<()> {

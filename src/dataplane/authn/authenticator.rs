@@ -15,12 +15,15 @@ use super::{
 use crate::{
     common::{
         config::Authentication,
-        identity::{Claims, Identity, Name},
+        identity::{Claims, Identity},
         refusal::{Reason, Refusal},
         util::clock::Now,
     },
     net::tls::ClientCertificate,
-    resources::rancher::{Bearer, ace::UserRecords},
+    resources::{
+        locks::CredentialFacts,
+        rancher::{Bearer, ace::UserRecords},
+    },
 };
 
 /// All authentication methods, under one version of the settings.
@@ -46,7 +49,8 @@ impl Authenticator {
     ) -> Result<Credential, Refusal> {
         let Some(token) = token else {
             let identity = self.admit(self.certificate_claims(certificate)?)?;
-            return Ok(Credential::Known { identity, verification: Verification::Certificate });
+            let verification = Verification::Certificate(certificate.and_then(|shown| shown.valid_from));
+            return Ok(Credential::Known { identity, verification });
         };
         if let Some(bearer) = Bearer::parse(token) {
             let (identity, verification) =
@@ -77,17 +81,18 @@ impl Authenticator {
     /// Checks the locks on `claims`, which are the caller's current claims. Returns how long the result is
     /// valid.
     fn check_locks(&self, caller: &Caller, claims: &Claims, now: Now) -> Result<Duration, Refusal> {
-        let check = |claims, token| self.locks.check(claims, token, |user| self.records(user), now);
-        let valid_for = check(claims, caller.credential().token_name().map(Name::as_str))?;
+        let check = |claims, facts| self.locks.check(claims, facts, |user| self.records(user), now);
+        let facts = caller.credential().facts();
+        let valid_for = check(claims, facts)?;
         // An exact lock may name the principal that a JWT has as its user name.
         if let Some(asserted) =
             caller.credential().jwt_claims().filter(|asserted| asserted.user() != claims.user())
         {
-            check(asserted, None)?;
+            check(asserted, facts)?;
         }
         if let Some(target) = caller.acting_as() {
             // The lock's reason is withheld, because any caller can ask to act as any user.
-            check(target, None).map_err(|refusal| {
+            check(target, CredentialFacts::default()).map_err(|refusal| {
                 let message = format!(
                     "cannot act as {:?}: that user, or one of those groups, is locked out",
                     target.user()
@@ -133,7 +138,9 @@ impl Authenticator {
                     self.admit_jwt(verified, self.issuers.recheck(verified).await?, now)?;
                 (identity, valid_for.min(now.until(end)))
             }
-            Verification::Certificate => (self.admit(self.certificate_claims(certificate)?)?, Duration::MAX),
+            Verification::Certificate(_) => {
+                (self.admit(self.certificate_claims(certificate)?)?, Duration::MAX)
+            }
         };
         if !Arc::ptr_eq(current.claims(), identity.claims()) && !current.claims().covers(identity.claims()) {
             return Err(Refusal::new(

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::{jwt::Verified, passthrough::PassedThrough, rancher::VerifiedToken};
 use crate::{
     common::{
@@ -9,6 +11,7 @@ use crate::{
         telemetry::CredentialKind,
     },
     net::budget::Owner,
+    resources::locks::CredentialFacts,
 };
 
 /// A caller whose credential is valid and who is not locked. Only the `Authenticator` creates this type.
@@ -34,7 +37,8 @@ pub enum Credential {
 pub enum Verification {
     Token(VerifiedToken),
     Jwt(Arc<Verified>),
-    Certificate,
+    /// A client certificate, with the start of its validity.
+    Certificate(Option<Timestamp>),
 }
 
 impl Caller {
@@ -75,7 +79,7 @@ impl Credential {
 
     /// Returns whether the credential is a bearer token of any kind.
     pub fn has_token(&self) -> bool {
-        !matches!(self, Self::Known { verification: Verification::Certificate, .. })
+        !matches!(self, Self::Known { verification: Verification::Certificate(_), .. })
     }
 
     /// Returns the credential's kind for the metrics, which distinguish a Rancher user's sign-in from other
@@ -89,13 +93,23 @@ impl Credential {
                 CredentialKind::SignIn
             }
             Self::Known { verification: Verification::Jwt(_), .. } => CredentialKind::Jwt,
-            Self::Known { verification: Verification::Certificate, .. } => CredentialKind::Certificate,
+            Self::Known { verification: Verification::Certificate(_), .. } => CredentialKind::Certificate,
             Self::Passthrough(_) => CredentialKind::Passthrough,
         }
     }
 
     pub fn token_name(&self) -> Option<&Name> {
         self.token().map(VerifiedToken::name)
+    }
+
+    pub(super) fn facts(&self) -> CredentialFacts<'_> {
+        let issued_at = match self {
+            Self::Known { verification: Verification::Token(token), .. } => token.issued_at,
+            Self::Known { verification: Verification::Jwt(jwt), .. } => jwt.authenticated_at,
+            Self::Known { verification: Verification::Certificate(start), .. } => *start,
+            Self::Passthrough(_) => None,
+        };
+        CredentialFacts { token: self.token_name().map(Name::as_str), issued_at }
     }
 
     /// Returns the credential if it is a token in Rancher's format.
@@ -119,7 +133,7 @@ impl Credential {
         match self {
             Self::Known { verification: Verification::Token(_), .. } => "token",
             Self::Known { verification: Verification::Jwt(_), .. } => "jwt",
-            Self::Known { verification: Verification::Certificate, .. } => "certificate",
+            Self::Known { verification: Verification::Certificate(_), .. } => "certificate",
             Self::Passthrough(_) => "passthrough",
         }
     }

@@ -9,6 +9,7 @@ use std::{
 };
 
 use http::HeaderValue;
+use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{cache::TokenCache, slow_hash::SlowHashes};
@@ -41,6 +42,7 @@ const EXPIRY_WARNING_INTERVAL: Duration = Duration::from_hours(1);
 pub struct VerifiedToken {
     name: Name,
     hash: Arc<Hash>,
+    pub(super) issued_at: Option<Timestamp>,
     lookup: Option<Arc<EarlyRead>>,
     /// The token, if it is from Rancher and expires soon.
     expiring: Option<Arc<Token>>,
@@ -110,7 +112,8 @@ impl RancherTokens {
         let expires_soon =
             !token.is_local && token.expires_at.is_some_and(|end| now.until(end) < EXPIRY_NOTICE);
         let expiring = expires_soon.then(|| token.clone());
-        Ok((identity, VerifiedToken { name: token.name.clone(), hash: hash.clone(), lookup, expiring }))
+        let (name, issued_at) = (token.name.clone(), token.issued_at);
+        Ok((identity, VerifiedToken { name, hash: hash.clone(), issued_at, lookup, expiring }))
     }
 
     /// Returns the token's current identity, and how long the result is valid if the cache does not change.

@@ -10,9 +10,8 @@
 use std::{
     collections::{BinaryHeap, HashMap},
     fs,
-    fs::{DirBuilder, File, TryLockError},
+    fs::{File, TryLockError},
     io,
-    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     sync::Arc,
     time::{Duration, Instant, SystemTime},
@@ -27,7 +26,7 @@ use tokio::{
 use tracing::{info, warn};
 
 use super::{disk::Disk, name::FileName};
-use crate::common::config::RecordingConfig;
+use crate::common::{config::RecordingConfig, util::os};
 
 /// The multiple of the free space that one user may hold.
 const SHARE_OF_FREE_SPACE: u64 = 3;
@@ -130,16 +129,13 @@ impl RecordingDir {
 
     /// Creates the directory if it is missing, and checks that it is writable. This blocks.
     pub fn prepare(path: &Path) -> io::Result<()> {
-        DirBuilder::new().recursive(true).mode(0o750).create(path)?;
-        Ok(rustix::fs::access(path, rustix::fs::Access::WRITE_OK)?)
+        os::prepare_directory(path, 0o750)
     }
 
     /// Measures the volume's free space, because the volume may be smaller than the limit or hold other
     /// files. This blocks.
     pub fn measure_volume(&self) -> io::Result<()> {
-        let volume = rustix::fs::statvfs(&self.path)?;
-        let [size, free] =
-            [volume.f_blocks, volume.f_bavail].map(|blocks| blocks.saturating_mul(volume.f_frsize));
+        let [size, free] = os::volume_bytes(&self.path)?;
         let mut state = self.state.lock();
         // Some network file systems report no size.
         if size > 0 {

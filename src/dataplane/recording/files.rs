@@ -3,7 +3,6 @@
 use std::{
     fs::{self, File},
     io,
-    os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt},
     sync::Arc,
 };
 
@@ -13,6 +12,7 @@ use super::{
     dir::{FILE_OVERHEAD, RecordingDir},
     name::FileName,
 };
+use crate::common::util::os;
 
 /// How many files of the maximum size fit in the directory. A session continues in a new file, so that its
 /// start can be deleted or shipped while the session is open.
@@ -63,7 +63,7 @@ impl SessionFiles {
     fn create(&mut self) -> io::Result<()> {
         RecordingDir::prepare(&self.dir.path)?;
         let path = self.dir.path.join(self.name.to_string());
-        let file = File::options().write(true).create_new(true).mode(0o640).open(&path)?;
+        let file = os::open_with_mode(File::options().write(true).create_new(true), &path, 0o640)?;
         // The lock shows that the file is being written. The error is ignored because some file systems have
         // no locks.
         let _ = file.try_lock();
@@ -71,7 +71,7 @@ impl SessionFiles {
             self.header["ace-proxy"]["part"] = self.name.part.into();
         }
         let header = format!("{}\n", self.header);
-        file.write_all_at(header.as_bytes(), 0).inspect_err(|_| drop(fs::remove_file(&path)))?;
+        os::write_all_at(&file, header.as_bytes(), 0).inspect_err(|_| drop(fs::remove_file(&path)))?;
         self.length = header.len() as u64;
         self.dir.add(&self.name.owner, FILE_OVERHEAD + self.length);
         self.file = Some(file);
@@ -81,10 +81,10 @@ impl SessionFiles {
     fn write(&mut self, lines: &[u8]) -> io::Result<()> {
         let Some(file) = &self.file else { return Ok(()) };
         // A full disk may accept half a line, which is removed again.
-        file.write_all_at(lines, self.length).inspect_err(|_| drop(file.set_len(self.length)))?;
+        os::write_all_at(file, lines, self.length).inspect_err(|_| drop(file.set_len(self.length)))?;
         self.length += lines.len() as u64;
         // A write to a deleted file succeeds, so deletion has to be checked separately.
-        if file.metadata()?.nlink() == 0 {
+        if os::is_deleted(file)? {
             self.go_to_next_file();
             return Err(io::Error::other("its file has been deleted"));
         }

@@ -6,12 +6,14 @@ use std::{
     time::Duration,
 };
 
-use rustix::io::Errno;
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 use tokio::net::{TcpListener, TcpStream};
 use tracing::{info, warn};
 
-use crate::common::telemetry::{Counters, LogThrottle, Scrape};
+use crate::common::{
+    telemetry::{Counters, LogThrottle, Scrape},
+    util::os,
+};
 
 const BACKLOG: i32 = 4096;
 const DELAY_AFTER_ERROR: Duration = Duration::from_millis(50);
@@ -83,8 +85,7 @@ impl Listener {
     /// Binds a socket. `[::]` means all addresses, so it falls back to `0.0.0.0` on a machine without IPv6.
     fn bound(address: SocketAddr) -> io::Result<Socket> {
         let lacks_ipv6 = |error: &io::Error| {
-            error.kind() == io::ErrorKind::AddrNotAvailable
-                || Errno::from_io_error(error) == Some(Errno::AFNOSUPPORT)
+            error.kind() == io::ErrorKind::AddrNotAvailable || os::is_address_family_unsupported(error)
         };
         match Self::bound_exactly(address) {
             Err(error) if address.ip() == Ipv6Addr::UNSPECIFIED && lacks_ipv6(&error) => {

@@ -12,7 +12,7 @@ use super::{
     target::{ClientContext, REMAKE, WRITE_CA},
 };
 use crate::{
-    apiserver::kubeconfig::{Kubeconfig, KubeconfigError},
+    apiserver::kubeconfig::{Kubeconfig, KubeconfigError, UserCredential},
     common::util::{files::Files, text::some_of},
     doctor::{
         finding::{CheckStatus, Finding},
@@ -67,6 +67,23 @@ impl ClientTrial {
         }));
         [self.findings, tried.await.concat()].concat()
     }
+}
+
+/// Tests one context with a credential whose plugin, if there was one, has been run.
+pub async fn examine_context(config: &Kubeconfig, name: &str, credential: UserCredential) -> Vec<Finding> {
+    let mut target = match ClientContext::new(config, name) {
+        Ok(target) => target,
+        Err(finding) => return vec![finding],
+    };
+    if target.plugin.take().is_some() {
+        (target.token, target.certificate) = (credential.token, credential.certificate);
+    }
+    let mut findings = attempt(&mut target).await;
+    if config.goes_through_rancher(name) {
+        let remedy = "add an ACE context with `ace-proxy kubeconfig`";
+        findings.push(Finding::warn(CHECK, format!("{name} goes through Rancher, not ACE"), remedy));
+    }
+    findings
 }
 
 /// Tests one context. The token is sent only to a server that kubectl would send it to.

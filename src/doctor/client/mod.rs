@@ -6,4 +6,4 @@ mod contexts;
 mod login;
 mod target;
 
-pub use self::contexts::ClientTrial;
+pub use self::contexts::{ClientTrial, examine_context};

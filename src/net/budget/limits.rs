@@ -2,11 +2,10 @@
 
 use std::sync::LazyLock;
 
-use rustix::process::{Resource, getrlimit};
-
 use crate::common::{
     config::Limits,
     refusal::{Reason, Refusal},
+    util::os,
 };
 
 /// The number of connections that are accepted beyond the limit, so that they can authenticate and then
@@ -56,7 +55,7 @@ impl Capacity {
     /// Returns how many unauthenticated connections are allowed beside `authenticated` authenticated ones. They
     /// never get more than a quarter of the file descriptors.
     pub(super) fn unauthenticated(&self, authenticated: usize) -> usize {
-        static DESCRIPTORS: LazyLock<Option<u64>> = LazyLock::new(|| getrlimit(Resource::Nofile).current);
+        static DESCRIPTORS: LazyLock<Option<u64>> = LazyLock::new(os::open_file_limit);
         let room = self.connections.saturating_sub(authenticated) + SURPLUS_CONNECTIONS;
         DESCRIPTORS.map_or(room, |descriptors| room.min(descriptors as usize / 4))
     }

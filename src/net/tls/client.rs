@@ -1,8 +1,12 @@
 //! TLS for outbound connections, such as those to an apiserver.
 
-use std::sync::Arc;
+use std::{
+    sync::{Arc, Weak},
+    time::{Duration, Instant},
+};
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use rustls::{
     ClientConfig, ClientConnection, DigitallySignedStruct, HandshakeKind, SignatureScheme,
     client::{
@@ -40,7 +44,15 @@ impl Trust {
     }
 
     pub fn system() -> Self {
-        Self::Roots(Arc::new(Authorities::system()))
+        // The clusters of a fleet are loaded together, and each copy of the roots takes half a megabyte.
+        static RECENT: Mutex<Option<(Instant, Weak<Authorities>)>> = Mutex::new(None);
+        let mut recent = RECENT.lock();
+        let shared = recent.as_ref().filter(|(loaded, _)| loaded.elapsed() < Duration::from_secs(1));
+        Self::Roots(shared.and_then(|(_, roots)| roots.upgrade()).unwrap_or_else(|| {
+            let roots = Arc::new(Authorities::system());
+            *recent = Some((Instant::now(), Arc::downgrade(&roots)));
+            roots
+        }))
     }
 
     /// Verifies the chain of a resumed session. rustls does not verify that chain, which may have expired

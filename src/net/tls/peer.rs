@@ -36,6 +36,8 @@ pub struct PeerCertificate {
 pub struct ClientCertificate {
     /// The common name, the organizations and the uid, as the apiserver reads them.
     pub claims: Result<Arc<Claims>, IdentityError>,
+    /// The start of the certificate's validity.
+    pub valid_from: Option<Timestamp>,
     leaf: CertificateDer<'static>,
     intermediates: Vec<CertificateDer<'static>>,
     /// The cached result. The signatures are verified again only when the policy changes or the result
@@ -87,6 +89,7 @@ impl PeerCertificate {
 
             Some(ClientCertificate {
                 claims: subject(leaf).map(Arc::new),
+                valid_from: pem::inspect(leaf).map(|fields| pem::dates(&fields).0),
                 leaf: leaf.clone(),
                 intermediates: intermediates.to_vec(),
                 verified: Mutex::default(),

@@ -8,12 +8,30 @@ use super::lock::{Lock, TargetKind};
 use crate::{
     apiserver::client::Records,
     common::identity::{AUTHENTICATED_GROUP, Claims, Name, service_account},
-    resources::rancher::ace::UserRecords,
+    resources::rancher::ace::{Token, UserRecords},
 };
 
 pub(super) const SERVICE_ACCOUNTS_GROUP: &str = "system:serviceaccounts";
 /// Every user in Rancher has this principal, followed by their user name.
 pub(super) const LOCAL_PRINCIPAL: &str = "local://";
+
+/// What a lock needs to know about a credential, apart from its claims.
+#[derive(Clone, Copy, Default)]
+pub struct CredentialFacts<'a> {
+    /// The name of the credential, if it is a token in Rancher's format.
+    pub token: Option<&'a str>,
+    /// When the credential was issued, if that is known.
+    pub issued_at: Option<Timestamp>,
+}
+
+impl<'a> CredentialFacts<'a> {
+    /// A credential that the user has yet to get.
+    pub const FUTURE: Self = Self { token: None, issued_at: Some(Timestamp::MAX) };
+
+    pub fn of_token(token: &'a Token) -> Self {
+        Self { token: Some(token.name.as_str()), issued_at: token.issued_at }
+    }
+}
 
 /// The locks, indexed by their own names and by the names that they block.
 #[derive(Default)]
@@ -42,15 +60,17 @@ impl LocksByName {
         }
     }
 
-    /// Returns an unexpired lock on any of `names`. The iterator is not consumed if there are no locks of
+    /// Returns a lock on any of `names` that `applies`. The iterator is not consumed if there are no locks of
     /// this kind.
-    fn find(&self, names: impl IntoIterator<Item = impl AsRef<str>>, now: Timestamp) -> Option<&Arc<Lock>> {
+    fn find(
+        &self,
+        names: impl IntoIterator<Item = impl AsRef<str>>,
+        applies: impl Fn(&Lock) -> bool,
+    ) -> Option<&Arc<Lock>> {
         if self.0.is_empty() {
             return None;
         }
-        names
-            .into_iter()
-            .find_map(|name| self.0.get(name.as_ref())?.iter().find(|lock| lock.is_in_force(now)))
+        names.into_iter().find_map(|name| self.0.get(name.as_ref())?.iter().find(|lock| applies(lock)))
     }
 }
 
@@ -101,14 +121,14 @@ impl LockIndex {
         self.all().filter(move |lock| lock.is_in_force(now))
     }
 
-    /// Returns an unexpired lock on the user with these `claims`, or on the `token` that the user presented.
+    /// Returns an unexpired lock on the user with these `claims`, or on the `credential` that the user presented.
     ///
     /// A caller can omit names and groups from a credential, for example by choosing scopes. The cluster's
     /// records of the user are therefore matched too. `records` is called only if at least one lock exists.
     pub fn find(
         &self,
         claims: &Claims,
-        token: Option<&str>,
+        credential: CredentialFacts<'_>,
         records: impl FnOnce(&str) -> UserRecords,
         now: Timestamp,
     ) -> Option<&Arc<Lock>> {
@@ -127,12 +147,13 @@ impl LockIndex {
         });
         let groups =
             claims.groups().iter().map(Name::as_str).chain(records.groups()).chain([AUTHENTICATED_GROUP]);
+        let applies = |lock: &Lock| lock.is_in_force(now) && lock.stops_issued_at(credential.issued_at);
         self.users
-            .find([user], now)
-            .or_else(|| self.tokens.find(token, now))
-            .or_else(|| self.aliases.find(claims.aliases().chain(records.aliases()).map(lowercase), now))
-            .or_else(|| self.groups.find(groups, now))
-            .or_else(|| self.groups.find(implied, now))
+            .find([user], applies)
+            .or_else(|| self.tokens.find(credential.token, applies))
+            .or_else(|| self.aliases.find(claims.aliases().chain(records.aliases()).map(lowercase), applies))
+            .or_else(|| self.groups.find(groups, applies))
+            .or_else(|| self.groups.find(implied, applies))
     }
 }
 
@@ -167,7 +188,12 @@ mod tests {
 
     fn stops(index: &LockIndex, user: &str) -> bool {
         index
-            .find(&Claims::new(user, ["g"]).unwrap(), Some("t"), |_| UserRecords::default(), Timestamp::now())
+            .find(
+                &Claims::new(user, ["g"]).unwrap(),
+                CredentialFacts { token: Some("t"), issued_at: None },
+                |_| UserRecords::default(),
+                Timestamp::now(),
+            )
             .is_some()
     }
 
@@ -206,8 +232,14 @@ mod tests {
             let mut index = LockIndex::default();
             let lock = Lock::decode(&Object::named("l", json!({"spec": spec}))).unwrap();
             index.insert(Arc::new(Lock { is_exact, ..lock }));
-            let found =
-                index.find(&Claims::new("u", [""; 0]).unwrap(), None, records, Timestamp::now()).is_some();
+            let found = index
+                .find(
+                    &Claims::new("u", [""; 0]).unwrap(),
+                    CredentialFacts::default(),
+                    records,
+                    Timestamp::now(),
+                )
+                .is_some();
             index.remove("l");
             assert!(index.users.0.is_empty() && index.aliases.0.is_empty());
             found

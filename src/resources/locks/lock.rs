@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use aws_lc_rs::digest::{SHA256, digest};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -20,6 +21,8 @@ pub const MAX_REASON_BYTES: usize = 400;
 /// The annotation on a lock that matches only a user name. This is not a field, because the apiserver would
 /// drop the field wherever release 0.1 installed the CRD.
 const EXACT: &str = "ace-proxy/exact";
+/// The annotation on a lock that stops only older credentials. A proxy that does not know it stops them all.
+const ISSUED_BEFORE: &str = "ace-proxy/issued-before";
 /// The placeholder for a `token` that is not a valid name, and that may therefore be a secret.
 const HIDDEN: &str = "(hidden)";
 
@@ -67,6 +70,8 @@ pub enum LockDefect {
         "its expiresAt is not an RFC 3339 time such as 2030-01-02T03:04:05Z, so it holds until it is deleted"
     )]
     UnreadableEnd,
+    #[error("its annotation {ISSUED_BEFORE} is not an RFC 3339 time, so it stops new credentials too")]
+    UnreadableIssueTime,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -78,6 +83,8 @@ pub struct Lock {
     pub defect: Option<LockDefect>,
     pub reason: Box<str>,
     pub expires_at: Option<Timestamp>,
+    /// The last second in which a credential that the lock stops was issued, or `None` to stop every credential.
+    pub issued_before: Option<Timestamp>,
     pub created_at: Option<Timestamp>,
     pub created_by: Option<Box<str>>,
 }
@@ -119,11 +126,16 @@ impl Lock {
             if kind == TargetKind::Token { token_name(written) } else { (written.into(), None) };
         let expires_at = spec["expiresAt"].as_str().and_then(parse_time);
         let has_unreadable_end = expires_at.is_none() && !spec["expiresAt"].is_null();
+        let issued_before = object.annotation(ISSUED_BEFORE).map(|text| parse_time(text.trim()));
+        let defect = defect
+            .or(has_unreadable_end.then_some(LockDefect::UnreadableEnd))
+            .or((issued_before == Some(None)).then_some(LockDefect::UnreadableIssueTime));
         Some(Self {
             name: object.name().into(),
             target: Target { kind, name },
             is_exact: object.annotation(EXACT) == Some("true"),
-            defect: defect.or(has_unreadable_end.then_some(LockDefect::UnreadableEnd)),
+            defect,
+            issued_before: issued_before.flatten(),
             reason: spec["reason"].as_str().unwrap_or_default().into(),
             expires_at,
             created_at: object.metadata.creation_timestamp,
@@ -143,6 +155,9 @@ impl Lock {
         if self.is_exact {
             fields["metadata"]["annotations"][EXACT] = "true".into();
         }
+        if let Some(time) = self.issued_before {
+            fields["metadata"]["annotations"][ISSUED_BEFORE] = json!(time);
+        }
         if let Some(creator) = &self.created_by {
             fields["metadata"]["annotations"][CREATED_BY] = json!(creator);
         }
@@ -151,6 +166,30 @@ impl Lock {
 
     pub fn is_in_force(&self, now: Timestamp) -> bool {
         self.expires_at.is_none_or(|end| now < end)
+    }
+
+    /// Returns whether the lock stops a credential that was issued at this time. An unknown time counts as old.
+    pub fn stops_issued_at(&self, issued_at: Option<Timestamp>) -> bool {
+        self.issued_before.zip(issued_at).is_none_or(|(last, issued)| issued.as_second() <= last.as_second())
+    }
+
+    /// Returns whether the lock stops every credential that `other` stops, for at least as long.
+    pub fn covers(&self, other: &Self) -> bool {
+        let reaches = |own: Option<Timestamp>, wanted: Option<Timestamp>| {
+            own.unwrap_or(Timestamp::MAX) >= wanted.unwrap_or(Timestamp::MAX)
+        };
+        self.target == other.target
+            && (other.is_exact || !self.is_exact)
+            && reaches(self.expires_at, other.expires_at)
+            && reaches(self.issued_before, other.issued_before)
+    }
+
+    /// Returns the lock under a name that depends only on whom it stops, so that every cluster of a fleet has the same.
+    pub fn with_stable_name(self) -> Self {
+        let Target { kind, name } = &self.target;
+        let key = format!("{} {} {} {name}", kind.label(), self.is_exact, self.issued_before.is_some());
+        let hash = hex::encode(&digest(&SHA256, key.as_bytes()).as_ref()[..6]);
+        Self { name: format!("lock-{hash}").into(), ..self }
     }
 
     #[cold]
@@ -171,6 +210,9 @@ fn token_name(written: &str) -> (Box<str>, Option<LockDefect>) {
 impl fmt::Display for Lock {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} is locked out", self.target)?;
+        if let Some(time) = self.issued_before {
+            write!(f, " for every credential that is not known to be newer than {time:.0}")?;
+        }
         if let Some(end) = self.expires_at {
             write!(f, " until {end:.0}")?;
         }
@@ -197,6 +239,21 @@ mod tests {
     }
 
     #[test]
+    fn only_a_credential_that_is_known_to_be_newer_passes_a_lock_on_old_ones() {
+        let with_time = |text: &str| {
+            let fields = json!({"metadata": {"annotations": {ISSUED_BEFORE: text}}, "spec": {"user": "u"}});
+            Lock::decode(&Object::named("l", fields)).unwrap()
+        };
+        let issued = [None, Some(59), Some(60), Some(61)].map(|second| Timestamp::from_second(second?).ok());
+        let (lock, damaged) = (with_time("1970-01-01T00:01:00Z"), with_time("now"));
+        assert_eq!(issued.map(|time| lock.stops_issued_at(time)), [true, true, true, false]);
+        assert_eq!(issued.map(|time| damaged.stops_issued_at(time)), [true; 4]);
+        assert_eq!(damaged.defect, Some(LockDefect::UnreadableIssueTime));
+        assert!(damaged.covers(&lock) && !lock.covers(&damaged));
+        assert!(!lock.covers(&with_time("1970-01-01T00:01:01Z")));
+    }
+
+    #[test]
     fn a_pasted_token_is_locked_by_its_name_and_its_secret_is_not_kept() {
         let secret = "s".repeat(54);
         for (written, name, defect) in [
@@ -220,7 +277,7 @@ mod tests {
         ) {
             let expires_at = end.map(|second| Timestamp::from_second(second).unwrap());
             let target = Target { kind, name: name.into() };
-            let lock = Lock { name: "l".into(), target, is_exact, defect: None, reason: reason.into(), expires_at, created_at: None, created_by: Some("me".into()) };
+            let lock = Lock { name: "l".into(), target, is_exact, defect: None, reason: reason.into(), expires_at, issued_before: expires_at, created_at: None, created_by: Some("me".into()) };
             prop_assert_eq!(Lock::decode(&Object::named("l", lock.encode())), Some(lock));
         }
     }

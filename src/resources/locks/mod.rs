@@ -9,8 +9,8 @@ mod lock;
 mod store;
 
 pub use self::{
-    index::LockIndex,
+    index::{CredentialFacts, LockIndex},
     known_names::KnownNames,
     lock::{LOCKS, Lock, LockDefect, MAX_REASON_BYTES, Target, TargetKind},
-    store::{create, delete, list},
+    store::{Ensured, create, delete, ensure, lift, list},
 };

@@ -22,6 +22,8 @@ pub enum LockError {
     NoNamespace(Namespace),
     #[error("there is no lock named {0} in the namespace {1}; `ace-proxy lock list` shows those there are")]
     Unknown(String, Namespace),
+    #[error("the cluster has no CRD for locks or no namespace {0}, so no ace-proxy reads locks there")]
+    NoProxy(Namespace),
 }
 
 /// Lists all locks. The list is empty if the CRD is missing.
@@ -46,4 +48,50 @@ pub async fn create(ace: &AceApi, lock: &Lock) -> Result<(), LockError> {
 pub async fn delete(ace: &AceApi, name: &str) -> Result<(), LockError> {
     let existed = ace.of(LOCKS).delete(name, None).await.map_err(|error| LockError::Api("delete", error))?;
     if existed { Ok(()) } else { Err(LockError::Unknown(name.into(), ace.namespace.clone())) }
+}
+
+/// What [`ensure`] had to do.
+#[derive(Clone, Copy)]
+pub enum Ensured {
+    Created,
+    Unchanged,
+    Replaced,
+}
+
+/// Makes sure that the cluster has a lock of this name that stops at least what `lock` stops. No CRD is installed,
+/// because a kubeconfig may also have clusters that have nothing to do with ace-proxy.
+pub async fn ensure(ace: &AceApi, lock: &Lock) -> Result<Ensured, LockError> {
+    let api = ace.of(LOCKS);
+    let create_if_missing = async |name: &str| match api.create(name, lock.encode()).await {
+        Ok(()) => Ok(true),
+        Err(error) if error.is(StatusCode::CONFLICT) => Ok(false),
+        Err(error) if error.is(StatusCode::NOT_FOUND) => Err(LockError::NoProxy(ace.namespace.clone())),
+        Err(error) => Err(LockError::Api("create", error)),
+    };
+    if create_if_missing(&lock.name).await? {
+        return Ok(Ensured::Created);
+    }
+    let stored = api.get(&lock.name).await.map_err(|error| LockError::Api("read", error))?;
+    if stored.as_ref().and_then(Lock::decode).is_some_and(|stored| stored.covers(lock)) {
+        return Ok(Ensured::Unchanged);
+    }
+    // A responder may not change a lock. A second lock holds while the first is deleted and created again.
+    let interim = interim_name(&lock.name);
+    let failed = |error| LockError::Api("replace", error);
+    create_if_missing(&interim).await?;
+    api.delete(&lock.name, None).await.map_err(failed)?;
+    api.create(&lock.name, lock.encode()).await.map_err(failed)?;
+    api.delete(&interim, None).await.map_err(failed)?;
+    Ok(Ensured::Replaced)
+}
+
+/// Deletes a lock, and the second lock that an interrupted [`ensure`] has left. Returns whether either existed.
+pub async fn lift(ace: &AceApi, name: &str) -> Result<bool, LockError> {
+    let (api, interim) = (ace.of(LOCKS), interim_name(name));
+    let deleted = tokio::try_join!(api.delete(name, None), api.delete(&interim, None));
+    deleted.map(|(lock, interim)| lock || interim).map_err(|error| LockError::Api("delete", error))
+}
+
+fn interim_name(name: &str) -> String {
+    format!("{name}.interim")
 }

@@ -14,5 +14,5 @@ pub use self::{
     open::{OpenSessions, SessionGuard},
     publisher::Publisher,
     session::{SESSIONS, Session},
-    store::{SessionListing, end, list},
+    store::{SessionError, SessionListing, end, list},
 };

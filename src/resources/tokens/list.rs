@@ -10,7 +10,7 @@ use crate::{
     apiserver::client::ApiError,
     resources::{
         locks,
-        locks::LockIndex,
+        locks::{CredentialFacts, LockIndex},
         rancher::ace::{
             AceApi, Ambiguous, Inventory, People, Stored, Token, TokenProblem, UnreadableResource,
         },
@@ -155,7 +155,7 @@ fn validate(
         Err(problems) => state_of(&problems[0]),
         Ok(identity) => match locks.find(
             identity.claims(),
-            Some(stored.record.name.as_str()),
+            CredentialFacts::of_token(&stored.record),
             |user| people.records(user),
             now,
         ) {

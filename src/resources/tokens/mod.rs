@@ -8,7 +8,7 @@ mod user;
 
 pub use self::{
     create::{create, withdraw},
-    list::{Filter, STATES, TokenSummary, list},
+    list::{Filter, STATES, TokenList, TokenSummary, list},
     request::{CreateError, Lifetime, TokenRequest, parse_group, parse_user},
-    revoke::{expired_local, of_user, revoke},
+    revoke::{RevokeError, expired_local, of_user, of_user_name, revoke},
 };

@@ -84,6 +84,11 @@ pub async fn of_user(ace: &AceApi, typed: &str) -> Result<(String, Vec<TokenName
     Ok((people.describe(user), names(&inventory, |_| true)))
 }
 
+/// Returns the tokens of the user who has exactly this user name.
+pub async fn of_user_name(ace: &AceApi, user: &str) -> Result<Vec<TokenName>, ListError> {
+    Ok(names(&all_tokens(ace).await?, |token| *token.user == *user))
+}
+
 /// Returns the expired tokens that `token create` made. A mirror removes its own expired tokens.
 pub async fn expired_local(ace: &AceApi) -> Result<Vec<TokenName>, ListError> {
     let inventory = all_tokens(ace).await?;

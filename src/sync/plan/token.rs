@@ -184,6 +184,10 @@ impl TokenFacts {
         }
     }
 
+    fn issued_at(&self) -> Option<Timestamp> {
+        self.source.as_ref()?.created
+    }
+
     fn has_inline_hash(&self) -> bool {
         self.copy.as_ref().is_some_and(|copy| copy.token.inline_hash.is_some())
     }
@@ -204,6 +208,7 @@ impl TokenFacts {
             user: grant.validity.user.clone(),
             enabled: grant.validity.enabled,
             expires_at: parse_time(&grant.validity.expires_at),
+            issued_at: self.issued_at(),
             inline_hash: self.wants_inline_hash(hash_is_right).then(|| Ok(hash.clone())),
             defect: None,
             is_terminating: self.copy.as_ref().is_some_and(|copy| copy.meta.is_terminating),
@@ -292,11 +297,16 @@ impl TokenFacts {
         let Some(copy) = self.copy.as_deref().filter(|copy| copy.token.user == *user || hash_is_right) else {
             // If both the user and the secret have changed, the old token is deleted first, so that neither
             // secret ever authenticates as the other user.
-            let steps = [self.delete_copy(), secret, Some(Step::create(TokenCopies, name, fields))];
+            let token = Step::create(TokenCopies, name, fields).marking_issued_at(self.issued_at());
+            let steps = [self.delete_copy(), secret, Some(token)];
             return steps.into_iter().flatten().collect();
         };
         let is_current = copy.agrees_with(&grant.validity) && is_hash_in_place && !copy.is_kept;
+        let has_other_time = self.issued_at().is_some_and(|time| copy.token.issued_at != Some(time));
+        let only_the_time = || Step::amend(TokenCopies, name, &copy.meta, has_other_time.then(|| json!({})));
         let token = Step::amend(TokenCopies, name, &copy.meta, (!is_current).then_some(fields))
+            .or_else(|| only_the_time().map(|step| step.cosmetic(true)))
+            .map(|step| step.marking_issued_at(self.issued_at()))
             .map(|step| if copy.is_kept { step.marking_kept(false) } else { step });
         // Disabling a token must not depend on a write to its Secret, which might fail.
         let steps = if *enabled { [secret, token] } else { [token, secret] };

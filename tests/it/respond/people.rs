@@ -9,7 +9,7 @@ use crate::{
     support::{invoke::*, *},
 };
 
-fn person(space: &Space, login_name: &str) -> Login {
+pub fn person(space: &Space, login_name: &str) -> Login {
     let extras = json!({"github": {"username": [login_name], "principalid": [unique("github_user://")]}});
     space.login_with(json!({"extraByProvider": extras}), json!({}))
 }

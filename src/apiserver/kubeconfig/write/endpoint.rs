@@ -73,11 +73,15 @@ pub fn parse_server_name(text: &str) -> Result<String, &'static str> {
         .map_err(|_| "the name is not a DNS name or an IP address")
 }
 
-/// Reads the certificates in `file` and encodes them again, so that a key or other text in the same file is
-/// not copied.
+/// Reads the certificates in `file`.
 pub fn read_authorities(file: &Path) -> Result<String, AuthorityError> {
-    let text = Files::default().read_pem(file)?;
-    Certificates::parse(&text).map_err(|error| AuthorityError::Pem(file.into(), error))?;
+    only_certificates(&Files::default().read_pem(file)?)
+        .map_err(|error| AuthorityError::Pem(file.into(), error))
+}
+
+/// Encodes the certificates in `text` again, so that a key or other text beside them is not copied.
+pub fn only_certificates(text: &str) -> Result<String, PemError> {
+    Certificates::parse(text)?;
     let mut pem = String::new();
     for certificate in CertificateDer::pem_slice_iter(text.as_bytes()).flatten() {
         pem.push_str("-----BEGIN CERTIFICATE-----\n");

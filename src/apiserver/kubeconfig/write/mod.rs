@@ -5,7 +5,9 @@ mod merge;
 mod standalone;
 
 pub use self::{
-    endpoint::{AceEndpoint, parse_server, parse_server_name, read_authorities},
+    endpoint::{AceEndpoint, only_certificates, parse_server, parse_server_name, read_authorities},
     merge::{Addition, Merged, add_context},
-    standalone::{OidcLogin, parse_issuer, parse_scope, parse_token, standalone, to_yaml, token_user},
+    standalone::{
+        OidcLogin, parse_issuer, parse_scope, parse_token, standalone, to_yaml, token_user, with_contexts,
+    },
 };

@@ -1,4 +1,4 @@
-//! Writing a new kubeconfig that has one context.
+//! Writing a new kubeconfig from scratch.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use secrecy::{ExposeSecret, SecretString};
@@ -26,16 +26,22 @@ pub fn token_user(token: &SecretString) -> Value {
 
 /// Returns a kubeconfig whose only cluster, user and context are all called `name`.
 pub fn standalone(name: &str, endpoint: &AceEndpoint, user: Value) -> Value {
-    let mut cluster = json!({});
-    endpoint.write_into(&mut cluster);
-    json!({
-        "apiVersion": "v1",
-        "kind": "Config",
-        "clusters": [{"name": name, "cluster": cluster}],
-        "users": [{"name": name, "user": user}],
-        "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
-        "current-context": name,
-    })
+    let mut config = with_contexts([(name, endpoint, user)]);
+    config["current-context"] = name.into();
+    config
+}
+
+/// Returns a kubeconfig that has a cluster, a user and a context of each name, and no current context.
+pub fn with_contexts<'a>(entries: impl IntoIterator<Item = (&'a str, &'a AceEndpoint, Value)>) -> Value {
+    let (mut clusters, mut users, mut contexts) = (Vec::new(), Vec::new(), Vec::new());
+    for (name, endpoint, user) in entries {
+        let mut cluster = json!({});
+        endpoint.write_into(&mut cluster);
+        clusters.push(json!({"name": name, "cluster": cluster}));
+        users.push(json!({"name": name, "user": user}));
+        contexts.push(json!({"name": name, "context": {"cluster": name, "user": name}}));
+    }
+    json!({"apiVersion": "v1", "kind": "Config", "clusters": clusters, "users": users, "contexts": contexts})
 }
 
 /// Serializes a kubeconfig. Every string is quoted, because kubectl reads YAML 1.1, in which a bare `no` or
@@ -47,6 +53,7 @@ pub fn to_yaml(config: &Value) -> Result<String, impl std::error::Error + Send +
 
 /// The arguments with which kubelogin obtains a JWT. They include no secret, so the OAuth client must be a
 /// public client.
+#[derive(Clone)]
 pub struct OidcLogin {
     pub issuer: String,
     pub client_id: String,

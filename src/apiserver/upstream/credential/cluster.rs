@@ -164,6 +164,20 @@ impl Cluster {
         Self { source: None, files: Files::default(), anonymous: dialer.clone(), dialer, endpoint, bearer }
     }
 
+    /// Creates a cluster whose credential is never read again.
+    pub fn with_credential(endpoint: Endpoint, credential: UserCredential) -> Result<Self, ClusterError> {
+        let UserCredential { certificate, token, plugin } = credential;
+        let endpoint = Arc::new(endpoint);
+        Ok(Self {
+            source: None,
+            files: Files::default(),
+            dialer: Dialer::new(&endpoint, certificate),
+            anonymous: Dialer::new(&endpoint, None),
+            bearer: TokenSource::of(token, plugin, config::Limits::default().exec_timeout)?,
+            endpoint,
+        })
+    }
+
     /// Returns how often to fetch a credential again if the credential has no expiry time.
     pub(in crate::apiserver::upstream) fn refresh_interval(&self) -> Option<Duration> {
         match &self.bearer {

@@ -19,7 +19,7 @@ use crate::{
     apiserver::client::{Api, ApiError, Decode, Presence, Records, Sink},
     common::{identity::Claims, refusal::Refusal, telemetry::Scrape, util::clock::Now},
     resources::{
-        locks::{LOCKS, Lock, LockIndex},
+        locks::{CredentialFacts, LOCKS, Lock, LockIndex},
         rancher::ace::{AceApi, UserRecords},
     },
 };
@@ -46,18 +46,18 @@ impl LockCache {
         Self { table, watches: Arc::new(watches), is_required: true }
     }
 
-    /// Checks that no lock applies to `claims` or `token`, and returns how long the result may be trusted.
+    /// Checks that no lock applies to `claims` or `credential`, and returns how long the result may be trusted.
     pub fn check(
         &self,
         claims: &Claims,
-        token: Option<&str>,
+        credential: CredentialFacts<'_>,
         records: impl FnOnce(&str) -> UserRecords,
         now: Now,
     ) -> Result<Duration, Refusal> {
         // The age is read before the index, because a list is confirmed only after it has been stored.
         let trusted_for =
             if self.is_waived() { Ok(Duration::MAX) } else { self.watches.trusted_for(now.steady) };
-        match self.table.index.read().find(claims, token, records, now.wall) {
+        match self.table.index.read().find(claims, credential, records, now.wall) {
             Some(lock) => Err(lock.to_refusal()),
             None => trusted_for,
         }

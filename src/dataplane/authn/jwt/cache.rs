@@ -21,6 +21,8 @@ use crate::common::identity::Claims;
 pub struct Verified {
     pub claims: Arc<Claims>,
     pub expires_at: Timestamp,
+    /// When the user last proved who they are to the issuer. Refreshing a JWT does not change this time.
+    pub authenticated_at: Option<Timestamp>,
     pub digest: Digest,
     pub issuer: String,
     pub(super) key: Arc<PublicKey>,

@@ -238,10 +238,12 @@ impl Issuers {
         let key = issuer.key_set.signer_of(&token).await?;
         let payload = Payload::parse(&token.payload)?;
         let expires_at = payload.valid_until(now)?;
+        let authenticated_at = payload.authenticated_at();
         let mapped = issuer.map(payload).await?;
         let verified = Arc::new(Verified {
             claims: mapped.claims.clone(),
             expires_at,
+            authenticated_at,
             digest,
             issuer: issuer.entry.issuer.url.clone(),
             key,

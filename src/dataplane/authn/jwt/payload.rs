@@ -70,6 +70,12 @@ impl Payload {
         }
     }
 
+    /// Returns `auth_time`. A time after the token's own expiry is malformed, as one in milliseconds would be.
+    pub fn authenticated_at(&self) -> Option<Timestamp> {
+        let seconds = as_seconds(self.get("auth_time")?)?;
+        (seconds <= as_seconds(self.standard("exp"))?).then(|| to_time(seconds))
+    }
+
     /// Checks the token's issuer and audience.
     pub fn check_parties(&self, issuer: &IssuerSpec) -> Result<(), Refusal> {
         if self.standard("iss").as_str().map(token::canonical) != Some(&issuer.url) {

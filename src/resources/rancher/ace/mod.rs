@@ -17,7 +17,7 @@ pub use self::{
     api::{AceApi, TOKENS, USER_ATTRIBUTES, UnreadableResource},
     debounce::{DEBOUNCE_NAME, Debounce},
     inventory::{Inventory, Stored},
-    token::{DESCRIPTION, PROBE_USER, Token, TokenSecret},
+    token::{DESCRIPTION, ISSUED_AT, PROBE_USER, Token, TokenSecret},
     user::{Extras, Profile, User, UserFields},
     user_names::{Ambiguous, People, UserRecords},
     validation::{TokenEntry, TokenProblem},

@@ -15,7 +15,7 @@ use crate::{
     },
     resources::rancher::{
         hash::{Hash, HashError},
-        labels::is_from_token_create,
+        labels::{MANAGED_BY, SYNC, is_from_rancher, is_from_token_create},
     },
 };
 
@@ -27,6 +27,9 @@ const OWN_GROUPS: &str = "ace-proxy/groups";
 
 /// The annotation that describes the purpose of a local token.
 pub const DESCRIPTION: &str = "ace-proxy/description";
+
+/// The annotation in which `sync` records when Rancher made a token.
+pub const ISSUED_AT: &str = "ace-proxy/issued-at";
 
 /// The user of the tokens with which `sync` and `doctor` test an endpoint. No role is bound to this name.
 pub const PROBE_USER: &str = "ace-proxy-probe";
@@ -41,6 +44,8 @@ pub struct Token {
     pub user: Box<str>,
     pub enabled: bool,
     pub expires_at: Option<Timestamp>,
+    /// When the token was made, or `None` for a mirror's copy that does not say.
+    pub issued_at: Option<Timestamp>,
     /// The hash in the token itself, where Rancher 2.12 and earlier store it. An inline hash takes precedence
     /// over the Secret, even when it is malformed.
     pub inline_hash: Option<Result<Arc<Hash>, HashError>>,
@@ -107,7 +112,13 @@ impl Token {
             (own_groups.is_some() && own_claims.is_none(), TokenDefect::OwnGroups),
         ];
         let lifetime = expires_at.flatten().zip(object.metadata.creation_timestamp);
+        // A mirror can write an old token again at any time, so the age of its copy proves nothing.
+        let is_copy = is_from_rancher(object) || object.label(MANAGED_BY) == Some(SYNC);
         Some(Self {
+            issued_at: match is_copy {
+                true => object.annotation(ISSUED_AT).and_then(parse_time),
+                false => object.metadata.creation_timestamp,
+            },
             is_break_glass: is_local
                 && lifetime.is_some_and(|(end, start)| end.duration_since(start) >= BREAK_GLASS_LIFETIME),
             expiry_warned: LastRun::default(),

@@ -50,6 +50,8 @@ pub const ALWAYS: &str = "ace-proxy/always";
 /// The annotations that give the address and the CA of a `Cluster` that has no ACE settings.
 pub const FQDN_ANNOTATION: &str = "ace-proxy/fqdn";
 pub const CA_ANNOTATION: &str = "ace-proxy/ca";
+/// The annotation that gives the OAuth client with which people sign in to a `Cluster`.
+pub const CLIENT_ID_ANNOTATION: &str = "ace-proxy/oidc-client-id";
 /// The limit for each text that a cluster's owner chooses.
 const MAX_TEXT_BYTES: usize = 32 << 10;
 
@@ -81,6 +83,8 @@ pub struct Advertised {
     pub fqdn: String,
     /// The CA certificates as PEM, or an empty string for a public CA.
     pub ca_certs: String,
+    /// The value of [`CLIENT_ID_ANNOTATION`], or an empty string.
+    pub client_id: String,
 }
 
 impl Advertised {
@@ -94,6 +98,7 @@ impl Advertised {
             display_name: text(spec["displayName"].as_str()),
             fqdn: setting("fqdn", FQDN_ANNOTATION),
             ca_certs: setting("caCerts", CA_ANNOTATION),
+            client_id: text(object.annotation(CLIENT_ID_ANNOTATION)),
         }
     }
 }
