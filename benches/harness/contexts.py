@@ -35,16 +35,18 @@ def lock_everywhere(bench: Bench) -> Result:
             clusters.fill(objects, cluster.id)
         clusters.hang(ids_of(hung))
         kubeconfig = _write_kubeconfig(bench, fleet, clusters.port)
-        flags = [f"--kubeconfig={kubeconfig}", "--all-contexts", f"--user={rancher.login_name(0)}"]
+        flags = [f"--kubeconfig={kubeconfig}", "--all-contexts", "--user=login-0"]
         start = time.monotonic()
         with running([bench.options.binary, "lock", "create", *flags], bench.folder / "lock.log") as command:
             _, status, usage = os.wait4(command.child.pid, 0)
             seconds = time.monotonic() - start
         tally = clusters.tally(ids_of(healthy))
-    last_line = command.log.read_text().splitlines()[-1]
-    names_the_hung = all(cluster.id in last_line for cluster in hung)
-    if tally.objects[LOCKS] != len(healthy) or os.waitstatus_to_exitcode(status) != 1 or not names_the_hung:
-        raise Failure(f"{tally.objects[LOCKS]} clusters were locked, and the command said: {last_line}")
+    lines = command.log.read_text().splitlines()
+    missed = [line.split()[1] for line in lines if line.startswith("FAIL ")]
+    was_resolved = any(line.endswith(f"taken for the user {rancher.user_name(0)}") for line in lines)
+    is_right = was_resolved and missed == ids_of(hung) and os.waitstatus_to_exitcode(status) == 1
+    if tally.objects[LOCKS] != len(healthy) or not is_right:
+        raise Failure(f"{tally.objects[LOCKS]} clusters were locked, and the command said: {lines[-1]}")
     title = f"{len(fleet)} clusters, of which {len(hung)} hang"
     figures = [
         Figure(f"{title}: until the others are locked", tally.last_write - start, "s", 10),

@@ -98,7 +98,9 @@ class Checks:
         return expect(desk.kubectl(WHOAMI), 1, "invalid_scope")
 
     def _no_tokens(self) -> str:
-        command = self._scene.console.kubectl("admin", "get clusterauthtokens,secrets --all-namespaces")
+        without_registrations = "--selector=app.kubernetes.io/managed-by!=ace-proxy-fleet"
+        arguments = f"get clusterauthtokens,secrets --all-namespaces {without_registrations}"
+        command = self._scene.console.kubectl("admin", arguments)
         done = command.attempt()
         return expect(Outcome(done.returncode, done.stdout), 0, "No resources found")
 

@@ -11,7 +11,7 @@ use crate::{
         terminal,
         terminal::{Format, print},
     },
-    common::util::text::chain,
+    common::util::text::{chain, some_of},
 };
 
 /// One row of a command that lists things.
@@ -111,7 +111,7 @@ impl ContextsReport {
             self.problems.push(format!(
                 "{} of {all} contexts were missed: {}",
                 missed.len(),
-                missed.join(", ")
+                some_of(&missed)
             ));
         }
         ensure!(self.problems.is_empty(), "{}", self.problems.join(". "));

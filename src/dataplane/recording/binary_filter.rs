@@ -165,9 +165,13 @@ fn ascii_count(bytes: &[u8]) -> usize {
 fn find_hint(data: &[u8], start: usize) -> Option<usize> {
     let (words, rest) = data.get(start..)?.as_chunks::<WORD_BYTES>();
     let is_promising = |word: &[u8; WORD_BYTES]| {
-        let newlines = u64::from_ne_bytes(word.map(|byte| u8::from(byte == b'\n')));
-        let others = u64::from_ne_bytes(word.map(|byte| u8::from(!is_ascii_text(byte))));
-        (newlines != 0) | (others == 0)
+        const LOW_BITS: u64 = u64::from_ne_bytes([0x01; WORD_BYTES]);
+        const HIGH_BITS: u64 = LOW_BITS << 7;
+        // All bytes of a word are tested at once. A newline becomes zero, and only a zero borrows from its high bit.
+        let bits = u64::from_ne_bytes(*word);
+        let without_newlines = bits ^ (LOW_BITS * u64::from(b'\n'));
+        let has_newline = without_newlines.wrapping_sub(LOW_BITS) & !without_newlines & HIGH_BITS != 0;
+        has_newline || bits & HIGH_BITS == 0 && word.iter().all(|&byte| is_ascii_text(byte))
     };
     let newline_in = |bytes: &[u8]| bytes.iter().position(|&byte| byte == b'\n');
     match words.iter().position(is_promising) {

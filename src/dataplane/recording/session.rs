@@ -31,8 +31,9 @@ use crate::{
 
 /// How many bytes may wait to be written before the session has to wait.
 const MAX_BACKLOG_BYTES: usize = 128 << 10;
-/// The pause after a small write, during which more lines accumulate.
+/// The pause after a small write, during which more lines accumulate. It ends early when they are no longer few.
 const GATHERING: Duration = Duration::from_millis(10);
+const SMALL_WRITE_BYTES: usize = MAX_BACKLOG_BYTES / 16;
 const RETRY: Duration = Duration::from_millis(500);
 /// How many times the last lines of an ended session are attempted.
 const LAST_ATTEMPTS: usize = 4;
@@ -49,6 +50,7 @@ struct SharedRecording {
     owner: String,
     gaps: Gaps,
     has_lines: Notify,
+    has_many_lines: Notify,
     has_capacity: Notify,
     failure: SetOnce<Refusal>,
 }
@@ -83,6 +85,7 @@ impl Recording {
             owner: files.name.owner.clone(),
             gaps,
             has_lines: Notify::new(),
+            has_many_lines: Notify::new(),
             has_capacity: Notify::new(),
             failure: SetOnce::new(),
         });
@@ -113,6 +116,9 @@ impl Recording {
             }
             state.update_charge();
             shared.has_lines.notify_one();
+            if state.cast.lines.len() >= SMALL_WRITE_BYTES {
+                shared.has_many_lines.notify_one();
+            }
         }
     }
 
@@ -249,10 +255,10 @@ async fn write_out(shared: Arc<SharedRecording>, disk: Disk, mut files: SessionF
             Ok(()) if is_last => break,
             Ok(()) => {
                 shared.written();
-                let is_small = lines.len() < MAX_BACKLOG_BYTES / 16;
+                let is_small = lines.len() < SMALL_WRITE_BYTES;
                 drop(lines);
                 if is_small {
-                    sleep(GATHERING).await;
+                    let _ = timeout(GATHERING, shared.has_many_lines.notified()).await;
                 }
             }
             Err(error) => {

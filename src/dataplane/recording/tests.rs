@@ -184,6 +184,23 @@ async fn a_session_waits_for_a_hung_disk_once_and_then_goes_on_or_if_required_en
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_fast_session_does_not_wait_for_the_pause_after_a_small_write() {
+    let place = tempfile::tempdir().unwrap();
+    let files = SessionFiles::new(dir_of_8_mib(place.path()), file_name("a"), Value::Null);
+    let gaps = Gaps::new("a", true, Counters::new(["cause"]));
+    let admission = Admission::new(&Budget::new("test", Capacity::from(&Limits::default())));
+    let recording = Recording::start(files, Disk::new(), Cast::new(true, false), gaps, &admission.account);
+    // The first write is small, because it holds only the header.
+    recording.keep_pace().await;
+    let started = tokio::time::Instant::now();
+    for _ in 0..20 {
+        recording.record(Piece { channel: Stdout, data: &[b'y'; 30_000], ends_frame: true });
+        recording.keep_pace().await;
+    }
+    assert_eq!(started.elapsed(), Duration::ZERO);
+}
+
 proptest! {
     #![proptest_config(crate::common::util::testing::seeded())]
 
