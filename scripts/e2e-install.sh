@@ -45,7 +45,7 @@ wait_for_the_certificate() {
   eventually 180 "the certificate's Job to finish" certificate_job_result
   result=$(certificate_job_result)
   [ "$result" = Complete ] || admin logs --selector app.kubernetes.io/component=certificate >&2
-  admin delete jobs --all --cascade foreground
+  admin delete jobs --all --cascade=foreground || return
   [ "$result" = Complete ]
 }
 
