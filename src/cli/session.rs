@@ -93,7 +93,7 @@ async fn list_in_each(contexts: &Contexts, typed: Option<&str>, output: Format) 
     let in_cluster = async |ace: &AceApi, user: Option<&str>| {
         let SessionListing { mut open, abandoned } = sessions::list(ace).await?;
         open.retain(|session| user.is_none() || session.user.as_deref() == user);
-        let hidden = (abandoned > 0).then(|| format!("; {ABANDONED}: {abandoned}")).unwrap_or_default();
+        let hidden = if abandoned > 0 { format!("; {ABANDONED}: {abandoned}") } else { String::new() };
         Ok(Done::saying(format!("sessions: {}{hidden}", open.len())).with_rows(&open))
     };
     let report = match typed {

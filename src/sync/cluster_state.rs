@@ -90,8 +90,7 @@ pub struct ListedCluster {
 
 /// Lists all of Rancher's clusters, sorted by id. Nothing else is read from Rancher.
 pub async fn list_clusters(management: &Management) -> Result<Vec<ListedCluster>, SyncError> {
-    let mut view = RancherView::default();
-    view.clusters = Table::list(management).await?;
+    let mut view = RancherView { clusters: Table::list(management).await?, ..RancherView::default() };
     if management.selector().is_some() {
         view.selected = Table::list(management).await?;
     }

@@ -56,7 +56,7 @@ pub struct Admin {
 
 enum AdminTransport {
     Plain,
-    Tls(PeerCertificate),
+    Tls(Box<PeerCertificate>),
 }
 
 impl Admin {
@@ -102,7 +102,7 @@ impl Admin {
         let stream =
             tokio::time::timeout(TIMEOUT, TlsAcceptor::from(tls.config.clone()).accept(stream)).await??;
         let certificate = PeerCertificate::new(stream.get_ref().1.peer_certificates(), &tls.clients);
-        self.serve(stream, AdminTransport::Tls(certificate)).await;
+        self.serve(stream, AdminTransport::Tls(Box::new(certificate))).await;
         Ok(())
     }
 
