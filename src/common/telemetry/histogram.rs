@@ -15,9 +15,9 @@ use prometheus_client::{
     metrics::MetricType,
 };
 
-/// The upper bounds of the buckets, in seconds. The encoder writes the last one as `+Inf`.
+/// The upper bounds of the buckets, in seconds.
 const BOUNDS: [f64; 15] =
-    [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, f64::MAX];
+    [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, f64::INFINITY];
 
 /// A histogram with fixed buckets. Clones share their counts.
 #[derive(Clone, Debug, Default)]
