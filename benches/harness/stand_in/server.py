@@ -54,7 +54,8 @@ class Server:
             return
         if request.headers.get("authorization", "").startswith("Bearer ace-probe-"):
             # This stands in for every cluster's proxy, which a probe logs in to.
-            connection.reply(201, encode({"status": {"userInfo": {"username": "ace-proxy-probe"}}}))
+            review = {"kind": "SelfSubjectReview", "status": {"userInfo": {"username": "ace-proxy-probe"}}}
+            connection.reply(201, encode(review))
             return
         cluster_id = LOCAL
         if parts := CLUSTER_PATH.fullmatch(request.path):

@@ -149,7 +149,8 @@ fn a_mixed_control_plane_fails_no_request() {
     let upload =
         proxy.request("POST", &space.core("services/none/proxy/"), &login.token).body(vec![0; 100_000]);
     let reply = Reply::of(upload);
-    assert!(reply.text.contains("no endpoints available"), "{reply:?}");
+    // Only the apiserver names the missing service, in words that differ between its versions.
+    assert!(reply.text.contains(r#"\"none\""#) && reply.status != 403, "{reply:?}");
 
     // An HTTP load balancer, which sends the writes of one connection to each apiserver in turn.
     let older = Arc::new(Apiserver::at(cluster, older_port));

@@ -114,11 +114,12 @@ fn mutual_tls_tightens_and_loosens_and_binds_open_connections() {
     assert!(watch.await_end().contains("certificate is now required"));
     let refused = kept_open.exchange("GET /version", &[&bearer(&token)]);
     assert!(refused.starts_with("HTTP/1.1 401") && refused.contains("connection: close"), "{refused}");
-    assert!(
-        run(proxy.kubectl(&token).args(["get", "--raw=/version"]), "")
-            .stderr
-            .contains("certificate required")
-    );
+    // kubectl reports whichever comes first: the alert, or the failure of its own write to the closed connection.
+    eventually("kubectl shows the TLS alert", || {
+        let refused = run(proxy.kubectl(&token).args(["get", "--raw=/version"]), "");
+        assert_eq!(refused.code, Some(1), "{refused:?}");
+        refused.stderr.contains("certificate required")
+    });
     assert_eq!(holder.whoami(&token).status, 201);
 
     proxy.configure(json!({"tls": {"clientAuth": "none"}}));

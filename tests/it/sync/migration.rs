@@ -50,6 +50,8 @@ fn a_kubeconfig_from_rancher_can_be_tried_on_a_proxy_with_another_ca() {
     let cluster = Cluster::start(&[]);
     let space = cluster.space_named("cattle-system");
     helm_install(&space, "ace-proxy", json!({"fqdn": "ace.example.com"})).ok();
+    // No kubelet runs the chart's Job here.
+    crate::support::invoke::ace(&space, &["certificate", "--name=ace.example.com", "--name=127.0.0.1"]).ok();
     let secrets = cluster.get(&space.core("secrets?fieldSelector=type%3Dkubernetes.io/tls"));
     let serving =
         secrets["items"].as_array().unwrap().iter().find(|it| it["metadata"]["name"] == "ace-proxy-tls");

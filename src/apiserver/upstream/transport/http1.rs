@@ -45,6 +45,15 @@ impl Buffers {
             Self::Small => 16 << 10,
         }
     }
+
+    /// Returns how many connections may be idle. After a burst of writes to each cluster of a fleet, more than
+    /// its watches can reuse would be most of the process's peak memory.
+    fn max_idle(self) -> usize {
+        match self {
+            Self::Large => usize::MAX,
+            Self::Small => 6,
+        }
+    }
 }
 
 type Idle = Mutex<Vec<IdleConnection>>;
@@ -111,7 +120,8 @@ impl Http1 {
         };
         footprint = footprint.max(costs::UPSTREAM_CONNECTION + write_buffers(&head));
         let response = exchange(&mut sender, head.map(|()| body.for_attempt())).await?;
-        let connection = Checkout { sender: Some(sender), footprint, pool: Arc::downgrade(&self.idle) };
+        let (pool, max_idle) = (Arc::downgrade(&self.idle), self.buffers.max_idle());
+        let connection = Checkout { sender: Some(sender), footprint, pool, max_idle };
         Ok(response.map(|body| Http1Body { body, connection }))
     }
 
@@ -123,7 +133,8 @@ impl Http1 {
     ) -> Result<Response<Http1Body>, SendError> {
         let mut sender = self.connect_for(dialer, &head).await?;
         let response = exchange(&mut sender, head.map(|()| body.for_attempt())).await?;
-        let connection = Checkout { sender: None, footprint: costs::UPSTREAM_CONNECTION, pool: Weak::new() };
+        let connection =
+            Checkout { sender: None, footprint: costs::UPSTREAM_CONNECTION, pool: Weak::new(), max_idle: 0 };
         Ok(response.map(|body| Http1Body { body, connection }))
     }
 
@@ -206,13 +217,17 @@ struct Checkout {
     sender: Option<SendRequest<OutboundBody>>,
     footprint: usize,
     pool: Weak<Idle>,
+    max_idle: usize,
 }
 
 impl Drop for Checkout {
     fn drop(&mut self) {
         if let (Some(sender), Some(idle)) = (self.sender.take(), self.pool.upgrade()) {
             let mut idle = idle.lock();
-            if idle.iter().map(|idle| idle.footprint).sum::<usize>() < MAX_IDLE_BYTES {
+            idle.retain(|idle| !idle.sender.is_closed());
+            if idle.len() < self.max_idle
+                && idle.iter().map(|idle| idle.footprint).sum::<usize>() < MAX_IDLE_BYTES
+            {
                 idle.push(IdleConnection { sender, since: Instant::now(), footprint: self.footprint });
             }
         }
@@ -231,7 +246,7 @@ mod tests {
         let (near, mut far) = tokio::io::duplex(64);
         let (sender, connection) = Builder::new().handshake(TokioIo::new(near)).await.unwrap();
         tokio::spawn(connection);
-        drop(Checkout { sender: Some(sender), footprint: 0, pool: Arc::downgrade(&pool.idle) });
+        drop(Checkout { sender: Some(sender), footprint: 0, pool: Arc::downgrade(&pool.idle), max_idle: 1 });
 
         assert!(timeout(IDLE_TIMEOUT / 2, far.read_u8()).await.is_err(), "it was not kept");
         let end = timeout(2 * IDLE_TIMEOUT, far.read_u8()).await.expect("it is still open");
