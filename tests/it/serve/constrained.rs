@@ -164,9 +164,11 @@ fn a_mixed_control_plane_fails_no_request() {
         }
     });
     let proxy = installed.proxy(balancer.port);
+    // The stand-in accepts fewer headers than 300 groups need.
+    let token = space.administrator().token;
     let create = |_| {
         let object = json!({"metadata": {"name": unique("map")}});
-        proxy.send("POST", &space.core("configmaps"), &login.token, &object).status
+        proxy.send("POST", &space.core("configmaps"), &token, &object).status
     };
     assert_eq!((0..6).map(create).collect::<BTreeSet<_>>(), [201].into());
 }

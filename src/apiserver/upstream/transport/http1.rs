@@ -21,9 +21,6 @@ use crate::net::{budget::costs, outbound::Dialer};
 /// The memory that idle connections may hold. This allows about 150 connections, or fewer if they have
 /// carried large responses.
 const MAX_IDLE_BYTES: usize = 4 << 20;
-/// How long an idle connection is kept. This is far below the apiserver's 90 s and most load balancers' 60 s,
-/// so that the proxy closes first.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 const TLS_BUFFER_BYTES: usize = 40 << 10;
 const MAX_RESPONSE_HEADERS: usize = 1024;
 
@@ -46,12 +43,21 @@ impl Buffers {
         }
     }
 
-    /// Returns how many connections may be idle. After a burst of writes to each cluster of a fleet, more than
-    /// its watches can reuse would be most of the process's peak memory.
+    /// Returns how many connections may be idle. A fleet's peak memory is mostly the connections that a burst of
+    /// writes leaves in each cluster's pool.
     fn max_idle(self) -> usize {
         match self {
             Self::Large => usize::MAX,
             Self::Small => 6,
+        }
+    }
+
+    /// Returns how long an idle connection is kept. This is far below the apiserver's 90 s and most load balancers'
+    /// 60 s, so that the proxy closes first.
+    fn idle_timeout(self) -> Duration {
+        match self {
+            Self::Large => Duration::from_secs(20),
+            Self::Small => Duration::from_secs(5),
         }
     }
 }
@@ -60,14 +66,14 @@ type Idle = Mutex<Vec<IdleConnection>>;
 
 struct IdleConnection {
     sender: SendRequest<OutboundBody>,
-    since: Instant,
+    until: Instant,
     /// The size of the connection's buffers, which never shrink.
     footprint: usize,
 }
 
 impl IdleConnection {
     fn is_usable(&self, now: Instant) -> bool {
-        !self.sender.is_closed() && now - self.since < IDLE_TIMEOUT
+        !self.sender.is_closed() && now < self.until
     }
 }
 
@@ -101,7 +107,7 @@ impl Http1 {
     /// Creates an empty pool, which counts the connections that it opens in `dials`.
     pub fn new(dials: Arc<AtomicUsize>, buffers: Buffers, probe: ConnectionProbe) -> Self {
         let idle = Arc::default();
-        tokio::spawn(close_when_unused(Arc::downgrade(&idle)));
+        tokio::spawn(close_when_unused(Arc::downgrade(&idle), buffers.idle_timeout()));
         Self { idle, dials, buffers, probe }
     }
 
@@ -120,8 +126,8 @@ impl Http1 {
         };
         footprint = footprint.max(costs::UPSTREAM_CONNECTION + write_buffers(&head));
         let response = exchange(&mut sender, head.map(|()| body.for_attempt())).await?;
-        let (pool, max_idle) = (Arc::downgrade(&self.idle), self.buffers.max_idle());
-        let connection = Checkout { sender: Some(sender), footprint, pool, max_idle };
+        let (pool, buffers) = (Arc::downgrade(&self.idle), self.buffers);
+        let connection = Checkout { sender: Some(sender), footprint, pool, buffers };
         Ok(response.map(|body| Http1Body { body, connection }))
     }
 
@@ -133,8 +139,12 @@ impl Http1 {
     ) -> Result<Response<Http1Body>, SendError> {
         let mut sender = self.connect_for(dialer, &head).await?;
         let response = exchange(&mut sender, head.map(|()| body.for_attempt())).await?;
-        let connection =
-            Checkout { sender: None, footprint: costs::UPSTREAM_CONNECTION, pool: Weak::new(), max_idle: 0 };
+        let connection = Checkout {
+            sender: None,
+            footprint: costs::UPSTREAM_CONNECTION,
+            pool: Weak::new(),
+            buffers: self.buffers,
+        };
         Ok(response.map(|body| Http1Body { body, connection }))
     }
 
@@ -175,9 +185,9 @@ impl Http1 {
 
 /// Periodically closes expired idle connections, so that they close even if no request arrives. Returns when
 /// the pool is dropped.
-async fn close_when_unused(pool: Weak<Idle>) {
+async fn close_when_unused(pool: Weak<Idle>, interval: Duration) {
     loop {
-        sleep(IDLE_TIMEOUT).await;
+        sleep(interval).await;
         let Some(idle) = pool.upgrade() else { return };
         let now = Instant::now();
         idle.lock().retain(|idle| idle.is_usable(now));
@@ -217,7 +227,7 @@ struct Checkout {
     sender: Option<SendRequest<OutboundBody>>,
     footprint: usize,
     pool: Weak<Idle>,
-    max_idle: usize,
+    buffers: Buffers,
 }
 
 impl Drop for Checkout {
@@ -225,10 +235,14 @@ impl Drop for Checkout {
         if let (Some(sender), Some(idle)) = (self.sender.take(), self.pool.upgrade()) {
             let mut idle = idle.lock();
             idle.retain(|idle| !idle.sender.is_closed());
-            if idle.len() < self.max_idle
+            if idle.len() < self.buffers.max_idle()
                 && idle.iter().map(|idle| idle.footprint).sum::<usize>() < MAX_IDLE_BYTES
             {
-                idle.push(IdleConnection { sender, since: Instant::now(), footprint: self.footprint });
+                idle.push(IdleConnection {
+                    sender,
+                    until: Instant::now() + self.buffers.idle_timeout(),
+                    footprint: self.footprint,
+                });
             }
         }
     }
@@ -246,10 +260,15 @@ mod tests {
         let (near, mut far) = tokio::io::duplex(64);
         let (sender, connection) = Builder::new().handshake(TokioIo::new(near)).await.unwrap();
         tokio::spawn(connection);
-        drop(Checkout { sender: Some(sender), footprint: 0, pool: Arc::downgrade(&pool.idle), max_idle: 1 });
+        drop(Checkout {
+            sender: Some(sender),
+            footprint: 0,
+            pool: Arc::downgrade(&pool.idle),
+            buffers: Buffers::Small,
+        });
 
-        assert!(timeout(IDLE_TIMEOUT / 2, far.read_u8()).await.is_err(), "it was not kept");
-        let end = timeout(2 * IDLE_TIMEOUT, far.read_u8()).await.expect("it is still open");
+        assert!(timeout(Buffers::Small.idle_timeout() / 2, far.read_u8()).await.is_err(), "it was not kept");
+        let end = timeout(2 * Buffers::Small.idle_timeout(), far.read_u8()).await.expect("it is still open");
         assert_eq!(end.unwrap_err().kind(), std::io::ErrorKind::UnexpectedEof);
     }
 }
