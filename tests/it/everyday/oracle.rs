@@ -158,20 +158,28 @@ fn while_the_only_apiserver_restarts_an_informer_waits_and_does_not_list() {
     cluster.define_ace();
     let space = cluster.space();
     add_config_maps(&space);
-    let proxy = Proxy::start(&space, json!({}));
+    // A starting apiserver forbids everything until it has loaded its roles, and any informer lists again after that.
+    // So the informer's proxy is behind a load balancer that waits for readiness.
+    let balancer = Relay::to(cluster.port);
+    let kubeconfig = cluster.kubeconfig(balancer.port, json!({"token": Cluster::PROXY}));
+    let proxy = Proxy::start(&space, json!({"upstream": {"kubeconfig": kubeconfig}}));
+    let unbalanced = Proxy::start(&space, json!({}));
     let mut direct = User::new(&space, cluster.port, Cluster::ADMIN);
     let mut proxied = User::new(&space, proxy.port, &space.administrator().token);
     direct.await_new_watch();
     proxied.await_new_watch();
 
     cluster.stop_apiserver();
+    balancer.lead_to(&[]);
     eventually("the informer has tried again", || {
         proxied.informer_lines(&["watch=true", "429 Too Many"]) > 1
     });
     assert_eq!(proxied.informer_lines(&["Listing and watching"]), 1, "{}", proxied.informer.log());
     cluster.restart_apiserver(&[]);
+    balancer.lead_to(&[cluster.port]);
     direct.await_new_watch();
     proxied.await_new_watch();
     compare_informers(direct, proxied);
-    assert!(!proxy.process.log().contains("may not read its locks"), "{}", proxy.process.log());
+    let log = unbalanced.process.log();
+    assert!(!log.contains("may not read its locks"), "{log}");
 }

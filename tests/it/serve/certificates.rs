@@ -151,7 +151,7 @@ fn nobody_gets_in_whom_the_apiserver_refuses_and_every_other_refusal_says_how_to
         let done = run(cluster.kubectl(&kubeconfig).args(["auth", "whoami", "-ojson"]), "");
         serde_json::from_str::<Value>(&done.stdout)
             .ok()
-            .map(|review| comparable(review["status"]["userInfo"].clone()))
+            .map(|review| comparable(constrained::with_plain_keys(review["status"]["userInfo"].clone())))
     };
     for (name, pair, expected) in cases {
         let direct = who(cluster.port, &pair);

@@ -4,7 +4,7 @@ mod audit_log;
 mod balanced;
 mod client;
 mod cluster;
-mod constrained;
+pub mod constrained;
 mod dice;
 mod doctor;
 mod etcd;
