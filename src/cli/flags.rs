@@ -75,7 +75,7 @@ pub struct FleetArgs {
 
 impl FleetArgs {
     pub fn selector(&self) -> Option<&str> {
-        self.selector.as_deref().map(str::trim).filter(|selector| !selector.is_empty())
+        label_selector(self.selector.as_deref())
     }
 
     pub fn into_options(
@@ -93,6 +93,20 @@ impl FleetArgs {
         };
         FleetOptions { selector, routes, namespace, mirror, probe_interval }
     }
+}
+
+/// Returns the value of `--selector`, or `None` if the value is empty and so selects everything.
+pub fn label_selector(given: Option<&str>) -> Option<&str> {
+    given.map(str::trim).filter(|selector| !selector.is_empty())
+}
+
+/// Parses an interval or a timeout.
+pub fn parse_up_to_an_hour(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_secs(1)..=Duration::from_hours(1);
+    parse_duration(text)
+        .ok()
+        .filter(|duration| allowed.contains(duration))
+        .ok_or("write a duration from 1s to 1h")
 }
 
 #[derive(clap::Args)]

@@ -8,7 +8,7 @@ use std::{path::PathBuf, sync::Arc};
 use anyhow::{Context, bail, ensure};
 use serde_json::Value;
 
-use super::terminal::note;
+use super::{flags::label_selector, terminal::note};
 use crate::{
     apiserver::{
         client::Client,
@@ -54,7 +54,7 @@ impl FleetFlags {
         let source = ClusterSource::kubeconfig(self.management_kubeconfig, self.management_context);
         let client =
             Client::connect(Cluster::load(&source).context("cannot use --management-kubeconfig")?).await;
-        let selector = self.selector.as_deref().map(str::trim).filter(|text| !text.is_empty()).map(Arc::from);
+        let selector = label_selector(self.selector.as_deref()).map(Arc::from);
         let clusters = list_clusters(&Management::new(client, ClusterScope::Fleet { selector })).await?;
         let (contexts, notes) = plan(&clusters, &login.client_id, &self.share_client_id)?;
         notes.iter().for_each(|text| note(text));

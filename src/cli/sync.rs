@@ -5,7 +5,7 @@ use std::{net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration};
 use anyhow::Context;
 
 use super::{
-    flags::{ClusterArgs, FleetArgs, ReservedArgs},
+    flags::{ClusterArgs, FleetArgs, ReservedArgs, parse_up_to_an_hour},
     terminal::print,
 };
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
     },
     app,
     app::SyncOptions,
-    common::config::{parse_address, parse_duration},
+    common::config::parse_address,
     resources::rancher::ClusterId,
     sync::{Event, Installation, InstallationName, MirrorOptions, UNPROVEN, pass_over_fleet},
 };
@@ -60,7 +60,7 @@ pub struct Args {
     #[command(flatten)]
     fleet: FleetArgs,
     /// How often --probe logs in to each cluster [default: 1m]
-    #[arg(long, value_name = "DURATION", requires = "probe", value_parser = parse_probe_interval)]
+    #[arg(long, value_name = "DURATION", requires = "probe", value_parser = parse_up_to_an_hour)]
     probe_interval: Option<Duration>,
     /// The name under which this installation registers in the clusters that it serves [default: "single", "all", or a hash of the selector]
     #[arg(long, env = "ACE_PROXY_INSTALLATION", value_name = "NAME")]
@@ -76,14 +76,6 @@ Examples:
   ace-proxy sync --management-kubeconfig rancher.yaml --kubeconfig aks.yaml --cluster-id c-x7k2p --always";
 
 const PROBE_INTERVAL: Duration = Duration::from_mins(1);
-
-fn parse_probe_interval(text: &str) -> Result<Duration, &'static str> {
-    let allowed = Duration::from_secs(1)..=Duration::from_hours(1);
-    parse_duration(text)
-        .ok()
-        .filter(|interval| allowed.contains(interval))
-        .ok_or("write a duration from 1s to 1h")
-}
 
 impl Args {
     pub async fn run(self) -> anyhow::Result<ExitCode> {

@@ -3,11 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    collection::Collection,
-    error::SyncError,
-    management::Management,
-    reader::Reader,
-    view::{RancherView, Table},
+    collection::Collection, error::SyncError, management::Management, reader::Reader, view::RancherView,
 };
 use crate::resources::rancher::{Advertised, ClusterId, Switch};
 
@@ -90,10 +86,8 @@ pub struct ListedCluster {
 
 /// Lists all of Rancher's clusters, sorted by id. Nothing else is read from Rancher.
 pub async fn list_clusters(management: &Management) -> Result<Vec<ListedCluster>, SyncError> {
-    let mut view = RancherView { clusters: Table::list(management).await?, ..RancherView::default() };
-    if management.selector().is_some() {
-        view.selected = Table::list(management).await?;
-    }
+    let mut view = RancherView::default();
+    view.list_clusters(management).await?;
     let listed = view.clusters.iter().filter_map(|(id, switch)| {
         let id = id.parse().ok()?;
         let is_served = ClusterState::in_view(management, &view, &id, false)? == ClusterState::Served;

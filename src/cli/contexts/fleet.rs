@@ -17,11 +17,11 @@ use crate::{
         upstream::credential::{Cluster, ClusterError},
     },
     cli::{
-        flags::ClusterArgs,
+        flags::{ClusterArgs, parse_up_to_an_hour},
         terminal::{Format, note},
     },
     common::{
-        config::{Namespace, parse_duration},
+        config::Namespace,
         util::{
             files::Files,
             os,
@@ -45,7 +45,7 @@ pub struct ContextsArgs {
     #[arg(long = "contexts", value_name = "PATTERN", group = "several_contexts")]
     patterns: Vec<String>,
     /// How long each cluster may take, not counting the sign-in [default: 10s]
-    #[arg(long, value_name = "DURATION", requires = "several_contexts", value_parser = parse_timeout)]
+    #[arg(long, value_name = "DURATION", requires = "several_contexts", value_parser = parse_up_to_an_hour)]
     timeout: Option<Duration>,
 }
 
@@ -57,11 +57,6 @@ pub struct ContextsOutput {
     /// Print one line for each context, or JSON for scripts
     #[arg(long, short, default_value = "text", value_name = "FORMAT", requires = "several_contexts")]
     pub output: Format,
-}
-
-fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
-    let allowed = Duration::from_secs(1)..=Duration::from_hours(1);
-    parse_duration(text).ok().filter(|limit| allowed.contains(limit)).ok_or("write a duration from 1s to 1h")
 }
 
 impl ContextsArgs {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use anyhow::{anyhow, bail};
+use anyhow::{Context, bail};
 use tokio::{
     sync::{OnceCell, watch},
     time::timeout,
@@ -26,8 +26,8 @@ const PATIENCE: Duration = Duration::from_secs(3);
 pub struct FleetUser<'a> {
     typed: &'a str,
     answers: watch::Sender<Answers>,
-    /// The user name, or the reason why nothing may be done.
-    decision: OnceCell<Result<String, String>>,
+    /// The user name, or `None` if the name is ambiguous.
+    decision: OnceCell<Option<String>>,
 }
 
 #[derive(Default)]
@@ -93,16 +93,15 @@ impl<'a> FleetUser<'a> {
             let mut answers = self.answers.subscribe();
             let _ = answers.wait_for(|answers| answers.pending == 0 || !answers.users.is_empty()).await;
             let _ = timeout(PATIENCE, answers.wait_for(|answers| answers.pending == 0)).await;
-            let user = self.user_so_far().map_err(|error| error.to_string())?;
-            Ok(user.unwrap_or_else(|| self.typed.into()))
+            self.user_so_far().ok().map(|user| user.unwrap_or_else(|| self.typed.into()))
         });
-        decision.await.as_deref().map_err(|_| anyhow!("nothing was done, because the name is ambiguous"))
+        decision.await.as_deref().context("nothing was done, because the name is ambiguous")
     }
 
     /// Says whom the name was taken for. Clusters that disagreed after the decision make the command fail too.
     pub fn explain(&self, report: &mut ContextsReport) {
         let typed = self.typed;
-        let decided = self.decision.get().and_then(|decision| decision.as_deref().ok());
+        let decided = self.decision.get().and_then(Option::as_deref);
         let taken_for = decided.filter(|user| *user != typed);
         if let Some(user) = taken_for {
             note(&format!("{typed:?} was taken for the user {user}"));

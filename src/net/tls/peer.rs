@@ -7,7 +7,10 @@ use aws_lc_rs::digest::{SHA256, digest};
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use rustls::pki_types::CertificateDer;
-use x509_parser::{asn1_rs::Tag, prelude::AttributeTypeAndValue};
+use x509_parser::{
+    asn1_rs::Tag,
+    prelude::{AttributeTypeAndValue, X509Certificate},
+};
 
 use super::{
     error::{Purpose, VerifyError},
@@ -86,10 +89,10 @@ impl PeerCertificate {
     pub fn new(chain: Option<&[CertificateDer<'static>]>, policy: &Arc<ClientPolicy>) -> Self {
         let certificate = chain.and_then(|chain| {
             let (leaf, intermediates) = chain.split_first()?;
-
+            let parsed = pem::inspect(leaf).ok_or(IdentityError::Empty("certificate's subject"));
             Some(ClientCertificate {
-                claims: subject(leaf).map(Arc::new),
-                valid_from: pem::inspect(leaf).map(|fields| pem::dates(&fields).0),
+                valid_from: parsed.as_ref().ok().map(|parsed| pem::dates(parsed).0),
+                claims: parsed.and_then(|parsed| subject(leaf, &parsed)).map(Arc::new),
                 leaf: leaf.clone(),
                 intermediates: intermediates.to_vec(),
                 verified: Mutex::default(),
@@ -165,8 +168,7 @@ impl PeerCertificate {
     }
 }
 
-fn subject(leaf: &CertificateDer<'_>) -> Result<Claims, IdentityError> {
-    let parsed = pem::inspect(leaf).ok_or(IdentityError::Empty("certificate's subject"))?;
+fn subject(leaf: &CertificateDer<'_>, parsed: &X509Certificate<'_>) -> Result<Claims, IdentityError> {
     // A value that is not text is read as empty, which is not a valid name. Go uses the last common name.
     let user = parsed.subject().iter_common_name().last().map(text);
     let groups = parsed.subject().iter_organization().map(text);

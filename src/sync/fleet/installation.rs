@@ -62,10 +62,7 @@ impl Installation {
     pub(super) async fn list(&self) -> Result<(), SyncError> {
         let management = self.management();
         let mut view = RancherView::list(management, self.options.omits_directory).await?;
-        view.clusters = Table::list(management).await?;
-        if management.selector().is_some() {
-            view.selected = Table::list(management).await?;
-        }
+        view.list_clusters(management).await?;
         if self.routes.needs_ranchers_credentials() {
             view.provisioned = Table::list(management).await?;
         }

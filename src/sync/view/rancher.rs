@@ -12,6 +12,7 @@ use crate::{
     },
     sync::{
         error::SyncError,
+        management::Management,
         reader::Reader,
         record::{ANYWHERE, ExtToken, MaxAge, Selected},
     },
@@ -38,6 +39,15 @@ pub struct RancherView {
 }
 
 impl RancherView {
+    /// Lists all clusters once, and those that the selector matches if there is one.
+    pub async fn list_clusters(&mut self, management: &Management) -> Result<(), SyncError> {
+        self.clusters = Table::list(management).await?;
+        if management.selector().is_some() {
+            self.selected = Table::list(management).await?;
+        }
+        Ok(())
+    }
+
     /// Returns a cluster's `Cluster` of `provisioning.cattle.io`. If several claim this id, the oldest is the one
     /// that Rancher created.
     pub fn provisioned(&self, id: &ClusterId) -> Option<Arc<Provisioned>> {
